@@ -1,0 +1,134 @@
+// Allocate and release, for each way of building a pool. With two threads, both use one pool.
+
+#include <benchmark/benchmark.h>
+
+#include <array>
+#include <atomic>
+#include <memory>
+#include <mutex>
+#include <utility>
+
+#include "core/freelist.h"
+
+namespace weft {
+namespace {
+
+struct Entry {
+  Entry* next;
+  std::array<std::byte, 120> payload;
+};
+
+constexpr size_t kEntries = 1024;
+
+// Each variant has a Pool for all threads, and a User for each.
+
+struct Mutexed {
+  class Pool {
+   public:
+    Pool() {
+      for (Entry& entry : entries_) Release(&entry);
+    }
+    Entry* Allocate() {
+      const std::lock_guard guard(mutex_);
+      return std::exchange(top_, top_->next);
+    }
+    void Release(Entry* entry) {
+      const std::lock_guard guard(mutex_);
+      entry->next = std::exchange(top_, entry);
+    }
+
+   private:
+    std::mutex mutex_;
+    Entry* top_ = nullptr;
+    std::array<Entry, kEntries> entries_{};
+  };
+  struct User {
+    Entry* Allocate() { return pool.Allocate(); }
+    void Release(Entry* entry) { pool.Release(entry); }
+    Pool& pool;
+  };
+};
+
+struct SharedStack {
+  struct Pool {
+    Freelist<Entry> list = *Freelist<Entry>::Create({.initial = kEntries});
+  };
+  struct User {
+    Freelist<Entry>::Handle Allocate() { return pool.list.Allocate(); }
+    static void Release(Freelist<Entry>::Handle handle) { handle = {}; }
+    Pool& pool;
+  };
+};
+
+// The data path's: a private list per owner, over the shared stack that takes remote returns.
+struct OwnerWithRemoteReturn {
+  using Pool = SharedStack::Pool;
+  struct User : Freelist<Entry>::Cache {
+    explicit User(Pool& pool) : Cache(pool.list, kEntries / 4) {}
+  };
+};
+
+struct Malloc {
+  struct Pool {};
+  struct User {
+    static std::unique_ptr<Entry> Allocate() { return std::make_unique_for_overwrite<Entry>(); }
+    static void Release(std::unique_ptr<Entry> entry) { entry.reset(); }
+    Pool& pool;
+  };
+};
+
+template <typename Variant>
+void AllocateAndRelease(benchmark::State& state) {
+  static typename Variant::Pool pool;
+  typename Variant::User user{pool};
+  // As on the data path, the list lives in memory and not in registers.
+  benchmark::DoNotOptimize(&user);
+  for ([[maybe_unused]] auto iteration : state) {
+    auto entry = user.Allocate();
+    benchmark::DoNotOptimize(&*entry);
+    user.Release(std::move(entry));
+    benchmark::ClobberMemory();
+  }
+}
+
+// One thread allocates and the other releases: the worst case for an owner, as every entry comes
+// back remotely. Entries cross in batches, so that the crossing itself costs little.
+template <typename Variant>
+void ReleaseOnAnotherThread(benchmark::State& state) {
+  static typename Variant::Pool pool;
+  typename Variant::User user{pool};
+  constexpr size_t kBatch = 64;
+  struct alignas(64) Tray {
+    std::atomic<bool> full;
+    std::array<decltype(user.Allocate()), kBatch> entries;
+  };
+  static std::array<Tray, 4> trays;
+  const bool allocating = state.thread_index() == 0;
+  for (size_t turn = 0; state.KeepRunningBatch(kBatch); ++turn) {
+    Tray& tray = trays[turn % trays.size()];
+    for (Backoff backoff; tray.full.load(std::memory_order_acquire) == allocating;) backoff.Wait();
+    for (auto& entry : tray.entries) {
+      if (allocating) {
+        entry = user.Allocate();
+      } else {
+        // Its own list is of no use to a thread that never allocates.
+        std::conditional_t<std::is_same_v<Variant, OwnerWithRemoteReturn>, SharedStack::User,
+                           typename Variant::User>{pool}
+            .Release(std::move(entry));
+      }
+    }
+    tray.full.store(allocating, std::memory_order_release);
+  }
+}
+
+BENCHMARK(AllocateAndRelease<Mutexed>)->ThreadRange(1, 2)->UseRealTime();
+BENCHMARK(AllocateAndRelease<SharedStack>)->ThreadRange(1, 2)->UseRealTime();
+BENCHMARK(AllocateAndRelease<OwnerWithRemoteReturn>)->ThreadRange(1, 2)->UseRealTime();
+BENCHMARK(AllocateAndRelease<Malloc>)->ThreadRange(1, 2)->UseRealTime();
+
+BENCHMARK(ReleaseOnAnotherThread<Mutexed>)->Threads(2)->UseRealTime();
+BENCHMARK(ReleaseOnAnotherThread<OwnerWithRemoteReturn>)->Threads(2)->UseRealTime();
+BENCHMARK(ReleaseOnAnotherThread<Malloc>)->Threads(2)->UseRealTime();
+
+}  // namespace
+}  // namespace weft

@@ -1,0 +1,83 @@
+// One message through the window: both halves are inserted, and the second completes the number.
+// With two threads, each brings one half of every message.
+
+#include <benchmark/benchmark.h>
+
+#include <array>
+#include <memory>
+#include <mutex>
+
+#include "core/lock.h"
+#include "core/msgbuff.h"
+
+namespace weft {
+namespace {
+
+constexpr uint16_t kWindow = 256;
+
+class LockedWindow {
+ public:
+  MessageState Insert(uint16_t number) {
+    const std::lock_guard guard(mutex_);
+    if (static_cast<uint16_t>(number - tail_) >= kWindow) return MessageState::kUnavailable;
+    Slot& slot = slots_[number % kWindow];
+    const MessageState before = slot.state;
+    if (before == MessageState::kNotStarted) slot = {MessageState::kInProgress, nullptr};
+    return before;
+  }
+
+  void Complete(uint16_t number) {
+    const std::lock_guard guard(mutex_);
+    slots_[number % kWindow] = {MessageState::kCompleted, nullptr};
+    while (slots_[tail_ % kWindow].state == MessageState::kCompleted)
+      slots_[tail_++ % kWindow] = {};
+  }
+
+ private:
+  struct Slot {
+    MessageState state = MessageState::kNotStarted;
+    std::unique_ptr<int> payload;
+  };
+
+  std::mutex mutex_;
+  uint16_t tail_ = 0;
+  std::array<Slot, kWindow> slots_;
+};
+
+class LockFreeWindow {
+ public:
+  MessageState Insert(uint16_t number) {
+    return buffer_.Insert(SequenceNumber{number}, std::unique_ptr<int>()).before;
+  }
+  void Complete(uint16_t number) {
+    benchmark::DoNotOptimize(buffer_.Complete(SequenceNumber{number}).before);
+  }
+
+ private:
+  using Buffer = MsgBuff<std::unique_ptr<int>, std::unique_ptr<char>>;
+  Buffer buffer_ = *Buffer::Create(kWindow);
+};
+
+template <typename Window>
+void MeetInWindow(benchmark::State& state) {
+  static std::unique_ptr<Window> window;
+  // The threads wait for one another before the first iteration.
+  if (state.thread_index() == 0) window = std::make_unique<Window>();
+  uint16_t number = 0;
+  for ([[maybe_unused]] auto iteration : state) {
+    for (int half = state.threads(); half <= 2; ++half) {
+      MessageState before = window->Insert(number);
+      for (Backoff backoff; before == MessageState::kUnavailable; before = window->Insert(number)) {
+        backoff.Wait();
+      }
+      if (before == MessageState::kInProgress) window->Complete(number);
+    }
+    ++number;
+  }
+}
+
+BENCHMARK(MeetInWindow<LockedWindow>)->ThreadRange(1, 2)->UseRealTime();
+BENCHMARK(MeetInWindow<LockFreeWindow>)->ThreadRange(1, 2)->UseRealTime();
+
+}  // namespace
+}  // namespace weft

@@ -1,0 +1,40 @@
+#!/usr/bin/env bash
+# Usage: run.sh BAZEL_BIN [all|perf|instructions|blocks] [OPTION]...
+# The measurements of docs/performance.md. Options go to `weft perf`, or for `blocks` to the
+# benchmark program.
+set -euo pipefail
+
+here=$(dirname "$(readlink -f "$0")")
+bin=$1
+shift
+part=all
+if [[ $# -gt 0 && $1 == -* ]]; then
+  part=perf
+elif [[ $# -gt 0 ]]; then
+  part=$1
+  shift
+fi
+
+floor=$bin/bench/libnccl-net-floor.so
+weft=$bin/nccl_api/libnccl-net-weft.so
+export FI_PROVIDER=${FI_PROVIDER:-tcp}
+
+run_perf() {
+  "$here/two_hosts.sh" "$bin/cli/weft" --plugin "$floor" --plugin "$weft" "$@"
+}
+
+run_instructions() {
+  "$here/instructions.sh" "$bin/cli/weft" "$floor" "$weft" "$@"
+}
+
+run_blocks() {
+  "$bin/bench/blocks" --benchmark_repetitions=5 --benchmark_min_time=0.2s \
+    --benchmark_enable_random_interleaving --benchmark_report_aggregates_only "$@" |
+    grep -Ev '_(mean|stddev|cv) '
+}
+
+case $part in
+  perf | instructions | blocks) "run_$part" "$@" ;;
+  all) run_perf "$@" && echo && run_blocks && echo && run_instructions ;;
+  *) echo "bench: there is no part '$part'; say perf, instructions or blocks" >&2 && exit 2 ;;
+esac

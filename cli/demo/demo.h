@@ -1,0 +1,21 @@
+#pragma once
+
+#include <cstdint>
+#include <ostream>
+#include <string>
+
+#include "absl/status/status.h"
+
+namespace weft::demo {
+
+struct Options {
+  std::string plugin;
+  size_t ranks = 4;
+  uint64_t largest_size = uint64_t{64} << 20;
+};
+
+// Runs a checked ring all-reduce of each size among local processes, and prints a table. Fails if
+// any value is wrong. Uses tcp on loopback unless the environment says otherwise.
+absl::Status Run(const Options& options, std::ostream& out);
+
+}  // namespace weft::demo

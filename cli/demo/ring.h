@@ -1,0 +1,44 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+#include "cli/driver/pipe.h"
+
+namespace weft::demo {
+
+// One rank's part in NCCL's ring all-reduce, on the CPU: a reduce-scatter and then an all-gather,
+// each step cut into slices that land in a ring of staging slots.
+class Ring {
+ public:
+  // NCCL's default for its Simple protocol.
+  static constexpr size_t kSliceBytes = size_t{512} << 10;
+  static constexpr size_t kStagingBytes = driver::Pipe::kDepth * kSliceBytes;
+
+  // `staging` is registered with `from_previous`; what is summed, with `to_next`.
+  Ring(size_t rank, size_t ranks, driver::Pipe& to_next, driver::Pipe& from_previous,
+       std::span<std::byte> staging)
+      : rank_(rank),
+        ranks_(ranks),
+        to_next_(to_next),
+        from_previous_(from_previous),
+        staging_(staging) {}
+
+  // Replaces each value by its sum over all ranks.
+  absl::Status AllReduce(std::span<uint32_t> values);
+
+ private:
+  absl::Status Step(std::span<uint32_t> outgoing, std::span<uint32_t> incoming, bool add);
+  // Each does one thing if it can, for the step that began at message `first`, and says if it did.
+  absl::StatusOr<bool> AdvanceSend(std::span<uint32_t> outgoing, uint64_t first);
+  absl::StatusOr<bool> AdvanceReceive(std::span<uint32_t> incoming, uint64_t first, bool add);
+  std::span<std::byte> SlotOf(uint64_t message) const;
+
+  const size_t rank_;
+  const size_t ranks_;
+  driver::Pipe& to_next_;
+  driver::Pipe& from_previous_;
+  const std::span<std::byte> staging_;
+};
+
+}  // namespace weft::demo

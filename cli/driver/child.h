@@ -1,0 +1,35 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <utility>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/statusor.h"
+#include "core/clock.h"
+
+namespace weft::driver {
+
+// A forked process. It is killed if it is dropped, or if its parent dies, before it has ended.
+class Child {
+ public:
+  // The child prints a failure of `body` on stderr, and exits with 0 or 1.
+  static absl::StatusOr<Child> Fork(absl::FunctionRef<absl::Status()> body);
+
+  Child(Child&& other) noexcept : process_(std::exchange(other.process_, 0)) {}
+  Child& operator=(Child&&) = delete;
+  ~Child();
+
+  pid_t process() const { return process_; }
+
+  // Returns when it has ended, at the time limit, or once it is `abandoned` by what it works with.
+  absl::Status Await(Duration limit, absl::FunctionRef<bool()> abandoned = [] { return false; });
+
+ private:
+  explicit Child(pid_t process) : process_(process) {}
+
+  // 0 once it has ended.
+  pid_t process_;
+};
+
+}  // namespace weft::driver

@@ -1,0 +1,140 @@
+#include "cli/driver/line.h"
+
+#include <netdb.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <sys/socket.h>
+
+#include <array>
+#include <cerrno>
+#include <memory>
+#include <thread>
+
+#include "absl/strings/numbers.h"
+#include "absl/strings/strip.h"
+#include "absl/time/time.h"
+
+namespace weft::driver {
+namespace {
+
+constexpr Duration kDialFor = std::chrono::seconds(10);
+constexpr int kOn = 1;
+
+using AddressList = std::unique_ptr<addrinfo, decltype(&freeaddrinfo)>;
+
+absl::StatusOr<AddressList> Resolve(const std::string& address) {
+  const size_t colon = address.rfind(':');
+  uint32_t port = 0;
+  if (colon == std::string::npos || colon == 0 ||
+      !absl::SimpleAtoi(address.substr(colon + 1), &port) || port == 0 || port > UINT16_MAX) {
+    return absl::InvalidArgumentError(absl::StrCat("'", address, "' is not HOST:PORT"));
+  }
+  const std::string host(absl::StripSuffix(absl::StripPrefix(address.substr(0, colon), "["), "]"));
+  const addrinfo hints{.ai_socktype = SOCK_STREAM};
+  addrinfo* found = nullptr;
+  if (const int code = getaddrinfo(host.c_str(), absl::StrCat(port).c_str(), &hints, &found)) {
+    return absl::NotFoundError(absl::StrCat(host, ": ", gai_strerror(code)));
+  }
+  return AddressList(found, &freeaddrinfo);
+}
+
+// Bounds accept and connect too.
+void SetPatience(const FileDescriptor& socket, Duration patience) {
+  const timeval limit = absl::ToTimeval(absl::FromChrono(patience));
+  setsockopt(socket.get(), SOL_SOCKET, SO_RCVTIMEO, &limit, sizeof(limit));
+  setsockopt(socket.get(), SOL_SOCKET, SO_SNDTIMEO, &limit, sizeof(limit));
+}
+
+FileDescriptor SocketFor(const addrinfo& address, Duration patience) {
+  FileDescriptor made(socket(address.ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0));
+  SetPatience(made, patience);
+  return made;
+}
+
+// `moved` is what send or recv returned.
+absl::StatusOr<size_t> Progress(ssize_t moved) {
+  if (moved > 0) return static_cast<size_t>(moved);
+  if (moved < 0 && errno == EINTR) return 0;
+  if (moved < 0 && errno == EAGAIN) return absl::DeadlineExceededError("the other side is silent");
+  return absl::UnavailableError("the other side has gone; its output says why");
+}
+
+}  // namespace
+
+Line::Line(FileDescriptor socket, Duration patience) : socket_(std::move(socket)) {
+  SetPatience(socket_, patience);
+  setsockopt(socket_.get(), IPPROTO_TCP, TCP_NODELAY, &kOn, sizeof(kOn));
+}
+
+absl::StatusOr<std::pair<Line, Line>> Line::Pair(Duration patience) {
+  std::array<int, 2> ends{};
+  if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) {
+    return absl::ErrnoToStatus(errno, "socketpair");
+  }
+  return std::pair(Line(FileDescriptor(ends[0]), patience),
+                   Line(FileDescriptor(ends[1]), patience));
+}
+
+absl::StatusOr<Line> Line::AcceptOne(const std::string& address, Duration patience) {
+  WEFT_ASSIGN_OR_RETURN(const AddressList local, Resolve(address));
+  const std::string context = absl::StrCat("cannot listen on ", address);
+  const FileDescriptor listener = SocketFor(*local, patience);
+  setsockopt(listener.get(), SOL_SOCKET, SO_REUSEADDR, &kOn, sizeof(kOn));
+  if (bind(listener.get(), local->ai_addr, local->ai_addrlen) != 0 ||
+      listen(listener.get(), 1) != 0) {
+    return absl::ErrnoToStatus(errno, context);
+  }
+  FileDescriptor caller(accept4(listener.get(), nullptr, nullptr, SOCK_CLOEXEC));
+  if (caller.valid()) return Line(std::move(caller), patience);
+  if (errno != EAGAIN) return absl::ErrnoToStatus(errno, context);
+  return absl::DeadlineExceededError(
+      absl::StrCat("no one connected to ", address, " within ", FormatDuration(patience)));
+}
+
+absl::StatusOr<Line> Line::Dial(const std::string& address, Duration patience) {
+  WEFT_ASSIGN_OR_RETURN(const AddressList remote, Resolve(address));
+  const Instant deadline = Clock::now() + std::min(kDialFor, patience);
+  int error = 0;
+  do {
+    for (const addrinfo* option = remote.get(); option != nullptr; option = option->ai_next) {
+      FileDescriptor socket = SocketFor(*option, kDialFor);
+      if (connect(socket.get(), option->ai_addr, option->ai_addrlen) == 0) {
+        return Line(std::move(socket), patience);
+      }
+      error = errno == EINPROGRESS ? ETIMEDOUT : errno;
+    }
+    std::this_thread::sleep_for(std::chrono::milliseconds(100));
+  } while (Clock::now() < deadline);
+  return absl::ErrnoToStatus(error, absl::StrCat("cannot connect to ", address));
+}
+
+absl::Status Line::Meet() {
+  WEFT_RETURN_IF_ERROR(Write('m'));
+  return Read<char>().status();
+}
+
+bool Line::hung_up() const {
+  char next = 0;
+  const ssize_t peeked = recv(socket_.get(), &next, 1, MSG_PEEK | MSG_DONTWAIT);
+  return peeked == 0 || (peeked < 0 && errno == ECONNRESET);
+}
+
+absl::Status Line::WriteBytes(std::span<const std::byte> bytes) {
+  while (!bytes.empty()) {
+    WEFT_ASSIGN_OR_RETURN(const size_t moved,
+                          Progress(send(socket_.get(), bytes.data(), bytes.size(), MSG_NOSIGNAL)));
+    bytes = bytes.subspan(moved);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Line::ReadBytes(std::span<std::byte> bytes) {
+  while (!bytes.empty()) {
+    WEFT_ASSIGN_OR_RETURN(const size_t moved,
+                          Progress(recv(socket_.get(), bytes.data(), bytes.size(), 0)));
+    bytes = bytes.subspan(moved);
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace weft::driver

@@ -1,0 +1,156 @@
+#include "cli/driver/plugin.h"
+
+#include <dlfcn.h>
+
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "nccl_api/convert.h"
+
+namespace weft::driver {
+namespace {
+
+using Library = std::unique_ptr<void, decltype([](void* library) { dlclose(library); })>;
+
+template <int kVersion>
+class VersionedPlugin final : public Plugin {
+ public:
+  VersionedPlugin(Library library, const void* table)
+      : library_(std::move(library)), table_(*static_cast<const nccl::Table<kVersion>*>(table)) {}
+
+  int version() const override { return kVersion; }
+  const char* name() const override { return table_.name; }
+
+  Result Init(nccl::Logger logger) override {
+    if constexpr (kVersion >= 11) {
+      return table_.init(&context_, 1, &config_, logger, nullptr);
+    } else if constexpr (kVersion == 10) {
+      return table_.init(logger, nullptr);
+    } else {
+      return table_.init(logger);
+    }
+  }
+
+  Result Finalize() override {
+    if constexpr (kVersion >= 11) return table_.finalize(context_);
+    return Result::kSuccess;
+  }
+
+  Result Devices(int* count) override { return table_.devices(count); }
+
+  Result GetProperties(int device, nccl::Properties<kNewestVersion>* properties) override {
+    nccl::Properties<kVersion> own{};
+    const Result result = table_.get_properties(device, &own);
+    *properties = nccl::Convert<kNewestVersion>(own);
+    return result;
+  }
+
+  Result Listen(int device, void* handle, void** listener) override {
+    if constexpr (kVersion >= 11) {
+      return table_.listen(context_, device, handle, listener);
+    } else {
+      return table_.listen(device, handle, listener);
+    }
+  }
+
+  Result Connect(int device, void* handle, void** comm) override {
+    [[maybe_unused]] nccl::DeviceHandle* on_device = nullptr;
+    if constexpr (kVersion >= 11) {
+      return table_.connect(context_, device, handle, comm, &on_device);
+    } else if constexpr (kVersion == 10) {
+      return table_.connect(device, &config_, handle, comm, &on_device);
+    } else if constexpr (kVersion >= 7) {
+      return table_.connect(device, handle, comm, &on_device);
+    } else {
+      return table_.connect(device, handle, comm);
+    }
+  }
+
+  Result Accept(void* listener, void** comm) override {
+    if constexpr (kVersion >= 7) {
+      nccl::DeviceHandle* on_device = nullptr;
+      return table_.accept(listener, comm, &on_device);
+    } else {
+      return table_.accept(listener, comm);
+    }
+  }
+
+  Result Register(void* comm, void* data, size_t size, int kind, void** memory) override {
+    return table_.register_memory(comm, data, static_cast<SizeFrom<8>>(size), kind, memory);
+  }
+
+  Result Deregister(void* comm, void* memory) override {
+    return table_.deregister_memory(comm, memory);
+  }
+
+  Result Send(void* comm, void* data, size_t size, void* memory, void** request) override {
+    if constexpr (kVersion >= 10) {
+      return table_.send(comm, data, size, 0, memory, nullptr, request);
+    } else {
+      return table_.send(comm, data, static_cast<SizeFrom<9>>(size), 0, memory, request);
+    }
+  }
+
+  Result Receive(void* comm, void* data, size_t size, void* memory, void** request) override {
+    auto sizes = static_cast<SizeFrom<9>>(size);
+    int tag = 0;
+    if constexpr (kVersion >= 10) {
+      void* profiler_handle = nullptr;
+      return table_.receive(comm, 1, &data, &sizes, &tag, &memory, &profiler_handle, request);
+    } else {
+      return table_.receive(comm, 1, &data, &sizes, &tag, &memory, request);
+    }
+  }
+
+  Result Test(void* request, int* done, int* sizes) override {
+    return table_.test(request, done, sizes);
+  }
+
+  Result CloseSend(void* comm) override { return table_.close_send(comm); }
+  Result CloseReceive(void* comm) override { return table_.close_receive(comm); }
+  Result CloseListen(void* listener) override { return table_.close_listen(listener); }
+
+ private:
+  template <int kWidened>
+  using SizeFrom = nccl::From<kVersion, kWidened, size_t, int>;
+
+  const Library library_;
+  const nccl::Table<kVersion>& table_;
+  nccl::Config config_{.traffic_class = -1};
+  void* context_ = nullptr;
+};
+
+template <int kVersion>
+std::unique_ptr<Plugin> Bind(Library library, int newest_version) {
+  const void* table = dlsym(library.get(), absl::StrCat("ncclNetPlugin_v", kVersion).c_str());
+  if (table != nullptr && kVersion <= newest_version) {
+    return std::make_unique<VersionedPlugin<kVersion>>(std::move(library), table);
+  }
+  if constexpr (kVersion > Plugin::kOldestVersion) {
+    return Bind<kVersion - 1>(std::move(library), newest_version);
+  }
+  return nullptr;
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Plugin>> Plugin::Load(const std::string& path, int newest_version) {
+  Library library(dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL));
+  if (library == nullptr) {
+    return absl::NotFoundError(dlerror());  // NOLINT(concurrency-mt-unsafe): per thread
+  }
+  if (auto plugin = Bind<kNewestVersion>(std::move(library), newest_version)) return plugin;
+  return absl::NotFoundError(absl::StrCat(path, " exports none of ncclNetPlugin_v", kOldestVersion,
+                                          " to _v", newest_version));
+}
+
+absl::Status FailureOf(const char* call, nccl::Result result) {
+  constexpr auto kNames = std::to_array<std::string_view>(
+      {"ncclSuccess", "ncclUnhandledCudaError", "ncclSystemError", "ncclInternalError",
+       "ncclInvalidArgument", "ncclInvalidUsage", "ncclRemoteError"});
+  const auto code = static_cast<size_t>(result);
+  if (code < kNames.size()) return absl::UnknownError(absl::StrCat(call, " gave ", kNames[code]));
+  return absl::UnknownError(absl::StrCat(call, " gave NCCL's code ", static_cast<int>(result)));
+}
+
+}  // namespace weft::driver

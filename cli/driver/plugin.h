@@ -1,0 +1,61 @@
+#pragma once
+
+#include <array>
+#include <memory>
+#include <span>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "core/pinned.h"
+#include "nccl_api/abi.h"
+
+namespace weft::driver {
+
+using Handle = std::array<std::byte, nccl::kHandleSize>;
+
+// Any NCCL net plugin, opened as NCCL opens it and called through one ABI version. Each object is
+// one communicator rank's view: it holds that rank's context. The library closes with the object.
+class Plugin : Pinned {
+ public:
+  using Result = nccl::Result;
+
+  static constexpr int kOldestVersion = 6;
+  static constexpr int kNewestVersion = 12;
+
+  // Takes the newest table that is no newer than `newest_version`.
+  static absl::StatusOr<std::unique_ptr<Plugin>> Load(const std::string& path,
+                                                      int newest_version = kNewestVersion);
+  virtual ~Plugin() = default;
+
+  virtual int version() const = 0;
+  virtual const char* name() const = 0;
+
+  virtual Result Init(nccl::Logger logger) = 0;
+  // Succeeds without a call in the versions that have none.
+  virtual Result Finalize() = 0;
+  virtual Result Devices(int* count) = 0;
+  virtual Result GetProperties(int device, nccl::Properties<kNewestVersion>* properties) = 0;
+
+  virtual Result Listen(int device, void* handle, void** listener) = 0;
+  virtual Result Connect(int device, void* handle, void** comm) = 0;
+  virtual Result Accept(void* listener, void** comm) = 0;
+  virtual Result Register(void* comm, void* data, size_t size, int kind, void** memory) = 0;
+  virtual Result Deregister(void* comm, void* memory) = 0;
+
+  virtual Result Send(void* comm, void* data, size_t size, void* memory, void** request) = 0;
+  // A group of one.
+  virtual Result Receive(void* comm, void* data, size_t size, void* memory, void** request) = 0;
+  virtual Result Test(void* request, int* done, int* sizes) = 0;
+
+  virtual Result CloseSend(void* comm) = 0;
+  virtual Result CloseReceive(void* comm) = 0;
+  virtual Result CloseListen(void* listener) = 0;
+};
+
+// Names the call and NCCL's code.
+absl::Status FailureOf(const char* call, nccl::Result result);
+inline absl::Status StatusOf(const char* call, nccl::Result result) {
+  return result == nccl::Result::kSuccess ? absl::OkStatus() : FailureOf(call, result);
+}
+
+}  // namespace weft::driver

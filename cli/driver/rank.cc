@@ -1,0 +1,93 @@
+#include "cli/driver/rank.h"
+
+#include <sched.h>
+
+#include <cstdarg>
+#include <cstdio>
+#include <cstdlib>
+#include <utility>
+
+#include "absl/memory/memory.h"
+#include "absl/strings/match.h"
+#include "core/status.h"
+
+namespace weft::driver {
+namespace {
+
+// NOLINTBEGIN(concurrency-mt-unsafe): the environment changes only before any thread starts.
+bool IsSet(const char* name) { return std::getenv(name) != nullptr; }
+
+bool WantsInfo() {
+  return IsSet("NCCL_DEBUG") && absl::EqualsIgnoreCase(std::getenv("NCCL_DEBUG"), "info");
+}
+
+void SetIfUnset(const char* name, const char* value) { setenv(name, value, 0); }
+// NOLINTEND(concurrency-mt-unsafe)
+
+void LogToStderr(nccl::LogLevel level, unsigned long, const char*, int, const char* format, ...) {
+  const bool warning = level == nccl::LogLevel::kWarn;
+  if (!warning && (level != nccl::LogLevel::kInfo || !WantsInfo())) return;
+  std::array<char, 2048> text{};
+  va_list arguments;
+  va_start(arguments, format);
+  std::vsnprintf(text.data(), text.size(), format, arguments);
+  va_end(arguments);
+  std::fprintf(stderr, "%s %s\n", warning ? "WARN" : "INFO", text.data());
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Rank>> Rank::Start(const std::string& path, int device) {
+  WEFT_ASSIGN_OR_RETURN(auto plugin, Plugin::Load(path));
+  WEFT_RETURN_IF_ERROR(StatusOf("init", plugin->Init(&LogToStderr)));
+  auto rank = absl::WrapUnique(new Rank(std::move(plugin), device));
+  int count = 0;
+  WEFT_RETURN_IF_ERROR(StatusOf("devices", rank->plugin().Devices(&count)));
+  if (device >= count) {
+    return absl::NotFoundError(
+        absl::StrCat("there is no device ", device, "; the plugin has ", count));
+  }
+  nccl::Properties<Plugin::kNewestVersion> properties{};
+  WEFT_RETURN_IF_ERROR(
+      StatusOf("getProperties", rank->plugin().GetProperties(device, &properties)));
+  return rank;
+}
+
+absl::StatusOr<Rank::Connections> Rank::Connect(size_t receiving, HandleSwap swap) {
+  std::vector<Handle> ours(receiving);
+  std::vector<void*> listeners(receiving);
+  for (size_t i = 0; i < receiving; ++i) {
+    WEFT_RETURN_IF_ERROR(StatusOf("listen", plugin_->Listen(device_, &ours[i], &listeners[i])));
+  }
+  WEFT_ASSIGN_OR_RETURN(std::vector<Handle> theirs, swap(std::move(ours)));
+
+  Connections made{Pipes(theirs.size()), Pipes(receiving)};
+  for (size_t missing = theirs.size() + receiving; missing != 0; sched_yield()) {
+    for (size_t i = 0; i < theirs.size(); ++i) {
+      if (made.sending[i]) continue;
+      void* comm = nullptr;
+      WEFT_RETURN_IF_ERROR(StatusOf("connect", plugin_->Connect(device_, &theirs[i], &comm)));
+      if (comm == nullptr) continue;
+      made.sending[i] = std::make_unique<Pipe>(*plugin_, Pipe::End::kSending, comm);
+      --missing;
+    }
+    for (size_t i = 0; i < receiving; ++i) {
+      if (made.receiving[i]) continue;
+      void* comm = nullptr;
+      WEFT_RETURN_IF_ERROR(StatusOf("accept", plugin_->Accept(listeners[i], &comm)));
+      if (comm == nullptr) continue;
+      made.receiving[i] = std::make_unique<Pipe>(*plugin_, Pipe::End::kReceiving, comm);
+      WEFT_RETURN_IF_ERROR(StatusOf("closeListen", plugin_->CloseListen(listeners[i])));
+      --missing;
+    }
+  }
+  return made;
+}
+
+void DefaultToLoopback() {
+  if (!IsSet("NCCL_SOCKET_IFNAME")) SetIfUnset("FI_TCP_IFACE", "lo");
+}
+
+void SetDefaultVariable(const char* name, const char* value) { SetIfUnset(name, value); }
+
+}  // namespace weft::driver

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "cli/driver/pipe.h"
+
+namespace weft::driver {
+
+using Pipes = std::vector<std::unique_ptr<Pipe>>;
+
+// A plugin from its init to its finalize, on one device. Must outlive its pipes.
+class Rank : Pinned {
+ public:
+  struct Connections {
+    Pipes sending;
+    Pipes receiving;
+  };
+  // Gives away the handles of our listeners, and returns those that we are to connect to.
+  using HandleSwap = absl::FunctionRef<absl::StatusOr<std::vector<Handle>>(std::vector<Handle>)>;
+
+  // The plugin's warnings go to stderr, and with NCCL_DEBUG=INFO its other messages too.
+  static absl::StatusOr<std::unique_ptr<Rank>> Start(const std::string& path, int device);
+  ~Rank() { plugin_->Finalize(); }
+
+  Plugin& plugin() { return *plugin_; }
+
+  // Listens `receiving` times, then polls all its connects and accepts in turn, as NCCL does.
+  absl::StatusOr<Connections> Connect(size_t receiving, HandleSwap swap);
+
+ private:
+  Rank(std::unique_ptr<Plugin> plugin, int device) : plugin_(std::move(plugin)), device_(device) {}
+
+  const std::unique_ptr<Plugin> plugin_;
+  const int device_;
+};
+
+// Points tcp at loopback, unless the user has chosen an interface. Call before any thread starts.
+void DefaultToLoopback();
+// Sets a variable unless it is set. Call before any thread starts.
+void SetDefaultVariable(const char* name, const char* value);
+
+}  // namespace weft::driver

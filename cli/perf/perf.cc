@@ -1,0 +1,155 @@
+#include "cli/perf/perf.h"
+
+#include <unistd.h>
+
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+
+#include "cli/driver/child.h"
+#include "cli/perf/overhead.h"
+#include "cli/perf/traffic.h"
+
+namespace weft::perf {
+namespace {
+
+using driver::Child;
+using driver::Line;
+
+struct Greeting {
+  // Changes whenever what the two sides say does.
+  uint32_t dialect = 0x77667001;
+  uint32_t contenders = 0;
+};
+
+struct Job {
+  static constexpr uint64_t kNoMore = UINT64_MAX;
+
+  uint64_t contender;
+  Workload workload;
+};
+
+absl::Status Greet(const Options& options, Line& line) {
+  const Greeting ours{.contenders = static_cast<uint32_t>(options.contenders.size())};
+  WEFT_RETURN_IF_ERROR(line.Write(ours));
+  WEFT_ASSIGN_OR_RETURN(const auto theirs, line.Read<Greeting>());
+  if (theirs.dialect != ours.dialect) {
+    return absl::FailedPreconditionError("the other side is not this release of weft perf");
+  }
+  if (theirs.contenders != ours.contenders) {
+    return absl::FailedPreconditionError(absl::StrCat("this side has ", ours.contenders,
+                                                      " plugins and the other ", theirs.contenders,
+                                                      "; give both the same --plugin options"));
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<double> RunWorkload(Side& side, const Workload& workload) {
+  switch (workload.kind) {
+    case Workload::Kind::kLatency:
+      return MeasureLatency(side, workload);
+    case Workload::Kind::kStream:
+      return MeasureStream(side, workload);
+    case Workload::Kind::kLoop:
+      return MeasureLoop(side, workload);
+    case Workload::Kind::kRegister:
+      return MeasureRegistration(side, workload);
+    case Workload::Kind::kSetup:
+      return MeasureSetup(side, workload);
+    case Workload::Kind::kMemory:
+      return MeasureMemory(side, workload);
+  }
+  return Validate(workload);
+}
+
+absl::StatusOr<double> RunJob(const Options& options, const Job& job, Line& line, bool client) {
+  const Contender& contender = options.contenders[job.contender];
+  WEFT_ASSIGN_OR_RETURN(const Pages result,
+                        Pages::Map(sizeof(double), Pages::Sharing::kWithChildren));
+  WEFT_ASSIGN_OR_RETURN(
+      Child child, Child::Fork([&]() -> absl::Status {
+        for (const auto& [name, value] : contender.variables) {
+          setenv(name.c_str(), value.c_str(),
+                 1);  // NOLINT(concurrency-mt-unsafe): one thread so far
+        }
+        WEFT_ASSIGN_OR_RETURN(const auto rank, driver::Rank::Start(contender.path, options.device));
+        WEFT_ASSIGN_OR_RETURN(const auto side, Side::Join(*rank, line, client, options.effort));
+        WEFT_ASSIGN_OR_RETURN(const double figure, RunWorkload(*side, job.workload));
+        std::memcpy(result.bytes().data(), &figure, sizeof(figure));
+        return line.Meet();
+      }));
+  WEFT_RETURN_IF_ERROR(
+      Annotate(absl::StrCat(NameOf(job.workload), " on ", contender.label),
+               child.Await(options.time_limit, [&line] { return line.hung_up(); })));
+  double figure = 0;
+  std::memcpy(&figure, result.bytes().data(), sizeof(figure));
+  return figure;
+}
+
+absl::Status Follow(const Options& options, Line line) {
+  WEFT_RETURN_IF_ERROR(Greet(options, line));
+  while (true) {
+    WEFT_ASSIGN_OR_RETURN(const Job job, line.Read<Job>());
+    if (job.contender == Job::kNoMore) return line.Meet();
+    if (job.contender >= options.contenders.size()) {
+      return absl::OutOfRangeError("the client asked for a plugin that is not in the list");
+    }
+    WEFT_RETURN_IF_ERROR(Validate(job.workload));
+    WEFT_RETURN_IF_ERROR(RunJob(options, job, line, false).status());
+  }
+}
+
+absl::StatusOr<Report> Lead(const Options& options, Line line) {
+  WEFT_RETURN_IF_ERROR(Greet(options, line));
+  const size_t contenders = options.contenders.size();
+  Report report;
+  for (const Contender& contender : options.contenders) report.labels.push_back(contender.label);
+  for (const Workload& workload : options.workloads) {
+    report.rows.push_back({workload, std::vector<std::vector<double>>(contenders)});
+  }
+  for (size_t round = 0; round < options.rounds; ++round) {
+    if (isatty(STDERR_FILENO))
+      std::fprintf(stderr, "round %zu of %zu\r", round + 1, options.rounds);
+    for (Report::Row& row : report.rows) {
+      for (size_t turn = 0; turn < contenders; ++turn) {
+        // No plugin always goes first.
+        const Job job{(round + turn) % contenders, row.workload};
+        WEFT_RETURN_IF_ERROR(line.Write(job));
+        WEFT_ASSIGN_OR_RETURN(const double figure, RunJob(options, job, line, true));
+        row.samples[job.contender].push_back(figure);
+      }
+    }
+  }
+  WEFT_RETURN_IF_ERROR(line.Write(Job{Job::kNoMore, {}}));
+  WEFT_RETURN_IF_ERROR(line.Meet());
+  return report;
+}
+
+}  // namespace
+
+absl::StatusOr<Report> Measure(const Options& options, const std::string& peer) {
+  if (!peer.empty()) {
+    WEFT_ASSIGN_OR_RETURN(Line line, Line::Dial(peer, options.time_limit));
+    return Lead(options, std::move(line));
+  }
+  driver::DefaultToLoopback();
+  WEFT_ASSIGN_OR_RETURN(auto ends, Line::Pair(options.time_limit));
+  // Each process closes the end that is not its own, so that the other's exit is noticed.
+  const auto keep = [&ends](Line& own) {
+    Line kept = std::move(own);
+    const auto closed = std::move(ends);
+    return kept;
+  };
+  WEFT_ASSIGN_OR_RETURN(Child server,
+                        Child::Fork([&] { return Follow(options, keep(ends.second)); }));
+  WEFT_ASSIGN_OR_RETURN(Report report, Lead(options, keep(ends.first)));
+  WEFT_RETURN_IF_ERROR(server.Await(options.time_limit));
+  return report;
+}
+
+absl::Status Serve(const Options& options, const std::string& address) {
+  WEFT_ASSIGN_OR_RETURN(Line line, Line::AcceptOne(address, options.time_limit));
+  return Follow(options, std::move(line));
+}
+
+}  // namespace weft::perf

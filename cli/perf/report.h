@@ -1,0 +1,25 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "cli/perf/workload.h"
+
+namespace weft::perf {
+
+struct Report {
+  struct Row {
+    Workload workload;
+    // By plugin, then by round.
+    std::vector<std::vector<double>> samples;
+  };
+
+  // Ratios are to the first of these.
+  std::vector<std::string> labels;
+  std::vector<Row> rows;
+};
+
+std::string AsTable(const Report& report);
+std::string AsJson(const Report& report);
+
+}  // namespace weft::perf

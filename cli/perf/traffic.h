@@ -1,0 +1,14 @@
+#pragma once
+
+#include "cli/perf/side.h"
+#include "cli/perf/workload.h"
+
+// The workloads that move messages. Each gives the client its figure, in the workload's unit.
+
+namespace weft::perf {
+
+absl::StatusOr<double> MeasureLatency(Side& side, const Workload& workload);
+absl::StatusOr<double> MeasureStream(Side& side, const Workload& workload);
+absl::StatusOr<double> MeasureLoop(Side& side, const Workload& workload);
+
+}  // namespace weft::perf

@@ -1,0 +1,142 @@
+#pragma once
+
+#include <algorithm>
+#include <memory>
+#include <new>
+#include <utility>
+
+#include "core/entry_pool.h"
+#include "core/status.h"
+
+namespace weft {
+
+// A pool of T that grows by whole blocks and never shrinks. Entries never move, the latest one
+// released goes out first, and under AddressSanitizer touching a free one is an error.
+//
+// Thread-safe, and lock-free except while it grows. A shared stack is still no faster than a
+// mutex under contention, so the data path allocates through a Cache.
+template <typename T>
+class Freelist {
+  using Node = EntryPool::Node;
+
+ public:
+  class Cache;
+
+  // Owns one entry, and returns it when dropped, on any thread. Must not outlive the pool.
+  class Handle {
+   public:
+    Handle() = default;
+    Handle(Handle&& other) noexcept : node_(std::exchange(other.node_, nullptr)) {}
+    Handle& operator=(Handle&& other) noexcept {
+      Handle dropped(std::exchange(node_, std::exchange(other.node_, nullptr)));
+      return *this;
+    }
+    ~Handle() {
+      if (node_ != nullptr) node_->pool->Push(Vacate(*node_));
+    }
+
+    explicit operator bool() const { return node_ != nullptr; }
+    T* get() const { return node_ == nullptr ? nullptr : &**this; }
+    T& operator*() const { return *std::launder(reinterpret_cast<T*>(node_->entry)); }
+    T* operator->() const { return &**this; }
+
+    // What `register_block` returned for this entry's block; null without that callback.
+    BlockRegistration* registration() const { return node_->registration; }
+    // For providers that address registered memory by offset.
+    size_t offset_in_block() const { return node_->offset_in_block; }
+
+    // Carry the ownership through one machine word, such as a MsgBuff slot.
+    [[nodiscard]] void* IntoRaw() && { return std::exchange(node_, nullptr); }
+    static Handle FromRaw(void* raw) { return Handle(static_cast<Node*>(raw)); }
+
+   private:
+    friend Freelist;
+    friend Cache;
+    explicit Handle(Node* node) : node_(node) {}
+
+    Node* node_ = nullptr;
+  };
+
+  // One owner's private list in front of the pool, which costs no atomic operation. For one thread
+  // at a time. Its entries may be dropped anywhere, and then go to the shared stack. Cached entries
+  // count as out: they are not free for others, and the cache must go before the pool.
+  class Cache : Pinned {
+   public:
+    // Keeps at most `limit` entries, so that one owner cannot hoard a shared pool.
+    explicit Cache(Freelist& list, size_t limit = SIZE_MAX) : pool_(*list.pool_), room_(limit) {}
+    ~Cache() {
+      while (top_ != nullptr) pool_.Push(*std::exchange(top_, top_->next_cached));
+    }
+
+    template <typename... Args>
+    [[nodiscard]] Handle Allocate(Args&&... args) {
+      if (top_ == nullptr) [[unlikely]] {
+        return Occupy(pool_.Pop(), std::forward<Args>(args)...);
+      }
+      ++room_;
+      return Occupy(std::exchange(top_, top_->next_cached), std::forward<Args>(args)...);
+    }
+
+    // Takes a non-empty handle. One from another pool goes back to that pool.
+    void Release(Handle handle) {
+      if (handle.node_->pool != &pool_ || room_ == 0) [[unlikely]] {
+        return;
+      }
+      Node& node = Vacate(*std::exchange(handle.node_, nullptr));
+      node.next_cached = std::exchange(top_, &node);
+      --room_;
+    }
+
+   private:
+    EntryPool& pool_;
+    Node* top_ = nullptr;
+    size_t room_;
+  };
+
+  static absl::StatusOr<Freelist> Create(PoolOptions options) {
+    // Raises only a valid alignment, so that a bad one is still reported.
+    if (options.alignment != 0 && alignof(T) % options.alignment == 0) {
+      options.alignment = alignof(T);
+    }
+    WEFT_ASSIGN_OR_RETURN(auto pool, EntryPool::Create(sizeof(T), std::move(options)));
+    return Freelist(std::move(pool));
+  }
+
+  // An empty handle when nothing is free and the pool cannot grow; growth_failure() says why, and
+  // the pool stays usable. Without arguments T is default-initialised, so buffers are not cleared.
+  template <typename... Args>
+  [[nodiscard]] Handle Allocate(Args&&... args) {
+    return Occupy(pool_->Pop(), std::forward<Args>(args)...);
+  }
+
+  absl::Status growth_failure() const { return pool_->growth_failure(); }
+  size_t capacity() const { return pool_->capacity(); }
+  // As the destructor, but reports entries that are still out and a failed deregistration.
+  absl::Status Close() { return pool_->Close(); }
+
+ private:
+  explicit Freelist(std::unique_ptr<EntryPool> pool) : pool_(std::move(pool)) {}
+
+  // noexcept, because a constructor that threw would lose the entry.
+  template <typename... Args>
+  static Handle Occupy(Node* node, Args&&... args) noexcept {
+    if (node == nullptr) return {};
+    EntryPool::Unpoison(*node);
+    if constexpr (sizeof...(Args) == 0) {
+      ::new (node->entry) T;
+    } else {
+      ::new (node->entry) T(std::forward<Args>(args)...);
+    }
+    return Handle(node);
+  }
+
+  static Node& Vacate(Node& node) {
+    std::destroy_at(std::launder(reinterpret_cast<T*>(node.entry)));
+    EntryPool::Poison(node);
+    return node;
+  }
+
+  std::unique_ptr<EntryPool> pool_;
+};
+
+}  // namespace weft

@@ -1,0 +1,38 @@
+#include "core/lock.h"
+
+#include <chrono>
+#include <thread>
+
+namespace weft {
+namespace {
+
+void RelaxCpu() {
+#if defined(__x86_64__)
+  __builtin_ia32_pause();
+#elif defined(__aarch64__)
+  asm volatile("yield");
+#endif
+}
+
+}  // namespace
+
+void PollingLock::LockSlowly() {
+  for (Backoff turn; waiters_.load(std::memory_order_relaxed) != 0 && !turn.sleeping();) {
+    turn.Wait();
+  }
+  waiters_.fetch_add(1, std::memory_order_relaxed);
+  for (Backoff backoff; held_.load(std::memory_order_relaxed) || !Take();) backoff.Wait();
+  waiters_.fetch_sub(1, std::memory_order_relaxed);
+}
+
+void Backoff::Wait() {
+  if (sleeping()) {
+    std::this_thread::sleep_for(std::chrono::microseconds(50));
+  } else if (rounds_++ < kSpins) {
+    RelaxCpu();
+  } else {
+    std::this_thread::yield();
+  }
+}
+
+}  // namespace weft

@@ -1,0 +1,71 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <mutex>
+
+#include "absl/base/thread_annotations.h"
+#include "core/pinned.h"
+
+namespace weft {
+
+// std::mutex with annotations. absl::Mutex is prebuilt, so ThreadSanitizer cannot see through it.
+class ABSL_LOCKABLE Mutex : Pinned {
+ public:
+  void Lock() ABSL_EXCLUSIVE_LOCK_FUNCTION() { mutex_.lock(); }
+  void Unlock() ABSL_UNLOCK_FUNCTION() { mutex_.unlock(); }
+
+ private:
+  std::mutex mutex_;
+};
+
+// For state that one thread polls without pause and others need now and then. Uncontended it costs
+// one exchange. The polling thread would retake a plain lock before a waiter woke, so it gives way
+// to threads that are already waiting.
+class ABSL_LOCKABLE PollingLock : Pinned {
+ public:
+  void Lock() ABSL_EXCLUSIVE_LOCK_FUNCTION() {
+    if (!TakeUnlessAwaited()) [[unlikely]] {
+      LockSlowly();
+    }
+  }
+  [[nodiscard]] bool TryLock() ABSL_EXCLUSIVE_TRYLOCK_FUNCTION(true) { return TakeUnlessAwaited(); }
+  // Pairs with the acquire in Take.
+  void Unlock() ABSL_UNLOCK_FUNCTION() { held_.store(false, std::memory_order_release); }
+
+ private:
+  bool Take() { return !held_.exchange(true, std::memory_order_acquire); }
+  bool TakeUnlessAwaited() { return waiters_.load(std::memory_order_relaxed) == 0 && Take(); }
+  void LockSlowly();
+
+  std::atomic<bool> held_ = false;
+  // Only a hint about fairness, so relaxed.
+  std::atomic<uint32_t> waiters_ = 0;
+};
+
+template <typename Lockable>
+class ABSL_SCOPED_LOCKABLE Guard : Pinned {
+ public:
+  explicit Guard(Lockable& lock) ABSL_EXCLUSIVE_LOCK_FUNCTION(lock) : lock_(lock) { lock.Lock(); }
+  Guard(Lockable& lock, std::adopt_lock_t) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock) : lock_(lock) {}
+  ~Guard() ABSL_UNLOCK_FUNCTION() { lock_.Unlock(); }
+
+ private:
+  Lockable& lock_;
+};
+
+// Paces a loop that waits for another thread or process: spins, then yields, then sleeps.
+class Backoff {
+ public:
+  void Wait();
+  bool sleeping() const { return rounds_ >= kSpins + kYields; }
+
+ private:
+  // About as long as one system call by the thread being waited for.
+  static constexpr uint32_t kSpins = 64;
+  static constexpr uint32_t kYields = 64;
+
+  uint32_t rounds_ = 0;
+};
+
+}  // namespace weft

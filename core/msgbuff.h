@@ -1,0 +1,128 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <utility>
+#include <variant>
+
+#include "core/sequence_window.h"
+#include "core/status.h"
+
+namespace weft {
+
+// How an owner passes through one machine word. The default suits Freelist handles.
+template <typename Owner>
+struct RawOwnership {
+  static void* Into(Owner owner) { return std::move(owner).IntoRaw(); }
+  static Owner From(void* raw) { return Owner::FromRaw(raw); }
+};
+
+template <typename T>
+struct RawOwnership<std::unique_ptr<T>> {
+  static void* Into(std::unique_ptr<T> owner) { return owner.release(); }
+  static std::unique_ptr<T> From(void* raw) { return std::unique_ptr<T>(static_cast<T*>(raw)); }
+};
+
+// A sliding window in which a receive request and a message that arrived early meet by sequence
+// number, whichever comes first. It owns the payloads in progress, of two kinds; a null one is
+// legal. Each call is atomic and lock-free, and reports the number's true state before the call.
+// A refused call changes nothing, and gives an offered payload back.
+template <typename First, typename Second>
+class MsgBuff {
+ public:
+  using Payload = std::variant<First, Second>;
+  // Valid until its number is replaced or completed.
+  using Borrowed =
+      std::variant<decltype(std::declval<First>().get()), decltype(std::declval<Second>().get())>;
+
+  struct Outcome {
+    MessageState before;
+    // What the caller owns after the call: the payload refused, displaced or completed.
+    std::optional<Payload> returned;
+    // The payload in progress, from Retrieve and from an Insert that met it.
+    std::optional<Borrowed> resident;
+  };
+
+  // `size` is a power of two from 1 to 16384.
+  static absl::StatusOr<MsgBuff> Create(size_t size) {
+    WEFT_ASSIGN_OR_RETURN(auto window, SequenceWindow::Create(size));
+    return MsgBuff(std::move(window));
+  }
+
+  MsgBuff(MsgBuff&&) noexcept = default;
+  MsgBuff& operator=(MsgBuff other) noexcept {
+    std::swap(window_, other.window_);
+    return *this;
+  }
+  ~MsgBuff() {
+    if (window_) window_->ForEachEntry([](Entry entry) { Adopt(entry); });
+  }
+
+  // Stores the payload if the number is not started, or else retrieves the one in progress, in one
+  // step. So of two threads that bring the two halves, exactly one learns of the other.
+  [[nodiscard]] Outcome Insert(SequenceNumber number, Payload payload) {
+    const Entry offered = Surrender(std::move(payload));
+    const Before before = window_->Insert(number, offered);
+    if (before.state == MessageState::kNotStarted) return {before.state};
+    return {before.state, Adopt(offered), Borrow(before)};
+  }
+
+  // Swaps the payload of a number in progress.
+  [[nodiscard]] Outcome Replace(SequenceNumber number, Payload payload) {
+    const Entry offered = Surrender(std::move(payload));
+    const Before before = window_->Replace(number, offered);
+    return {before.state, Adopt(InProgress(before) ? before.entry : offered)};
+  }
+
+  [[nodiscard]] Outcome Retrieve(SequenceNumber number) {
+    const Before before = window_->Inspect(number);
+    return {before.state, std::nullopt, Borrow(before)};
+  }
+
+  // Ends a number in progress, and slides the window over all that are finished.
+  [[nodiscard]] Outcome Complete(SequenceNumber number) {
+    const Before before = window_->Complete(number);
+    if (!InProgress(before)) return {before.state};
+    return {before.state, Adopt(before.entry)};
+  }
+
+ private:
+  using Entry = SequenceWindow::Entry;
+  using Before = SequenceWindow::Before;
+
+  explicit MsgBuff(std::unique_ptr<SequenceWindow> window) : window_(std::move(window)) {}
+
+  static bool InProgress(const Before& before) { return before.state == MessageState::kInProgress; }
+
+  static Entry Surrender(Payload payload) {
+    if (auto* first = std::get_if<0>(&payload)) {
+      return {RawOwnership<First>::Into(std::move(*first)), false};
+    }
+    return {RawOwnership<Second>::Into(std::move(*std::get_if<1>(&payload))), true};
+  }
+
+  static Payload Adopt(Entry entry) {
+    if (entry.second_kind) {
+      return Payload(std::in_place_index<1>, RawOwnership<Second>::From(entry.pointer));
+    }
+    return Payload(std::in_place_index<0>, RawOwnership<First>::From(entry.pointer));
+  }
+
+  template <size_t kKind, typename Owner>
+  static Borrowed BorrowAs(void* raw) {
+    Owner owner = RawOwnership<Owner>::From(raw);
+    const Borrowed borrowed(std::in_place_index<kKind>, owner.get());
+    RawOwnership<Owner>::Into(std::move(owner));
+    return borrowed;
+  }
+
+  static std::optional<Borrowed> Borrow(const Before& before) {
+    if (!InProgress(before)) return std::nullopt;
+    return before.entry.second_kind ? BorrowAs<1, Second>(before.entry.pointer)
+                                    : BorrowAs<0, First>(before.entry.pointer);
+  }
+
+  std::unique_ptr<SequenceWindow> window_;
+};
+
+}  // namespace weft

@@ -1,0 +1,118 @@
+#include "core/settings.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/strip.h"
+#include "core/check.h"
+#include "core/settings_table.h"
+#include "core/units.h"
+
+namespace weft {
+namespace {
+
+constexpr std::string_view kPrefix = "WEFT_";
+constexpr std::string_view kOfiPrefix = "OFI_NCCL_";
+
+std::vector<std::string> VariablesOf(const Setting& setting) {
+  std::vector<std::string> variables = {absl::StrCat(kPrefix, setting.name)};
+  if (setting.has_ofi_name) variables.push_back(absl::StrCat(kOfiPrefix, setting.name));
+  return variables;
+}
+
+// Empty for a variable that is unset or blank.
+std::string_view ValueOf(const Environment& environment, std::string_view variable) {
+  const auto found = environment.find(variable);
+  return found == environment.end() ? "" : Unwrap(found->second);
+}
+
+void WarnOfUnknownNames(const Environment& environment, const std::vector<Setting>& table,
+                        Log& log) {
+  std::vector<std::string_view> names;
+  std::vector<std::string> known;
+  for (const Setting& setting : table) {
+    names.push_back(setting.name);
+    std::ranges::move(VariablesOf(setting), std::back_inserter(known));
+  }
+  for (const auto& [variable, value] : environment) {
+    if (std::ranges::find(known, variable) != known.end()) continue;
+    const std::string upper = absl::AsciiStrToUpper(variable);
+    std::string_view name = upper;
+    if (!absl::ConsumePrefix(&name, kPrefix) && !absl::ConsumePrefix(&name, kOfiPrefix)) continue;
+    log.WarnOnce(absl::StrCat(Printable(variable),
+                              " is not a setting and has no effect; the nearest is ", kPrefix,
+                              NearestWord(name, names)));
+  }
+}
+
+}  // namespace
+
+Environment ReadProcessEnvironment() {
+  Environment environment;
+  for (char** entry = environ; entry != nullptr && *entry != nullptr; ++entry) {
+    const std::string_view text = *entry;
+    if (const size_t equals = text.find('='); equals != std::string_view::npos) {
+      environment.emplace(text.substr(0, equals), text.substr(equals + 1));
+    }
+  }
+  return environment;
+}
+
+absl::StatusOr<Settings> ReadSettings(const Environment& environment, Log& log) {
+  const std::vector<Setting> table = SettingsTable();
+  WarnOfUnknownNames(environment, table, log);
+
+  Settings settings;
+  std::vector<std::string> problems;
+  for (const Setting& setting : table) {
+    Check(setting.type.assign(setting.default_value, settings), "a default is an allowed value");
+    for (const std::string& variable : VariablesOf(setting)) {
+      const std::string_view value = ValueOf(environment, variable);
+      if (value.empty()) continue;
+      if (!setting.type.assign(value, settings)) {
+        problems.push_back(absl::StrCat(variable, " is \"", Printable(value), "\", but must be ",
+                                        setting.type.allowed));
+      }
+      break;
+    }
+  }
+  if (!problems.empty()) return absl::InvalidArgumentError(absl::StrJoin(problems, "; "));
+  for (const ForeignSetting& setting : ForeignSettingsTable()) {
+    settings.*setting.field = ValueOf(environment, setting.variable);
+  }
+  return settings;
+}
+
+std::string SettingsReference() {
+  std::string page = R"(# Settings
+
+<!-- Generated from core/settings_table.cc by `./dev format`. -->
+
+Settings are environment variables, read when the first communicator starts. Values may be in any
+case, with spaces or quotes around them, and a blank value counts as unset. `K`, `KB` and `KiB` all
+mean 1024; a time without a unit is in seconds.
+
+A bad value fails init with a message that names the setting. An unknown `WEFT_` or `OFI_NCCL_` name
+gets one warning. Where two names are listed, the second is read when the first is unset.
+
+| Name | Values | Default | Meaning |
+|---|---|---|---|
+)";
+  for (const Setting& setting : SettingsTable()) {
+    const std::string fallback =
+        setting.default_value.empty() ? "none" : absl::StrCat("`", setting.default_value, "`");
+    absl::StrAppend(&page, "| `", absl::StrJoin(VariablesOf(setting), "`, `"), "` | ",
+                    setting.type.allowed, " | ", fallback, " | ", setting.meaning, " |\n");
+  }
+  page += "\n## Variables of libfabric and NCCL\n\n| Name | Meaning |\n|---|---|\n";
+  for (const ForeignSetting& setting : ForeignSettingsTable()) {
+    absl::StrAppend(&page, "| `", setting.variable, "` | ", setting.meaning, " |\n");
+  }
+  return page;
+}
+
+}  // namespace weft

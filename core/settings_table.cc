@@ -1,0 +1,119 @@
+#include "core/settings_table.h"
+
+#include <optional>
+#include <utility>
+
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "core/units.h"
+
+namespace weft {
+namespace {
+
+// `parse` gives an optional value.
+template <typename T, typename Parser>
+SettingType Typed(T Settings::* field, std::string allowed, Parser parse) {
+  return {std::move(allowed), [field, parse](std::string_view text, Settings& settings) {
+            std::optional<T> value = parse(text);
+            if (value) settings.*field = *std::move(value);
+            return value.has_value();
+          }};
+}
+
+auto Between(uint64_t least, uint64_t most) {
+  return [least, most](std::string_view text) {
+    const std::optional<uint64_t> value = ParseSize(text);
+    return value && *value >= least && *value <= most ? value : std::nullopt;
+  };
+}
+
+SettingType Switch(bool Settings::* field) {
+  return Typed(field, "1, true, on, yes, 0, false, off or no", ParseBool);
+}
+
+SettingType Count(uint64_t Settings::* field, uint64_t least, uint64_t most) {
+  return Typed(field, absl::StrCat("a whole number from ", least, " to ", most),
+               Between(least, most));
+}
+
+SettingType Size(uint64_t Settings::* field, uint64_t most) {
+  return Typed(field, absl::StrCat("a size up to ", FormatSize(most), ", such as 4096 or 128K"),
+               Between(0, most));
+}
+
+SettingType Time(Duration Settings::* field) {
+  return Typed(field, "a time, such as 30s, 500ms or 2min", ParseDuration);
+}
+
+SettingType Number(double Settings::* field, double most) {
+  return Typed(field, absl::StrCat("a number from 0 to ", most), [most](std::string_view text) {
+    const std::optional<double> value = ParseNumber(text);
+    return value && *value <= most ? value : std::nullopt;
+  });
+}
+
+SettingType Names(std::vector<std::string> Settings::* field) {
+  return Typed(field, "names between commas", ParseList);
+}
+
+SettingType Path(std::string Settings::* field) {
+  return Typed(field, "a file name or path",
+               [](std::string_view text) { return std::string(Unwrap(text)); });
+}
+
+std::optional<ProtocolChoice> ParseProtocol(std::string_view text) {
+  if (absl::EqualsIgnoreCase(Unwrap(text), "auto")) return ProtocolChoice::kAuto;
+  if (absl::EqualsIgnoreCase(Unwrap(text), "sendrecv")) return ProtocolChoice::kSendrecv;
+  return std::nullopt;
+}
+
+constexpr bool kAlsoOfi = true;
+constexpr bool kOursOnly = false;
+
+}  // namespace
+
+std::vector<Setting> SettingsTable() {
+  using S = Settings;
+  return {
+      {"PROTOCOL", Typed(&S::protocol, "auto or sendrecv", ParseProtocol), "auto", kAlsoOfi,
+       "The wire protocol. `auto` means sendrecv on every provider."},
+      {"LIBFABRIC", Path(&S::libfabric), "libfabric.so.1", kOursOnly,
+       "The libfabric to open, 1.17 or newer. A bare name is looked up by the system's loader."},
+      {"EXCLUDE_TCP_IF", Names(&S::exclude_tcp_if), "", kAlsoOfi,
+       "Interfaces, by exact name, that tcp must not use unless `FI_TCP_IFACE` names them."},
+      {"USE_IPV6_TCP", Switch(&S::use_ipv6_tcp), "off", kAlsoOfi,
+       "Use an interface's IPv6 address even if it also has an IPv4 one."},
+      {"PEER_TIMEOUT", Time(&S::peer_timeout), "30s", kOursOnly,
+       "How long a connect waits for the peer to answer. 0 waits for ever."},
+      {"UNEXPECTED_MAX_COUNT", Count(&S::unexpected_max_count, 0, 256), "60", kOursOnly,
+       "How many messages each peer may send here before their receives are known to be posted. "
+       "Lowered to what the provider can hold."},
+      {"UNEXPECTED_MAX_SIZE", Size(&S::unexpected_max_size, 1 << 30), "1M", kOursOnly,
+       "The largest such message. Lowered to what the provider delivers without a receive."},
+      {"MR_CACHE_DISABLE", Switch(&S::mr_cache_disable), "off", kAlsoOfi,
+       "Register every buffer with the provider, even if a live registration covers it."},
+      {"CQ_SIZE", Count(&S::cq_size, 1024, 1 << 24), "12288", kAlsoOfi,
+       "Entries in each completion queue."},
+      {"CQ_READ_COUNT", Count(&S::cq_read_count, 1, 1024), "64", kAlsoOfi,
+       "Completions read per call into libfabric."},
+      {"NET_LATENCY", Number(&S::net_latency, 100000), "0", kAlsoOfi,
+       "The latency reported to NCCL, in microseconds. 0 leaves it to NCCL's own estimate."},
+  };
+}
+
+std::vector<ForeignSetting> ForeignSettingsTable() {
+  using S = Settings;
+  return {
+      {"FI_PROVIDER", &S::fi_provider,
+       "The libfabric providers to choose from. `shm` serves only when it is named here."},
+      {"FI_TCP_IFACE", &S::fi_tcp_iface,
+       "The one interface for tcp. It overrides every other choice of interface."},
+      {"NCCL_SOCKET_IFNAME", &S::nccl_socket_ifname,
+       "Interfaces for tcp, as NCCL reads it: prefixes between commas, `=` in front for exact "
+       "names, `^` in front to exclude them."},
+      {"FI_TCP_MAX_SAVED", &S::fi_tcp_max_saved,
+       "How many unmatched messages tcp keeps per peer, which caps `WEFT_UNEXPECTED_MAX_COUNT`."},
+  };
+}
+
+}  // namespace weft

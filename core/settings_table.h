@@ -1,0 +1,39 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "core/settings.h"
+
+namespace weft {
+
+struct SettingType {
+  // Completes "it must be ...".
+  std::string allowed;
+  // False if the text is not allowed.
+  std::function<bool(std::string_view text, Settings&)> assign;
+};
+
+struct Setting {
+  // Without the WEFT_ prefix.
+  std::string_view name;
+  SettingType type;
+  // As a user would type it.
+  std::string_view default_value;
+  // Whether aws-ofi-nccl has it too, as OFI_NCCL_<name>.
+  bool has_ofi_name;
+  std::string_view meaning;
+};
+
+struct ForeignSetting {
+  std::string_view variable;
+  std::string Settings::* field;
+  std::string_view meaning;
+};
+
+std::vector<Setting> SettingsTable();
+std::vector<ForeignSetting> ForeignSettingsTable();
+
+}  // namespace weft

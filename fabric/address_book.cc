@@ -1,0 +1,60 @@
+#include "fabric/address_book.h"
+
+#include <array>
+
+#include "core/log.h"
+#include "core/status.h"
+
+namespace weft::fabric {
+namespace {
+
+// Providers take an address without its length, so give them zeroes beyond it, and alignment.
+struct alignas(8) PaddedAddress {
+  explicit PaddedAddress(const Address& address) {
+    address.bytes.copy(bytes.data(), Address::kLongest);
+  }
+  std::array<char, 256> bytes{};
+};
+
+}  // namespace
+
+absl::StatusOr<AddressBook::Route> AddressBook::Resolve(const Address& address) {
+  auto slot = slots_.find(address.bytes);
+  if (slot == slots_.end()) {
+    WEFT_RETURN_IF_ERROR(Validate(address));
+    fi_addr_t index = FI_ADDR_NOTAVAIL;
+    const int inserted =
+        fi_av_insert(&vector_, PaddedAddress(address).bytes.data(), 1, &index, 0, nullptr);
+    if (inserted != 1) {
+      return library_.Error(absl::StrCat("fi_av_insert of ", Describe(address), " beside ",
+                                         slots_.size(), " other peers"),
+                            inserted < 0 ? inserted : FI_EADDRNOTAVAIL);
+    }
+    slot = slots_.emplace(address.bytes, Slot{index, 0}).first;
+  }
+  ++slot->second.routes;
+  return Route(*this, *slot);
+}
+
+std::string AddressBook::Describe(const Address& address) const {
+  std::array<char, 128> text{};
+  size_t size = text.size() - 1;
+  fi_av_straddr(&vector_, PaddedAddress(address).bytes.data(), text.data(), &size);
+  return Printable(text.data());
+}
+
+absl::Status AddressBook::Validate(const Address& address) const {
+  if (address.bytes.empty()) return absl::InvalidArgumentError("the peer's address is empty");
+  if (format_ == FI_ADDR_STR || address.bytes.size() == own_.bytes.size()) return absl::OkStatus();
+  return absl::FailedPreconditionError(
+      absl::StrCat("the peer's address has ", address.bytes.size(), " bytes and ours has ",
+                   own_.bytes.size(), "; does one side use IPv6 and the other IPv4?"));
+}
+
+void AddressBook::Drop(Slots::value_type& slot) {
+  if (--slot.second.routes != 0) return;
+  // An entry that the provider will not give up stays, to be used again.
+  if (fi_av_remove(&vector_, &slot.second.index, 1, 0) == 0) slots_.erase(slots_.find(slot.first));
+}
+
+}  // namespace weft::fabric

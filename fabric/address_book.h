@@ -1,0 +1,72 @@
+#pragma once
+
+#include <rdma/fi_domain.h>
+
+#include <string>
+#include <utility>
+
+#include "absl/container/node_hash_map.h"
+#include "core/pinned.h"
+#include "fabric/library.h"
+
+namespace weft::fabric {
+
+// An endpoint's name in the provider's own format: opaque bytes.
+struct Address {
+  static constexpr size_t kLongest = 63;
+  std::string bytes;
+};
+
+// An address vector that holds each address once, for as long as it is needed: providers disagree
+// on what inserting twice does, and shm has room for only 256. Not thread-safe.
+class AddressBook : Pinned {
+  struct Slot {
+    fi_addr_t index;
+    size_t routes;
+  };
+  using Slots = absl::node_hash_map<std::string, Slot>;
+
+ public:
+  // The way to one peer. Drop it only when no operation to that peer is pending.
+  class Route {
+   public:
+    Route(Route&& other) noexcept
+        : book_(other.book_), slot_(std::exchange(other.slot_, nullptr)), index_(other.index_) {}
+    Route& operator=(Route&&) = delete;
+    ~Route() {
+      if (slot_ != nullptr) book_.Drop(*slot_);
+    }
+
+    fi_addr_t index() const { return index_; }
+
+   private:
+    friend AddressBook;
+    Route(AddressBook& book, Slots::value_type& slot)
+        : book_(book), slot_(&slot), index_(slot.second.index) {}
+
+    AddressBook& book_;
+    Slots::value_type* slot_;
+    fi_addr_t index_;
+  };
+
+  // `own` shows what an address must look like; `format` is fi_info's addr_format.
+  AddressBook(const Library& library, fid_av& vector, uint32_t format, Address own)
+      : library_(library), vector_(vector), format_(format), own_(std::move(own)) {}
+
+  const Address& own() const { return own_; }
+  absl::StatusOr<Route> Resolve(const Address& address);
+  // For a person to read.
+  std::string Describe(const Address& address) const;
+
+ private:
+  absl::Status Validate(const Address& address) const;
+  void Drop(Slots::value_type& slot);
+
+  const Library& library_;
+  fid_av& vector_;
+  const uint32_t format_;
+  const Address own_;
+  Slots slots_;
+};
+
+}  // namespace weft::fabric

@@ -1,0 +1,172 @@
+#include "fabric/discovery.h"
+
+#include <netinet/in.h>
+
+#include <algorithm>
+#include <bit>
+#include <cstring>
+#include <set>
+
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "core/status.h"
+#include "fabric/interfaces.h"
+#include "fabric/sysfs.h"
+
+namespace weft::fabric {
+namespace {
+
+// A connection and a sequence number have to fit.
+constexpr int kFewestTagBits = 33;
+
+struct Offer {
+  Profile profile;
+  std::vector<fi_info*> entries;
+};
+
+absl::StatusOr<InfoList> Query(const Library& library) {
+  fi_tx_attr transmit{};
+  fi_rx_attr receive{};
+  fi_fabric_attr fabric{};
+  fi_ep_attr endpoint{.type = FI_EP_RDM};
+  fi_domain_attr domain{};
+  // Memory is registered beside traffic, outside the lock that serialises the rest.
+  domain.threading = FI_THREAD_SAFE;
+  // Asking for less would let a provider start threads of its own.
+  domain.control_progress = FI_PROGRESS_MANUAL;
+  domain.data_progress = FI_PROGRESS_MANUAL;
+  domain.resource_mgmt = FI_RM_ENABLED;
+  domain.av_type = FI_AV_TABLE;
+  // Offering FI_MR_LOCAL keeps a provider from registering behind our back.
+  domain.mr_mode =
+      FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY | FI_MR_ENDPOINT;
+  fi_info hints{};
+  hints.caps = FI_MSG | FI_TAGGED;
+  hints.mode = FI_CONTEXT | FI_CONTEXT2;
+  hints.tx_attr = &transmit;
+  hints.rx_attr = &receive;
+  hints.ep_attr = &endpoint;
+  hints.domain_attr = &domain;
+  hints.fabric_attr = &fabric;
+  return library.GetInfo(hints);
+}
+
+// Best first. A provider that FI_PROVIDER names in full comes before one that it merely allows.
+std::vector<Offer> RankOffers(fi_info* entries, uint32_t version, const Settings& settings) {
+  std::vector<Offer> offers;
+  for (fi_info* entry = entries; entry != nullptr; entry = entry->next) {
+    const std::string_view provider = entry->fabric_attr->prov_name;
+    auto offer = std::ranges::find(offers, provider, [](auto& o) { return o.profile.provider; });
+    if (offer == offers.end())
+      offer = offers.insert(offer, {ProfileOf(provider, version, settings)});
+    offer->entries.push_back(entry);
+  }
+  std::ranges::stable_sort(offers, {}, [&](const Offer& offer) {
+    const std::string_view provider = offer.profile.provider;
+    const bool layered = provider.find(';') != std::string_view::npos;
+    return std::pair(!(layered && IsNamed(provider, settings.fi_provider)), offer.profile.rank);
+  });
+  return offers;
+}
+
+InterfaceAddress InterfaceOf(const fi_info& entry) {
+  InterfaceAddress address{.name = entry.domain_attr->name};
+  if (entry.addr_format == FI_SOCKADDR_IN6 && entry.src_addrlen >= sizeof(sockaddr_in6)) {
+    address.ipv6 = true;
+    address.link_local =
+        IN6_IS_ADDR_LINKLOCAL(&static_cast<sockaddr_in6*>(entry.src_addr)->sin6_addr);
+  } else if (entry.src_addrlen >= sizeof(sockaddr_in)) {
+    const uint32_t ip = ntohl(static_cast<sockaddr_in*>(entry.src_addr)->sin_addr.s_addr);
+    address.link_local = ip >> 16 == (169U << 8 | 254U);
+  }
+  InspectInterface(address);
+  return address;
+}
+
+absl::StatusOr<std::vector<fi_info*>> OneEntryPerNic(const Offer& offer, const Settings& settings) {
+  std::vector<fi_info*> chosen;
+  if (offer.profile.over_ip) {
+    std::vector<InterfaceAddress> addresses;
+    addresses.reserve(offer.entries.size());
+    for (const fi_info* entry : offer.entries) addresses.push_back(InterfaceOf(*entry));
+    WEFT_ASSIGN_OR_RETURN(const auto indices, ChooseInterfaces(addresses, settings));
+    for (const size_t i : indices) chosen.push_back(offer.entries[i]);
+    return chosen;
+  }
+  // A provider lists its preferred form of each domain first.
+  std::set<std::string_view> seen;
+  for (fi_info* entry : offer.entries) {
+    const fi_link_attr* link = entry->nic != nullptr ? entry->nic->link_attr : nullptr;
+    const bool down = link != nullptr && link->state == FI_LINK_DOWN;
+    if (!down && seen.insert(entry->domain_attr->name).second) chosen.push_back(entry);
+  }
+  if (chosen.empty()) return absl::NotFoundError("every link is down");
+  return chosen;
+}
+
+Device Describe(fi_info& entry, const Profile& profile) {
+  Device device{.name = entry.domain_attr->name, .info = &entry, .profile = profile};
+  const uint64_t tag_format = entry.ep_attr->mem_tag_format;
+  // A provider that gives no format limits no bit.
+  device.tag_bits = tag_format == 0 ? 64 : 64 - std::countl_zero(tag_format);
+  if (profile.over_ip) {
+    const auto interface = std::filesystem::path("/sys/class/net") / device.name;
+    device.pci_path = PciPathOf(interface / "device");
+    device.megabits_per_second = ReadPositiveNumber(interface / "speed");
+  } else if (const fid_nic* nic = entry.nic; nic != nullptr) {
+    if (nic->bus_attr != nullptr && nic->bus_attr->bus_type == FI_BUS_PCI) {
+      const fi_pci_attr& pci = nic->bus_attr->attr.pci;
+      device.pci_path =
+          PciPathOf(absl::StrFormat("/sys/bus/pci/devices/%04x:%02x:%02x.%x", pci.domain_id,
+                                    pci.bus_id, pci.device_id, pci.function_id));
+    }
+    if (nic->link_attr != nullptr) device.megabits_per_second = nic->link_attr->speed / 1000000;
+  }
+  return device;
+}
+
+absl::StatusOr<std::vector<Device>> DevicesOf(const Offer& offer, const Settings& settings) {
+  const std::string_view core = offer.profile.provider.substr(0, offer.profile.provider.find(';'));
+  if (offer.profile.only_when_named && !IsNamed(core, settings.fi_provider)) {
+    return absl::NotFoundError("serves only when FI_PROVIDER names it");
+  }
+  WEFT_ASSIGN_OR_RETURN(const auto entries, OneEntryPerNic(offer, settings));
+  std::vector<Device> devices;
+  for (fi_info* entry : entries) {
+    devices.push_back(Describe(*entry, offer.profile));
+    if (devices.back().tag_bits < kFewestTagBits) {
+      return absl::NotFoundError(absl::StrCat("has ", devices.back().tag_bits, " tag bits of the ",
+                                              kFewestTagBits, " needed"));
+    }
+  }
+  return devices;
+}
+
+}  // namespace
+
+absl::StatusOr<std::vector<Device>> ChooseDevices(fi_info* entries, uint32_t libfabric_version,
+                                                  const Settings& settings) {
+  std::vector<std::string> reasons;
+  for (const Offer& offer : RankOffers(entries, libfabric_version, settings)) {
+    auto devices = DevicesOf(offer, settings);
+    if (devices.ok()) return devices;
+    reasons.push_back(absl::StrCat(offer.profile.provider, " (", devices.status().message(), ")"));
+  }
+  if (!reasons.empty()) {
+    return absl::NotFoundError(absl::StrCat("passed over ", absl::StrJoin(reasons, ", ")));
+  }
+  return absl::NotFoundError(absl::StrCat(
+      "no provider offers reliable tagged messages",
+      settings.fi_provider.empty() ? "" : " with FI_PROVIDER=", settings.fi_provider,
+      settings.fi_tcp_iface.empty() ? "" : " on FI_TCP_IFACE=", settings.fi_tcp_iface));
+}
+
+absl::StatusOr<Inventory> Discover(const Library& library, const Settings& settings) {
+  WEFT_ASSIGN_OR_RETURN(InfoList entries, Query(library));
+  auto devices = ChooseDevices(entries.get(), library.version(), settings);
+  WEFT_RETURN_IF_ERROR(
+      Annotate(absl::StrCat("no usable NIC in ", library.description()), devices.status()));
+  return Inventory{std::move(entries), *std::move(devices)};
+}
+
+}  // namespace weft::fabric

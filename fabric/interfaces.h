@@ -1,0 +1,30 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "core/settings.h"
+
+namespace weft::fabric {
+
+// One IP address of one network interface.
+struct InterfaceAddress {
+  std::string name;
+  bool ipv6 = false;
+  bool link_local = false;
+  bool loopback = false;
+  bool running = true;
+  bool bridge = false;
+};
+
+// Fills in what the kernel says of `address.name`: loopback, running and bridge.
+void InspectInterface(InterfaceAddress& address);
+
+// The indices of the addresses to use, one per NIC. An interface that the user names is taken
+// whatever its kind; otherwise only those of the best kind present. Fails with the reason that
+// each one was passed over.
+absl::StatusOr<std::vector<size_t>> ChooseInterfaces(const std::vector<InterfaceAddress>& addresses,
+                                                     const Settings& settings);
+
+}  // namespace weft::fabric

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string_view>
+
+#include "core/settings.h"
+
+namespace weft::fabric {
+
+// What Weft must know about a provider and cannot learn from fi_info.
+struct Profile {
+  // As fi_info gives it, such as "tcp;ofi_rxm".
+  std::string_view provider;
+  // The lowest wins when several providers are present.
+  int rank;
+  // Serves only when FI_PROVIDER names it.
+  bool only_when_named;
+  // Its domains are the host's IP interfaces.
+  bool over_ip;
+  // Unmatched messages per peer that it takes without stalling the others.
+  uint64_t unexpected_count;
+  // The largest send that it completes although no receive is posted.
+  uint64_t unexpected_size;
+};
+
+// An unknown provider gets cautious limits.
+Profile ProfileOf(std::string_view provider, uint32_t libfabric_version, const Settings& settings);
+
+// Whether an FI_PROVIDER list asks for every layer of `provider`.
+bool IsNamed(std::string_view provider, std::string_view fi_provider);
+
+}  // namespace weft::fabric

@@ -1,0 +1,97 @@
+#include "fabric/registrar.h"
+
+#include <rdma/fi_endpoint.h>
+#include <sys/uio.h>
+
+#include <utility>
+
+#include "core/status.h"
+
+namespace weft::fabric {
+
+MemoryRegion::MemoryRegion(Registrar& registrar, fid_mr& region, std::span<std::byte> bytes)
+    : registrar_(registrar),
+      region_(&region),
+      descriptor_(fi_mr_desc(&region)),
+      key_(RemoteKey{fi_mr_key(&region)}),
+      remote_origin_((registrar.mode_ & FI_MR_VIRT_ADDR) != 0
+                         ? 0
+                         : reinterpret_cast<uintptr_t>(bytes.data())) {}
+
+MemoryRegion::~MemoryRegion() { Deregister().IgnoreError(); }
+
+absl::Status MemoryRegion::Deregister() {
+  if (region_ == nullptr) return absl::OkStatus();
+  return registrar_.Close(std::exchange(region_, nullptr));
+}
+
+Registrar::Registrar(const Library& library, const fi_domain_attr& attributes, fid_domain& domain,
+                     fid_ep& endpoint)
+    : library_(library),
+      mode_(attributes.mr_mode),
+      domain_(domain),
+      // A provider that states no width takes any key.
+      keys_(attributes.mr_key_size == 0 ? 32 : 8 * attributes.mr_key_size),
+      endpoint_(&endpoint) {}
+
+absl::StatusOr<std::unique_ptr<MemoryRegion>> Registrar::Register(std::span<std::byte> bytes,
+                                                                  uint64_t access) {
+  const std::shared_lock endpoint_in_use(endpoint_mutex_);
+  if (endpoint_ == nullptr) return absl::AbortedError("the endpoint has been closed");
+
+  const iovec range{bytes.data(), bytes.size()};
+  fi_mr_attr attributes{};
+  attributes.mr_iov = &range;
+  attributes.iov_count = 1;
+  attributes.access = access;
+  OpenRegion open;
+  if ((mode_ & FI_MR_PROV_KEY) == 0) {
+    open.key = keys_.Take();
+    if (!open.key) return absl::ResourceExhaustedError("every registration key is in use");
+    attributes.requested_key = open.key->id();
+  }
+  WEFT_ASSIGN_OR_RETURN(open.region, library_.Make<fid_mr>("fi_mr_regattr", [&](auto out) {
+    return fi_mr_regattr(&domain_, &attributes, 0, out);
+  }));
+  fid_mr* region = open.region.get();
+  if ((mode_ & FI_MR_ENDPOINT) != 0) {
+    WEFT_RETURN_IF_ERROR(library_.Check("fi_mr_bind", fi_mr_bind(region, &endpoint_->fid, 0)));
+    WEFT_RETURN_IF_ERROR(library_.Check("fi_mr_enable", fi_mr_enable(region)));
+  }
+  {
+    Guard guard(regions_mutex_);
+    regions_.emplace(region, std::move(open));
+  }
+  return std::make_unique<MemoryRegion>(*this, *region, bytes);
+}
+
+void Registrar::ReleaseEndpoint() {
+  const std::unique_lock no_one_else(endpoint_mutex_);
+  endpoint_ = nullptr;
+  if ((mode_ & FI_MR_ENDPOINT) == 0) return;
+  Guard guard(regions_mutex_);
+  regions_.clear();
+}
+
+absl::Status Registrar::Close(fid_mr* region) {
+  const std::shared_lock endpoint_in_use(endpoint_mutex_);
+  decltype(regions_)::node_type open;
+  {
+    Guard guard(regions_mutex_);
+    open = regions_.extract(region);
+  }
+  if (open.empty()) return absl::OkStatus();
+  return library_.Check("fi_close of a region", fi_close(&open.mapped().region.release()->fid));
+}
+
+PoolOptions MessagePoolOptions(Registrar& registrar, PoolOptions options) {
+  if (registrar.local_access_needs_registration()) {
+    options.register_block = [&registrar](std::span<std::byte> block) {
+      return absl::StatusOr<std::unique_ptr<BlockRegistration>>(
+          registrar.Register(block, FI_SEND | FI_RECV));
+    };
+  }
+  return options;
+}
+
+}  // namespace weft::fabric

@@ -1,0 +1,96 @@
+#pragma once
+
+#include <rdma/fi_domain.h>
+
+#include <memory>
+#include <optional>
+#include <shared_mutex>
+#include <span>
+
+#include "absl/container/flat_hash_map.h"
+#include "core/entry_pool.h"
+#include "core/id_pool.h"
+#include "fabric/library.h"
+
+namespace weft::fabric {
+
+enum class RemoteKey : uint64_t {};
+
+class Registrar;
+
+// Memory that is registered with a provider. Must not outlive its Registrar.
+class MemoryRegion final : public BlockRegistration {
+ public:
+  MemoryRegion(Registrar& registrar, fid_mr& region, std::span<std::byte> bytes);
+  ~MemoryRegion() override;
+
+  absl::Status Deregister() override;
+
+  void* descriptor() const { return descriptor_; }
+  RemoteKey key() const { return key_; }
+  // What a peer must name to reach `byte`: a pointer or an offset, as the provider wants.
+  uint64_t RemoteAddressOf(const std::byte* byte) const {
+    return reinterpret_cast<uintptr_t>(byte) - remote_origin_;
+  }
+
+ private:
+  Registrar& registrar_;
+  fid_mr* region_;
+  void* const descriptor_;
+  const RemoteKey key_;
+  const uintptr_t remote_origin_;
+};
+
+// Registers memory in whichever mode the domain demands. Thread-safe, and one slow registration
+// holds up no other.
+class Registrar : Pinned {
+ public:
+  // `endpoint` must be enabled.
+  Registrar(const Library& library, const fi_domain_attr& attributes, fid_domain& domain,
+            fid_ep& endpoint);
+
+  // Whether host memory needs a descriptor to be sent from or received into.
+  bool local_access_needs_registration() const { return (mode_ & FI_MR_LOCAL) != 0; }
+
+  // `access` is a set of libfabric's FI_SEND, FI_RECV, FI_REMOTE_WRITE and so on.
+  absl::StatusOr<std::unique_ptr<MemoryRegion>> Register(std::span<std::byte> bytes,
+                                                         uint64_t access);
+
+  // To be called before the endpoint closes. Closes the regions that are bound to it, which would
+  // keep it open, and refuses further ones.
+  void ReleaseEndpoint();
+
+ private:
+  friend MemoryRegion;
+
+  struct OpenRegion {
+    // First, so that the key is free again only once its region has closed.
+    std::optional<IdPool::Lease> key;
+    Fid<fid_mr> region;
+  };
+
+  absl::Status Close(fid_mr* region);
+
+  const Library& library_;
+  const int mode_;
+  fid_domain& domain_;
+  IdPool keys_;
+
+  // Shared by whoever opens or closes a region; exclusive to ReleaseEndpoint.
+  std::shared_mutex endpoint_mutex_;
+  fid_ep* endpoint_;
+
+  Mutex regions_mutex_;
+  absl::flat_hash_map<fid_mr*, OpenRegion> regions_ ABSL_GUARDED_BY(regions_mutex_);
+};
+
+// Options for a pool whose entries can be sent from and received into, with DescriptorOf.
+PoolOptions MessagePoolOptions(Registrar& registrar, PoolOptions options);
+
+template <typename Handle>
+void* DescriptorOf(const Handle& entry) {
+  const auto* region = static_cast<const MemoryRegion*>(entry.registration());
+  return region == nullptr ? nullptr : region->descriptor();
+}
+
+}  // namespace weft::fabric

@@ -1,0 +1,4 @@
+{
+  global: ncclNetPlugin_v*;
+  local: *;
+};

@@ -1,0 +1,117 @@
+// The exported tables: each version's signatures, fitted to the calls that all versions share.
+
+#include "nccl_api/abi.h"
+#include "nccl_api/convert.h"
+#include "nccl_api/data_calls.h"
+#include "nccl_api/setup_calls.h"
+
+namespace weft::nccl {
+namespace {
+
+// Converts to whichever of its functions has the signature that a table's slot wants.
+template <typename... Functions>
+struct OneOf : Functions... {};
+template <typename... Functions>
+OneOf(Functions...) -> OneOf<Functions...>;
+
+constexpr OneOf kInit{
+    [](Logger logger) { return Init(std::nullopt, logger); },
+    [](Logger logger, ProfilerCallback) { return Init(std::nullopt, logger); },
+    [](void** context, uint64_t, Config*, Logger logger, ProfilerCallback) {
+      return Init(context, logger);
+    },
+};
+
+constexpr OneOf kListen{
+    [](int device, void* handle, void** out) { return Listen(std::nullopt, device, handle, out); },
+    [](void* context, int device, void* handle, void** out) {
+      return Listen(context, device, handle, out);
+    },
+};
+
+constexpr OneOf kConnect{
+    [](int device, void* handle, void** out) { return Connect(std::nullopt, device, handle, out); },
+    [](int device, void* handle, void** out, DeviceHandle**) {
+      return Connect(std::nullopt, device, handle, out);
+    },
+    [](int device, Config*, void* handle, void** out, DeviceHandle**) {
+      return Connect(std::nullopt, device, handle, out);
+    },
+    [](void* context, int device, void* handle, void** out, DeviceHandle**) {
+      return Connect(context, device, handle, out);
+    },
+};
+
+constexpr OneOf kAccept{
+    [](void* listener, void** out) { return Accept(listener, out); },
+    [](void* listener, void** out, DeviceHandle**) { return Accept(listener, out); },
+};
+
+constexpr auto kRegister = [](void* comm, void* data, auto size, int kind, void** out) {
+  return RegisterMemory(comm, data, static_cast<size_t>(size), kind, out);
+};
+
+constexpr OneOf kSend{
+    [](void* comm, void* data, auto size, int, void* memory, void** request) {
+      return Send(comm, data, static_cast<size_t>(size), memory, request);
+    },
+    [](void* comm, void* data, size_t size, int, void* memory, void*, void** request) {
+      return Send(comm, data, size, memory, request);
+    },
+};
+
+constexpr OneOf kReceive{
+    [](void* comm, int count, void** data, auto* sizes, int*, void** memory, void** request) {
+      return Receive(comm, count, data, sizes, memory, request);
+    },
+    [](void* comm, int count, void** data, size_t* sizes, int*, void** memory, void**,
+       void** request) { return Receive(comm, count, data, sizes, memory, request); },
+};
+
+template <int kVersion>
+Result GetPropertiesAs(int device, Properties<kVersion>* out) {
+  Properties<12> all{};
+  const Result result = GetProperties(device, out != nullptr ? &all : nullptr);
+  if (result == Result::kSuccess) *out = Convert<kVersion>(all);
+  return result;
+}
+
+template <int kVersion>
+constexpr Table<kVersion> MakeTable() {
+  Table<kVersion> table{
+      .name = "Weft",
+      .init = kInit,
+      .devices = CountDevices,
+      .get_properties = GetPropertiesAs<kVersion>,
+      .listen = kListen,
+      .connect = kConnect,
+      .accept = kAccept,
+      .register_memory = kRegister,
+      .deregister_memory = DeregisterMemory,
+      .send = kSend,
+      .receive = kReceive,
+      .flush = Flush,
+      .test = Test,
+      .close_send = CloseComm,
+      .close_receive = CloseComm,
+      .close_listen = CloseListener,
+  };
+  if constexpr (kVersion >= 11) table.finalize = Finalize;
+  return table;
+}
+
+}  // namespace
+
+#pragma GCC visibility push(default)
+extern "C" {
+extern constinit const Table<6> ncclNetPlugin_v6 = MakeTable<6>();
+extern constinit const Table<7> ncclNetPlugin_v7 = MakeTable<7>();
+extern constinit const Table<8> ncclNetPlugin_v8 = MakeTable<8>();
+extern constinit const Table<9> ncclNetPlugin_v9 = MakeTable<9>();
+extern constinit const Table<10> ncclNetPlugin_v10 = MakeTable<10>();
+extern constinit const Table<11> ncclNetPlugin_v11 = MakeTable<11>();
+extern constinit const Table<12> ncclNetPlugin_v12 = MakeTable<12>();
+}
+#pragma GCC visibility pop
+
+}  // namespace weft::nccl

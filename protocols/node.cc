@@ -1,0 +1,170 @@
+#include "protocols/node.h"
+
+#include <algorithm>
+#include <exception>
+#include <utility>
+
+#include "absl/memory/memory.h"
+#include "absl/strings/str_join.h"
+#include "protocols/sendrecv/sendrecv.h"
+
+namespace weft {
+namespace {
+
+// Opening an endpoint takes milliseconds, so a thread that connects again soon finds its last one.
+constexpr Duration kUnusedStationLife = std::chrono::seconds(1);
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Node>> Node::Create(const Environment& environment, Log& log) {
+  WEFT_ASSIGN_OR_RETURN(Settings settings, ReadSettings(environment, log));
+  WEFT_ASSIGN_OR_RETURN(fabric::Library library, fabric::Library::Open(settings.libfabric));
+  WEFT_ASSIGN_OR_RETURN(fabric::Inventory inventory, fabric::Discover(library, settings));
+  const auto append_name = [](std::string* out, const auto& device) { out->append(device.name); };
+  log.Info(absl::StrCat("using ", library.description(), ", provider ",
+                        inventory.devices.front().profile.provider, ", protocol sendrecv, on ",
+                        absl::StrJoin(inventory.devices, ", ", append_name), "; host memory only"));
+  return absl::WrapUnique(
+      new Node(std::move(settings), std::move(library), std::move(inventory), log));
+}
+
+Node::Node(Settings settings, fabric::Library library, fabric::Inventory inventory, Log& log)
+    : settings_(std::move(settings)),
+      library_(std::move(library)),
+      inventory_(std::move(inventory)),
+      log_(log),
+      keeper_([this] { return Round(); }) {}
+
+Node::~Node() { keeper_.Stop(); }
+
+absl::Status Node::CheckDevice(int device) const {
+  if (device >= 0 && device < std::ssize(devices())) return absl::OkStatus();
+  return absl::InvalidArgumentError(absl::StrCat(
+      "there is no device ", device, "; the indices run from 0 to ", devices().size() - 1));
+}
+
+absl::StatusOr<Listener*> Node::Listen(Owner owner, int device,
+                                       std::span<std::byte, link::kHandleSize> handle) {
+  WEFT_ASSIGN_OR_RETURN(const auto station, StationFor(owner, device));
+  return station->Listen(handle);
+}
+
+absl::StatusOr<Comm*> Node::Connect(Owner owner, int device,
+                                    std::span<const std::byte, link::kHandleSize> handle) {
+  WEFT_RETURN_IF_ERROR(CheckDevice(device));
+  WEFT_ASSIGN_OR_RETURN(const link::Handle decoded, link::DecodeHandle(handle));
+  WEFT_ASSIGN_OR_RETURN(const auto station, StationFor(owner, device));
+  return station->Connect(decoded);
+}
+
+void Node::Close(Comm& comm) {
+  // Asking all of the rank's peers now lets the waits of its later closes run beside this one.
+  if (comm.direction() == Comm::Direction::kSend) {
+    for (const auto& station : SiblingsOf(comm.station())) station->SeekConfirmations();
+  }
+  comm.station().Close(comm);
+}
+
+void Node::Retire(Owner owner) {
+  Stations retired;
+  {
+    Guard guard(mutex_);
+    retired = Remove([owner](const Tenancy& tenancy) { return tenancy.owner == owner; });
+  }
+  TakeLeave(retired);
+}
+
+void Node::PrepareForExit() {
+  {
+    Guard guard(opening_mutex_);
+    exiting_ = true;
+    keeper_.Stop();
+  }
+  Stations unused;
+  {
+    Guard guard(mutex_);
+    unused = Remove([](const Tenancy& tenancy) {
+      return tenancy.station.use_count() == 1 && tenancy.station->Tend().unused;
+    });
+  }
+  TakeLeave(unused);
+}
+
+absl::StatusOr<std::shared_ptr<Station>> Node::StationFor(Owner owner, int device) {
+  WEFT_RETURN_IF_ERROR(CheckDevice(device));
+  if (auto station = Find(owner, device)) return station;
+  Guard opening(opening_mutex_);
+  if (auto station = Find(owner, device)) return station;
+  if (exiting_) return absl::CancelledError("the process is exiting");
+
+  const fabric::Device& nic = devices()[static_cast<size_t>(device)];
+  auto opened = Station::Open({library_, nic, settings_, log_, keeper_, sendrecv::Create});
+  WEFT_RETURN_IF_ERROR(
+      MarkAlarming(Annotate(absl::StrCat("cannot open ", nic.name), opened.status())));
+  std::shared_ptr<Station> station = *std::move(opened);
+
+  Guard guard(mutex_);
+  // A keeper that has cleared this flag needs the mutex no more, so Start can join it.
+  if (!keeper_running_) WEFT_RETURN_IF_ERROR(keeper_.Start());
+  keeper_running_ = true;
+  tenancies_.push_back({owner, device, station, Clock::now()});
+  return station;
+}
+
+std::shared_ptr<Station> Node::Find(Owner owner, int device) {
+  Guard guard(mutex_);
+  for (const Tenancy& tenancy : tenancies_) {
+    if (tenancy.owner == owner && tenancy.device == device && !tenancy.station->failed())
+      return tenancy.station;
+  }
+  return nullptr;
+}
+
+Node::Stations Node::SiblingsOf(const Station& station) {
+  Guard guard(mutex_);
+  const auto own = std::ranges::find(tenancies_, &station, [](auto& p) { return p.station.get(); });
+  Stations siblings;
+  for (const Tenancy& tenancy : tenancies_) {
+    if (own != tenancies_.end() && tenancy.owner == own->owner) siblings.push_back(tenancy.station);
+  }
+  return siblings;
+}
+
+Node::Stations Node::Remove(absl::FunctionRef<bool(Tenancy&)> should_go) {
+  Stations removed;
+  for (Tenancy& tenancy : tenancies_) {
+    if (should_go(tenancy)) removed.push_back(std::move(tenancy.station));
+  }
+  std::erase_if(tenancies_, [](const Tenancy& tenancy) { return tenancy.station == nullptr; });
+  return removed;
+}
+
+void Node::TakeLeave(const Stations& stations) {
+  for (const auto& station : stations) station->SeekConfirmations();
+  for (const auto& station : stations) station->TakeLeave();
+}
+
+Keeper::Finding Node::Round() {
+  bool active = false;
+  try {
+    Stations expired;
+    {
+      Guard guard(mutex_);
+      keeper_running_ = !tenancies_.empty();
+      if (!keeper_running_) return Keeper::Finding::kNothingToKeep;
+      expired = Remove([&active, now = Clock::now()](Tenancy& tenancy) {
+        const bool borrowed = tenancy.station.use_count() > 1;
+        const Station::Condition condition = tenancy.station->Tend();
+        active |= condition.active;
+        if (borrowed || !condition.unused) tenancy.last_used = now;
+        return !tenancy.owner.retires && now - tenancy.last_used > kUnusedStationLife;
+      });
+    }
+    TakeLeave(expired);
+  } catch (const std::exception& error) {
+    log_.Alert(absl::StrCat("the keeper thread failed a round: ", error.what()));
+  }
+  return active ? Keeper::Finding::kActivity : Keeper::Finding::kQuiet;
+}
+
+}  // namespace weft

@@ -1,0 +1,81 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "fabric/discovery.h"
+#include "protocols/station.h"
+
+namespace weft {
+
+// Whom a station serves: a communicator rank.
+struct Owner {
+  uintptr_t key;
+  // Before net ABI v11 a rank is known only by its thread, and never says that it is done. Its
+  // stations close by themselves once they have been unused for a while.
+  bool retires;
+
+  bool operator==(const Owner&) const = default;
+};
+
+// Weft within one process: its settings, its devices, the stations on them, and their keeper.
+// Thread-safe.
+class Node : Pinned {
+ public:
+  static absl::StatusOr<std::unique_ptr<Node>> Create(const Environment& environment, Log& log);
+  ~Node();
+
+  const Settings& settings() const { return settings_; }
+  std::span<const fabric::Device> devices() const { return inventory_.devices; }
+  absl::Status CheckDevice(int device) const;
+
+  absl::StatusOr<Listener*> Listen(Owner owner, int device,
+                                   std::span<std::byte, link::kHandleSize> handle);
+  // Null until the connection is made.
+  absl::StatusOr<Comm*> Connect(Owner owner, int device,
+                                std::span<const std::byte, link::kHandleSize> handle);
+  void Close(Comm& comm);
+
+  // Closes the owner's stations, with whatever is still open on them.
+  void Retire(Owner owner);
+  // Stops the keeper before libfabric's destructors run, and closes the stations that are unused.
+  // The rest stay, since NCCL's threads may still be in them.
+  void PrepareForExit();
+
+ private:
+  struct Tenancy {
+    Owner owner;
+    int device;
+    // Shared with a call that is about to use it, which keeps the keeper from closing it.
+    std::shared_ptr<Station> station;
+    Instant last_used;
+  };
+  using Stations = std::vector<std::shared_ptr<Station>>;
+
+  Node(Settings settings, fabric::Library library, fabric::Inventory inventory, Log& log);
+
+  absl::StatusOr<std::shared_ptr<Station>> StationFor(Owner owner, int device);
+  std::shared_ptr<Station> Find(Owner owner, int device);
+  Stations SiblingsOf(const Station& station);
+  Stations Remove(absl::FunctionRef<bool(Tenancy&)> should_go)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  static void TakeLeave(const Stations& stations);
+  Keeper::Finding Round();
+
+  const Settings settings_;
+  const fabric::Library library_;
+  const fabric::Inventory inventory_;
+  Log& log_;
+
+  // Held while a station opens, which is slow, and while the keeper starts or stops.
+  Mutex opening_mutex_ ABSL_ACQUIRED_BEFORE(mutex_);
+  bool exiting_ ABSL_GUARDED_BY(opening_mutex_) = false;
+  Keeper keeper_;
+
+  Mutex mutex_;
+  std::vector<Tenancy> tenancies_ ABSL_GUARDED_BY(mutex_);
+  bool keeper_running_ ABSL_GUARDED_BY(mutex_) = false;
+};
+
+}  // namespace weft

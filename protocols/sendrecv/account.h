@@ -1,0 +1,29 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "protocols/link/peer.h"
+
+namespace weft::sendrecv {
+
+class Receiver;
+
+// The credit between this endpoint and one peer. Shared by all their comms, in both directions,
+// because a provider limits unmatched messages per peer.
+struct Account {
+  explicit Account(link::Peer& with) : peer(with.shared_from_this()) {}
+
+  const std::shared_ptr<link::Peer> peer;
+
+  // Sending. The peer's first terms set the credits.
+  bool funded = false;
+  uint32_t credits = 0;
+
+  // Receiving: the comms, and the count of receives, that the peer has not been told of.
+  std::vector<Receiver*> unreported;
+  uint32_t unreported_receives = 0;
+  bool report_due = false;
+};
+
+}  // namespace weft::sendrecv

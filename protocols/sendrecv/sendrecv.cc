@@ -1,0 +1,147 @@
+#include "protocols/sendrecv/sendrecv.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/container/flat_hash_set.h"
+#include "protocols/sendrecv/receiver.h"
+#include "protocols/sendrecv/sender.h"
+
+namespace weft::sendrecv {
+namespace {
+
+using link::RecordType;
+using Streams = absl::flat_hash_map<link::Token, std::unique_ptr<Stream>>;
+
+Terms OwnTerms(const Facilities& facilities) {
+  const Settings& settings = facilities.settings;
+  const fabric::Profile& profile = facilities.endpoint.device().profile;
+  const uint64_t count =
+      std::min<uint64_t>({settings.unexpected_max_count, profile.unexpected_count, kMostCredits});
+  const uint64_t size =
+      std::min<uint64_t>({settings.unexpected_max_size, profile.unexpected_size, kLargestMessage});
+  return {0, static_cast<uint32_t>(count), static_cast<uint32_t>(size)};
+}
+
+// Owns the comms of one endpoint, and brings them their records and their turns.
+class Sendrecv final : public Protocol {
+ public:
+  Sendrecv(const Facilities& facilities, Freelist<Transfer> transfers,
+           Freelist<Workspace::Scratch> scratch)
+      : prefix_mask_((UINT64_MAX >> (64 - facilities.endpoint.device().tag_bits)) & ~kSequenceMask),
+        terms_(OwnTerms(facilities)),
+        workspace_(facilities, std::move(transfers), std::move(scratch), terms_.credits,
+                   wants_service_) {}
+
+  link::ProtocolId id() const override { return link::ProtocolId::kSendrecv; }
+
+  Acceptance OpenReceiver(link::Peer& peer, link::Token token) override {
+    // From the random token, so that a stale or stray message matches nothing.
+    terms_.tag_prefix = static_cast<uint64_t>(token) & prefix_mask_;
+    while (!prefixes_.insert(terms_.tag_prefix).second) {
+      terms_.tag_prefix = (terms_.tag_prefix + kSequenceMask + 1) & prefix_mask_;
+    }
+    auto& receiver = receivers_[token];
+    receiver = std::make_unique<Receiver>(workspace_, AccountWith(peer), token, terms_.tag_prefix);
+    return {*receiver, BytesOf(terms_)};
+  }
+
+  absl::StatusOr<Comm*> OpenSender(link::Peer& peer, link::Token token,
+                                   std::span<const std::byte> body) override {
+    const std::optional<Terms> terms = Consume<Terms>(body);
+    if (!terms || (terms->tag_prefix & ~prefix_mask_) != 0 || terms->credits > kMostCredits ||
+        senders_.contains(token)) {
+      return absl::UnavailableError("the peer's answer is malformed");
+    }
+    auto& sender = senders_[token];
+    sender = std::make_unique<Sender>(workspace_, AccountWith(peer), token, *terms);
+    return sender.get();
+  }
+
+  void OnRecord(link::Peer& peer, const link::Record& record) override {
+    const bool for_sender = record.type == RecordType::kPosted || record.type == RecordType::kStop;
+    if (!for_sender && record.type != RecordType::kAsk && record.type != RecordType::kEnd) return;
+    const Streams& streams = for_sender ? senders_ : receivers_;
+    const auto found = streams.find(record.token);
+    if (found != streams.end() && &found->second->peer() == &peer) found->second->OnRecord(record);
+  }
+
+  void OnPeerLost(link::Peer& peer) override {
+    accounts_.erase(peer.id);
+    ForEachStream([&peer](Stream& stream) {
+      if (&stream.peer() == &peer) stream.Schedule();
+    });
+  }
+
+  void Service(Instant now) override {
+    attending_.swap(workspace_.streams_to_attend);
+    for (Stream* stream : attending_) {
+      if (stream->Attend(now)) Destroy(*stream);
+    }
+    attending_.clear();
+    std::erase_if(workspace_.accounts_to_report, [](auto& account) { return TryReport(*account); });
+    wants_service_ =
+        !workspace_.streams_to_attend.empty() || !workspace_.accounts_to_report.empty();
+  }
+
+  bool HasUnfinishedRequests() const override { return workspace_.unfinished_requests != 0; }
+
+  void Abandon(const absl::Status& reason) override {
+    ForEachStream([&reason](Stream& stream) { stream.Abandon(reason); });
+  }
+
+ private:
+  const std::shared_ptr<Account>& AccountWith(link::Peer& peer) {
+    std::shared_ptr<Account>& account = accounts_[peer.id];
+    if (account == nullptr) account = std::make_shared<Account>(peer);
+    return account;
+  }
+
+  // A report that waits costs nothing and grows no longer, as each count replaces the last.
+  static bool TryReport(Account& account) {
+    if (!account.peer->loss && account.peer->channel.overloaded()) return false;
+    for (Receiver* receiver : account.unreported) receiver->ReportPosted();
+    account.unreported.clear();
+    account.unreported_receives = 0;
+    account.report_due = false;
+    return true;
+  }
+
+  template <typename Visitor>
+  void ForEachStream(Visitor visit) {
+    for (const Streams* streams : {&senders_, &receivers_}) {
+      for (const auto& [token, stream] : *streams) visit(*stream);
+    }
+  }
+
+  void Destroy(Stream& stream) {
+    if (stream.direction() == Comm::Direction::kSend) {
+      senders_.erase(stream.token());
+    } else {
+      prefixes_.erase(stream.tag_prefix());
+      receivers_.erase(stream.token());
+    }
+  }
+
+  const uint64_t prefix_mask_;
+  Terms terms_;
+  Workspace workspace_;
+  absl::flat_hash_map<link::EndpointId, std::shared_ptr<Account>> accounts_;
+  absl::flat_hash_set<uint64_t> prefixes_;
+  Streams senders_;
+  Streams receivers_;
+  std::vector<Stream*> attending_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Protocol>> Create(const Facilities& facilities) {
+  WEFT_ASSIGN_OR_RETURN(auto transfers, Freelist<Transfer>::Create({.initial = 256, .step = 256}));
+  WEFT_ASSIGN_OR_RETURN(auto scratch,
+                        Freelist<Workspace::Scratch>::Create(fabric::MessagePoolOptions(
+                            facilities.endpoint.registrar(), {.initial = 1})));
+  return std::make_unique<Sendrecv>(facilities, std::move(transfers), std::move(scratch));
+}
+
+}  // namespace weft::sendrecv

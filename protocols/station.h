@@ -1,0 +1,145 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <memory>
+#include <span>
+
+#include "absl/container/flat_hash_set.h"
+#include "absl/functional/function_ref.h"
+#include "core/lock.h"
+#include "protocols/handshake.h"
+#include "protocols/keeper.h"
+
+namespace weft {
+
+// One communicator rank's presence on one device: an endpoint, and all that runs over it. Every
+// call from outside comes through here and takes the one lock, so nothing below needs another.
+// Thread-safe. Only closing and deregistering can wait, and they let go of the lock while they do.
+class Station : Pinned {
+ public:
+  struct Needs {
+    const fabric::Library& library;
+    const fabric::Device& device;
+    const Settings& settings;
+    Log& log;
+    Keeper& keeper;
+    ProtocolFactory make_protocol;
+  };
+
+  static absl::StatusOr<std::unique_ptr<Station>> Open(const Needs& needs);
+  ~Station();
+
+  // In a forked child, which shares the parent's sockets and must leave them alone.
+  bool inherited() const;
+
+  absl::StatusOr<Listener*> Listen(std::span<std::byte, link::kHandleSize> handle);
+  // These give null until the connection is made.
+  absl::StatusOr<Comm*> Connect(const link::Handle& handle);
+  absl::StatusOr<Comm*> Accept(Listener& listener);
+  void Close(Listener& listener);
+  // On return the provider holds none of the comm's buffers, and its done sends have reached the
+  // peer, unless the peer has not answered for two seconds.
+  void Close(Comm& comm);
+
+  absl::StatusOr<Registration*> Register(std::span<std::byte> bytes);
+  // If requests still use the registration, this stops `comm` and takes their buffers back.
+  absl::Status Deregister(Comm& comm, Registration* registration);
+
+  // `registration` may be null where the provider needs none.
+  Posting Post(Comm& comm, std::span<std::byte> bytes, Registration* registration) {
+    Guard guard(lock_);
+    Registration& memory = registration != nullptr ? *registration : unregistered_;
+    if (bytes.size() > largest_message_ || (!memory.Covers(bytes) && !bytes.empty())) [[unlikely]] {
+      return RefuseBuffer(comm, bytes, registration);
+    }
+    if (!used_since_round_) [[unlikely]] {
+      NoteUse();
+    }
+    const Posting posting = comm.Post(bytes, memory);
+    if (posting.wants_poll) [[unlikely]] {
+      PollOutOfLine();
+    }
+    return posting;
+  }
+
+  Verdict Test(Request& request) {
+    Guard guard(lock_);
+    // On tcp a poll is a system call, so a finished request gets none.
+    if (request.outcome == Request::Outcome::kPending) {
+      Poll();
+      if (request.outcome == Request::Outcome::kPending) return {};
+    }
+    return request.comm.Retire(request);
+  }
+
+  // Asks each peer to confirm what was sent to it, without waiting for the answer.
+  void SeekConfirmations();
+  // Waits for those answers, and tells the peers that this station is going.
+  void TakeLeave();
+
+  struct Condition {
+    bool active;
+    // No listener, connect or comm is open.
+    bool unused;
+  };
+  // The keeper's visit: makes progress, unless someone else is doing so. Never waits.
+  Condition Tend();
+  bool failed();
+
+ private:
+  Station(const Needs& needs, std::unique_ptr<fabric::Endpoint> endpoint,
+          std::unique_ptr<link::Link> link);
+
+  // True if anything completed.
+  bool Poll() ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_) {
+    if (!failure_.ok()) [[unlikely]] {
+      return false;
+    }
+    polled_since_round_ = true;
+    const ssize_t completions = endpoint_->Poll();
+    if (completions < 0 || protocol_->wants_service() || link_->wants_flush()) [[unlikely]] {
+      FollowUpPoll();
+    }
+    return completions > 0;
+  }
+  void PollOutOfLine() ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
+  void FollowUpPoll() ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
+  void NoteUse() ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
+  Posting RefuseBuffer(Comm& comm, std::span<std::byte> bytes, const Registration* registration)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
+  absl::StatusOr<Comm*> HandOut(absl::StatusOr<Comm*> comm) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
+
+  // Polls for as long as `deadline` gives a time that is still ahead. False if that time passed.
+  bool PollWhile(absl::FunctionRef<std::optional<Instant>()> deadline)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
+  void TakeBuffersBack(const Comm& comm, absl::FunctionRef<bool()> still_lent)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
+  void Fail(const absl::Status& reason) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
+
+  PollingLock lock_;
+  bool used_since_round_ ABSL_GUARDED_BY(lock_) = false;
+  bool polled_since_round_ ABSL_GUARDED_BY(lock_) = false;
+  // Set once the endpoint has been shut.
+  absl::Status failure_ ABSL_GUARDED_BY(lock_);
+  size_t open_comms_ ABSL_GUARDED_BY(lock_) = 0;
+
+  const pid_t process_;
+  const size_t largest_message_;
+  Keeper& keeper_;
+
+  // Each of these borrows from those above it.
+  const std::unique_ptr<fabric::Endpoint> endpoint_ ABSL_PT_GUARDED_BY(lock_);
+  const bool must_register_;
+  fabric::RegionCache regions_;
+  Registration unregistered_ ABSL_GUARDED_BY(lock_);
+  absl::flat_hash_set<std::unique_ptr<Registration>> registrations_ ABSL_GUARDED_BY(lock_);
+  const std::unique_ptr<link::Link> link_ ABSL_PT_GUARDED_BY(lock_);
+  const Facilities facilities_;
+  std::unique_ptr<Protocol> protocol_ ABSL_PT_GUARDED_BY(lock_);
+  std::unique_ptr<Handshake> handshake_ ABSL_PT_GUARDED_BY(lock_);
+};
+
+size_t LargestMessageOn(const fabric::Device& device);
+
+}  // namespace weft

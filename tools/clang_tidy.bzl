@@ -1,0 +1,48 @@
+"""Runs clang-tidy, and with it clang's thread-safety analysis, as cached build actions."""
+
+load("@pinned//:paths.bzl", "PREFIX")
+load("@rules_cc//cc/common:cc_info.bzl", "CcInfo")
+
+_FLAGS = [
+    "-std=c++20",
+    "-Wall",
+    "-Wextra",
+    "-Wthread-safety",
+    "-Wno-missing-field-initializers",
+    "--no-default-config",
+    "--target=x86_64-conda-linux-gnu",
+    "--gcc-toolchain=" + PREFIX,
+    "--sysroot=" + PREFIX + "/x86_64-conda-linux-gnu/sysroot",
+]
+
+def _clang_tidy(target, ctx):
+    if CcInfo not in target or target.label.workspace_name:
+        return []
+    context = target[CcInfo].compilation_context
+    stamps = []
+    for source in getattr(ctx.rule.files, "srcs", []):
+        if source.extension != "cc":
+            continue
+        stamp = ctx.actions.declare_file("%s.%s.tidy" % (target.label.name, source.basename))
+        args = ctx.actions.args()
+        args.add_all([stamp, ctx.file._tool, "--quiet", source, "--"] + _FLAGS)
+        args.add_all(context.quote_includes, before_each = "-iquote")
+        args.add_all(context.system_includes, before_each = "-isystem")
+        ctx.actions.run_shell(
+            inputs = depset([source, ctx.file._tool, ctx.file._config], transitive = [context.headers]),
+            outputs = [stamp],
+            arguments = [args],
+            command = 'stamp=$1; shift; "$@" >"$stamp" 2>&1 || { cat "$stamp"; exit 1; }',
+            mnemonic = "ClangTidy",
+            progress_message = "clang-tidy " + source.short_path,
+        )
+        stamps.append(stamp)
+    return [OutputGroupInfo(clang_tidy = depset(stamps))]
+
+clang_tidy = aspect(
+    implementation = _clang_tidy,
+    attrs = {
+        "_config": attr.label(default = "//:.clang-tidy", allow_single_file = True),
+        "_tool": attr.label(default = "@lint_tools//:clang-tidy", allow_single_file = True),
+    },
+)

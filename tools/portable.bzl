@@ -1,0 +1,49 @@
+"""Rules for what is installed: it must need only glibc."""
+
+load("@pinned//:paths.bzl", "SITE_LIBFABRIC")
+load("@rules_cc//cc:defs.bzl", "cc_binary")
+
+def portable_binary(name, deps = [], linkopts = [], **kwargs):
+    """A cc_binary with the C++ runtime linked in, except under a sanitizer.
+
+    Args:
+      name: The target's name.
+      deps: As for cc_binary.
+      linkopts: As for cc_binary.
+      **kwargs: Passed to cc_binary.
+    """
+    cc_binary(
+        name = name,
+        deps = deps + select({
+            "//tools:sanitizer": ["@pinned//:shared_runtimes"],
+            "//conditions:default": [],
+        }),
+        linkopts = linkopts + select({
+            "//tools:sanitizer": [],
+            "//conditions:default": ["-static-libstdc++", "-static-libgcc"],
+        }),
+        **kwargs
+    )
+
+def nccl_plugin(name, deps):
+    """A library that exports only NCCL's tables, and stays mapped after dlclose.
+
+    Args:
+      name: The library's file name.
+      deps: The libraries that define the tables, marked alwayslink.
+    """
+    exports = "//nccl_api:exports.lds"
+
+    # A RUNPATH, unlike an RPATH, still lets LD_LIBRARY_PATH win.
+    site_path = ["-Wl,--enable-new-dtags,-rpath," + SITE_LIBFABRIC.rpartition("/")[0]]
+    portable_binary(
+        name = name,
+        linkshared = True,
+        additional_linker_inputs = [exports],
+        linkopts = [
+            "-Wl,--version-script=$(location %s)" % exports,
+            "-Wl,-z,nodelete,-z,defs",
+        ] + (site_path if SITE_LIBFABRIC else []),
+        deps = deps,
+        visibility = ["//visibility:public"],
+    )
