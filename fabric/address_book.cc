@@ -1,7 +1,10 @@
 #include "fabric/address_book.h"
 
+#include <unistd.h>
+
 #include <array>
 
+#include "absl/strings/strip.h"
 #include "core/log.h"
 #include "core/status.h"
 
@@ -15,6 +18,13 @@ struct alignas(8) PaddedAddress {
   }
   std::array<char, 256> bytes{};
 };
+
+// shm crashes on the address of an endpoint that has no file.
+bool IsVanishedShm(const Address& address) {
+  std::string_view name = address.bytes;
+  return absl::ConsumePrefix(&name, "fi_shm://") &&
+         access(absl::StrCat("/dev/shm/", name).c_str(), F_OK) != 0;
+}
 
 }  // namespace
 
@@ -45,6 +55,10 @@ std::string AddressBook::Describe(const Address& address) const {
 
 absl::Status AddressBook::Validate(const Address& address) const {
   if (address.bytes.empty()) return absl::InvalidArgumentError("the peer's address is empty");
+  if (IsVanishedShm(address)) {
+    return MarkAlarming(absl::UnavailableError(absl::StrCat(
+        "the peer is lost: ", Describe(address), " has closed, or is on another host")));
+  }
   if (format_ == FI_ADDR_STR || address.bytes.size() == own_.bytes.size()) return absl::OkStatus();
   return absl::FailedPreconditionError(
       absl::StrCat("the peer's address has ", address.bytes.size(), " bytes and ours has ",

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <string>
 
+#include "fabric/graveyard.h"
 #include "fabric/profile.h"
 
 namespace weft::fabric {
@@ -21,6 +22,8 @@ struct Device {
   // 0 if unknown.
   uint64_t megabits_per_second;
   int tag_bits;
+  // Null unless the provider needs one.
+  std::unique_ptr<Graveyard> graveyard;
 };
 
 }  // namespace weft::fabric

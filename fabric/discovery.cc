@@ -109,6 +109,7 @@ Device Describe(fi_info& entry, const Profile& profile) {
   const uint64_t tag_format = entry.ep_attr->mem_tag_format;
   // A provider that gives no format limits no bit.
   device.tag_bits = tag_format == 0 ? 64 : 64 - std::countl_zero(tag_format);
+  if (profile.provider == "shm") device.graveyard = std::make_unique<Graveyard>();
   if (profile.over_ip) {
     const auto interface = std::filesystem::path("/sys/class/net") / device.name;
     device.pci_path = PciPathOf(interface / "device");

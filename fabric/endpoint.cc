@@ -25,11 +25,27 @@ Endpoint::Endpoint(const Library& library, const Device& device, const Settings&
       objects_(std::move(objects)),
       addresses_(library, *objects_.vector, device.info->addr_format, std::move(own)),
       registrar_(library, *device.info->domain_attr, *objects_.domain, *objects_.endpoint),
-      batch_(settings.cq_read_count) {}
+      batch_(settings.cq_read_count) {
+  if (device_.graveyard) device_.graveyard->CountLiving();
+}
+
+Endpoint::~Endpoint() {
+  Shut();
+  if (device_.graveyard) device_.graveyard->Bury(std::make_shared<Objects>(std::move(objects_)));
+}
+
+PostResult Endpoint::ReceiveTagged(Buffer first, Buffer second, uint64_t tag, Operation& operation) {
+  const std::array<iovec, 2> parts = {{{first.bytes.data(), first.bytes.size()},
+                                       {second.bytes.data(), second.bytes.size()}}};
+  std::array descriptors = {first.descriptor, second.descriptor};
+  return PostResult(fi_trecvv(objects_.endpoint.get(), parts.data(), descriptors.data(),
+                              parts.size(), FI_ADDR_UNSPEC, tag, 0, &operation));
+}
 
 void Endpoint::Shut() {
   registrar_.ReleaseEndpoint();
-  objects_.endpoint.reset();
+  // shm writes to a buffer only while it is polled, so not polling does as much as closing.
+  if (!device_.graveyard) objects_.endpoint.reset();
 }
 
 ssize_t Endpoint::Dispatch(ssize_t count) {

@@ -42,7 +42,7 @@ class Endpoint : Pinned {
   static absl::StatusOr<std::unique_ptr<Endpoint>> Open(const Library& library,
                                                         const Device& device,
                                                         const Settings& settings, Log& log);
-  ~Endpoint() { Shut(); }
+  ~Endpoint();
 
   const Device& device() const { return device_; }
   AddressBook& addresses() { return addresses_; }
@@ -72,6 +72,8 @@ class Endpoint : Pinned {
     return PostResult(fi_trecv(objects_.endpoint.get(), buffer.bytes.data(), buffer.bytes.size(),
                                buffer.descriptor, FI_ADDR_UNSPEC, tag, ignore, &operation));
   }
+  // Fills `first`, and then `second`.
+  PostResult ReceiveTagged(Buffer first, Buffer second, uint64_t tag, Operation& operation);
   // The receive still completes: with FI_ECANCELED, or as usual if a message had matched it.
   void Cancel(Operation& receive) { fi_cancel(&objects_.endpoint->fid, &receive); }
 

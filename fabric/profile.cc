@@ -19,12 +19,12 @@ constexpr Profile kUnknown = {"", 4, false, false, 64, 4096};
 
 // Above 16 KiB, cxi and ofi_rxm keep a message at its sender until the receive is posted.
 constexpr auto kProfiles = std::to_array<Profile>({
-    // provider, rank, only when named, over IP, unexpected count and size
+    // provider, rank, only when named, over IP, unexpected count and size, truncation breaks
     {"efa", 1, false, false, kUnlimited, 16384},
     {"cxi", 2, false, false, 64, 16384},
     {"verbs;ofi_rxm", 3, false, false, kUnlimited, 16384},
     {"tcp", 5, false, true, 64, kUnlimited},
-    {"tcp;ofi_rxm", 6, false, true, kUnlimited, 16384},
+    {"tcp;ofi_rxm", 6, false, true, kUnlimited, 16384, true},
     // These reach only this host.
     {"shm", 7, true, false, kUnlimited, 4096},
     {"sm2", 8, true, false, 64, 2048},
@@ -32,7 +32,7 @@ constexpr auto kProfiles = std::to_array<Profile>({
     // when a peer is missing.
     {"psm3", 8, true, false, 64, 4096},
     {"net", 8, true, true, 0, 0},
-    {"net;ofi_rxm", 9, true, true, kUnlimited, 16384},
+    {"net;ofi_rxm", 9, true, true, kUnlimited, 16384, true},
     {"sockets", 9, true, true, 64, 4096},
     {"udp;ofi_rxd", 9, true, true, 64, 1024},
     {"verbs;ofi_rxd", 9, true, false, 64, 1024},

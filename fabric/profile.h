@@ -22,6 +22,8 @@ struct Profile {
   uint64_t unexpected_count;
   // The largest send that it completes although no receive is posted.
   uint64_t unexpected_size;
+  // A message that overruns its receive takes the connection to that peer with it.
+  bool truncation_breaks_connection = false;
 };
 
 // An unknown provider gets cautious limits.

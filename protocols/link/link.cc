@@ -62,7 +62,7 @@ absl::StatusOr<std::shared_ptr<Peer>> Link::Meet(EndpointId id, const fabric::Ad
 }
 
 void Link::Send(Peer& peer, const Record& record) {
-  if (peer.loss) return;
+  if (peer.loss || said_goodbye_) return;
   peer.channel.Queue(record);
   ScheduleFlush(peer);
 }
@@ -111,6 +111,7 @@ void Link::SayGoodbye() {
   for (const auto& [id, peer] : peers_) {
     if (id != id_) Send(*peer, {.type = RecordType::kGoodbye});
   }
+  said_goodbye_ = true;
 }
 
 bool Link::drained() const {

@@ -49,7 +49,7 @@ class Link : Pinned {
   static std::optional<Instant> AwaitingConfirmationSince(const Peer& peer);
   std::optional<Instant> LatestAwaitedConfirmation() const;
 
-  // Tells every peer that this endpoint is closing.
+  // Tells every peer that this endpoint is closing. No record follows that one.
   void SayGoodbye();
   // Whether the provider has taken and finished every record.
   bool drained() const;
@@ -84,6 +84,7 @@ class Link : Pinned {
   fabric::Endpoint& endpoint_;
   Log& log_;
   Client* client_ = nullptr;
+  bool said_goodbye_ = false;
   const EndpointId id_;
   const Introduction introduction_;
 

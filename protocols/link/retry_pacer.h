@@ -1,7 +1,6 @@
 #pragma once
 
 #include <algorithm>
-#include <optional>
 
 #include "core/clock.h"
 
@@ -15,9 +14,9 @@ class RetryPacer {
   bool Allows(Instant now) const { return now >= next_try_; }
 
   void Refused(Instant now) {
-    // A retry that came late was given up, so this is a new episode.
-    if (!first_refusal_ || now - next_try_ > 2 * kLongestPause) first_refusal_ = now;
-    next_try_ = now + std::min((now - *first_refusal_) / 8, kLongestPause);
+    // Nothing was refused lately, so this is a new episode.
+    if (now - next_try_ > 2 * kLongestPause) first_refusal_ = now;
+    next_try_ = now + std::min((now - first_refusal_) / 8, kLongestPause);
   }
 
   void Accepted() { *this = {}; }
@@ -25,7 +24,7 @@ class RetryPacer {
  private:
   static constexpr Duration kLongestPause = std::chrono::milliseconds(100);
 
-  std::optional<Instant> first_refusal_;
+  Instant first_refusal_;
   Instant next_try_;
 };
 

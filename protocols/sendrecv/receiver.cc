@@ -1,11 +1,21 @@
 #include "protocols/sendrecv/receiver.h"
 
+#include <algorithm>
 #include <utility>
 
 namespace weft::sendrecv {
+namespace {
 
 using link::Precedes;
 using link::RecordType;
+
+absl::Status TooLongFor(const Transfer& receive) {
+  return absl::FailedPreconditionError(
+      absl::StrCat("the message is longer than its receive of ", receive.size,
+                   " bytes; do all ranks make the same call with the same count and type?"));
+}
+
+}  // namespace
 
 Receiver::Receiver(Workspace& workspace, std::shared_ptr<Account> account, link::Token token,
                    uint64_t tag_prefix)
@@ -37,22 +47,39 @@ void Receiver::Stop(const absl::Status& reason) {
 
 void Receiver::OnRecord(const link::Record& record) {
   if (end_) return;
+  if (record.type == RecordType::kTooLong) return OnWithheld(record.value);
   if (record.type == RecordType::kEnd) {
     end_ = record.value;
     Schedule();
+  } else if (record.type != RecordType::kAsk) {
+    return;
   }
   // A sender that has ended waits for its credits, so that is a question too.
   asked_ = record.value;
   if (listed_unreported_ && Precedes(reported_, asked_)) workspace_.ScheduleReport(account_);
 }
 
+void Receiver::OnWithheld(uint32_t sequence) {
+  ++consumed_;
+  ForEachWithProvider([&](Transfer& transfer) {
+    if (transfer.sequence == sequence) Cancel(transfer, TooLongFor(transfer));
+  });
+}
+
 void Receiver::ReportPosted() {
   listed_unreported_ = false;
+  // Cancelled receives must not be offered.
+  if (stopped()) return;
+  // The sender needs the sizes only of the receives that are still waiting.
+  ReceiveSizes sizes;
+  const uint32_t count = std::min({posted_ - reported_, posted_ - consumed_, kRequestsPerComm});
+  for (uint32_t i = 0; i < count; ++i) {
+    sizes[i] = receive_sizes_[(posted_ - count + i) % kRequestsPerComm];
+  }
+  Tell(RecordType::kPosted, posted_, std::as_bytes(std::span(sizes).first(count)));
   reported_ = posted_;
   // Keeps the two within the range in which they can be compared.
   if (Precedes(asked_, reported_)) asked_ = reported_;
-  // Cancelled receives must not be offered.
-  if (!stopped()) Tell(RecordType::kPosted, reported_);
 }
 
 void Receiver::OnCompletion(fabric::Operation& operation, size_t length,
@@ -71,12 +98,10 @@ void Receiver::OnCompletion(fabric::Operation& operation, size_t length,
 void Receiver::OnFailure(Transfer& transfer, const fabric::OperationError* error) {
   if (error == nullptr || error->code == FI_ETRUNC) {
     ++consumed_;
-    Fail(transfer, absl::FailedPreconditionError(absl::StrCat(
-                       "the message is longer than its receive of ", transfer.size,
-                       " bytes; do all ranks make the same call with the same count and type?")));
+    Fail(transfer, TooLongFor(transfer));
   } else if (error->code == FI_ECANCELED &&
              transfer.custody == Transfer::Custody::kProviderAskedToCancel) {
-    Fail(transfer, WhyNothingCame());
+    Fail(transfer, absl::Status(transfer.failure));
   } else {
     Fail(transfer, workspace_.facilities.link.Lose(peer(), error->status).status);
   }
@@ -89,18 +114,25 @@ bool Receiver::Advance(Instant) {
 }
 
 inline bool Receiver::TryPost(Transfer& transfer) {
-  // Providers mishandle a message that overruns an empty buffer, and may want a descriptor for it.
-  const fabric::Buffer buffer = transfer.size == 0 ? workspace_.scratch() : transfer.buffer();
   const fabric::PostResult result =
-      workspace_.endpoint.ReceiveTagged(buffer, TagOf(transfer), 0, transfer);
+      transfer.size >= workspace_.smallest_plain_receive
+          ? workspace_.endpoint.ReceiveTagged(transfer.buffer(), TagOf(transfer), 0, transfer)
+          : PostWithOverflow(transfer);
   if (!result.posted()) [[unlikely]] {
     if (!result.busy()) Stop(workspace_.endpoint.Error("fi_trecv", result));
     return false;
   }
   MarkLent(transfer);
-  ++posted_;
+  receive_sizes_[posted_++ % kRequestsPerComm] = transfer.size;
   NotePosted();
   return true;
+}
+
+// An empty receive is never posted as such: providers mishandle it, or want a descriptor for it.
+fabric::PostResult Receiver::PostWithOverflow(Transfer& transfer) {
+  const fabric::Buffer overflow = workspace_.overflow->buffer();
+  if (transfer.size == 0) return workspace_.endpoint.ReceiveTagged(overflow, TagOf(transfer), 0, transfer);
+  return workspace_.endpoint.ReceiveTagged(transfer.buffer(), overflow, TagOf(transfer), transfer);
 }
 
 inline void Receiver::NotePosted() {
@@ -138,11 +170,15 @@ absl::Status Receiver::WhyNothingCame() const {
 // What a lost peer did send is here already, and has matched; cancelling leaves those alone.
 void Receiver::CancelHopeless() {
   ForEachWithProvider([this](Transfer& transfer) {
-    if (transfer.custody != Transfer::Custody::kProvider) return;
-    if (!stopped() && !peer().loss && !NeverComes(transfer)) return;
-    transfer.custody = Transfer::Custody::kProviderAskedToCancel;
-    workspace_.endpoint.Cancel(transfer);
+    if (stopped() || peer().loss || NeverComes(transfer)) Cancel(transfer, WhyNothingCame());
   });
+}
+
+void Receiver::Cancel(Transfer& transfer, absl::Status reason) {
+  if (transfer.custody != Transfer::Custody::kProvider) return;
+  transfer.custody = Transfer::Custody::kProviderAskedToCancel;
+  transfer.failure = std::move(reason);
+  workspace_.endpoint.Cancel(transfer);
 }
 
 // True once nothing more can arrive, and the sink is back.
@@ -166,8 +202,14 @@ bool Receiver::Drain() {
 }
 
 void Receiver::PostSink() {
+  if (sink_.bin == nullptr) {
+    // The sender goes beyond its credit only with what fits one of these receives.
+    auto bin = workspace_.BinFor(consumed_ == posted_ ? 0 : std::ranges::max(receive_sizes_));
+    if (!bin.ok()) return Schedule();
+    sink_.bin = *std::move(bin);
+  }
   const fabric::PostResult result =
-      workspace_.endpoint.ReceiveTagged(workspace_.scratch(), tag_prefix(), kSequenceMask, sink_);
+      workspace_.endpoint.ReceiveTagged(sink_.bin->buffer(), tag_prefix(), kSequenceMask, sink_);
   if (result.posted()) {
     sink_.state = Sink::State::kPosted;
   } else if (result.busy()) {
@@ -180,7 +222,7 @@ void Receiver::PostSink() {
 void Receiver::OnSinkCompletion(fabric::Operation& operation, size_t,
                                 const fabric::OperationError* error) {
   auto& sink = static_cast<Sink&>(operation);
-  const bool swallowed = error == nullptr || error->code == FI_ETRUNC;
+  const bool swallowed = error == nullptr;
   sink.state = swallowed ? Sink::State::kIdle : Sink::State::kCameBackEmpty;
   if (swallowed) ++sink.owner.consumed_;
   sink.owner.Schedule();

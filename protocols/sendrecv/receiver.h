@@ -34,6 +34,7 @@ class Receiver final : public Stream {
 
     Receiver& owner;
     State state = State::kIdle;
+    std::shared_ptr<Bin> bin;
   };
 
   static void OnCompletion(fabric::Operation& operation, size_t length,
@@ -43,12 +44,15 @@ class Receiver final : public Stream {
 
   bool Advance(Instant now) override;
   bool TryPost(Transfer& transfer);
+  fabric::PostResult PostWithOverflow(Transfer& transfer);
   void NotePosted();
+  void OnWithheld(uint32_t sequence);
   void OnFailure(Transfer& transfer, const fabric::OperationError* error);
   void PostQueued();
   bool NeverComes(const Transfer& transfer) const;
   absl::Status WhyNothingCame() const;
   void CancelHopeless();
+  void Cancel(Transfer& transfer, absl::Status reason);
   bool Drain();
   void PostSink();
 

@@ -41,8 +41,8 @@ void Sender::Stop(const absl::Status& reason) {
 
 void Sender::OnRecord(const link::Record& record) {
   if (record.type == RecordType::kPosted) {
-    OnPosted(record.value);
-  } else {
+    OnPosted(record.value, record.body);
+  } else if (record.type == RecordType::kStop) {
     receiver_closed_ = true;
     Stop(absl::UnavailableError("the receiver has closed the connection"));
   }
@@ -77,6 +77,9 @@ inline Sender::Attempt Sender::TrySend(Transfer& transfer) {
   if (on_credit && (account_->credits == 0 || transfer.size > largest_on_credit_)) {
     return Attempt::kNeedsReceive;
   }
+  if (!on_credit && transfer.size > receive_sizes_[posted_ % kRequestsPerComm]) [[unlikely]] {
+    return Withhold(transfer);
+  }
   link::Peer& to = peer();
   if (transfer.size <= workspace_.inject_size) {
     // Done at once, which spares the poll that a completion would take.
@@ -97,6 +100,13 @@ inline Sender::Attempt Sender::TrySend(Transfer& transfer) {
   return Attempt::kSent;
 }
 
+// As when the provider truncates it, the message counts as sent and its receiver gets the error.
+Sender::Attempt Sender::Withhold(Transfer& transfer) {
+  Tell(RecordType::kTooLong, posted_++);
+  Succeed(transfer);
+  return Attempt::kWithheld;
+}
+
 Sender::Attempt Sender::Refused(fabric::PostResult result) {
   if (result.busy()) return Attempt::kProviderBusy;
   Stop(workspace_.endpoint.Error("fi_tsend", result));
@@ -110,6 +120,8 @@ void Sender::SendQueued(Instant now) {
     switch (TrySend(NextQueued())) {
       case Attempt::kSent:
         pacer.Accepted();
+        break;
+      case Attempt::kWithheld:
         break;
       case Attempt::kNeedsReceive:
         return Ask();
@@ -128,7 +140,7 @@ void Sender::Ask() {
   Tell(RecordType::kAsk, asked_);
 }
 
-void Sender::OnPosted(uint32_t count) {
+void Sender::OnPosted(uint32_t count, std::span<const std::byte> sizes) {
   // A receiver can be at most a full comm ahead, until it learns that nothing more will come.
   if (!stopped() && Precedes(posted_ + kRequestsPerComm, count)) {
     return Stop(absl::UnavailableError("the receiver reported more receives than it can have"));
@@ -136,6 +148,10 @@ void Sender::OnPosted(uint32_t count) {
   if (!Precedes(granted_, count)) return;
   if (Precedes(granted_, posted_))
     account_->credits += std::min(count - granted_, posted_ - granted_);
+  for (auto next = static_cast<uint32_t>(count - sizes.size() / sizeof(uint32_t));
+       const auto size = Consume<uint32_t>(sizes); ++next) {
+    receive_sizes_[next % kRequestsPerComm] = *size;
+  }
   granted_ = count;
   // Keeps the two within the range in which they can be compared.
   if (Precedes(asked_, granted_)) asked_ = granted_;

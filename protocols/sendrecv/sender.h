@@ -18,17 +18,18 @@ class Sender final : public Stream {
   void OnRecord(const link::Record& record) override;
 
  private:
-  enum class Attempt { kSent, kNeedsReceive, kProviderBusy, kFailed };
+  enum class Attempt { kSent, kWithheld, kNeedsReceive, kProviderBusy, kFailed };
 
   static void OnCompletion(fabric::Operation& operation, size_t,
                            const fabric::OperationError* error);
 
   bool Advance(Instant now) override;
   Attempt TrySend(Transfer& transfer);
+  Attempt Withhold(Transfer& transfer);
   Attempt Refused(fabric::PostResult result);
   void SendQueued(Instant now);
   void Ask();
-  void OnPosted(uint32_t count);
+  void OnPosted(uint32_t count, std::span<const std::byte> sizes);
 
   const uint32_t largest_on_credit_;
   // How many receives the peer has reported. Messages sent beyond this hold a credit each.

@@ -27,12 +27,11 @@ Terms OwnTerms(const Facilities& facilities) {
 // Owns the comms of one endpoint, and brings them their records and their turns.
 class Sendrecv final : public Protocol {
  public:
-  Sendrecv(const Facilities& facilities, Freelist<Transfer> transfers,
-           Freelist<Workspace::Scratch> scratch)
+  Sendrecv(const Facilities& facilities, Terms terms, Freelist<Transfer> transfers,
+           std::shared_ptr<Bin> bin)
       : prefix_mask_((UINT64_MAX >> (64 - facilities.endpoint.device().tag_bits)) & ~kSequenceMask),
-        terms_(OwnTerms(facilities)),
-        workspace_(facilities, std::move(transfers), std::move(scratch), terms_.credits,
-                   wants_service_) {}
+        terms_(terms),
+        workspace_(facilities, terms, std::move(transfers), std::move(bin), wants_service_) {}
 
   link::ProtocolId id() const override { return link::ProtocolId::kSendrecv; }
 
@@ -61,7 +60,6 @@ class Sendrecv final : public Protocol {
 
   void OnRecord(link::Peer& peer, const link::Record& record) override {
     const bool for_sender = record.type == RecordType::kPosted || record.type == RecordType::kStop;
-    if (!for_sender && record.type != RecordType::kAsk && record.type != RecordType::kEnd) return;
     const Streams& streams = for_sender ? senders_ : receivers_;
     const auto found = streams.find(record.token);
     if (found != streams.end() && &found->second->peer() == &peer) found->second->OnRecord(record);
@@ -138,10 +136,10 @@ class Sendrecv final : public Protocol {
 
 absl::StatusOr<std::unique_ptr<Protocol>> Create(const Facilities& facilities) {
   WEFT_ASSIGN_OR_RETURN(auto transfers, Freelist<Transfer>::Create({.initial = 256, .step = 256}));
-  WEFT_ASSIGN_OR_RETURN(auto scratch,
-                        Freelist<Workspace::Scratch>::Create(fabric::MessagePoolOptions(
-                            facilities.endpoint.registrar(), {.initial = 1})));
-  return std::make_unique<Sendrecv>(facilities, std::move(transfers), std::move(scratch));
+  const Terms terms = OwnTerms(facilities);
+  WEFT_ASSIGN_OR_RETURN(auto bin,
+                        Bin::Create(facilities.endpoint.registrar(), terms.largest_on_credit));
+  return std::make_unique<Sendrecv>(facilities, terms, std::move(transfers), std::move(bin));
 }
 
 }  // namespace weft::sendrecv

@@ -85,8 +85,8 @@ class Stream : public Comm {
   // Fails what is queued, and whatever is posted from now on. False if it had stopped already.
   bool MarkStopped(const absl::Status& reason);
 
-  void Tell(link::RecordType type, uint32_t value) {
-    workspace_.facilities.link.Send(peer(), {type, token_, value});
+  void Tell(link::RecordType type, uint32_t value, std::span<const std::byte> body = {}) {
+    workspace_.facilities.link.Send(peer(), {type, token_, value, body});
   }
 
   template <typename Visitor>
@@ -102,6 +102,7 @@ class Stream : public Comm {
   // The transfers from `posted_` up to `admitted_` are queued.
   uint32_t admitted_ = 0;
   uint32_t posted_ = 0;
+  ReceiveSizes receive_sizes_{};
 
  private:
   using Slot = Freelist<Transfer>::Handle;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 
 namespace weft::sendrecv {
@@ -14,6 +15,9 @@ inline constexpr uint32_t kMostCredits = 256;
 inline constexpr int kSequenceBits = 12;
 inline constexpr uint64_t kSequenceMask = (uint64_t{1} << kSequenceBits) - 1;
 static_assert(kRequestsPerComm + kMostCredits <= kSequenceMask, "live messages have distinct tags");
+
+// The sizes of a comm's latest receives, by sequence number modulo their count.
+using ReceiveSizes = std::array<uint32_t, kRequestsPerComm>;
 
 // What the receiver tells the sender in the handshake.
 struct Terms {

@@ -1,70 +1,48 @@
 #pragma once
 
-#include <array>
 #include <memory>
+#include <utility>
 #include <vector>
 
 #include "core/freelist.h"
-#include "protocols/comm.h"
 #include "protocols/sendrecv/account.h"
+#include "protocols/sendrecv/bin.h"
+#include "protocols/sendrecv/terms.h"
+#include "protocols/sendrecv/transfer.h"
 
 namespace weft::sendrecv {
 
 class Stream;
 
-// A request, and the provider operation that carries it.
-struct Transfer : fabric::Operation, Request {
-  enum class Custody : uint8_t {
-    // Waiting for credit, for its turn or for a busy provider.
-    kQueued,
-    kProvider,
-    kProviderAskedToCancel,
-    // The buffer is the caller's again.
-    kReturned,
-  };
-
-  Transfer(Handler on_completion, Comm& owner, uint32_t number, std::span<std::byte> bytes,
-           Registration& memory)
-      : Operation(on_completion),
-        Request{owner, static_cast<uint32_t>(bytes.size())},
-        sequence(number),
-        data(bytes.data()),
-        registration(memory) {}
-
-  bool with_provider() const {
-    return custody == Custody::kProvider || custody == Custody::kProviderAskedToCancel;
-  }
-  fabric::Buffer buffer() const { return {{data, size}, registration.descriptor}; }
-
-  Custody custody = Custody::kQueued;
-  const uint32_t sequence;
-  std::byte* const data;
-  Registration& registration;
-  absl::Status failure;
-};
-
 // What the comms of one endpoint share.
 class Workspace : Pinned {
  public:
-  using Scratch = std::array<std::byte, 64>;
-
-  Workspace(const Facilities& lent, Freelist<Transfer> transfer_pool,
-            Freelist<Scratch> scratch_pool, uint32_t credits, bool& service_flag)
+  Workspace(const Facilities& lent, const Terms& own_terms, Freelist<Transfer> transfer_pool,
+            std::shared_ptr<Bin> first_bin, bool& service_flag)
       : facilities(lent),
         endpoint(lent.endpoint),
         inject_size(lent.endpoint.inject_size()),
         // Half, so that the sender still has credit while the report is on its way.
-        receives_per_report(credits / 2),
+        receives_per_report(own_terms.credits / 2),
+        smallest_plain_receive(lent.endpoint.device().profile.truncation_breaks_connection
+                                   ? std::max(own_terms.largest_on_credit, 1U)
+                                   : 1),
+        overflow(std::move(first_bin)),
         transfer_pool_(std::move(transfer_pool)),
         transfers_(transfer_pool_),
-        scratch_pool_(std::move(scratch_pool)),
-        scratch_(scratch_pool_.Allocate()),
         wants_service_(service_flag) {}
 
   Freelist<Transfer>::Cache& transfers() { return transfers_; }
   absl::Status allocation_failure() const { return transfer_pool_.growth_failure(); }
-  // Where unwanted bytes go. Several receives may be writing to it.
-  fabric::Buffer scratch() const { return {*scratch_, fabric::DescriptorOf(scratch_)}; }
+
+  absl::StatusOr<std::shared_ptr<Bin>> BinFor(size_t size) {
+    std::shared_ptr<Bin> bin = size <= overflow->size() ? overflow : largest_bin_.lock();
+    if (bin == nullptr || bin->size() < size) {
+      WEFT_ASSIGN_OR_RETURN(bin, Bin::Create(endpoint.registrar(), size));
+      largest_bin_ = bin;
+    }
+    return bin;
+  }
 
   void Schedule(Stream& stream) {
     streams_to_attend.push_back(&stream);
@@ -80,16 +58,18 @@ class Workspace : Pinned {
   fabric::Endpoint& endpoint;
   const size_t inject_size;
   const uint32_t receives_per_report;
+  // A smaller receive goes on into `overflow`, which holds any message sent on credit.
+  const uint32_t smallest_plain_receive;
+  const std::shared_ptr<Bin> overflow;
 
   size_t unfinished_requests = 0;
   std::vector<Stream*> streams_to_attend;
   std::vector<std::shared_ptr<Account>> accounts_to_report;
 
  private:
+  std::weak_ptr<Bin> largest_bin_;
   Freelist<Transfer> transfer_pool_;
   Freelist<Transfer>::Cache transfers_;
-  Freelist<Scratch> scratch_pool_;
-  Freelist<Scratch>::Handle scratch_;
   bool& wants_service_;
 };
 

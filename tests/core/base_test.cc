@@ -1,0 +1,67 @@
+#include <array>
+#include <thread>
+#include <vector>
+
+#include "core/id_pool.h"
+#include "core/lock.h"
+#include "core/log.h"
+#include "tests/support/must.h"
+
+namespace weft::test {
+namespace {
+
+TEST(IdPool, ReusesAnIdOnlyAfterAllOthers) {
+  IdPool pool(2);
+  const IdPool::Lease kept = Must(pool.Take());
+  std::vector<uint32_t> ids(5);
+  for (uint32_t& id : ids) id = Must(pool.Take()).id();
+  EXPECT_THAT(ids, testing::ElementsAre(1, 2, 3, 1, 2));
+}
+
+TEST(IdPool, RunsOutAndRecovers) {
+  IdPool pool(1);
+  const auto first = pool.Take();
+  auto second = pool.Take();
+  EXPECT_FALSE(pool.Take());
+  second.reset();
+  EXPECT_TRUE(pool.Take());
+}
+
+TEST(PollingLock, Excludes) {
+  PollingLock lock;
+  int count = 0;
+  {
+    std::array<std::jthread, 4> threads;
+    for (std::jthread& thread : threads) {
+      thread = std::jthread([&] {
+        for (int i = 0; i < 50000; ++i) {
+          Guard guard(lock);
+          ++count;
+        }
+      });
+    }
+  }
+  EXPECT_EQ(count, 200000);
+}
+
+TEST(Log, AnAlertReachesTheSinkEachTimeAndStderrOnce) {
+  Log log;
+  int heard = 0;
+  log.SetSink([&heard](Severity, const std::string&, Log::Where) { ++heard; });
+  testing::internal::CaptureStderr();
+  log.Failure(absl::UnknownError("ordinary"));
+  for (int i = 0; i < 2; ++i) log.Failure(Annotate("peer", MarkAlarming(absl::UnknownError("dead"))));
+  EXPECT_EQ(testing::internal::GetCapturedStderr(), "Weft: peer: dead\n");
+  EXPECT_EQ(heard, 3);
+}
+
+TEST(Log, WithoutASinkOnlyWarningsAreShown) {
+  Log log;
+  testing::internal::CaptureStderr();
+  log.Info("fine");
+  log.Warn("100%s");
+  EXPECT_EQ(testing::internal::GetCapturedStderr(), "Weft: 100%s\n");
+}
+
+}  // namespace
+}  // namespace weft::test

@@ -1,0 +1,176 @@
+#include "fabric/discovery.h"
+
+#include <deque>
+#include <filesystem>
+
+#include "fabric/interfaces.h"
+#include "fabric/sysfs.h"
+#include "tests/support/must.h"
+
+namespace weft::test {
+namespace {
+
+using fabric::InterfaceAddress;
+using testing::AllOf;
+using testing::ElementsAre;
+using testing::HasSubstr;
+
+std::vector<InterfaceAddress> CrowdedHost() {
+  return {{.name = "docker0", .bridge = true},
+          {.name = "br0", .bridge = true},
+          {.name = "veth1a2b", .ipv6 = true, .link_local = true},
+          {.name = "idrac", .link_local = true},
+          {.name = "eth2", .running = false},
+          {.name = "eth1", .ipv6 = true},
+          {.name = "eth1"},
+          {.name = "eth0"},
+          {.name = "eth0"},
+          {.name = "eth0:1"},
+          {.name = "lo", .loopback = true},
+          {.name = "lo", .ipv6 = true, .loopback = true}};
+}
+
+std::vector<std::string> Chosen(const std::vector<InterfaceAddress>& host, const Settings& settings) {
+  std::vector<std::string> names;
+  for (const size_t i : Must(fabric::ChooseInterfaces(host, settings))) {
+    names.push_back(host[i].name + (host[i].ipv6 ? "/v6" : ""));
+  }
+  return names;
+}
+
+TEST(Interfaces, TheBestKindPresentWinsAndEachNicCountsOnce) {
+  std::vector<InterfaceAddress> host = CrowdedHost();
+  const auto without = [&host](std::string_view prefix) {
+    std::erase_if(host, [prefix](const auto& address) { return address.name.starts_with(prefix); });
+    return Chosen(host, {});
+  };
+  EXPECT_THAT(Chosen(host, {}), ElementsAre("eth0", "eth1"));
+  EXPECT_THAT(without("eth0"), ElementsAre("eth1"));
+  EXPECT_THAT(without("eth1"), ElementsAre("br0"));
+  EXPECT_THAT(without("br0"), ElementsAre("docker0"));
+  EXPECT_THAT(without("docker0"), ElementsAre("idrac"));
+  EXPECT_THAT(without("idrac"), ElementsAre("lo"));
+}
+
+TEST(Interfaces, FollowsNcclSocketIfname) {
+  const auto with = [](const char* list) { return Chosen(CrowdedHost(), {.nccl_socket_ifname = list}); };
+  EXPECT_THAT(with("eth"), ElementsAre("eth0", "eth1"));
+  EXPECT_THAT(with("lo"), ElementsAre("lo"));
+  EXPECT_THAT(with("docker,eth1"), ElementsAre("docker0", "eth1"));
+  EXPECT_THAT(with("=eth,br0"), ElementsAre("br0"));
+  EXPECT_THAT(with("^eth0,lo"), ElementsAre("eth1"));
+  EXPECT_THAT(with("^eth"), ElementsAre("br0"));
+  EXPECT_THAT(with("^=eth,eth1"), ElementsAre("eth0"));
+}
+
+TEST(Interfaces, FollowsTheOtherSettings) {
+  EXPECT_THAT(Chosen(CrowdedHost(), {.exclude_tcp_if = {"eth1", "eth"}}), ElementsAre("eth0"));
+  EXPECT_THAT(Chosen(CrowdedHost(), {.use_ipv6_tcp = true}), ElementsAre("eth0", "eth1/v6"));
+  EXPECT_THAT(
+      Chosen(CrowdedHost(), {.exclude_tcp_if = {"lo"}, .fi_tcp_iface = "lo", .nccl_socket_ifname = "eth"}),
+      ElementsAre("lo"));
+}
+
+TEST(Interfaces, SaysWhyNoneServes) {
+  EXPECT_THAT(ErrorOf(fabric::ChooseInterfaces(CrowdedHost(), {.nccl_socket_ifname = "eth2"})),
+              AllOf(HasSubstr("eth2 is down"), HasSubstr("lo does not match NCCL_SOCKET_IFNAME=eth2")));
+}
+
+// A list such as fi_getinfo gives.
+class Providers : public testing::Test {
+ protected:
+  struct Entry {
+    std::string provider;
+    std::string domain_name;
+    fi_info info{};
+    fi_fabric_attr fabric{};
+    fi_domain_attr domain{};
+    fi_ep_attr endpoint{.mem_tag_format = 0xaaaaaaaaaaaaaaaa};
+    fi_link_attr link{.speed = 100'000'000'000, .state = FI_LINK_UP};
+    fid_nic nic{.link_attr = &link};
+  };
+
+  Entry& Offer(const char* provider, const char* domain) {
+    Entry* last = entries.empty() ? nullptr : &entries.back();
+    Entry& entry = entries.emplace_back(provider, domain);
+    entry.fabric.prov_name = entry.provider.data();
+    entry.domain.name = entry.domain_name.data();
+    entry.info.fabric_attr = &entry.fabric;
+    entry.info.domain_attr = &entry.domain;
+    entry.info.ep_attr = &entry.endpoint;
+    entry.info.nic = &entry.nic;
+    if (last != nullptr) last->info.next = &entry.info;
+    return entry;
+  }
+
+  absl::StatusOr<std::vector<fabric::Device>> Choose(const char* fi_provider = "") {
+    return fabric::ChooseDevices(entries.empty() ? nullptr : &entries.front().info,
+                                 FI_VERSION(1, 22), {.fi_provider = fi_provider});
+  }
+  std::string_view Best(const char* fi_provider = "") {
+    return Must(Choose(fi_provider)).front().profile.provider;
+  }
+
+  std::deque<Entry> entries;
+};
+
+TEST_F(Providers, HardwareBeatsNativeTcpWhichBeatsLayeredTcp) {
+  Offer("sockets", "lo");
+  Offer("shm", "shm");
+  Offer("tcp;ofi_rxm", "lo");
+  EXPECT_EQ(Best(), "tcp;ofi_rxm");
+  Offer("tcp", "lo");
+  EXPECT_EQ(Best(), "tcp");
+  EXPECT_EQ(Best("tcp"), "tcp");
+  EXPECT_EQ(Best("tcp;ofi_rxm"), "tcp;ofi_rxm");
+  Offer("brand-new", "nic0");
+  EXPECT_EQ(Best(), "brand-new");
+  Offer("efa", "rdmap0");
+  EXPECT_EQ(Best(), "efa");
+}
+
+TEST_F(Providers, ShmServesOnlyWhenNamed) {
+  Offer("shm", "shm");
+  EXPECT_THAT(ErrorOf(Choose()), HasSubstr("shm (serves only when FI_PROVIDER names it)"));
+  EXPECT_FALSE(Choose("^tcp,shm").ok());
+  EXPECT_EQ(Best("SHM"), "shm");
+}
+
+TEST_F(Providers, EveryNicThatIsUpIsADeviceOnce) {
+  Offer("cxi", "cxi0").endpoint.mem_tag_format = 0x0000aaaaaaaaaaaa;
+  Offer("cxi", "cxi1").link.state = FI_LINK_DOWN;
+  Offer("cxi", "cxi0");
+  Offer("cxi", "cxi2").info.nic = nullptr;
+  const auto devices = Must(Choose());
+  ASSERT_EQ(devices.size(), 2);
+  EXPECT_EQ(devices[0].name, "cxi0");
+  EXPECT_EQ(devices[0].tag_bits, 48);
+  EXPECT_EQ(devices[0].megabits_per_second, 100000);
+  EXPECT_EQ(devices[1].name, "cxi2");
+}
+
+TEST_F(Providers, SaysWhyNoneServes) {
+  EXPECT_THAT(ErrorOf(Choose("efa")), HasSubstr("with FI_PROVIDER=efa"));
+  Offer("narrow", "nic0").endpoint.mem_tag_format = 0xffffffff;
+  EXPECT_THAT(ErrorOf(Choose()), HasSubstr("narrow (has 32 tag bits of the 33 needed)"));
+}
+
+TEST(Profile, TcpKeepsAsManyUnmatchedMessagesAsItsReleaseAndItsVariableSay) {
+  EXPECT_EQ(fabric::ProfileOf("tcp", FI_VERSION(1, 18), {}).unexpected_count, 4);
+  EXPECT_EQ(fabric::ProfileOf("tcp", FI_VERSION(2, 6), {}).unexpected_count, 64);
+  EXPECT_EQ(fabric::ProfileOf("tcp", FI_VERSION(2, 6), {.fi_tcp_max_saved = "9"}).unexpected_count, 9);
+}
+
+TEST(Sysfs, FindsThePciDeviceAboveANic) {
+  const auto root = std::filesystem::canonical(testing::TempDir()) / "sys";
+  const auto pci = root / "pci0000:00" / "0000:00:01.0" / "0000:3b:00.1";
+  std::filesystem::create_directories(pci / "virtio3");
+  std::filesystem::create_directory_symlink(pci / "virtio3", root / "device");
+  EXPECT_EQ(fabric::PciPathOf(root / "device"), pci);
+  EXPECT_EQ(fabric::PciPathOf(root / "pci0000:00"), "");
+  EXPECT_EQ(fabric::PciPathOf(root / "missing"), "");
+  std::filesystem::remove_all(root);
+}
+
+}  // namespace
+}  // namespace weft::test

@@ -1,0 +1,102 @@
+// Sends that come before their receives.
+
+#include <deque>
+
+#include "tests/support/test_rank.h"
+
+namespace weft::test {
+namespace {
+
+class WaitingSends : public TwoRanks, public testing::WithParamInterface<size_t> {};
+
+TEST_P(WaitingSends, On32CommsDoNotStallA33rd) {
+  const size_t size = GetParam();
+  std::deque<Connection> waiting;
+  std::vector<void*> sends;
+  for (size_t comm = 0; comm < 32; ++comm) {
+    End& sender = *waiting.emplace_back(alice, bob, 8 * size).sender;
+    for (size_t i = 0; i < 8; ++i) sends.push_back(sender.Send(i * size, size, sends.size()));
+  }
+
+  const Connection free(alice, bob, 256 * kKiB);
+  const Connection back(bob, alice, kKiB);
+  for (uint64_t i = 0; i < 200; ++i) {
+    ASSERT_TRUE(free.Carries(i % 10 == 0 ? 256 * kKiB : 100, i));
+    ASSERT_TRUE(back.Carries(100, i));
+  }
+
+  for (size_t comm = waiting.size(); comm-- != 0;) {
+    End& receiver = *waiting[comm].receiver;
+    std::array<void*, 8> receives{};
+    for (size_t i = 0; i < 8; ++i) receives[i] = receiver.Post(i * size, size);
+    for (size_t i = 0; i < 8; ++i) {
+      ASSERT_EQ(receiver.Complete(receives[i]), size);
+      ASSERT_TRUE(receiver.Holds(i * size, size, comm * 8 + i));
+      ASSERT_EQ(waiting[comm].sender->Complete(sends[comm * 8 + i]), size);
+    }
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Sizes, WaitingSends, testing::Values(64, 4 * kKiB, 128 * kKiB));
+
+// Five credits, each good for 1000 bytes.
+class Credit : public testing::Test {
+ protected:
+  // Whether a request stays unfinished while traffic that was posted after it comes and goes.
+  bool Waits(End& end, void* request) {
+    for (int i = 0; i < 20; ++i) EXPECT_TRUE(bystander.Carries(2000));
+    return !end.Test(request);
+  }
+
+  ScopedVariable count{"WEFT_UNEXPECTED_MAX_COUNT", "5"};
+  ScopedVariable size{"WEFT_UNEXPECTED_MAX_SIZE", "1000"};
+  TestRank alice;
+  TestRank bob;
+  Connection bystander{alice, bob, 4 * kKiB};
+};
+
+TEST_F(Credit, IsSharedByAllCommsToAPeerAndReturnsWithTheReceives) {
+  const Connection first(alice, bob, kKiB);
+  const Connection second(alice, bob, kKiB);
+  for (int i = 0; i < 5; ++i) first.sender->Complete(first.sender->Post(0, 8));
+  void* sixth = second.sender->Post(0, 8);
+  EXPECT_TRUE(Waits(*second.sender, sixth));
+
+  second.receiver->Complete(second.receiver->Post(0, 8));
+  second.sender->Complete(sixth);
+  for (int i = 0; i < 5; ++i) first.receiver->Complete(first.receiver->Post(0, 8));
+  ASSERT_TRUE(bystander.Carries(2000));
+  for (int i = 0; i < 5; ++i) EXPECT_EQ(second.sender->Complete(second.sender->Post(0, 8)), 8);
+}
+
+TEST_F(Credit, DoesNotCoverALargeMessage) {
+  const Connection connection(alice, bob, 4 * kKiB);
+  void* send = connection.sender->Post(0, 1001);
+  EXPECT_TRUE(Waits(*connection.sender, send));
+  EXPECT_EQ(connection.receiver->Complete(connection.receiver->Post(0, 2000)), 1001);
+  EXPECT_EQ(connection.sender->Complete(send), 1001);
+}
+
+TEST_F(Credit, ReturnsWhenAReceiverClosesWithMessagesUnread) {
+  // Far more than the 64 unmatched messages after which tcp stops reading.
+  for (size_t round = 0; round < 40; ++round) {
+    const Connection connection(alice, bob, 4 * kKiB);
+    // Without all five credits, a send would wait for ever.
+    for (size_t i = 0; i < 5; ++i) connection.sender->Complete(connection.sender->Post(0, i * 250));
+    (round % 2 == 0 ? connection.sender : connection.receiver)->Close();
+    connection.receiver->Close();
+    connection.sender->Close();
+    for (int i = 0; i < 5; ++i) ASSERT_TRUE(bystander.Carries(2000));
+  }
+}
+
+TEST(NoCredit, EveryMessageWaitsForItsReceiveAndArrives) {
+  const ScopedVariable none("WEFT_UNEXPECTED_MAX_COUNT", "0");
+  TestRank alice;
+  TestRank bob;
+  const Connection connection(alice, bob, kKiB);
+  for (size_t size = 0; size < 300; ++size) ASSERT_TRUE(connection.Carries(size, size));
+}
+
+}  // namespace
+}  // namespace weft::test

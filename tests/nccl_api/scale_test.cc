@@ -1,0 +1,113 @@
+// The largest message, many comms, many cycles, and what a message costs in allocations.
+
+#include "cli/driver/rank.h"
+#include "tests/support/test_rank.h"
+#include "tests/support/usage.h"
+
+namespace weft::test {
+namespace {
+
+using driver::Line;
+using Scale = TwoRanks;
+
+TEST_F(Scale, TheLargestMessageArrives) {
+  // A sanitizer's shadow would take several times as much memory again.
+  constexpr size_t kSize = kSanitized ? 32 * kMiB : 1024 * kMiB;
+  EXPECT_TRUE(Connection(alice, bob, kSize).Carries(kSize));
+}
+
+// Opens all at once, then moves one message on each.
+void OpenManyComms(Line& line, bool sending) {
+  constexpr size_t kComms = 4096;
+  const auto rank = Must(driver::Rank::Start(kPluginPath, 0));
+  std::vector<uint64_t> words(kComms);
+  const auto made = Must(rank->Connect(sending ? 0 : kComms, [&](const std::vector<Handle>& ours) {
+    Must(line.WriteAll(ours));
+    return line.ReadAll<Handle>(sending ? kComms : 0);
+  }));
+  const driver::Pipes& pipes = sending ? made.sending : made.receiving;
+  for (size_t i = 0; i < kComms; ++i) {
+    if (sending) words[i] = i;
+    const auto word = std::as_writable_bytes(std::span(&words[i], 1));
+    Must(pipes[i]->Register(word));
+    Must(pipes[i]->Post(word));
+  }
+  for (size_t i = 0; i < kComms; ++i) {
+    ASSERT_EQ(Must(pipes[i]->AwaitOldest()), sizeof(uint64_t));
+    ASSERT_EQ(words[i], i);
+  }
+}
+
+TEST(ManyComms, AllOf4096OpenedAtOnceFinish) {
+  Remote receiver = Remote::Start([](Line& parent) { OpenManyComms(parent, false); });
+  OpenManyComms(receiver.line, true);
+  receiver.Finish();
+}
+
+// Runs `cycle` until warm, and then `cycles` times more.
+void ExpectFlat(int warm_up, int cycles, absl::FunctionRef<void(int)> cycle) {
+  for (int i = 0; i < warm_up; ++i) cycle(i);
+  // The last peer's socket may or may not be closed yet.
+  const size_t descriptors = OpenDescriptors() + 1;
+  const size_t heap = HeapBytesInUse();
+  for (int i = 0; i < cycles && !testing::Test::HasFailure(); ++i) cycle(i);
+  Eventually([&] { return OpenDescriptors() <= descriptors; });
+  // Room for one socket's buffers, yet far less than the smallest allocation in each of 10,000.
+  EXPECT_LT(HeapBytesInUse(), heap + 64 * kKiB);
+}
+
+TEST_F(Scale, MemoryAndDescriptorsStayFlatOver10000Connections) {
+  ExpectFlat(200, 10000, [this](int i) {
+    const Connection connection(alice, bob, kKiB);
+    // A close after a send waits for the peer's keeper, so only some cycles send.
+    if (i % 20 < 2) {
+      EXPECT_TRUE(connection.Carries(100));
+    }
+    (i % 2 == 0 ? connection.sender : connection.receiver)->Close();
+  });
+}
+
+// More than the 256 addresses that shm has room for.
+TEST(ManyPeers, ThatComeAndGoLeaveNothingBehind) {
+  constexpr int kWarmUp = 10;
+  constexpr int kVisits = kSanitized ? 30 : 300;
+  Remote visitors = Remote::Start([](Line& parent) {
+    for (int i = 0; i < kWarmUp + kVisits; ++i) {
+      TestRank visitor;
+      const auto sender = visitor.ConnectOver(parent, kKiB);
+      sender->Complete(sender->Post(0, 100));
+    }
+  });
+  TestRank host;
+  ExpectFlat(kWarmUp, kVisits, [&](int) {
+    const auto receiver = host.AcceptOver(visitors.line, kKiB);
+    EXPECT_EQ(receiver->Complete(receiver->Post(0, 100)), 100);
+  });
+  visitors.Finish();
+}
+
+TEST_F(Scale, OnceWarmAMessageAllocatesNothing) {
+  constexpr size_t kSlot = 64 * kKiB;
+  const uint64_t at_start = AllocationsSoFar();
+  const Connection connection(alice, alice, 8 * kSlot);
+  ASSERT_GT(AllocationsSoFar(), at_start) << "allocations are not being counted";
+  const auto traffic = [&] {
+    for (size_t round = 0; round < 300; ++round) {
+      // Injected, completed by the provider, and on some providers too large for credit.
+      const size_t size = std::array<size_t, 3>{64, 8 * kKiB, kSlot}[round % 3];
+      std::array<void*, 8> receives{};
+      std::array<void*, 8> sends{};
+      for (size_t i = 0; i < 8; ++i) receives[i] = connection.receiver->Post(i * kSlot, kSlot);
+      for (size_t i = 0; i < 8; ++i) sends[i] = connection.sender->Post(i * kSlot, size);
+      for (void* send : sends) connection.sender->Complete(send);
+      for (void* receive : receives) connection.receiver->Complete(receive);
+    }
+  };
+  traffic();
+  const uint64_t when_warm = AllocationsSoFar();
+  traffic();
+  EXPECT_EQ(AllocationsSoFar(), when_warm);
+}
+
+}  // namespace
+}  // namespace weft::test

@@ -1,0 +1,214 @@
+#include "tests/support/test_rank.h"
+
+#include <sys/mman.h>
+
+#include <cstdarg>
+#include <cstring>
+#include <mutex>
+
+namespace weft::test {
+namespace {
+
+struct CapturedLog {
+  std::mutex mutex;
+  std::vector<std::string> warnings;
+};
+
+// Never destroyed, as the keeper may log during exit.
+CapturedLog& Captured() {
+  static CapturedLog* const kLog = std::make_unique<CapturedLog>().release();
+  return *kLog;
+}
+
+// What NCCL may leave in an output before the call.
+void* Stale() { return std::bit_cast<void*>(uintptr_t{1}); }
+
+// Calls `visit` with each word of the pattern, and the part of `bytes` where it belongs.
+template <typename Visitor>
+bool ForEachWord(std::span<std::byte> bytes, uint64_t seed, Visitor visit) {
+  uint64_t word = seed * 0x9e3779b97f4a7c15;
+  for (; bytes.size() >= sizeof(word); bytes = bytes.subspan(sizeof(word))) {
+    if (!visit(word += 0x2545f4914f6cdd1d, bytes.first<sizeof(word)>())) return false;
+  }
+  return visit(~word, bytes);
+}
+
+}  // namespace
+
+void Must(Result result, std::source_location where) {
+  if (result == Result::kSuccess) return;
+  Must(Annotate(testing::PrintToString(TakeWarnings()), driver::FailureOf("the call", result)),
+       where);
+}
+
+void CaptureLog(nccl::LogLevel level, unsigned long, const char*, int, const char* format, ...) {
+  if (level != nccl::LogLevel::kWarn) return;
+  std::string text(4096, '\0');
+  va_list arguments;
+  va_start(arguments, format);
+  std::vsnprintf(text.data(), text.size(), format, arguments);
+  va_end(arguments);
+  text.resize(text.find('\0'));
+  const std::lock_guard guard(Captured().mutex);
+  Captured().warnings.push_back(std::move(text));
+}
+
+std::vector<std::string> TakeWarnings() {
+  const std::lock_guard guard(Captured().mutex);
+  return std::exchange(Captured().warnings, {});
+}
+
+End::End(Plugin& plugin, void* comm, bool sending, size_t buffer_size)
+    : plugin_(plugin), comm_(comm), sending_(sending), pages_(Must(Pages::Map(buffer_size))) {
+  Must(plugin_.Register(comm_, bytes().data(), bytes().size(), nccl::kHostMemory, &memory_));
+  EXPECT_NE(memory_, nullptr);
+}
+
+void End::Fill(size_t offset, size_t size, uint64_t seed) {
+  ForEachWord(bytes().subspan(offset, size), seed, [](uint64_t word, auto place) {
+    std::memcpy(place.data(), &word, place.size());
+    return true;
+  });
+}
+
+bool End::Holds(size_t offset, size_t size, uint64_t seed) const {
+  return ForEachWord(bytes().subspan(offset, size), seed, [](uint64_t word, auto place) {
+    uint64_t found = word;
+    std::memcpy(&found, place.data(), place.size());
+    return found == word;
+  });
+}
+
+Result End::TryPost(size_t offset, size_t size, void** request) {
+  *request = Stale();
+  std::byte* data = bytes().data() + offset;
+  const Result result = sending_ ? plugin_.Send(comm_, data, size, memory_, request)
+                                 : plugin_.Receive(comm_, data, size, memory_, request);
+  EXPECT_NE(*request, Stale());
+  return result;
+}
+
+void* End::Post(size_t offset, size_t size) {
+  void* request = nullptr;
+  Must(TryPost(offset, size, &request));
+  if (request == nullptr) Must(absl::InternalError("the plugin gave no request"));
+  return request;
+}
+
+void* End::Send(size_t offset, size_t size, uint64_t seed) {
+  Fill(offset, size, seed);
+  return Post(offset, size);
+}
+
+std::optional<Finished> End::Test(void* request) {
+  int done = -1;
+  std::array<int, 2> sizes = {0, -1};
+  const Result result = plugin_.Test(request, &done, sizes.data());
+  EXPECT_TRUE(done == 0 || done == 1);
+  EXPECT_EQ(sizes[1], -1);
+  if (result == Result::kSuccess && done == 0) return std::nullopt;
+  return Finished{result, static_cast<size_t>(sizes[0])};
+}
+
+Finished End::Await(void* request) {
+  std::optional<Finished> finished;
+  Eventually([&] { return (finished = Test(request)).has_value(); });
+  return Must(finished);
+}
+
+size_t End::Complete(void* request, std::source_location where) {
+  const Finished finished = Await(request);
+  Must(finished.result, where);
+  return finished.size;
+}
+
+void End::Deregister() {
+  EXPECT_EQ(plugin_.Deregister(comm_, std::exchange(memory_, nullptr)), Result::kSuccess);
+}
+
+void End::Close() {
+  if (comm_ == nullptr) return;
+  Deregister();
+  mprotect(bytes().data(), bytes().size(), PROT_NONE);
+  void* comm = std::exchange(comm_, nullptr);
+  EXPECT_EQ(sending_ ? plugin_.CloseSend(comm) : plugin_.CloseReceive(comm), Result::kSuccess);
+}
+
+TestRank::TestRank(int version) : plugin_(Must(Plugin::Load(kPluginPath, version))) {
+  Must(plugin_->Init(&CaptureLog));
+}
+
+Listening TestRank::Listen() {
+  Listening listening{};
+  listening.handle.fill(std::byte{0xa5});
+  Must(plugin_->Listen(0, &listening.handle, &listening.listener));
+  return listening;
+}
+
+Result TestRank::TryConnect(Handle handle, void** comm) {
+  Result result = Result::kSuccess;
+  Eventually([&] {
+    *comm = Stale();
+    result = plugin_->Connect(0, &handle, comm);
+    return result != Result::kSuccess || *comm != nullptr;
+  });
+  EXPECT_NE(*comm, Stale());
+  return result;
+}
+
+std::unique_ptr<End> TestRank::Connect(const Handle& handle, size_t buffer_size) {
+  void* comm = nullptr;
+  Must(TryConnect(handle, &comm));
+  return std::make_unique<End>(*plugin_, comm, true, buffer_size);
+}
+
+std::unique_ptr<End> TestRank::Accept(const Listening& listening, size_t buffer_size) {
+  void* comm = Stale();
+  Eventually([&] {
+    Must(plugin_->Accept(listening.listener, &comm));
+    return comm != nullptr;
+  });
+  Must(plugin_->CloseListen(listening.listener));
+  return std::make_unique<End>(*plugin_, comm, false, buffer_size);
+}
+
+std::unique_ptr<End> TestRank::ConnectOver(driver::Line& line, size_t buffer_size) {
+  return Connect(Must(line.Read<Handle>()), buffer_size);
+}
+
+std::unique_ptr<End> TestRank::AcceptOver(driver::Line& line, size_t buffer_size) {
+  const Listening listening = Listen();
+  Must(line.Write(listening.handle));
+  return Accept(listening, buffer_size);
+}
+
+Connection::Connection(TestRank& from, TestRank& to, size_t buffer_size) {
+  Listening listening = to.Listen();
+  void* sending = nullptr;
+  void* receiving = nullptr;
+  Eventually([&] {
+    if (sending == nullptr) Must(from.plugin().Connect(0, &listening.handle, &sending));
+    if (receiving == nullptr) Must(to.plugin().Accept(listening.listener, &receiving));
+    return sending != nullptr && receiving != nullptr;
+  });
+  Must(to.plugin().CloseListen(listening.listener));
+  sender = std::make_unique<End>(from.plugin(), sending, true, buffer_size);
+  receiver = std::make_unique<End>(to.plugin(), receiving, false, buffer_size);
+}
+
+bool Connection::Carries(size_t size, uint64_t seed) const {
+  void* receive = receiver->Post(0, size);
+  void* send = sender->Send(0, size, seed);
+  std::optional<Finished> sent;
+  std::optional<Finished> received;
+  Eventually([&] {
+    if (!sent) sent = sender->Test(send);
+    if (!received) received = receiver->Test(receive);
+    return sent && received;
+  });
+  Must(Must(sent).result);
+  Must(Must(received).result);
+  return Must(sent).size == size && Must(received).size == size && receiver->Holds(0, size, seed);
+}
+
+}  // namespace weft::test

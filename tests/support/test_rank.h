@@ -1,0 +1,127 @@
+#pragma once
+
+#include <memory>
+#include <source_location>
+#include <string>
+#include <vector>
+
+#include "cli/driver/plugin.h"
+#include "core/pages.h"
+#include "tests/support/must.h"
+#include "tests/support/process.h"
+
+// The built plugin, driven through its ABI. A step that should work and does not ends the test.
+
+namespace weft::test {
+
+using driver::Handle;
+using driver::Plugin;
+using nccl::Result;
+
+inline constexpr const char* kPluginPath = "nccl_api/libnccl-net-weft.so";
+inline constexpr size_t kKiB = 1024;
+inline constexpr size_t kMiB = 1024 * kKiB;
+
+void Must(Result result, std::source_location where = std::source_location::current());
+
+// A logger for init, and the warnings that it has been given since the last look.
+void CaptureLog(nccl::LogLevel level, unsigned long, const char*, int, const char* format, ...);
+std::vector<std::string> TakeWarnings();
+
+// Matches exactly one warning, which contains all the words.
+template <typename... Words>
+auto OneWarningWith(Words... words) {
+  return testing::ElementsAre(testing::AllOf(testing::HasSubstr(words)...));
+}
+
+struct Finished {
+  Result result;
+  size_t size;
+};
+
+// A comm with a registered buffer. Messages lie at an offset in it, and hold a seeded pattern.
+class End : Pinned {
+ public:
+  End(Plugin& plugin, void* comm, bool sending, size_t buffer_size);
+  ~End() { Close(); }
+
+  Plugin& plugin() const { return plugin_; }
+  void* comm() const { return comm_; }
+  void* memory() const { return memory_; }
+  std::span<std::byte> bytes() const { return pages_.bytes(); }
+
+  void Fill(size_t offset, size_t size, uint64_t seed);
+  bool Holds(size_t offset, size_t size, uint64_t seed) const;
+
+  // The request may be null.
+  Result TryPost(size_t offset, size_t size, void** request);
+  void* Post(size_t offset, size_t size);
+  void* Send(size_t offset, size_t size, uint64_t seed);
+
+  std::optional<Finished> Test(void* request);
+  Finished Await(void* request);
+  // The size of a request that must succeed.
+  size_t Complete(void* request, std::source_location where = std::source_location::current());
+
+  void Deregister();
+  // In NCCL's order: deregisters, takes the buffer away, and closes.
+  void Close();
+
+ private:
+  Plugin& plugin_;
+  void* comm_;
+  const bool sending_;
+  Pages pages_;
+  void* memory_ = nullptr;
+};
+
+struct Listening {
+  Handle handle;
+  void* listener;
+};
+
+// One communicator rank, from init to finalize. Must outlive its ends.
+class TestRank : Pinned {
+ public:
+  explicit TestRank(int version = Plugin::kNewestVersion);
+  ~TestRank() { plugin_->Finalize(); }
+
+  Plugin& plugin() { return *plugin_; }
+
+  Listening Listen();
+  // Polls until connect gives a comm or an error.
+  Result TryConnect(Handle handle, void** comm);
+  std::unique_ptr<End> Connect(const Handle& handle, size_t buffer_size);
+  // Also closes the listener.
+  std::unique_ptr<End> Accept(const Listening& listening, size_t buffer_size);
+
+  // The two halves of a connection with another process.
+  std::unique_ptr<End> ConnectOver(driver::Line& line, size_t buffer_size);
+  std::unique_ptr<End> AcceptOver(driver::Line& line, size_t buffer_size);
+
+ private:
+  std::unique_ptr<Plugin> plugin_;
+};
+
+struct Connection {
+  // Alternates connect and accept on one thread, as NCCL does with itself.
+  Connection(TestRank& from, TestRank& to, size_t buffer_size);
+
+  // Whether a message of `size` arrives whole.
+  [[nodiscard]] bool Carries(size_t size, uint64_t seed = 1) const;
+
+  std::unique_ptr<End> sender;
+  std::unique_ptr<End> receiver;
+};
+
+// Two ranks in this process. A warning that the test does not take fails it.
+class TwoRanks : public testing::Test {
+ protected:
+  void SetUp() override { TakeWarnings(); }
+  void TearDown() override { EXPECT_THAT(TakeWarnings(), testing::IsEmpty()); }
+
+  TestRank alice;
+  TestRank bob;
+};
+
+}  // namespace weft::test
