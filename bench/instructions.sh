@@ -1,34 +1,26 @@
 #!/usr/bin/env bash
 # Usage: instructions.sh WEFT PLUGIN...
-# Counts instructions per 64-byte message, sent by one thread to itself on 8 comms. Two runs of
-# different lengths are subtracted, which takes out the set-up.
+# Counts instructions per 64-byte message, sent by one thread to itself on 8 comms. Only that
+# thread's timed loop counts: not the set-up, and not a keeper thread, whose work goes with time.
 set -euo pipefail
 
-readonly COMMS=8 SHORT=500 LONG=3000
+readonly COMMS=8 TIMED=10000 WARM_UP=8
 type -P valgrind >/dev/null || { echo "bench: counting instructions needs valgrind" >&2 && exit 1; }
 weft=$1
 shift
 profiles=$(mktemp -d)
 trap 'rm -rf "$profiles"' EXIT
 
-# Prints the instructions in the plugin's own code, and in all but the driver's.
-count() {
-  local plugin=$1 messages=$2
+printf '%-28s %10s %24s\n' "instructions per message" "own code" "with libfabric and libc"
+for plugin in "$@"; do
   rm -f "$profiles"/*
   valgrind --quiet --tool=callgrind --compress-strings=no --callgrind-out-file="$profiles/%p" \
-    "$weft" perf --plugin "$plugin" --workload "loop:64:$COMMS" --rounds 1 --count "$messages" >/dev/null
-  awk -v plugin="ob=$(readlink -f "$plugin")" -v driver="ob=$(readlink -f "$weft")" '
+    --toggle-collect='weft::perf::Side::TimeAlone*' \
+    "$weft" perf --plugin "$plugin" --workload "loop:64:$COMMS" --rounds 1 --count $TIMED >/dev/null
+  awk -v plugin="ob=$(readlink -f "$plugin")" -v driver="ob=$(readlink -f "$weft")" \
+    -v name="$(basename "$plugin")" -v messages=$((COMMS * (TIMED + WARM_UP))) '
     /^ob=/ { object = $0 }
     /^calls=/ { getline; next }  # the next line is the callee inclusive cost
     /^[0-9+*-]/ { if (object == plugin) own += $2; if (object != driver) all += $2 }
-    END { printf "%.0f %.0f\n", own, all }' "$profiles"/*
-}
-
-printf '%-28s %10s %24s\n' "instructions per message" "own code" "with libfabric and libc"
-for plugin in "$@"; do
-  short=$(count "$plugin" $SHORT)
-  long=$(count "$plugin" $LONG)
-  messages=$((COMMS * (LONG - SHORT)))
-  printf '%-28s %10d %24d\n' "$(basename "$plugin")" \
-    $(((${long% *} - ${short% *}) / messages)) $(((${long#* } - ${short#* }) / messages))
+    END { printf "%-28s %10.0f %24.0f\n", name, own / messages, all / messages }' "$profiles"/*
 done

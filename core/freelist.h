@@ -62,8 +62,7 @@ class Freelist {
   // count as out: they are not free for others, and the cache must go before the pool.
   class Cache : Pinned {
    public:
-    // Keeps at most `limit` entries, so that one owner cannot hoard a shared pool.
-    explicit Cache(Freelist& list, size_t limit = SIZE_MAX) : pool_(*list.pool_), room_(limit) {}
+    explicit Cache(Freelist& list) : pool_(*list.pool_) {}
     ~Cache() {
       while (top_ != nullptr) pool_.Push(*std::exchange(top_, top_->next_cached));
     }
@@ -73,24 +72,25 @@ class Freelist {
       if (top_ == nullptr) [[unlikely]] {
         return Occupy(pool_.Pop(), std::forward<Args>(args)...);
       }
-      ++room_;
       return Occupy(std::exchange(top_, top_->next_cached), std::forward<Args>(args)...);
     }
 
+    // With one of these at hand, Allocate neither fails nor leaves the private list.
+    bool has_entry() const { return top_ != nullptr; }
+
     // Takes a non-empty handle. One from another pool goes back to that pool.
     void Release(Handle handle) {
-      if (handle.node_->pool != &pool_ || room_ == 0) [[unlikely]] {
-        return;
-      }
+      if (handle.node_->pool == &pool_) ReleaseOwn(std::move(handle));
+    }
+    // The same for a handle that is known to be from this pool.
+    void ReleaseOwn(Handle handle) {
       Node& node = Vacate(*std::exchange(handle.node_, nullptr));
       node.next_cached = std::exchange(top_, &node);
-      --room_;
     }
 
    private:
     EntryPool& pool_;
     Node* top_ = nullptr;
-    size_t room_;
   };
 
   static absl::StatusOr<Freelist> Create(PoolOptions options) {

@@ -16,8 +16,8 @@ void RelaxCpu() {
 
 }  // namespace
 
-void PollingLock::LockSlowly() {
-  for (Backoff turn; waiters_.load(std::memory_order_relaxed) != 0 && !turn.sleeping();) {
+void PollingLock::LockSlowly() noexcept {
+  for (Backoff turn; awaited() && !turn.sleeping();) {
     turn.Wait();
   }
   waiters_.fetch_add(1, std::memory_order_relaxed);

@@ -20,23 +20,23 @@ class ABSL_LOCKABLE Mutex : Pinned {
 };
 
 // For state that one thread polls without pause and others need now and then. Uncontended it costs
-// one exchange. The polling thread would retake a plain lock before a waiter woke, so it gives way
-// to threads that are already waiting.
+// one exchange. The polling thread would retake a plain lock before a waiter woke, so Lock gives
+// way to threads that are already waiting; TryLock does not.
 class ABSL_LOCKABLE PollingLock : Pinned {
  public:
   void Lock() ABSL_EXCLUSIVE_LOCK_FUNCTION() {
-    if (!TakeUnlessAwaited()) [[unlikely]] {
+    if (awaited() || !Take()) [[unlikely]] {
       LockSlowly();
     }
   }
-  [[nodiscard]] bool TryLock() ABSL_EXCLUSIVE_TRYLOCK_FUNCTION(true) { return TakeUnlessAwaited(); }
+  [[nodiscard]] bool TryLock() ABSL_EXCLUSIVE_TRYLOCK_FUNCTION(true) { return Take(); }
+  bool awaited() const { return waiters_.load(std::memory_order_relaxed) != 0; }
   // Pairs with the acquire in Take.
   void Unlock() ABSL_UNLOCK_FUNCTION() { held_.store(false, std::memory_order_release); }
 
  private:
   bool Take() { return !held_.exchange(true, std::memory_order_acquire); }
-  bool TakeUnlessAwaited() { return waiters_.load(std::memory_order_relaxed) == 0 && Take(); }
-  void LockSlowly();
+  [[gnu::cold]] void LockSlowly() noexcept;
 
   std::atomic<bool> held_ = false;
   // Only a hint about fairness, so relaxed.

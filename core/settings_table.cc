@@ -85,10 +85,10 @@ std::vector<Setting> SettingsTable() {
        "Use an interface's IPv6 address even if it also has an IPv4 one."},
       {"PEER_TIMEOUT", Time(&S::peer_timeout), "30s", kOursOnly,
        "How long a connect waits for the peer to answer. 0 waits for ever."},
-      {"UNEXPECTED_MAX_COUNT", Count(&S::unexpected_max_count, 0, 256), "60", kOursOnly,
+      {"UNEXPECTED_MAX_COUNT", Count(&S::unexpected_max_count, 0, 256), "64", kOursOnly,
        "How many messages each peer may send here before their receives are known to be posted. "
        "Lowered to what the provider can hold."},
-      {"UNEXPECTED_MAX_SIZE", Size(&S::unexpected_max_size, 1 << 30), "1M", kOursOnly,
+      {"UNEXPECTED_MAX_SIZE", Size(&S::unexpected_max_size, 1 << 30), "16K", kOursOnly,
        "The largest such message. Lowered to what the provider delivers without a receive."},
       {"MR_CACHE_DISABLE", Switch(&S::mr_cache_disable), "off", kAlsoOfi,
        "Register every buffer with the provider, even if a live registration covers it."},

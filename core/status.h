@@ -1,5 +1,6 @@
 #pragma once
 
+#include <exception>
 #include <string_view>
 #include <utility>
 
@@ -7,13 +8,27 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
 
-// What a status code says about blame, from which the C boundary picks NCCL's code:
-//   InvalidArgument     the caller passed a bad value
-//   FailedPrecondition  the caller's order of calls, or the job's configuration, is wrong
-//   Unavailable         the peer closed, refused or stopped answering
-//   anything else       this host's libraries or resources failed
-
 namespace weft {
+
+// Whose fault a failure is. The numbers are those of NCCL's results, so that the data path can
+// return through the C boundary with a jump.
+enum class [[nodiscard]] Blame : int {
+  kNone = 0,
+  // Any other code: this host's libraries or resources failed.
+  kHost = 2,
+  // InvalidArgument: the caller passed a bad value.
+  kArgument = 4,
+  // FailedPrecondition: the caller's order of calls, or the job's configuration, is wrong.
+  kUsage = 5,
+  // Unavailable: the peer closed, refused or stopped answering.
+  kPeer = 6,
+};
+
+Blame BlameFor(const absl::Status& status);
+
+// For an exception that has been caught. Says so on stderr without allocating, as most likely
+// memory has run out.
+[[gnu::cold]] Blame Survive(const std::exception& error) noexcept;
 
 // The same status, with `context` in front of its message.
 absl::Status Annotate(std::string_view context, const absl::Status& status);

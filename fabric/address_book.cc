@@ -56,8 +56,8 @@ std::string AddressBook::Describe(const Address& address) const {
 absl::Status AddressBook::Validate(const Address& address) const {
   if (address.bytes.empty()) return absl::InvalidArgumentError("the peer's address is empty");
   if (IsVanishedShm(address)) {
-    return MarkAlarming(absl::UnavailableError(absl::StrCat(
-        "the peer is lost: ", Describe(address), " has closed, or is on another host")));
+    return MarkAlarming(absl::UnavailableError(absl::StrCat("the peer is lost: ", Describe(address),
+                                                            " has closed, or is on another host")));
   }
   if (format_ == FI_ADDR_STR || address.bytes.size() == own_.bytes.size()) return absl::OkStatus();
   return absl::FailedPreconditionError(

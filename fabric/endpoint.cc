@@ -34,9 +34,10 @@ Endpoint::~Endpoint() {
   if (device_.graveyard) device_.graveyard->Bury(std::make_shared<Objects>(std::move(objects_)));
 }
 
-PostResult Endpoint::ReceiveTagged(Buffer first, Buffer second, uint64_t tag, Operation& operation) {
-  const std::array<iovec, 2> parts = {{{first.bytes.data(), first.bytes.size()},
-                                       {second.bytes.data(), second.bytes.size()}}};
+PostResult Endpoint::ReceiveTagged(Buffer first, Buffer second, uint64_t tag,
+                                   Operation& operation) {
+  const std::array<iovec, 2> parts = {
+      {{first.bytes.data(), first.bytes.size()}, {second.bytes.data(), second.bytes.size()}}};
   std::array descriptors = {first.descriptor, second.descriptor};
   return PostResult(fi_trecvv(objects_.endpoint.get(), parts.data(), descriptors.data(),
                               parts.size(), FI_ADDR_UNSPEC, tag, 0, &operation));

@@ -23,7 +23,8 @@ class [[nodiscard]] PostResult {
  public:
   explicit PostResult(ssize_t code) : code_(code) {}
   bool posted() const { return code_ == 0; }
-  bool busy() const { return code_ == -FI_EAGAIN; }
+  // shm in 1.17 reports a full receive queue as a lack of memory.
+  bool busy() const { return code_ == -FI_EAGAIN || code_ == -FI_ENOMEM; }
   ssize_t code() const { return code_; }
 
  private:
@@ -68,9 +69,9 @@ class Endpoint : Pinned {
   PostResult InjectTagged(std::span<const std::byte> bytes, fi_addr_t to, uint64_t tag) {
     return PostResult(fi_tinject(objects_.endpoint.get(), bytes.data(), bytes.size(), to, tag));
   }
-  PostResult ReceiveTagged(Buffer buffer, uint64_t tag, uint64_t ignore, Operation& operation) {
+  PostResult ReceiveTagged(Buffer buffer, uint64_t tag, Operation& operation) {
     return PostResult(fi_trecv(objects_.endpoint.get(), buffer.bytes.data(), buffer.bytes.size(),
-                               buffer.descriptor, FI_ADDR_UNSPEC, tag, ignore, &operation));
+                               buffer.descriptor, FI_ADDR_UNSPEC, tag, 0, &operation));
   }
   // Fills `first`, and then `second`.
   PostResult ReceiveTagged(Buffer first, Buffer second, uint64_t tag, Operation& operation);

@@ -19,14 +19,14 @@ constexpr Profile kUnknown = {"", 4, false, false, 64, 4096};
 
 // Above 16 KiB, cxi and ofi_rxm keep a message at its sender until the receive is posted.
 constexpr auto kProfiles = std::to_array<Profile>({
-    // provider, rank, only when named, over IP, unexpected count and size, truncation breaks
+    // provider, rank, only when named, over IP, unexpected count and size, truncation is harmful
     {"efa", 1, false, false, kUnlimited, 16384},
     {"cxi", 2, false, false, 64, 16384},
     {"verbs;ofi_rxm", 3, false, false, kUnlimited, 16384},
     {"tcp", 5, false, true, 64, kUnlimited},
     {"tcp;ofi_rxm", 6, false, true, kUnlimited, 16384, true},
     // These reach only this host.
-    {"shm", 7, true, false, kUnlimited, 4096},
+    {"shm", 7, true, false, kUnlimited, 4096, true},
     {"sm2", 8, true, false, 64, 2048},
     // These offer themselves on any Ethernet, but are deprecated, unfinished, or abort the process
     // when a peer is missing.
@@ -52,6 +52,9 @@ Profile ProfileOf(std::string_view provider, uint32_t libfabric_version, const S
   if (provider == "tcp") {
     profile.unexpected_count = TcpSavedLimit(profile.unexpected_count, libfabric_version, settings);
   }
+  // Its 1024 entries serve posted receives and unmatched messages alike, and it stalls without one.
+  if (provider == "shm" && libfabric_version < FI_VERSION(1, 20))
+    profile.most_posted_receives = 640;
   return profile;
 }
 

@@ -22,8 +22,10 @@ struct Profile {
   uint64_t unexpected_count;
   // The largest send that it completes although no receive is posted.
   uint64_t unexpected_size;
-  // A message that overruns its receive takes the connection to that peer with it.
-  bool truncation_breaks_connection = false;
+  // A message that overruns its receive breaks the connection (ofi_rxm) or the process (shm).
+  bool truncation_is_harmful = false;
+  // Fewer than it would accept, where posting all of those would leave unmatched messages no room.
+  uint64_t most_posted_receives = UINT64_MAX;
 };
 
 // An unknown provider gets cautious limits.

@@ -1,74 +1,70 @@
 #pragma once
 
 #include "nccl_api/boundary.h"
-#include "protocols/station.h"
+#include "protocols/comm.h"
 
-// NCCL's calls on the data path. They are inline so that each table's entry is one function.
+// NCCL's calls on the data path. Each checks its pointers and jumps into the comm.
 
 namespace weft::nccl {
 
+[[gnu::cold, gnu::noinline]] inline Result RefusePost(const char* call, const char* problem,
+                                                      void** request) noexcept {
+  if (request != nullptr) *request = nullptr;
+  return Refuse(call, problem);
+}
+
 // A negative int size becomes one that is too large, and is refused as that.
-template <Comm::Direction kDirection>
+template <auto kMethod>
 [[gnu::always_inline]] inline Result Post(const char* call, void* comm, void* data, size_t size,
-                                          void* memory, void** request) noexcept {
+                                          void* memory, void** request) {
   auto* end = static_cast<Comm*>(comm);
   if (request == nullptr) [[unlikely]] {
-    return Refuse(call, "the request pointer is null");
+    return RefusePost(call, "the request pointer is null", request);
   }
-  *request = nullptr;
-  if (end == nullptr || end->direction() != kDirection) [[unlikely]] {
-    return Refuse(call, "the comm is null, or goes the other way");
+  if (end == nullptr) [[unlikely]] {
+    return RefusePost(call, "the comm is null", request);
   }
-  try {
-    const Posting posting = end->station().Post(*end, {static_cast<std::byte*>(data), size},
-                                                static_cast<Registration*>(memory));
-    *request = posting.request;
-    return ResultOf(posting.code);
-  } catch (const std::exception& error) {
-    return Survive(call, error);
-  }
+  return ResultOf((end->*kMethod)(static_cast<std::byte*>(data), size,
+                                  static_cast<Registration*>(memory), *request));
 }
 
 // NCCL's tag picks a buffer within a group, so with groups of one it has nothing to say.
 [[gnu::always_inline]] inline Result Send(void* comm, void* data, size_t size, void* memory,
-                                          void** request) noexcept {
-  return Post<Comm::Direction::kSend>("isend", comm, data, size, memory, request);
+                                          void** request) {
+  return Post<&Comm::Send>("isend", comm, data, size, memory, request);
 }
 
 template <typename Size>
 [[gnu::always_inline]] inline Result Receive(void* comm, int count, void** data, const Size* sizes,
-                                             void** memory, void** request) noexcept {
-  if (count != 1 || data == nullptr || sizes == nullptr) [[unlikely]] {
-    if (request != nullptr) *request = nullptr;
-    return Refuse("irecv", count != 1 ? "a group must hold one buffer, as maxRecvs says"
-                                      : "the buffers or their sizes are null");
+                                             void** memory, void** request) {
+  if (count != 1) [[unlikely]] {
+    return RefusePost("irecv", "a group must hold one buffer, as maxRecvs says", request);
   }
-  return Post<Comm::Direction::kReceive>("irecv", comm, *data, static_cast<size_t>(*sizes),
-                                         memory != nullptr ? *memory : nullptr, request);
+  if (data == nullptr) [[unlikely]] {
+    return RefusePost("irecv", "the array of buffers is null", request);
+  }
+  if (sizes == nullptr) [[unlikely]] {
+    return RefusePost("irecv", "the array of sizes is null", request);
+  }
+  return Post<&Comm::Receive>("irecv", comm, *data, static_cast<size_t>(*sizes),
+                              memory != nullptr ? *memory : nullptr, request);
 }
 
 // Host memory needs no flush, which a null request says.
-inline Result Flush(void*, int, void**, int*, void**, void** request) noexcept {
+inline Result Flush(void*, int, void**, int*, void**, void** request) {
   if (request == nullptr) return Refuse("iflush", "the request pointer is null");
   *request = nullptr;
   return Result::kSuccess;
 }
 
-inline Result Test(void* request, int* done, int* sizes) noexcept {
+inline Result Test(void* request, int* done, int* size) {
   if (request == nullptr || done == nullptr) [[unlikely]] {
     if (done != nullptr) *done = 0;
     return Refuse("test", "the request or the done pointer is null");
   }
-  try {
-    auto& tested = *static_cast<Request*>(request);
-    const Verdict verdict = tested.comm.station().Test(tested);
-    *done = verdict.done ? 1 : 0;
-    if (verdict.done && sizes != nullptr) *sizes = static_cast<int>(verdict.size);
-    return ResultOf(verdict.code);
-  } catch (const std::exception& error) {
-    *done = 0;
-    return Survive("test", error);
-  }
+  const Ticket ticket = Ticket::FromRaw(request);
+  if (ticket.done()) return ResultOf(Verdict{*done, size}.Done(ticket.done_size()));
+  return ResultOf(ticket.request().comm.Test({*done, size}, ticket.request()));
 }
 
 }  // namespace weft::nccl

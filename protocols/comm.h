@@ -1,10 +1,12 @@
 #pragma once
 
+#include <algorithm>
+#include <bit>
 #include <cstdint>
 #include <memory>
 #include <span>
 
-#include "absl/status/status.h"
+#include "core/status.h"
 #include "protocols/link/link.h"
 #include "protocols/registration.h"
 
@@ -15,6 +17,10 @@ class Station;
 
 // NCCL sends nothing larger, and reports sizes as int.
 inline constexpr size_t kLargestMessage = size_t{1} << 30;
+
+inline size_t LargestMessageOn(const fabric::Device& device) {
+  return std::min(kLargestMessage, device.info->ep_attr->max_msg_size);
+}
 
 // What a station lends to its protocol and comms.
 struct Facilities {
@@ -35,24 +41,52 @@ struct Request {
   Outcome outcome = Outcome::kPending;
 };
 
-// The results of the data path fit in registers. A failure has been logged, and only its code
-// comes back.
-struct [[nodiscard]] Posting {
-  // Null with kOk is back-pressure: nothing happened, and the caller tries again.
-  Request* request = nullptr;
-  absl::StatusCode code = absl::StatusCode::kOk;
-  // Whether it is waiting for something that polling could bring.
-  bool wants_poll = false;
+// What a post gives the caller to test, in one word: nothing, a request, or the size of a message
+// that was done before its post returned and so needs no request.
+class Ticket {
+ public:
+  Ticket() = default;
+  static Ticket For(Request& request) { return FromRaw(&request); }
+  static Ticket Done(size_t size) { return Ticket(size << 2 | kDone); }
+  static Ticket FromRaw(void* raw) { return Ticket(reinterpret_cast<uintptr_t>(raw)); }
+  void* raw() const { return std::bit_cast<void*>(word_); }
+
+  explicit operator bool() const { return word_ != 0; }
+  bool done() const { return (word_ & kDone) != 0; }
+  uint32_t done_size() const { return static_cast<uint32_t>(word_ >> 2); }
+  Request& request() const { return *static_cast<Request*>(raw()); }
+
+ private:
+  // Not the lowest bit: NCCL gives a request of 1 a meaning of its own.
+  static constexpr uintptr_t kDone = 2;
+  static_assert(alignof(Request) > kDone);
+
+  explicit Ticket(uintptr_t word) : word_(word) {}
+
+  uintptr_t word_ = 0;
 };
 
-struct [[nodiscard]] Verdict {
-  absl::StatusCode code = absl::StatusCode::kOk;
-  bool done = false;
-  uint32_t size = 0;
+// Where a test puts its answer.
+struct Verdict {
+  Blame Pending() const {
+    done = 0;
+    return Blame::kNone;
+  }
+  Blame Done(uint32_t bytes) const {
+    done = 1;
+    if (size != nullptr) *size = static_cast<int>(bytes);
+    return Blame::kNone;
+  }
+  Blame Failed(Blame blame) const {
+    done = 1;
+    return blame;
+  }
+
+  int& done;
+  int* size;
 };
 
-// One end of a one-way connection, owned by its protocol. Apart from station() and direction(),
-// only its station may call it, under the station's lock.
+// One end of a one-way connection, owned by its protocol.
 class Comm : Pinned {
  public:
   enum class Direction : uint8_t { kSend, kReceive };
@@ -61,12 +95,29 @@ class Comm : Pinned {
 
   Station& station() const { return station_; }
   Direction direction() const { return direction_; }
+
+  // The data path. Each hands its own final type to the station's Post or Test, which
+  // locks and checks; so a message costs one indirect jump, and the rest is inlined. A failure has
+  // been logged when they return. A null `ticket` without blame means: try again.
+  // A comm overrides the one for its direction; the other refuses.
+  virtual Blame Send(std::byte* data, size_t size, Registration* registration,
+                     void*& ticket) noexcept;
+  virtual Blame Receive(std::byte* data, size_t size, Registration* registration,
+                        void*& ticket) noexcept;
+  virtual Blame Test(Verdict verdict, Request& request) noexcept = 0;
+
+  // Only the station calls the rest, under its lock.
+
   link::Peer& peer() const { return *peer_; }
 
-  // `registration` covers `bytes`, unless they are empty.
-  virtual Posting Post(std::span<std::byte> bytes, Registration& registration) = 0;
-  // Gives a finished request's result. A done one is recycled; a failed one may be tested again.
-  virtual Verdict Retire(Request& request) = 0;
+  // Takes a message whether or not it can go now. `registration` covers `bytes`, if there are any.
+  virtual absl::StatusOr<Ticket> Enqueue(std::span<std::byte> bytes,
+                                         Registration& registration) = 0;
+  // Gives a finished request's result. One that is done is recycled; a failed one may be tested
+  // again.
+  virtual Blame Retire(Request& request, Verdict verdict) = 0;
+  // Whether messages are waiting for something that polling could bring.
+  virtual bool HasQueued() const = 0;
 
   // Ends the connection: fails or cancels what can be, and tells the peer.
   virtual void Stop(const absl::Status& reason) = 0;
@@ -78,7 +129,7 @@ class Comm : Pinned {
   virtual void Release() = 0;
 
   // Logs a failure that is about to be returned, unless it is the same as the last.
-  absl::StatusCode Report(const absl::Status& failure);
+  Blame Report(const absl::Status& failure);
 
  protected:
   Comm(const Facilities& facilities, Direction direction, std::shared_ptr<link::Peer> peer)
@@ -88,6 +139,8 @@ class Comm : Pinned {
         facilities_(facilities) {}
 
  private:
+  Blame RefuseDirection(void*& ticket) noexcept;
+
   Station& station_;
   const Direction direction_;
   const std::shared_ptr<link::Peer> peer_;

@@ -16,7 +16,14 @@ namespace weft {
 namespace {
 
 constexpr Duration kShortestSleep = std::chrono::milliseconds(1);
+constexpr Duration kLongestSleepBesideCaller = std::chrono::milliseconds(10);
 constexpr Duration kLongestSleep = std::chrono::milliseconds(100);
+
+Duration NextPause(Duration last, Keeper::Finding finding) {
+  if (finding == Keeper::Finding::kWork) return kShortestSleep;
+  const bool quiet = finding == Keeper::Finding::kQuiet;
+  return std::min(last + last / 4, quiet ? kLongestSleep : kLongestSleepBesideCaller);
+}
 
 }  // namespace
 
@@ -53,19 +60,18 @@ void Keeper::Nudge() {
 
 void Keeper::Run() {
   pthread_setname_np(pthread_self(), "weft-keeper");
-  Instant last_activity = Clock::now();
+  Duration pause = kShortestSleep;
   while (!stopping_) {
-    const bool nudged = state_.exchange(State::kAwake) == State::kNudged;
+    state_ = State::kAwake;
     const Finding finding = round_();
     if (finding == Finding::kNothingToKeep) return;
-    const Instant now = Clock::now();
-    if (nudged || finding == Finding::kActivity) last_activity = now;
-    const Duration pause = std::clamp((now - last_activity) / 4, kShortestSleep, kLongestSleep);
-    if (pause > kShortestSleep && state_.exchange(State::kDozing) == State::kNudged) {
-      last_activity = now;
-      continue;
+    pause = NextPause(pause, finding);
+    // Only a quiet keeper is worth a caller's system call to wake.
+    if (finding == Finding::kQuiet && state_.exchange(State::kDozing) == State::kNudged) {
+      pause = kShortestSleep;
     }
     Sleep(pause);
+    if (finding == Finding::kQuiet && state_ == State::kNudged) pause = kShortestSleep;
   }
 }
 

@@ -14,11 +14,13 @@ namespace weft {
 // The thread that makes progress when NCCL does not: NCCL stops calling once it has nothing
 // outstanding, though a provider may still hold staged bytes and a peer may still have questions.
 //
-// It runs a round every millisecond while rounds find something going on, and slows to ten a second
-// as they do not. Nudge is thread-safe; the caller serialises Start and Stop.
+// It runs a round every millisecond while it has work. It slows to a hundred a second while callers
+// do that work themselves, as each waking can take a core from them, and to ten a second when
+// nothing is going on. Nudge is thread-safe; the caller serialises Start and Stop.
 class Keeper : Pinned {
  public:
-  enum class Finding { kActivity, kQuiet, kNothingToKeep };
+  // In order of urgency.
+  enum class Finding { kNothingToKeep, kQuiet, kCallerPresent, kWork };
 
   explicit Keeper(std::function<Finding()> round) : round_(std::move(round)) {}
   ~Keeper() { Stop(); }

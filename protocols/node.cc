@@ -81,12 +81,17 @@ void Node::PrepareForExit() {
     keeper_.Stop();
   }
   Stations unused;
+  Stations in_use;
   {
     Guard guard(mutex_);
     unused = Remove([](const Tenancy& tenancy) {
       return tenancy.station.use_count() == 1 && tenancy.station->Tend().unused;
     });
+    for (const Tenancy& tenancy : tenancies_) {
+      if (tenancy.station->Responsive()) in_use.push_back(tenancy.station);
+    }
   }
+  ConfirmSends(in_use);
   TakeLeave(unused);
 }
 
@@ -140,22 +145,27 @@ Node::Stations Node::Remove(absl::FunctionRef<bool(Tenancy&)> should_go) {
 }
 
 void Node::TakeLeave(const Stations& stations) {
-  for (const auto& station : stations) station->SeekConfirmations();
+  ConfirmSends(stations);
   for (const auto& station : stations) station->TakeLeave();
 }
 
+void Node::ConfirmSends(const Stations& stations) {
+  for (const auto& station : stations) station->SeekConfirmations();
+  for (const auto& station : stations) station->AwaitConfirmations();
+}
+
 Keeper::Finding Node::Round() {
-  bool active = false;
+  Keeper::Finding finding = Keeper::Finding::kQuiet;
   try {
     Stations expired;
     {
       Guard guard(mutex_);
       keeper_running_ = !tenancies_.empty();
       if (!keeper_running_) return Keeper::Finding::kNothingToKeep;
-      expired = Remove([&active, now = Clock::now()](Tenancy& tenancy) {
+      expired = Remove([&finding, now = Clock::now()](Tenancy& tenancy) {
         const bool borrowed = tenancy.station.use_count() > 1;
         const Station::Condition condition = tenancy.station->Tend();
-        active |= condition.active;
+        finding = std::max(finding, condition.finding);
         if (borrowed || !condition.unused) tenancy.last_used = now;
         return !tenancy.owner.retires && now - tenancy.last_used > kUnusedStationLife;
       });
@@ -164,7 +174,7 @@ Keeper::Finding Node::Round() {
   } catch (const std::exception& error) {
     log_.Alert(absl::StrCat("the keeper thread failed a round: ", error.what()));
   }
-  return active ? Keeper::Finding::kActivity : Keeper::Finding::kQuiet;
+  return finding;
 }
 
 }  // namespace weft

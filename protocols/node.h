@@ -40,7 +40,7 @@ class Node : Pinned {
   // Closes the owner's stations, with whatever is still open on them.
   void Retire(Owner owner);
   // Stops the keeper before libfabric's destructors run, and closes the stations that are unused.
-  // The rest stay, since NCCL's threads may still be in them.
+  // The rest see their done sends delivered, and stay, since NCCL's threads may still be in them.
   void PrepareForExit();
 
  private:
@@ -61,6 +61,7 @@ class Node : Pinned {
   Stations Remove(absl::FunctionRef<bool(Tenancy&)> should_go)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   static void TakeLeave(const Stations& stations);
+  static void ConfirmSends(const Stations& stations);
   Keeper::Finding Round();
 
   const Settings settings_;

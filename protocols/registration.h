@@ -12,17 +12,18 @@ namespace weft {
 struct Registration {
   Registration(std::span<std::byte> range, std::optional<fabric::RegionCache::Claim> held)
       : start(reinterpret_cast<uintptr_t>(range.data())),
-        size(range.size()),
+        end(start + range.size()),
         descriptor(held ? held->region().descriptor() : nullptr),
         claim(std::move(held)) {}
 
   bool Covers(std::span<const std::byte> bytes) const {
-    const uintptr_t offset = reinterpret_cast<uintptr_t>(bytes.data()) - start;
-    return offset <= size && bytes.size() <= size - offset;
+    const auto first = reinterpret_cast<uintptr_t>(bytes.data());
+    uintptr_t last = 0;
+    return first >= start && !__builtin_add_overflow(first, bytes.size(), &last) && last <= end;
   }
 
   uintptr_t start;
-  size_t size;
+  uintptr_t end;
   void* descriptor;
   // Requests that may still touch this memory.
   size_t pins = 0;

@@ -24,10 +24,6 @@ std::optional<Instant> PatienceFrom(std::optional<Instant> since) {
 
 }  // namespace
 
-size_t LargestMessageOn(const fabric::Device& device) {
-  return std::min(kLargestMessage, device.info->ep_attr->max_msg_size);
-}
-
 absl::StatusOr<std::unique_ptr<Station>> Station::Open(const Needs& needs) {
   WEFT_ASSIGN_OR_RETURN(auto endpoint, fabric::Endpoint::Open(needs.library, needs.device,
                                                               needs.settings, needs.log));
@@ -57,7 +53,7 @@ Station::Station(const Needs& needs, std::unique_ptr<fabric::Endpoint> endpoint,
   if (must_register_) return;
   // Every address but null.
   unregistered_.start = 1;
-  unregistered_.size = SIZE_MAX - 1;
+  unregistered_.end = UINTPTR_MAX;
 }
 
 // The provider lets go of every buffer before any is freed.
@@ -151,26 +147,52 @@ void Station::SeekConfirmations() {
   if (link_->wants_flush()) Poll();
 }
 
+void Station::AwaitConfirmations() {
+  Guard guard(lock_);
+  PollWhile([&link = *link_] { return PatienceFrom(link.LatestAwaitedConfirmation()); });
+}
+
+bool Station::Responsive() {
+  const Instant deadline = Clock::now() + kGoodbyePatience;
+  for (Backoff backoff; Clock::now() < deadline; backoff.Wait()) {
+    if (lock_.TryLock()) {
+      lock_.Unlock();
+      return true;
+    }
+  }
+  return false;
+}
+
 void Station::TakeLeave() {
   Guard guard(lock_);
-  link::Link& link = *link_;
-  PollWhile([&link] { return PatienceFrom(link.LatestAwaitedConfirmation()); });
+  SayGoodbye();
+}
+
+void Station::SayGoodbye() {
   // Learns who has left already, and need not be told.
   Poll();
+  link::Link& link = *link_;
   link.SayGoodbye();
   const Instant deadline = Clock::now() + kGoodbyePatience;
   PollWhile([&] { return link.drained() ? std::nullopt : std::optional(deadline); });
 }
 
 Station::Condition Station::Tend() {
-  if (!lock_.TryLock()) return {.active = true, .unused = false};
+  using enum Keeper::Finding;
+  if (!lock_.TryLock()) return {.finding = kCallerPresent, .unused = false};
   Guard guard(lock_, std::adopt_lock);
-  bool active = std::exchange(used_since_round_, false);
-  if (!polled_since_round_) {
-    for (int i = 0; i < kPollsPerRound; ++i) active |= Poll();
+  const bool used = std::exchange(used_since_round_, false);
+  Keeper::Finding finding = kCallerPresent;
+  if (polled_since_round_) {
+    // The caller may just have left.
+    Poll();
+  } else {
+    bool work = used || protocol_->HasUnfinishedRequests();
+    for (int i = 0; i < kPollsPerRound; ++i) work |= Poll();
+    finding = work ? kWork : kQuiet;
   }
   polled_since_round_ = false;
-  return {active || protocol_->HasUnfinishedRequests(), open_comms_ == 0 && handshake_->idle()};
+  return {finding, open_comms_ == 0 && handshake_->idle()};
 }
 
 bool Station::failed() {
@@ -178,7 +200,15 @@ bool Station::failed() {
   return !failure_.ok();
 }
 
-void Station::PollOutOfLine() { Poll(); }
+[[gnu::always_inline]] inline bool Station::Poll() {
+  if (!failure_.ok()) [[unlikely]] {
+    return false;
+  }
+  polled_since_round_ = true;
+  const ssize_t completions = endpoint_->Poll();
+  if (completions < 0 || protocol_->wants_service() || link_->wants_flush()) FollowUpPoll();
+  return completions > 0;
+}
 
 void Station::FollowUpPoll() {
   if (!endpoint_->queue_failure().ok()) return Fail(endpoint_->queue_failure());
@@ -191,18 +221,58 @@ void Station::NoteUse() {
   if (!std::exchange(used_since_round_, true)) keeper_.Nudge();
 }
 
-Posting Station::RefuseBuffer(Comm& comm, std::span<std::byte> bytes,
-                              const Registration* registration) {
+Blame Station::PostSlowly(Comm& comm, std::span<std::byte> bytes, Registration* registration,
+                          void*& ticket) noexcept try {
+  ticket = nullptr;
+  Guard guard(lock_);
+  Registration& memory = registration != nullptr ? *registration : unregistered_;
+  if (const absl::Status fit = CheckBuffer(bytes, memory); !fit.ok()) return comm.Report(fit);
+  NoteUse();
+  const absl::StatusOr<Ticket> taken = comm.Enqueue(bytes, memory);
+  if (!taken.ok()) return comm.Report(taken.status());
+  ticket = taken->raw();
+  // After a refusal the caller may have nothing to test.
+  if (!*taken || comm.HasQueued()) Poll();
+  return Blame::kNone;
+} catch (const std::exception& error) {
+  return Survive(error);
+}
+
+absl::Status Station::CheckBuffer(std::span<std::byte> bytes,
+                                  const Registration& registration) const {
+  if (bytes.size() <= largest_message_ && (registration.Covers(bytes) || bytes.empty())) {
+    return absl::OkStatus();
+  }
   std::string problem = "lies outside the memory that its handle registered";
   if (bytes.size() > largest_message_) {
     problem = absl::StrCat("is larger than the limit of ", FormatSize(largest_message_));
   } else if (bytes.data() == nullptr) {
     problem = "is at a null address";
-  } else if (registration == nullptr) {
+  } else if (&registration == &unregistered_) {
     problem = "has no memory handle, which this provider needs";
   }
-  return {.code = comm.Report(absl::InvalidArgumentError(
-              absl::StrCat("a buffer of ", bytes.size(), " bytes ", problem)))};
+  return absl::InvalidArgumentError(absl::StrCat("a buffer of ", bytes.size(), " bytes ", problem));
+}
+
+Blame Station::LockAndTest(Verdict verdict, Request& request) noexcept {
+  lock_.Lock();
+  return PollAndTest(verdict, request);
+}
+
+Blame Station::PollAndTest(Verdict verdict, Request& request) noexcept {
+  // This is the call that spins, so it is the one to let waiters in.
+  if (lock_.awaited()) [[unlikely]] {
+    lock_.Unlock();
+    lock_.Lock();
+  }
+  Guard guard(lock_, std::adopt_lock);
+  try {
+    if (request.outcome == Request::Outcome::kPending) Poll();
+    if (request.outcome == Request::Outcome::kPending) return verdict.Pending();
+    return request.comm.Retire(request, verdict);
+  } catch (const std::exception& error) {
+    return verdict.Failed(Survive(error));
+  }
 }
 
 bool Station::PollWhile(absl::FunctionRef<std::optional<Instant>()> deadline) {
@@ -227,6 +297,8 @@ bool Station::PollWhile(absl::FunctionRef<std::optional<Instant>()> deadline) {
 void Station::TakeBuffersBack(const Comm& comm, absl::FunctionRef<bool()> still_lent) {
   const Instant deadline = Clock::now() + kPatience;
   if (PollWhile([&] { return still_lent() ? std::optional(deadline) : std::nullopt; })) return;
+  // The other peers would otherwise wait for ever.
+  SayGoodbye();
   Fail(absl::UnavailableError(absl::StrCat("a transfer with ", comm.peer().name,
                                            " was aborted, and did not end within ",
                                            FormatDuration(kPatience))));

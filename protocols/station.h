@@ -46,44 +46,49 @@ class Station : Pinned {
   // If requests still use the registration, this stops `comm` and takes their buffers back.
   absl::Status Deregister(Comm& comm, Registration* registration);
 
-  // `registration` may be null where the provider needs none.
-  Posting Post(Comm& comm, std::span<std::byte> bytes, Registration* registration) {
-    Guard guard(lock_);
-    Registration& memory = registration != nullptr ? *registration : unregistered_;
-    if (bytes.size() > largest_message_ || (!memory.Covers(bytes) && !bytes.empty())) [[unlikely]] {
-      return RefuseBuffer(comm, bytes, registration);
+  // `registration` may be null where the provider needs none. `comm.PostAtOnce` is the common case
+  // of Enqueue: it gives no ticket for any other, and refuses a size above the limit.
+  template <typename FinalComm>
+  [[gnu::always_inline]] Blame Post(FinalComm& comm, std::span<std::byte> bytes,
+                                    Registration* registration, void*& ticket) noexcept {
+    if (registration != nullptr && registration->Covers(bytes) && lock_.TryLock()) [[likely]] {
+      const Ticket posted = used_since_round_ ? comm.PostAtOnce(bytes, *registration) : Ticket();
+      lock_.Unlock();
+      ticket = posted.raw();
+      if (posted) [[likely]] {
+        return Blame::kNone;
+      }
     }
-    if (!used_since_round_) [[unlikely]] {
-      NoteUse();
-    }
-    const Posting posting = comm.Post(bytes, memory);
-    if (posting.wants_poll) [[unlikely]] {
-      PollOutOfLine();
-    }
-    return posting;
+    return PostSlowly(comm, bytes, registration, ticket);
   }
 
-  Verdict Test(Request& request) {
-    Guard guard(lock_);
-    // On tcp a poll is a system call, so a finished request gets none.
-    if (request.outcome == Request::Outcome::kPending) {
-      Poll();
-      if (request.outcome == Request::Outcome::kPending) return {};
+  // On tcp a poll is a system call, so a finished request gets none.
+  template <typename FinalComm>
+  [[gnu::always_inline]] Blame Test(FinalComm& comm, Request& request, Verdict verdict) noexcept {
+    if (!lock_.TryLock()) [[unlikely]] {
+      return LockAndTest(verdict, request);
     }
-    return request.comm.Retire(request);
+    if (request.outcome != Request::Outcome::kDone) return PollAndTest(verdict, request);
+    const uint32_t size = comm.Recycle(request);
+    lock_.Unlock();
+    return verdict.Done(size);
   }
 
   // Asks each peer to confirm what was sent to it, without waiting for the answer.
   void SeekConfirmations();
-  // Waits for those answers, and tells the peers that this station is going.
+  // Waits for those answers.
+  void AwaitConfirmations();
+  // False if the lock stays taken, as by a thread that was interrupted to exit.
+  bool Responsive();
+  // Tells the peers that this station is going.
   void TakeLeave();
 
   struct Condition {
-    bool active;
+    Keeper::Finding finding;
     // No listener, connect or comm is open.
     bool unused;
   };
-  // The keeper's visit: makes progress, unless someone else is doing so. Never waits.
+  // The keeper's visit: makes progress, unless a caller is inside. Never waits.
   Condition Tend();
   bool failed();
 
@@ -92,22 +97,15 @@ class Station : Pinned {
           std::unique_ptr<link::Link> link);
 
   // True if anything completed.
-  bool Poll() ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_) {
-    if (!failure_.ok()) [[unlikely]] {
-      return false;
-    }
-    polled_since_round_ = true;
-    const ssize_t completions = endpoint_->Poll();
-    if (completions < 0 || protocol_->wants_service() || link_->wants_flush()) [[unlikely]] {
-      FollowUpPoll();
-    }
-    return completions > 0;
-  }
-  void PollOutOfLine() ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
+  bool Poll() ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
   void FollowUpPoll() ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
   void NoteUse() ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
-  Posting RefuseBuffer(Comm& comm, std::span<std::byte> bytes, const Registration* registration)
+  Blame PostSlowly(Comm& comm, std::span<std::byte> bytes, Registration* registration,
+                   void*& ticket) noexcept;
+  absl::Status CheckBuffer(std::span<std::byte> bytes, const Registration& registration) const
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
+  Blame LockAndTest(Verdict verdict, Request& request) noexcept;
+  Blame PollAndTest(Verdict verdict, Request& request) noexcept ABSL_UNLOCK_FUNCTION(lock_);
   absl::StatusOr<Comm*> HandOut(absl::StatusOr<Comm*> comm) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
 
   // Polls for as long as `deadline` gives a time that is still ahead. False if that time passed.
@@ -115,6 +113,7 @@ class Station : Pinned {
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
   void TakeBuffersBack(const Comm& comm, absl::FunctionRef<bool()> still_lent)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
+  void SayGoodbye() ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
   void Fail(const absl::Status& reason) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
 
   PollingLock lock_;
@@ -139,7 +138,5 @@ class Station : Pinned {
   std::unique_ptr<Protocol> protocol_ ABSL_PT_GUARDED_BY(lock_);
   std::unique_ptr<Handshake> handshake_ ABSL_PT_GUARDED_BY(lock_);
 };
-
-size_t LargestMessageOn(const fabric::Device& device);
 
 }  // namespace weft

@@ -1,11 +1,26 @@
-"""The environment in which tests load the plugin."""
+"""How tests load the plugin."""
 
 def runtime_environment(provider, library):
     return {
         "FI_PROVIDER": provider,
         # Left alone, tcp would bind the machine's real interface.
         "FI_TCP_IFACE": "lo",
+        # Freed blocks in a thread's cache would count as memory in use.
+        "GLIBC_TUNABLES": "glibc.malloc.tcache_count=0",
         # One test starts the plugin in the forked child of a threaded process.
         "TSAN_OPTIONS": "die_after_fork=0 halt_on_error=1",
         "WEFT_LIBFABRIC": library,
     }
+
+def shell_test(name, data = [], **kwargs):
+    native.sh_test(
+        # buildifier: disable=native-sh-test
+        name = name,
+        srcs = [name + ".sh"],
+        data = data + [
+            "//cli:weft",
+            "//nccl_api:libnccl-net-weft.so",
+            "//tests/cli:checks.sh",
+        ],
+        **kwargs
+    )

@@ -64,7 +64,7 @@ struct SharedStack {
 struct OwnerWithRemoteReturn {
   using Pool = SharedStack::Pool;
   struct User : Freelist<Entry>::Cache {
-    explicit User(Pool& pool) : Cache(pool.list, kEntries / 4) {}
+    explicit User(Pool& pool) : Cache(pool.list) {}
   };
 };
 

@@ -218,7 +218,7 @@ bool Link::FlushTo(Peer& peer, Instant now) {
   while (!peer.loss) {
     const std::optional<Channel::Packet> content = peer.channel.NextPacket();
     if (!content) break;
-    if (!peer.pacer.Allows(now)) return false;
+    if (!peer.control_pacer.Allows(now)) return false;
     PacketPool::Handle packet = pool_.Allocate(&OnSent, *this);
     if (!packet) {
       log_.WarnOnce(
@@ -228,14 +228,14 @@ bool Link::FlushTo(Peer& peer, Instant now) {
     const fabric::PostResult result = endpoint_.Send(
         {Pack(peer, *content, *packet), fabric::DescriptorOf(packet)}, peer.route.index(), *packet);
     if (result.busy()) {
-      peer.pacer.Refused(now);
+      peer.control_pacer.Refused(now);
       return false;
     }
     if (!result.posted()) {
       Lose(peer, endpoint_.Error("fi_send", result));
       break;
     }
-    peer.pacer.Accepted();
+    peer.control_pacer.Accepted();
     peer.channel.MarkSent(*content);
     packet->addressee = peer.shared_from_this();
     sends_.push_back(std::move(packet));

@@ -40,7 +40,9 @@ struct Peer : Pinned, std::enable_shared_from_this<Peer> {
   std::string name;
   std::optional<Loss> loss;
   Confirmation confirmation;
-  RetryPacer pacer;
+  // Apart, so that refused data never holds up control traffic.
+  RetryPacer control_pacer;
+  RetryPacer data_pacer;
   Channel channel;
   bool awaits_flush = false;
 };

@@ -57,11 +57,13 @@ enum class RecordType : uint16_t {
   kReject = 18,   // value: a Rejection
 
   // The sendrecv protocol. Each value counts one connection's messages from its start.
-  kPosted = 32,  // to the sender: this many receives have been posted; body: the new ones' sizes
-  kAsk = 33,     // to the receiver: report receives as they are posted, up to this many
-  kEnd = 34,     // to the receiver: this many were sent, and no more will be
-  kStop = 35,    // to the sender: the receiver has closed; no value
-  kTooLong = 36,  // to the receiver: the message after this many did not fit, and is not sent
+  kPosted = 32,    // to senders; body: a Grant for each
+  kSizes = 33,     // to the sender: this many receives are posted; body: the sizes of the last ones
+  kAsk = 34,       // to the receiver: report receives as they are posted, up to this many
+  kAskSizes = 35,  // the same, and from now on with their sizes
+  kTooLong = 36,   // to the receiver: the message after this many did not fit, and is not sent
+  kEnd = 37,       // to the receiver: this many were sent, and no more will be
+  kStop = 38,      // to the sender: the receiver has closed
 };
 
 enum class Rejection : uint32_t { kNoListener = 1, kAlreadyConnected = 2, kOtherProtocol = 3 };

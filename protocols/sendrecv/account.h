@@ -20,9 +20,9 @@ struct Account {
   bool funded = false;
   uint32_t credits = 0;
 
-  // Receiving: the comms, and the count of receives, that the peer has not been told of.
+  // Receiving: the comms with receives that the peer has not been told of.
   std::vector<Receiver*> unreported;
-  uint32_t unreported_receives = 0;
+  int32_t receives_until_report = 0;
   bool report_due = false;
 };
 

@@ -10,7 +10,7 @@
 namespace weft::sendrecv {
 
 // Where unwanted bytes go; several receives may write to it at once. It is always large enough for
-// them, because a truncated message hangs shm and breaks the connection on tcp;ofi_rxm.
+// them, because some providers do not survive truncating a message.
 class Bin {
  public:
   // Shared by the receives that are posted to it, as a larger bin may replace it meanwhile.

@@ -3,11 +3,16 @@
 #include <algorithm>
 #include <utility>
 
+#include "protocols/station.h"
+
 namespace weft::sendrecv {
 namespace {
 
 using link::Precedes;
 using link::RecordType;
+
+// Enough to keep the sender busy while a report is on its way.
+constexpr uint32_t kReportedReceivesInHand = 3;
 
 absl::Status TooLongFor(const Transfer& receive) {
   return absl::FailedPreconditionError(
@@ -19,29 +24,79 @@ absl::Status TooLongFor(const Transfer& receive) {
 
 Receiver::Receiver(Workspace& workspace, std::shared_ptr<Account> account, link::Token token,
                    uint64_t tag_prefix)
-    : Stream(workspace, Direction::kReceive, std::move(account), token, tag_prefix) {}
+    : Stream(workspace, Direction::kReceive, std::move(account), token, tag_prefix),
+      smallest_at_once_(workspace.smallest_plain_receive),
+      // Where posted receives must be counted, all of them queue.
+      sizes_at_once_(workspace.most_posted_receives == UINT64_MAX
+                         ? LargestMessageOn(workspace.endpoint.device()) + 1 - smallest_at_once_
+                         : 0) {}
 
 Receiver::~Receiver() {
   if (listed_unreported_) std::erase(account_->unreported, this);
 }
 
-Posting Receiver::Post(std::span<std::byte> bytes, Registration& registration) {
-  const bool first_in_line = !HasQueued();
-  Transfer* transfer = Admit(&OnCompletion, bytes, registration);
-  if (transfer == nullptr) [[unlikely]] {
-    return Refusal();
+// Does its accounts before the provider's call, so that little has to survive that call.
+[[gnu::always_inline]] inline Ticket Receiver::PostAtOnce(std::span<std::byte> bytes,
+                                                          Registration& registration) noexcept {
+  if (bytes.size() - smallest_at_once_ >= sizes_at_once_ || !CanAdmitAtOnce()) {
+    return {};
   }
-  // Even a receive that must fail is admitted, so that earlier ones are tested before its error.
-  if (first_in_line && !end_ && !peer().loss && TryPost(*transfer)) [[likely]] {
-    return {transfer};
+  const fabric::Buffer buffer{bytes, registration.descriptor};
+  const uint64_t tag = TagOf(admitted_);
+  Transfer& transfer = *Admit(&OnCompletion, bytes, registration, Transfer::Custody::kProvider);
+  posted_ = admitted_;
+  if (!workspace_.endpoint.ReceiveTagged(buffer, tag, transfer).posted()) [[unlikely]] {
+    PutBack(transfer);
+  } else if (--account_->receives_until_report == 0 || !quiet_) {
+    NoteUnreported();
   }
-  Schedule();
-  return {.request = transfer, .wants_poll = true};
+  return Ticket::For(transfer);
+}
+
+Blame Receiver::Receive(std::byte* data, size_t size, Registration* registration,
+                        void*& ticket) noexcept {
+  return station().Post(*this, {data, size}, registration, ticket);
+}
+
+// Even a receive that must fail is queued, so that earlier ones are tested before its error.
+absl::StatusOr<Ticket> Receiver::Enqueue(std::span<std::byte> bytes, Registration& registration) {
+  if (const Ticket ticket = PostAtOnce(bytes, registration)) return ticket;
+  const bool first_in_line = clear_;
+  auto ticket = Queue(&OnCompletion, bytes, registration);
+  if (first_in_line) PostQueued();
+  return ticket;
+}
+
+void Receiver::PutBack(Transfer& transfer) noexcept {
+  --posted_;
+  MarkQueued(transfer);
+}
+
+void Receiver::NoteUnreported() noexcept {
+  if (!std::exchange(listed_unreported_, true)) account_->unreported.push_back(this);
+  quiet_ = !Precedes(reported_, asked_);
+  if (account_->receives_until_report <= 0 || (!quiet_ && !DeferReport())) {
+    workspace_.ScheduleReport(account_);
+  }
+}
+
+// While the sender has several reported receives still to fill, one later report can serve for
+// many.
+bool Receiver::DeferReport() {
+  const uint32_t sequence = reported_ - kReportedReceivesInHand;
+  const Slot& slot = SlotOf(sequence);
+  if (!reports_sizes_ || !slot || slot->sequence != sequence || !slot->with_provider() ||
+      slot->asked_back()) {
+    return false;
+  }
+  slot->custody = Transfer::Custody::kProviderWatched;
+  return true;
 }
 
 void Receiver::Stop(const absl::Status& reason) {
   if (!MarkStopped(reason)) return;
   if (!end_) Tell(RecordType::kStop, 0);
+  drain_.emplace(workspace_, *this, posted_);
   CancelHopeless();
 }
 
@@ -51,57 +106,82 @@ void Receiver::OnRecord(const link::Record& record) {
   if (record.type == RecordType::kEnd) {
     end_ = record.value;
     Schedule();
+  } else if (record.type == RecordType::kAskSizes) {
+    reports_sizes_ = true;
+    // Those reported so far went without.
+    reported_ = posted_ - kRequestsPerComm;
   } else if (record.type != RecordType::kAsk) {
     return;
   }
   // A sender that has ended waits for its credits, so that is a question too.
   asked_ = record.value;
-  if (listed_unreported_ && Precedes(reported_, asked_)) workspace_.ScheduleReport(account_);
+  quiet_ = false;
+  if (reported_ != posted_) NoteUnreported();
 }
 
 void Receiver::OnWithheld(uint32_t sequence) {
-  ++consumed_;
   ForEachWithProvider([&](Transfer& transfer) {
-    if (transfer.sequence == sequence) Cancel(transfer, TooLongFor(transfer));
+    if (transfer.sequence != sequence) return;
+    Cancel(transfer, TooLongFor(transfer));
+    transfer.custody = Transfer::Custody::kProviderAskedToDrop;
   });
+  if (drain_) drain_->Forget(sequence);
+  Schedule();
 }
 
-void Receiver::ReportPosted() {
+std::optional<Grant> Receiver::ReportPosted() {
   listed_unreported_ = false;
+  quiet_ = false;
   // Cancelled receives must not be offered.
-  if (stopped()) return;
-  // The sender needs the sizes only of the receives that are still waiting.
-  ReceiveSizes sizes;
-  const uint32_t count = std::min({posted_ - reported_, posted_ - consumed_, kRequestsPerComm});
-  for (uint32_t i = 0; i < count; ++i) {
-    sizes[i] = receive_sizes_[(posted_ - count + i) % kRequestsPerComm];
-  }
-  Tell(RecordType::kPosted, posted_, std::as_bytes(std::span(sizes).first(count)));
-  reported_ = posted_;
+  if (stopped()) return std::nullopt;
+  const uint32_t fresh = posted_ - std::exchange(reported_, posted_);
   // Keeps the two within the range in which they can be compared.
   if (Precedes(asked_, reported_)) asked_ = reported_;
+  if (!reports_sizes_) return Grant{token(), posted_};
+  ReportSizes(std::min(fresh, kRequestsPerComm));
+  return std::nullopt;
+}
+
+void Receiver::ReportSizes(uint32_t count) {
+  std::array<uint32_t, kRequestsPerComm> sizes;
+  for (uint32_t i = 0; i < count; ++i) {
+    // One that has finished has had its message, so its size no longer matters.
+    const Slot& slot = SlotOf(posted_ - count + i);
+    sizes[i] = slot ? slot->size : 0;
+  }
+  Tell(RecordType::kSizes, posted_, std::as_bytes(std::span(sizes).first(count)));
 }
 
 void Receiver::OnCompletion(fabric::Operation& operation, size_t length,
                             const fabric::OperationError* error) {
   auto& transfer = static_cast<Transfer&>(operation);
   auto& receiver = static_cast<Receiver&>(transfer.comm);
-  receiver.MarkBackFromProvider();
-  if (error != nullptr || length > transfer.size) [[unlikely]] {
-    return receiver.OnFailure(transfer, error);
+  // Whatever troubles a comm also asks to cancel its receives.
+  if (error != nullptr || length > transfer.size ||
+      transfer.custody != Transfer::Custody::kProvider) [[unlikely]] {
+    return receiver.OnUnusualCompletion(transfer, length, error);
   }
-  ++receiver.consumed_;
   transfer.size = static_cast<uint32_t>(length);
-  receiver.Succeed(transfer);
+  transfer.outcome = Request::Outcome::kDone;
+  receiver.ReturnBuffer(transfer);
 }
 
-void Receiver::OnFailure(Transfer& transfer, const fabric::OperationError* error) {
-  if (error == nullptr || error->code == FI_ETRUNC) {
-    ++consumed_;
+void Receiver::OnUnusualCompletion(Transfer& transfer, size_t length,
+                                   const fabric::OperationError* error) {
+  Schedule();
+  const bool cancelled = error != nullptr && error->code == FI_ECANCELED && transfer.asked_back();
+  if (cancelled) {
+    if (drain_ && transfer.custody == Transfer::Custody::kProviderAskedToCancel) {
+      drain_->Expect(transfer.sequence, transfer.size);
+    }
+    return Fail(transfer, WhyNothingCame());
+  }
+  if (transfer.outcome == Request::Outcome::kPending) ForgetFailure(transfer);
+  if (error == nullptr && length <= transfer.size) {
+    transfer.size = static_cast<uint32_t>(length);
+    Succeed(transfer);
+  } else if (error == nullptr || error->code == FI_ETRUNC) {
     Fail(transfer, TooLongFor(transfer));
-  } else if (error->code == FI_ECANCELED &&
-             transfer.custody == Transfer::Custody::kProviderAskedToCancel) {
-    Fail(transfer, absl::Status(transfer.failure));
   } else {
     Fail(transfer, workspace_.facilities.link.Lose(peer(), error->status).status);
   }
@@ -109,51 +189,43 @@ void Receiver::OnFailure(Transfer& transfer, const fabric::OperationError* error
 
 bool Receiver::Advance(Instant) {
   PostQueued();
+  if (reported_ != posted_ && !stopped()) NoteUnreported();
   CancelHopeless();
-  return stopped() && !LendsBuffers() && Drain();
-}
-
-inline bool Receiver::TryPost(Transfer& transfer) {
-  const fabric::PostResult result =
-      transfer.size >= workspace_.smallest_plain_receive
-          ? workspace_.endpoint.ReceiveTagged(transfer.buffer(), TagOf(transfer), 0, transfer)
-          : PostWithOverflow(transfer);
-  if (!result.posted()) [[unlikely]] {
-    if (!result.busy()) Stop(workspace_.endpoint.Error("fi_trecv", result));
-    return false;
+  if (!drain_ || LendsBuffers() || !drain_->Advance(end_)) return false;
+  // Gives the sender its credits back.
+  if (end_ && !std::exchange(settled_, true)) {
+    Tell(RecordType::kPosted, 0, BytesOf(Grant{token(), *end_}));
   }
-  MarkLent(transfer);
-  receive_sizes_[posted_++ % kRequestsPerComm] = transfer.size;
-  NotePosted();
   return true;
 }
 
 // An empty receive is never posted as such: providers mishandle it, or want a descriptor for it.
-fabric::PostResult Receiver::PostWithOverflow(Transfer& transfer) {
+fabric::PostResult Receiver::PostToProvider(Transfer& transfer) {
+  fabric::Endpoint& endpoint = workspace_.endpoint;
   const fabric::Buffer overflow = workspace_.overflow->buffer();
-  if (transfer.size == 0) return workspace_.endpoint.ReceiveTagged(overflow, TagOf(transfer), 0, transfer);
-  return workspace_.endpoint.ReceiveTagged(transfer.buffer(), overflow, TagOf(transfer), transfer);
-}
-
-inline void Receiver::NotePosted() {
-  if (!listed_unreported_) {
-    account_->unreported.push_back(this);
-    listed_unreported_ = true;
+  const uint64_t tag = TagOf(transfer.sequence);
+  if (transfer.size == 0) return endpoint.ReceiveTagged(overflow, tag, transfer);
+  if (transfer.size < workspace_.smallest_plain_receive) {
+    return endpoint.ReceiveTagged(transfer.buffer(), overflow, tag, transfer);
   }
-  if (++account_->unreported_receives >= workspace_.receives_per_report ||
-      Precedes(reported_, asked_)) {
-    workspace_.ScheduleReport(account_);
-  }
+  return endpoint.ReceiveTagged(transfer.buffer(), tag, transfer);
 }
 
 void Receiver::PostQueued() {
-  while (HasQueued()) {
-    if (NeverComes(NextQueued())) {
-      Fail(NextQueued(), WhyNothingCame());
-      ++posted_;
-    } else if (!TryPost(NextQueued())) {
-      return Schedule();
+  for (; HasQueued(); Dequeue()) {
+    Transfer& transfer = NextQueued();
+    if (NeverComes(transfer)) {
+      Fail(transfer, WhyNothingCame());
+      continue;
     }
+    const size_t lent = workspace_.unfinished_requests - workspace_.queued_requests;
+    if (lent >= workspace_.most_posted_receives) return Schedule();
+    const fabric::PostResult result = PostToProvider(transfer);
+    if (result.busy()) return Schedule();
+    if (!result.posted()) return Stop(workspace_.endpoint.Error("fi_trecv", result));
+    transfer.custody = Transfer::Custody::kProvider;
+    --account_->receives_until_report;
+    NoteUnreported();
   }
 }
 
@@ -169,63 +241,17 @@ absl::Status Receiver::WhyNothingCame() const {
 
 // What a lost peer did send is here already, and has matched; cancelling leaves those alone.
 void Receiver::CancelHopeless() {
+  if (open()) return;
   ForEachWithProvider([this](Transfer& transfer) {
     if (stopped() || peer().loss || NeverComes(transfer)) Cancel(transfer, WhyNothingCame());
   });
 }
 
-void Receiver::Cancel(Transfer& transfer, absl::Status reason) {
-  if (transfer.custody != Transfer::Custody::kProvider) return;
+void Receiver::Cancel(Transfer& transfer, const absl::Status& reason) {
+  if (transfer.asked_back()) return;
   transfer.custody = Transfer::Custody::kProviderAskedToCancel;
-  transfer.failure = std::move(reason);
+  NoteFailure(transfer, reason);
   workspace_.endpoint.Cancel(transfer);
-}
-
-// True once nothing more can arrive, and the sink is back.
-bool Receiver::Drain() {
-  if (!drained_ && end_ == consumed_) {
-    drained_ = true;
-    Tell(RecordType::kPosted, consumed_);
-  }
-  const bool lost = peer().loss.has_value();
-  if (sink_.state == Sink::State::kIdle) {
-    if (drained_) return true;
-    // Only cancelled receives let the sender go beyond its credit, and then its End may be stuck
-    // behind those messages. Otherwise wait to hear whether there is anything to swallow.
-    if (end_ || lost || consumed_ != posted_) PostSink();
-  }
-  if (sink_.state == Sink::State::kPosted && (drained_ || lost)) {
-    sink_.state = Sink::State::kAskedToCancel;
-    workspace_.endpoint.Cancel(sink_);
-  }
-  return sink_.state == Sink::State::kCameBackEmpty;
-}
-
-void Receiver::PostSink() {
-  if (sink_.bin == nullptr) {
-    // The sender goes beyond its credit only with what fits one of these receives.
-    auto bin = workspace_.BinFor(consumed_ == posted_ ? 0 : std::ranges::max(receive_sizes_));
-    if (!bin.ok()) return Schedule();
-    sink_.bin = *std::move(bin);
-  }
-  const fabric::PostResult result =
-      workspace_.endpoint.ReceiveTagged(sink_.bin->buffer(), tag_prefix(), kSequenceMask, sink_);
-  if (result.posted()) {
-    sink_.state = Sink::State::kPosted;
-  } else if (result.busy()) {
-    Schedule();
-  } else {
-    sink_.state = Sink::State::kCameBackEmpty;
-  }
-}
-
-void Receiver::OnSinkCompletion(fabric::Operation& operation, size_t,
-                                const fabric::OperationError* error) {
-  auto& sink = static_cast<Sink&>(operation);
-  const bool swallowed = error == nullptr;
-  sink.state = swallowed ? Sink::State::kIdle : Sink::State::kCameBackEmpty;
-  if (swallowed) ++sink.owner.consumed_;
-  sink.owner.Schedule();
 }
 
 }  // namespace weft::sendrecv

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "protocols/station.h"
+
 namespace weft::sendrecv {
 namespace {
 
@@ -17,22 +19,38 @@ constexpr uint32_t kAskAhead = 32;
 Sender::Sender(Workspace& workspace, std::shared_ptr<Account> account, link::Token token,
                const Terms& terms)
     : Stream(workspace, Direction::kSend, std::move(account), token, terms.tag_prefix),
-      largest_on_credit_(terms.largest_on_credit) {
+      largest_on_credit_(terms.largest_on_credit),
+      largest_injected_(std::min<size_t>(workspace.endpoint.inject_size(), largest_on_credit_)),
+      route_(peer().route.index()) {
   if (!std::exchange(account_->funded, true)) account_->credits = terms.credits;
 }
 
-Posting Sender::Post(std::span<std::byte> bytes, Registration& registration) {
-  const bool first_in_line = !HasQueued();
-  Transfer* transfer = Admit(&OnCompletion, bytes, registration);
-  if (transfer == nullptr) [[unlikely]] {
-    return Refusal();
+// An injected message is done at once, which spares the poll that a completion would take.
+[[gnu::always_inline]] inline Ticket Sender::PostAtOnce(std::span<std::byte> bytes,
+                                                        Registration&) noexcept {
+  if (!clear_ || bytes.size() > largest_injected_) return {};
+  if (!MaySendSmall() || !Inject(bytes).posted()) [[unlikely]] {
+    return {};
   }
-  if (first_in_line && TrySend(*transfer) == Attempt::kSent) [[likely]] {
-    return {transfer};
-  }
-  // The poll may bring a report, so asking waits until after it.
-  Schedule();
-  return {.request = transfer, .wants_poll = true};
+  NoteSent();
+  ++posted_;
+  ++admitted_;
+  return Ticket::Done(bytes.size());
+}
+
+Blame Sender::Send(std::byte* data, size_t size, Registration* registration,
+                   void*& ticket) noexcept {
+  return station().Post(*this, {data, size}, registration, ticket);
+}
+
+absl::StatusOr<Ticket> Sender::Enqueue(std::span<std::byte> bytes, Registration& registration) {
+  if (const Ticket ticket = PostAtOnce(bytes, registration)) return ticket;
+  if (!CanAdmitAtOnce()) return Queue(&OnCompletion, bytes, registration);
+  Transfer& transfer = *Admit(&OnCompletion, bytes, registration, Transfer::Custody::kQueued);
+  ++workspace_.queued_requests;
+  // The poll that follows may bring a report, so asking waits until after it.
+  if (TrySend(transfer) != Attempt::kSent) Schedule();
+  return Ticket::For(transfer);
 }
 
 void Sender::Stop(const absl::Status& reason) {
@@ -40,8 +58,8 @@ void Sender::Stop(const absl::Status& reason) {
 }
 
 void Sender::OnRecord(const link::Record& record) {
-  if (record.type == RecordType::kPosted) {
-    OnPosted(record.value, record.body);
+  if (record.type == RecordType::kSizes) {
+    OnSizes(record.value, record.body);
   } else if (record.type == RecordType::kStop) {
     receiver_closed_ = true;
     Stop(absl::UnavailableError("the receiver has closed the connection"));
@@ -52,7 +70,7 @@ void Sender::OnCompletion(fabric::Operation& operation, size_t,
                           const fabric::OperationError* error) {
   auto& transfer = static_cast<Transfer&>(operation);
   auto& sender = static_cast<Sender&>(transfer.comm);
-  sender.MarkBackFromProvider();
+  if (sender.stopped()) sender.Schedule();
   // A message that was too long is its receiver's error; only some providers also tell the sender.
   if (error == nullptr || error->code == FI_ETRUNC || error->code == FI_EMSGSIZE) [[likely]] {
     return sender.Succeed(transfer);
@@ -72,56 +90,54 @@ bool Sender::Advance(Instant now) {
   return !Precedes(granted_, posted_);
 }
 
-inline Sender::Attempt Sender::TrySend(Transfer& transfer) {
-  const bool on_credit = !Precedes(posted_, granted_);
-  if (on_credit && (account_->credits == 0 || transfer.size > largest_on_credit_)) {
+[[gnu::always_inline]] inline fabric::PostResult Sender::Inject(std::span<const std::byte> bytes) {
+  return workspace_.endpoint.InjectTagged(bytes, route_, TagOf(posted_));
+}
+
+[[gnu::always_inline]] inline void Sender::NoteSent() {
+  if (on_credit()) --account_->credits;
+  peer().confirmation.sent_since_last_round = true;
+}
+
+Sender::Attempt Sender::TrySend(Transfer& transfer) {
+  if (transfer.size <= largest_on_credit_) {
+    if (!MaySendSmall()) return Attempt::kNeedsReceive;
+  } else if (on_credit() || !knows_sizes_) {
     return Attempt::kNeedsReceive;
+  } else if (transfer.size > receive_sizes_[posted_ % kRequestsPerComm]) {
+    // As when a provider truncates it, it counts as sent, and its receiver gets the error.
+    Tell(RecordType::kTooLong, posted_);
+    Succeed(transfer);
+    NoteSent();
+    Dequeue();
+    return Attempt::kSent;
   }
-  if (!on_credit && transfer.size > receive_sizes_[posted_ % kRequestsPerComm]) [[unlikely]] {
-    return Withhold(transfer);
+  const bool inject = transfer.size <= largest_injected_;
+  const fabric::PostResult result =
+      inject ? Inject(transfer.buffer().bytes)
+             : workspace_.endpoint.SendTagged(transfer.buffer(), route_, TagOf(posted_), transfer);
+  if (result.busy()) return Attempt::kProviderBusy;
+  if (!result.posted()) {
+    Stop(workspace_.endpoint.Error("fi_tsend", result));
+    return Attempt::kFailed;
   }
-  link::Peer& to = peer();
-  if (transfer.size <= workspace_.inject_size) {
-    // Done at once, which spares the poll that a completion would take.
-    const fabric::PostResult result = workspace_.endpoint.InjectTagged(
-        transfer.buffer().bytes, to.route.index(), TagOf(transfer));
-    if (!result.posted()) return Refused(result);
+  if (inject) {
     Succeed(transfer);
   } else {
-    const fabric::PostResult result = workspace_.endpoint.SendTagged(
-        transfer.buffer(), to.route.index(), TagOf(transfer), transfer);
-    if (!result.posted()) return Refused(result);
-    MarkLent(transfer);
+    transfer.custody = Transfer::Custody::kProvider;
   }
-  ++posted_;
-  if (on_credit) --account_->credits;
-  has_sent_ = true;
-  to.confirmation.sent_since_last_round = true;
+  NoteSent();
+  Dequeue();
   return Attempt::kSent;
 }
 
-// As when the provider truncates it, the message counts as sent and its receiver gets the error.
-Sender::Attempt Sender::Withhold(Transfer& transfer) {
-  Tell(RecordType::kTooLong, posted_++);
-  Succeed(transfer);
-  return Attempt::kWithheld;
-}
-
-Sender::Attempt Sender::Refused(fabric::PostResult result) {
-  if (result.busy()) return Attempt::kProviderBusy;
-  Stop(workspace_.endpoint.Error("fi_tsend", result));
-  return Attempt::kFailed;
-}
-
 void Sender::SendQueued(Instant now) {
-  link::RetryPacer& pacer = peer().pacer;
+  link::RetryPacer& pacer = peer().data_pacer;
   while (HasQueued()) {
     if (!pacer.Allows(now)) return Schedule();
     switch (TrySend(NextQueued())) {
       case Attempt::kSent:
         pacer.Accepted();
-        break;
-      case Attempt::kWithheld:
         break;
       case Attempt::kNeedsReceive:
         return Ask();
@@ -135,12 +151,23 @@ void Sender::SendQueued(Instant now) {
 }
 
 void Sender::Ask() {
-  if (Precedes(posted_, asked_)) return;
-  asked_ = admitted_ + (NextQueued().size > largest_on_credit_ ? kAskAhead : 0);
-  Tell(RecordType::kAsk, asked_);
+  const bool large = NextQueued().size > largest_on_credit_;
+  const bool for_sizes = large && !std::exchange(asked_for_sizes_, true);
+  if (!for_sizes && Precedes(posted_, asked_)) return;
+  asked_ = admitted_ + (large ? kAskAhead : 0);
+  Tell(for_sizes ? RecordType::kAskSizes : RecordType::kAsk, asked_);
 }
 
-void Sender::OnPosted(uint32_t count, std::span<const std::byte> sizes) {
+void Sender::OnSizes(uint32_t receives_posted, std::span<const std::byte> sizes) {
+  auto next = static_cast<uint32_t>(receives_posted - sizes.size() / sizeof(uint32_t));
+  while (const auto size = Consume<uint32_t>(sizes))
+    receive_sizes_[next++ % kRequestsPerComm] = *size;
+  knows_sizes_ = true;
+  OnGrant(receives_posted);
+}
+
+void Sender::OnGrant(uint32_t count) {
+  if (HasQueued() || stopped()) Schedule();
   // A receiver can be at most a full comm ahead, until it learns that nothing more will come.
   if (!stopped() && Precedes(posted_ + kRequestsPerComm, count)) {
     return Stop(absl::UnavailableError("the receiver reported more receives than it can have"));
@@ -148,14 +175,9 @@ void Sender::OnPosted(uint32_t count, std::span<const std::byte> sizes) {
   if (!Precedes(granted_, count)) return;
   if (Precedes(granted_, posted_))
     account_->credits += std::min(count - granted_, posted_ - granted_);
-  for (auto next = static_cast<uint32_t>(count - sizes.size() / sizeof(uint32_t));
-       const auto size = Consume<uint32_t>(sizes); ++next) {
-    receive_sizes_[next % kRequestsPerComm] = *size;
-  }
   granted_ = count;
   // Keeps the two within the range in which they can be compared.
   if (Precedes(asked_, granted_)) asked_ = granted_;
-  if (HasQueued() || stopped()) Schedule();
 }
 
 }  // namespace weft::sendrecv

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <array>
+
 #include "protocols/sendrecv/stream.h"
 
 namespace weft::sendrecv {
@@ -7,37 +9,52 @@ namespace weft::sendrecv {
 // Sends a message if its receive is known to be posted, or else on one of the peer's credits, which
 // comes back when the receive is reported. A message that can do neither waits, and the comm asks.
 // So a message that waits holds nothing that another comm needs.
+//
+// A message too large for credit also waits to learn its receive's size, and is withheld if it does
+// not fit: some providers hang on truncating one.
 class Sender final : public Stream {
  public:
   Sender(Workspace& workspace, std::shared_ptr<Account> account, link::Token token,
          const Terms& terms);
 
-  Posting Post(std::span<std::byte> bytes, Registration& registration) override;
+  Blame Send(std::byte* data, size_t size, Registration* registration,
+             void*& ticket) noexcept override;
+  Ticket PostAtOnce(std::span<std::byte> bytes, Registration& registration) noexcept;
+  absl::StatusOr<Ticket> Enqueue(std::span<std::byte> bytes, Registration& registration) override;
   void Stop(const absl::Status& reason) override;
-  bool OwesDelivery() const override { return has_sent_ && !receiver_closed_; }
+  bool OwesDelivery() const override { return !receiver_closed_; }
   void OnRecord(const link::Record& record) override;
+  void OnGrant(uint32_t count);
 
  private:
-  enum class Attempt { kSent, kWithheld, kNeedsReceive, kProviderBusy, kFailed };
+  enum class Attempt { kSent, kNeedsReceive, kProviderBusy, kFailed };
 
   static void OnCompletion(fabric::Operation& operation, size_t,
                            const fabric::OperationError* error);
 
   bool Advance(Instant now) override;
+  bool on_credit() const { return !link::Precedes(posted_, granted_); }
+  bool MaySendSmall() const { return !on_credit() || account_->credits != 0; }
+  fabric::PostResult Inject(std::span<const std::byte> bytes);
+  void NoteSent();
   Attempt TrySend(Transfer& transfer);
-  Attempt Withhold(Transfer& transfer);
-  Attempt Refused(fabric::PostResult result);
   void SendQueued(Instant now);
   void Ask();
-  void OnPosted(uint32_t count, std::span<const std::byte> sizes);
+  void OnSizes(uint32_t receives_posted, std::span<const std::byte> sizes);
 
   const uint32_t largest_on_credit_;
+  const size_t largest_injected_;
+  const fi_addr_t route_;
   // How many receives the peer has reported. Messages sent beyond this hold a credit each.
   uint32_t granted_ = 0;
   // The peer reports at once until it has posted this many.
   uint32_t asked_ = 0;
-  bool has_sent_ = false;
   bool receiver_closed_ = false;
+
+  bool asked_for_sizes_ = false;
+  // Once set, `receive_sizes_` covers every receive that is granted and not yet sent to.
+  bool knows_sizes_ = false;
+  std::array<uint32_t, kRequestsPerComm> receive_sizes_{};
 };
 
 }  // namespace weft::sendrecv

@@ -14,13 +14,16 @@ namespace {
 using link::RecordType;
 using Streams = absl::flat_hash_map<link::Token, std::unique_ptr<Stream>>;
 
+constexpr size_t kGrantsPerRecord =
+    (link::kRoomForRecords - sizeof(link::RecordHeader)) / sizeof(Grant);
+
 Terms OwnTerms(const Facilities& facilities) {
   const Settings& settings = facilities.settings;
   const fabric::Profile& profile = facilities.endpoint.device().profile;
   const uint64_t count =
       std::min<uint64_t>({settings.unexpected_max_count, profile.unexpected_count, kMostCredits});
-  const uint64_t size =
-      std::min<uint64_t>({settings.unexpected_max_size, profile.unexpected_size, kLargestMessage});
+  const uint64_t size = std::min<uint64_t>({settings.unexpected_max_size, profile.unexpected_size,
+                                            LargestMessageOn(facilities.endpoint.device())});
   return {0, static_cast<uint32_t>(count), static_cast<uint32_t>(size)};
 }
 
@@ -59,10 +62,19 @@ class Sendrecv final : public Protocol {
   }
 
   void OnRecord(link::Peer& peer, const link::Record& record) override {
-    const bool for_sender = record.type == RecordType::kPosted || record.type == RecordType::kStop;
-    const Streams& streams = for_sender ? senders_ : receivers_;
-    const auto found = streams.find(record.token);
-    if (found != streams.end() && &found->second->peer() == &peer) found->second->OnRecord(record);
+    if (record.type == RecordType::kPosted) {
+      auto body = record.body;
+      while (const auto grant = Consume<Grant>(body)) {
+        if (Stream* sender = Find(senders_, peer, grant->token)) {
+          static_cast<Sender*>(sender)->OnGrant(grant->receives_posted);
+        }
+      }
+      return;
+    }
+    const bool for_sender = record.type == RecordType::kSizes || record.type == RecordType::kStop;
+    if (Stream* stream = Find(for_sender ? senders_ : receivers_, peer, record.token)) {
+      stream->OnRecord(record);
+    }
   }
 
   void OnPeerLost(link::Peer& peer) override {
@@ -78,7 +90,8 @@ class Sendrecv final : public Protocol {
       if (stream->Attend(now)) Destroy(*stream);
     }
     attending_.clear();
-    std::erase_if(workspace_.accounts_to_report, [](auto& account) { return TryReport(*account); });
+    std::erase_if(workspace_.accounts_to_report,
+                  [this](auto& account) { return TryReport(*account); });
     wants_service_ =
         !workspace_.streams_to_attend.empty() || !workspace_.accounts_to_report.empty();
   }
@@ -90,6 +103,12 @@ class Sendrecv final : public Protocol {
   }
 
  private:
+  static Stream* Find(const Streams& streams, const link::Peer& peer, link::Token token) {
+    const auto found = streams.find(token);
+    return found != streams.end() && &found->second->peer() == &peer ? found->second.get()
+                                                                     : nullptr;
+  }
+
   const std::shared_ptr<Account>& AccountWith(link::Peer& peer) {
     std::shared_ptr<Account>& account = accounts_[peer.id];
     if (account == nullptr) account = std::make_shared<Account>(peer);
@@ -97,11 +116,20 @@ class Sendrecv final : public Protocol {
   }
 
   // A report that waits costs nothing and grows no longer, as each count replaces the last.
-  static bool TryReport(Account& account) {
+  bool TryReport(Account& account) {
     if (!account.peer->loss && account.peer->channel.overloaded()) return false;
-    for (Receiver* receiver : account.unreported) receiver->ReportPosted();
+    grants_.clear();
+    for (Receiver* receiver : account.unreported) {
+      if (const auto grant = receiver->ReportPosted()) grants_.push_back(*grant);
+    }
+    for (std::span<const Grant> rest = grants_; !rest.empty();) {
+      const auto batch = rest.first(std::min(rest.size(), kGrantsPerRecord));
+      workspace_.facilities.link.Send(*account.peer,
+                                      {.type = RecordType::kPosted, .body = std::as_bytes(batch)});
+      rest = rest.subspan(batch.size());
+    }
     account.unreported.clear();
-    account.unreported_receives = 0;
+    account.receives_until_report = workspace_.receives_per_report;
     account.report_due = false;
     return true;
   }
@@ -129,7 +157,9 @@ class Sendrecv final : public Protocol {
   absl::flat_hash_set<uint64_t> prefixes_;
   Streams senders_;
   Streams receivers_;
+  // Only keep their capacity from one service to the next.
   std::vector<Stream*> attending_;
+  std::vector<Grant> grants_;
 };
 
 }  // namespace

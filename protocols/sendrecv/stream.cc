@@ -1,18 +1,15 @@
 #include "protocols/sendrecv/stream.h"
 
+#include <algorithm>
 #include <utility>
+
+#include "protocols/station.h"
 
 namespace weft::sendrecv {
 namespace {
 
 // A completion can be read a little after the news that its peer has left.
 constexpr Duration kGraceAfterLoss = std::chrono::seconds(1);
-
-void MarkFailed(Transfer& transfer, const absl::Status& reason) {
-  if (transfer.outcome != Request::Outcome::kPending) return;
-  transfer.outcome = Request::Outcome::kFailed;
-  transfer.failure = reason;
-}
 
 }  // namespace
 
@@ -24,20 +21,27 @@ Stream::Stream(Workspace& workspace, Direction direction, std::shared_ptr<Accoun
       token_(token),
       tag_prefix_(tag_prefix) {}
 
-Verdict Stream::Retire(Request& request) {
-  auto& transfer = static_cast<Transfer&>(request);
-  if (transfer.outcome == Request::Outcome::kFailed) [[unlikely]] {
-    return RetireFailed(transfer);
-  }
-  const uint32_t size = transfer.size;
-  workspace_.transfers().Release(std::move(SlotOf(transfer.sequence)));
-  return {.done = true, .size = size};
+[[gnu::always_inline]] inline uint32_t Stream::Recycle(Request& request) {
+  const uint32_t size = request.size;
+  workspace_.transfers().ReleaseOwn(std::move(SlotOf(static_cast<Transfer&>(request).sequence)));
+  return size;
 }
 
-Verdict Stream::RetireFailed(Transfer& transfer) {
+Blame Stream::Test(Verdict verdict, Request& request) noexcept {
+  return station().Test(*this, request, verdict);
+}
+
+Blame Stream::Retire(Request& request, Verdict verdict) {
+  if (request.outcome == Request::Outcome::kDone) return verdict.Done(Recycle(request));
+  auto& transfer = static_cast<Transfer&>(request);
   Slot& slot = SlotOf(transfer.sequence);
   if (slot.get() == &transfer && !transfer.with_provider()) failed_.push_back(std::move(slot));
-  return {.code = Report(transfer.failure), .done = true};
+  return verdict.Failed(Report(failures_.at(&transfer)));
+}
+
+bool Stream::LendsBuffers() const {
+  return std::ranges::any_of(slots_,
+                             [](const Slot& slot) { return slot && slot->with_provider(); });
 }
 
 void Stream::Release() {
@@ -49,19 +53,35 @@ bool Stream::Attend(Instant now) {
   scheduled_ = false;
   const bool peer_is_served = Advance(now);
   GiveUpOnLostPeer(now);
-  return released_ && peer_is_served && with_provider_ == 0 && !scheduled_;
+  clear_ = !scheduled_ && !HasQueued() && open();
+  return released_ && peer_is_served && !scheduled_ && !LendsBuffers();
 }
 
 void Stream::Abandon(const absl::Status& reason) {
   MarkStopped(reason);
   ForEachWithProvider([&](Transfer& transfer) { Fail(transfer, reason); });
-  with_provider_ = 0;
 }
 
-Posting Stream::Refusal() {
-  if (stopped()) return {.code = Report(stop_reason_)};
-  if (SlotOf(admitted_)) return {.wants_poll = true};
-  return {.code = Report(workspace_.allocation_failure())};
+absl::StatusOr<Ticket> Stream::Queue(fabric::Operation::Handler handler, std::span<std::byte> bytes,
+                                     Registration& registration) {
+  WEFT_RETURN_IF_ERROR(stop_reason_);
+  if (SlotOf(admitted_)) return Ticket();
+  Transfer* transfer = Admit(handler, bytes, registration, Transfer::Custody::kQueued);
+  if (transfer == nullptr) return workspace_.allocation_failure();
+  MarkQueued(*transfer);
+  return Ticket::For(*transfer);
+}
+
+void Stream::MarkQueued(Transfer& transfer) {
+  transfer.custody = Transfer::Custody::kQueued;
+  ++workspace_.queued_requests;
+  Schedule();
+}
+
+void Stream::MarkFailed(Transfer& transfer, const absl::Status& reason) {
+  if (transfer.outcome != Request::Outcome::kPending) return;
+  transfer.outcome = Request::Outcome::kFailed;
+  NoteFailure(transfer, reason);
 }
 
 void Stream::Fail(Transfer& transfer, const absl::Status& reason) {
@@ -72,6 +92,7 @@ void Stream::Fail(Transfer& transfer, const absl::Status& reason) {
 bool Stream::MarkStopped(const absl::Status& reason) {
   if (stopped()) return false;
   stop_reason_ = reason;
+  workspace_.queued_requests -= admitted_ - posted_;
   for (; HasQueued(); --admitted_) Fail(*SlotOf(admitted_ - 1), reason);
   Schedule();
   return true;
@@ -81,7 +102,7 @@ bool Stream::MarkStopped(const absl::Status& reason) {
 // buffer is still lent, and deregistering or closing takes the buffer back.
 void Stream::GiveUpOnLostPeer(Instant now) {
   const std::optional<link::Loss>& loss = peer().loss;
-  if (!loss || with_provider_ == 0) return;
+  if (!loss || !LendsBuffers()) return;
   if (now - loss->when < kGraceAfterLoss) return Schedule();
   ForEachWithProvider([&](Transfer& transfer) { MarkFailed(transfer, loss->status); });
 }

@@ -4,6 +4,7 @@
 #include <memory>
 #include <vector>
 
+#include "absl/container/flat_hash_map.h"
 #include "protocols/comm.h"
 #include "protocols/sendrecv/terms.h"
 #include "protocols/sendrecv/workspace.h"
@@ -14,16 +15,22 @@ namespace weft::sendrecv {
 // and go to the provider in that order.
 class Stream : public Comm {
  public:
-  Verdict Retire(Request& request) final;
-  bool LendsBuffers() const final { return with_provider_ != 0; }
+  Blame Test(Verdict verdict, Request& request) noexcept final;
+  Blame Retire(Request& request, Verdict verdict) final;
+  // Takes back a request that is done, and gives its size.
+  uint32_t Recycle(Request& request);
+  bool HasQueued() const final { return posted_ != admitted_; }
+  bool LendsBuffers() const final;
   void Release() final;
 
   link::Token token() const { return token_; }
   uint64_t tag_prefix() const { return tag_prefix_; }
+  uint64_t TagOf(uint32_t sequence) const { return tag_prefix_ | (sequence & kSequenceMask); }
 
   virtual void OnRecord(const link::Record& record) = 0;
   // Has Attend run after the next poll.
   void Schedule() {
+    clear_ = false;
     if (!std::exchange(scheduled_, true)) workspace_.Schedule(*this);
   }
   // Does the work that was put off. True when the stream may be destroyed.
@@ -31,54 +38,66 @@ class Stream : public Comm {
   void Abandon(const absl::Status& reason);
 
  protected:
+  using Slot = Freelist<Transfer>::Handle;
+
   Stream(Workspace& workspace, Direction direction, std::shared_ptr<Account> account,
          link::Token token, uint64_t tag_prefix);
 
   // Moves on as far as it can. True when the peer needs nothing more of this end.
   virtual bool Advance(Instant now) = 0;
+  // Whether messages can still go through at all.
+  virtual bool open() const { return !stopped() && !peer().loss; }
 
-  // Null if the comm is full or has stopped; Refusal then gives the caller's answer.
-  Transfer* Admit(fabric::Operation::Handler handler, std::span<std::byte> bytes,
-                  Registration& registration) {
-    Slot& slot = SlotOf(admitted_);
-    if (slot || stopped()) [[unlikely]] {
-      return nullptr;
-    }
-    auto transfer = workspace_.transfers().Allocate(handler, *this, admitted_, bytes, registration);
-    if (!transfer) [[unlikely]] {
-      return nullptr;
-    }
-    ++admitted_;
+  // Whether Admit will work without growing the pool.
+  bool CanAdmitAtOnce() {
+    return clear_ && !SlotOf(admitted_) && workspace_.transfers().has_entry();
+  }
+  // Needs an empty slot. Null if memory has run out.
+  [[gnu::always_inline]] Transfer* Admit(fabric::Operation::Handler handler,
+                                         std::span<std::byte> bytes, Registration& registration,
+                                         Transfer::Custody custody) {
+    Workspace& workspace = workspace_;
+    const uint32_t sequence = admitted_;
+    auto handle =
+        workspace.transfers().Allocate(handler, *this, sequence, bytes, registration, custody);
+    if (!handle) return nullptr;
+    Transfer& transfer = *handle;
+    // The slot is empty, so there is nothing for an assignment to release.
+    std::construct_at(&SlotOf(sequence), std::move(handle));
+    admitted_ = sequence + 1;
     ++registration.pins;
-    ++workspace_.unfinished_requests;
-    Transfer& admitted = *transfer;
-    slot = std::move(transfer);
-    return &admitted;
+    ++workspace.unfinished_requests;
+    return &transfer;
   }
-  Posting Refusal();
+  // Admits a message that has to wait its turn. No ticket if the comm is full.
+  absl::StatusOr<Ticket> Queue(fabric::Operation::Handler handler, std::span<std::byte> bytes,
+                               Registration& registration);
+  void MarkQueued(Transfer& transfer);
+  // Takes the first queued transfer out of the queue.
+  void Dequeue() {
+    --workspace_.queued_requests;
+    ++posted_;
+  }
 
-  bool HasQueued() const { return posted_ != admitted_; }
+  Slot& SlotOf(uint32_t sequence) { return slots_[sequence % kRequestsPerComm]; }
   Transfer& NextQueued() { return *SlotOf(posted_); }
-  uint64_t TagOf(const Transfer& transfer) const {
-    return tag_prefix_ | (transfer.sequence & kSequenceMask);
-  }
 
-  void MarkLent(Transfer& transfer) {
-    transfer.custody = Transfer::Custody::kProvider;
-    ++with_provider_;
-  }
-  void MarkBackFromProvider() {
-    --with_provider_;
-    if (stopped()) [[unlikely]] {
-      Schedule();
-    }
-  }
   // Both give the buffer back to the caller. A transfer keeps its first outcome.
   void Succeed(Transfer& transfer) {
     ReturnBuffer(transfer);
     if (transfer.outcome == Request::Outcome::kPending) transfer.outcome = Request::Outcome::kDone;
   }
   void Fail(Transfer& transfer, const absl::Status& reason);
+  // Says why a transfer will have failed, if it does. The first reason stands.
+  void NoteFailure(const Transfer& transfer, const absl::Status& reason) {
+    failures_.try_emplace(&transfer, reason);
+  }
+  void ForgetFailure(const Transfer& transfer) { failures_.erase(&transfer); }
+  void ReturnBuffer(Transfer& transfer) {
+    transfer.custody = Transfer::Custody::kReturned;
+    --transfer.registration.pins;
+    --workspace_.unfinished_requests;
+  }
 
   bool stopped() const { return !stop_reason_.ok(); }
   const absl::Status& stop_reason() const { return stop_reason_; }
@@ -91,7 +110,6 @@ class Stream : public Comm {
 
   template <typename Visitor>
   void ForEachWithProvider(Visitor visit) {
-    if (with_provider_ == 0) return;
     for (Slot& slot : slots_) {
       if (slot && slot->with_provider()) visit(*slot);
     }
@@ -102,29 +120,22 @@ class Stream : public Comm {
   // The transfers from `posted_` up to `admitted_` are queued.
   uint32_t admitted_ = 0;
   uint32_t posted_ = 0;
-  ReceiveSizes receive_sizes_{};
+  // Open, with nothing queued or put off: a message may go straight to the provider.
+  bool clear_ = true;
 
  private:
-  using Slot = Freelist<Transfer>::Handle;
-
-  Slot& SlotOf(uint32_t sequence) { return slots_[sequence % kRequestsPerComm]; }
-  void ReturnBuffer(Transfer& transfer) {
-    transfer.custody = Transfer::Custody::kReturned;
-    --transfer.registration.pins;
-    --workspace_.unfinished_requests;
-  }
-  Verdict RetireFailed(Transfer& transfer);
+  void MarkFailed(Transfer& transfer, const absl::Status& reason);
   void GiveUpOnLostPeer(Instant now);
 
   const link::Token token_;
   const uint64_t tag_prefix_;
-  uint32_t with_provider_ = 0;
   bool scheduled_ = false;
   bool released_ = false;
   absl::Status stop_reason_;
   std::array<Slot, kRequestsPerComm> slots_;
   // Kept until the comm goes, so that testing one again is safe.
   std::vector<Slot> failed_;
+  absl::flat_hash_map<const Transfer*, absl::Status> failures_;
 };
 
 }  // namespace weft::sendrecv

@@ -1,7 +1,8 @@
 #pragma once
 
-#include <array>
 #include <cstdint>
+
+#include "protocols/link/wire.h"
 
 namespace weft::sendrecv {
 
@@ -16,9 +17,6 @@ inline constexpr int kSequenceBits = 12;
 inline constexpr uint64_t kSequenceMask = (uint64_t{1} << kSequenceBits) - 1;
 static_assert(kRequestsPerComm + kMostCredits <= kSequenceMask, "live messages have distinct tags");
 
-// The sizes of a comm's latest receives, by sequence number modulo their count.
-using ReceiveSizes = std::array<uint32_t, kRequestsPerComm>;
-
 // What the receiver tells the sender in the handshake.
 struct Terms {
   uint64_t tag_prefix;
@@ -28,5 +26,13 @@ struct Terms {
   uint32_t largest_on_credit;
 };
 static_assert(sizeof(Terms) == 16);
+
+// One entry of a Posted record.
+struct Grant {
+  link::Token token;
+  uint32_t receives_posted;
+  uint32_t reserved = 0;
+};
+static_assert(sizeof(Grant) == 16);
 
 }  // namespace weft::sendrecv

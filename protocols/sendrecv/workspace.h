@@ -21,12 +21,12 @@ class Workspace : Pinned {
             std::shared_ptr<Bin> first_bin, bool& service_flag)
       : facilities(lent),
         endpoint(lent.endpoint),
-        inject_size(lent.endpoint.inject_size()),
-        // Half, so that the sender still has credit while the report is on its way.
-        receives_per_report(own_terms.credits / 2),
-        smallest_plain_receive(lent.endpoint.device().profile.truncation_breaks_connection
+        // Soon enough that the sender still has credit while the report is on its way.
+        receives_per_report(static_cast<int32_t>(std::max(own_terms.credits * 3 / 4, 1U))),
+        smallest_plain_receive(lent.endpoint.device().profile.truncation_is_harmful
                                    ? std::max(own_terms.largest_on_credit, 1U)
                                    : 1),
+        most_posted_receives(lent.endpoint.device().profile.most_posted_receives),
         overflow(std::move(first_bin)),
         transfer_pool_(std::move(transfer_pool)),
         transfers_(transfer_pool_),
@@ -44,11 +44,11 @@ class Workspace : Pinned {
     return bin;
   }
 
-  void Schedule(Stream& stream) {
+  [[gnu::noinline]] void Schedule(Stream& stream) {
     streams_to_attend.push_back(&stream);
     wants_service_ = true;
   }
-  void ScheduleReport(const std::shared_ptr<Account>& account) {
+  [[gnu::noinline]] void ScheduleReport(const std::shared_ptr<Account>& account) {
     if (std::exchange(account->report_due, true)) return;
     accounts_to_report.push_back(account);
     wants_service_ = true;
@@ -56,13 +56,15 @@ class Workspace : Pinned {
 
   const Facilities& facilities;
   fabric::Endpoint& endpoint;
-  const size_t inject_size;
-  const uint32_t receives_per_report;
+  const int32_t receives_per_report;
   // A smaller receive goes on into `overflow`, which holds any message sent on credit.
   const uint32_t smallest_plain_receive;
+  const uint64_t most_posted_receives;
   const std::shared_ptr<Bin> overflow;
 
+  // Requests that are queued or with the provider.
   size_t unfinished_requests = 0;
+  size_t queued_requests = 0;
   std::vector<Stream*> streams_to_attend;
   std::vector<std::shared_ptr<Account>> accounts_to_report;
 

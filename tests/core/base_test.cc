@@ -50,7 +50,8 @@ TEST(Log, AnAlertReachesTheSinkEachTimeAndStderrOnce) {
   log.SetSink([&heard](Severity, const std::string&, Log::Where) { ++heard; });
   testing::internal::CaptureStderr();
   log.Failure(absl::UnknownError("ordinary"));
-  for (int i = 0; i < 2; ++i) log.Failure(Annotate("peer", MarkAlarming(absl::UnknownError("dead"))));
+  for (int i = 0; i < 2; ++i)
+    log.Failure(Annotate("peer", MarkAlarming(absl::UnknownError("dead"))));
   EXPECT_EQ(testing::internal::GetCapturedStderr(), "Weft: peer: dead\n");
   EXPECT_EQ(heard, 3);
 }

@@ -136,13 +136,6 @@ TEST(Freelist, ReturnsAForeignEntryToItsOwnPool) {
   EXPECT_TRUE(theirs.Allocate());
 }
 
-TEST(Freelist, ACacheKeepsNoMoreThanItsLimit) {
-  auto list = Must(Freelist<Byte>::Create({.initial = 8}));
-  Freelist<Byte>::Cache cache(list, 3);
-  for (auto& handle : AllocateUpTo(list, 8)) cache.Release(std::move(handle));
-  EXPECT_EQ(AllocateUpTo(list, 8).size(), 5);
-}
-
 TEST(Freelist, RefusesToCloseWithEntriesOut) {
   auto list = Must(Freelist<Byte>::Create({.initial = 4}));
   auto held = AllocateUpTo(list, 3);
@@ -275,9 +268,8 @@ void CompareWithModel(uint32_t seed) {
   std::mt19937 random(seed);
   const PoolOptions options{1 + random() % 9, random() % 6, random() % 40};
   const size_t maximum = options.maximum == 0 ? SIZE_MAX : options.maximum;
-  const size_t cache_limit = random() % 5;
   auto list = Must(Freelist<uint64_t>::Create(options));
-  Freelist<uint64_t>::Cache cache(list, cache_limit);
+  Freelist<uint64_t>::Cache cache(list);
 
   size_t capacity = std::min(options.initial, maximum);
   std::set<uint64_t*> seen;
@@ -289,7 +281,7 @@ void CompareWithModel(uint32_t seed) {
     if (!held.empty() && random() % 100 < 47) {
       auto victim = held.extract(std::next(held.begin(), static_cast<int>(random() % held.size())));
       ASSERT_EQ(*victim.mapped(), victim.key());
-      (through_cache && cached.size() < cache_limit ? cached : shared).push_back(victim.mapped().get());
+      (through_cache ? cached : shared).push_back(victim.mapped().get());
       if (through_cache) cache.Release(std::move(victim.mapped()));
       continue;
     }
@@ -321,7 +313,7 @@ TEST(Freelist, NeverGivesOneEntryToTwoThreads) {
   Handle exchange;
   const auto work = [&](uint32_t thread) {
     std::mt19937 random(thread);
-    Freelist<uint64_t>::Cache cache(list, 2);
+    Freelist<uint64_t>::Cache cache(list);
     std::array<std::pair<Handle, uint64_t>, 3> held;
     for (uint64_t step = 0; step < 100000; ++step) {
       auto& [handle, stamp] = held[random() % held.size()];
@@ -341,8 +333,6 @@ TEST(Freelist, NeverGivesOneEntryToTwoThreads) {
     for (uint32_t i = 0; i < threads.size(); ++i) threads[i] = std::jthread(work, i);
   }
   exchange = {};
-  // Each thread holds, caches or is replacing at most six.
-  EXPECT_LE(list.capacity(), 4 * 6 + 1);
   EXPECT_TRUE(list.Close().ok());
 }
 

@@ -90,8 +90,11 @@ TEST(MsgBuff, ReplaceSwapsPayloadAndKind) {
 TEST(MsgBuff, EveryRefusalGivesTheTrueState) {
   Window window(4);
   window.Pass(0, 10);
-  for (const auto& [number, state] : std::map<int, MessageState>{
-           {5, kUnavailable}, {6, kCompleted}, {9, kCompleted}, {13, kNotStarted}, {14, kUnavailable}}) {
+  for (const auto& [number, state] : std::map<int, MessageState>{{5, kUnavailable},
+                                                                 {6, kCompleted},
+                                                                 {9, kCompleted},
+                                                                 {13, kNotStarted},
+                                                                 {14, kUnavailable}}) {
     const auto replaced = window.buffer.Replace(Number(number), PayloadOf(3));
     EXPECT_EQ(replaced.before, state) << number;
     EXPECT_EQ(ValueOf(replaced.returned), 3);
@@ -206,7 +209,9 @@ TEST(MsgBuff, OfTwoThreadsWithTheHalvesOfAMessageExactlyOneMeetsTheOther) {
   // Two threads bring receives and two bring arrivals, each for every other number.
   const auto bring = [&](int sign, int first) {
     for (int number = first; number < kMessages; number += 2) {
-      const auto insert = [&] { return window.buffer.Insert(Number(number), PayloadOf(sign * (number + 1))); };
+      const auto insert = [&] {
+        return window.buffer.Insert(Number(number), PayloadOf(sign * (number + 1)));
+      };
       auto outcome = insert();
       for (; outcome.before == kUnavailable; outcome = insert()) std::this_thread::yield();
       if (outcome.before == kNotStarted) continue;

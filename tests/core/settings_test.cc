@@ -55,7 +55,8 @@ TEST(Units, WritesSizesThatItCanRead) {
 class SettingsTest : public testing::Test {
  protected:
   SettingsTest() {
-    log.SetSink([this](Severity, const std::string& text, Log::Where) { warnings.push_back(text); });
+    log.SetSink(
+        [this](Severity, const std::string& text, Log::Where) { warnings.push_back(text); });
   }
   absl::StatusOr<Settings> Read(const Environment& environment) {
     return ReadSettings(environment, log);

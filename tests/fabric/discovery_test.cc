@@ -30,7 +30,8 @@ std::vector<InterfaceAddress> CrowdedHost() {
           {.name = "lo", .ipv6 = true, .loopback = true}};
 }
 
-std::vector<std::string> Chosen(const std::vector<InterfaceAddress>& host, const Settings& settings) {
+std::vector<std::string> Chosen(const std::vector<InterfaceAddress>& host,
+                                const Settings& settings) {
   std::vector<std::string> names;
   for (const size_t i : Must(fabric::ChooseInterfaces(host, settings))) {
     names.push_back(host[i].name + (host[i].ipv6 ? "/v6" : ""));
@@ -53,7 +54,9 @@ TEST(Interfaces, TheBestKindPresentWinsAndEachNicCountsOnce) {
 }
 
 TEST(Interfaces, FollowsNcclSocketIfname) {
-  const auto with = [](const char* list) { return Chosen(CrowdedHost(), {.nccl_socket_ifname = list}); };
+  const auto with = [](const char* list) {
+    return Chosen(CrowdedHost(), {.nccl_socket_ifname = list});
+  };
   EXPECT_THAT(with("eth"), ElementsAre("eth0", "eth1"));
   EXPECT_THAT(with("lo"), ElementsAre("lo"));
   EXPECT_THAT(with("docker,eth1"), ElementsAre("docker0", "eth1"));
@@ -66,14 +69,15 @@ TEST(Interfaces, FollowsNcclSocketIfname) {
 TEST(Interfaces, FollowsTheOtherSettings) {
   EXPECT_THAT(Chosen(CrowdedHost(), {.exclude_tcp_if = {"eth1", "eth"}}), ElementsAre("eth0"));
   EXPECT_THAT(Chosen(CrowdedHost(), {.use_ipv6_tcp = true}), ElementsAre("eth0", "eth1/v6"));
-  EXPECT_THAT(
-      Chosen(CrowdedHost(), {.exclude_tcp_if = {"lo"}, .fi_tcp_iface = "lo", .nccl_socket_ifname = "eth"}),
-      ElementsAre("lo"));
+  EXPECT_THAT(Chosen(CrowdedHost(),
+                     {.exclude_tcp_if = {"lo"}, .fi_tcp_iface = "lo", .nccl_socket_ifname = "eth"}),
+              ElementsAre("lo"));
 }
 
 TEST(Interfaces, SaysWhyNoneServes) {
-  EXPECT_THAT(ErrorOf(fabric::ChooseInterfaces(CrowdedHost(), {.nccl_socket_ifname = "eth2"})),
-              AllOf(HasSubstr("eth2 is down"), HasSubstr("lo does not match NCCL_SOCKET_IFNAME=eth2")));
+  EXPECT_THAT(
+      ErrorOf(fabric::ChooseInterfaces(CrowdedHost(), {.nccl_socket_ifname = "eth2"})),
+      AllOf(HasSubstr("eth2 is down"), HasSubstr("lo does not match NCCL_SOCKET_IFNAME=eth2")));
 }
 
 // A list such as fi_getinfo gives.
@@ -158,7 +162,8 @@ TEST_F(Providers, SaysWhyNoneServes) {
 TEST(Profile, TcpKeepsAsManyUnmatchedMessagesAsItsReleaseAndItsVariableSay) {
   EXPECT_EQ(fabric::ProfileOf("tcp", FI_VERSION(1, 18), {}).unexpected_count, 4);
   EXPECT_EQ(fabric::ProfileOf("tcp", FI_VERSION(2, 6), {}).unexpected_count, 64);
-  EXPECT_EQ(fabric::ProfileOf("tcp", FI_VERSION(2, 6), {.fi_tcp_max_saved = "9"}).unexpected_count, 9);
+  EXPECT_EQ(fabric::ProfileOf("tcp", FI_VERSION(2, 6), {.fi_tcp_max_saved = "9"}).unexpected_count,
+            9);
 }
 
 TEST(Sysfs, FindsThePciDeviceAboveANic) {

@@ -124,7 +124,8 @@ TEST_F(RegionCacheTest, IsSafeAmongThreads) {
     }
   };
   {
-    const std::array threads = {std::jthread(churn, 1), std::jthread(churn, 2), std::jthread(churn, 3)};
+    const std::array threads = {std::jthread(churn, 1), std::jthread(churn, 2),
+                                std::jthread(churn, 3)};
   }
   EXPECT_EQ(domain.open_regions(), 0);
 }

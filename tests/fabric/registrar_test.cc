@@ -23,7 +23,8 @@ class RegistrarTest : public testing::Test {
 
 std::vector<int> EveryMode() {
   std::vector<int> modes = {0};
-  for (const int bit : {FI_MR_LOCAL, FI_MR_VIRT_ADDR, FI_MR_ALLOCATED, FI_MR_PROV_KEY, FI_MR_ENDPOINT}) {
+  for (const int bit :
+       {FI_MR_LOCAL, FI_MR_VIRT_ADDR, FI_MR_ALLOCATED, FI_MR_PROV_KEY, FI_MR_ENDPOINT}) {
     for (const int mode : std::vector(modes)) modes.push_back(mode | bit);
   }
   return modes;

@@ -8,7 +8,7 @@ namespace {
 using driver::Line;
 
 // As many messages as one peer's credit covers, small enough for every provider to take them.
-constexpr size_t kMessages = 60;
+constexpr size_t kMessages = 64;
 constexpr size_t kSize = 4 * kKiB;
 
 void SendAll(End& sender) {
@@ -57,7 +57,13 @@ TEST(Absence, PostedSendsArriveThoughTheirSenderMakesNoFurtherCall) {
   sender.Finish();
 }
 
-enum class Departure { kClosesOnly, kFinalizesOnly, kClosesAndFinalizes, kClosesWithoutContexts };
+enum class Departure {
+  kJustExits,
+  kClosesOnly,
+  kFinalizesOnly,
+  kClosesAndFinalizes,
+  kClosesWithoutContexts
+};
 
 class SenderLeaves : public testing::TestWithParam<Departure> {};
 
@@ -69,6 +75,7 @@ TEST_P(SenderLeaves, AndItsDoneSendsStillArriveBeforeAnyError) {
         std::make_unique<TestRank>(how == Departure::kClosesWithoutContexts ? 8 : 12).release();
     static End* const kEnd = kRank->ConnectOver(parent, kSize).release();
     SendAll(*kEnd);
+    if (how == Departure::kJustExits) return;
     if (how != Departure::kFinalizesOnly) kEnd->Close();
     if (how != Departure::kClosesOnly) Must(kRank->plugin().Finalize());
   });
@@ -78,6 +85,7 @@ TEST_P(SenderLeaves, AndItsDoneSendsStillArriveBeforeAnyError) {
   TakeWarnings();
 
   ExpectAll(*receiver);
+  if (how == Departure::kJustExits) return;
   void* beyond = receiver->Post(0, kSize);
   EXPECT_EQ(receiver->Await(beyond).result, Result::kRemoteError);
   EXPECT_EQ(receiver->Await(beyond).result, Result::kRemoteError);
@@ -85,8 +93,8 @@ TEST_P(SenderLeaves, AndItsDoneSendsStillArriveBeforeAnyError) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Ways, SenderLeaves,
-                         testing::Values(Departure::kClosesOnly, Departure::kFinalizesOnly,
-                                         Departure::kClosesAndFinalizes,
+                         testing::Values(Departure::kJustExits, Departure::kClosesOnly,
+                                         Departure::kFinalizesOnly, Departure::kClosesAndFinalizes,
                                          Departure::kClosesWithoutContexts));
 
 // On tcp the last of these are done while their bytes are still in the sender's process or kernel.
@@ -154,6 +162,27 @@ TEST(Absence, DeregisteringASendToAFrozenPeerClosesOnlyThatRanksEndpoint) {
   EXPECT_EQ(sibling.sender->TryPost(0, 8, &request), Result::kRemoteError);
   EXPECT_TRUE(bystander.Carries(kSize));
   EXPECT_TRUE(Connection(rank, other, kSize).Carries(kSize));
+}
+
+// tcp corrupts its own lists when a sender dies within a message that has no receive, so a message
+// large enough to be cut short must not be sent before its receive.
+TEST(Absence, ASenderKilledWithLargeSendsWaitingLeavesItsReceiverUnharmed) {
+  std::optional<Remote> sender = Remote::Start([](Line& parent) {
+    TestRank rank;
+    const auto end = rank.ConnectOver(parent, kMiB);
+    std::array<void*, 64> sends{};
+    for (void*& send : sends) send = end->Post(0, kMiB);
+    EXPECT_FALSE(end->Test(sends[0]));
+    Must(parent.Write(!testing::Test::HasFailure()));
+    Must(parent.Meet());
+  });
+  TestRank rank;
+  const auto receiver = rank.AcceptOver(sender->line, kMiB);
+  EXPECT_TRUE(Must(sender->line.Read<bool>()));
+  sender.reset();
+  receiver->Post(0, kMiB);
+  receiver->Close();
+  EXPECT_TRUE(Connection(rank, rank, kMiB).Carries(kMiB));
 }
 
 TEST(Absence, AConnectToAnEndpointThatIsGoneTimesOutOnStderrToo) {

@@ -106,8 +106,9 @@ TEST_F(BadInput, ASendLongerThanItsReceiveFailsOnlyThatReceive) {
         EXPECT_TRUE(receiver.Holds(room, sent, 77));
         ASSERT_TRUE(connection.Carries(sent));
       }
-      EXPECT_THAT(TakeWarnings(),
-                  testing::Each(testing::HasSubstr(absl::StrCat("its receive of ", room, " bytes"))));
+      EXPECT_THAT(
+          TakeWarnings(),
+          testing::Each(testing::HasSubstr(absl::StrCat("its receive of ", room, " bytes"))));
     }
   }
 }

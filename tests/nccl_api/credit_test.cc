@@ -90,6 +90,22 @@ TEST_F(Credit, ReturnsWhenAReceiverClosesWithMessagesUnread) {
   }
 }
 
+// Reports are put off while the sender has some in hand; the last of them must still go out.
+TEST_F(Credit, LargeMessagesFillEveryReceiveThatWasPostedAhead) {
+  constexpr size_t kSize = 2000;
+  const Connection connection(alice, bob, 20 * kSize);
+  ASSERT_TRUE(connection.Carries(kSize));
+  std::array<void*, 20> receives{};
+  for (size_t i = 0; i < receives.size(); ++i) {
+    receives[i] = connection.receiver->Post(i * kSize, kSize);
+    ASSERT_TRUE(bystander.Carries(8));
+  }
+  for (size_t i = 0; i < receives.size(); ++i) {
+    connection.sender->Complete(connection.sender->Send(0, kSize, i));
+  }
+  for (void* receive : receives) EXPECT_EQ(connection.receiver->Complete(receive), kSize);
+}
+
 TEST(NoCredit, EveryMessageWaitsForItsReceiveAndArrives) {
   const ScopedVariable none("WEFT_UNEXPECTED_MAX_COUNT", "0");
   TestRank alice;

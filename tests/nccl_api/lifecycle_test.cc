@@ -125,7 +125,8 @@ TEST(Lifecycle, AForkedChildCanExitOrStartAfreshWithoutHarmingItsParent) {
 TEST(Lifecycle, AProcessMayExitWhileItsThreadsAreStillInThePlugin) {
   InChild([] {
     static TestRank* const kRank = std::make_unique<TestRank>().release();
-    static Connection* const kConnection = std::make_unique<Connection>(*kRank, *kRank, kKiB).release();
+    static Connection* const kConnection =
+        std::make_unique<Connection>(*kRank, *kRank, kKiB).release();
     void* never = kConnection->receiver->Post(0, 8);
     std::thread([never] {
       for (int done = 0; done == 0;) kRank->plugin().Test(never, &done, nullptr);
@@ -158,7 +159,8 @@ TEST(Threading, SetUpOverlapsTrafficAsInNccl) {
       EXPECT_TRUE(Connection(alice, bob, kKiB).Carries(100, round));
       for (End* end : {&sender, &receiver}) {
         void* memory = nullptr;
-        Must(end->plugin().Register(end->comm(), end->bytes().data(), kKiB, nccl::kHostMemory, &memory));
+        Must(end->plugin().Register(end->comm(), end->bytes().data(), kKiB, nccl::kHostMemory,
+                                    &memory));
         Must(end->plugin().Deregister(end->comm(), memory));
       }
       if (round % 10 == 0) TestRank().Listen();

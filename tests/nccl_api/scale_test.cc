@@ -45,19 +45,19 @@ TEST(ManyComms, AllOf4096OpenedAtOnceFinish) {
 }
 
 // Runs `cycle` until warm, and then `cycles` times more.
-void ExpectFlat(int warm_up, int cycles, absl::FunctionRef<void(int)> cycle) {
+void ExpectFlat(int warm_up, int cycles, size_t allowance, absl::FunctionRef<void(int)> cycle) {
   for (int i = 0; i < warm_up; ++i) cycle(i);
   // The last peer's socket may or may not be closed yet.
   const size_t descriptors = OpenDescriptors() + 1;
   const size_t heap = HeapBytesInUse();
   for (int i = 0; i < cycles && !testing::Test::HasFailure(); ++i) cycle(i);
   Eventually([&] { return OpenDescriptors() <= descriptors; });
-  // Room for one socket's buffers, yet far less than the smallest allocation in each of 10,000.
-  EXPECT_LT(HeapBytesInUse(), heap + 64 * kKiB);
+  EXPECT_LT(HeapBytesInUse(), heap + allowance);
 }
 
 TEST_F(Scale, MemoryAndDescriptorsStayFlatOver10000Connections) {
-  ExpectFlat(200, 10000, [this](int i) {
+  // Less than the smallest allocation in each cycle.
+  ExpectFlat(200, 10000, 64 * kKiB, [this](int i) {
     const Connection connection(alice, bob, kKiB);
     // A close after a send waits for the peer's keeper, so only some cycles send.
     if (i % 20 < 2) {
@@ -79,21 +79,25 @@ TEST(ManyPeers, ThatComeAndGoLeaveNothingBehind) {
     }
   });
   TestRank host;
-  ExpectFlat(kWarmUp, kVisits, [&](int) {
+  // Native tcp keeps some 270 bytes per past connection. A peer that Weft kept would be over 1000.
+  ExpectFlat(kWarmUp, kVisits, 64 * kKiB + kVisits * size_t{300}, [&](int) {
     const auto receiver = host.AcceptOver(visitors.line, kKiB);
     EXPECT_EQ(receiver->Complete(receiver->Post(0, 100)), 100);
   });
   visitors.Finish();
 }
 
-TEST_F(Scale, OnceWarmAMessageAllocatesNothing) {
-  constexpr size_t kSlot = 64 * kKiB;
+TEST(Allocation, OnceWarmAMessageAllocatesNothing) {
+  // ofi_rxm itself allocates for a message above 16 KiB, so a smaller one plays the large one.
+  const ScopedVariable limit("WEFT_UNEXPECTED_MAX_SIZE", "8K");
+  constexpr size_t kSlot = 12 * kKiB;
+  TestRank alice;
   const uint64_t at_start = AllocationsSoFar();
   const Connection connection(alice, alice, 8 * kSlot);
   ASSERT_GT(AllocationsSoFar(), at_start) << "allocations are not being counted";
   const auto traffic = [&] {
     for (size_t round = 0; round < 300; ++round) {
-      // Injected, completed by the provider, and on some providers too large for credit.
+      // Injected, completed by the provider, and too large for credit.
       const size_t size = std::array<size_t, 3>{64, 8 * kKiB, kSlot}[round % 3];
       std::array<void*, 8> receives{};
       std::array<void*, 8> sends{};

@@ -74,15 +74,17 @@ TEST_F(Transfer, MessagesMeetReceivesInOrderPastTheWrapOfTheirTags) {
 
 TEST_F(Transfer, AFullCommPushesBackWithoutAnError) {
   constexpr size_t kCapacity = 128;
-  const Connection connection(alice, bob, 4 * kKiB);
+  // Too large to be done within its post, which would take no room.
+  constexpr size_t kSize = 16 * kKiB;
+  const Connection connection(alice, bob, 2 * kMiB);
   std::vector<std::pair<End*, void*>> requests;
   for (End* end : {connection.sender.get(), connection.receiver.get()}) {
-    for (size_t i = 0; i < kCapacity; ++i) requests.emplace_back(end, end->Post(i * 8, 8));
+    for (size_t i = 0; i < kCapacity; ++i) requests.emplace_back(end, end->Post(i * kSize, kSize));
     void* extra = nullptr;
-    EXPECT_EQ(end->TryPost(0, 8, &extra), Result::kSuccess);
+    EXPECT_EQ(end->TryPost(0, kSize, &extra), Result::kSuccess);
     EXPECT_EQ(extra, nullptr);
   }
-  for (const auto& [end, request] : requests) EXPECT_EQ(end->Complete(request), 8);
+  for (const auto& [end, request] : requests) EXPECT_EQ(end->Complete(request), kSize);
   EXPECT_TRUE(connection.Carries(8));
 }
 

@@ -34,7 +34,8 @@ struct Party {
   void Flush() {
     while (const auto packet = channel.NextPacket()) {
       EXPECT_LE(packet->records.size(), link::kRoomForRecords);
-      wire.push_back({packet->sequence, packet->acknowledged,
+      wire.push_back({packet->sequence,
+                      packet->acknowledged,
                       {packet->records.begin(), packet->records.end()}});
       channel.MarkSent(*packet);
     }
@@ -62,7 +63,8 @@ TEST(Channel, DeliversInOrderWhateverOrderPacketsArriveIn) {
     std::array<Party, 2> parties;
     // With an odd seed, one side only ever acknowledges.
     const std::array<uint32_t, 2> wanted = {kRecords, seed % 2 == 0 ? kRecords : 0};
-    for (int step = 0; parties[1].received != wanted[0] || parties[0].received != wanted[1]; ++step) {
+    for (int step = 0; parties[1].received != wanted[0] || parties[0].received != wanted[1];
+         ++step) {
       ASSERT_LT(step, 100000) << "the channel is stuck";
       const size_t side = random() % 2;
       Party& party = parties[side];

@@ -1,0 +1,74 @@
+#!/usr/bin/env bash
+# The weft command, as a user runs it.
+set -euo pipefail
+# shellcheck source=tests/cli/checks.sh
+source tests/cli/checks.sh
+
+readonly WEFT=cli/weft PLUGIN=nccl_api/libnccl-net-weft.so FLOOR=bench/libnccl-net-floor.so
+readonly BRIEFLY=(--rounds 1 --count 20)
+
+test_demo_sums_correctly_on_a_ring_of_three() {
+  local table
+  table=$($WEFT demo --plugin $PLUGIN --ranks 3 --max-size 2M)
+  [[ $(grep -cE '^ *[0-9]+ (B|KiB|MiB)( +[0-9.]+){3} +0$' <<<"$table") == 19 ]] || fail "$table"
+}
+
+test_demo_and_perf_notice_wrong_data() {
+  local liar=tests/cli/libnccl-net-corrupting.so
+  expect_output 1 'values were wrong' $WEFT demo --plugin $liar --ranks 2 --max-size 1K
+  expect_output 1 'wrong size or content' $WEFT perf --plugin $liar --workload stream:64:2 "${BRIEFLY[@]}"
+}
+
+test_perf_runs_every_kind_of_workload_beside_the_floor() {
+  local table
+  table=$($WEFT perf --plugin $FLOOR --plugin "mine=$PLUGIN,WEFT_CQ_READ_COUNT=4" "${BRIEFLY[@]}" \
+    --workload latency:8,stream:0:2,stream:128KiB:2,loop:64:8,register:100,setup:64,memory:64)
+  [[ $table =~ workload\ +unit\ +floor\ +mine\ +ratio ]] || fail "$table"
+  [[ $(grep -cE '^[a-z]+(:[0-9K]+)+ .* ([0-9.]+x|-)$' <<<"$table") == 7 ]] || fail "$table"
+}
+
+test_perf_gives_json_between_a_server_and_a_client() {
+  local address=127.0.0.1:$((20000 + RANDOM % 10000))
+  $WEFT perf --plugin $PLUGIN --listen "$address" --timeout 60s &
+  expect_output 0 '"workload": "latency:8",.*"unit": "us",.*"plugin": "weft",.*"ratio": 1.0' \
+    $WEFT perf --plugin $PLUGIN --peer "$address" --json --workload latency:8 "${BRIEFLY[@]}"
+  wait $!
+}
+
+test_perf_says_what_went_wrong() {
+  expect_output 1 'missing.so' $WEFT perf --plugin ./missing.so "${BRIEFLY[@]}"
+  expect_output 1 'exports none of' $WEFT perf --plugin libm.so.6 "${BRIEFLY[@]}"
+  expect_output 1 'WEFT_CQ_SIZE is "x"' $WEFT perf --plugin $PLUGIN,WEFT_CQ_SIZE=x "${BRIEFLY[@]}"
+  expect_output 1 'no one connected' $WEFT perf --listen 127.0.0.1:$((20000 + RANDOM % 10000)) --timeout 50ms
+}
+
+test_bad_arguments_get_one_line_and_status_2() {
+  local one_line=$'^weft: [^\n]+$' arguments
+  for arguments in '' 'dance' 'demo --ranks 1' 'demo --max-size lots' 'perf --workload stream:64' \
+    'perf --workload latency:2G' 'perf --workload sprint' 'perf --time 0' 'perf --peer nowhere' \
+    'perf --plugin x.so,y'; do
+    # shellcheck disable=SC2086
+    expect_output 2 "$one_line" $WEFT $arguments
+  done
+}
+
+test_the_usable_interface_wins_in_a_real_network_namespace() {
+  export PATH=$PATH:/usr/sbin:/sbin
+  unshare --map-root-user --net ip link add probe type veth 2>/dev/null || skip "no network namespaces"
+  # shellcheck disable=SC2016
+  expect_output 0 'protocol sendrecv, on wire0, wire1;' unshare --map-root-user --net bash -ec '
+    ip link add wire0 type veth peer name wire1
+    ip link add port0 type veth peer name local0
+    ip link add down0 type veth peer name down1
+    ip link add a-bridge type bridge
+    ip link set port0 master a-bridge
+    for pair in wire0=10.9.0.1 wire0=10.9.3.1 wire1=10.9.1.1 a-bridge=10.9.2.1 local0=169.254.0.1 down0=10.9.4.1; do
+      ip address add "${pair#*=}/24" dev "${pair%=*}"
+    done
+    for link in lo wire0 wire1 port0 local0 a-bridge; do ip link set $link up; done
+    until [[ $(ip link | grep -c "state UP") == 5 ]]; do sleep 0.1; done
+    env -u FI_TCP_IFACE NCCL_SOCKET_IFNAME=^none NCCL_DEBUG=INFO "$@"' - \
+    $WEFT demo --plugin $PLUGIN --ranks 2 --max-size 8
+}
+
+run_tests

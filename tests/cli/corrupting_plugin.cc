@@ -1,0 +1,31 @@
+// Weft, but it damages the first byte of each message above 8 bytes as it sends it. It shows that
+// the checks in the demo and in perf can fail.
+
+#include <dlfcn.h>
+
+#include "nccl_api/abi.h"
+
+namespace weft {
+namespace {
+
+const nccl::Table<12>& Honest() noexcept {
+  static const void* const kTable =
+      dlsym(dlopen("nccl_api/libnccl-net-weft.so", RTLD_NOW), "ncclNetPlugin_v12");
+  return *static_cast<const nccl::Table<12>*>(kTable);
+}
+
+nccl::Table<12> Corrupting() noexcept {
+  nccl::Table<12> table = Honest();
+  table.send = [](void* comm, void* data, size_t size, int tag, void* memory, void* profiler,
+                  void** request) {
+    if (size > 8) *static_cast<unsigned char*>(data) += 1;
+    return Honest().send(comm, data, size, tag, memory, profiler, request);
+  };
+  return table;
+}
+
+}  // namespace
+
+extern "C" [[gnu::visibility("default")]] const nccl::Table<12> ncclNetPlugin_v12 = Corrupting();
+
+}  // namespace weft
