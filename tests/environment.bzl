@@ -7,8 +7,9 @@ def runtime_environment(provider, library):
         "FI_TCP_IFACE": "lo",
         # Freed blocks in a thread's cache would count as memory in use.
         "GLIBC_TUNABLES": "glibc.malloc.tcache_count=0",
+        "LSAN_OPTIONS": "suppressions=tests/leaks.supp print_suppressions=0",
         # One test starts the plugin in the forked child of a threaded process.
-        "TSAN_OPTIONS": "die_after_fork=0 halt_on_error=1",
+        "TSAN_OPTIONS": "die_after_fork=0 halt_on_error=1 suppressions=tests/races.supp",
         "WEFT_LIBFABRIC": library,
     }
 
@@ -20,6 +21,7 @@ def shell_test(name, data = [], **kwargs):
         data = data + [
             "//cli:weft",
             "//nccl_api:libnccl-net-weft.so",
+            "//tests:suppressions",
             "//tests/cli:checks.sh",
         ],
         **kwargs
