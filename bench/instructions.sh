@@ -16,7 +16,7 @@ for plugin in "$@"; do
   rm -f "$profiles"/*
   valgrind --quiet --tool=callgrind --compress-strings=no --callgrind-out-file="$profiles/%p" \
     --toggle-collect='weft::perf::Side::TimeAlone*' \
-    "$weft" perf --plugin "$plugin" --workload "loop:64:$COMMS" --rounds 1 --count $TIMED >/dev/null
+    "$weft" perf --plugin "$plugin" --workload "loop:64:$COMMS" --rounds 1 --count "$TIMED" >/dev/null
   awk -v plugin="ob=$(readlink -f "$plugin")" -v driver="ob=$(readlink -f "$weft")" \
     -v name="$(basename "$plugin")" -v messages=$((COMMS * (TIMED + WARM_UP))) '
     /^ob=/ { object = $0 }

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Usage: run.sh BAZEL_BIN [all|perf|instructions|blocks] [OPTION]...
 # The measurements of docs/performance.md. Options go to `weft perf`, or for `blocks` to the
-# benchmark program.
+# benchmark program; `instructions` takes further plugins.
 set -euo pipefail
 
 here=$(dirname "$(readlink -f "$0")")
@@ -35,6 +35,6 @@ run_blocks() {
 
 case $part in
   perf | instructions | blocks) "run_$part" "$@" ;;
-  all) run_perf "$@" && echo && run_blocks && echo && run_instructions ;;
+  all) for part in perf blocks instructions; do "run_$part"; echo; done ;;
   *) echo "bench: there is no part '$part'; say perf, instructions or blocks" >&2 && exit 2 ;;
 esac

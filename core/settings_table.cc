@@ -15,8 +15,9 @@ template <typename T, typename Parser>
 SettingType Typed(T Settings::* field, std::string allowed, Parser parse) {
   return {std::move(allowed), [field, parse](std::string_view text, Settings& settings) {
             std::optional<T> value = parse(text);
-            if (value) settings.*field = *std::move(value);
-            return value.has_value();
+            if (!value) return false;
+            settings.*field = *std::move(value);
+            return true;
           }};
 }
 

@@ -13,9 +13,10 @@ namespace weft::fabric {
 namespace {
 
 bool IsPciAddress(std::string_view name) {
-  return std::ranges::equal(name, std::string_view("xxxx:xx:xx.x"), [](unsigned char c, char form) {
-    return form == 'x' ? absl::ascii_isxdigit(c) : c == form;
-  });
+  return std::ranges::equal(name, std::string_view("xxxx:xx:xx.x"),
+                            [](unsigned char c, unsigned char form) {
+                              return form == 'x' ? absl::ascii_isxdigit(c) : c == form;
+                            });
 }
 
 }  // namespace

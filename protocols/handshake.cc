@@ -94,7 +94,7 @@ void Handshake::GiveUpIfOverdue(Dial& dial, Instant now) {
                               "it did not answer a connect within ", FormatDuration(timeout),
                               " (WEFT_PEER_TIMEOUT); it has exited, or this NIC cannot reach it")));
   }
-  if (dial.peer->loss) dial.state = Failed{dial.peer->loss->status};
+  if (const auto& loss = dial.peer->loss) dial.state = Failed{loss->status};
 }
 
 void Handshake::OnConnect(link::Peer& peer, const link::Record& record) {

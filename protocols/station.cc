@@ -138,7 +138,8 @@ absl::Status Station::Deregister(Comm& comm, Registration* registration) {
       TakeBuffersBack(comm, [&owned] { return owned->pins != 0; });
     }
   }
-  return owned->claim ? owned->claim->Release() : absl::OkStatus();
+  auto& claim = owned->claim;
+  return claim ? claim->Release() : absl::OkStatus();
 }
 
 void Station::SeekConfirmations() {

@@ -14,8 +14,8 @@ def runtime_environment(provider, library):
     }
 
 def shell_test(name, data = [], **kwargs):
+    # buildifier: disable=native-sh-test
     native.sh_test(
-        # buildifier: disable=native-sh-test
         name = name,
         srcs = [name + ".sh"],
         data = data + [

@@ -1,7 +1,6 @@
 """Runs clang-tidy, and with it clang's thread-safety analysis, as cached build actions."""
 
 load("@pinned//:paths.bzl", "PREFIX")
-load("@rules_cc//cc/common:cc_info.bzl", "CcInfo")
 
 _FLAGS = [
     "-std=c++20",

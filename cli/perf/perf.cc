@@ -69,8 +69,8 @@ absl::StatusOr<double> RunJob(const Options& options, const Job& job, Line& line
   WEFT_ASSIGN_OR_RETURN(
       Child child, Child::Fork([&]() -> absl::Status {
         for (const auto& [name, value] : contender.variables) {
-          setenv(name.c_str(), value.c_str(),
-                 1);  // NOLINT(concurrency-mt-unsafe): one thread so far
+          // NOLINTNEXTLINE(concurrency-mt-unsafe): there is one thread so far.
+          setenv(name.c_str(), value.c_str(), 1);
         }
         WEFT_ASSIGN_OR_RETURN(const auto rank, driver::Rank::Start(contender.path, options.device));
         WEFT_ASSIGN_OR_RETURN(const auto side, Side::Join(*rank, line, client, options.effort));

@@ -61,7 +61,7 @@ Blame Receiver::Receive(std::byte* data, size_t size, Registration* registration
 // Even a receive that must fail is queued, so that earlier ones are tested before its error.
 absl::StatusOr<Ticket> Receiver::Enqueue(std::span<std::byte> bytes, Registration& registration) {
   if (const Ticket ticket = PostAtOnce(bytes, registration)) return ticket;
-  const bool first_in_line = clear_;
+  const bool first_in_line = !HasQueued();
   auto ticket = Queue(&OnCompletion, bytes, registration);
   if (first_in_line) PostQueued();
   return ticket;
@@ -156,7 +156,7 @@ void Receiver::OnCompletion(fabric::Operation& operation, size_t length,
                             const fabric::OperationError* error) {
   auto& transfer = static_cast<Transfer&>(operation);
   auto& receiver = static_cast<Receiver&>(transfer.comm);
-  // Whatever troubles a comm also asks to cancel its receives.
+  // Whatever needs more of a completion has changed the custody.
   if (error != nullptr || length > transfer.size ||
       transfer.custody != Transfer::Custody::kProvider) [[unlikely]] {
     return receiver.OnUnusualCompletion(transfer, length, error);

@@ -11,9 +11,9 @@ readonly PLUGIN=nccl_api/libnccl-net-weft.so WEFT=cli/weft
 test_only_glibc_2_28_is_needed() {
   local file others newest
   for file in $PLUGIN $WEFT; do
-    others=$("$READELF" -d $file | grep NEEDED | grep -Ev '\[(lib(c|m|dl|rt|pthread)\.so|ld-linux)' || true)
+    others=$("$READELF" -d "$file" | grep NEEDED | grep -Ev '\[(lib(c|m|dl|rt|pthread)\.so|ld-linux)' || true)
     [[ -z $others ]] || fail "$file: $others"
-    newest=$("$READELF" -V $file | grep -o 'GLIBC_[0-9.]*' | cat - <(echo GLIBC_2.28) | sort -V | tail -n 1)
+    newest=$("$READELF" -V "$file" | grep -o 'GLIBC_[0-9.]*' | cat - <(echo GLIBC_2.28) | sort -V | tail -n 1)
     [[ $newest == GLIBC_2.28 ]] || fail "$file needs $newest"
   done
 }

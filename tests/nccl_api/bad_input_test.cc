@@ -76,13 +76,13 @@ TEST_F(BadInput, ADeviceThatDoesNotExist) {
     Listening listening = bob.Listen();
     nccl::Properties<12> properties{};
     EXPECT_EQ(alice.plugin().GetProperties(device, &properties), Result::kInvalidArgument);
-    EXPECT_THAT(TakeWarnings(), OneWarningWith(cause));
+    EXPECT_THAT(TakeWarnings(), OneWarningWith(cause.c_str()));
     EXPECT_EQ(ConnectOnce(listening.handle, device), Result::kInvalidArgument);
-    EXPECT_THAT(TakeWarnings(), OneWarningWith(cause));
+    EXPECT_THAT(TakeWarnings(), OneWarningWith(cause.c_str()));
     EXPECT_EQ(alice.plugin().Listen(device, &listening.handle, &listening.listener),
               Result::kInvalidArgument);
     EXPECT_EQ(listening.listener, nullptr);
-    EXPECT_THAT(TakeWarnings(), OneWarningWith(cause));
+    EXPECT_THAT(TakeWarnings(), OneWarningWith(cause.c_str()));
   }
 }
 

@@ -28,7 +28,8 @@ template <typename Visitor>
 bool ForEachWord(std::span<std::byte> bytes, uint64_t seed, Visitor visit) {
   uint64_t word = seed * 0x9e3779b97f4a7c15;
   for (; bytes.size() >= sizeof(word); bytes = bytes.subspan(sizeof(word))) {
-    if (!visit(word += 0x2545f4914f6cdd1d, bytes.first<sizeof(word)>())) return false;
+    word += 0x2545f4914f6cdd1d;
+    if (!visit(word, bytes.first<sizeof(word)>())) return false;
   }
   return visit(~word, bytes);
 }

@@ -38,7 +38,7 @@ size_t weft::test::HeapBytesInUse() { return __sanitizer_get_current_allocated_b
 #else
 
 size_t weft::test::HeapBytesInUse() {
-  const struct mallinfo heap = mallinfo();
+  const struct mallinfo heap = mallinfo();  // NOLINT(concurrency-mt-unsafe): it locks
   return static_cast<size_t>(heap.uordblks) + static_cast<size_t>(heap.hblkhd);
 }
 
