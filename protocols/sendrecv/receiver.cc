@@ -12,7 +12,7 @@ using link::Precedes;
 using link::RecordType;
 
 // Enough to keep the sender busy while a report is on its way.
-constexpr uint32_t kReportedReceivesInHand = 3;
+constexpr uint32_t kReportedReceivesInHand = 2;
 
 absl::Status TooLongFor(const Transfer& receive) {
   return absl::FailedPreconditionError(

@@ -12,7 +12,7 @@ using link::Precedes;
 using link::RecordType;
 
 // A message too large for credit is usually one of many, so one question covers those to come.
-constexpr uint32_t kAskAhead = 32;
+constexpr uint32_t kAskAhead = 256;
 
 }  // namespace
 
