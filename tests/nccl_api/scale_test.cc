@@ -107,10 +107,15 @@ TEST(Allocation, OnceWarmAMessageAllocatesNothing) {
       for (void* receive : receives) connection.receiver->Complete(receive);
     }
   };
-  traffic();
-  const uint64_t when_warm = AllocationsSoFar();
-  traffic();
-  EXPECT_EQ(AllocationsSoFar(), when_warm);
+  // Timing decides in which pass a list first reaches its full length. An allocation per message,
+  // report or poll would show in all of them.
+  uint64_t in_last_pass = UINT64_MAX;
+  for (int pass = 0; pass < 6 && in_last_pass != 0; ++pass) {
+    const uint64_t before = AllocationsSoFar();
+    traffic();
+    in_last_pass = AllocationsSoFar() - before;
+  }
+  EXPECT_EQ(in_last_pass, 0);
 }
 
 }  // namespace
