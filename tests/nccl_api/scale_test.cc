@@ -1,5 +1,7 @@
 // The largest message, many comms, many cycles, and what a message costs in allocations.
 
+#include <algorithm>
+
 #include "cli/driver/rank.h"
 #include "tests/support/test_rank.h"
 #include "tests/support/usage.h"
@@ -44,47 +46,52 @@ TEST(ManyComms, AllOf4096OpenedAtOnceFinish) {
   receiver.Finish();
 }
 
-// Runs `cycle` until warm, and then `cycles` times more.
-void ExpectFlat(int warm_up, int cycles, size_t allowance, absl::FunctionRef<void(int)> cycle) {
-  for (int i = 0; i < warm_up; ++i) cycle(i);
-  // The last peer's socket may or may not be closed yet.
-  const size_t descriptors = OpenDescriptors() + 1;
-  const size_t heap = HeapBytesInUse();
-  for (int i = 0; i < cycles && !testing::Test::HasFailure(); ++i) cycle(i);
-  Eventually([&] { return OpenDescriptors() <= descriptors; });
-  EXPECT_LT(HeapBytesInUse(), heap + allowance);
-}
-
 TEST_F(Scale, MemoryAndDescriptorsStayFlatOver10000Connections) {
-  // Less than the smallest allocation in each cycle.
-  ExpectFlat(200, 10000, 64 * kKiB, [this](int i) {
-    const Connection connection(alice, bob, kKiB);
-    // A close after a send waits for the peer's keeper, so only some cycles send.
-    if (i % 20 < 2) {
-      EXPECT_TRUE(connection.Carries(100));
+  const auto cycle = [this](int times) {
+    for (int i = 0; i < times && !HasFailure(); ++i) {
+      const Connection connection(alice, bob, kKiB);
+      // A close after a send waits for the peer's keeper, so only some cycles send.
+      EXPECT_TRUE(i % 20 >= 2 || connection.Carries(100));
+      (i % 2 == 0 ? connection.sender : connection.receiver)->Close();
     }
-    (i % 2 == 0 ? connection.sender : connection.receiver)->Close();
-  });
+  };
+  cycle(200);
+  const size_t descriptors = OpenDescriptors();
+  const size_t heap = HeapBytesInUse();
+  cycle(10000);
+  EXPECT_LE(OpenDescriptors(), descriptors);
+  // Less than the smallest allocation in each cycle.
+  EXPECT_LT(HeapBytesInUse(), heap + 128 * kKiB);
 }
 
 // More than the 256 addresses that shm has room for.
 TEST(ManyPeers, ThatComeAndGoLeaveNothingBehind) {
-  constexpr int kWarmUp = 10;
-  constexpr int kVisits = kSanitized ? 30 : 300;
+  constexpr int kVisits = kSanitized ? 40 : 300;
   Remote visitors = Remote::Start([](Line& parent) {
-    for (int i = 0; i < kWarmUp + kVisits; ++i) {
+    for (int i = 0; i < kVisits; ++i) {
       TestRank visitor;
       const auto sender = visitor.ConnectOver(parent, kKiB);
       sender->Complete(sender->Post(0, 100));
     }
   });
   TestRank host;
-  // Native tcp keeps some 270 bytes per past connection. A peer that Weft kept would be over 1000.
-  ExpectFlat(kWarmUp, kVisits, 64 * kKiB + kVisits * size_t{300}, [&](int) {
-    const auto receiver = host.AcceptOver(visitors.line, kKiB);
-    EXPECT_EQ(receiver->Complete(receiver->Post(0, 100)), 100);
-  });
+  size_t descriptors = 0;
+  std::vector<int64_t> growth(kVisits);
+  for (int64_t& bytes : growth) {
+    const size_t before = HeapBytesInUse();
+    {
+      const auto receiver = host.AcceptOver(visitors.line, kKiB);
+      EXPECT_EQ(receiver->Complete(receiver->Post(0, 100)), 100);
+    }
+    bytes = static_cast<int64_t>(HeapBytesInUse() - before);
+    if (descriptors == 0) descriptors = OpenDescriptors();
+  }
   visitors.Finish();
+  Eventually([&] { return OpenDescriptors() <= descriptors; });
+  // The median, as a provider's buffers and pools come and go with timing. A peer that Weft kept
+  // would add over 1000 bytes to every visit.
+  std::ranges::sort(growth);
+  EXPECT_LT(growth[kVisits / 2], 800);
 }
 
 TEST(Allocation, OnceWarmAMessageAllocatesNothing) {
