@@ -61,7 +61,7 @@ TEST_F(Scale, MemoryAndDescriptorsStayFlatOver10000Connections) {
   cycle(10000);
   EXPECT_LE(OpenDescriptors(), descriptors);
   // Less than the smallest allocation in each cycle.
-  EXPECT_LT(HeapBytesInUse(), heap + 128 * kKiB);
+  EXPECT_LT(HeapBytesInUse(), heap + 64 * kKiB);
 }
 
 // More than the 256 addresses that shm has room for.
