@@ -18,6 +18,9 @@ def _clang_tidy(target, ctx):
     if CcInfo not in target or target.label.workspace_name:
         return []
     context = target[CcInfo].compilation_context
+
+    # Without the precompiled header, a missing #include is an error.
+    headers = [header for header in context.headers.to_list() if header.extension != "gch"]
     stamps = []
     for source in getattr(ctx.rule.files, "srcs", []):
         if source.extension != "cc":
@@ -28,7 +31,7 @@ def _clang_tidy(target, ctx):
         args.add_all(context.quote_includes, before_each = "-iquote")
         args.add_all(context.system_includes, before_each = "-isystem")
         ctx.actions.run_shell(
-            inputs = depset([source, ctx.file._tool, ctx.file._config], transitive = [context.headers]),
+            inputs = [source, ctx.file._tool, ctx.file._config] + headers,
             outputs = [stamp],
             arguments = [args],
             command = 'stamp=$1; shift; "$@" >"$stamp" 2>&1 || { cat "$stamp"; exit 1; }',

@@ -1,0 +1,75 @@
+"""Precompiled third-party headers, which every C++ target gets through the rules_cc shim.
+
+They would hide a missing #include. The linter does without them, and so finds it.
+"""
+
+load("@bazel_tools//tools/build_defs/cc:action_names.bzl", "ACTION_NAMES")
+load("@bazel_tools//tools/cpp:toolchain_utils.bzl", "find_cpp_toolchain", "use_cpp_toolchain")
+load("@pinned//:paths.bzl", "PRECOMPILED", "PREFIX")
+
+# A test's body takes several times as long to optimise as to compile, and runs once.
+TEST_COPTS = ["-O0"]
+
+def _precompiled_header(ctx):
+    toolchain = find_cpp_toolchain(ctx)
+    features = cc_common.configure_features(ctx = ctx, cc_toolchain = toolchain)
+
+    # Both compilers look for NAME.gch when told to include NAME.
+    output = ctx.actions.declare_file(ctx.file.src.basename + ".gch")
+    copts = ctx.fragments.cpp.copts + ctx.fragments.cpp.cxxopts + ctx.attr.copts
+    if toolchain.compiler == "clang":
+        copts += ["-fpch-instantiate-templates", "-Xclang", "-fno-pch-timestamp"]
+
+    # clang checks that the headers are still where it read them, so no path is in the sandbox.
+    variables = cc_common.create_compile_variables(
+        cc_toolchain = toolchain,
+        feature_configuration = features,
+        source_file = PRECOMPILED + "/" + ctx.file.src.basename,
+        output_file = output.path,
+        system_include_directories = depset([PREFIX + "/include"]),
+        user_compile_flags = copts + ["-x", "c++-header"],
+        use_pic = True,
+    )
+    action = {"action_name": ACTION_NAMES.cpp_compile, "feature_configuration": features}
+    ctx.actions.run(
+        executable = cc_common.get_tool_for_action(**action),
+        arguments = cc_common.get_memory_inefficient_command_line(variables = variables, **action),
+        inputs = [ctx.file.src] + ctx.files.hdrs,
+        outputs = [output],
+        mnemonic = "CppPrecompile",
+        progress_message = "Precompiling " + ctx.file.src.basename,
+    )
+    return [CcInfo(compilation_context = cc_common.create_compilation_context(headers = depset([output])))]
+
+precompiled_header = rule(
+    implementation = _precompiled_header,
+    attrs = {
+        "copts": attr.string_list(doc = "Must be those of the sources that use it."),
+        "hdrs": attr.label_list(allow_files = True, doc = "What `src` includes from its own folder."),
+        "src": attr.label(allow_single_file = True),
+        "_cc_toolchain": attr.label(default = "@bazel_tools//tools/cpp:current_cc_toolchain"),
+    },
+    fragments = ["cpp"],
+    toolchains = use_cpp_toolchain(),
+)
+
+def with_precompiled_header(attributes):
+    """Adds the header that suits a target.
+
+    Args:
+      attributes: Those of a cc_library, cc_binary or cc_test.
+
+    Returns:
+      The attributes to declare it with.
+    """
+    sources = attributes.get("srcs")
+
+    # A header serves only the flags that it was compiled with.
+    if not sources or attributes.get("copts") or native.repository_name() != "@":
+        return attributes
+    is_test = type(sources) == "list" and any([source.endswith("_test.cc") for source in sources])
+    header = "test" if is_test else "common"
+    return attributes | {
+        "copts": ["-include", "$(BINDIR)/tools/%s.h" % header] + (TEST_COPTS if is_test else []),
+        "deps": attributes.get("deps", []) + [Label(":precompiled_" + header)],
+    }
