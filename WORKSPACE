@@ -1,6 +1,6 @@
 workspace(name = "weft")
 
-load("//third_party:repositories.bzl", "lint_tools", "pinned_packages")
+load("//third_party:repositories.bzl", "pinned_clang", "pinned_packages")
 
 local_repository(
     name = "rules_cc",
@@ -9,6 +9,6 @@ local_repository(
 
 pinned_packages(name = "pinned")
 
-lint_tools(name = "lint_tools")
+pinned_clang(name = "clang")
 
 register_toolchains("@pinned//:toolchain")

@@ -1,17 +1,13 @@
 """Runs clang-tidy, and with it clang's thread-safety analysis, as cached build actions."""
 
-load("@pinned//:paths.bzl", "PREFIX")
+load("@clang//:paths.bzl", "TARGET_FLAGS")
 
-_FLAGS = [
+_FLAGS = TARGET_FLAGS + [
     "-std=c++20",
     "-Wall",
     "-Wextra",
     "-Wthread-safety",
     "-Wno-missing-field-initializers",
-    "--no-default-config",
-    "--target=x86_64-conda-linux-gnu",
-    "--gcc-toolchain=" + PREFIX,
-    "--sysroot=" + PREFIX + "/x86_64-conda-linux-gnu/sysroot",
 ]
 
 def _clang_tidy(target, ctx):
@@ -28,6 +24,8 @@ def _clang_tidy(target, ctx):
         stamp = ctx.actions.declare_file("%s.%s.tidy" % (target.label.name, source.basename))
         args = ctx.actions.args()
         args.add_all([stamp, ctx.file._tool, "--quiet", source, "--"] + _FLAGS)
+        args.add_all(context.defines, format_each = "-D%s")
+        args.add_all(context.local_defines, format_each = "-D%s")
         args.add_all(context.quote_includes, before_each = "-iquote")
         args.add_all(context.system_includes, before_each = "-isystem")
         ctx.actions.run_shell(
@@ -45,6 +43,6 @@ clang_tidy = aspect(
     implementation = _clang_tidy,
     attrs = {
         "_config": attr.label(default = "//:.clang-tidy", allow_single_file = True),
-        "_tool": attr.label(default = "@lint_tools//:clang-tidy", allow_single_file = True),
+        "_tool": attr.label(default = "@clang//:clang-tidy", allow_single_file = True),
     },
 )

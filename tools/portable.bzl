@@ -14,6 +14,11 @@ def portable_binary(name, deps = [], linkopts = [], **kwargs):
     """
     cc_binary(
         name = name,
+        # Its own source only reads the command line, and CLI11 is very slow to optimise.
+        copts = select({
+            "//tools:sanitizer": ["-O0"],
+            "//conditions:default": [],
+        }),
         deps = deps + select({
             "//tools:sanitizer": ["@pinned//:shared_runtimes"],
             "//conditions:default": [],
@@ -42,8 +47,12 @@ def nccl_plugin(name, deps):
         additional_linker_inputs = [exports],
         linkopts = [
             "-Wl,--version-script=$(location %s)" % exports,
-            "-Wl,-z,nodelete,-z,defs",
-        ] + (site_path if SITE_LIBFABRIC else []),
+            "-Wl,-z,nodelete",
+        ] + (site_path if SITE_LIBFABRIC else []) + select({
+            # clang puts a sanitizer's runtime into the program alone.
+            "//tools:sanitizer": [],
+            "//conditions:default": ["-Wl,-z,defs"],
+        }),
         deps = deps,
         visibility = ["//visibility:public"],
     )

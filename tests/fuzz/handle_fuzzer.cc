@@ -1,0 +1,70 @@
+// Decodes arbitrary bytes as a handle: as they come, and with the checksum put right.
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+#include "core/bytes.h"
+#include "core/check.h"
+#include "core/hash.h"
+#include "protocols/link/handle.h"
+
+namespace weft::test {
+namespace {
+
+using Bytes = std::array<std::byte, link::kHandleSize>;
+
+Bytes Encode(const link::Handle& handle) {
+  Bytes bytes;
+  link::EncodeHandle(handle, bytes);
+  return bytes;
+}
+
+// Writes at `offset` the hash of all that comes before it.
+Bytes WithChecksum(Bytes bytes, size_t offset) {
+  const uint64_t checksum = StableHash(std::span(bytes).first(offset));
+  std::ranges::copy(BytesOf(checksum), bytes.data() + offset);
+  return bytes;
+}
+
+// Searches for it, so that the layout can change without this file.
+size_t FindChecksum(const Bytes& genuine) {
+  size_t offset = genuine.size() - sizeof(uint64_t);
+  while (offset > 0 && WithChecksum(genuine, offset) != genuine) --offset;
+  Check(offset > 0, "the checksum is the StableHash of the bytes before it");
+  return offset;
+}
+
+void CheckAccepted(const link::Handle& handle) {
+  const Bytes bytes = Encode(handle);
+  const absl::StatusOr<link::Handle> again = link::DecodeHandle(bytes);
+  Check(again.ok() && Encode(*again) == bytes, "a handle comes back as it was written");
+
+  Check(link::CheckCompatible(handle, handle.protocol, handle.provider).ok(),
+        "a handle suits its own maker");
+  const bool alike = handle.protocol == link::ProtocolId::kSendrecv && handle.provider == "tcp";
+  Check(link::CheckCompatible(handle, link::ProtocolId::kSendrecv, "tcp").ok() == alike,
+        "a handle suits only its like");
+}
+
+void Fuzz(std::span<const std::byte> input) {
+  static const Bytes genuine = Encode({.protocol = link::ProtocolId::kSendrecv, .provider = "tcp"});
+  static const size_t checksum_offset = FindChecksum(genuine);
+
+  // A short input leaves the rest genuine.
+  Bytes bytes = genuine;
+  std::ranges::copy(input.first(std::min(input.size(), bytes.size())), bytes.begin());
+  const Bytes sealed = WithChecksum(bytes, checksum_offset);
+  Check(bytes == sealed || !link::DecodeHandle(bytes).ok(), "a wrong checksum is refused");
+  if (const auto handle = link::DecodeHandle(sealed); handle.ok()) CheckAccepted(*handle);
+}
+
+}  // namespace
+}  // namespace weft::test
+
+extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
+  weft::test::Fuzz(std::as_bytes(std::span(data, size)));
+  return 0;
+}
