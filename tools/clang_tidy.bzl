@@ -32,7 +32,7 @@ def _clang_tidy(target, ctx):
             inputs = [source, ctx.file._tool, ctx.file._config] + headers,
             outputs = [stamp],
             arguments = [args],
-            command = 'stamp=$1; shift; "$@" >"$stamp" 2>&1 || { cat "$stamp"; exit 1; }',
+            command = 'stamp=$1; shift; "$@" >"$stamp" 2>&1 || { sed "s|$PWD/||" "$stamp"; exit 1; }',
             mnemonic = "ClangTidy",
             progress_message = "clang-tidy " + source.short_path,
         )
