@@ -67,7 +67,7 @@ def with_precompiled_header(attributes):
     # A header serves only the flags that it was compiled with.
     if not sources or attributes.get("copts") or native.repository_name() != "@":
         return attributes
-    is_test = type(sources) == "list" and any([source.endswith("_test.cc") for source in sources])
+    is_test = type(sources) == "list" and any([str(source).endswith("_test.cc") for source in sources])
     header = "test" if is_test else "common"
     return attributes | {
         "copts": ["-include", "$(BINDIR)/tools/%s.h" % header] + (TEST_COPTS if is_test else []),

@@ -37,6 +37,13 @@ size_t FindChecksum(const Bytes& genuine) {
   return offset;
 }
 
+// The first byte says where the rest goes, so that most inputs leave magic and version genuine.
+Bytes Patched(Bytes bytes, std::span<const std::byte> patch) {
+  const auto place = std::span(bytes).subspan(Consume<uint8_t>(patch).value_or(0) % bytes.size());
+  std::ranges::copy(patch.first(std::min(patch.size(), place.size())), place.begin());
+  return bytes;
+}
+
 void CheckAccepted(const link::Handle& handle) {
   const Bytes bytes = Encode(handle);
   const absl::StatusOr<link::Handle> again = link::DecodeHandle(bytes);
@@ -53,9 +60,7 @@ void Fuzz(std::span<const std::byte> input) {
   static const Bytes genuine = Encode({.protocol = link::ProtocolId::kSendrecv, .provider = "tcp"});
   static const size_t checksum_offset = FindChecksum(genuine);
 
-  // A short input leaves the rest genuine.
-  Bytes bytes = genuine;
-  std::ranges::copy(input.first(std::min(input.size(), bytes.size())), bytes.begin());
+  const Bytes bytes = Patched(genuine, input);
   const Bytes sealed = WithChecksum(bytes, checksum_offset);
   Check(bytes == sealed || !link::DecodeHandle(bytes).ok(), "a wrong checksum is refused");
   if (const auto handle = link::DecodeHandle(sealed); handle.ok()) CheckAccepted(*handle);
