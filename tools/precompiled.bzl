@@ -70,6 +70,6 @@ def with_precompiled_header(attributes):
     is_test = type(sources) == "list" and any([str(source).endswith("_test.cc") for source in sources])
     header = "test" if is_test else "common"
     return attributes | {
-        "copts": ["-include", "$(BINDIR)/tools/%s.h" % header] + (TEST_COPTS if is_test else []),
+        "copts": ["-Winvalid-pch", "-include", "$(BINDIR)/tools/%s.h" % header] + (TEST_COPTS if is_test else []),
         "deps": attributes.get("deps", []) + [Label(":precompiled_" + header)],
     }
