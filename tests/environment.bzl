@@ -1,5 +1,16 @@
 """How tests load the plugin."""
 
+load("@pinned//:paths.bzl", "LIBFABRIC_2_6")
+
+# Each personality of the simulated provider, and the name under which libfabric reports it.
+SIM_PERSONALITIES = {
+    "cxi": "cxi",
+    "efa": "efa",
+    "efa-direct": "efa",
+    "efa-emulated": "efa",
+    "verbs": "verbs;ofi_rxm",
+}
+
 def runtime_environment(provider, library):
     return {
         "FI_PROVIDER": provider,
@@ -11,6 +22,22 @@ def runtime_environment(provider, library):
         # One test starts the plugin in the forked child of a threaded process.
         "TSAN_OPTIONS": "die_after_fork=0 halt_on_error=1 suppressions=tests/races.supp",
         "WEFT_LIBFABRIC": library,
+    }
+
+def sim_environment(personality, nics = 8):
+    """The environment of a test on the simulated provider, which must depend on //tests/sim:control.
+
+    Args:
+      personality: A key of SIM_PERSONALITIES.
+      nics: How many NICs the provider offers.
+
+    Returns:
+      The test's `env`.
+    """
+    return runtime_environment(SIM_PERSONALITIES[personality], LIBFABRIC_2_6) | {
+        "FI_PROVIDER_PATH": "tests/sim",
+        "SIM_NICS": str(nics),
+        "SIM_PERSONALITY": personality,
     }
 
 def shell_test(name, data = [], **kwargs):

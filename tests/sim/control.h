@@ -1,0 +1,92 @@
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <string>
+#include <vector>
+
+// How a test steers the simulated provider. docs/simulator.md has the rules that it follows.
+
+namespace weft::sim {
+
+// Each rate is the chance, from 0 to 1, for one operation. The defaults shake, but lose nothing.
+struct Faults {
+  // Held for some reads of any completion queue, so that others overtake it where they may.
+  double delay = 0.25;
+  uint32_t longest_delay_polls = 8;
+  // Held by the monotonic clock, which replays exactly only in virtual time.
+  double stall = 0;
+  std::chrono::nanoseconds longest_stall = std::chrono::milliseconds(1);
+  // The post is refused with -FI_EAGAIN.
+  double busy = 0.02;
+  // A send, write or read ends in FI_EIO. Half of those have taken effect all the same.
+  double failure = 0;
+};
+
+inline constexpr Faults kNoFaults = {.delay = 0, .busy = 0};
+
+enum class PathState {
+  kOpen,
+  // Holds transfers and their acknowledgements until the state changes.
+  kSilent,
+  // Fails them.
+  kBroken,
+};
+
+// What one NIC has accepted since the last Reset.
+struct Counters {
+  // Tagged or not, injected or not.
+  uint64_t sends = 0;
+  // The sends and writes that were copied within their post.
+  uint64_t injects = 0;
+  uint64_t writes = 0;
+  uint64_t reads = 0;
+  uint64_t bytes_sent = 0;
+  uint64_t bytes_written = 0;
+  // Messages that reached this NIC before their receive was posted.
+  uint64_t unexpected = 0;
+};
+
+struct LandedWrite {
+  int nic;
+  int target_nic;
+  const std::byte* target;
+  size_t length;
+  bool has_immediate;
+};
+
+// Thread-safe. NICs are numbered from 0, in the order of fi_getinfo, and all ranks share them.
+class Control {
+ public:
+  // Starts a run: opens every path, and forgets rates, counters, the observer and the trace. The
+  // run replays exactly if no object is open.
+  virtual void Reset(uint64_t seed, const Faults& faults) = 0;
+  // For operations posted from now on.
+  virtual void SetFaults(const Faults& faults) = 0;
+  // What is posted on the NIC from now on leaves it in turn, at this rate. 0 lifts the limit.
+  virtual void SetRate(int nic, uint64_t bytes_per_second) = 0;
+  // In both directions. The two NICs may be the same.
+  virtual void SetPath(int one_nic, int other_nic, PathState state) = 0;
+  // The observer runs under the simulator's lock, so it must call neither libfabric nor Control.
+  virtual void ObserveWrites(std::function<void(const LandedWrite&)> observer) = 0;
+
+  virtual Counters CountersOf(int nic) = 0;
+  // Fabrics, domains, queues, address vectors, endpoints and registrations.
+  virtual size_t OpenObjects() = 0;
+  // The simulator's own share of the heap in use.
+  virtual size_t HeapBytes() = 0;
+  // Covers every post, arrival and completion since Reset, but no address or payload.
+  virtual uint64_t TraceHash() = 0;
+  // A violation that is still untaken at exit fails the process.
+  virtual std::vector<std::string> TakeViolations() = 0;
+
+ protected:
+  ~Control() = default;
+};
+
+// The provider that libfabric loads in this process, whether or not it has done so yet.
+Control& Simulator();
+
+}  // namespace weft::sim

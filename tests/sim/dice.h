@@ -1,0 +1,30 @@
+#pragma once
+
+#include <cstdint>
+
+namespace weft::sim {
+
+// The finalizer of SplitMix64.
+constexpr uint64_t Scramble(uint64_t word) {
+  word = (word ^ (word >> 30)) * 0xbf58476d1ce4e5b9;
+  word = (word ^ (word >> 27)) * 0x94d049bb133111eb;
+  return word ^ (word >> 31);
+}
+
+// Unlike the standard distributions, it gives the same numbers with every library.
+class Dice {
+ public:
+  explicit constexpr Dice(uint64_t seed) : state_(Scramble(seed)) {}
+
+  uint64_t Word() { return Scramble(state_ += 0x9e3779b97f4a7c15); }
+  // From 0 to `most`, which is far below 2^64.
+  uint64_t UpTo(uint64_t most) { return Word() % (most + 1); }
+  bool Chance(double rate) {
+    return rate > 0 && static_cast<double>(Word() >> 11) * 0x1p-53 < rate;
+  }
+
+ private:
+  uint64_t state_;
+};
+
+}  // namespace weft::sim

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "tests/sim/provider/objects.h"
+
+namespace weft::sim {
+
+int OpenAddressVector(fid_domain* domain, fi_av_attr* attributes, fid_av** out, void* context);
+
+// As fi_getname.
+int WriteAddress(Place place, void* address, size_t* size);
+
+}  // namespace weft::sim

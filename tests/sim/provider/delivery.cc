@@ -1,0 +1,212 @@
+#include "tests/sim/provider/delivery.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "tests/sim/provider/context.h"
+#include "tests/sim/provider/objects.h"
+#include "tests/sim/provider/payload.h"
+#include "tests/sim/provider/queue.h"
+#include "tests/sim/provider/region.h"
+
+namespace weft::sim {
+namespace {
+
+using Stage = Transfer::Stage;
+
+// An early completion needs a copy of the payload.
+constexpr size_t kLargestEarlyWrite = size_t{1} << 20;
+
+Network& Net() { return TheWorld().network; }
+
+void FreeTransmitSlot(Endpoint& source, Transfer& transfer) {
+  transfer.owed = false;
+  if (transfer.reports_success) --source.addresses->slots.at(transfer.slot).pending;
+}
+
+void Complete(Transfer& transfer, int error) {
+  if (!transfer.owed) return;
+  Endpoint& source = *FindEndpoint(transfer.source.endpoint);
+  FreeTransmitSlot(source, transfer);
+  source.outgoing.erase(transfer.id);
+  if (error == 0 && transfer.fate == Transfer::Fate::kUnconfirmed) error = FI_EIO;
+  if (!transfer.reports_success && (error == 0 || Rules().connects)) return;
+  Report(*source.transmit_queue, {.endpoint = transfer.source.endpoint,
+                                  .context = transfer.context,
+                                  .flags = transfer.kind,
+                                  .error = error});
+}
+
+void Acknowledge(Transfer& transfer, int error) {
+  if (!transfer.owed) return Net().Forget(transfer);
+  Net().LeaveLane(transfer);
+  transfer.error = error;
+  Net().Schedule(transfer, Stage::kAcknowledging);
+}
+
+Completion CompletionOf(const Endpoint& endpoint, const Receive& receive, int error) {
+  return {.endpoint = endpoint.place.endpoint,
+          .context = receive.context,
+          .flags = receive.kind | FI_RECV,
+          .error = error};
+}
+
+bool Matches(const Receive& receive, const Transfer& message) {
+  return (message.kind & receive.kind) != 0 &&
+         ((receive.tag ^ message.tag) & ~receive.ignored_bits) == 0 &&
+         receive.only_from.value_or(message.source.endpoint) == message.source.endpoint;
+}
+
+void Fill(Endpoint& target, const Receive& receive, Transfer& message) {
+  if (!SourceIsIntact(message) || !StillRegistered(*target.domain, receive.buffer)) {
+    Report(*target.receive_queue, CompletionOf(target, receive, FI_EIO));
+    return Acknowledge(message, FI_EIO);
+  }
+  const size_t length = CopyPayload(message, receive.buffer);
+  const bool truncated = length < message.buffer.size;
+  Completion completion = CompletionOf(target, receive, truncated ? FI_ETRUNC : 0);
+  completion.length = length;
+  completion.overflow = message.buffer.size - length;
+  completion.tag = message.tag;
+  completion.data = message.immediate.value_or(0);
+  if (message.immediate) completion.flags |= FI_REMOTE_CQ_DATA;
+  Report(*target.receive_queue, completion);
+  Acknowledge(message, truncated && Rules().bare ? FI_EMSGSIZE : 0);
+}
+
+void ArriveAsMessage(Transfer& message, Endpoint& target) {
+  const auto receive = std::ranges::find_if(
+      target.posted, [&](const Receive& posted) { return Matches(posted, message); });
+  if (receive != target.posted.end()) {
+    Fill(target, *receive, message);
+    target.posted.erase(receive);
+    return;
+  }
+  if (message.buffer.size < Rules().copies_aside_below && !message.awaits_delivery) {
+    if (!SourceIsIntact(message)) return Acknowledge(message, FI_EIO);
+    Capture(message);
+    Complete(message, 0);
+  }
+  if (message.copy) target.bytes_aside += message.buffer.size;
+  if (target.bytes_aside > Rules().most_bytes_aside) {
+    Reject(FI_ENOSPC, "queue overrun: %zu bytes of messages have no receive", target.bytes_aside);
+  }
+  ++Net().counters(target.place.nic).unexpected;
+  Net().LeaveLane(message);
+  message.stage = Stage::kUnmatched;
+  target.unmatched.push_back(&message);
+}
+
+void Land(Transfer& transfer, Endpoint& target) {
+  const auto [remote, error] = RemoteBytes(target, transfer);
+  if (error != 0) return Acknowledge(transfer, error);
+  if (!SourceIsIntact(transfer)) return Acknowledge(transfer, FI_EIO);
+  if (!transfer.is_write()) {
+    Copy(BufferOver(remote), transfer.buffer);
+    return Acknowledge(transfer, 0);
+  }
+  CopyPayload(transfer, BufferOver(remote));
+  if (const auto& observer = TheWorld().write_observer) {
+    observer({transfer.source.nic, target.place.nic, remote.data(), remote.size(),
+              transfer.immediate.has_value()});
+  }
+  if (transfer.immediate) {
+    Report(*target.receive_queue, {.endpoint = target.place.endpoint,
+                                   .flags = FI_RMA | FI_REMOTE_WRITE | FI_REMOTE_CQ_DATA,
+                                   .length = remote.size(),
+                                   .data = *transfer.immediate});
+  }
+  Acknowledge(transfer, 0);
+}
+
+void ArriveAsRma(Transfer& transfer, Endpoint& target) {
+  const bool early = transfer.is_write() && Rules().writes_may_complete_early &&
+                     !transfer.awaits_delivery && transfer.buffer.size <= kLargestEarlyWrite &&
+                     (Rules().emulates_rma || TheWorld().dice.Chance(TheWorld().faults.delay));
+  if (early) {
+    if (const int error = RemoteBytes(target, transfer).error) return Acknowledge(transfer, error);
+    if (!SourceIsIntact(transfer)) return Acknowledge(transfer, FI_EIO);
+    Capture(transfer);
+    Complete(transfer, 0);
+  }
+  if (Rules().emulates_rma) {
+    transfer.stage = Stage::kLanding;
+    AwaitRead(*target.receive_queue, transfer.id);
+  } else if (early) {
+    Net().ScheduleLate(transfer, Stage::kLanding);
+  } else {
+    Land(transfer, target);
+  }
+}
+
+}  // namespace
+
+void Proceed(Transfer& transfer) {
+  if (transfer.stage == Stage::kAcknowledging) {
+    Complete(transfer, transfer.error);
+    return Net().Forget(transfer);
+  }
+  Endpoint* target = FindEndpoint(transfer.target.endpoint);
+  if (target == nullptr || transfer.abandoned) return Fail(transfer, FI_ENOTCONN);
+  if (transfer.fate == Transfer::Fate::kLost) return Fail(transfer, FI_EIO);
+  if (transfer.stage == Stage::kLanding) return Land(transfer, *target);
+  if (transfer.stage == Stage::kFetching) {
+    return Fill(*target, target->matched.extract(transfer.id).mapped(), transfer);
+  }
+  return transfer.is_message() ? ArriveAsMessage(transfer, *target)
+                               : ArriveAsRma(transfer, *target);
+}
+
+void Fail(Transfer& transfer, int error) {
+  if (Endpoint* target = FindEndpoint(transfer.target.endpoint)) {
+    if (const auto receive = target->matched.extract(transfer.id)) {
+      Report(*target->receive_queue, CompletionOf(*target, receive.mapped(), error));
+    }
+  }
+  Complete(transfer, error);
+  Net().Forget(transfer);
+}
+
+void Offer(Endpoint& endpoint, const Receive& receive) {
+  if (Rules().bare) {
+    for (Transfer* refused : endpoint.unmatched) Net().Schedule(*refused, Stage::kTravelling);
+    endpoint.unmatched.clear();
+    endpoint.bytes_aside = 0;
+  }
+  const auto waiting = std::ranges::find_if(
+      endpoint.unmatched, [&](const Transfer* message) { return Matches(receive, *message); });
+  if (waiting == endpoint.unmatched.end()) return endpoint.posted.push_back(receive);
+  Transfer& message = **waiting;
+  endpoint.unmatched.erase(waiting);
+  if (message.copy) {
+    endpoint.bytes_aside -= message.buffer.size;
+    return Fill(endpoint, receive, message);
+  }
+  endpoint.matched.emplace(message.id, receive);
+  Net().Schedule(message, Stage::kFetching);
+}
+
+void Cancel(Endpoint& endpoint, void* context) {
+  const auto receive = std::ranges::find(endpoint.posted, context, &Receive::context);
+  if (receive == endpoint.posted.end()) return;
+  Report(*endpoint.receive_queue, CompletionOf(endpoint, *receive, FI_ECANCELED));
+  endpoint.posted.erase(receive);
+}
+
+void Withdraw(Endpoint& endpoint) {
+  TheWorld().endpoints.erase(endpoint.place.endpoint);
+  for (const auto& [id, transfer] : endpoint.outgoing) {
+    FreeTransmitSlot(endpoint, *transfer);
+    ReleaseContext(transfer->context);
+    // What was injected may or may not have left.
+    const bool may_vanish = transfer->stage == Stage::kTravelling;
+    transfer->abandoned = !transfer->copy || (may_vanish && TheWorld().dice.Chance(0.5));
+  }
+  for (const Receive& receive : endpoint.posted) ReleaseContext(receive.context);
+  for (const auto& [id, receive] : endpoint.matched) ReleaseContext(receive.context);
+  for (Transfer* message : endpoint.unmatched) Acknowledge(*message, FI_ENOTCONN);
+  Disown(*endpoint.transmit_queue, endpoint.place.endpoint);
+  Disown(*endpoint.receive_queue, endpoint.place.endpoint);
+}
+
+}  // namespace weft::sim

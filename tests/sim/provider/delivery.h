@@ -1,0 +1,21 @@
+#pragma once
+
+#include "tests/sim/provider/transfer.h"
+
+// What happens to a transfer at its target, and how its source learns of that.
+
+namespace weft::sim {
+
+struct Endpoint;
+
+// Takes the step that the transfer's stage names. Either call may destroy the transfer.
+void Proceed(Transfer& transfer);
+void Fail(Transfer& transfer, int error);
+
+// Matches the receive with a message that is waiting, or keeps it for one to come.
+void Offer(Endpoint& endpoint, const Receive& receive);
+void Cancel(Endpoint& endpoint, void* context);
+// Ends all traffic of an endpoint that is closing, without a completion for it.
+void Withdraw(Endpoint& endpoint);
+
+}  // namespace weft::sim

@@ -1,0 +1,149 @@
+#include "tests/sim/provider/endpoint.h"
+
+#include <rdma/fi_cm.h>
+#include <rdma/fi_ext.h>
+
+#include <cstring>
+
+#include "tests/sim/provider/addresses.h"
+#include "tests/sim/provider/data_calls.h"
+#include "tests/sim/provider/delivery.h"
+#include "tests/sim/provider/objects.h"
+
+namespace weft::sim {
+namespace {
+
+int Close(fid* handle) {
+  auto& endpoint = As<Endpoint>(handle);
+  if (endpoint.users == 0 && endpoint.enabled) Withdraw(endpoint);
+  return CloseUnused<Endpoint>(handle, "an endpoint");
+}
+
+template <typename T>
+int Attach(const Endpoint& endpoint, Use<T>& place, fid* other) {
+  auto& object = As<T>(other);
+  if (place || object.domain != endpoint.domain) {
+    return Reject(FI_EINVAL, "an endpoint is bound twice, or to an object of another domain");
+  }
+  place = UseOf(object);
+  return 0;
+}
+
+int Bind(fid* handle, fid* other, uint64_t flags) {
+  auto& endpoint = As<Endpoint>(handle);
+  if (endpoint.enabled) return Reject(FI_EOPBADSTATE, "an endpoint is bound after fi_enable");
+  if (other->fclass == FI_CLASS_AV) return Attach(endpoint, endpoint.addresses, other);
+  if (other->fclass != FI_CLASS_CQ || (flags & FI_SELECTIVE_COMPLETION) != 0) return -FI_ENOSYS;
+  if ((flags & FI_TRANSMIT) != 0) {
+    if (const int refusal = Attach(endpoint, endpoint.transmit_queue, other)) return refusal;
+  }
+  return (flags & FI_RECV) != 0 ? Attach(endpoint, endpoint.receive_queue, other) : 0;
+}
+
+int Command(fid* handle, int command, void*) {
+  auto& endpoint = As<Endpoint>(handle);
+  if (command != FI_ENABLE) return -FI_ENOSYS;
+  if (!endpoint.addresses) return Reject(FI_ENOAV, "an endpoint has no address vector");
+  if (!endpoint.transmit_queue || !endpoint.receive_queue) {
+    return Reject(FI_ENOCQ, "an endpoint lacks a completion queue");
+  }
+  endpoint.enabled = true;
+  TheWorld().endpoints.emplace(endpoint.place.endpoint, &endpoint);
+  return 0;
+}
+
+ssize_t CancelReceive(fid* handle, void* context) {
+  if (Rules().bare) return -FI_ENOSYS;
+  Cancel(As<Endpoint>(handle), context);
+  return 0;
+}
+
+template <typename T>
+int Answer(T answer, void* value, size_t* size) {
+  if (*size < sizeof(T)) return -FI_ETOOSMALL;
+  std::memcpy(value, &answer, sizeof(T));
+  *size = sizeof(T);
+  return 0;
+}
+
+int GetOption(fid*, int level, int name, void* value, size_t* size) {
+  if (level != FI_OPT_ENDPOINT || !Rules().efa_options) return -FI_ENOPROTOOPT;
+  switch (name) {
+    case FI_OPT_MAX_MSG_SIZE:
+      return Answer(Rules().largest_message, value, size);
+    case FI_OPT_MAX_RMA_SIZE:
+      return Answer(Rules().largest_rma, value, size);
+    case FI_OPT_INJECT_MSG_SIZE:
+      return Answer(Rules().inject_size, value, size);
+    case FI_OPT_INJECT_RMA_SIZE:
+      return Answer(Rules().rma_inject_size, value, size);
+    case FI_OPT_EFA_EMULATED_READ:
+    case FI_OPT_EFA_EMULATED_WRITE:
+      return Answer(Rules().emulates_rma, value, size);
+    default:
+      return -FI_ENOPROTOOPT;
+  }
+}
+
+// As on a host without CUDA, whose NICs make no promise about 128-byte blocks.
+int SetOption(fid* handle, int level, int name, const void* value, size_t size) {
+  if (As<Endpoint>(handle).enabled) {
+    return Reject(FI_EOPBADSTATE, "an option is set after fi_enable");
+  }
+  if (level != FI_OPT_ENDPOINT) return -FI_ENOPROTOOPT;
+  if (name == FI_OPT_CUDA_API_PERMITTED) return Rules().efa_options ? -FI_EINVAL : -FI_EOPNOTSUPP;
+  if (!Rules().efa_options) return -FI_ENOPROTOOPT;
+  switch (name) {
+    case FI_OPT_SHARED_MEMORY_PERMITTED:
+      return size == sizeof(bool) ? 0 : -FI_EINVAL;
+    case FI_OPT_EFA_SENDRECV_IN_ORDER_ALIGNED_128_BYTES:
+    case FI_OPT_EFA_WRITE_IN_ORDER_ALIGNED_128_BYTES:
+      if (size != sizeof(bool)) return -FI_EINVAL;
+      return *static_cast<const bool*>(value) ? -FI_EOPNOTSUPP : 0;
+    default:
+      return -FI_ENOPROTOOPT;
+  }
+}
+
+int GetName(fid* handle, void* address, size_t* size) {
+  const auto& endpoint = As<Endpoint>(handle);
+  if (!endpoint.enabled) return Reject(FI_EOPBADSTATE, "an endpoint has no name before fi_enable");
+  return WriteAddress(endpoint.place, address, size);
+}
+
+constexpr fi_ops kBase = {sizeof(fi_ops), Locked<Close>, Locked<Bind>, Locked<Command>,
+                          NotSimulated};
+constexpr fi_ops_ep kOperations = {
+    .size = sizeof(fi_ops_ep),
+    .cancel = Locked<CancelReceive>,
+    .getopt = GetOption,
+    .setopt = Locked<SetOption>,
+    .tx_ctx = NotSimulated,
+    .rx_ctx = NotSimulated,
+};
+constexpr fi_ops_cm kNaming = {sizeof(fi_ops_cm), NotSimulated, Locked<GetName>, NotSimulated};
+
+}  // namespace
+
+int OpenEndpoint(fid_domain* domain, fi_info* info, fid_ep** out, void* context) {
+  if ((info->caps & ~Rules().caps) != 0 || info->tx_attr->size > Rules().largest_transmit_size ||
+      info->rx_attr->size > Rules().largest_receive_size ||
+      info->tx_attr->inject_size > Rules().inject_size) {
+    return Reject(FI_EINVAL, "an endpoint asks for more than fi_getinfo can offer");
+  }
+  auto endpoint = std::make_unique<Endpoint>();
+  endpoint->ops = Table(kOperations);
+  endpoint->cm = Table(kNaming);
+  InstallDataCalls(*endpoint);
+  endpoint->domain = UseOf(static_cast<Domain&>(*domain));
+  endpoint->place = {endpoint->domain->nic, EndpointId{++TheWorld().last_serial}};
+  endpoint->caps = info->caps;
+  endpoint->orders = Rules().orders_always | (info->tx_attr->msg_order & Rules().orders_if_asked);
+  endpoint->default_flags = info->tx_attr->op_flags;
+  endpoint->inject_size = info->tx_attr->inject_size;
+  endpoint->transmit_size = info->tx_attr->size;
+  endpoint->receive_size = info->rx_attr->size;
+  return HandOut(std::move(endpoint), {FI_CLASS_EP, context, Table(kBase)}, out);
+}
+
+}  // namespace weft::sim

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <cstddef>
+#include <list>
+#include <map>
+#include <vector>
+
+// The simulator's memory. It is counted, and small blocks are kept for reuse, so that a test can
+// measure what the plugin holds and how often it allocates. The world's lock guards all of it.
+
+namespace weft::sim {
+
+size_t HeldBytes();
+void* AllocateCounted(size_t size);
+void FreeCounted(void* block);
+void* AllocatePooled(size_t size);
+void FreePooled(void* block, size_t size);
+
+template <typename T>
+struct Pooled {
+  using value_type = T;
+
+  Pooled() = default;
+  template <typename Other>
+  explicit Pooled(const Pooled<Other>&) {}
+
+  T* allocate(size_t count) { return static_cast<T*>(AllocatePooled(count * sizeof(T))); }
+  void deallocate(T* block, size_t count) { FreePooled(block, count * sizeof(T)); }
+  bool operator==(const Pooled&) const = default;
+};
+
+template <typename T>
+using Vector = std::vector<T, Pooled<T>>;
+template <typename T>
+using List = std::list<T, Pooled<T>>;
+// Ordered, so that no walk depends on an address.
+template <typename Key, typename Value>
+using Map = std::map<Key, Value, std::less<>, Pooled<std::pair<const Key, Value>>>;
+
+template <typename Key, typename Value>
+Value* Find(Map<Key, Value>& map, const Key& key) {
+  const auto found = map.find(key);
+  return found == map.end() ? nullptr : &found->second;
+}
+
+}  // namespace weft::sim

@@ -1,0 +1,74 @@
+#pragma once
+
+#include <atomic>
+#include <queue>
+#include <tuple>
+
+#include "core/pinned.h"
+#include "tests/sim/control.h"
+#include "tests/sim/provider/transfer.h"
+
+namespace weft::sim {
+
+// Owns the transfers, and decides when each takes its next step; delivery.h says what a step does.
+// It has no thread: a read of any completion queue moves the whole network.
+class Network : Pinned {
+ public:
+  explicit Network(int nics) : nics_(static_cast<size_t>(nics)) {}
+
+  Counters& counters(int nic) { return nics_.at(static_cast<size_t>(nic)).counters; }
+  void SetRate(int nic, uint64_t bytes_per_second);
+  void SetPath(int one_nic, int other_nic, PathState state);
+  // Opens every path, and forgets rates and counters.
+  void Repair();
+  // Forgets the transfers of endpoints that have closed. None may be open.
+  void Clear();
+
+  Transfer& Launch(Transfer transfer);
+  // Gives a transfer that has no step ahead of it another, after a delay that faults may add.
+  void Schedule(Transfer& transfer, Transfer::Stage stage);
+  void ScheduleLate(Transfer& transfer, Transfer::Stage stage);
+  // Lets the next transfer of the lane arrive.
+  void LeaveLane(Transfer& transfer);
+  void Forget(Transfer& transfer);
+  Transfer& at(TransferId id) { return transfers_.at(id); }
+
+  // Safe without the lock.
+  bool idle() const { return idle_.load(std::memory_order_relaxed); }
+  void Advance();
+
+ private:
+  struct Nic {
+    Counters counters;
+    uint64_t bytes_per_second = 0;
+    uint64_t drained_at = 0;
+  };
+  struct Path {
+    PathState state = PathState::kOpen;
+    Vector<TransferId> held;
+  };
+  using Due = std::pair<uint64_t, TransferId>;
+  using Agenda = std::priority_queue<Due, Vector<Due>, std::greater<>>;
+  using Lane = std::tuple<EndpointId, EndpointId, int>;
+
+  void JoinLane(Transfer& transfer);
+  // In nanoseconds of the monotonic clock; nothing if no rate or stall holds it.
+  std::optional<uint64_t> DepartureOf(const Transfer& transfer);
+  void Enter(Agenda& agenda, uint64_t when, TransferId id);
+  void Release(Path& path);
+  void Step(Transfer& transfer);
+
+  Vector<Nic> nics_;
+  // Only those that are not open, with the lower NIC first.
+  Map<std::pair<int, int>, Path> paths_;
+  Map<TransferId, Transfer> transfers_;
+  Map<Lane, TransferId> last_in_lane_;
+  Agenda by_poll_;
+  Agenda by_clock_;
+  uint64_t polls_ = 0;
+  uint64_t launched_ = 0;
+  // A hint that orders nothing: whoever finds it clear takes the lock.
+  std::atomic<bool> idle_ = true;
+};
+
+}  // namespace weft::sim

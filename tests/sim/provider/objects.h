@@ -1,0 +1,183 @@
+#pragma once
+
+#include <rdma/fabric.h>
+#include <rdma/fi_domain.h>
+#include <rdma/fi_endpoint.h>
+#include <rdma/fi_errno.h>
+
+#include <atomic>
+#include <memory>
+
+#include "core/pinned.h"
+#include "tests/sim/provider/transfer.h"
+#include "tests/sim/provider/world.h"
+
+// What libfabric's handles point to. The caller owns each from its opening to fi_close.
+
+namespace weft::sim {
+
+struct Object : Pinned {
+  Object() { ++TheWorld().open_objects; }
+  ~Object() { --TheWorld().open_objects; }
+
+  // Not pooled, so that AddressSanitizer sees a use after fi_close.
+  static void* operator new(size_t size) { return AllocateCounted(size); }
+  static void operator delete(void* block) { FreeCounted(block); }
+
+  size_t users = 0;
+};
+
+struct EndUse {
+  void operator()(Object* used) const { --used->users; }
+};
+
+// A claim on an object that has to stay open for as long.
+template <typename T>
+using Use = std::unique_ptr<T, EndUse>;
+
+template <typename T>
+Use<T> UseOf(T& object) {
+  ++object.users;
+  return Use<T>(&object);
+}
+
+struct Region;
+struct Endpoint;
+
+struct Fabric : fid_fabric, Object {
+  using Handle = fid_fabric;
+};
+
+struct Domain : fid_domain, Object {
+  using Handle = fid_domain;
+
+  Use<Fabric> fabric;
+  int nic = 0;
+  int mr_mode = 0;
+  Map<uint64_t, Region*> by_key;
+  Map<void*, Region*> by_descriptor;
+  // The provider's keys count up from here, so a stale key can be told from a wrong one.
+  uint64_t first_key = 0;
+  uint64_t keys_issued = 0;
+};
+
+struct Region : fid_mr, Object {
+  using Handle = fid_mr;
+
+  Use<Domain> domain;
+  Use<Endpoint> endpoint;
+  std::span<std::byte> bytes;
+  uint64_t access = 0;
+  // The handle shows it only once the region is enabled.
+  uint64_t own_key = 0;
+  bool enabled = false;
+};
+
+struct AddressVector : fid_av, Object {
+  using Handle = fid_av;
+
+  struct Slot {
+    Place place;
+    size_t pending = 0;
+    bool connected = false;
+  };
+
+  Use<Domain> domain;
+  Map<fi_addr_t, Slot> slots;
+  Vector<fi_addr_t> free_slots;
+  // False for a peer that has been removed, where the personality needs to remember those.
+  Map<EndpointId, bool> present;
+};
+
+struct Completion {
+  EndpointId endpoint{};
+  void* context = nullptr;
+  uint64_t flags = 0;
+  size_t length = 0;
+  uint64_t data = 0;
+  uint64_t tag = 0;
+  size_t overflow = 0;
+  int error = 0;
+  bool holds_context = context != nullptr;
+};
+
+struct Queue : fid_cq, Object {
+  using Handle = fid_cq;
+
+  Use<Domain> domain;
+  size_t capacity = 0;
+  size_t entry_size = 0;
+  List<Completion> entries;
+  // Emulated reads and writes that wait for this queue to be read.
+  Vector<TransferId> inbox;
+  // Lets an idle read skip the lock. It orders nothing: a reader that sees it set takes the lock.
+  std::atomic<bool> worth_reading = false;
+};
+
+struct Endpoint : fid_ep, Object {
+  using Handle = fid_ep;
+
+  Use<Domain> domain;
+  Use<AddressVector> addresses;
+  Use<Queue> transmit_queue;
+  Use<Queue> receive_queue;
+  Place place;
+  uint64_t caps = 0;
+  uint64_t orders = 0;
+  uint64_t default_flags = 0;
+  size_t inject_size = 0;
+  size_t transmit_size = 0;
+  size_t receive_size = 0;
+  bool enabled = false;
+
+  Map<TransferId, Transfer*> outgoing;
+  List<Receive> posted;
+  // Receives that can no longer be cancelled, by the message that will fill each.
+  Map<TransferId, Receive> matched;
+  List<Transfer*> unmatched;
+  size_t bytes_aside = 0;
+};
+
+template <typename T>
+T& As(fid* handle) {
+  return static_cast<T&>(*reinterpret_cast<typename T::Handle*>(handle));
+}
+
+// libfabric's handles point to mutable tables, though it never writes to one.
+template <typename Operations>
+Operations* Table(const Operations& operations) {
+  return const_cast<Operations*>(&operations);
+}
+
+// Entries for those tables, whose signatures follow from where they are put.
+template <auto kFunction, typename Result, typename... Arguments>
+Result Locked(Arguments... arguments) {
+  const std::lock_guard guard(TheWorld().mutex);
+  return kFunction(arguments...);
+}
+
+template <typename Result, typename... Arguments>
+Result NotSimulated(Arguments...) {
+  return -FI_ENOSYS;
+}
+
+template <typename T>
+int HandOut(std::unique_ptr<T> object, const fid& identity, typename T::Handle** out) {
+  object->fid = identity;
+  *out = object.release();
+  return 0;
+}
+
+// Destroys the object, unless another still depends on it.
+template <typename T>
+int CloseUnused(fid* handle, const char* what) {
+  T& object = As<T>(handle);
+  if (object.users != 0) {
+    return Reject(FI_EBUSY, "wrong close order: %s is still used by %zu open objects", what,
+                  object.users);
+  }
+  const std::unique_ptr<T> owned(&object);
+  return 0;
+}
+
+}  // namespace weft::sim

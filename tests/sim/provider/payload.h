@@ -1,0 +1,42 @@
+#pragma once
+
+#include <algorithm>
+#include <cstring>
+
+#include "tests/sim/provider/transfer.h"
+
+// Moving a transfer's bytes.
+
+namespace weft::sim {
+
+inline LocalBuffer BufferOver(std::span<std::byte> bytes) {
+  return {.storage = {{{bytes}}}, .count = 1, .size = bytes.size()};
+}
+
+// Copies as much as fits, and returns how much that was.
+inline size_t Copy(const LocalBuffer& from, LocalBuffer to) {
+  size_t filling = 0;
+  for (LocalBuffer::Part part : from.parts()) {
+    while (!part.bytes.empty() && filling < to.count) {
+      std::span<std::byte>& room = to.storage[filling].bytes;
+      const size_t size = std::min(part.bytes.size(), room.size());
+      if (size != 0) std::memmove(room.data(), part.bytes.data(), size);
+      part.bytes = part.bytes.subspan(size);
+      room = room.subspan(size);
+      if (room.empty()) ++filling;
+    }
+  }
+  return std::min(from.size, to.size);
+}
+
+inline size_t CopyPayload(Transfer& transfer, const LocalBuffer& to) {
+  return Copy(transfer.copy ? BufferOver(*transfer.copy) : transfer.buffer, to);
+}
+
+// Frees the caller's buffer for reuse.
+inline void Capture(Transfer& transfer) {
+  if (transfer.copy) return;
+  Copy(transfer.buffer, BufferOver(transfer.copy.emplace(transfer.buffer.size)));
+}
+
+}  // namespace weft::sim

@@ -1,0 +1,68 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string_view>
+
+namespace weft::sim {
+
+inline constexpr size_t kMostParts = 4;
+inline constexpr size_t kLongestAddress = 32;
+
+// The rules of one real provider, on an FI_EP_RDM endpoint.
+struct Personality {
+  const char* name;
+
+  // libfabric reports "core;provider" where there is a core, and otherwise "provider".
+  const char* provider;
+  const char* core = nullptr;
+  const char* fabric;
+  const char* domain_prefix;
+  uint64_t bits_per_second;
+  uint32_t address_format;
+  size_t address_size;
+
+  uint64_t caps;
+  uint64_t mode = 0;
+  int required_mr_mode;
+  int mr_mode_if_offered = 0;
+  size_t provider_key_size = 4;
+  size_t cq_data_size = 4;
+  int tag_bits = 64;
+
+  uint64_t orders_always = 0;
+  uint64_t orders_if_asked = 0;
+
+  size_t inject_size;
+  size_t rma_inject_size;
+  size_t largest_message;
+  size_t largest_rma;
+  size_t most_parts;
+  size_t transmit_size;
+  size_t largest_transmit_size;
+  size_t receive_size;
+  size_t largest_receive_size;
+
+  // A shorter message is copied aside when it has no receive. A longer one stays with its sender.
+  size_t copies_aside_below = 16384 + 1;
+  size_t most_bytes_aside = SIZE_MAX;
+  int unreachable_error;
+
+  // The NIC's own queue pairs: no cancel, a message is retried until it finds a receive, a full
+  // completion queue is overrun, and RMA is served only for addresses that the target knows.
+  bool bare = false;
+  // A post gets -FI_EAGAIN while there is no connection, and a failed inject is not reported.
+  bool connects = false;
+  bool efa_options = false;
+  // Reads and writes take effect only while the target reads its completion queue.
+  bool emulates_rma = false;
+  bool writes_with_immediate = true;
+  bool writes_may_complete_early = true;
+  bool honours_delivery_complete = true;
+  bool registers_empty_ranges = false;
+};
+
+// Null if there is none of that name.
+const Personality* FindPersonality(std::string_view name);
+
+}  // namespace weft::sim

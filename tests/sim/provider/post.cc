@@ -1,0 +1,178 @@
+#include "tests/sim/provider/post.h"
+
+#include <utility>
+#include <cinttypes>
+
+#include "tests/sim/provider/context.h"
+#include "tests/sim/provider/delivery.h"
+#include "tests/sim/provider/objects.h"
+#include "tests/sim/provider/payload.h"
+#include "tests/sim/provider/region.h"
+
+namespace weft::sim {
+namespace {
+
+constexpr uint64_t kDirections = FI_SEND | FI_RECV | FI_WRITE | FI_READ;
+constexpr uint64_t kKnownFlags = FI_COMPLETION | FI_MORE | FI_INJECT | FI_REMOTE_CQ_DATA |
+                                 FI_INJECT_COMPLETE | FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE;
+
+bool IsWider(uint64_t value, size_t bits) { return bits < 64 && value >> bits != 0; }
+
+LocalBuffer BufferOf(const Request& request) {
+  LocalBuffer buffer;
+  for (const iovec& part : request.parts) {
+    void* descriptor = request.descriptors != nullptr ? request.descriptors[buffer.count] : nullptr;
+    buffer.storage[buffer.count++] = {{static_cast<std::byte*>(part.iov_base), part.iov_len},
+                                      descriptor};
+    buffer.size += part.iov_len;
+  }
+  return buffer;
+}
+
+int CheckForm(const Endpoint& endpoint, const Request& request) {
+  if (!endpoint.enabled) return Reject(FI_EOPBADSTATE, "a post comes before fi_enable");
+  if (const uint64_t missing = request.kind & ~endpoint.caps) {
+    return Reject(FI_EOPNOTSUPP, "a post needs caps %#" PRIx64 " that its endpoint lacks", missing);
+  }
+  if (const uint64_t unknown = request.flags.value_or(0) & ~kKnownFlags) {
+    return Reject(FI_EBADFLAGS, "the flags %#" PRIx64 " are not simulated", unknown);
+  }
+  if (request.parts.size() > Rules().most_parts) {
+    return Reject(FI_EINVAL, "a buffer has %zu parts, and the limit is %zu", request.parts.size(),
+                  Rules().most_parts);
+  }
+  if (IsWider(request.tag, static_cast<size_t>(Rules().tag_bits))) {
+    return Reject(FI_EINVAL, "the tag %#" PRIx64 " is wider than %d bits", request.tag,
+                  Rules().tag_bits);
+  }
+  if (request.immediate && (request.kind & FI_RMA) != 0 && !Rules().writes_with_immediate) {
+    return Reject(FI_ENOSYS, "a write cannot carry immediate data");
+  }
+  if (IsWider(request.immediate.value_or(0), 8 * Rules().cq_data_size)) {
+    return Reject(FI_EINVAL, "immediate data is wider than %zu bytes", Rules().cq_data_size);
+  }
+  return request.unreported ? 0 : CheckContext(request.context);
+}
+
+int CheckSize(const Endpoint& endpoint, bool rma, bool injected, size_t size) {
+  const size_t largest = rma ? Rules().largest_rma : Rules().largest_message;
+  if (size > largest) {
+    return Reject(FI_EMSGSIZE, "a transfer of %zu bytes exceeds the limit of %zu", size, largest);
+  }
+  const size_t room = std::min(endpoint.inject_size, rma ? Rules().rma_inject_size : SIZE_MAX);
+  if (injected && (size > room || room == 0)) {
+    return Reject(FI_EMSGSIZE, "an inject of %zu bytes exceeds the limit of %zu", size, room);
+  }
+  return 0;
+}
+
+bool RefusesForNow(const Endpoint& endpoint, bool full) {
+  if (!full && !TheWorld().dice.Chance(TheWorld().faults.busy)) return false;
+  Trace(Event::kRefusal, {static_cast<uint64_t>(endpoint.place.endpoint)});
+  return true;
+}
+
+// The first post to a peer only starts the connection, and one to a closed peer never gets further.
+bool LacksConnection(AddressVector::Slot& slot) {
+  if (!Rules().connects) return false;
+  return !std::exchange(slot.connected, true) || FindEndpoint(slot.place.endpoint) == nullptr;
+}
+
+int LaneOf(uint64_t kind, uint64_t orders) {
+  // Only one queue pair for everything gives a send after a write.
+  if ((orders & FI_ORDER_SAW) != 0) return 1;
+  if ((kind & FI_SEND) != 0) return (orders & FI_ORDER_SAS) != 0 ? 1 : 0;
+  return (kind & FI_WRITE) != 0 && (orders & (FI_ORDER_WAW | FI_ORDER_RMA_WAW)) != 0 ? 2 : 0;
+}
+
+void Count(const Transfer& transfer) {
+  Counters& counters = TheWorld().network.counters(transfer.source.nic);
+  if (transfer.copy) ++counters.injects;
+  if (transfer.is_message()) {
+    ++counters.sends;
+    counters.bytes_sent += transfer.buffer.size;
+  } else if (transfer.is_write()) {
+    ++counters.writes;
+    counters.bytes_written += transfer.buffer.size;
+  } else {
+    ++counters.reads;
+  }
+  Trace(Event::kPost, {static_cast<uint64_t>(transfer.source.endpoint),
+                       static_cast<uint64_t>(transfer.target.endpoint), transfer.kind,
+                       transfer.buffer.size, transfer.tag, transfer.immediate.value_or(0)});
+}
+
+int RejectPeer(fi_addr_t peer) {
+  return Reject(FI_EINVAL, "a post names address %" PRIu64 ", which is not inserted", peer);
+}
+
+int PostTransfer(Endpoint& endpoint, const Request& request) {
+  const uint64_t flags = request.flags.value_or(endpoint.default_flags);
+  const bool injected = request.unreported || (flags & FI_INJECT) != 0;
+  const LocalBuffer buffer = BufferOf(request);
+  if (const int refusal = CheckSize(endpoint, (request.kind & FI_RMA) != 0, injected, buffer.size)) {
+    return refusal;
+  }
+  if (injected && (request.kind & FI_READ) != 0) return Reject(FI_EBADFLAGS, "a read is injected");
+  if (!injected) {
+    if (const int refusal = CheckDescriptors(endpoint, buffer, request.kind & kDirections)) {
+      return refusal;
+    }
+  }
+  AddressVector::Slot* slot = Find(endpoint.addresses->slots, request.peer);
+  if (slot == nullptr) return RejectPeer(request.peer);
+  const bool full = endpoint.outgoing.size() >= endpoint.transmit_size;
+  if (RefusesForNow(endpoint, full || LacksConnection(*slot))) return -FI_EAGAIN;
+
+  Transfer& transfer = TheWorld().network.Launch({
+      .kind = request.kind,
+      .source = endpoint.place,
+      .target = slot->place,
+      .slot = request.peer,
+      .buffer = buffer,
+      .context = request.context,
+      .tag = request.tag,
+      .immediate = request.immediate,
+      .remote_address = request.remote_address,
+      .key = request.key,
+      .reports_success = !request.unreported,
+      .awaits_delivery = (flags & FI_DELIVERY_COMPLETE) != 0 && Rules().honours_delivery_complete,
+      .lane = LaneOf(request.kind, endpoint.orders),
+  });
+  if (injected) Capture(transfer);
+  if (transfer.reports_success) ++slot->pending;
+  endpoint.outgoing.emplace(transfer.id, &transfer);
+  ClaimContext(request.context, endpoint.place.endpoint);
+  Count(transfer);
+  return 0;
+}
+
+int PostReceive(Endpoint& endpoint, const Request& request) {
+  Receive receive{request.kind & ~kDirections, BufferOf(request), request.context, request.tag,
+                  request.ignored_bits};
+  if (const int refusal = CheckDescriptors(endpoint, receive.buffer, FI_RECV)) return refusal;
+  if ((endpoint.caps & FI_DIRECTED_RECV) != 0 && request.peer != FI_ADDR_UNSPEC) {
+    const AddressVector::Slot* slot = Find(endpoint.addresses->slots, request.peer);
+    if (slot == nullptr) return RejectPeer(request.peer);
+    receive.only_from = slot->place.endpoint;
+  }
+  const bool full = endpoint.posted.size() + endpoint.matched.size() >= endpoint.receive_size;
+  if (RefusesForNow(endpoint, full)) return -FI_EAGAIN;
+  Trace(Event::kReceive,
+        {static_cast<uint64_t>(endpoint.place.endpoint), receive.buffer.size, receive.tag});
+  ClaimContext(request.context, endpoint.place.endpoint);
+  Offer(endpoint, receive);
+  return 0;
+}
+
+}  // namespace
+
+ssize_t Post(fid_ep* handle, const Request& request) {
+  const std::lock_guard guard(TheWorld().mutex);
+  auto& endpoint = static_cast<Endpoint&>(*handle);
+  if (const int refusal = CheckForm(endpoint, request)) return refusal;
+  return (request.kind & FI_RECV) != 0 ? PostReceive(endpoint, request)
+                                       : PostTransfer(endpoint, request);
+}
+
+}  // namespace weft::sim

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <rdma/fi_endpoint.h>
+#include <sys/uio.h>
+
+#include <optional>
+#include <span>
+
+namespace weft::sim {
+
+// The arguments of any of libfabric's data calls.
+struct Request {
+  // The flags of its completion, such as FI_TAGGED | FI_RECV.
+  uint64_t kind;
+  std::span<const iovec> parts;
+  void** descriptors;
+  fi_addr_t peer;
+  void* context;
+  // Without them, the endpoint's own apply.
+  std::optional<uint64_t> flags;
+  uint64_t tag = 0;
+  uint64_t ignored_bits = 0;
+  std::optional<uint64_t> immediate;
+  uint64_t remote_address = 0;
+  uint64_t key = 0;
+  // fi_inject and its kin, which have no completion.
+  bool unreported = false;
+};
+
+// Checks the request against the personality's rules, and starts it. Takes the world's lock.
+ssize_t Post(fid_ep* handle, const Request& request);
+
+}  // namespace weft::sim

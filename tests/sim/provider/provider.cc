@@ -1,0 +1,68 @@
+// What libfabric loads: the provider, its fabric and its domains.
+
+#include <rdma/providers/fi_prov.h>
+
+#include "tests/sim/provider/addresses.h"
+#include "tests/sim/provider/endpoint.h"
+#include "tests/sim/provider/info.h"
+#include "tests/sim/provider/queue.h"
+#include "tests/sim/provider/region.h"
+
+namespace weft::sim {
+namespace {
+
+int CloseDomain(fid* handle) { return CloseUnused<Domain>(handle, "a domain"); }
+int CloseFabric(fid* handle) { return CloseUnused<Fabric>(handle, "a fabric"); }
+
+int OpenDomain(fid_fabric* fabric, fi_info* info, fid_domain** out, void* context) {
+  static constexpr fi_ops kBase = {sizeof(fi_ops), Locked<CloseDomain>, NotSimulated, NotSimulated,
+                                   NotSimulated};
+  static constexpr fi_ops_domain kOperations = {
+      .size = sizeof(fi_ops_domain),
+      .av_open = Locked<OpenAddressVector>,
+      .cq_open = Locked<OpenQueue>,
+      .endpoint = Locked<OpenEndpoint>,
+      .scalable_ep = NotSimulated,
+      .cntr_open = NotSimulated,
+      .poll_open = NotSimulated,
+      .stx_ctx = NotSimulated,
+      .srx_ctx = NotSimulated,
+      .query_atomic = NotSimulated,
+  };
+  const std::optional<int> nic = NicOfDomain(info->domain_attr->name);
+  if (!nic) return -FI_ENODEV;
+  auto domain = std::make_unique<Domain>();
+  domain->ops = Table(kOperations);
+  domain->mr = Table(RegistrationCalls());
+  domain->fabric = UseOf(static_cast<Fabric&>(*fabric));
+  domain->nic = *nic;
+  domain->mr_mode = info->domain_attr->mr_mode | Rules().required_mr_mode;
+  domain->first_key = Scramble(++TheWorld().last_serial);
+  return HandOut(std::move(domain), {FI_CLASS_DOMAIN, context, Table(kBase)}, out);
+}
+
+int OpenFabric(fi_fabric_attr*, fid_fabric** out, void* context) {
+  static constexpr fi_ops kBase = {sizeof(fi_ops), Locked<CloseFabric>, NotSimulated, NotSimulated,
+                                   NotSimulated};
+  static constexpr fi_ops_fabric kOperations = {sizeof(fi_ops_fabric), Locked<OpenDomain>,
+                                                NotSimulated, NotSimulated, NotSimulated,
+                                                NotSimulated};
+  auto fabric = std::make_unique<Fabric>();
+  fabric->ops = Table(kOperations);
+  return HandOut(std::move(fabric), {FI_CLASS_FABRIC, context, Table(kBase)}, out);
+}
+
+}  // namespace
+}  // namespace weft::sim
+
+extern "C" [[gnu::visibility("default")]] fi_provider* fi_prov_ini() {
+  static fi_provider provider = {
+      // Of two providers with one name, libfabric hides the older: the real one.
+      .version = FI_VERSION(9999, 0),
+      .fi_version = FI_VERSION(FI_MAJOR_VERSION, FI_MINOR_VERSION),
+      .name = weft::sim::Rules().provider,
+      .getinfo = weft::sim::GetInfo,
+      .fabric = weft::sim::Locked<weft::sim::OpenFabric>,
+  };
+  return &provider;
+}

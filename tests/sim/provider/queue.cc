@@ -1,0 +1,143 @@
+#include "tests/sim/provider/queue.h"
+
+#include <cstdio>
+#include <cstring>
+
+#include "tests/sim/provider/context.h"
+#include "tests/sim/provider/delivery.h"
+
+// Defined by virtual time, for which a loop that only polls must not stop the clock.
+extern "C" [[gnu::weak, gnu::visibility("default")]] void weft_sim_before_poll();
+
+namespace weft::sim {
+namespace {
+
+constexpr size_t kUsualCapacity = 1024;
+
+// Each format is a prefix of the next.
+size_t EntrySize(fi_cq_format format) {
+  switch (format) {
+    case FI_CQ_FORMAT_MSG:
+      return sizeof(fi_cq_msg_entry);
+    case FI_CQ_FORMAT_DATA:
+      return sizeof(fi_cq_data_entry);
+    case FI_CQ_FORMAT_TAGGED:
+      return sizeof(fi_cq_tagged_entry);
+    default:
+      return sizeof(fi_cq_entry);
+  }
+}
+
+void ServeInbox(Queue& queue) {
+  for (const TransferId id : queue.inbox) Proceed(TheWorld().network.at(id));
+  queue.inbox.clear();
+}
+
+Completion TakeOldest(Queue& queue) {
+  const Completion oldest = queue.entries.front();
+  queue.entries.pop_front();
+  if (oldest.holds_context) ReleaseContext(oldest.context);
+  return oldest;
+}
+
+ssize_t Read(fid_cq* handle, void* entries, size_t most) {
+  if (weft_sim_before_poll != nullptr) weft_sim_before_poll();
+  auto& queue = static_cast<Queue&>(*handle);
+  World& world = TheWorld();
+  if (world.network.idle() && !queue.worth_reading.load(std::memory_order_relaxed)) {
+    return -FI_EAGAIN;
+  }
+  const std::lock_guard guard(world.mutex);
+  world.network.Advance();
+  ServeInbox(queue);
+  size_t count = 0;
+  for (; count < most && !queue.entries.empty() && queue.entries.front().error == 0; ++count) {
+    const Completion done = TakeOldest(queue);
+    const fi_cq_tagged_entry entry{done.context, done.flags, done.length,
+                                   nullptr,      done.data,  done.tag};
+    std::memcpy(static_cast<std::byte*>(entries) + count * queue.entry_size, &entry,
+                queue.entry_size);
+  }
+  queue.worth_reading.store(!queue.entries.empty(), std::memory_order_relaxed);
+  if (count != 0 || most == 0) return static_cast<ssize_t>(count);
+  return queue.entries.empty() ? -FI_EAGAIN : -FI_EAVAIL;
+}
+
+ssize_t ReadError(fid_cq* handle, fi_cq_err_entry* entry, uint64_t) {
+  auto& queue = static_cast<Queue&>(*handle);
+  if (queue.entries.empty() || queue.entries.front().error == 0) return -FI_EAGAIN;
+  const Completion failed = TakeOldest(queue);
+  // Field by field, as an older caller's entry is shorter than ours.
+  entry->op_context = failed.context;
+  entry->flags = failed.flags;
+  entry->len = failed.length;
+  entry->buf = nullptr;
+  entry->data = failed.data;
+  entry->tag = failed.tag;
+  entry->olen = failed.overflow;
+  entry->err = entry->prov_errno = failed.error;
+  entry->err_data_size = 0;
+  return 1;
+}
+
+const char* DescribeError(fid_cq*, int code, const void*, char* text, size_t size) {
+  if (text == nullptr || size == 0) return "simulated error";
+  std::snprintf(text, size, "simulated error %d", code);
+  return text;
+}
+
+int Close(fid* handle) { return CloseUnused<Queue>(handle, "a completion queue"); }
+
+constexpr fi_ops kBase = {sizeof(fi_ops), Locked<Close>, NotSimulated, NotSimulated, NotSimulated};
+constexpr fi_ops_cq kOperations = {
+    .size = sizeof(fi_ops_cq),
+    .read = Read,
+    .readfrom = NotSimulated,
+    .readerr = Locked<ReadError>,
+    .sread = NotSimulated,
+    .sreadfrom = NotSimulated,
+    .signal = NotSimulated,
+    .strerror = DescribeError,
+};
+
+}  // namespace
+
+int OpenQueue(fid_domain* domain, fi_cq_attr* attributes, fid_cq** out, void* context) {
+  if (attributes->wait_obj != FI_WAIT_NONE) return -FI_ENOSYS;
+  auto queue = std::make_unique<Queue>();
+  queue->ops = Table(kOperations);
+  queue->domain = UseOf(static_cast<Domain&>(*domain));
+  queue->capacity = attributes->size != 0 ? attributes->size : kUsualCapacity;
+  queue->entry_size = EntrySize(attributes->format);
+  return HandOut(std::move(queue), {FI_CLASS_CQ, context, Table(kBase)}, out);
+}
+
+void Report(Queue& queue, const Completion& completion) {
+  Trace(Event::kCompletion, {static_cast<uint64_t>(completion.endpoint), completion.flags,
+                             completion.length, static_cast<uint64_t>(completion.error)});
+  if (Rules().bare && queue.entries.size() == queue.capacity) {
+    Reject(FI_EOVERRUN, "queue overrun: a completion queue of %zu entries is full", queue.capacity);
+  }
+  // An order of sends fixes which receive each one fills, and not when that is reported.
+  const bool overtakes = !queue.entries.empty() &&
+                         (completion.flags & queue.entries.back().flags & FI_RECV) != 0 &&
+                         TheWorld().dice.Chance(TheWorld().faults.delay);
+  queue.entries.insert(std::prev(queue.entries.end(), overtakes ? 1 : 0), completion);
+  queue.worth_reading.store(true, std::memory_order_relaxed);
+}
+
+void AwaitRead(Queue& queue, TransferId transfer) {
+  queue.inbox.push_back(transfer);
+  queue.worth_reading.store(true, std::memory_order_relaxed);
+}
+
+void Disown(Queue& queue, EndpointId endpoint) {
+  ServeInbox(queue);
+  for (Completion& entry : queue.entries) {
+    if (entry.endpoint != endpoint || !entry.holds_context) continue;
+    ReleaseContext(entry.context);
+    entry.holds_context = false;
+  }
+}
+
+}  // namespace weft::sim

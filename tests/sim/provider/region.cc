@@ -1,0 +1,196 @@
+#include "tests/sim/provider/region.h"
+
+#include <sys/uio.h>
+
+#include <bit>
+#include <cinttypes>
+
+namespace weft::sim {
+namespace {
+
+bool Has(const Domain& domain, int mode) { return (domain.mr_mode & mode) != 0; }
+
+uint64_t ProviderKeyMask() { return UINT64_MAX >> (64 - 8 * Rules().provider_key_size); }
+
+bool WasIssued(const Domain& domain, uint64_t key) {
+  // Of the caller's own keys there is no record.
+  if (!Has(domain, FI_MR_PROV_KEY)) return true;
+  return key <= ProviderKeyMask() &&
+         ((key - domain.first_key) & ProviderKeyMask()) < domain.keys_issued;
+}
+
+bool Fits(uint64_t offset, size_t length, const Region& region) {
+  return offset <= region.bytes.size() && length <= region.bytes.size() - offset;
+}
+
+uintptr_t StartOf(std::span<std::byte> bytes) { return reinterpret_cast<uintptr_t>(bytes.data()); }
+
+void Enable(Region& region) {
+  region.enabled = true;
+  region.key = region.own_key;
+}
+
+int Close(fid* handle) {
+  auto& region = As<Region>(handle);
+  region.domain->by_key.erase(region.own_key);
+  region.domain->by_descriptor.erase(region.mem_desc);
+  return CloseUnused<Region>(handle, "a registration");
+}
+
+int Bind(fid* handle, fid* other, uint64_t) {
+  auto& region = As<Region>(handle);
+  if (!Has(*region.domain, FI_MR_ENDPOINT) || other->fclass != FI_CLASS_EP) return -FI_ENOSYS;
+  auto& endpoint = As<Endpoint>(other);
+  if (region.endpoint) return Reject(FI_EINVAL, "a registration is bound twice");
+  if (endpoint.domain != region.domain || !endpoint.enabled) {
+    return Reject(FI_EINVAL, "a registration is bound to a disabled or foreign endpoint");
+  }
+  region.endpoint = UseOf(endpoint);
+  return 0;
+}
+
+int Command(fid* handle, int command, void*) {
+  auto& region = As<Region>(handle);
+  if (command != FI_ENABLE || !Has(*region.domain, FI_MR_ENDPOINT)) return -FI_ENOSYS;
+  if (!region.endpoint) return Reject(FI_EINVAL, "an unbound registration is enabled");
+  Enable(region);
+  return 0;
+}
+
+constexpr fi_ops kBase = {sizeof(fi_ops), Locked<Close>, Locked<Bind>, Locked<Command>,
+                          NotSimulated};
+
+int RegisterWithAttributes(fid* handle, const fi_mr_attr* attributes, uint64_t flags,
+                           fid_mr** out) {
+  auto& domain = As<Domain>(handle);
+  if (flags != 0 || attributes->iface != FI_HMEM_SYSTEM) return -FI_ENOSYS;
+  if (attributes->iov_count != 1 || attributes->offset != 0) {
+    return Reject(FI_EINVAL, "a registration must be one range, with no offset");
+  }
+  const iovec& range = *attributes->mr_iov;
+  if (range.iov_len == 0 && !Rules().registers_empty_ranges) {
+    return Reject(FI_EINVAL, "an empty range is registered");
+  }
+  uint64_t key = attributes->requested_key;
+  if (Has(domain, FI_MR_PROV_KEY)) {
+    key = (domain.first_key + domain.keys_issued++) & ProviderKeyMask();
+  } else if (key > UINT32_MAX) {
+    return Reject(FI_EKEYREJECTED, "the requested key %#" PRIx64 " is too wide", key);
+  }
+  if (domain.by_key.contains(key)) return Reject(FI_ENOKEY, "the key %#" PRIx64 " is in use", key);
+
+  auto region = std::make_unique<Region>();
+  region->domain = UseOf(domain);
+  region->bytes = {static_cast<std::byte*>(range.iov_base), range.iov_len};
+  region->access = attributes->access;
+  region->own_key = key;
+  region->key = FI_KEY_NOTAVAIL;
+  // A number that is never reused, so that a stale descriptor finds nothing.
+  region->mem_desc = std::bit_cast<void*>(uintptr_t{++TheWorld().last_serial} << 4);
+  if (!Has(domain, FI_MR_ENDPOINT)) Enable(*region);
+  domain.by_key.emplace(key, region.get());
+  domain.by_descriptor.emplace(region->mem_desc, region.get());
+  return HandOut(std::move(region), {FI_CLASS_MR, attributes->context, Table(kBase)}, out);
+}
+
+int RegisterRanges(fid* domain, const iovec* ranges, size_t count, uint64_t access, uint64_t offset,
+                   uint64_t key, uint64_t flags, fid_mr** out, void* context) {
+  fi_mr_attr attributes{};
+  attributes.mr_iov = ranges;
+  attributes.iov_count = count;
+  attributes.access = access;
+  attributes.offset = offset;
+  attributes.requested_key = key;
+  attributes.context = context;
+  return RegisterWithAttributes(domain, &attributes, flags, out);
+}
+
+int Register(fid* domain, const void* start, size_t size, uint64_t access, uint64_t offset,
+             uint64_t key, uint64_t flags, fid_mr** out, void* context) {
+  const iovec range{const_cast<void*>(start), size};
+  return RegisterRanges(domain, &range, 1, access, offset, key, flags, out, context);
+}
+
+const char* FaultOf(const Region& region, const Endpoint& endpoint, uint64_t access) {
+  if (!region.enabled) return "is not bound and enabled";
+  if (region.endpoint && region.endpoint.get() != &endpoint) return "is bound to another endpoint";
+  return (region.access & access) == 0 ? "lacks the access right" : nullptr;
+}
+
+RemoteAccess Refuse(const char* reason, const Transfer& transfer) {
+  return {.error = -Reject(FI_EACCES, "a %s of %zu bytes at %#" PRIx64 " with key %#" PRIx64
+                                      " names a registration that %s",
+                           transfer.is_write() ? "write" : "read", transfer.buffer.size,
+                           transfer.remote_address, transfer.key, reason)};
+}
+
+}  // namespace
+
+const fi_ops_mr& RegistrationCalls() {
+  static constexpr fi_ops_mr kCalls = {sizeof(fi_ops_mr), Locked<Register>, Locked<RegisterRanges>,
+                                       Locked<RegisterWithAttributes>};
+  return kCalls;
+}
+
+int CheckDescriptors(Endpoint& endpoint, const LocalBuffer& buffer, uint64_t access) {
+  for (const auto& [bytes, descriptor] : buffer.parts()) {
+    if (bytes.empty()) continue;
+    if (descriptor == nullptr) {
+      if (!Has(*endpoint.domain, FI_MR_LOCAL)) continue;
+      return Reject(FI_EINVAL, "a buffer of %zu bytes has no descriptor", bytes.size());
+    }
+    Region** region = Find(endpoint.domain->by_descriptor, descriptor);
+    const char* fault =
+        region == nullptr ? "is closed or of another domain" : FaultOf(**region, endpoint, access);
+    if (fault == nullptr &&
+        !Fits(StartOf(bytes) - StartOf((*region)->bytes), bytes.size(), **region)) {
+      fault = "does not cover the buffer";
+    }
+    if (fault != nullptr) {
+      return Reject(FI_EINVAL, "a descriptor names a registration that %s", fault);
+    }
+  }
+  return 0;
+}
+
+bool StillRegistered(Domain& domain, const LocalBuffer& buffer) {
+  if (!Has(domain, FI_MR_LOCAL)) return true;
+  for (const auto& [bytes, descriptor] : buffer.parts()) {
+    if (bytes.empty() || domain.by_descriptor.contains(descriptor)) continue;
+    Reject(FI_EINVAL, "wrong close order: a registration was closed under a pending operation");
+    return false;
+  }
+  return true;
+}
+
+bool SourceIsIntact(const Transfer& transfer) {
+  return transfer.copy ||
+         StillRegistered(*FindEndpoint(transfer.source.endpoint)->domain, transfer.buffer);
+}
+
+// A peer may close a registration or drop an address while a transfer is on its way, so what was
+// valid once is only an error. What never was is a violation as well.
+RemoteAccess RemoteBytes(Endpoint& target, const Transfer& transfer) {
+  if (Rules().bare) {
+    const bool* present = Find(target.addresses->present, transfer.source.endpoint);
+    if (present == nullptr) {
+      Reject(FI_ENOTCONN, "the target of a write or read has not inserted the initiator's address");
+    }
+    if (present == nullptr || !*present) return {.error = FI_ENOTCONN};
+  }
+  Region** found = Find(target.domain->by_key, transfer.key);
+  if (found == nullptr) {
+    if (WasIssued(*target.domain, transfer.key)) return {.error = FI_EACCES};
+    return Refuse("the target never had", transfer);
+  }
+  const Region& region = **found;
+  const uint64_t access = transfer.is_write() ? FI_REMOTE_WRITE : FI_REMOTE_READ;
+  if (const char* fault = FaultOf(region, target, access)) return Refuse(fault, transfer);
+  if ((target.caps & access) == 0) return Refuse("its endpoint has no caps to serve", transfer);
+  const uint64_t origin = Has(*target.domain, FI_MR_VIRT_ADDR) ? StartOf(region.bytes) : 0;
+  const uint64_t offset = transfer.remote_address - origin;
+  if (!Fits(offset, transfer.buffer.size, region)) return Refuse("does not cover it", transfer);
+  return {region.bytes.subspan(offset, transfer.buffer.size)};
+}
+
+}  // namespace weft::sim

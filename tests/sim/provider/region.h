@@ -1,0 +1,24 @@
+#pragma once
+
+#include "tests/sim/provider/objects.h"
+
+// Memory registration, and the checks of every access against it.
+
+namespace weft::sim {
+
+const fi_ops_mr& RegistrationCalls();
+
+// At a post. `access` is the one right that the operation needs, such as FI_SEND.
+int CheckDescriptors(Endpoint& endpoint, const LocalBuffer& buffer, uint64_t access);
+// When the memory is touched. False is a violation.
+bool StillRegistered(Domain& domain, const LocalBuffer& buffer);
+bool SourceIsIntact(const Transfer& transfer);
+
+struct RemoteAccess {
+  std::span<std::byte> bytes;
+  // For the initiator's completion.
+  int error = 0;
+};
+RemoteAccess RemoteBytes(Endpoint& target, const Transfer& transfer);
+
+}  // namespace weft::sim

@@ -1,0 +1,82 @@
+// The provider's side of control.h.
+
+#include <utility>
+
+#include "tests/sim/control.h"
+#include "tests/sim/provider/world.h"
+
+namespace weft::sim {
+namespace {
+
+class Steering final : public Control {
+ public:
+  void Reset(uint64_t seed, const Faults& faults) override {
+    const std::lock_guard guard(world_.mutex);
+    world_.network.Repair();
+    if (world_.open_objects == 0) {
+      world_.network.Clear();
+      world_.last_serial = 0;
+    }
+    world_.seed = seed;
+    world_.dice = Dice(seed);
+    world_.faults = faults;
+    world_.trace = 0;
+    world_.write_observer = nullptr;
+  }
+
+  void SetFaults(const Faults& faults) override {
+    const std::lock_guard guard(world_.mutex);
+    world_.faults = faults;
+  }
+
+  void SetRate(int nic, uint64_t bytes_per_second) override {
+    const std::lock_guard guard(world_.mutex);
+    world_.network.SetRate(nic, bytes_per_second);
+  }
+
+  void SetPath(int one_nic, int other_nic, PathState state) override {
+    const std::lock_guard guard(world_.mutex);
+    world_.network.SetPath(one_nic, other_nic, state);
+  }
+
+  void ObserveWrites(std::function<void(const LandedWrite&)> observer) override {
+    const std::lock_guard guard(world_.mutex);
+    world_.write_observer = std::move(observer);
+  }
+
+  Counters CountersOf(int nic) override {
+    const std::lock_guard guard(world_.mutex);
+    return world_.network.counters(nic);
+  }
+
+  size_t OpenObjects() override {
+    const std::lock_guard guard(world_.mutex);
+    return world_.open_objects;
+  }
+
+  size_t HeapBytes() override {
+    const std::lock_guard guard(world_.mutex);
+    return HeldBytes();
+  }
+
+  uint64_t TraceHash() override {
+    const std::lock_guard guard(world_.mutex);
+    return world_.trace;
+  }
+
+  std::vector<std::string> TakeViolations() override {
+    const std::lock_guard guard(world_.mutex);
+    return std::exchange(world_.violations, {});
+  }
+
+ private:
+  World& world_ = TheWorld();
+};
+
+}  // namespace
+}  // namespace weft::sim
+
+extern "C" [[gnu::visibility("default")]] weft::sim::Control* weft_sim_control() {
+  static weft::sim::Steering steering;
+  return &steering;
+}

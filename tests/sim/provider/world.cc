@@ -1,0 +1,89 @@
+#include "tests/sim/provider/world.h"
+
+#include <pthread.h>
+
+#include <array>
+#include <charconv>
+#include <cstdarg>
+#include <cstdio>
+#include <cstdlib>
+#include <memory>
+
+namespace weft::sim {
+namespace {
+
+// An address has 16 bits for its NIC.
+constexpr uint64_t kMostNics = UINT16_MAX;
+// A caller that retries a bad post would fill the memory with them.
+constexpr size_t kMostViolations = 100;
+
+[[noreturn]] void RefuseVariable(const char* name, const char* expected) {
+  std::fprintf(stderr, "sim: %s must be %s\n", name, expected);
+  std::abort();
+}
+
+std::string_view Variable(const char* name, const char* otherwise) {
+  const char* value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe): read at the start
+  return value != nullptr ? value : otherwise;
+}
+
+uint64_t NumberIn(const char* name, const char* otherwise) {
+  const std::string_view text = Variable(name, otherwise);
+  uint64_t number = 0;
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
+  if (error != std::errc() || end != text.end()) RefuseVariable(name, "a decimal number");
+  return number;
+}
+
+std::unique_ptr<World> WorldFromEnvironment() {
+  const Personality* personality = FindPersonality(Variable("SIM_PERSONALITY", ""));
+  if (personality == nullptr) {
+    RefuseVariable("SIM_PERSONALITY", "efa, efa-emulated, efa-direct, cxi or verbs");
+  }
+  const uint64_t nics = NumberIn("SIM_NICS", "8");
+  if (nics == 0 || nics > kMostNics) RefuseVariable("SIM_NICS", "from 1 to 65535");
+  // A forked child must not inherit the lock from a thread that it lacks.
+  const auto unlock = [] { TheWorld().mutex.unlock(); };
+  pthread_atfork([] { TheWorld().mutex.lock(); }, unlock, unlock);
+  return std::make_unique<World>(*personality, static_cast<int>(nics), NumberIn("SIM_SEED", "1"));
+}
+
+// A destructor runs after the exit handlers, so it sees what those have done too.
+[[gnu::destructor]] void FailOnUntakenViolations() {
+  const std::lock_guard guard(TheWorld().mutex);
+  if (TheWorld().violations.empty()) return;
+  std::fprintf(stderr, "sim: failing for %zu untaken violations, the first being: %s\n",
+               TheWorld().violations.size(), TheWorld().violations.front().c_str());
+  std::fflush(nullptr);
+  std::_Exit(EXIT_FAILURE);
+}
+
+}  // namespace
+
+World& TheWorld() {
+  static World* const kWorld = WorldFromEnvironment().release();
+  return *kWorld;
+}
+
+int Reject(int error, const char* format, ...) {
+  World& world = TheWorld();
+  if (world.violations.size() == kMostViolations) return -error;
+  std::array<char, 256> text{};
+  va_list arguments;
+  va_start(arguments, format);
+  std::vsnprintf(text.data(), text.size(), format, arguments);
+  va_end(arguments);
+  world.violations.push_back(std::string(text.data()) + " (" + world.personality.name +
+                             ", SIM_SEED=" + std::to_string(world.seed) + ")");
+  // At once, as a crash or a hang may follow.
+  std::fprintf(stderr, "sim: violation: %s\n", world.violations.back().c_str());
+  return -error;
+}
+
+void Trace(Event event, std::initializer_list<uint64_t> details) {
+  uint64_t& trace = TheWorld().trace;
+  trace = Scramble(trace + static_cast<uint64_t>(event) + 1);
+  for (const uint64_t detail : details) trace = Scramble(trace + detail);
+}
+
+}  // namespace weft::sim

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <initializer_list>
+#include <mutex>
+
+#include "core/pinned.h"
+#include "tests/sim/control.h"
+#include "tests/sim/dice.h"
+#include "tests/sim/provider/heap.h"
+#include "tests/sim/provider/network.h"
+#include "tests/sim/provider/personality.h"
+
+namespace weft::sim {
+
+struct Endpoint;
+
+// All that the process's simulated NICs share. One lock guards it, and every object besides.
+struct World : Pinned {
+  World(const Personality& chosen, int nics, uint64_t first_seed)
+      : personality(chosen), nic_count(nics), seed(first_seed), dice(first_seed), network(nics) {}
+
+  const Personality& personality;
+  const int nic_count;
+  std::mutex mutex;
+
+  uint64_t seed;
+  Dice dice;
+  Faults faults;
+  uint64_t trace = 0;
+  std::vector<std::string> violations;
+  std::function<void(const LandedWrite&)> write_observer;
+
+  size_t open_objects = 0;
+  // Numbers endpoints, domains and regions.
+  uint32_t last_serial = 0;
+  // The enabled ones.
+  Map<EndpointId, Endpoint*> endpoints;
+  // The operation contexts that the provider owns, by address.
+  Map<uintptr_t, EndpointId> contexts;
+  Network network;
+};
+
+// Made from the environment on first use, and never destroyed: threads may still run at exit.
+World& TheWorld();
+
+inline const Personality& Rules() { return TheWorld().personality; }
+
+inline Endpoint* FindEndpoint(EndpointId id) {
+  Endpoint** found = Find(TheWorld().endpoints, id);
+  return found != nullptr ? *found : nullptr;
+}
+
+// Records a violation, and returns the error as libfabric does: negated.
+[[gnu::format(printf, 2, 3)]] int Reject(int error, const char* format, ...);
+
+enum class Event { kRefusal, kPost, kReceive, kStep, kCompletion };
+void Trace(Event event, std::initializer_list<uint64_t> details);
+
+}  // namespace weft::sim
