@@ -1,0 +1,83 @@
+#pragma once
+
+#include <rdma/fi_cm.h>
+#include <rdma/fi_endpoint.h>
+#include <rdma/fi_errno.h>
+#include <rdma/fi_rma.h>
+#include <rdma/fi_tagged.h>
+
+#include <memory>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "core/pinned.h"
+#include "fabric/fid.h"
+
+// Plain libfabric, for the simulator's own tests. A step that should work and does not throws.
+
+namespace weft::sim {
+
+using fabric::Fid;
+using Info = std::unique_ptr<fi_info, void (*)(fi_info*)>;
+
+inline constexpr uint64_t kEveryAccess =
+    FI_SEND | FI_RECV | FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE;
+
+struct Needs {
+  uint64_t caps = FI_MSG | FI_RMA;
+  uint64_t mode = FI_CONTEXT | FI_CONTEXT2;
+  int mr_mode = FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY | FI_MR_ENDPOINT;
+  uint64_t orders = 0;
+  size_t endpoint_queue_size = 0;
+  size_t completion_queue_size = 0;
+  size_t memory_size = size_t{64} << 10;
+  int nic = 0;
+};
+
+// Null if nothing meets the needs.
+Info Query(const Needs& needs);
+
+// An enabled endpoint with all that it needs, and some registered memory.
+struct Port : Pinned {
+  explicit Port(const Needs& needs = {});
+  ~Port() { Shut(); }
+
+  Fid<fid_ep> OpenEndpoint() const;
+  // Leaves it unbound, on a provider that binds.
+  Fid<fid_mr> RegisterOnly(std::span<std::byte> bytes, uint64_t access) const;
+  Fid<fid_mr> Register(std::span<std::byte> bytes, uint64_t access) const;
+  fi_addr_t Insert(fid_ep& peer) const;
+  // Closes the endpoint and the registration, in the order that the provider wants.
+  void Shut();
+
+  bool Has(int mr_mode) const { return (info->domain_attr->mr_mode & mr_mode) != 0; }
+  void* descriptor() const { return fi_mr_desc(region.get()); }
+  uint64_t key() const { return fi_mr_key(region.get()); }
+  uint64_t RemoteAddress(size_t offset) const;
+  // One that has not been used yet.
+  void* Context() { return &contexts.at(contexts_used++); }
+
+  // Each is one post, with a fresh context. Offsets are into the memory.
+  ssize_t Send(fi_addr_t to, size_t offset, size_t size);
+  ssize_t Receive(size_t offset, size_t size);
+  ssize_t Write(fi_addr_t to, size_t size, uint64_t address, uint64_t remote_key,
+                uint64_t flags = FI_DELIVERY_COMPLETE, uint64_t data = 0);
+
+  // One read of the queue, which gives a success in the form of an error entry without an error.
+  std::optional<fi_cq_err_entry> Poll() const;
+
+  Info entries;
+  fi_info* info;
+  std::vector<std::byte> memory;
+  std::vector<fi_context2> contexts;
+  size_t contexts_used = 0;
+  Fid<fid_fabric> fabric;
+  Fid<fid_domain> domain;
+  Fid<fid_cq> queue;
+  Fid<fid_av> addresses;
+  Fid<fid_ep> endpoint;
+  Fid<fid_mr> region;
+};
+
+}  // namespace weft::sim
