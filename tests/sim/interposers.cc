@@ -16,10 +16,10 @@
 #include "tests/sim/scheduler.h"
 
 // The definition that this file hides: glibc's, or a sanitizer's wrapper around that.
-#define WEFT_HIDDEN(name)                                                            \
-  [] {                                                                               \
+#define WEFT_HIDDEN(name)                                                                   \
+  [] {                                                                                      \
     static const auto kNext = reinterpret_cast<decltype(&(name))>(dlsym(RTLD_NEXT, #name)); \
-    return kNext;                                                                    \
+    return kNext;                                                                           \
   }()
 
 namespace {

@@ -159,7 +159,9 @@ TEST(Queues, OfAnEndpointPushBackAndOnlyEfaDirectOverrunsItsCompletions) {
 TEST_F(Rules, OnEfaDirectTheTargetOfAWriteMustKnowItsInitiator) {
   const Port stranger;
   const fi_addr_t to_stranger = alice.Insert(*stranger.endpoint);
-  ASSERT_EQ(Insist([&] { return alice.Write(to_stranger, 8, stranger.RemoteAddress(0), stranger.key(), 0); }),
+  ASSERT_EQ(Insist([&] {
+              return alice.Write(to_stranger, 8, stranger.RemoteAddress(0), stranger.key(), 0);
+            }),
             0);
   EXPECT_EQ(Outcome(), Plays("efa-direct") ? FI_ENOTCONN : 0);
   EXPECT_TRUE(!Plays("efa-direct") || Violated("has not inserted"));

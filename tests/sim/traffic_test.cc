@@ -106,8 +106,8 @@ TEST(Completion, OfAWriteMayComeBeforeItsBytesUnlessDeliveryIsAskedForAndHonoure
   const auto comes_early = [](uint64_t flags) {
     TwoPorts ports({}, {.delay = 1, .busy = 0});
     ports.alice.memory[0] = kMark;
-    EXPECT_EQ(ports.alice.Write(ports.to_bob, 1, ports.bob.RemoteAddress(0), ports.bob.key(), flags),
-              0);
+    EXPECT_EQ(
+        ports.alice.Write(ports.to_bob, 1, ports.bob.RemoteAddress(0), ports.bob.key(), flags), 0);
     // Only an emulated write needs its target to poll.
     for (int polls = 0; !ports.alice.Poll(); ++polls) {
       if (polls > 50) ports.bob.Poll();
@@ -195,9 +195,11 @@ TEST(Scale, EveryOneOf256RanksReachesAllOnTwoEndpoints) {
   std::deque<Port> ranks;
   std::vector<Fid<fid_ep>> senders;
   for (size_t rank = 0; rank < kRanks; ++rank) {
-    Port& port = ranks.emplace_back(Needs{.memory_size = 2 * kRanks, .nic = static_cast<int>(rank % 8)});
+    Port& port =
+        ranks.emplace_back(Needs{.memory_size = 2 * kRanks, .nic = static_cast<int>(rank % 8)});
     senders.push_back(port.OpenEndpoint());
-    for (size_t i = 0; i < 2 * kRanks; ++i) ASSERT_EQ(Insist([&] { return port.Receive(i, 1); }), 0);
+    for (size_t i = 0; i < 2 * kRanks; ++i)
+      ASSERT_EQ(Insist([&] { return port.Receive(i, 1); }), 0);
   }
   for (size_t rank = 0; rank < kRanks; ++rank) {
     const auto name = static_cast<std::byte>(rank);
@@ -211,7 +213,8 @@ TEST(Scale, EveryOneOf256RanksReachesAllOnTwoEndpoints) {
   for (Port& port : ranks) {
     for (size_t heard = 0; heard < 2 * kRanks;) heard += port.Poll() ? 1 : 0;
     std::ranges::sort(port.memory);
-    for (size_t i = 0; i < 2 * kRanks; ++i) ASSERT_EQ(port.memory[i], static_cast<std::byte>(i / 2));
+    for (size_t i = 0; i < 2 * kRanks; ++i)
+      ASSERT_EQ(port.memory[i], static_cast<std::byte>(i / 2));
   }
   EXPECT_EQ(Simulator().OpenObjects(), 7 * kRanks);
   EXPECT_GT(Simulator().HeapBytes(), heap);

@@ -49,7 +49,8 @@ class ReplayNotice : Pinned {
     const testing::TestInfo& test = *testing::UnitTest::GetInstance()->current_test_info();
     Text() = "Seed " + std::to_string(seed) + " failed. To replay it:\n  ./dev bazel test " +
              Variable("TEST_TARGET", "TARGET") + " --test_filter=" + test.test_suite_name() + "." +
-             test.name() + " --test_env=SIM_SEEDS=1 --test_env=SIM_SEED=" + std::to_string(seed) + "\n";
+             test.name() + " --test_env=SIM_SEEDS=1 --test_env=SIM_SEED=" + std::to_string(seed) +
+             "\n";
     if (__sanitizer_set_death_callback != nullptr) __sanitizer_set_death_callback(&Print);
     struct sigaction action{};
     action.sa_sigaction = &OnSignal;

@@ -27,8 +27,8 @@ struct RunOptions {
 // that it leaves open, fails the test. Any failure or crash prints how to replay the seed.
 uint64_t RunSeed(uint64_t seed, const RunOptions& options, const std::function<void()>& scenario);
 
-// Runs seeds 1 to `count`, and stops at the first that fails. SIM_SEEDS replaces the count. SIM_SEED
-// names the first seed and, unless SIM_SEEDS is set too, the only one.
+// Runs seeds 1 to `count`, and stops at the first that fails. SIM_SEEDS replaces the count.
+// SIM_SEED names the first seed and, unless SIM_SEEDS is set too, the only one.
 void ForEachSeed(uint64_t count, const RunOptions& options,
                  const std::function<void(uint64_t seed)>& scenario);
 

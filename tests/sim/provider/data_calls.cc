@@ -88,9 +88,9 @@ bool CoversExactly(const fi_msg_rma& message) {
 
 template <uint64_t kKind, typename Message>
 ssize_t Described(fid_ep* endpoint, const Message* message, uint64_t flags) {
-  Request request{kKind,         {message->msg_iov, message->iov_count},
-                  message->desc, message->addr,
-                  message->context, flags};
+  Request request{
+      kKind, {message->msg_iov, message->iov_count}, message->desc, message->addr, message->context,
+      flags};
   if ((flags & FI_REMOTE_CQ_DATA) != 0) request.immediate = message->data;
   if constexpr ((kKind & FI_TAGGED) != 0) {
     request.tag = message->tag;
@@ -108,8 +108,8 @@ ssize_t Described(fid_ep* endpoint, const Message* message, uint64_t flags) {
 
 // The three tables have one layout: three calls that fill a buffer, then six that read one.
 template <typename Calls, uint64_t kIn, uint64_t kOut>
-constexpr Calls kCalls = {sizeof(Calls), Plain<kIn>,     Gathered<kIn>,   Described<kIn>,
-                          Plain<kOut>,   Gathered<kOut>, Described<kOut>, Inject<kOut>,
+constexpr Calls kCalls = {sizeof(Calls),  Plain<kIn>,          Gathered<kIn>,   Described<kIn>,
+                          Plain<kOut>,    Gathered<kOut>,      Described<kOut>, Inject<kOut>,
                           WithData<kOut>, InjectWithData<kOut>};
 
 }  // namespace

@@ -1,7 +1,7 @@
 #include "tests/sim/provider/post.h"
 
-#include <utility>
 #include <cinttypes>
+#include <utility>
 
 #include "tests/sim/provider/context.h"
 #include "tests/sim/provider/delivery.h"
@@ -110,7 +110,8 @@ int PostTransfer(Endpoint& endpoint, const Request& request) {
   const uint64_t flags = request.flags.value_or(endpoint.default_flags);
   const bool injected = request.unreported || (flags & FI_INJECT) != 0;
   const LocalBuffer buffer = BufferOf(request);
-  if (const int refusal = CheckSize(endpoint, (request.kind & FI_RMA) != 0, injected, buffer.size)) {
+  if (const int refusal =
+          CheckSize(endpoint, (request.kind & FI_RMA) != 0, injected, buffer.size)) {
     return refusal;
   }
   if (injected && (request.kind & FI_READ) != 0) return Reject(FI_EBADFLAGS, "a read is injected");

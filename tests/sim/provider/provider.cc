@@ -45,8 +45,8 @@ int OpenFabric(fi_fabric_attr*, fid_fabric** out, void* context) {
   static constexpr fi_ops kBase = {sizeof(fi_ops), Locked<CloseFabric>, NotSimulated, NotSimulated,
                                    NotSimulated};
   static constexpr fi_ops_fabric kOperations = {sizeof(fi_ops_fabric), Locked<OpenDomain>,
-                                                NotSimulated, NotSimulated, NotSimulated,
-                                                NotSimulated};
+                                                NotSimulated,          NotSimulated,
+                                                NotSimulated,          NotSimulated};
   auto fabric = std::make_unique<Fabric>();
   fabric->ops = Table(kOperations);
   return HandOut(std::move(fabric), {FI_CLASS_FABRIC, context, Table(kBase)}, out);

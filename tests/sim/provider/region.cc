@@ -118,8 +118,9 @@ const char* FaultOf(const Region& region, const Endpoint& endpoint, uint64_t acc
 }
 
 RemoteAccess Refuse(const char* reason, const Transfer& transfer) {
-  return {.error = -Reject(FI_EACCES, "a %s of %zu bytes at %#" PRIx64 " with key %#" PRIx64
-                                      " names a registration that %s",
+  return {.error = -Reject(FI_EACCES,
+                           "a %s of %zu bytes at %#" PRIx64 " with key %#" PRIx64
+                           " names a registration that %s",
                            transfer.is_write() ? "write" : "read", transfer.buffer.size,
                            transfer.remote_address, transfer.key, reason)};
 }
