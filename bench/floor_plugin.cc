@@ -46,7 +46,8 @@ struct Handle {
 struct Floor {
   fabric::Library library;
   fabric::Inventory inventory;
-  fabric::Objects objects;
+  fabric::DomainObjects domain;
+  fabric::EndpointObjects objects;
   fabric::Address address;
   std::map<std::array<char, 64>, fi_addr_t> peers;
   std::deque<Comm> comms;
@@ -57,16 +58,18 @@ struct Floor {
 absl::StatusOr<std::unique_ptr<Floor>> Open() {
   Log log;
   WEFT_ASSIGN_OR_RETURN(Settings settings, ReadSettings(ReadProcessEnvironment(), log));
+  settings.protocol = ProtocolChoice::kSendrecv;
   WEFT_ASSIGN_OR_RETURN(auto library, fabric::Library::Open(settings.libfabric));
   WEFT_ASSIGN_OR_RETURN(auto inventory, fabric::Discover(library, settings));
-  fi_info& info = *inventory.devices.front().info;
+  fi_info& info = *inventory.nics.front().info;
   if ((info.domain_attr->mr_mode & FI_MR_LOCAL) != 0) {
     return absl::UnimplementedError("this provider needs registration, which the floor lacks");
   }
-  WEFT_ASSIGN_OR_RETURN(auto objects, fabric::Objects::Open(library, info, settings));
+  WEFT_ASSIGN_OR_RETURN(auto domain, fabric::DomainObjects::Open(library, info, settings.cq_size, FI_CQ_FORMAT_MSG));
+  WEFT_ASSIGN_OR_RETURN(auto objects, fabric::EndpointObjects::Open(library, info, domain));
   WEFT_ASSIGN_OR_RETURN(auto address, objects.Name(library));
   return std::make_unique<Floor>(
-      Floor{std::move(library), std::move(inventory), std::move(objects), std::move(address)});
+      Floor{std::move(library), std::move(inventory), std::move(domain), std::move(objects), std::move(address)});
 }
 
 Result Init(void** context, uint64_t, nccl::Config*, nccl::Logger, nccl::ProfilerCallback) {
@@ -109,7 +112,7 @@ Result Connect(void* context, int, void* in, void** comm, nccl::DeviceHandle**) 
 
 Result Poll(Floor& floor) {
   std::array<fi_cq_msg_entry, 64> entries;
-  const ssize_t count = fi_cq_read(floor.objects.queue.get(), entries.data(), entries.size());
+  const ssize_t count = fi_cq_read(floor.domain.queue.get(), entries.data(), entries.size());
   for (ssize_t i = 0; i < count; ++i) {
     const fi_cq_msg_entry& entry = entries[static_cast<size_t>(i)];
     auto& request = *static_cast<Request*>(entry.op_context);

@@ -86,7 +86,9 @@ struct PerfCommand {
         ->check(CLI::Range(1, 1000000000));
     AddTime(app, "--timeout", options.time_limit,
             "Give up on a run, or on the other side, after this");
-    app.add_option("--device", options.device, "The plugin's device")->check(CLI::Range(0, 127));
+    app.add_option("--device", options.devices, "The plugin's device; several, as 0,1, are fused")
+        ->delimiter(',')
+        ->check(CLI::Range(0, 127));
     auto* server = app.add_option("--listen", listen, "Serve one client")->type_name("HOST:PORT");
     app.add_option("--peer", peer, "Measure against that server")
         ->type_name("HOST:PORT")

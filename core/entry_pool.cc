@@ -29,7 +29,8 @@ absl::StatusOr<std::unique_ptr<EntryPool>> EntryPool::Create(size_t entry_size,
   }
   if (options.initial == 0) return absl::InvalidArgumentError("a pool needs a first entry");
   const size_t alignment = std::max(options.alignment, kSmallestAlignment);
-  if (entry_size > SIZE_MAX - alignment) {
+  if (__builtin_add_overflow(entry_size, options.trailing_bytes, &entry_size) ||
+      entry_size > SIZE_MAX - alignment) {
     return absl::InvalidArgumentError("the pool's entry size overflows");
   }
   const size_t stride = (std::max(entry_size, kSmallestStride) + alignment - 1) & ~(alignment - 1);

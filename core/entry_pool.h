@@ -33,6 +33,8 @@ struct PoolOptions {
   size_t maximum = 0;
   // A power of two, at most a page. The entry type's own alignment is the least that applies.
   size_t alignment = 8;
+  // Room after each entry, for a buffer whose size is known only at run time.
+  size_t trailing_bytes = 0;
   // Runs once per block, before any of its entries is handed out. Must not re-enter the pool.
   std::function<absl::StatusOr<std::unique_ptr<BlockRegistration>>(std::span<std::byte>)>
       register_block;

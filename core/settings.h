@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -16,7 +17,7 @@ using Environment = std::map<std::string, std::string, std::less<>>;
 
 Environment ReadProcessEnvironment();
 
-enum class ProtocolChoice { kAuto, kSendrecv };
+enum class ProtocolChoice { kAuto, kSendrecv, kRdma };
 
 // Defaults, limits and meanings are in the table in settings_table.cc.
 struct Settings {
@@ -27,6 +28,11 @@ struct Settings {
   Duration peer_timeout{};
   uint64_t unexpected_max_count{};
   uint64_t unexpected_max_size{};
+  uint64_t rails{};
+  uint64_t max_recvs{};
+  // Nothing where no message may be sent eagerly.
+  std::optional<uint64_t> eager_max_size;
+  uint64_t min_stripe_size{};
   bool mr_cache_disable{};
   uint64_t cq_size{};
   uint64_t cq_read_count{};

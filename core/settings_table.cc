@@ -42,6 +42,18 @@ SettingType Size(uint64_t Settings::* field, uint64_t most) {
                Between(0, most));
 }
 
+// aws-ofi-nccl's users write -1 for off.
+SettingType SizeOrOff(std::optional<uint64_t> Settings::* field, uint64_t most) {
+  return Typed(field, absl::StrCat("a size up to ", FormatSize(most), ", or off or -1"),
+               [most](std::string_view text) -> std::optional<std::optional<uint64_t>> {
+                 if (Unwrap(text) == "-1" || absl::EqualsIgnoreCase(Unwrap(text), "off")) {
+                   return std::make_optional(std::optional<uint64_t>());
+                 }
+                 const std::optional<uint64_t> size = Between(0, most)(text);
+                 return size ? std::make_optional(size) : std::nullopt;
+               });
+}
+
 SettingType Time(Duration Settings::* field) {
   return Typed(field, "a time, such as 30s, 500ms or 2min", ParseDuration);
 }
@@ -65,6 +77,7 @@ SettingType Path(std::string Settings::* field) {
 std::optional<ProtocolChoice> ParseProtocol(std::string_view text) {
   if (absl::EqualsIgnoreCase(Unwrap(text), "auto")) return ProtocolChoice::kAuto;
   if (absl::EqualsIgnoreCase(Unwrap(text), "sendrecv")) return ProtocolChoice::kSendrecv;
+  if (absl::EqualsIgnoreCase(Unwrap(text), "rdma")) return ProtocolChoice::kRdma;
   return std::nullopt;
 }
 
@@ -76,8 +89,18 @@ constexpr bool kOursOnly = false;
 std::vector<Setting> SettingsTable() {
   using S = Settings;
   return {
-      {"PROTOCOL", Typed(&S::protocol, "auto or sendrecv", ParseProtocol), "auto", kAlsoOfi,
-       "The wire protocol. `auto` means sendrecv on every provider."},
+      {"PROTOCOL", Typed(&S::protocol, "auto, rdma or sendrecv", ParseProtocol), "auto", kAlsoOfi,
+       "The wire protocol. `auto` means rdma on tcp, shm, verbs and EFA with native writes, and "
+       "sendrecv elsewhere."},
+      {"RAILS", Count(&S::rails, 1, 8), "1", kOursOnly,
+       "rdma: how many NICs, in their order, make one device. NCCL can also fuse devices itself."},
+      {"MAX_RECVS", Count(&S::max_recvs, 1, 8), "8", kOursOnly,
+       "rdma: the most buffers in one grouped receive. It must be the same on every node."},
+      {"EAGER_MAX_SIZE", SizeOrOff(&S::eager_max_size, 1 << 30), "8K", kAlsoOfi,
+       "rdma: the largest message that may be sent here inside a control packet. Lowered to what "
+       "a packet holds."},
+      {"MIN_STRIPE_SIZE", Size(&S::min_stripe_size, 1 << 30), "128K", kAlsoOfi,
+       "rdma: a message is spread over one rail for each time that this fits into it."},
       {"LIBFABRIC", Path(&S::libfabric), "libfabric.so.1", kOursOnly,
        "The libfabric to open, 1.17 or newer. A bare name is looked up by the system's loader."},
       {"EXCLUDE_TCP_IF", Names(&S::exclude_tcp_if), "", kAlsoOfi,
@@ -88,9 +111,10 @@ std::vector<Setting> SettingsTable() {
        "How long a connect waits for the peer to answer. 0 waits for ever."},
       {"UNEXPECTED_MAX_COUNT", Count(&S::unexpected_max_count, 0, 256), "64", kOursOnly,
        "How many messages each peer may send here before their receives are known to be posted. "
-       "Lowered to what the provider can hold."},
+       "sendrecv lowers it to what the provider can hold."},
       {"UNEXPECTED_MAX_SIZE", Size(&S::unexpected_max_size, 1 << 30), "16K", kOursOnly,
-       "The largest such message. Lowered to what the provider delivers without a receive."},
+       "The largest such message. sendrecv lowers it to what the provider delivers without a "
+       "receive, and rdma to `WEFT_EAGER_MAX_SIZE`."},
       {"MR_CACHE_DISABLE", Switch(&S::mr_cache_disable), "off", kAlsoOfi,
        "Register every buffer with the provider, even if a live registration covers it."},
       {"CQ_SIZE", Count(&S::cq_size, 1024, 1 << 24), "12288", kAlsoOfi,

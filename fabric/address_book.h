@@ -7,15 +7,9 @@
 
 #include "absl/container/node_hash_map.h"
 #include "core/pinned.h"
-#include "fabric/library.h"
+#include "fabric/objects.h"
 
 namespace weft::fabric {
-
-// An endpoint's name in the provider's own format: opaque bytes.
-struct Address {
-  static constexpr size_t kLongest = 63;
-  std::string bytes;
-};
 
 // An address vector that holds each address once, for as long as it is needed: providers disagree
 // on what inserting twice does, and shm has room for only 256. Not thread-safe.

@@ -1,6 +1,7 @@
 #include "fabric/discovery.h"
 
 #include <netinet/in.h>
+#include <rdma/fi_ext.h>
 
 #include <algorithm>
 #include <bit>
@@ -11,6 +12,7 @@
 #include "absl/strings/str_join.h"
 #include "core/status.h"
 #include "fabric/interfaces.h"
+#include "fabric/objects.h"
 #include "fabric/sysfs.h"
 
 namespace weft::fabric {
@@ -24,7 +26,7 @@ struct Offer {
   std::vector<fi_info*> entries;
 };
 
-absl::StatusOr<InfoList> Query(const Library& library) {
+absl::StatusOr<InfoList> Query(const Library& library, ProtocolChoice protocol) {
   fi_tx_attr transmit{};
   fi_rx_attr receive{};
   fi_fabric_attr fabric{};
@@ -41,7 +43,8 @@ absl::StatusOr<InfoList> Query(const Library& library) {
   domain.mr_mode =
       FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY | FI_MR_ENDPOINT;
   fi_info hints{};
-  hints.caps = FI_MSG | FI_TAGGED;
+  hints.caps = FI_MSG | (protocol == ProtocolChoice::kRdma ? FI_RMA : FI_TAGGED);
+  // Not FI_RX_CQ_DATA: on efa-direct each write with immediate data would then use up a receive.
   hints.mode = FI_CONTEXT | FI_CONTEXT2;
   hints.tx_attr = &transmit;
   hints.rx_attr = &receive;
@@ -55,7 +58,7 @@ absl::StatusOr<InfoList> Query(const Library& library) {
 std::vector<Offer> RankOffers(fi_info* entries, uint32_t version, const Settings& settings) {
   std::vector<Offer> offers;
   for (fi_info* entry = entries; entry != nullptr; entry = entry->next) {
-    const std::string_view provider = entry->fabric_attr->prov_name;
+    const std::string_view provider = ProviderOf(*entry);
     auto offer = std::ranges::find(offers, provider, [](auto& o) { return o.profile.provider; });
     if (offer == offers.end())
       offer = offers.insert(offer, {ProfileOf(provider, version, settings)});
@@ -104,70 +107,102 @@ absl::StatusOr<std::vector<fi_info*>> OneEntryPerNic(const Offer& offer, const S
   return chosen;
 }
 
-Device Describe(fi_info& entry, const Profile& profile) {
-  Device device{.name = entry.domain_attr->name, .info = &entry, .profile = profile};
+Nic Describe(fi_info& entry, const Profile& profile) {
+  Nic nic{.name = entry.domain_attr->name, .info = &entry, .profile = profile};
   const uint64_t tag_format = entry.ep_attr->mem_tag_format;
   // A provider that gives no format limits no bit.
-  device.tag_bits = tag_format == 0 ? 64 : 64 - std::countl_zero(tag_format);
-  if (profile.provider == "shm") device.graveyard = std::make_unique<Graveyard>();
+  nic.tag_bits = tag_format == 0 ? 64 : 64 - std::countl_zero(tag_format);
+  if (profile.provider == "shm") nic.graveyard = std::make_unique<Graveyard>();
   if (profile.over_ip) {
-    const auto interface = std::filesystem::path("/sys/class/net") / device.name;
-    device.pci_path = PciPathOf(interface / "device");
-    device.megabits_per_second = ReadPositiveNumber(interface / "speed");
-  } else if (const fid_nic* nic = entry.nic; nic != nullptr) {
-    if (nic->bus_attr != nullptr && nic->bus_attr->bus_type == FI_BUS_PCI) {
-      const fi_pci_attr& pci = nic->bus_attr->attr.pci;
-      device.pci_path =
+    const auto interface = std::filesystem::path("/sys/class/net") / nic.name;
+    nic.pci_path = PciPathOf(interface / "device");
+    nic.megabits_per_second = ReadPositiveNumber(interface / "speed");
+    nic.subnet = Subnet::Of({static_cast<const std::byte*>(entry.src_addr), entry.src_addrlen});
+  } else if (const fid_nic* hardware = entry.nic; hardware != nullptr) {
+    if (hardware->bus_attr != nullptr && hardware->bus_attr->bus_type == FI_BUS_PCI) {
+      const fi_pci_attr& pci = hardware->bus_attr->attr.pci;
+      nic.pci_path =
           PciPathOf(absl::StrFormat("/sys/bus/pci/devices/%04x:%02x:%02x.%x", pci.domain_id,
                                     pci.bus_id, pci.device_id, pci.function_id));
     }
-    if (nic->link_attr != nullptr) device.megabits_per_second = nic->link_attr->speed / 1000000;
+    if (const fi_link_attr* link = hardware->link_attr) {
+      nic.megabits_per_second = link->speed / 1000000;
+    }
   }
-  return device;
+  return nic;
 }
 
-absl::StatusOr<std::vector<Device>> DevicesOf(const Offer& offer, const Settings& settings) {
+absl::StatusOr<std::vector<Nic>> NicsOf(const Offer& offer, ProtocolChoice protocol,
+                                        const Settings& settings) {
   const std::string_view core = offer.profile.provider.substr(0, offer.profile.provider.find(';'));
   if (offer.profile.only_when_named && !IsNamed(core, settings.fi_provider)) {
     return absl::NotFoundError("serves only when FI_PROVIDER names it");
   }
   WEFT_ASSIGN_OR_RETURN(const auto entries, OneEntryPerNic(offer, settings));
-  std::vector<Device> devices;
+  std::vector<Nic> nics;
   for (fi_info* entry : entries) {
-    devices.push_back(Describe(*entry, offer.profile));
-    if (devices.back().tag_bits < kFewestTagBits) {
-      return absl::NotFoundError(absl::StrCat("has ", devices.back().tag_bits, " tag bits of the ",
+    nics.push_back(Describe(*entry, offer.profile));
+    if (protocol == ProtocolChoice::kSendrecv && nics.back().tag_bits < kFewestTagBits) {
+      return absl::NotFoundError(absl::StrCat("has ", nics.back().tag_bits, " tag bits of the ",
                                               kFewestTagBits, " needed"));
     }
   }
-  return devices;
+  return nics;
+}
+
+absl::StatusOr<Inventory> DiscoverFor(ProtocolChoice protocol, const Library& library,
+                                      const Settings& settings) {
+  WEFT_ASSIGN_OR_RETURN(InfoList entries, Query(library, protocol));
+  auto nics = ChooseNics(entries.get(), protocol, library.version(), settings);
+  WEFT_RETURN_IF_ERROR(
+      Annotate(absl::StrCat("no usable NIC in ", library.description()), nics.status()));
+  return Inventory{std::move(entries), *std::move(nics), protocol};
+}
+
+// Only an endpoint can tell.
+bool EmulatesWrites(const Library& library, const Nic& nic, const Settings& settings) {
+  if (nic.profile.provider != "efa") return false;
+  const auto domain = DomainObjects::Open(library, *nic.info, settings.cq_size, FI_CQ_FORMAT_MSG);
+  if (!domain.ok()) return true;
+  const auto trial = EndpointObjects::Open(library, *nic.info, *domain);
+  return !trial.ok() || trial->Option<bool>(FI_OPT_EFA_EMULATED_WRITE).value_or(true);
 }
 
 }  // namespace
 
-absl::StatusOr<std::vector<Device>> ChooseDevices(fi_info* entries, uint32_t libfabric_version,
-                                                  const Settings& settings) {
+absl::StatusOr<std::vector<Nic>> ChooseNics(fi_info* entries, ProtocolChoice protocol,
+                                            uint32_t libfabric_version, const Settings& settings) {
   std::vector<std::string> reasons;
   for (const Offer& offer : RankOffers(entries, libfabric_version, settings)) {
-    auto devices = DevicesOf(offer, settings);
-    if (devices.ok()) return devices;
-    reasons.push_back(absl::StrCat(offer.profile.provider, " (", devices.status().message(), ")"));
+    auto nics = NicsOf(offer, protocol, settings);
+    if (nics.ok()) return nics;
+    reasons.push_back(absl::StrCat(offer.profile.provider, " (", nics.status().message(), ")"));
   }
   if (!reasons.empty()) {
     return absl::NotFoundError(absl::StrCat("passed over ", absl::StrJoin(reasons, ", ")));
   }
   return absl::NotFoundError(absl::StrCat(
-      "no provider offers reliable tagged messages",
+      "no provider offers reliable ",
+      protocol == ProtocolChoice::kRdma ? "messages and writes" : "tagged messages",
       settings.fi_provider.empty() ? "" : " with FI_PROVIDER=", settings.fi_provider,
       settings.fi_tcp_iface.empty() ? "" : " on FI_TCP_IFACE=", settings.fi_tcp_iface));
 }
 
 absl::StatusOr<Inventory> Discover(const Library& library, const Settings& settings) {
-  WEFT_ASSIGN_OR_RETURN(InfoList entries, Query(library));
-  auto devices = ChooseDevices(entries.get(), library.version(), settings);
-  WEFT_RETURN_IF_ERROR(
-      Annotate(absl::StrCat("no usable NIC in ", library.description()), devices.status()));
-  return Inventory{std::move(entries), *std::move(devices)};
+  if (settings.protocol != ProtocolChoice::kAuto) {
+    return DiscoverFor(settings.protocol, library, settings);
+  }
+  auto tagged = DiscoverFor(ProtocolChoice::kSendrecv, library, settings);
+  auto writing = DiscoverFor(ProtocolChoice::kRdma, library, settings);
+  if (!writing.ok()) return tagged;
+  if (!tagged.ok()) return writing;
+  const Nic& nic = writing->nics.front();
+  const int rank_with_tags = tagged->nics.front().profile.rank;
+  // The better provider comes first, and only then the better protocol.
+  const bool rdma = nic.profile.rank != rank_with_tags
+                        ? nic.profile.rank < rank_with_tags
+                        : nic.profile.prefers_rdma && !EmulatesWrites(library, nic, settings);
+  return std::move(rdma ? writing : tagged);
 }
 
 }  // namespace weft::fabric

@@ -4,7 +4,7 @@
 
 #include "absl/status/statusor.h"
 #include "core/settings.h"
-#include "fabric/device.h"
+#include "fabric/nic.h"
 #include "fabric/library.h"
 
 namespace weft::fabric {
@@ -12,14 +12,16 @@ namespace weft::fabric {
 // The NICs of the best provider, each once.
 struct Inventory {
   InfoList entries;
-  std::vector<Device> devices;
+  std::vector<Nic> nics;
+  // The one that they were chosen for; never kAuto.
+  ProtocolChoice protocol;
 };
 
 // Fails with what was found and why none of it serves.
 absl::StatusOr<Inventory> Discover(const Library& library, const Settings& settings);
 
-// The choice that Discover makes among libfabric's entries, which the devices borrow.
-absl::StatusOr<std::vector<Device>> ChooseDevices(fi_info* entries, uint32_t libfabric_version,
-                                                  const Settings& settings);
+// The choice that Discover makes among libfabric's entries, which the NICs borrow.
+absl::StatusOr<std::vector<Nic>> ChooseNics(fi_info* entries, ProtocolChoice protocol,
+                                            uint32_t libfabric_version, const Settings& settings);
 
 }  // namespace weft::fabric

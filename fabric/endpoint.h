@@ -5,12 +5,11 @@
 #include <rdma/fi_tagged.h>
 
 #include <memory>
+#include <optional>
 #include <span>
-#include <vector>
 
-#include "core/log.h"
 #include "fabric/address_book.h"
-#include "fabric/device.h"
+#include "fabric/nic.h"
 #include "fabric/objects.h"
 #include "fabric/operation.h"
 #include "fabric/registrar.h"
@@ -36,19 +35,24 @@ struct Buffer {
   void* descriptor;
 };
 
-// A reliable-datagram endpoint with a domain, queue and address vector of its own, so that it
-// shares no provider lock or failure with another. Not thread-safe, except for registrar().
+// Where a write lands, in the terms of the target's registration.
+struct RemoteBuffer {
+  uint64_t address;
+  RemoteKey key;
+};
+
+// A reliable-datagram endpoint, whose completions its rail reads. Not thread-safe, except for
+// registrar().
 class Endpoint : Pinned {
  public:
-  static absl::StatusOr<std::unique_ptr<Endpoint>> Open(const Library& library,
-                                                        const Device& device,
-                                                        const Settings& settings, Log& log);
-  ~Endpoint();
+  static absl::StatusOr<std::unique_ptr<Endpoint>> Open(const Library& library, const Nic& nic,
+                                                        const DomainObjects& domain, IdPool& keys);
 
-  const Device& device() const { return device_; }
+  const Nic& nic() const { return nic_; }
   AddressBook& addresses() { return addresses_; }
   Registrar& registrar() { return registrar_; }
-  size_t inject_size() const { return device_.info->tx_attr->inject_size; }
+  size_t inject_size() const { return nic_.info->tx_attr->inject_size; }
+  size_t LargestSend() const;
   absl::Status Error(std::string_view call, PostResult result) const {
     return library_.Error(call, result.code());
   }
@@ -56,6 +60,10 @@ class Endpoint : Pinned {
   PostResult Send(Buffer buffer, fi_addr_t to, Operation& operation) {
     return PostResult(fi_send(objects_.endpoint.get(), buffer.bytes.data(), buffer.bytes.size(),
                               buffer.descriptor, to, &operation));
+  }
+  // The two injects copy at most inject_size() bytes at once, and have no completion.
+  PostResult Inject(std::span<const std::byte> bytes, fi_addr_t to) {
+    return PostResult(fi_inject(objects_.endpoint.get(), bytes.data(), bytes.size(), to));
   }
   PostResult Receive(Buffer buffer, Operation& operation) {
     return PostResult(fi_recv(objects_.endpoint.get(), buffer.bytes.data(), buffer.bytes.size(),
@@ -65,7 +73,6 @@ class Endpoint : Pinned {
     return PostResult(fi_tsend(objects_.endpoint.get(), buffer.bytes.data(), buffer.bytes.size(),
                                buffer.descriptor, to, tag, &operation));
   }
-  // Copies at most inject_size() bytes at once, and has no completion.
   PostResult InjectTagged(std::span<const std::byte> bytes, fi_addr_t to, uint64_t tag) {
     return PostResult(fi_tinject(objects_.endpoint.get(), bytes.data(), bytes.size(), to, tag));
   }
@@ -78,34 +85,21 @@ class Endpoint : Pinned {
   // The receive still completes: with FI_ECANCELED, or as usual if a message had matched it.
   void Cancel(Operation& receive) { fi_cancel(&objects_.endpoint->fid, &receive); }
 
-  // Makes progress, and runs the handlers of finished operations. Returns how many there were, or
-  // a negative number if the queue itself has failed, as queue_failure() then explains.
-  ssize_t Poll() {
-    const ssize_t count = Read();
-    return count == -FI_EAGAIN ? 0 : Dispatch(count);
-  }
-  const absl::Status& queue_failure() const { return queue_failure_; }
-
-  // Takes every operation and buffer back from the provider, without running a handler. After it,
-  // nothing may be posted, cancelled or polled.
-  void Shut();
+  // Completes only once the bytes are in place. The target's rail hears of `immediate`, if any.
+  PostResult Write(Buffer buffer, fi_addr_t to, RemoteBuffer target,
+                   std::optional<uint64_t> immediate, Operation& operation);
 
  private:
-  Endpoint(const Library& library, const Device& device, const Settings& settings, Log& log,
-           Objects objects, Address own);
+  friend class Rail;
 
-  ssize_t Read() { return fi_cq_read(objects_.queue.get(), batch_.data(), batch_.size()); }
-  ssize_t Dispatch(ssize_t count);
-  ssize_t DispatchError();
+  Endpoint(const Library& library, const Nic& nic, const DomainObjects& domain, IdPool& keys,
+           EndpointObjects objects, Address own);
 
   const Library& library_;
-  const Device& device_;
-  Log& log_;
-  Objects objects_;
+  const Nic& nic_;
+  EndpointObjects objects_;
   AddressBook addresses_;
   Registrar registrar_;
-  std::vector<fi_cq_msg_entry> batch_;
-  absl::Status queue_failure_;
 };
 
 }  // namespace weft::fabric

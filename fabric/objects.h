@@ -2,22 +2,47 @@
 
 #include <rdma/fi_endpoint.h>
 
-#include "core/settings.h"
-#include "fabric/address_book.h"
+#include <optional>
+#include <string>
+
 #include "fabric/library.h"
+
+// libfabric's objects as they are opened, in the reverse of their closing order.
 
 namespace weft::fabric {
 
-// An enabled endpoint and the objects that it stands on, in the reverse of their closing order.
-struct Objects {
-  static absl::StatusOr<Objects> Open(const Library& library, fi_info& info,
-                                      const Settings& settings);
+// An endpoint's name in the provider's own format: opaque bytes.
+struct Address {
+  static constexpr size_t kLongest = 63;
+  std::string bytes;
+};
 
-  absl::StatusOr<Address> Name(const Library& library) const;
+// What the endpoints on one NIC share.
+struct DomainObjects {
+  static absl::StatusOr<DomainObjects> Open(const Library& library, fi_info& info,
+                                            size_t queue_size, fi_cq_format format);
 
   Fid<fid_fabric> fabric;
   Fid<fid_domain> domain;
   Fid<fid_cq> queue;
+};
+
+// An enabled endpoint. Its address vector is its own, as efa in 1.22 binds one to no second.
+struct EndpointObjects {
+  static absl::StatusOr<EndpointObjects> Open(const Library& library, fi_info& info,
+                                              const DomainObjects& domain);
+
+  absl::StatusOr<Address> Name(const Library& library) const;
+
+  // Nothing if the provider does not know the option.
+  template <typename T>
+  std::optional<T> Option(int name) const {
+    T value{};
+    size_t size = sizeof(value);
+    if (fi_getopt(&endpoint->fid, FI_OPT_ENDPOINT, name, &value, &size) != 0) return std::nullopt;
+    return value;
+  }
+
   Fid<fid_av> vector;
   Fid<fid_ep> endpoint;
 };

@@ -1,7 +1,5 @@
 #include "fabric/profile.h"
 
-#include <rdma/fabric.h>
-
 #include <algorithm>
 #include <array>
 
@@ -14,25 +12,29 @@ namespace {
 
 constexpr uint64_t kUnlimited = UINT64_MAX;
 
+using enum Profile::Immediate;
+
 // Within one packet or one bounce buffer of every provider known.
-constexpr Profile kUnknown = {"", 4, false, false, 64, 4096};
+constexpr Profile kUnknown = {"", 4, false, false, 64, 4096, 4096, false, kUnsupported};
 
 // Above 16 KiB, cxi and ofi_rxm keep a message at its sender until the receive is posted.
 constexpr auto kProfiles = std::to_array<Profile>({
-    // provider, rank, only when named, over IP, unexpected count and size, truncation is harmful
-    {"efa", 1, false, false, kUnlimited, 16384},
-    {"cxi", 2, false, false, 64, 16384},
-    {"verbs;ofi_rxm", 3, false, false, kUnlimited, 16384},
-    {"tcp", 5, false, true, 64, kUnlimited},
-    {"tcp;ofi_rxm", 6, false, true, kUnlimited, 16384, true},
+    // provider, rank, only when named, over IP, unexpected count and size,
+    // packet size, prefers rdma, immediate, truncation is harmful
+    {"efa-direct", 0, false, false, 0, 0, 8192, true, kWithLength},
+    {"efa", 1, false, false, kUnlimited, 16384, 8192, true, kWithLength},
+    {"cxi", 2, false, false, 64, 16384, 16384, false, kUnsupported},
+    {"verbs;ofi_rxm", 3, false, false, kUnlimited, 16384, 16384, true, kWithLength},
+    {"tcp", 5, false, true, 64, kUnlimited, 65536, true},
+    {"tcp;ofi_rxm", 6, false, true, kUnlimited, 16384, 16384, true, kWithoutLength, true},
     // These reach only this host.
-    {"shm", 7, true, false, kUnlimited, 4096, true},
+    {"shm", 7, true, false, kUnlimited, 4096, 4096, true, kWithoutLength, true},
     {"sm2", 8, true, false, 64, 2048},
     // These offer themselves on any Ethernet, but are deprecated, unfinished, or abort the process
     // when a peer is missing.
     {"psm3", 8, true, false, 64, 4096},
     {"net", 8, true, true, 0, 0},
-    {"net;ofi_rxm", 9, true, true, kUnlimited, 16384, true},
+    {"net;ofi_rxm", 9, true, true, kUnlimited, 16384, 16384, false, kWithoutLength, true},
     {"sockets", 9, true, true, 64, 4096},
     {"udp;ofi_rxd", 9, true, true, 64, 1024},
     {"verbs;ofi_rxd", 9, true, false, 64, 1024},
@@ -45,6 +47,12 @@ uint64_t TcpSavedLimit(uint64_t usual, uint32_t libfabric_version, const Setting
 
 }  // namespace
 
+std::string_view ProviderOf(const fi_info& entry) {
+  const fi_fabric_attr& fabric = *entry.fabric_attr;
+  const bool direct = fabric.name != nullptr && std::string_view(fabric.name) == "efa-direct";
+  return direct ? fabric.name : fabric.prov_name;
+}
+
 Profile ProfileOf(std::string_view provider, uint32_t libfabric_version, const Settings& settings) {
   const auto* known = std::ranges::find(kProfiles, provider, &Profile::provider);
   Profile profile = known == kProfiles.end() ? kUnknown : *known;
@@ -55,6 +63,9 @@ Profile ProfileOf(std::string_view provider, uint32_t libfabric_version, const S
   // Its 1024 entries serve posted receives and unmatched messages alike, and it stalls without one.
   if (provider == "shm" && libfabric_version < FI_VERSION(1, 20))
     profile.most_posted_receives = 640;
+  if (provider == "verbs;ofi_rxm" && libfabric_version < FI_VERSION(1, 18)) {
+    profile.immediate = kWithoutLength;
+  }
   return profile;
 }
 

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <rdma/fabric.h>
+
 #include <cstddef>
 #include <cstdint>
 #include <string_view>
@@ -10,7 +12,10 @@ namespace weft::fabric {
 
 // What Weft must know about a provider and cannot learn from fi_info.
 struct Profile {
-  // As fi_info gives it, such as "tcp;ofi_rxm".
+  // What the target of a write with immediate data learns.
+  enum class Immediate { kUnsupported, kWithoutLength, kWithLength };
+
+  // As from ProviderOf, such as "tcp;ofi_rxm".
   std::string_view provider;
   // The lowest wins when several providers are present.
   int rank;
@@ -22,11 +27,20 @@ struct Profile {
   uint64_t unexpected_count;
   // The largest send that it completes although no receive is posted.
   uint64_t unexpected_size;
+  // The rdma protocol's control packets, which hold its small messages: as large as the provider
+  // sends in one go.
+  size_t packet_size = 4096;
+  // Whether rdma is the default, provided that the NIC does not merely emulate writes.
+  bool prefers_rdma = false;
+  Immediate immediate = Immediate::kWithoutLength;
   // A message that overruns its receive breaks the connection (ofi_rxm) or the process (shm).
   bool truncation_is_harmful = false;
   // Fewer than it would accept, where posting all of those would leave unmatched messages no room.
   uint64_t most_posted_receives = UINT64_MAX;
 };
+
+// fi_info's name for the provider, except that efa-direct is told apart from efa.
+std::string_view ProviderOf(const fi_info& entry);
 
 // An unknown provider gets cautious limits.
 Profile ProfileOf(std::string_view provider, uint32_t libfabric_version, const Settings& settings);

@@ -26,12 +26,11 @@ absl::Status MemoryRegion::Deregister() {
 }
 
 Registrar::Registrar(const Library& library, const fi_domain_attr& attributes, fid_domain& domain,
-                     fid_ep& endpoint)
+                     IdPool& keys, fid_ep& endpoint)
     : library_(library),
       mode_(attributes.mr_mode),
       domain_(domain),
-      // A provider that states no width takes any key.
-      keys_(attributes.mr_key_size == 0 ? 32 : 8 * attributes.mr_key_size),
+      keys_(keys),
       endpoint_(&endpoint) {}
 
 absl::StatusOr<std::unique_ptr<MemoryRegion>> Registrar::Register(std::span<std::byte> bytes,

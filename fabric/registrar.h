@@ -45,9 +45,14 @@ class MemoryRegion final : public BlockRegistration {
 // holds up no other.
 class Registrar : Pinned {
  public:
-  // `endpoint` must be enabled.
+  // `endpoint` must be enabled. `keys` has KeyBits, and serves all of the domain's registrars.
   Registrar(const Library& library, const fi_domain_attr& attributes, fid_domain& domain,
-            fid_ep& endpoint);
+            IdPool& keys, fid_ep& endpoint);
+
+  // A provider that states no width takes any key.
+  static size_t KeyBits(const fi_domain_attr& attributes) {
+    return attributes.mr_key_size == 0 ? 32 : 8 * attributes.mr_key_size;
+  }
 
   // Whether host memory needs a descriptor to be sent from or received into.
   bool local_access_needs_registration() const { return (mode_ & FI_MR_LOCAL) != 0; }
@@ -74,7 +79,7 @@ class Registrar : Pinned {
   const Library& library_;
   const int mode_;
   fid_domain& domain_;
-  IdPool keys_;
+  IdPool& keys_;
 
   // Shared by whoever opens or closes a region; exclusive to ReleaseEndpoint.
   std::shared_mutex endpoint_mutex_;

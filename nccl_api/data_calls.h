@@ -1,7 +1,10 @@
 #pragma once
 
+#include <array>
+#include <utility>
+
 #include "nccl_api/boundary.h"
-#include "protocols/comm.h"
+#include "protocols/station.h"
 
 // NCCL's calls on the data path. Each checks its pointers and jumps into the comm.
 
@@ -16,7 +19,7 @@ namespace weft::nccl {
 // A negative int size becomes one that is too large, and is refused as that.
 template <auto kMethod>
 [[gnu::always_inline]] inline Result Post(const char* call, void* comm, void* data, size_t size,
-                                          void* memory, void** request) {
+                                          int tag, void* memory, void** request) {
   auto* end = static_cast<Comm*>(comm);
   if (request == nullptr) [[unlikely]] {
     return RefusePost(call, "the request pointer is null", request);
@@ -24,29 +27,44 @@ template <auto kMethod>
   if (end == nullptr) [[unlikely]] {
     return RefusePost(call, "the comm is null", request);
   }
-  return ResultOf((end->*kMethod)(static_cast<std::byte*>(data), size,
+  return ResultOf((end->*kMethod)(static_cast<std::byte*>(data), size, tag,
                                   static_cast<Registration*>(memory), *request));
 }
 
-// NCCL's tag picks a buffer within a group, so with groups of one it has nothing to say.
-[[gnu::always_inline]] inline Result Send(void* comm, void* data, size_t size, void* memory,
-                                          void** request) {
-  return Post<&Comm::Send>("isend", comm, data, size, memory, request);
+[[gnu::always_inline]] inline Result Send(void* comm, void* data, size_t size, int tag,
+                                          void* memory, void** request) {
+  return Post<&Comm::Send>("isend", comm, data, size, tag, memory, request);
+}
+
+template <typename Size>
+[[gnu::noinline]] Result ReceiveGroup(void* comm, int count, void** data, const Size* sizes,
+                                      const int* tags, void** memory, void** request) {
+  if (request == nullptr || comm == nullptr || data == nullptr || sizes == nullptr ||
+      tags == nullptr) {
+    return RefusePost("irecv", "a pointer argument is null", request);
+  }
+  if (count < 1 || std::cmp_greater(count, kLargestGroup)) {
+    return RefusePost("irecv", "a group must hold from one buffer to maxRecvs", request);
+  }
+  auto& end = *static_cast<Comm*>(comm);
+  if (end.direction() != Comm::Direction::kReceive) return ResultOf(end.RefuseDirection(*request));
+  std::array<Message, kLargestGroup> messages;
+  const auto group = std::span(messages).first(static_cast<size_t>(count));
+  for (size_t i = 0; i < group.size(); ++i) {
+    group[i] = {{static_cast<std::byte*>(data[i]), static_cast<size_t>(sizes[i])},
+                tags[i],
+                memory != nullptr ? static_cast<Registration*>(memory[i]) : nullptr};
+  }
+  return ResultOf(end.station().PostGroup(end, group, *request));
 }
 
 template <typename Size>
 [[gnu::always_inline]] inline Result Receive(void* comm, int count, void** data, const Size* sizes,
-                                             void** memory, void** request) {
-  if (count != 1) [[unlikely]] {
-    return RefusePost("irecv", "a group must hold one buffer, as maxRecvs says", request);
+                                             const int* tags, void** memory, void** request) {
+  if (count != 1 || data == nullptr || sizes == nullptr || tags == nullptr) [[unlikely]] {
+    return ReceiveGroup(comm, count, data, sizes, tags, memory, request);
   }
-  if (data == nullptr) [[unlikely]] {
-    return RefusePost("irecv", "the array of buffers is null", request);
-  }
-  if (sizes == nullptr) [[unlikely]] {
-    return RefusePost("irecv", "the array of sizes is null", request);
-  }
-  return Post<&Comm::Receive>("irecv", comm, *data, static_cast<size_t>(*sizes),
+  return Post<&Comm::Receive>("irecv", comm, *data, static_cast<size_t>(*sizes), *tags,
                               memory != nullptr ? *memory : nullptr, request);
 }
 

@@ -61,6 +61,7 @@ absl::Status Root::CloseContext(Context* context) {
   Guard guard(mutex_);
   contexts_.erase(context);
   if (contexts_.empty() && !used_by_threads_) {
+    fusions_ = node_->devices().fusions();
     node_.reset();
     log_.SetSink(nullptr);
   }
@@ -70,6 +71,8 @@ absl::Status Root::CloseContext(Context* context) {
 absl::Status Root::OpenForThreads(Logger logger) {
   Guard guard(mutex_);
   WEFT_RETURN_IF_ERROR(StartNode(logger));
+  // These versions call init again only once all their communicators are gone.
+  if (used_by_threads_) node_->devices().MakeDormant(node_->devices().fusions());
   used_by_threads_ = true;
   return absl::OkStatus();
 }
@@ -100,6 +103,7 @@ absl::Status Root::StartNode(Logger logger) {
   // NCCL would only note it, and go on with another network.
   if (!created.ok()) return MarkAlarming(created.status());
   node_ = *std::move(created);
+  node_->devices().MakeDormant(std::exchange(fusions_, {}));
   return absl::OkStatus();
 }
 

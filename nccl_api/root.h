@@ -53,6 +53,8 @@ class Root : Pinned {
   std::shared_ptr<Node> node_ ABSL_GUARDED_BY(mutex_);
   absl::flat_hash_set<std::unique_ptr<Context>> contexts_ ABSL_GUARDED_BY(mutex_);
   bool used_by_threads_ ABSL_GUARDED_BY(mutex_) = false;
+  // Those of the last node, for the next.
+  Devices::Fusions fusions_ ABSL_GUARDED_BY(mutex_);
   absl::node_hash_set<std::string> strings_ ABSL_GUARDED_BY(mutex_);
 };
 

@@ -36,30 +36,54 @@ std::span<std::byte, kHandleSize> HandleAt(void* handle) {
   return std::span<std::byte, kHandleSize>(static_cast<std::byte*>(handle), kHandleSize);
 }
 
-Properties<12> Describe(Root& root, const Node& node, int index) {
-  const fabric::Device& device = node.devices()[static_cast<size_t>(index)];
+int MegabitsOf(const Device& device) {
+  // What NCCL assumes of a NIC that does not say.
+  constexpr uint64_t kAssumed = 10000;
+  uint64_t sum = 0;
+  for (const fabric::Nic* nic : device.nics) {
+    sum += nic->megabits_per_second == 0 ? kAssumed : nic->megabits_per_second;
+  }
+  return static_cast<int>(std::min<uint64_t>(sum, INT_MAX));
+}
+
+FusedDevices<12> MembersOf(const Device& device) {
+  FusedDevices<12> fused{.count = static_cast<int>(device.members.size())};
+  std::ranges::copy(device.members, fused.members.begin());
+  return fused;
+}
+
+// NCCL puts devices that have one PCI path, or none, under one node of its topology. It cannot
+// place a new device that is fused from only those, and its init then fails; but under a member's
+// name the new device takes that member's place.
+std::string NameForNccl(Node& node, const Device& device) {
+  const auto beside_first = [&device](const fabric::Nic* nic) {
+    return nic->pci_path == device.nics.front()->pci_path;
+  };
+  if (!std::ranges::all_of(device.nics, beside_first)) return device.Name();
+  return node.devices().At(device.members.front()).value_or(device).Name();
+}
+
+Properties<12> Describe(Root& root, Node& node, const Device& device) {
+  const std::string name = device.Name();
+  const fabric::Nic& first = *device.nics.front();
   return {
-      .name = root.Intern(device.name),
-      .pci_path = device.pci_path.empty() ? nullptr : root.Intern(device.pci_path),
-      .guid = StableHash(std::as_bytes(std::span(device.name))),
+      .name = root.Intern(NameForNccl(node, device)),
+      .pci_path = first.pci_path.empty() ? nullptr : root.Intern(first.pci_path),
+      .guid = StableHash(std::as_bytes(std::span(name))),
       .memory_kinds = kHostMemory,
       // A registration belongs to one rank's endpoint.
       .registration_is_global = 0,
       .force_flush = 0,
-      // What NCCL assumes of a NIC that does not say.
-      .megabits_per_second =
-          device.megabits_per_second == 0
-              ? 10000
-              : static_cast<int>(std::min<uint64_t>(device.megabits_per_second, INT_MAX)),
+      .megabits_per_second = MegabitsOf(device),
       .port = 1,
       .latency_microseconds = static_cast<float>(node.settings().net_latency),
       .max_comms = kMaxComms,
-      .max_receives = 1,
+      .max_receives = node.protocol().dialect.max_receives,
       .device_type = DeviceType::kHost,
       .device_version = 0,
-      .fused = {.count = 1, .members = {index}},
-      .max_p2p_bytes = LargestMessageOn(device),
-      .max_collective_bytes = LargestMessageOn(device),
+      .fused = MembersOf(device),
+      .max_p2p_bytes = LargestMessageOn(first),
+      .max_collective_bytes = LargestMessageOn(first),
       .max_multi_request_size = 1,
       .rail = kUnknownId,
       .plane = kUnknownId,
@@ -89,7 +113,7 @@ Result CountDevices(int* count) {
     WEFT_RETURN_IF_ERROR(NotNull({count}));
     *count = 0;
     WEFT_ASSIGN_OR_RETURN(const auto node, Root::Get().node());
-    *count = static_cast<int>(node->devices().size());
+    *count = node->devices().Count();
     return absl::OkStatus();
   });
 }
@@ -99,10 +123,32 @@ Result GetProperties(int device, Properties<12>* properties) {
     WEFT_RETURN_IF_ERROR(NotNull({properties}));
     Root& root = Root::Get();
     WEFT_ASSIGN_OR_RETURN(const auto node, root.node());
-    WEFT_RETURN_IF_ERROR(node->CheckDevice(device));
-    *properties = Describe(root, *node, device);
+    WEFT_ASSIGN_OR_RETURN(const Device found, node->devices().At(device));
+    *properties = Describe(root, *node, found);
     return absl::OkStatus();
   });
+}
+
+Result Fuse(int* device, int count, std::span<const int> members) {
+  bool declined = false;
+  const Result result = Perform("makeVDevice", [&]() -> absl::Status {
+    WEFT_RETURN_IF_ERROR(NotNull({device, members.data()}));
+    if (count < 1 || count > std::ssize(members)) {
+      return absl::InvalidArgumentError(
+          absl::StrCat("from 1 to ", members.size(), " devices can be fused, not ", count));
+    }
+    Root& root = Root::Get();
+    WEFT_ASSIGN_OR_RETURN(const auto node, root.node());
+    // NCCL asks of its own accord, and takes no for an answer.
+    declined = count > 1 && node->protocol().most_rails == 1;
+    if (declined) {
+      root.log().Info("devices are not fused, as sendrecv uses one rail");
+      return absl::OkStatus();
+    }
+    WEFT_ASSIGN_OR_RETURN(*device, node->devices().Fuse(members.first(static_cast<size_t>(count))));
+    return absl::OkStatus();
+  });
+  return declined ? Result::kInvalidUsage : result;
 }
 
 Result Listen(std::optional<void*> context, int device, void* handle, void** listener) {
@@ -182,8 +228,9 @@ Result RegisterMemory(void* comm, void* data, size_t size, int kind, void** memo
         size > UINTPTR_MAX - reinterpret_cast<uintptr_t>(data)) {
       return absl::InvalidArgumentError("the range has a null address or an impossible size");
     }
-    WEFT_ASSIGN_OR_RETURN(*memory, static_cast<Comm*>(comm)->station().Register(
-                                       {static_cast<std::byte*>(data), size}));
+    const auto& end = *static_cast<Comm*>(comm);
+    WEFT_ASSIGN_OR_RETURN(*memory,
+                          end.station().Register(end, {static_cast<std::byte*>(data), size}));
     return absl::OkStatus();
   });
 }

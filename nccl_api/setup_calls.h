@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <span>
 
 #include "nccl_api/abi.h"
 
@@ -15,6 +16,8 @@ Result Finalize(void* context);
 Result CountDevices(int* count);
 // With the newest layout; the tables copy from it what their versions have.
 Result GetProperties(int device, Properties<12>* properties);
+// The first `count` of `members` become one device.
+Result Fuse(int* device, int count, std::span<const int> members);
 
 Result Listen(std::optional<void*> context, int device, void* handle, void** listener);
 Result Connect(std::optional<void*> context, int device, void* handle, void** comm);

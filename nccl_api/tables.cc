@@ -52,20 +52,20 @@ constexpr auto kRegister = [](void* comm, void* data, auto size, int kind, void*
 };
 
 constexpr OneOf kSend{
-    [](void* comm, void* data, auto size, int, void* memory, void** request) {
-      return Send(comm, data, static_cast<size_t>(size), memory, request);
+    [](void* comm, void* data, auto size, int tag, void* memory, void** request) {
+      return Send(comm, data, static_cast<size_t>(size), tag, memory, request);
     },
-    [](void* comm, void* data, size_t size, int, void* memory, void*, void** request) {
-      return Send(comm, data, size, memory, request);
+    [](void* comm, void* data, size_t size, int tag, void* memory, void*, void** request) {
+      return Send(comm, data, size, tag, memory, request);
     },
 };
 
 constexpr OneOf kReceive{
-    [](void* comm, int count, void** data, auto* sizes, int*, void** memory, void** request) {
-      return Receive(comm, count, data, sizes, memory, request);
+    [](void* comm, int count, void** data, auto* sizes, int* tags, void** memory, void** request) {
+      return Receive(comm, count, data, sizes, tags, memory, request);
     },
-    [](void* comm, int count, void** data, size_t* sizes, int*, void** memory, void**,
-       void** request) { return Receive(comm, count, data, sizes, memory, request); },
+    [](void* comm, int count, void** data, size_t* sizes, int* tags, void** memory, void**,
+       void** request) { return Receive(comm, count, data, sizes, tags, memory, request); },
 };
 
 template <int kVersion>
@@ -74,6 +74,12 @@ Result GetPropertiesAs(int device, Properties<kVersion>* out) {
   const Result result = GetProperties(device, out != nullptr ? &all : nullptr);
   if (result == Result::kSuccess) *out = Convert<kVersion>(all);
   return result;
+}
+
+template <int kVersion>
+Result FuseAs(int* device, FusedDevices<kVersion>* fused) {
+  if (fused == nullptr) return Fuse(device, 0, {});
+  return Fuse(device, fused->count, fused->members);
 }
 
 template <int kVersion>
@@ -96,6 +102,7 @@ constexpr Table<kVersion> MakeTable() {
       .close_receive = CloseComm,
       .close_listen = CloseListener,
   };
+  if constexpr (kVersion >= 9) table.fuse_devices = FuseAs<kVersion>;
   if constexpr (kVersion >= 11) table.finalize = Finalize;
   return table;
 }

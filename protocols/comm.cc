@@ -4,11 +4,25 @@
 
 namespace weft {
 
-Blame Comm::Send(std::byte*, size_t, Registration*, void*& ticket) noexcept {
+absl::Status TooLongFor(size_t receive_size) {
+  return absl::FailedPreconditionError(
+      absl::StrCat("the message is longer than its receive of ", receive_size,
+                   " bytes; do all ranks make the same call with the same count and type?"));
+}
+
+absl::Status SenderClosed() {
+  return absl::UnavailableError("the sender closed the connection without sending this message");
+}
+
+absl::Status ReceiverClosed() {
+  return absl::UnavailableError("the receiver has closed the connection");
+}
+
+Blame Comm::Send(std::byte*, size_t, int, Registration*, void*& ticket) noexcept {
   return RefuseDirection(ticket);
 }
 
-Blame Comm::Receive(std::byte*, size_t, Registration*, void*& ticket) noexcept {
+Blame Comm::Receive(std::byte*, size_t, int, Registration*, void*& ticket) noexcept {
   return RefuseDirection(ticket);
 }
 
@@ -25,7 +39,7 @@ Blame Comm::Report(const absl::Status& failure) {
   last_reported_ = failure;
   facilities_.log.Failure(
       Annotate(absl::StrCat(direction_ == Direction::kSend ? "send to " : "receive from ",
-                            peer_->name, " over ", facilities_.endpoint.device().name),
+                            peer_->name, " over ", facilities_.device_name),
                failure));
   return BlameFor(failure);
 }

@@ -18,22 +18,44 @@ class Station;
 // NCCL sends nothing larger, and reports sizes as int.
 inline constexpr size_t kLargestMessage = size_t{1} << 30;
 
-inline size_t LargestMessageOn(const fabric::Device& device) {
-  return std::min(kLargestMessage, device.info->ep_attr->max_msg_size);
+// NCCL's limit for the buffers of one receive.
+inline constexpr size_t kLargestGroup = 8;
+
+inline size_t LargestMessageOn(const fabric::Nic& nic) {
+  return std::min(kLargestMessage, nic.info->ep_attr->max_msg_size);
 }
 
 // What a station lends to its protocol and comms.
 struct Facilities {
   Station& station;
-  fabric::Endpoint& endpoint;
+  const std::string& device_name;
+  const fabric::Rails& rails;
   link::Link& link;
+  // How many times the station has polled.
+  const uint64_t& polls;
   const Settings& settings;
   Log& log;
 };
 
+// A caller's buffer, to send from or to receive into.
+struct Message {
+  std::span<std::byte> bytes;
+  // Picks a buffer among those of grouped receives.
+  int tag;
+  Registration* registration;
+};
+
 // One send or receive, from its post until the test that finds it done.
 struct Request {
-  enum class Outcome : uint8_t { kPending, kDone, kFailed };
+  enum class Outcome : uint8_t {
+    kPending,
+    // Needs only that a record leaves, which Comm::Settle sees to.
+    kAwaitsRecord,
+    kDone,
+    kFailed,
+  };
+
+  bool finished() const { return outcome >= Outcome::kDone; }
 
   Comm& comm;
   // The bytes sent, or received once done.
@@ -77,6 +99,11 @@ struct Verdict {
     if (size != nullptr) *size = static_cast<int>(bytes);
     return Blame::kNone;
   }
+  Blame Done(std::span<const uint32_t> group) const {
+    done = 1;
+    for (size_t i = 0; size != nullptr && i < group.size(); ++i) size[i] = static_cast<int>(group[i]);
+    return Blame::kNone;
+  }
   Blame Failed(Blame blame) const {
     done = 1;
     return blame;
@@ -85,6 +112,15 @@ struct Verdict {
   int& done;
   int* size;
 };
+
+// The failure of a receive whose message did not fit.
+absl::Status TooLongFor(size_t receive_size);
+// That of one whose message never came, and that of a send whose receiver is gone.
+absl::Status SenderClosed();
+absl::Status ReceiverClosed();
+
+// A completion can be read a little after the news that its peer has left.
+inline constexpr Duration kGraceAfterLoss = std::chrono::seconds(1);
 
 // One end of a one-way connection, owned by its protocol.
 class Comm : Pinned {
@@ -100,9 +136,9 @@ class Comm : Pinned {
   // locks and checks; so a message costs one indirect jump, and the rest is inlined. A failure has
   // been logged when they return. A null `ticket` without blame means: try again.
   // A comm overrides the one for its direction; the other refuses.
-  virtual Blame Send(std::byte* data, size_t size, Registration* registration,
+  virtual Blame Send(std::byte* data, size_t size, int tag, Registration* registration,
                      void*& ticket) noexcept;
-  virtual Blame Receive(std::byte* data, size_t size, Registration* registration,
+  virtual Blame Receive(std::byte* data, size_t size, int tag, Registration* registration,
                         void*& ticket) noexcept;
   virtual Blame Test(Verdict verdict, Request& request) noexcept = 0;
 
@@ -110,9 +146,11 @@ class Comm : Pinned {
 
   link::Peer& peer() const { return *peer_; }
 
-  // Takes a message whether or not it can go now. `registration` covers `bytes`, if there are any.
-  virtual absl::StatusOr<Ticket> Enqueue(std::span<std::byte> bytes,
-                                         Registration& registration) = 0;
+  // Takes a send, or a receive of no more buffers than the protocol allows, whether or not it can
+  // go now. Each has a registration, which covers its bytes if there are any.
+  virtual absl::StatusOr<Ticket> Enqueue(std::span<const Message> group) = 0;
+  // Finishes a request that awaits a record, if that takes no poll.
+  virtual void Settle(Request&) {}
   // Gives a finished request's result. One that is done is recycled; a failed one may be tested
   // again.
   virtual Blame Retire(Request& request, Verdict verdict) = 0;
@@ -130,6 +168,7 @@ class Comm : Pinned {
 
   // Logs a failure that is about to be returned, unless it is the same as the last.
   Blame Report(const absl::Status& failure);
+  Blame RefuseDirection(void*& ticket) noexcept;
 
  protected:
   Comm(const Facilities& facilities, Direction direction, std::shared_ptr<link::Peer> peer)
@@ -139,8 +178,6 @@ class Comm : Pinned {
         facilities_(facilities) {}
 
  private:
-  Blame RefuseDirection(void*& ticket) noexcept;
-
   Station& station_;
   const Direction direction_;
   const std::shared_ptr<link::Peer> peer_;

@@ -16,8 +16,8 @@ absl::Status Explain(Rejection rejection) {
       return absl::UnavailableError("the peer no longer listens on this handle");
     case Rejection::kAlreadyConnected:
       return absl::FailedPreconditionError("this handle has already been connected to");
-    case Rejection::kOtherProtocol:
-      return absl::FailedPreconditionError("the peer uses another protocol");
+    case Rejection::kOtherDialect:
+      return absl::FailedPreconditionError("the peer uses another protocol or maxRecvs");
   }
   return absl::UnavailableError("the peer refused");
 }
@@ -26,9 +26,8 @@ absl::Status Explain(Rejection rejection) {
 
 Listener& Handshake::Listen(std::span<std::byte, link::kHandleSize> handle) {
   const link::Token token{RandomWord()};
-  fabric::Endpoint& endpoint = facilities_.endpoint;
-  link::EncodeHandle({protocol_.id(), std::string(endpoint.device().profile.provider),
-                      facilities_.link.id(), token, endpoint.addresses().own().bytes},
+  link::EncodeHandle({link::kWireVersions, dialect_, std::string(provider()), facilities_.link.id(),
+                      token, facilities_.link.ControlAddresses()},
                      handle);
   return listeners_.emplace(token, Listener{facilities_.station, token, {}}).first->second;
 }
@@ -45,12 +44,13 @@ absl::StatusOr<Comm*> Handshake::Connect(const link::Handle& handle, Instant now
   const Dial dial = std::move(dials_.extract(found).mapped());
   if (const auto* established = std::get_if<Established>(&dial.state)) return established->sender;
   return Annotate(
-      absl::StrCat("to ", dial.peer->name, " over ", facilities_.endpoint.device().name),
+      absl::StrCat("to ", dial.peer->name, " over ", facilities_.device_name),
       std::get<Failed>(dial.state).status);
 }
 
 absl::StatusOr<Comm*> Handshake::Accept(Listener& listener) {
   if (std::holds_alternative<Listener::Waiting>(listener.state)) return nullptr;
+  if (const auto* failed = std::get_if<Listener::Failed>(&listener.state)) return failed->status;
   const auto before = std::exchange(listener.state, Listener::Accepted{});
   if (const auto* connected = std::get_if<Listener::Connected>(&before)) return connected->receiver;
   return absl::FailedPreconditionError("this listener has already accepted its one connection");
@@ -75,12 +75,12 @@ void Handshake::OnRecord(link::Peer& peer, const link::Record& record) {
 }
 
 absl::Status Handshake::StartDial(const link::Handle& handle, Instant now) {
-  WEFT_RETURN_IF_ERROR(link::CheckCompatible(handle, protocol_.id(),
-                                             facilities_.endpoint.device().profile.provider));
-  WEFT_ASSIGN_OR_RETURN(auto peer, facilities_.link.Meet(handle.endpoint, {handle.address}));
+  WEFT_RETURN_IF_ERROR(link::CheckProvider(handle, dialect_, provider()));
+  // Even a peer of another dialect is called, so that its accept fails too and does not wait.
+  auto peer = facilities_.link.Dial(handle);
   facilities_.link.Send(
-      *peer, {RecordType::kConnect, handle.token, static_cast<uint32_t>(protocol_.id())});
-  dials_.emplace(handle.token, Dial{std::move(peer), Dialing{now}});
+      *peer, {RecordType::kConnect, handle.token, protocol_.features(), BytesOf(dialect_)});
+  dials_.emplace(handle.token, Dial{std::move(peer), Dialing{now, handle.dialect}});
   return absl::OkStatus();
 }
 
@@ -94,7 +94,12 @@ void Handshake::GiveUpIfOverdue(Dial& dial, Instant now) {
                               "it did not answer a connect within ", FormatDuration(timeout),
                               " (WEFT_PEER_TIMEOUT); it has exited, or this NIC cannot reach it")));
   }
-  if (const auto& loss = dial.peer->loss) dial.state = Failed{loss->status};
+  if (const auto& loss = dial.peer->loss) {
+    // A mismatch is the likelier reason for which the peer has left.
+    absl::Status status = link::CheckDialect(dialing->their_dialect, dialect_);
+    status.Update(loss->status);
+    dial.state = Failed{status};
+  }
 }
 
 void Handshake::OnConnect(link::Peer& peer, const link::Record& record) {
@@ -107,26 +112,37 @@ void Handshake::OnConnect(link::Peer& peer, const link::Record& record) {
   if (!std::holds_alternative<Listener::Waiting>(listener.state)) {
     return reject(Rejection::kAlreadyConnected);
   }
-  if (record.value != static_cast<uint32_t>(protocol_.id())) {
-    return reject(Rejection::kOtherProtocol);
+  auto body = record.body;
+  const link::Dialect theirs = Consume<link::Dialect>(body).value_or(link::Dialect{});
+  if (const absl::Status alike = link::CheckDialect(theirs, dialect_); !alike.ok()) {
+    listener.state = Listener::Failed{Annotate(absl::StrCat("from ", peer.name), alike)};
+    return reject(Rejection::kOtherDialect);
   }
-  const Protocol::Acceptance acceptance = protocol_.OpenReceiver(peer, record.token);
+  const link::Features agreed = record.value & protocol_.features();
+  const Protocol::Acceptance acceptance = protocol_.OpenReceiver(peer, record.token, agreed);
   listener.state = Listener::Connected{&acceptance.receiver};
-  facilities_.link.Send(peer, {RecordType::kAccept, record.token, 0, acceptance.terms});
+  facilities_.link.Send(peer, {RecordType::kAccept, record.token, agreed, acceptance.terms});
 }
 
 void Handshake::OnAnswer(link::Peer& peer, const link::Record& record) {
   const auto found = dials_.find(record.token);
   if (found == dials_.end()) return;
   Dial& dial = found->second;
-  if (dial.peer.get() != &peer || !std::holds_alternative<Dialing>(dial.state)) return;
-  if (record.type == RecordType::kReject) {
-    dial.state = Failed{Explain(static_cast<Rejection>(record.value))};
-  } else if (auto sender = protocol_.OpenSender(peer, record.token, record.body); sender.ok()) {
+  const auto* dialing = std::get_if<Dialing>(&dial.state);
+  if (dial.peer.get() != &peer || dialing == nullptr) return;
+  if (const auto sender = OpenSender(peer, *dialing, record); sender.ok()) {
     dial.state = Established{*sender};
   } else {
     dial.state = Failed{sender.status()};
   }
+}
+
+absl::StatusOr<Comm*> Handshake::OpenSender(link::Peer& peer, const Dialing& dialing,
+                                            const link::Record& answer) {
+  WEFT_RETURN_IF_ERROR(link::CheckDialect(dialing.their_dialect, dialect_));
+  if (answer.type == RecordType::kReject) return Explain(static_cast<Rejection>(answer.value));
+  if (peer.paired.empty() || (answer.value & ~protocol_.features()) != 0) return MalformedAnswer();
+  return protocol_.OpenSender(peer, answer.token, answer.value, answer.body);
 }
 
 }  // namespace weft

@@ -17,16 +17,21 @@ struct Listener {
     Comm* receiver;
   };
   struct Accepted {};
+  struct Failed {
+    absl::Status status;
+  };
 
   Station& station;
   const link::Token token;
-  std::variant<Waiting, Connected, Accepted> state;
+  std::variant<Waiting, Connected, Accepted, Failed> state;
 };
 
 // Makes connections for any protocol, without blocking. Not thread-safe.
 //
 //   state              event                 action               next
 //   Listener Waiting   Connect record        send Accept          Connected
+//   Listener Waiting   the same, of another  send Reject          Failed
+//                      protocol or maxRecvs
 //   Listener other     Connect record        send Reject
 //   Listener Connected Accept()              give the receiver    Accepted
 //   (no dial)          Connect()             send Connect         Dialing
@@ -37,8 +42,8 @@ struct Listener {
 // The Accept record does not wait for Accept(), so a connect needs nothing of a late rank.
 class Handshake final : public link::Link::Client, Pinned {
  public:
-  Handshake(const Facilities& facilities, Protocol& protocol)
-      : facilities_(facilities), protocol_(protocol) {}
+  Handshake(const Facilities& facilities, link::Dialect dialect, Protocol& protocol)
+      : facilities_(facilities), dialect_(dialect), protocol_(protocol) {}
 
   Listener& Listen(std::span<std::byte, link::kHandleSize> handle);
   // These give null until the connection is made; the caller asks again.
@@ -49,11 +54,13 @@ class Handshake final : public link::Link::Client, Pinned {
   bool idle() const { return listeners_.empty() && dials_.empty(); }
 
   void OnRecord(link::Peer& peer, const link::Record& record) override;
+  void OnDeparture(link::Peer& peer) override { protocol_.OnDeparture(peer); }
   void OnPeerLost(link::Peer& peer) override { protocol_.OnPeerLost(peer); }
 
  private:
   struct Dialing {
     Instant since;
+    link::Dialect their_dialect;
   };
   struct Established {
     Comm* sender;
@@ -70,8 +77,12 @@ class Handshake final : public link::Link::Client, Pinned {
   void GiveUpIfOverdue(Dial& dial, Instant now);
   void OnConnect(link::Peer& peer, const link::Record& record);
   void OnAnswer(link::Peer& peer, const link::Record& record);
+  absl::StatusOr<Comm*> OpenSender(link::Peer& peer, const Dialing& dialing,
+                                   const link::Record& answer);
+  std::string_view provider() const { return facilities_.rails.front()->nic().profile.provider; }
 
   const Facilities& facilities_;
+  const link::Dialect dialect_;
   Protocol& protocol_;
   absl::node_hash_map<link::Token, Listener> listeners_;
   absl::flat_hash_map<link::Token, Dial> dials_;

@@ -6,6 +6,7 @@
 
 #include "absl/memory/memory.h"
 #include "absl/strings/str_join.h"
+#include "protocols/rdma/rdma.h"
 #include "protocols/sendrecv/sendrecv.h"
 
 namespace weft {
@@ -14,44 +15,57 @@ namespace {
 // Opening an endpoint takes milliseconds, so a thread that connects again soon finds its last one.
 constexpr Duration kUnusedStationLife = std::chrono::seconds(1);
 
+ProtocolSpec SpecFor(const fabric::Inventory& inventory, const Settings& settings) {
+  if (inventory.protocol == ProtocolChoice::kSendrecv) return sendrecv::Spec();
+  return rdma::Spec(inventory.nics.front().profile, settings);
+}
+
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Node>> Node::Create(const Environment& environment, Log& log) {
   WEFT_ASSIGN_OR_RETURN(Settings settings, ReadSettings(environment, log));
   WEFT_ASSIGN_OR_RETURN(fabric::Library library, fabric::Library::Open(settings.libfabric));
   WEFT_ASSIGN_OR_RETURN(fabric::Inventory inventory, fabric::Discover(library, settings));
-  const auto append_name = [](std::string* out, const auto& device) { out->append(device.name); };
-  log.Info(absl::StrCat("using ", library.description(), ", provider ",
-                        inventory.devices.front().profile.provider, ", protocol sendrecv, on ",
-                        absl::StrJoin(inventory.devices, ", ", append_name), "; host memory only"));
-  return absl::WrapUnique(
+  auto node = absl::WrapUnique(
       new Node(std::move(settings), std::move(library), std::move(inventory), log));
+  node->LogChoices();
+  return node;
 }
 
 Node::Node(Settings settings, fabric::Library library, fabric::Inventory inventory, Log& log)
     : settings_(std::move(settings)),
       library_(std::move(library)),
       inventory_(std::move(inventory)),
+      protocol_(SpecFor(inventory_, settings_)),
+      devices_(inventory_.nics, std::min<size_t>(settings_.rails, protocol_.most_rails)),
       log_(log),
       keeper_([this] { return Round(); }) {}
 
 Node::~Node() { keeper_.Stop(); }
 
-absl::Status Node::CheckDevice(int device) const {
-  if (device >= 0 && device < std::ssize(devices())) return absl::OkStatus();
-  return absl::InvalidArgumentError(absl::StrCat(
-      "there is no device ", device, "; the indices run from 0 to ", devices().size() - 1));
+void Node::LogChoices() {
+  const std::string protocol = link::NameOf(protocol_.dialect.protocol);
+  std::vector<std::string> names(static_cast<size_t>(devices_.Count()));
+  for (size_t i = 0; i < names.size(); ++i) names[i] = devices_.At(static_cast<int>(i))->Name();
+  log_.Info(absl::StrCat("using ", library_.description(), ", provider ",
+                         inventory_.nics.front().profile.provider, ", protocol ", protocol, ", on ",
+                         absl::StrJoin(names, ", "), "; host memory only"));
+  if (settings_.rails > protocol_.most_rails) {
+    log_.Alert(absl::StrCat("WEFT_RAILS=", settings_.rails, " has no effect, as ", protocol,
+                            " uses one rail; WEFT_PROTOCOL=rdma uses several"));
+  }
 }
 
-absl::StatusOr<Listener*> Node::Listen(Owner owner, int device,
+absl::StatusOr<Listener*> Node::Listen(Owner owner, int index,
                                        std::span<std::byte, link::kHandleSize> handle) {
+  WEFT_ASSIGN_OR_RETURN(const Device device, devices_.At(index));
   WEFT_ASSIGN_OR_RETURN(const auto station, StationFor(owner, device));
   return station->Listen(handle);
 }
 
-absl::StatusOr<Comm*> Node::Connect(Owner owner, int device,
+absl::StatusOr<Comm*> Node::Connect(Owner owner, int index,
                                     std::span<const std::byte, link::kHandleSize> handle) {
-  WEFT_RETURN_IF_ERROR(CheckDevice(device));
+  WEFT_ASSIGN_OR_RETURN(const Device device, devices_.At(index));
   WEFT_ASSIGN_OR_RETURN(const link::Handle decoded, link::DecodeHandle(handle));
   WEFT_ASSIGN_OR_RETURN(const auto station, StationFor(owner, device));
   return station->Connect(decoded);
@@ -95,31 +109,28 @@ void Node::PrepareForExit() {
   TakeLeave(unused);
 }
 
-absl::StatusOr<std::shared_ptr<Station>> Node::StationFor(Owner owner, int device) {
-  WEFT_RETURN_IF_ERROR(CheckDevice(device));
+absl::StatusOr<std::shared_ptr<Station>> Node::StationFor(Owner owner, const Device& device) {
   if (auto station = Find(owner, device)) return station;
   Guard opening(opening_mutex_);
   if (auto station = Find(owner, device)) return station;
   if (exiting_) return absl::CancelledError("the process is exiting");
 
-  const fabric::Device& nic = devices()[static_cast<size_t>(device)];
-  auto opened = Station::Open({library_, nic, settings_, log_, keeper_, sendrecv::Create});
-  WEFT_RETURN_IF_ERROR(
-      MarkAlarming(Annotate(absl::StrCat("cannot open ", nic.name), opened.status())));
+  auto opened = Station::Open({library_, device, settings_, log_, keeper_, protocol_});
+  WEFT_RETURN_IF_ERROR(MarkAlarming(opened.status()));
   std::shared_ptr<Station> station = *std::move(opened);
 
   Guard guard(mutex_);
   // A keeper that has cleared this flag needs the mutex no more, so Start can join it.
   if (!keeper_running_) WEFT_RETURN_IF_ERROR(keeper_.Start());
   keeper_running_ = true;
-  tenancies_.push_back({owner, device, station, Clock::now()});
+  tenancies_.push_back({owner, device.nics, station, Clock::now()});
   return station;
 }
 
-std::shared_ptr<Station> Node::Find(Owner owner, int device) {
+std::shared_ptr<Station> Node::Find(Owner owner, const Device& device) {
   Guard guard(mutex_);
   for (const Tenancy& tenancy : tenancies_) {
-    if (tenancy.owner == owner && tenancy.device == device && !tenancy.station->failed())
+    if (tenancy.owner == owner && tenancy.nics == device.nics && !tenancy.station->failed())
       return tenancy.station;
   }
   return nullptr;

@@ -27,13 +27,13 @@ class Node : Pinned {
   ~Node();
 
   const Settings& settings() const { return settings_; }
-  std::span<const fabric::Device> devices() const { return inventory_.devices; }
-  absl::Status CheckDevice(int device) const;
+  const ProtocolSpec& protocol() const { return protocol_; }
+  Devices& devices() { return devices_; }
 
-  absl::StatusOr<Listener*> Listen(Owner owner, int device,
+  absl::StatusOr<Listener*> Listen(Owner owner, int index,
                                    std::span<std::byte, link::kHandleSize> handle);
   // Null until the connection is made.
-  absl::StatusOr<Comm*> Connect(Owner owner, int device,
+  absl::StatusOr<Comm*> Connect(Owner owner, int index,
                                 std::span<const std::byte, link::kHandleSize> handle);
   void Close(Comm& comm);
 
@@ -46,7 +46,7 @@ class Node : Pinned {
  private:
   struct Tenancy {
     Owner owner;
-    int device;
+    std::vector<const fabric::Nic*> nics;
     // Shared with a call that is about to use it, which keeps the keeper from closing it.
     std::shared_ptr<Station> station;
     Instant last_used;
@@ -55,8 +55,9 @@ class Node : Pinned {
 
   Node(Settings settings, fabric::Library library, fabric::Inventory inventory, Log& log);
 
-  absl::StatusOr<std::shared_ptr<Station>> StationFor(Owner owner, int device);
-  std::shared_ptr<Station> Find(Owner owner, int device);
+  void LogChoices();
+  absl::StatusOr<std::shared_ptr<Station>> StationFor(Owner owner, const Device& device);
+  std::shared_ptr<Station> Find(Owner owner, const Device& device);
   Stations SiblingsOf(const Station& station);
   Stations Remove(absl::FunctionRef<bool(Tenancy&)> should_go)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
@@ -67,6 +68,8 @@ class Node : Pinned {
   const Settings settings_;
   const fabric::Library library_;
   const fabric::Inventory inventory_;
+  const ProtocolSpec protocol_;
+  Devices devices_;
   Log& log_;
 
   // Held while a station opens, which is slow, and while the keeper starts or stops.

@@ -1,34 +1,35 @@
 #pragma once
 
 #include <cstdint>
-#include <optional>
 #include <span>
+#include <vector>
 
 #include "fabric/region_cache.h"
 
 namespace weft {
 
+class Registry;
+
 // What one regMr returns. Guarded by its station's lock.
 struct Registration {
-  Registration(std::span<std::byte> range, std::optional<fabric::RegionCache::Claim> held)
-      : start(reinterpret_cast<uintptr_t>(range.data())),
-        end(start + range.size()),
-        descriptor(held ? held->region().descriptor() : nullptr),
-        claim(std::move(held)) {}
-
   bool Covers(std::span<const std::byte> bytes) const {
     const auto first = reinterpret_cast<uintptr_t>(bytes.data());
     uintptr_t last = 0;
     return first >= start && !__builtin_add_overflow(first, bytes.size(), &last) && last <= end;
   }
+  void* DescriptorOn(size_t rail) const {
+    return claims.empty() ? nullptr : claims[rail].region().descriptor();
+  }
 
   uintptr_t start;
   uintptr_t end;
-  void* descriptor;
+  const Registry* registry;
+  // On the first rail.
+  void* descriptor = nullptr;
   // Requests that may still touch this memory.
   size_t pins = 0;
-  // Empty where the provider needs no registration.
-  std::optional<fabric::RegionCache::Claim> claim;
+  // By rail. Empty where the provider needs no registration, or the range is empty.
+  std::vector<fabric::RegionCache::Claim> claims;
 };
 
 }  // namespace weft

@@ -25,39 +25,51 @@ std::optional<Instant> PatienceFrom(std::optional<Instant> since) {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Station>> Station::Open(const Needs& needs) {
-  WEFT_ASSIGN_OR_RETURN(auto endpoint, fabric::Endpoint::Open(needs.library, needs.device,
-                                                              needs.settings, needs.log));
-  WEFT_ASSIGN_OR_RETURN(auto link, link::Link::Create(*endpoint, needs.log));
-  auto station = absl::WrapUnique(new Station(needs, std::move(endpoint), std::move(link)));
-  WEFT_ASSIGN_OR_RETURN(station->protocol_, needs.make_protocol(station->facilities_));
-  {
-    Guard guard(station->lock_);
-    station->handshake_ = std::make_unique<Handshake>(station->facilities_, *station->protocol_);
-    station->link_->Start(*station->handshake_);
-    station->FollowUpPoll();
+  fabric::Rails rails;
+  for (const fabric::Nic* nic : needs.device.nics) {
+    auto rail = fabric::Rail::Open(needs.library, *nic, needs.protocol.endpoints, needs.settings,
+                                   needs.log);
+    WEFT_RETURN_IF_ERROR(Annotate(absl::StrCat("cannot open ", nic->name), rail.status()));
+    rails.push_back(*std::move(rail));
   }
+  auto station = absl::WrapUnique(new Station(needs, std::move(rails)));
+  WEFT_RETURN_IF_ERROR(
+      Annotate(absl::StrCat("cannot start on ", station->device_name_), station->Start(needs)));
   return station;
 }
 
-Station::Station(const Needs& needs, std::unique_ptr<fabric::Endpoint> endpoint,
-                 std::unique_ptr<link::Link> link)
+Station::Station(const Needs& needs, fabric::Rails rails)
     : process_(getpid()),
-      largest_message_(LargestMessageOn(needs.device)),
+      device_name_(needs.device.Name()),
+      largest_message_(LargestMessageOn(rails.front()->nic())),
+      largest_group_(needs.protocol.dialect.max_receives),
+      log_(needs.log),
       keeper_(needs.keeper),
-      endpoint_(std::move(endpoint)),
-      must_register_(endpoint_->registrar().local_access_needs_registration()),
-      regions_(endpoint_->registrar(), FI_SEND | FI_RECV, !needs.settings.mr_cache_disable),
-      unregistered_({}, std::nullopt),
-      link_(std::move(link)),
-      facilities_{*this, *endpoint_, *link_, needs.settings, needs.log} {
-  if (must_register_) return;
-  // Every address but null.
-  unregistered_.start = 1;
-  unregistered_.end = UINTPTR_MAX;
+      rails_(std::move(rails)) {
+  const ProtocolSpec& spec = needs.protocol;
+  registries_.push_back(std::make_unique<Registry>(rails_, spec.send_access, needs.settings));
+  if (spec.receive_access == spec.send_access) return;
+  registries_.push_back(std::make_unique<Registry>(rails_, spec.receive_access, needs.settings));
+}
+
+absl::Status Station::Start(const Needs& needs) {
+  Guard guard(lock_);
+  const link::Port::Limits limits{needs.protocol.packet_size,
+                                  MostPacketsInFlight(needs.settings.cq_size)};
+  WEFT_ASSIGN_OR_RETURN(link_, link::Link::Create(rails_, limits, log_));
+  const Facilities& facilities = facilities_.emplace(
+      Facilities{*this, device_name_, rails_, *link_, polls_, needs.settings, log_});
+  WEFT_ASSIGN_OR_RETURN(protocol_, needs.protocol.create(facilities));
+  handshake_ = std::make_unique<Handshake>(facilities, needs.protocol.dialect, *protocol_);
+  link_->Start(*handshake_);
+  link_->Flush();
+  return absl::OkStatus();
 }
 
 // The provider lets go of every buffer before any is freed.
-Station::~Station() { endpoint_->Shut(); }
+Station::~Station() {
+  for (const auto& rail : rails_) rail->Shut();
+}
 
 bool Station::inherited() const { return getpid() != process_; }
 
@@ -105,7 +117,7 @@ void Station::Close(Comm& comm) {
                                : std::nullopt;
   });
   if (!confirmed) {
-    facilities_.log.WarnOnce(absl::StrCat("closing, though ", comm.peer().name,
+    log_.WarnOnce(absl::StrCat("closing, though ", comm.peer().name,
                                           " has not confirmed the last sends within ",
                                           FormatDuration(kPatience)));
   }
@@ -114,13 +126,12 @@ void Station::Close(Comm& comm) {
   Poll();
 }
 
-absl::StatusOr<Registration*> Station::Register(std::span<std::byte> bytes) {
-  std::optional<fabric::RegionCache::Claim> claim;
-  if (must_register_ && !bytes.empty()) {
-    WEFT_ASSIGN_OR_RETURN(auto acquired, regions_.Acquire(bytes));
-    claim.emplace(std::move(acquired));
-  }
-  auto registration = std::make_unique<Registration>(bytes, std::move(claim));
+Registry& Station::RegistryFor(const Comm& comm) const {
+  return *(comm.direction() == Comm::Direction::kSend ? registries_.front() : registries_.back());
+}
+
+absl::StatusOr<Registration*> Station::Register(const Comm& comm, std::span<std::byte> bytes) {
+  WEFT_ASSIGN_OR_RETURN(auto registration, RegistryFor(comm).Register(bytes));
   Guard guard(lock_);
   return registrations_.insert(std::move(registration)).first->get();
 }
@@ -138,8 +149,7 @@ absl::Status Station::Deregister(Comm& comm, Registration* registration) {
       TakeBuffersBack(comm, [&owned] { return owned->pins != 0; });
     }
   }
-  auto& claim = owned->claim;
-  return claim ? claim->Release() : absl::OkStatus();
+  return Registry::Deregister(std::move(owned));
 }
 
 void Station::SeekConfirmations() {
@@ -166,14 +176,15 @@ bool Station::Responsive() {
 
 void Station::TakeLeave() {
   Guard guard(lock_);
-  SayGoodbye();
+  SayGoodbye(absl::CancelledError("the communicator was finalized"));
 }
 
-void Station::SayGoodbye() {
+void Station::SayGoodbye(const absl::Status& reason) {
+  protocol_->StopWriting(reason);
   // Learns who has left already, and need not be told.
   Poll();
   link::Link& link = *link_;
-  link.SayGoodbye();
+  link.SayGoodbye(!protocol_->writing());
   const Instant deadline = Clock::now() + kGoodbyePatience;
   PollWhile([&] { return link.drained() ? std::nullopt : std::optional(deadline); });
 }
@@ -184,7 +195,7 @@ Station::Condition Station::Tend() {
   Guard guard(lock_, std::adopt_lock);
   const bool used = std::exchange(used_since_round_, false);
   Keeper::Finding finding = kCallerPresent;
-  if (polled_since_round_) {
+  if (polls_ != polls_at_last_round_) {
     // The caller may just have left.
     Poll();
   } else {
@@ -192,7 +203,7 @@ Station::Condition Station::Tend() {
     for (int i = 0; i < kPollsPerRound; ++i) work |= Poll();
     finding = work ? kWork : kQuiet;
   }
-  polled_since_round_ = false;
+  polls_at_last_round_ = polls_;
   return {finding, open_comms_ == 0 && handshake_->idle()};
 }
 
@@ -205,17 +216,19 @@ bool Station::failed() {
   if (!failure_.ok()) [[unlikely]] {
     return false;
   }
-  polled_since_round_ = true;
-  const ssize_t completions = endpoint_->Poll();
-  if (completions < 0 || protocol_->wants_service() || link_->wants_flush()) FollowUpPoll();
-  return completions > 0;
-}
-
-void Station::FollowUpPoll() {
-  if (!endpoint_->queue_failure().ok()) return Fail(endpoint_->queue_failure());
-  const Instant now = Clock::now();
-  if (protocol_->wants_service()) protocol_->Service(now);
-  link_->Flush(now);
+  ++polls_;
+  bool completed = false;
+  for (const auto& rail : rails_) {
+    const ssize_t completions = rail->Poll();
+    if (completions < 0) [[unlikely]] {
+      Fail(rail->queue_failure());
+      return false;
+    }
+    completed |= completions != 0;
+  }
+  if (protocol_->wants_service()) protocol_->Service(Clock::now());
+  if (link_->wants_flush()) link_->Flush();
+  return completed;
 }
 
 void Station::NoteUse() {
@@ -223,14 +236,30 @@ void Station::NoteUse() {
 }
 
 Blame Station::PostSlowly(Comm& comm, std::span<std::byte> bytes, Registration* registration,
-                          void*& ticket) noexcept try {
+                          void*& ticket) noexcept {
+  Message message{bytes, 0, registration};
+  return PostGroup(comm, {&message, 1}, ticket);
+}
+
+Blame Station::PostGroup(Comm& comm, std::span<Message> group, void*& ticket) noexcept try {
   ticket = nullptr;
   Guard guard(lock_);
-  Registration& memory = registration != nullptr ? *registration : unregistered_;
-  if (const absl::Status fit = CheckBuffer(bytes, memory); !fit.ok()) return comm.Report(fit);
+  if (group.size() > largest_group_) [[unlikely]] {
+    return comm.Report(absl::InvalidArgumentError(absl::StrCat(
+        "a group of ", group.size(), " buffers is more than maxRecvs, which is ", largest_group_)));
+  }
+  Registry& registry = RegistryFor(comm);
+  for (Message& message : group) {
+    if (message.registration == nullptr) message.registration = &registry.unregistered();
+    if (!Fits(message, registry)) [[unlikely]] {
+      return comm.Report(Misfit(message, registry));
+    }
+  }
   NoteUse();
-  const absl::StatusOr<Ticket> taken = comm.Enqueue(bytes, memory);
-  if (!taken.ok()) return comm.Report(taken.status());
+  const absl::StatusOr<Ticket> taken = comm.Enqueue(group);
+  if (!taken.ok()) [[unlikely]] {
+    return comm.Report(taken.status());
+  }
   ticket = taken->raw();
   // After a refusal the caller may have nothing to test.
   if (!*taken || comm.HasQueued()) Poll();
@@ -239,20 +268,25 @@ Blame Station::PostSlowly(Comm& comm, std::span<std::byte> bytes, Registration* 
   return Survive(error);
 }
 
-absl::Status Station::CheckBuffer(std::span<std::byte> bytes,
-                                  const Registration& registration) const {
-  if (bytes.size() <= largest_message_ && (registration.Covers(bytes) || bytes.empty())) {
-    return absl::OkStatus();
-  }
+bool Station::Fits(const Message& message, const Registry& registry) const {
+  const Registration& registration = *message.registration;
+  return message.bytes.size() <= largest_message_ && registration.registry == &registry &&
+         (registration.Covers(message.bytes) || message.bytes.empty());
+}
+
+absl::Status Station::Misfit(const Message& message, Registry& registry) const {
+  const size_t size = message.bytes.size();
   std::string problem = "lies outside the memory that its handle registered";
-  if (bytes.size() > largest_message_) {
+  if (size > largest_message_) {
     problem = absl::StrCat("is larger than the limit of ", FormatSize(largest_message_));
-  } else if (bytes.data() == nullptr) {
+  } else if (message.registration->registry != &registry) {
+    problem = "has the memory handle of another comm";
+  } else if (message.bytes.data() == nullptr) {
     problem = "is at a null address";
-  } else if (&registration == &unregistered_) {
-    problem = "has no memory handle, which this provider needs";
+  } else if (message.registration == &registry.unregistered()) {
+    problem = "has no memory handle, which it needs here";
   }
-  return absl::InvalidArgumentError(absl::StrCat("a buffer of ", bytes.size(), " bytes ", problem));
+  return absl::InvalidArgumentError(absl::StrCat("a buffer of ", size, " bytes ", problem));
 }
 
 Blame Station::LockAndTest(Verdict verdict, Request& request) noexcept {
@@ -268,8 +302,14 @@ Blame Station::PollAndTest(Verdict verdict, Request& request) noexcept {
   }
   Guard guard(lock_, std::adopt_lock);
   try {
-    if (request.outcome == Request::Outcome::kPending) Poll();
-    if (request.outcome == Request::Outcome::kPending) return verdict.Pending();
+    const auto settled = [&request] {
+      if (request.outcome == Request::Outcome::kAwaitsRecord) request.comm.Settle(request);
+      return request.finished();
+    };
+    if (!settled()) {
+      Poll();
+      if (!settled()) return verdict.Pending();
+    }
     return request.comm.Retire(request, verdict);
   } catch (const std::exception& error) {
     return verdict.Failed(Survive(error));
@@ -298,20 +338,21 @@ bool Station::PollWhile(absl::FunctionRef<std::optional<Instant>()> deadline) {
 void Station::TakeBuffersBack(const Comm& comm, absl::FunctionRef<bool()> still_lent) {
   const Instant deadline = Clock::now() + kPatience;
   if (PollWhile([&] { return still_lent() ? std::optional(deadline) : std::nullopt; })) return;
+  const absl::Status reason = absl::UnavailableError(
+      absl::StrCat("a transfer with ", comm.peer().name, " was aborted, and did not end within ",
+                   FormatDuration(kPatience)));
   // The other peers would otherwise wait for ever.
-  SayGoodbye();
-  Fail(absl::UnavailableError(absl::StrCat("a transfer with ", comm.peer().name,
-                                           " was aborted, and did not end within ",
-                                           FormatDuration(kPatience))));
+  SayGoodbye(reason);
+  Fail(reason);
 }
 
 void Station::Fail(const absl::Status& reason) {
   if (!failure_.ok()) return;
   failure_ = Annotate(
-      absl::StrCat("this communicator's endpoint on ", endpoint_->device().name, " is closed"),
+      absl::StrCat("this communicator's endpoint on ", device_name_, " is closed"),
       reason);
-  facilities_.log.Alert(failure_.message());
-  endpoint_->Shut();
+  log_.Alert(failure_.message());
+  for (const auto& rail : rails_) rail->Shut();
   protocol_->Abandon(failure_);
 }
 

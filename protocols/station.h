@@ -8,23 +8,25 @@
 #include "absl/container/flat_hash_set.h"
 #include "absl/functional/function_ref.h"
 #include "core/lock.h"
+#include "protocols/devices.h"
 #include "protocols/handshake.h"
 #include "protocols/keeper.h"
+#include "protocols/registry.h"
 
 namespace weft {
 
-// One communicator rank's presence on one device: an endpoint, and all that runs over it. Every
+// One communicator rank's presence on one device: its rails, and all that runs over them. Every
 // call from outside comes through here and takes the one lock, so nothing below needs another.
 // Thread-safe. Only closing and deregistering can wait, and they let go of the lock while they do.
 class Station : Pinned {
  public:
   struct Needs {
     const fabric::Library& library;
-    const fabric::Device& device;
+    const Device& device;
     const Settings& settings;
     Log& log;
     Keeper& keeper;
-    ProtocolFactory make_protocol;
+    const ProtocolSpec& protocol;
   };
 
   static absl::StatusOr<std::unique_ptr<Station>> Open(const Needs& needs);
@@ -42,12 +44,15 @@ class Station : Pinned {
   // peer, unless the peer has not answered for two seconds.
   void Close(Comm& comm);
 
-  absl::StatusOr<Registration*> Register(std::span<std::byte> bytes);
+  absl::StatusOr<Registration*> Register(const Comm& comm, std::span<std::byte> bytes);
   // If requests still use the registration, this stops `comm` and takes their buffers back.
   absl::Status Deregister(Comm& comm, Registration* registration);
 
-  // `registration` may be null where the provider needs none. `comm.PostAtOnce` is the common case
-  // of Enqueue: it gives no ticket for any other, and refuses a size above the limit.
+  // A send, or a receive of any number of buffers. A registration may be null where the provider
+  // needs none.
+  Blame PostGroup(Comm& comm, std::span<Message> group, void*& ticket) noexcept;
+  // The same for one buffer without a tag. `comm.PostAtOnce` is the common case of Enqueue: it gives
+  // no ticket for any other, and refuses a size above the limit.
   template <typename FinalComm>
   [[gnu::always_inline]] Blame Post(FinalComm& comm, std::span<std::byte> bytes,
                                     Registration* registration, void*& ticket) noexcept {
@@ -69,9 +74,9 @@ class Station : Pinned {
       return LockAndTest(verdict, request);
     }
     if (request.outcome != Request::Outcome::kDone) return PollAndTest(verdict, request);
-    const uint32_t size = comm.Recycle(request);
+    const Blame none = comm.Recycle(request, verdict);
     lock_.Unlock();
-    return verdict.Done(size);
+    return none;
   }
 
   // Asks each peer to confirm what was sent to it, without waiting for the answer.
@@ -93,17 +98,18 @@ class Station : Pinned {
   bool failed();
 
  private:
-  Station(const Needs& needs, std::unique_ptr<fabric::Endpoint> endpoint,
-          std::unique_ptr<link::Link> link);
+  Station(const Needs& needs, fabric::Rails rails);
+
+  absl::Status Start(const Needs& needs);
+  Registry& RegistryFor(const Comm& comm) const;
 
   // True if anything completed.
   bool Poll() ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
-  void FollowUpPoll() ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
   void NoteUse() ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
   Blame PostSlowly(Comm& comm, std::span<std::byte> bytes, Registration* registration,
                    void*& ticket) noexcept;
-  absl::Status CheckBuffer(std::span<std::byte> bytes, const Registration& registration) const
-      ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
+  bool Fits(const Message& message, const Registry& registry) const;
+  absl::Status Misfit(const Message& message, Registry& registry) const;
   Blame LockAndTest(Verdict verdict, Request& request) noexcept;
   Blame PollAndTest(Verdict verdict, Request& request) noexcept ABSL_UNLOCK_FUNCTION(lock_);
   absl::StatusOr<Comm*> HandOut(absl::StatusOr<Comm*> comm) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
@@ -113,28 +119,31 @@ class Station : Pinned {
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
   void TakeBuffersBack(const Comm& comm, absl::FunctionRef<bool()> still_lent)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
-  void SayGoodbye() ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
+  void SayGoodbye(const absl::Status& reason) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
   void Fail(const absl::Status& reason) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
 
   PollingLock lock_;
   bool used_since_round_ ABSL_GUARDED_BY(lock_) = false;
-  bool polled_since_round_ ABSL_GUARDED_BY(lock_) = false;
-  // Set once the endpoint has been shut.
+  uint64_t polls_ = 0;
+  uint64_t polls_at_last_round_ ABSL_GUARDED_BY(lock_) = 0;
+  // Set once the rails have been shut.
   absl::Status failure_ ABSL_GUARDED_BY(lock_);
   size_t open_comms_ ABSL_GUARDED_BY(lock_) = 0;
 
   const pid_t process_;
+  const std::string device_name_;
   const size_t largest_message_;
+  const size_t largest_group_;
+  Log& log_;
   Keeper& keeper_;
 
   // Each of these borrows from those above it.
-  const std::unique_ptr<fabric::Endpoint> endpoint_ ABSL_PT_GUARDED_BY(lock_);
-  const bool must_register_;
-  fabric::RegionCache regions_;
-  Registration unregistered_ ABSL_GUARDED_BY(lock_);
+  const fabric::Rails rails_;
+  // For sending and for receiving, or one for both.
+  std::vector<std::unique_ptr<Registry>> registries_;
   absl::flat_hash_set<std::unique_ptr<Registration>> registrations_ ABSL_GUARDED_BY(lock_);
-  const std::unique_ptr<link::Link> link_ ABSL_PT_GUARDED_BY(lock_);
-  const Facilities facilities_;
+  std::unique_ptr<link::Link> link_ ABSL_PT_GUARDED_BY(lock_);
+  std::optional<Facilities> facilities_;
   std::unique_ptr<Protocol> protocol_ ABSL_PT_GUARDED_BY(lock_);
   std::unique_ptr<Handshake> handshake_ ABSL_PT_GUARDED_BY(lock_);
 };

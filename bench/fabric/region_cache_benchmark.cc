@@ -1,5 +1,4 @@
-// Deregisters and registers one of many live regions, through the cache and a real provider. tcp
-// asks for no registration, so `weft perf` on tcp does not reach this code.
+// Deregisters and registers one of many live regions, through the cache and a real provider.
 
 #include <benchmark/benchmark.h>
 
@@ -9,7 +8,7 @@
 
 #include "core/status.h"
 #include "fabric/discovery.h"
-#include "fabric/endpoint.h"
+#include "fabric/rail.h"
 #include "fabric/region_cache.h"
 
 namespace weft::fabric {
@@ -21,13 +20,12 @@ absl::Status Churn(benchmark::State& state) {
   settings.fi_tcp_iface = "lo";
   WEFT_ASSIGN_OR_RETURN(const Library library, Library::Open(settings.libfabric));
   WEFT_ASSIGN_OR_RETURN(const Inventory inventory, Discover(library, settings));
-  WEFT_ASSIGN_OR_RETURN(const auto endpoint,
-                        Endpoint::Open(library, inventory.devices.front(), settings, log));
+  WEFT_ASSIGN_OR_RETURN(const auto rail, Rail::Open(library, inventory.nics.front(), Rail::Endpoints::kOne, settings, log));
 
   const size_t page = Pages::PageSize();
   const auto regions = static_cast<size_t>(state.range(0));
   WEFT_ASSIGN_OR_RETURN(const Pages pages, Pages::Map(regions * page));
-  RegionCache cache(endpoint->registrar(), FI_SEND | FI_RECV, true);
+  RegionCache cache(rail->data().registrar(), FI_SEND | FI_RECV, true);
   std::vector<std::optional<RegionCache::Claim>> claims(regions);
   const auto renew = [&](size_t i) -> absl::Status {
     claims[i].reset();

@@ -62,7 +62,7 @@ absl::StatusOr<Row> Measure(Ring& ring, std::span<uint32_t> values, size_t rank,
 absl::Status RunRank(const Options& options, size_t index, Line& parent) {
   WEFT_ASSIGN_OR_RETURN(const Pages data, Pages::Map(options.largest_size));
   WEFT_ASSIGN_OR_RETURN(const Pages staging, Pages::Map(Ring::kStagingBytes));
-  WEFT_ASSIGN_OR_RETURN(const auto rank, driver::Rank::Start(options.plugin, 0));
+  WEFT_ASSIGN_OR_RETURN(const auto rank, driver::Rank::Start(options.plugin));
   const auto swap = [&parent](const auto& ours) -> absl::StatusOr<std::vector<Handle>> {
     WEFT_RETURN_IF_ERROR(parent.WriteAll(ours));
     return parent.ReadAll<Handle>(1);

@@ -2,8 +2,10 @@
 
 #include <dlfcn.h>
 
+#include <algorithm>
 #include <utility>
 
+#include "absl/container/inlined_vector.h"
 #include "absl/strings/str_cat.h"
 #include "nccl_api/convert.h"
 
@@ -45,6 +47,17 @@ class VersionedPlugin final : public Plugin {
     return result;
   }
 
+  Result Fuse(std::span<const int> members, int* device) override {
+    if constexpr (kVersion >= 9) {
+      nccl::FusedDevices<kVersion> fused{.count = static_cast<int>(members.size())};
+      if (table_.fuse_devices != nullptr && members.size() <= fused.members.size()) {
+        std::ranges::copy(members, fused.members.begin());
+        return table_.fuse_devices(device, &fused);
+      }
+    }
+    return Result::kInvalidUsage;
+  }
+
   Result Listen(int device, void* handle, void** listener) override {
     if constexpr (kVersion >= 11) {
       return table_.listen(context_, device, handle, listener);
@@ -83,23 +96,32 @@ class VersionedPlugin final : public Plugin {
     return table_.deregister_memory(comm, memory);
   }
 
-  Result Send(void* comm, void* data, size_t size, void* memory, void** request) override {
+  Result Send(void* comm, void* data, size_t size, void* memory, void** request, int tag) override {
     if constexpr (kVersion >= 10) {
-      return table_.send(comm, data, size, 0, memory, nullptr, request);
+      return table_.send(comm, data, size, tag, memory, nullptr, request);
     } else {
-      return table_.send(comm, data, static_cast<SizeFrom<9>>(size), 0, memory, request);
+      return table_.send(comm, data, static_cast<SizeFrom<9>>(size), tag, memory, request);
     }
   }
 
-  Result Receive(void* comm, void* data, size_t size, void* memory, void** request) override {
+  Result Receive(void* comm, void* data, size_t size, void* memory, void** request,
+                 int tag) override {
     auto sizes = static_cast<SizeFrom<9>>(size);
-    int tag = 0;
-    if constexpr (kVersion >= 10) {
-      void* profiler_handle = nullptr;
-      return table_.receive(comm, 1, &data, &sizes, &tag, &memory, &profiler_handle, request);
-    } else {
-      return table_.receive(comm, 1, &data, &sizes, &tag, &memory, request);
-    }
+    void* profiler_handle = nullptr;
+    return CallReceive(comm, 1, &data, &sizes, &tag, &memory, &profiler_handle, request);
+  }
+
+  Result ReceiveGroup(void* comm, std::span<const Buffer> group, void** request) override {
+    const auto column = [group](auto member, auto entry) {
+      absl::InlinedVector<decltype(entry), 8> entries;
+      for (const Buffer& buffer : group) entries.push_back(static_cast<decltype(entry)>(buffer.*member));
+      return entries;
+    };
+    void* const none = nullptr;
+    absl::InlinedVector<void*, 8> profiler_handles(group.size());
+    return CallReceive(comm, static_cast<int>(group.size()), column(&Buffer::data, none).data(),
+                       column(&Buffer::size, SizeFrom<9>{}).data(), column(&Buffer::tag, 0).data(),
+                       column(&Buffer::memory, none).data(), profiler_handles.data(), request);
   }
 
   Result Test(void* request, int* done, int* sizes) override {
@@ -113,6 +135,15 @@ class VersionedPlugin final : public Plugin {
  private:
   template <int kWidened>
   using SizeFrom = nccl::From<kVersion, kWidened, size_t, int>;
+
+  Result CallReceive(void* comm, int count, void** data, SizeFrom<9>* sizes, int* tags,
+                     void** memory, [[maybe_unused]] void** profiler_handles, void** request) {
+    if constexpr (kVersion >= 10) {
+      return table_.receive(comm, count, data, sizes, tags, memory, profiler_handles, request);
+    } else {
+      return table_.receive(comm, count, data, sizes, tags, memory, request);
+    }
+  }
 
   const Library library_;
   const nccl::Table<kVersion>& table_;

@@ -19,6 +19,13 @@ class Plugin : Pinned {
  public:
   using Result = nccl::Result;
 
+  struct Buffer {
+    void* data;
+    size_t size;
+    int tag;
+    void* memory;
+  };
+
   static constexpr int kOldestVersion = 6;
   static constexpr int kNewestVersion = 12;
 
@@ -35,6 +42,8 @@ class Plugin : Pinned {
   virtual Result Finalize() = 0;
   virtual Result Devices(int* count) = 0;
   virtual Result GetProperties(int device, nccl::Properties<kNewestVersion>* properties) = 0;
+  // Gives ncclInvalidUsage without a call where the plugin or the version cannot fuse that many.
+  virtual Result Fuse(std::span<const int> members, int* device) = 0;
 
   virtual Result Listen(int device, void* handle, void** listener) = 0;
   virtual Result Connect(int device, void* handle, void** comm) = 0;
@@ -42,9 +51,12 @@ class Plugin : Pinned {
   virtual Result Register(void* comm, void* data, size_t size, int kind, void** memory) = 0;
   virtual Result Deregister(void* comm, void* memory) = 0;
 
-  virtual Result Send(void* comm, void* data, size_t size, void* memory, void** request) = 0;
+  virtual Result Send(void* comm, void* data, size_t size, void* memory, void** request,
+                      int tag = 0) = 0;
   // A group of one.
-  virtual Result Receive(void* comm, void* data, size_t size, void* memory, void** request) = 0;
+  virtual Result Receive(void* comm, void* data, size_t size, void* memory, void** request,
+                         int tag = 0) = 0;
+  virtual Result ReceiveGroup(void* comm, std::span<const Buffer> group, void** request) = 0;
   virtual Result Test(void* request, int* done, int* sizes) = 0;
 
   virtual Result CloseSend(void* comm) = 0;

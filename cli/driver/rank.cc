@@ -2,6 +2,7 @@
 
 #include <sched.h>
 
+#include <algorithm>
 #include <cstdarg>
 #include <cstdio>
 #include <cstdlib>
@@ -37,19 +38,22 @@ void LogToStderr(nccl::LogLevel level, unsigned long, const char*, int, const ch
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Rank>> Rank::Start(const std::string& path, int device) {
+absl::StatusOr<std::unique_ptr<Rank>> Rank::Start(const std::string& path, const std::vector<int>& devices) {
   WEFT_ASSIGN_OR_RETURN(auto plugin, Plugin::Load(path));
   WEFT_RETURN_IF_ERROR(StatusOf("init", plugin->Init(&LogToStderr)));
-  auto rank = absl::WrapUnique(new Rank(std::move(plugin), device));
+  auto rank = absl::WrapUnique(new Rank(std::move(plugin), devices.front()));
   int count = 0;
   WEFT_RETURN_IF_ERROR(StatusOf("devices", rank->plugin().Devices(&count)));
-  if (device >= count) {
+  if (const int device = std::ranges::max(devices); device >= count) {
     return absl::NotFoundError(
         absl::StrCat("there is no device ", device, "; the plugin has ", count));
   }
+  if (devices.size() > 1) {
+    WEFT_RETURN_IF_ERROR(StatusOf("makeVDevice", rank->plugin().Fuse(devices, &rank->device_)));
+  }
   nccl::Properties<Plugin::kNewestVersion> properties{};
   WEFT_RETURN_IF_ERROR(
-      StatusOf("getProperties", rank->plugin().GetProperties(device, &properties)));
+      StatusOf("getProperties", rank->plugin().GetProperties(rank->device_, &properties)));
   return rank;
 }
 

@@ -23,7 +23,9 @@ class Rank : Pinned {
   using HandleSwap = absl::FunctionRef<absl::StatusOr<std::vector<Handle>>(std::vector<Handle>)>;
 
   // The plugin's warnings go to stderr, and with NCCL_DEBUG=INFO its other messages too.
-  static absl::StatusOr<std::unique_ptr<Rank>> Start(const std::string& path, int device);
+  // Several devices are fused into one.
+  static absl::StatusOr<std::unique_ptr<Rank>> Start(const std::string& path,
+                                                     const std::vector<int>& devices = {0});
   ~Rank() { plugin_->Finalize(); }
 
   Plugin& plugin() { return *plugin_; }
@@ -35,7 +37,7 @@ class Rank : Pinned {
   Rank(std::unique_ptr<Plugin> plugin, int device) : plugin_(std::move(plugin)), device_(device) {}
 
   const std::unique_ptr<Plugin> plugin_;
-  const int device_;
+  int device_;
 };
 
 // Points tcp at loopback, unless the user has chosen an interface. Call before any thread starts.

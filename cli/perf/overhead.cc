@@ -47,12 +47,13 @@ absl::StatusOr<double> TimeRegistration(Side& side, void* comm, size_t regions) 
 }  // namespace
 
 absl::StatusOr<double> MeasureRegistration(Side& side, const Workload& workload) {
-  WEFT_ASSIGN_OR_RETURN(const auto pipes, side.Connect(1, 0));
+  // The receiving end, whose memory a peer may have to reach.
+  WEFT_ASSIGN_OR_RETURN(const auto pipes, side.Connect(0, 1));
   WEFT_RETURN_IF_ERROR(side.Swap(0).status());
   double seconds = 0;
   if (side.client()) {
     WEFT_ASSIGN_OR_RETURN(seconds,
-                          TimeRegistration(side, pipes.sending[0]->comm(), workload.count));
+                          TimeRegistration(side, pipes.receiving[0]->comm(), workload.count));
   }
   WEFT_RETURN_IF_ERROR(side.line().Meet());
   return seconds * 1e6;

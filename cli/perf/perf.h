@@ -17,7 +17,8 @@ struct Options {
   std::vector<Workload> workloads;
   size_t rounds = 7;
   Effort effort{.time = std::chrono::milliseconds(400)};
-  int device = 0;
+  // Several are fused into one.
+  std::vector<int> devices = {0};
   // For any one measurement, and for the server's wait for a client.
   Duration time_limit = std::chrono::minutes(5);
 };

@@ -1,11 +1,13 @@
 #pragma once
 
-#include <map>
+#include <cstring>
 #include <optional>
 #include <span>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
+#include "core/check.h"
+#include "protocols/link/buffer_stock.h"
 #include "protocols/link/wire.h"
 
 namespace weft::link {
@@ -17,22 +19,44 @@ class Channel {
  public:
   static constexpr uint32_t kWindow = 16;
 
+  // A place in the outgoing stream.
+  enum class Position : uint64_t {};
+
   struct Packet {
     uint32_t sequence;
     uint32_t acknowledged;
     std::span<const std::byte> records;
   };
 
-  Channel() { outbox_.reserve(kRoomForRecords); }
+  explicit Channel(BufferStock& stock) : stock_(stock) {}
 
-  void Queue(const Record& record);
-  bool backlogged() const { return !outbox_.empty(); }
+  size_t packet_size() const { return packet_size_; }
+  void AllowPacketsOf(size_t size) { packet_size_ = std::max(packet_size_, size); }
+
+  // The record's body goes on with `payload`.
+  void Queue(const Record& record, std::span<const std::byte> payload = {}) {
+    const size_t body_size = record.body.size() + payload.size();
+    Check(body_size <= LargestBodyIn(packet_size_), "a record fits a packet");
+    if (outbox_.size() - back_ < sizeof(RecordHeader) + body_size) {
+      MakeRoom(sizeof(RecordHeader) + body_size);
+    }
+    const RecordHeader header{record.type, static_cast<uint16_t>(body_size), record.value,
+                              record.token};
+    std::byte* end = outbox_.data() + back_;
+    back_ += sizeof(RecordHeader) + body_size;
+    Append(Append(Append(end, BytesOf(header)), record.body), payload);
+  }
+  bool backlogged() const { return front_ != back_; }
   // More is waiting than one packet holds.
-  bool overloaded() const { return outbox_.size() >= kRoomForRecords; }
-  bool ever_acknowledged() const { return ever_acknowledged_; }
+  bool overloaded() const { return back_ - front_ >= packet_size_; }
 
-  // The packet that is due, if any. It stays due until MarkSent.
-  std::optional<Packet> NextPacket() const;
+  Position end_of_queue() const { return Position{bytes_sent_ + (back_ - front_)}; }
+  bool HasSentUpTo(Position position) const { return Position{bytes_sent_} >= position; }
+
+  // A peer whose window is full has always sent enough to get an acknowledgement.
+  bool packet_due() const { return may_send_records() || consumed_ - consumed_as_told_ >= kWindow / 2; }
+  // The packet that is due. It stays due until MarkSent.
+  Packet NextPacket() const;
   void MarkSent(const Packet& packet);
 
   // Delivers the records that are now in order; `deliver` may queue others. False, with nothing
@@ -40,16 +64,36 @@ class Channel {
   [[nodiscard]] bool Receive(const Packet& packet, absl::FunctionRef<void(const Record&)> deliver);
 
  private:
+  struct EarlyPacket {
+    uint32_t sequence;
+    size_t size;
+    BufferStock::Buffer buffer;
+  };
+
+  static std::byte* Append(std::byte* end, std::span<const std::byte> bytes) {
+    if (!bytes.empty()) std::memcpy(end, bytes.data(), bytes.size());
+    return end + bytes.size();
+  }
+
+  bool may_send_records() const { return backlogged() && sent_ - acknowledged_ < kWindow; }
+  void MakeRoom(size_t size);
+  void Keep(const Packet& early);
   void Deliver(std::span<const std::byte> records, absl::FunctionRef<void(const Record&)> deliver);
 
-  std::vector<std::byte> outbox_;
+  BufferStock& stock_;
+  size_t packet_size_ = kSmallestPacket;
+
+  // The records that wait lie from `front_` to `back_`.
+  BufferStock::Buffer outbox_;
+  size_t front_ = 0;
+  size_t back_ = 0;
+  uint64_t bytes_sent_ = 0;
   uint32_t sent_ = 0;
   uint32_t acknowledged_ = 0;
-  bool ever_acknowledged_ = false;
 
   uint32_t consumed_ = 0;
   uint32_t consumed_as_told_ = 0;
-  std::map<uint32_t, std::vector<std::byte>> early_;
+  std::vector<EarlyPacket> early_;
 };
 
 }  // namespace weft::link

@@ -5,41 +5,64 @@
 #include "absl/strings/str_cat.h"
 #include "core/hash.h"
 #include "core/log.h"
+#include "core/status.h"
 
 namespace weft::link {
 namespace {
 
-using ProviderName = ShortString<23>;
+using ProviderName = ShortString<15>;
 
+// A release keeps this layout for as long as it speaks wire version 1.
 struct WireHandle {
   // These two keep their place in every version.
   uint32_t magic;
-  uint16_t version;
-  ProtocolId protocol;
+  Versions versions;
   EndpointId endpoint;
   Token token;
   ProviderName provider;
-  WireAddress address;
-  uint64_t reserved;
+  Dialect dialect;
+  // Each after a byte that holds its size. A size of 0 ends them.
+  std::array<char, 82> addresses;
   // A damaged address would send our traffic to some other host.
-  uint64_t checksum;
+  uint32_t checksum;
 };
 static_assert(sizeof(WireHandle) == kHandleSize);
 
-uint64_t ChecksumOf(const WireHandle& wire) {
-  return StableHash(BytesOf(wire).first(offsetof(WireHandle, checksum)));
+uint32_t ChecksumOf(const WireHandle& wire) {
+  return static_cast<uint32_t>(StableHash(BytesOf(wire).first(offsetof(WireHandle, checksum))));
+}
+
+std::vector<std::string> AddressesIn(std::string_view packed) {
+  std::vector<std::string> addresses;
+  while (!packed.empty() && addresses.size() < kMostRails) {
+    const size_t size = static_cast<uint8_t>(packed.front());
+    if (size == 0 || size >= packed.size() || size > sizeof(WireAddress::bytes)) break;
+    addresses.emplace_back(packed.substr(1, size));
+    packed.remove_prefix(1 + size);
+  }
+  return addresses;
+}
+
+std::string Describe(Versions versions) {
+  if (versions.oldest == versions.newest) return absl::StrCat("version ", versions.newest);
+  return absl::StrCat("versions ", versions.oldest, " to ", versions.newest);
 }
 
 }  // namespace
 
 void EncodeHandle(const Handle& handle, std::span<std::byte, kHandleSize> out) {
   WireHandle wire{.magic = kMagic,
-                  .version = kWireVersion,
-                  .protocol = handle.protocol,
+                  .versions = handle.versions,
                   .endpoint = handle.endpoint,
                   .token = handle.token,
                   .provider = ProviderName::From(handle.provider),
-                  .address = WireAddress::From(handle.address)};
+                  .dialect = handle.dialect};
+  std::span<char> room = wire.addresses;
+  for (const std::string& address : handle.addresses) {
+    if (address.size() >= room.size()) break;
+    room.front() = static_cast<char>(address.size());
+    room = room.subspan(1 + address.copy(room.data() + 1, address.size()));
+  }
   wire.checksum = ChecksumOf(wire);
   std::ranges::copy(BytesOf(wire), out.begin());
 }
@@ -51,35 +74,48 @@ absl::StatusOr<Handle> DecodeHandle(std::span<const std::byte, kHandleSize> byte
     return absl::InvalidArgumentError(
         "the handle is not from Weft; does the peer use another network plugin?");
   }
-  if (wire.version != kWireVersion) {
-    return absl::FailedPreconditionError(absl::StrCat("the peer's handle has wire version ",
-                                                      wire.version, " and ours is ", kWireVersion,
-                                                      "; run the same Weft release on every node"));
+  if (std::min(wire.versions.newest, kWireVersions.newest) <
+      std::max(wire.versions.oldest, kWireVersions.oldest)) {
+    return absl::FailedPreconditionError(
+        absl::StrCat("the peer speaks wire ", Describe(wire.versions), " and we speak ",
+                     Describe(kWireVersions), "; run the same Weft release on every node"));
   }
   if (wire.checksum != ChecksumOf(wire)) {
     return absl::InvalidArgumentError("the handle is damaged: its checksum is wrong");
   }
-  return Handle{wire.protocol, std::string(wire.provider.view()), wire.endpoint, wire.token,
-                std::string(wire.address.view())};
+  auto addresses = AddressesIn({wire.addresses.data(), wire.addresses.size()});
+  if (addresses.empty()) return absl::InvalidArgumentError("the handle holds no address");
+  return Handle{wire.versions, wire.dialect, std::string(wire.provider.view()),
+                wire.endpoint, wire.token,   std::move(addresses)};
 }
 
-absl::Status CheckCompatible(const Handle& handle, ProtocolId protocol, std::string_view provider) {
-  if (handle.protocol != protocol) {
+absl::Status CheckProvider(const Handle& handle, Dialect dialect, std::string_view provider) {
+  if (handle.provider == ProviderName::From(provider).view()) return absl::OkStatus();
+  // On EFA the protocol chooses the provider.
+  WEFT_RETURN_IF_ERROR(CheckDialect(handle.dialect, dialect));
+  return absl::FailedPreconditionError(
+      absl::StrCat("the peer uses the provider ", Printable(handle.provider), " and we use ",
+                   provider, "; give every node the same libfabric release and FI_PROVIDER"));
+}
+
+absl::Status CheckDialect(Dialect theirs, Dialect ours) {
+  if (theirs.protocol != ours.protocol) {
     return absl::FailedPreconditionError(
-        absl::StrCat("the peer uses the protocol ", NameOf(handle.protocol), " and we use ",
-                     NameOf(protocol), "; set WEFT_PROTOCOL alike on every node"));
+        absl::StrCat("the peer uses the protocol ", NameOf(theirs.protocol), " and we use ",
+                     NameOf(ours.protocol), "; set WEFT_PROTOCOL alike on every node"));
   }
-  if (handle.provider != ProviderName::From(provider).view()) {
-    return absl::FailedPreconditionError(
-        absl::StrCat("the peer uses the provider ", Printable(handle.provider), " and we use ",
-                     provider, "; give every node the same libfabric release and FI_PROVIDER"));
+  if (theirs.max_receives != ours.max_receives) {
+    return absl::FailedPreconditionError(absl::StrCat(
+        "the peer's maxRecvs is ", theirs.max_receives, " and ours is ", ours.max_receives,
+        "; set WEFT_MAX_RECVS alike on every node"));
   }
   return absl::OkStatus();
 }
 
 std::string NameOf(ProtocolId protocol) {
   if (protocol == ProtocolId::kSendrecv) return "sendrecv";
-  return absl::StrCat("number ", static_cast<uint16_t>(protocol));
+  if (protocol == ProtocolId::kRdma) return "rdma";
+  return absl::StrCat("number ", static_cast<unsigned>(protocol));
 }
 
 }  // namespace weft::link

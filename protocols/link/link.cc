@@ -1,87 +1,70 @@
 #include "protocols/link/link.h"
 
-#include <unistd.h>
-
 #include <algorithm>
-#include <climits>
 #include <utility>
 
 #include "absl/memory/memory.h"
 #include "core/random.h"
 
 namespace weft::link {
-namespace {
 
-// Each is posted again as soon as it is read, so a few peers' windows are enough. A packet that
-// finds none waits in the provider only until the next poll.
-constexpr size_t kPostedReceives = size_t{4} * Channel::kWindow;
-
-static_assert(sizeof(WireAddress::bytes) == fabric::Address::kLongest);
-
-Introduction IntroductionOf(fabric::Endpoint& endpoint) {
-  std::array<char, HOST_NAME_MAX + 1> host{};
-  gethostname(host.data(), HOST_NAME_MAX);
-  return {WireAddress::From(endpoint.addresses().own().bytes),
-          decltype(Introduction::host)::From(host.data()), static_cast<uint32_t>(getpid())};
+absl::StatusOr<std::unique_ptr<Link>> Link::Create(const fabric::Rails& rails, Port::Limits limits,
+                                                   Log& log) {
+  for (const auto& rail : rails) {
+    limits.packet_size = std::min(limits.packet_size, rail->control().LargestSend());
+  }
+  limits.packet_size = std::clamp(limits.packet_size, kSmallestPacket, kLargestPacket);
+  auto link = absl::WrapUnique(new Link(rails, limits.packet_size, log));
+  for (const auto& rail : rails) {
+    const auto index = static_cast<uint8_t>(link->ports_.size());
+    WEFT_ASSIGN_OR_RETURN(auto port, Port::Create(rail->control(), index, limits, *link, log));
+    link->ports_.push_back(std::move(port));
+  }
+  return link;
 }
 
-}  // namespace
-
-absl::StatusOr<std::unique_ptr<Link>> Link::Create(fabric::Endpoint& endpoint, Log& log) {
-  WEFT_ASSIGN_OR_RETURN(auto pool,
-                        PacketPool::Create(fabric::MessagePoolOptions(
-                            endpoint.registrar(), {.initial = 2 * kPostedReceives, .step = 64})));
-  return absl::WrapUnique(new Link(endpoint, log, std::move(pool)));
-}
-
-Link::Link(fabric::Endpoint& endpoint, Log& log, PacketPool pool)
-    : endpoint_(endpoint),
+Link::Link(const fabric::Rails& rails, size_t packet_size, Log& log)
+    : rails_(rails),
       log_(log),
       id_(EndpointId{RandomWord()}),
-      introduction_(IntroductionOf(endpoint)),
-      pool_(std::move(pool)) {
-  sends_.reserve(kPostedReceives);
+      greeter_({rails, ports_, id_, packet_size, log}) {}
+
+std::vector<std::string> Link::ControlAddresses() const {
+  std::vector<std::string> addresses;
+  addresses.reserve(rails_.size());
+  for (const auto& rail : rails_) addresses.push_back(rail->control().addresses().own().bytes);
+  return addresses;
 }
 
-Link::~Link() = default;
-
-void Link::Start(Client& client) {
-  client_ = &client;
-  while (receives_.size() < kPostedReceives) {
-    receives_.push_back(pool_.Allocate(&OnReceived, *this));
-    unposted_.push_back(receives_.back().get());
+std::shared_ptr<Peer> Link::Dial(const Handle& handle) {
+  auto peer = Meet(handle.endpoint, std::min(handle.versions.newest, kWireVersions.newest));
+  if (peer->name.empty()) {
+    peer->name = rails_.front()->control().addresses().Describe({handle.addresses.front()});
   }
-}
-
-absl::StatusOr<std::shared_ptr<Peer>> Link::Meet(EndpointId id, const fabric::Address& address) {
-  if (const auto known = peers_.find(id); known != peers_.end()) return known->second;
-  WEFT_ASSIGN_OR_RETURN(auto route, endpoint_.addresses().Resolve(address));
-  auto peer = std::make_shared<Peer>(id, std::move(route), endpoint_.addresses().Describe(address));
-  peers_.emplace(id, peer);
+  greeter_.Dial(*peer, handle.addresses);
+  has_chores_ |= greeter_.busy();
   return peer;
 }
 
-void Link::Send(Peer& peer, const Record& record) {
-  if (peer.loss || said_goodbye_) return;
-  peer.channel.Queue(record);
-  ScheduleFlush(peer);
+void Link::Hurry(Peer& peer) {
+  if (!FlushTo(peer, Port::Manner::kInjectedIfSmall)) {
+    ScheduleFlush(peer);
+  } else if (!unflushed_.empty() && unflushed_.back() == &peer) {
+    peer.awaits_flush = false;
+    unflushed_.pop_back();
+  }
 }
 
-const Loss& Link::Lose(Peer& peer, const absl::Status& cause) {
-  const std::string text = absl::StrCat("the peer is lost: ", cause.message());
-  return MarkLost(peer, MarkAlarming(absl::UnavailableError(text)));
-}
-
-void Link::Flush(Instant now) {
-  for (Packet* packet : std::exchange(unposted_, {})) PostReceive(*packet);
+void Link::Flush() {
+  if (has_chores_) DoChores();
   // By index, since losing a peer may add to the list.
   for (size_t i = 0; i < unflushed_.size();) {
-    if (!FlushTo(*unflushed_[i], now)) {
+    if (!FlushTo(*unflushed_[i], Port::Manner::kWatched)) {
       ++i;
       continue;
     }
     unflushed_[i]->awaits_flush = false;
-    std::swap(unflushed_[i], unflushed_.back());
+    unflushed_[i] = unflushed_.back();
     unflushed_.pop_back();
   }
 }
@@ -107,88 +90,91 @@ std::optional<Instant> Link::LatestAwaitedConfirmation() const {
   return latest;
 }
 
-void Link::SayGoodbye() {
+void Link::SayGoodbye(bool writes_ended) {
   for (const auto& [id, peer] : peers_) {
-    if (id != id_) Send(*peer, {.type = RecordType::kGoodbye});
+    // One that has greeted us and said no more would still wait for an answer to its connect.
+    if (peer->control == nullptr) peer->control = peer->GreetedPath();
+    if (id == id_ || peer->control == nullptr) continue;
+    Send(*peer, {.type = RecordType::kGoodbye, .value = writes_ended});
   }
   said_goodbye_ = true;
 }
 
 bool Link::drained() const {
   const auto backlogged = [](const auto& entry) {
-    return !entry.second->loss && entry.second->channel.backlogged();
+    const Peer& peer = *entry.second;
+    return !peer.loss && peer.control != nullptr && peer.channel.backlogged();
   };
-  const auto awaited = [](const auto& packet) { return !packet->addressee->loss; };
-  return std::ranges::none_of(peers_, backlogged) && std::ranges::none_of(sends_, awaited);
+  return std::ranges::none_of(peers_, backlogged) &&
+         std::ranges::none_of(ports_, &Port::sending_records);
 }
 
-void Link::OnSent(fabric::Operation& operation, size_t, const fabric::OperationError* error) {
-  auto& packet = static_cast<Packet&>(operation);
-  Link& link = packet.link;
-  if (error != nullptr) link.Lose(*packet.addressee, error->status);
-  link.sends_.erase(std::ranges::find(link.sends_, &packet, &PacketPool::Handle::get));
-}
-
-void Link::OnReceived(fabric::Operation& operation, size_t length,
-                      const fabric::OperationError* error) {
-  auto& packet = static_cast<Packet&>(operation);
-  Link& link = packet.link;
-  if (error != nullptr || length > kPacketSize ||
-      !link.Unpack(std::span(packet.bytes).first(length))) {
-    link.log_.WarnOnce(absl::StrCat("dropped a stray or damaged control message on ",
-                                    link.endpoint_.device().name));
-  }
-  link.PostReceive(packet);
-}
-
-void Link::PostReceive(Packet& packet) {
-  // Every packet posted here comes from the pool's first block.
-  const fabric::PostResult result =
-      endpoint_.Receive({packet.bytes, fabric::DescriptorOf(receives_.front())}, packet);
-  if (result.posted()) return;
-  unposted_.push_back(&packet);
-  if (!result.busy()) {
-    log_.WarnOnce(absl::StrCat("cannot receive control messages on ", endpoint_.device().name, ": ",
-                               endpoint_.Error("fi_recv", result).message()));
-  }
-}
-
-bool Link::Unpack(std::span<const std::byte> bytes) {
+bool Link::OnPacket(const Port& port, std::span<const std::byte> bytes) {
   const auto header = Consume<PacketHeader>(bytes);
-  if (!header || header->magic != kMagic || header->version != kWireVersion) return false;
-  std::optional<Introduction> introduction;
-  if (header->has_introduction != 0) {
-    introduction = Consume<Introduction>(bytes);
-    if (!introduction) return false;
-  }
-  // For an earlier endpoint at this address, or the last word of a peer that has left.
-  if (header->to != id_ || (bytes.empty() && !peers_.contains(header->from))) return true;
-
-  const std::shared_ptr<Peer> peer = SenderOf(*header, introduction ? &*introduction : nullptr);
-  if (peer == nullptr) return false;
-  if (peer->loss) return true;
-  if (!peer->channel.Receive({header->sequence, header->acknowledged, bytes},
-                             [&](const Record& record) { Dispatch(*peer, record); })) {
+  if (!header || header->magic != kMagic || header->version < kWireVersions.oldest ||
+      header->version > kWireVersions.newest) {
     return false;
   }
-  if (peer->channel.NextPacket()) ScheduleFlush(*peer);
+  // For an earlier endpoint at this address.
+  if (header->to != id_) return true;
+  const RailPair rails{port.rail(), header->from_rail};
+  if (header->kind != PacketKind::kRecords) [[unlikely]] {
+    return OnGreeting(rails, *header, bytes);
+  }
+  const auto known = peers_.find(header->from);
+  // An acknowledgement may be the last word of a peer that has left.
+  if (known == peers_.end()) return bytes.empty();
+  Peer& peer = *known->second;
+  const bool sound = OnRecords(peer, rails, {header->sequence, header->acknowledged, bytes});
+  if (peer.said_goodbye) {
+    std::erase(unflushed_, &peer);
+    peers_.erase(header->from);
+  }
+  return sound;
+}
+
+void Link::OnUndelivered(Peer& peer, Path& path, PacketKind kind, const absl::Status& cause) {
+  if (kind == PacketKind::kRecords) Lose(peer, cause);
+  if (kind == PacketKind::kHello) greeter_.OnHelloFailed(peer, path.rails, cause);
+}
+
+std::shared_ptr<Peer> Link::Meet(EndpointId id, uint16_t version) {
+  if (const auto known = peers_.find(id); known != peers_.end()) return known->second;
+  return peers_.emplace(id, std::make_shared<Peer>(id, version, stock_)).first->second;
+}
+
+bool Link::OnGreeting(RailPair rails, const PacketHeader& header, std::span<const std::byte> body) {
+  const bool hello = header.kind == PacketKind::kHello;
+  const std::optional<Greeting> greeting = Greeting::Parse(header, body);
+  if (!greeting || (!hello && header.kind != PacketKind::kWelcome)) return false;
+  const bool known = peers_.contains(header.from);
+  if (said_goodbye_ || (!hello && !known)) return true;
+  const std::shared_ptr<Peer> peer = Meet(header.from, header.version);
+  if (peer->loss) return true;
+  if (const auto status = greeter_.OnGreeting(*peer, rails, header.kind, *greeting); !status.ok()) {
+    log_.Alert(absl::StrCat("cannot answer ", peer->name, ": ", status.message()));
+    if (!known) peers_.erase(header.from);
+  }
+  has_chores_ = true;
+  if (peer->control != nullptr && peer->channel.packet_due()) ScheduleFlush(*peer);
   return true;
 }
 
-std::shared_ptr<Peer> Link::SenderOf(const PacketHeader& header, const Introduction* introduction) {
-  if (introduction == nullptr) {
-    const auto known = peers_.find(header.from);
-    return known == peers_.end() ? nullptr : known->second;
+bool Link::OnRecords(Peer& peer, RailPair rails, const Channel::Packet& packet) {
+  if (peer.loss) return true;
+  if (peer.control == nullptr) [[unlikely]] {
+    Path* path = peer.PathOver(rails);
+    if (path == nullptr) return false;
+    // Otherwise this is a goodbye that has overtaken its Welcome.
+    if (path->data) {
+      peer.control = path;
+      peer.paired = {path};
+    }
   }
-  const std::string name =
-      absl::StrCat(Printable(introduction->host.view()), " (process ", introduction->process, ")");
-  auto peer = Meet(header.from, {std::string(introduction->address.view())});
-  if (!peer.ok()) {
-    log_.Alert(absl::StrCat("cannot answer ", name, ": ", peer.status().message()));
-    return nullptr;
-  }
-  (*peer)->name = name;
-  return *std::move(peer);
+  const bool sound =
+      peer.channel.Receive(packet, [&](const Record& record) { Dispatch(peer, record); });
+  if (peer.channel.packet_due()) ScheduleFlush(peer);
+  return sound;
 }
 
 void Link::Dispatch(Peer& peer, const Record& record) {
@@ -202,62 +188,48 @@ void Link::Dispatch(Peer& peer, const Record& record) {
       peer.confirmation.awaited_since = Clock::now();
       break;
     case RecordType::kGoodbye:
+      peer.said_goodbye = true;
+      peer.writes_ended = record.value != 0;
       MarkLost(peer, absl::UnavailableError("the peer has closed its endpoint"));
-      peers_.erase(peer.id);
       break;
     default:
       client_->OnRecord(peer, record);
   }
 }
 
-void Link::ScheduleFlush(Peer& peer) {
-  if (!std::exchange(peer.awaits_flush, true)) unflushed_.push_back(peer.shared_from_this());
+void Link::ListForFlush(Peer& peer) {
+  if (peer.loss) return;
+  unflushed_.push_back(&peer);
+  peer.awaits_flush = true;
 }
 
-bool Link::FlushTo(Peer& peer, Instant now) {
-  while (!peer.loss) {
-    const std::optional<Channel::Packet> content = peer.channel.NextPacket();
-    if (!content) break;
-    if (!peer.control_pacer.Allows(now)) return false;
-    PacketPool::Handle packet = pool_.Allocate(&OnSent, *this);
-    if (!packet) {
-      log_.WarnOnce(
-          absl::StrCat("control messages are delayed: ", pool_.growth_failure().message()));
-      return false;
-    }
-    const fabric::PostResult result = endpoint_.Send(
-        {Pack(peer, *content, *packet), fabric::DescriptorOf(packet)}, peer.route.index(), *packet);
-    if (result.busy()) {
-      peer.control_pacer.Refused(now);
-      return false;
-    }
-    if (!result.posted()) {
-      Lose(peer, endpoint_.Error("fi_send", result));
-      break;
-    }
-    peer.control_pacer.Accepted();
-    peer.channel.MarkSent(*content);
-    packet->addressee = peer.shared_from_this();
-    sends_.push_back(std::move(packet));
+void Link::DoChores() {
+  for (const auto& port : ports_) port->PostReceives();
+  greeter_.Service([this](Peer& peer, const absl::Status& cause) { MarkLost(peer, cause); });
+  has_chores_ = greeter_.busy() || std::ranges::any_of(ports_, &Port::has_unposted);
+}
+
+bool Link::FlushTo(Peer& peer, Port::Manner manner) {
+  // Finding a path schedules it again.
+  if (peer.control == nullptr) return true;
+  if (std::exchange(peer.has_riders, false)) client_->OnDeparture(peer);
+  Path& path = *peer.control;
+  while (!peer.loss && peer.channel.packet_due()) {
+    const Channel::Packet content = peer.channel.NextPacket();
+    const PacketHeader header{kMagic, peer.version, PacketKind::kRecords, path.rails.local,
+                              id_,    peer.id,      content.sequence,     content.acknowledged};
+    const Port::Outcome outcome =
+        ports_[path.rails.local]->Send(peer, path, header, content.records, manner);
+    if (outcome == Port::Outcome::kTryLater) return false;
+    if (outcome == Port::Outcome::kSent) peer.channel.MarkSent(content);
   }
   return true;
-}
-
-std::span<std::byte> Link::Pack(const Peer& peer, const Channel::Packet& content,
-                                Packet& packet) const {
-  // Any packet may arrive first, so each introduces us until one is known to have.
-  const bool introduce = !peer.channel.ever_acknowledged();
-  const PacketHeader header{kMagic,  kWireVersion,     introduce,           id_,
-                            peer.id, content.sequence, content.acknowledged};
-  auto end = std::ranges::copy(BytesOf(header), packet.bytes.begin()).out;
-  if (introduce) end = std::ranges::copy(BytesOf(introduction_), end).out;
-  end = std::ranges::copy(content.records, end).out;
-  return {packet.bytes.begin(), end};
 }
 
 const Loss& Link::MarkLost(Peer& peer, absl::Status status) {
   if (peer.loss) return *peer.loss;
   const Loss& loss = peer.loss.emplace(Loss{std::move(status), Clock::now()});
+  greeter_.OnPeerLost(peer);
   client_->OnPeerLost(peer);
   return loss;
 }

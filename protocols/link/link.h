@@ -1,24 +1,24 @@
 #pragma once
 
-#include <array>
 #include <memory>
 #include <vector>
 
-#include "absl/container/flat_hash_map.h"
-#include "core/freelist.h"
-#include "fabric/endpoint.h"
-#include "protocols/link/peer.h"
+#include "absl/container/btree_map.h"
+#include "fabric/rail.h"
+#include "protocols/link/greeter.h"
+#include "protocols/link/handle.h"
 
 namespace weft::link {
 
-// One endpoint's peers, and the control records to and from them. It uses untagged messages and its
-// own buffers, so no amount of unmatched data can crowd it out. Not thread-safe. The endpoint must
-// be shut before the link is destroyed.
-class Link : Pinned {
+// One station's peers, and the records to and from them. Not thread-safe. The rails must be shut
+// before the link is destroyed.
+class Link final : Port::Client, Pinned {
  public:
   class Client {
    public:
     virtual void OnRecord(Peer& peer, const Record& record) = 0;
+    // A packet is about to leave for a peer with `has_riders`: the last chance to Send in it.
+    virtual void OnDeparture(Peer& peer) = 0;
     // Called once per peer, with its `loss` set.
     virtual void OnPeerLost(Peer& peer) = 0;
 
@@ -26,22 +26,39 @@ class Link : Pinned {
     ~Client() = default;
   };
 
-  static absl::StatusOr<std::unique_ptr<Link>> Create(fabric::Endpoint& endpoint, Log& log);
-  ~Link();
+  // Packets are as near to `limits.packet_size` as the rails allow.
+  static absl::StatusOr<std::unique_ptr<Link>> Create(const fabric::Rails& rails,
+                                                      Port::Limits limits, Log& log);
 
-  // Begins to receive.
-  void Start(Client& client);
+  // The next Flush begins to receive.
+  void Start(Client& client) { client_ = &client; }
 
   EndpointId id() const { return id_; }
-  absl::StatusOr<std::shared_ptr<Peer>> Meet(EndpointId id, const fabric::Address& address);
+  std::vector<std::string> ControlAddresses() const;
+  // The peer that a handle names. Records to it wait until a path has been found.
+  std::shared_ptr<Peer> Dial(const Handle& handle);
 
-  // Queues a record for the next Flush. One for a lost peer is dropped.
-  void Send(Peer& peer, const Record& record);
+  // Queues a record for the next Flush; its body goes on with `payload`. False if it is dropped,
+  // as it is for a lost peer and after the goodbye.
+  bool Send(Peer& peer, const Record& record, std::span<const std::byte> payload = {}) {
+    if (peer.loss || said_goodbye_) [[unlikely]] {
+      return false;
+    }
+    peer.channel.Queue(record, payload);
+    ScheduleFlush(peer);
+    return true;
+  }
+  // Has the next Flush visit `peer`, and so take its riders.
+  void ScheduleFlush(Peer& peer) {
+    if (!peer.awaits_flush) ListForFlush(peer);
+  }
+  // Flushes to one peer now, at the least cost.
+  void Hurry(Peer& peer);
   // Gives up on a peer for good. The first cause stands.
-  const Loss& Lose(Peer& peer, const absl::Status& cause);
+  const Loss& Lose(Peer& peer, const absl::Status& cause) { return MarkLost(peer, AsLoss(cause)); }
 
-  bool wants_flush() const { return !unflushed_.empty() || !unposted_.empty(); }
-  void Flush(Instant now);
+  bool wants_flush() const { return !unflushed_.empty() || has_chores_; }
+  void Flush();
 
   // Starts a round with each peer that has been sent data since its last one.
   void SeekConfirmations(Instant now);
@@ -50,52 +67,43 @@ class Link : Pinned {
   std::optional<Instant> LatestAwaitedConfirmation() const;
 
   // Tells every peer that this endpoint is closing. No record follows that one.
-  void SayGoodbye();
+  void SayGoodbye(bool writes_ended);
   // Whether the provider has taken and finished every record.
   bool drained() const;
 
  private:
-  struct Packet : fabric::Operation {
-    Packet(Handler on_completion, Link& owner) : Operation(on_completion), link(owner) {}
+  Link(const fabric::Rails& rails, size_t packet_size, Log& log);
 
-    Link& link;
-    std::shared_ptr<Peer> addressee;
-    alignas(8) std::array<std::byte, kPacketSize> bytes;
-  };
-  using PacketPool = Freelist<Packet>;
+  bool OnPacket(const Port& port, std::span<const std::byte> bytes) override;
+  void OnUndelivered(Peer& peer, Path& path, PacketKind kind, const absl::Status& cause) override;
+  void OnReceiveRefused() override { has_chores_ = true; }
 
-  Link(fabric::Endpoint& endpoint, Log& log, PacketPool pool);
-
-  static void OnSent(fabric::Operation& operation, size_t, const fabric::OperationError* error);
-  static void OnReceived(fabric::Operation& operation, size_t length,
-                         const fabric::OperationError* error);
-
-  void PostReceive(Packet& packet);
-  // False if the bytes are not a packet for this endpoint.
-  bool Unpack(std::span<const std::byte> bytes);
-  std::shared_ptr<Peer> SenderOf(const PacketHeader& header, const Introduction* introduction);
+  std::shared_ptr<Peer> Meet(EndpointId id, uint16_t version);
+  bool OnGreeting(RailPair rails, const PacketHeader& header, std::span<const std::byte> body);
+  bool OnRecords(Peer& peer, RailPair rails, const Channel::Packet& packet);
   void Dispatch(Peer& peer, const Record& record);
-  void ScheduleFlush(Peer& peer);
+  void ListForFlush(Peer& peer);
+  void DoChores();
   // False if a packet is still due.
-  bool FlushTo(Peer& peer, Instant now);
-  std::span<std::byte> Pack(const Peer& peer, const Channel::Packet& content, Packet& packet) const;
+  bool FlushTo(Peer& peer, Port::Manner manner);
   const Loss& MarkLost(Peer& peer, absl::Status status);
 
-  fabric::Endpoint& endpoint_;
+  const fabric::Rails& rails_;
   Log& log_;
   Client* client_ = nullptr;
   bool said_goodbye_ = false;
+  // Receives to post, or greetings under way.
+  bool has_chores_ = true;
   const EndpointId id_;
-  const Introduction introduction_;
-
-  PacketPool pool_;
-  std::vector<PacketPool::Handle> receives_;
-  std::vector<Packet*> unposted_;
-  std::vector<PacketPool::Handle> sends_;
+  BufferStock stock_;
+  std::vector<std::unique_ptr<Port>> ports_;
+  Greeter greeter_;
 
   // A peer that was lost without a goodbye stays, as a new channel to it would be out of step.
-  absl::flat_hash_map<EndpointId, std::shared_ptr<Peer>> peers_;
-  std::vector<std::shared_ptr<Peer>> unflushed_;
+  // Ordered, so that what is done for each happens in an order that can be replayed.
+  absl::btree_map<EndpointId, std::shared_ptr<Peer>> peers_;
+  // Borrowed from `peers_`, which gives one up only after taking it out of here.
+  std::vector<Peer*> unflushed_;
 };
 
 }  // namespace weft::link

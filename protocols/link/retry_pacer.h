@@ -12,6 +12,8 @@ namespace weft::link {
 class RetryPacer {
  public:
   bool Allows(Instant now) const { return now >= next_try_; }
+  // Reads the clock only after a refusal.
+  bool AllowsNow() const { return next_try_ == Instant() || Allows(Clock::now()); }
 
   void Refused(Instant now) {
     // Nothing was refused lately, so this is a new episode.

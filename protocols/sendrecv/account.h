@@ -19,6 +19,8 @@ struct Account {
   // Sending. The peer's first terms set the credits.
   bool funded = false;
   uint32_t credits = 0;
+  // Apart from the path's, so that refused data never holds up control traffic.
+  link::RetryPacer pacer;
 
   // Receiving: the comms with receives that the peer has not been told of.
   std::vector<Receiver*> unreported;

@@ -14,12 +14,6 @@ using link::RecordType;
 // Enough to keep the sender busy while a report is on its way.
 constexpr uint32_t kReportedReceivesInHand = 2;
 
-absl::Status TooLongFor(const Transfer& receive) {
-  return absl::FailedPreconditionError(
-      absl::StrCat("the message is longer than its receive of ", receive.size,
-                   " bytes; do all ranks make the same call with the same count and type?"));
-}
-
 }  // namespace
 
 Receiver::Receiver(Workspace& workspace, std::shared_ptr<Account> account, link::Token token,
@@ -28,7 +22,7 @@ Receiver::Receiver(Workspace& workspace, std::shared_ptr<Account> account, link:
       smallest_at_once_(workspace.smallest_plain_receive),
       // Where posted receives must be counted, all of them queue.
       sizes_at_once_(workspace.most_posted_receives == UINT64_MAX
-                         ? LargestMessageOn(workspace.endpoint.device()) + 1 - smallest_at_once_
+                         ? LargestMessageOn(workspace.endpoint.nic()) + 1 - smallest_at_once_
                          : 0) {}
 
 Receiver::~Receiver() {
@@ -53,13 +47,15 @@ Receiver::~Receiver() {
   return Ticket::For(transfer);
 }
 
-Blame Receiver::Receive(std::byte* data, size_t size, Registration* registration,
+Blame Receiver::Receive(std::byte* data, size_t size, int, Registration* registration,
                         void*& ticket) noexcept {
   return station().Post(*this, {data, size}, registration, ticket);
 }
 
 // Even a receive that must fail is queued, so that earlier ones are tested before its error.
-absl::StatusOr<Ticket> Receiver::Enqueue(std::span<std::byte> bytes, Registration& registration) {
+absl::StatusOr<Ticket> Receiver::Enqueue(std::span<const Message> group) {
+  const std::span<std::byte> bytes = group.front().bytes;
+  Registration& registration = *group.front().registration;
   if (const Ticket ticket = PostAtOnce(bytes, registration)) return ticket;
   const bool first_in_line = !HasQueued();
   auto ticket = Queue(&OnCompletion, bytes, registration);
@@ -122,7 +118,7 @@ void Receiver::OnRecord(const link::Record& record) {
 void Receiver::OnWithheld(uint32_t sequence) {
   ForEachWithProvider([&](Transfer& transfer) {
     if (transfer.sequence != sequence) return;
-    Cancel(transfer, TooLongFor(transfer));
+    Cancel(transfer, TooLongFor(transfer.size));
     transfer.custody = Transfer::Custody::kProviderAskedToDrop;
   });
   if (drain_) drain_->Forget(sequence);
@@ -181,7 +177,7 @@ void Receiver::OnUnusualCompletion(Transfer& transfer, size_t length,
     transfer.size = static_cast<uint32_t>(length);
     Succeed(transfer);
   } else if (error == nullptr || error->code == FI_ETRUNC) {
-    Fail(transfer, TooLongFor(transfer));
+    Fail(transfer, TooLongFor(transfer.size));
   } else {
     Fail(transfer, workspace_.facilities.link.Lose(peer(), error->status).status);
   }
@@ -236,7 +232,7 @@ bool Receiver::NeverComes(const Transfer& transfer) const {
 absl::Status Receiver::WhyNothingCame() const {
   if (stopped()) return stop_reason();
   if (const auto& loss = peer().loss; loss && !end_) return loss->status;
-  return absl::UnavailableError("the sender closed the connection without sending this message");
+  return SenderClosed();
 }
 
 // What a lost peer did send is here already, and has matched; cancelling leaves those alone.

@@ -15,10 +15,10 @@ class Receiver final : public Stream {
            uint64_t tag_prefix);
   ~Receiver() override;
 
-  Blame Receive(std::byte* data, size_t size, Registration* registration,
+  Blame Receive(std::byte* data, size_t size, int, Registration* registration,
                 void*& ticket) noexcept override;
   Ticket PostAtOnce(std::span<std::byte> bytes, Registration& registration) noexcept;
-  absl::StatusOr<Ticket> Enqueue(std::span<std::byte> bytes, Registration& registration) override;
+  absl::StatusOr<Ticket> Enqueue(std::span<const Message> group) override;
   void Stop(const absl::Status& reason) override;
   bool OwesDelivery() const override { return false; }
   void OnRecord(const link::Record& record) override;

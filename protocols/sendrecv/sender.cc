@@ -21,7 +21,7 @@ Sender::Sender(Workspace& workspace, std::shared_ptr<Account> account, link::Tok
     : Stream(workspace, Direction::kSend, std::move(account), token, terms.tag_prefix),
       largest_on_credit_(terms.largest_on_credit),
       largest_injected_(std::min<size_t>(workspace.endpoint.inject_size(), largest_on_credit_)),
-      route_(peer().route.index()) {
+      route_(peer().paired.front()->data_index()) {
   if (!std::exchange(account_->funded, true)) account_->credits = terms.credits;
 }
 
@@ -38,12 +38,14 @@ Sender::Sender(Workspace& workspace, std::shared_ptr<Account> account, link::Tok
   return Ticket::Done(bytes.size());
 }
 
-Blame Sender::Send(std::byte* data, size_t size, Registration* registration,
+Blame Sender::Send(std::byte* data, size_t size, int, Registration* registration,
                    void*& ticket) noexcept {
   return station().Post(*this, {data, size}, registration, ticket);
 }
 
-absl::StatusOr<Ticket> Sender::Enqueue(std::span<std::byte> bytes, Registration& registration) {
+absl::StatusOr<Ticket> Sender::Enqueue(std::span<const Message> group) {
+  const std::span<std::byte> bytes = group.front().bytes;
+  Registration& registration = *group.front().registration;
   if (const Ticket ticket = PostAtOnce(bytes, registration)) return ticket;
   if (!CanAdmitAtOnce()) return Queue(&OnCompletion, bytes, registration);
   Transfer& transfer = *Admit(&OnCompletion, bytes, registration, Transfer::Custody::kQueued);
@@ -62,7 +64,7 @@ void Sender::OnRecord(const link::Record& record) {
     OnSizes(record.value, record.body);
   } else if (record.type == RecordType::kStop) {
     receiver_closed_ = true;
-    Stop(absl::UnavailableError("the receiver has closed the connection"));
+    Stop(ReceiverClosed());
   }
 }
 
@@ -132,7 +134,7 @@ Sender::Attempt Sender::TrySend(Transfer& transfer) {
 }
 
 void Sender::SendQueued(Instant now) {
-  link::RetryPacer& pacer = peer().data_pacer;
+  link::RetryPacer& pacer = account_->pacer;
   while (HasQueued()) {
     if (!pacer.Allows(now)) return Schedule();
     switch (TrySend(NextQueued())) {

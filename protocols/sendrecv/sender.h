@@ -17,10 +17,10 @@ class Sender final : public Stream {
   Sender(Workspace& workspace, std::shared_ptr<Account> account, link::Token token,
          const Terms& terms);
 
-  Blame Send(std::byte* data, size_t size, Registration* registration,
+  Blame Send(std::byte* data, size_t size, int, Registration* registration,
              void*& ticket) noexcept override;
   Ticket PostAtOnce(std::span<std::byte> bytes, Registration& registration) noexcept;
-  absl::StatusOr<Ticket> Enqueue(std::span<std::byte> bytes, Registration& registration) override;
+  absl::StatusOr<Ticket> Enqueue(std::span<const Message> group) override;
   void Stop(const absl::Status& reason) override;
   bool OwesDelivery() const override { return !receiver_closed_; }
   void OnRecord(const link::Record& record) override;

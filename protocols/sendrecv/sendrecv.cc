@@ -15,15 +15,15 @@ using link::RecordType;
 using Streams = absl::flat_hash_map<link::Token, std::unique_ptr<Stream>>;
 
 constexpr size_t kGrantsPerRecord =
-    (link::kRoomForRecords - sizeof(link::RecordHeader)) / sizeof(Grant);
+    link::LargestBodyIn(link::kSmallestPacket) / sizeof(Grant);
 
 Terms OwnTerms(const Facilities& facilities) {
   const Settings& settings = facilities.settings;
-  const fabric::Profile& profile = facilities.endpoint.device().profile;
+  const fabric::Profile& profile = facilities.rails.front()->nic().profile;
   const uint64_t count =
       std::min<uint64_t>({settings.unexpected_max_count, profile.unexpected_count, kMostCredits});
   const uint64_t size = std::min<uint64_t>({settings.unexpected_max_size, profile.unexpected_size,
-                                            LargestMessageOn(facilities.endpoint.device())});
+                                            LargestMessageOn(facilities.rails.front()->nic())});
   return {0, static_cast<uint32_t>(count), static_cast<uint32_t>(size)};
 }
 
@@ -32,13 +32,11 @@ class Sendrecv final : public Protocol {
  public:
   Sendrecv(const Facilities& facilities, Terms terms, Freelist<Transfer> transfers,
            std::shared_ptr<Bin> bin)
-      : prefix_mask_((UINT64_MAX >> (64 - facilities.endpoint.device().tag_bits)) & ~kSequenceMask),
+      : prefix_mask_((UINT64_MAX >> (64 - facilities.rails.front()->nic().tag_bits)) & ~kSequenceMask),
         terms_(terms),
         workspace_(facilities, terms, std::move(transfers), std::move(bin), wants_service_) {}
 
-  link::ProtocolId id() const override { return link::ProtocolId::kSendrecv; }
-
-  Acceptance OpenReceiver(link::Peer& peer, link::Token token) override {
+  Acceptance OpenReceiver(link::Peer& peer, link::Token token, link::Features) override {
     // From the random token, so that a stale or stray message matches nothing.
     terms_.tag_prefix = static_cast<uint64_t>(token) & prefix_mask_;
     while (!prefixes_.insert(terms_.tag_prefix).second) {
@@ -49,12 +47,12 @@ class Sendrecv final : public Protocol {
     return {*receiver, BytesOf(terms_)};
   }
 
-  absl::StatusOr<Comm*> OpenSender(link::Peer& peer, link::Token token,
+  absl::StatusOr<Comm*> OpenSender(link::Peer& peer, link::Token token, link::Features,
                                    std::span<const std::byte> body) override {
     const std::optional<Terms> terms = Consume<Terms>(body);
     if (!terms || (terms->tag_prefix & ~prefix_mask_) != 0 || terms->credits > kMostCredits ||
         senders_.contains(token)) {
-      return absl::UnavailableError("the peer's answer is malformed");
+      return MalformedAnswer();
     }
     auto& sender = senders_[token];
     sender = std::make_unique<Sender>(workspace_, AccountWith(peer), token, *terms);
@@ -162,14 +160,24 @@ class Sendrecv final : public Protocol {
   std::vector<Grant> grants_;
 };
 
-}  // namespace
-
 absl::StatusOr<std::unique_ptr<Protocol>> Create(const Facilities& facilities) {
   WEFT_ASSIGN_OR_RETURN(auto transfers, Freelist<Transfer>::Create({.initial = 256, .step = 256}));
   const Terms terms = OwnTerms(facilities);
   WEFT_ASSIGN_OR_RETURN(auto bin,
-                        Bin::Create(facilities.endpoint.registrar(), terms.largest_on_credit));
+                        Bin::Create(facilities.rails.front()->data().registrar(), terms.largest_on_credit));
   return std::make_unique<Sendrecv>(facilities, terms, std::move(transfers), std::move(bin));
+}
+
+}  // namespace
+
+ProtocolSpec Spec() {
+  return {.dialect = {link::ProtocolId::kSendrecv, 1},
+          .most_rails = 1,
+          .endpoints = fabric::Rail::Endpoints::kOne,
+          .packet_size = link::kSmallestPacket,
+          .send_access = FI_SEND | FI_RECV,
+          .receive_access = FI_SEND | FI_RECV,
+          .create = Create};
 }
 
 }  // namespace weft::sendrecv

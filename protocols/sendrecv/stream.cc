@@ -6,12 +6,6 @@
 #include "protocols/station.h"
 
 namespace weft::sendrecv {
-namespace {
-
-// A completion can be read a little after the news that its peer has left.
-constexpr Duration kGraceAfterLoss = std::chrono::seconds(1);
-
-}  // namespace
 
 Stream::Stream(Workspace& workspace, Direction direction, std::shared_ptr<Account> account,
                link::Token token, uint64_t tag_prefix)
@@ -21,10 +15,10 @@ Stream::Stream(Workspace& workspace, Direction direction, std::shared_ptr<Accoun
       token_(token),
       tag_prefix_(tag_prefix) {}
 
-[[gnu::always_inline]] inline uint32_t Stream::Recycle(Request& request) {
+[[gnu::always_inline]] inline Blame Stream::Recycle(Request& request, Verdict verdict) {
   const uint32_t size = request.size;
   workspace_.transfers().ReleaseOwn(std::move(SlotOf(static_cast<Transfer&>(request).sequence)));
-  return size;
+  return verdict.Done(size);
 }
 
 Blame Stream::Test(Verdict verdict, Request& request) noexcept {
@@ -32,7 +26,7 @@ Blame Stream::Test(Verdict verdict, Request& request) noexcept {
 }
 
 Blame Stream::Retire(Request& request, Verdict verdict) {
-  if (request.outcome == Request::Outcome::kDone) return verdict.Done(Recycle(request));
+  if (request.outcome == Request::Outcome::kDone) return Recycle(request, verdict);
   auto& transfer = static_cast<Transfer&>(request);
   Slot& slot = SlotOf(transfer.sequence);
   if (slot.get() == &transfer && !transfer.with_provider()) failed_.push_back(std::move(slot));

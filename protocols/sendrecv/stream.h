@@ -17,8 +17,8 @@ class Stream : public Comm {
  public:
   Blame Test(Verdict verdict, Request& request) noexcept final;
   Blame Retire(Request& request, Verdict verdict) final;
-  // Takes back a request that is done, and gives its size.
-  uint32_t Recycle(Request& request);
+  // Takes back a request that is done, and says so.
+  Blame Recycle(Request& request, Verdict verdict);
   bool HasQueued() const final { return posted_ != admitted_; }
   bool LendsBuffers() const final;
   void Release() final;

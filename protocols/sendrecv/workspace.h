@@ -20,13 +20,13 @@ class Workspace : Pinned {
   Workspace(const Facilities& lent, const Terms& own_terms, Freelist<Transfer> transfer_pool,
             std::shared_ptr<Bin> first_bin, bool& service_flag)
       : facilities(lent),
-        endpoint(lent.endpoint),
+        endpoint(lent.rails.front()->data()),
         // Soon enough that the sender still has credit while the report is on its way.
         receives_per_report(static_cast<int32_t>(std::max(own_terms.credits * 3 / 4, 1U))),
-        smallest_plain_receive(lent.endpoint.device().profile.truncation_is_harmful
+        smallest_plain_receive(endpoint.nic().profile.truncation_is_harmful
                                    ? std::max(own_terms.largest_on_credit, 1U)
                                    : 1),
-        most_posted_receives(lent.endpoint.device().profile.most_posted_receives),
+        most_posted_receives(endpoint.nic().profile.most_posted_receives),
         overflow(std::move(first_bin)),
         transfer_pool_(std::move(transfer_pool)),
         transfers_(transfer_pool_),

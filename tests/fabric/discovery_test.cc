@@ -107,8 +107,8 @@ class Providers : public testing::Test {
     return entry;
   }
 
-  absl::StatusOr<std::vector<fabric::Device>> Choose(const char* fi_provider = "") {
-    return fabric::ChooseDevices(entries.empty() ? nullptr : &entries.front().info,
+  absl::StatusOr<std::vector<fabric::Nic>> Choose(const char* fi_provider = "") {
+    return fabric::ChooseNics(entries.empty() ? nullptr : &entries.front().info, ProtocolChoice::kSendrecv,
                                  FI_VERSION(1, 22), {.fi_provider = fi_provider});
   }
   std::string_view Best(const char* fi_provider = "") {

@@ -56,11 +56,11 @@ TEST_F(Abort, InMidTransferHarmsNoOtherComm) {
   for (const size_t size : {size_t{200}, 8 * kKiB, 200 * kKiB}) {
     for (const bool receiver_first : {true, false}) {
       const Connection doomed(alice, bob, size);
-      for (int i = 0; i < 100; ++i) doomed.receiver->Post(0, size);
+      void* ignored = nullptr;
+      for (int i = 0; i < 100; ++i) Must(doomed.receiver->TryPost(0, size, &ignored));
       ASSERT_TRUE(doomed.sender->Await(doomed.sender->Post(0, size)).result == Result::kSuccess);
       ASSERT_TRUE(bystander.Carries(kMiB));
       if (receiver_first) doomed.receiver->Close();
-      void* ignored = nullptr;
       for (int i = 0; i < 99; ++i) doomed.sender->TryPost(0, size, &ignored);
       doomed.sender->Close();
       doomed.receiver->Close();

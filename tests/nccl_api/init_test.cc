@@ -99,7 +99,7 @@ void CheckProperties() {
   EXPECT_GT(properties.megabits_per_second, 0);
   EXPECT_EQ(properties.latency_microseconds, 12.5);
   EXPECT_GE(properties.max_comms, 65536);
-  EXPECT_EQ(properties.max_receives, 1);
+  EXPECT_EQ(properties.max_receives, 8);
   if constexpr (kVersion >= 7) {
     EXPECT_EQ(properties.device_type, nccl::DeviceType::kHost);
   }
@@ -126,7 +126,7 @@ TEST(Tables, EachVersionFillsItsOwnLayoutOfTheProperties) {
   });
 }
 
-TEST(Tables, HostMemoryNeedsNoFlushAndAGroupHoldsOneBuffer) {
+TEST(Tables, HostMemoryNeedsNoFlushAndAGroupHasItsLimits) {
   InChild([] {
     TestRank rank;
     const Connection connection(rank, rank, kKiB);
@@ -138,11 +138,11 @@ TEST(Tables, HostMemoryNeedsNoFlushAndAGroupHoldsOneBuffer) {
     EXPECT_EQ(TableOf<8>().flush(comm, 1, data.data(), sizes.data(), memory.data(), &request),
               Result::kSuccess);
     EXPECT_EQ(request, nullptr);
-    for (const int count : {0, 2}) {
+    for (const int count : {-1, 0, 9}) {
       EXPECT_EQ(TableOf<8>().receive(comm, count, data.data(), sizes.data(), sizes.data(),
                                      memory.data(), &request),
                 Result::kInvalidArgument);
-      EXPECT_THAT(TakeWarnings(), OneWarningWith("one buffer"));
+      EXPECT_THAT(TakeWarnings(), OneWarningWith("from one buffer to maxRecvs"));
     }
   });
 }

@@ -21,7 +21,7 @@ TEST_F(Scale, TheLargestMessageArrives) {
 // Opens all at once, then moves one message on each.
 void OpenManyComms(Line& line, bool sending) {
   constexpr size_t kComms = 4096;
-  const auto rank = Must(driver::Rank::Start(kPluginPath, 0));
+  const auto rank = Must(driver::Rank::Start(kPluginPath));
   std::vector<uint64_t> words(kComms);
   const auto made = Must(rank->Connect(sending ? 0 : kComms, [&](const std::vector<Handle>& ours) {
     Must(line.WriteAll(ours));

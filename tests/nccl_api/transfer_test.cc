@@ -13,9 +13,11 @@ using Transfer = TwoRanks;
 // Around each size at which Weft or a provider changes its method.
 std::vector<size_t> TellingSizes() {
   std::vector<size_t> sizes = {0, 1, 7, 8, 5 * kMiB + 3};
-  for (const size_t edge : {size_t{64}, size_t{128}, 4 * kKiB, 16 * kKiB, 128 * kKiB, kMiB}) {
+  for (const size_t edge : {size_t{64}, size_t{128}, 4 * kKiB, 8 * kKiB, 16 * kKiB, 128 * kKiB, kMiB}) {
     sizes.insert(sizes.end(), {edge - 1, edge, edge + 1});
   }
+  // The largest that a packet of 4 or 8 KiB holds.
+  sizes.insert(sizes.end(), {4044, 4045, 8140, 8141});
   return sizes;
 }
 
@@ -46,16 +48,21 @@ TEST_F(Transfer, ARankCanConnectToItself) {
   for (const size_t size : TellingSizes()) EXPECT_TRUE(connection.Carries(size, size)) << size;
 }
 
-TEST_F(Transfer, MessagesMeetReceivesInOrderPastTheWrapOfTheirTags) {
+// Those of sendrecv have 12 bits, and those of rdma 16. About one message in 30 is too large to go
+// before its receive is known.
+TEST_F(Transfer, MixedMessagesMeetReceivesInOrderPastTheWrapOfTheirNumbers) {
+  const uint64_t messages = alice.Properties().max_receives == 1 ? 9000 : 67000;
   constexpr size_t kSlot = 20 * kKiB;
   constexpr size_t kBatch = 32;
   const Connection connection(alice, alice, kSlot * kBatch);
   std::mt19937 random(1);
-  for (uint64_t first = 0; first < 9000; first += kBatch) {
+  for (uint64_t first = 0; first < messages; first += kBatch) {
     std::array<size_t, kBatch> sizes{};
     std::vector<void*> sends;
     std::vector<void*> receives;
-    for (size_t& size : sizes) size = random() % (random() % 16 == 0 ? kSlot : 300);
+    // Near the wrap, it is every other one.
+    const size_t one_in = (first + 2 * kBatch) % 4096 < 4 * kBatch ? 2 : 30;
+    for (size_t& size : sizes) size = random() % one_in == 0 ? kSlot - random() % 99 : random() % 300;
     while (sends.size() + receives.size() < 2 * kBatch) {
       if (const size_t i = sends.size(); i < kBatch && random() % 2 == 0) {
         sends.push_back(connection.sender->Send(i * kSlot, sizes[i], first + i));
@@ -72,20 +79,31 @@ TEST_F(Transfer, MessagesMeetReceivesInOrderPastTheWrapOfTheirTags) {
   }
 }
 
-TEST_F(Transfer, AFullCommPushesBackWithoutAnError) {
-  constexpr size_t kCapacity = 128;
+TEST_F(Transfer, ACommHoldsWhatNcclDemandsAndThenPushesBackWithoutAnError) {
   // Too large to be done within its post, which would take no room.
-  constexpr size_t kSize = 16 * kKiB;
-  const Connection connection(alice, bob, 2 * kMiB);
-  std::vector<std::pair<End*, void*>> requests;
-  for (End* end : {connection.sender.get(), connection.receiver.get()}) {
-    for (size_t i = 0; i < kCapacity; ++i) requests.emplace_back(end, end->Post(i * kSize, kSize));
-    void* extra = nullptr;
-    EXPECT_EQ(end->TryPost(0, kSize, &extra), Result::kSuccess);
-    EXPECT_EQ(extra, nullptr);
+  constexpr size_t kSize = 17 * kKiB;
+  constexpr size_t kBeyondAnyLimit = 300;
+  for (const bool sending : {true, false}) {
+    const Connection connection(alice, bob, kSize);
+    End& full = sending ? *connection.sender : *connection.receiver;
+    End& other = sending ? *connection.receiver : *connection.sender;
+    std::vector<void*> requests;
+    for (void* request = nullptr; requests.size() < kBeyondAnyLimit; requests.push_back(request)) {
+      Must(full.TryPost(0, kSize, &request));
+      if (request == nullptr) break;
+    }
+    EXPECT_GE(requests.size(), 32 * (sending ? alice.Properties().max_receives : 1));
+    EXPECT_LT(requests.size(), kBeyondAnyLimit);
+    for (void* request : requests) {
+      void* counterpart = other.Post(0, kSize);
+      Eventually([&] {
+        if (request != nullptr && full.Test(request)) request = nullptr;
+        if (counterpart != nullptr && other.Test(counterpart)) counterpart = nullptr;
+        return request == nullptr && counterpart == nullptr;
+      });
+    }
+    EXPECT_TRUE(connection.Carries(8));
   }
-  for (const auto& [end, request] : requests) EXPECT_EQ(end->Complete(request), kSize);
-  EXPECT_TRUE(connection.Carries(8));
 }
 
 TEST_F(Transfer, TestTakesNullForTheSizes) {

@@ -32,12 +32,12 @@ struct Party {
     ++queued;
   }
   void Flush() {
-    while (const auto packet = channel.NextPacket()) {
-      EXPECT_LE(packet->records.size(), link::kRoomForRecords);
-      wire.push_back({packet->sequence,
-                      packet->acknowledged,
-                      {packet->records.begin(), packet->records.end()}});
-      channel.MarkSent(*packet);
+    while (channel.packet_due()) {
+      const Channel::Packet packet = channel.NextPacket();
+      EXPECT_LE(sizeof(link::PacketHeader) + packet.records.size(), channel.packet_size());
+      wire.push_back(
+          {packet.sequence, packet.acknowledged, {packet.records.begin(), packet.records.end()}});
+      channel.MarkSent(packet);
     }
   }
   bool Receive(const InFlight& packet) {
@@ -49,7 +49,8 @@ struct Party {
     });
   }
 
-  Channel channel;
+  link::BufferStock stock;
+  Channel channel{stock};
   std::vector<InFlight> wire;
   uint32_t queued = 0;
   uint32_t received = 0;
@@ -86,6 +87,19 @@ TEST(Channel, SendsNoMoreThanItsWindowToASilentPeer) {
   }
   EXPECT_EQ(party.wire.size(), Channel::kWindow);
   EXPECT_TRUE(party.channel.overloaded());
+}
+
+TEST(Channel, KnowsWhichRecordsHaveLeft) {
+  Party party;
+  std::vector<Channel::Position> ends;
+  for (uint32_t i = 0; i <= Channel::kWindow; ++i) {
+    party.QueueOne();
+    ends.push_back(party.channel.end_of_queue());
+    EXPECT_FALSE(party.channel.HasSentUpTo(ends.back()));
+    party.Flush();
+  }
+  EXPECT_TRUE(party.channel.HasSentUpTo(ends[Channel::kWindow - 1]));
+  EXPECT_FALSE(party.channel.HasSentUpTo(ends[Channel::kWindow]));
 }
 
 TEST(Channel, RefusesABadPacketAndCarriesOn) {

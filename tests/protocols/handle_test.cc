@@ -14,18 +14,26 @@ class HandleTest : public testing::Test {
  protected:
   HandleTest() { link::EncodeHandle(handle, bytes); }
 
-  const link::Handle handle{link::ProtocolId::kSendrecv, "tcp;ofi_rxm", link::EndpointId{11},
-                            link::Token{22}, std::string("a\0b", 3)};
+  absl::StatusOr<link::Handle> Travel() {
+    link::EncodeHandle(handle, bytes);
+    return link::DecodeHandle(bytes);
+  }
+
+  link::Handle handle{.dialect = {link::ProtocolId::kRdma, 8},
+                      .provider = "tcp;ofi_rxm",
+                      .endpoint = link::EndpointId{11},
+                      .token = link::Token{22},
+                      .addresses = {std::string("a\0b", 3), "second"}};
   std::array<std::byte, link::kHandleSize> bytes{};
 };
 
 TEST_F(HandleTest, ComesBackAsItWasWritten) {
   const link::Handle decoded = Must(link::DecodeHandle(bytes));
-  EXPECT_EQ(decoded.protocol, handle.protocol);
+  EXPECT_TRUE(link::CheckDialect(decoded.dialect, handle.dialect).ok());
   EXPECT_EQ(decoded.provider, handle.provider);
   EXPECT_EQ(decoded.endpoint, handle.endpoint);
   EXPECT_EQ(decoded.token, handle.token);
-  EXPECT_EQ(decoded.address, handle.address);
+  EXPECT_EQ(decoded.addresses, handle.addresses);
 }
 
 TEST_F(HandleTest, KeepsNothingOfWhatTheBufferHeld) {
@@ -43,12 +51,34 @@ TEST_F(HandleTest, AnyFlippedBitIsNoticed) {
   }
 }
 
+TEST_F(HandleTest, CarriesAsManyAddressesAsFit) {
+  // Those of tcp, of efa, and the longest.
+  for (const auto& [size, count] : {std::pair<size_t, size_t>{16, 4}, {32, 2}, {63, 1}}) {
+    handle.addresses.assign(8, std::string(size, 'x'));
+    EXPECT_EQ(Must(Travel()).addresses, std::vector(count, handle.addresses[0]));
+  }
+  handle.addresses.clear();
+  EXPECT_THAT(ErrorOf(Travel()), HasSubstr("no address"));
+}
+
+TEST_F(HandleTest, NeedsOneWireVersionInCommon) {
+  handle.versions = {.newest = 5, .oldest = 1};
+  EXPECT_TRUE(Travel().ok());
+  handle.versions = {.newest = 5, .oldest = 2};
+  EXPECT_THAT(ErrorOf(Travel()), HasSubstr("versions 2 to 5 and we speak version 1"));
+}
+
 TEST_F(HandleTest, AMismatchNamesBothSides) {
-  EXPECT_TRUE(link::CheckCompatible(handle, handle.protocol, "tcp;ofi_rxm").ok());
-  EXPECT_THAT(ErrorOf(link::CheckCompatible(handle, handle.protocol, "tcp")),
+  const link::Dialect sendrecv{link::ProtocolId::kSendrecv, 1};
+  EXPECT_TRUE(link::CheckProvider(handle, handle.dialect, "tcp;ofi_rxm").ok());
+  EXPECT_THAT(ErrorOf(link::CheckProvider(handle, handle.dialect, "tcp")),
               HasSubstr("provider tcp;ofi_rxm and we use tcp;"));
-  EXPECT_THAT(ErrorOf(link::CheckCompatible(handle, link::ProtocolId{7}, handle.provider)),
+  EXPECT_THAT(ErrorOf(link::CheckProvider(handle, sendrecv, "tcp")),
+              HasSubstr("protocol rdma and we use sendrecv;"));
+  EXPECT_THAT(ErrorOf(link::CheckDialect({link::ProtocolId{7}, 1}, sendrecv)),
               AllOf(HasSubstr("sendrecv"), HasSubstr("number 7")));
+  EXPECT_THAT(ErrorOf(link::CheckDialect({link::ProtocolId::kRdma, 4}, handle.dialect)),
+              HasSubstr("maxRecvs is 4 and ours is 8"));
 }
 
 }  // namespace

@@ -16,7 +16,9 @@ FakeDomain::FakeDomain(int mode, size_t key_bytes)
   fi_domain_attr attributes{};
   attributes.mr_mode = mode;
   attributes.mr_key_size = key_bytes;
-  registrar_ = std::make_unique<fabric::Registrar>(library_, attributes, domain_, endpoint_);
+  keys_ = std::make_unique<IdPool>(fabric::Registrar::KeyBits(attributes));
+  registrar_ =
+      std::make_unique<fabric::Registrar>(library_, attributes, domain_, *keys_, endpoint_);
 }
 
 size_t FakeDomain::open_regions() {

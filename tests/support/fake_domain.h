@@ -57,6 +57,7 @@ class FakeDomain : Pinned {
   std::map<const void*, std::unique_ptr<Region>> regions_;
   size_t regions_ever_ = 0;
   std::string failing_;
+  std::unique_ptr<IdPool> keys_;
   std::unique_ptr<fabric::Registrar> registrar_;
 };
 

@@ -80,25 +80,44 @@ bool End::Holds(size_t offset, size_t size, uint64_t seed) const {
   });
 }
 
-Result End::TryPost(size_t offset, size_t size, void** request) {
+Result End::TryPost(size_t offset, size_t size, void** request, int tag) {
   *request = Stale();
   std::byte* data = bytes().data() + offset;
-  const Result result = sending_ ? plugin_.Send(comm_, data, size, memory_, request)
-                                 : plugin_.Receive(comm_, data, size, memory_, request);
+  const Result result = sending_ ? plugin_.Send(comm_, data, size, memory_, request, tag)
+                                 : plugin_.Receive(comm_, data, size, memory_, request, tag);
   EXPECT_NE(*request, Stale());
   return result;
 }
 
-void* End::Post(size_t offset, size_t size) {
+void* End::Post(size_t offset, size_t size, int tag) {
   void* request = nullptr;
-  Must(TryPost(offset, size, &request));
+  Must(TryPost(offset, size, &request, tag));
   if (request == nullptr) Must(absl::InternalError("the plugin gave no request"));
   return request;
 }
 
-void* End::Send(size_t offset, size_t size, uint64_t seed) {
+void* End::Send(size_t offset, size_t size, uint64_t seed, int tag) {
   Fill(offset, size, seed);
-  return Post(offset, size);
+  return Post(offset, size, tag);
+}
+
+Result End::TryPostGroup(const std::vector<Place>& group, void** request) {
+  std::vector<Plugin::Buffer> buffers;
+  buffers.reserve(group.size());
+  for (const Place& place : group) {
+    buffers.push_back({bytes().data() + place.offset, place.size, place.tag, memory_});
+  }
+  *request = Stale();
+  const Result result = plugin_.ReceiveGroup(comm_, buffers, request);
+  EXPECT_NE(*request, Stale());
+  return result;
+}
+
+void* End::PostGroup(const std::vector<Place>& group) {
+  void* request = nullptr;
+  Must(TryPostGroup(group, &request));
+  if (request == nullptr) Must(absl::InternalError("the plugin gave no request"));
+  return request;
 }
 
 std::optional<Finished> End::Test(void* request) {
@@ -123,6 +142,17 @@ size_t End::Complete(void* request, std::source_location where) {
   return finished.size;
 }
 
+std::vector<size_t> End::CompleteGroup(void* request, size_t count) {
+  std::vector<int> sizes(count + 1, -1);
+  Eventually([&] {
+    int done = 0;
+    Must(plugin_.Test(request, &done, sizes.data()));
+    return done == 1;
+  });
+  EXPECT_EQ(sizes.back(), -1);
+  return {sizes.begin(), sizes.end() - 1};
+}
+
 void End::Deregister() {
   EXPECT_EQ(plugin_.Deregister(comm_, std::exchange(memory_, nullptr)), Result::kSuccess);
 }
@@ -139,10 +169,21 @@ TestRank::TestRank(int version) : plugin_(Must(Plugin::Load(kPluginPath, version
   Must(plugin_->Init(&CaptureLog));
 }
 
+void TestRank::UseDevices(const std::vector<int>& members) {
+  device_ = members.front();
+  if (members.size() > 1) Must(plugin_->Fuse(members, &device_));
+}
+
+nccl::Properties<Plugin::kNewestVersion> TestRank::Properties() {
+  nccl::Properties<Plugin::kNewestVersion> properties{};
+  Must(plugin_->GetProperties(device_, &properties));
+  return properties;
+}
+
 Listening TestRank::Listen() {
   Listening listening{};
   listening.handle.fill(std::byte{0xa5});
-  Must(plugin_->Listen(0, &listening.handle, &listening.listener));
+  Must(plugin_->Listen(device_, &listening.handle, &listening.listener));
   return listening;
 }
 
@@ -150,7 +191,7 @@ Result TestRank::TryConnect(Handle handle, void** comm) {
   Result result = Result::kSuccess;
   Eventually([&] {
     *comm = Stale();
-    result = plugin_->Connect(0, &handle, comm);
+    result = plugin_->Connect(device_, &handle, comm);
     return result != Result::kSuccess || *comm != nullptr;
   });
   EXPECT_NE(*comm, Stale());
@@ -188,7 +229,7 @@ Connection::Connection(TestRank& from, TestRank& to, size_t buffer_size) {
   void* sending = nullptr;
   void* receiving = nullptr;
   Eventually([&] {
-    if (sending == nullptr) Must(from.plugin().Connect(0, &listening.handle, &sending));
+    if (sending == nullptr) Must(from.plugin().Connect(from.device(), &listening.handle, &sending));
     if (receiving == nullptr) Must(to.plugin().Accept(listening.listener, &receiving));
     return sending != nullptr && receiving != nullptr;
   });

@@ -39,6 +39,13 @@ struct Finished {
   size_t size;
 };
 
+// One buffer of a grouped receive.
+struct Place {
+  size_t offset;
+  size_t size;
+  int tag;
+};
+
 // A comm with a registered buffer. Messages lie at an offset in it, and hold a seeded pattern.
 class End : Pinned {
  public:
@@ -54,14 +61,18 @@ class End : Pinned {
   bool Holds(size_t offset, size_t size, uint64_t seed) const;
 
   // The request may be null.
-  Result TryPost(size_t offset, size_t size, void** request);
-  void* Post(size_t offset, size_t size);
-  void* Send(size_t offset, size_t size, uint64_t seed);
+  Result TryPost(size_t offset, size_t size, void** request, int tag = 0);
+  void* Post(size_t offset, size_t size, int tag = 0);
+  void* Send(size_t offset, size_t size, uint64_t seed, int tag = 0);
+  Result TryPostGroup(const std::vector<Place>& group, void** request);
+  void* PostGroup(const std::vector<Place>& group);
 
   std::optional<Finished> Test(void* request);
   Finished Await(void* request);
   // The size of a request that must succeed.
   size_t Complete(void* request, std::source_location where = std::source_location::current());
+  // The same for a group of `count`.
+  std::vector<size_t> CompleteGroup(void* request, size_t count);
 
   void Deregister();
   // In NCCL's order: deregisters, takes the buffer away, and closes.
@@ -87,6 +98,11 @@ class TestRank : Pinned {
   ~TestRank() { plugin_->Finalize(); }
 
   Plugin& plugin() { return *plugin_; }
+  // The one that it listens and connects on: at first 0.
+  int device() const { return device_; }
+  // Fuses several into one.
+  void UseDevices(const std::vector<int>& members);
+  nccl::Properties<Plugin::kNewestVersion> Properties();
 
   Listening Listen();
   // Polls until connect gives a comm or an error.
@@ -101,6 +117,7 @@ class TestRank : Pinned {
 
  private:
   std::unique_ptr<Plugin> plugin_;
+  int device_ = 0;
 };
 
 struct Connection {

@@ -7,11 +7,12 @@
 
 #include "fabric/graveyard.h"
 #include "fabric/profile.h"
+#include "fabric/subnet.h"
 
 namespace weft::fabric {
 
 // One NIC, as one provider offers it. Immutable.
-struct Device {
+struct Nic {
   // Unique in this process.
   std::string name;
   // Borrowed from the Inventory. Not const only because libfabric's signatures are not.
@@ -22,6 +23,8 @@ struct Device {
   // 0 if unknown.
   uint64_t megabits_per_second;
   int tag_bits;
+  // Empty unless the provider runs over IP.
+  Subnet subnet;
   // Null unless the provider needs one.
   std::unique_ptr<Graveyard> graveyard;
 };

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <utility>
+#include <vector>
+
+namespace weft {
+
+// A queue in a ring that grows and never shrinks. Unlike std::deque it allocates nothing while it
+// is unused, or once it is warm. Not thread-safe.
+template <typename T>
+class Fifo {
+ public:
+  bool empty() const { return size_ == 0; }
+  size_t size() const { return size_; }
+  T& front() { return ring_[head_]; }
+  const T& front() const { return ring_[head_]; }
+
+  void Push(T value) {
+    if (size_ == capacity_) [[unlikely]] {
+      Grow();
+    }
+    ring_[(head_ + size_++) & (capacity_ - 1)] = std::move(value);
+  }
+
+  T Pop() {
+    --size_;
+    return std::move(ring_[std::exchange(head_, (head_ + 1) & (capacity_ - 1))]);
+  }
+
+  // Keeps the order of the rest. `should_go` must leave the queue alone.
+  template <typename Predicate>
+  void EraseIf(Predicate should_go) {
+    for (uint32_t left = size_; left != 0; --left) {
+      if (T value = Pop(); !should_go(value)) Push(std::move(value));
+    }
+  }
+
+ private:
+  [[gnu::noinline]] void Grow() {
+    std::rotate(ring_.begin(), ring_.begin() + std::exchange(head_, 0), ring_.end());
+    ring_.resize(std::max(2 * capacity_, 4U));
+    capacity_ = static_cast<uint32_t>(ring_.size());
+  }
+
+  std::vector<T> ring_;
+  // A power of two, or 0.
+  uint32_t capacity_ = 0;
+  uint32_t head_ = 0;
+  uint32_t size_ = 0;
+};
+
+}  // namespace weft

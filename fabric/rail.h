@@ -1,0 +1,71 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "core/log.h"
+#include "fabric/endpoint.h"
+
+namespace weft::fabric {
+
+// One rank's use of one NIC: a domain and a completion queue of its own, so that it shares no
+// provider lock or failure with another, and the endpoints on them. Not thread-safe.
+class Rail : Pinned {
+ public:
+  // With two, the one that touches callers' buffers can be closed without cutting off the other.
+  enum class Endpoints { kOne, kControlAndData };
+
+  // Hears of peers' writes that carried immediate data. It may post, but must not poll.
+  class WriteListener {
+   public:
+    // `length` is valid only where the profile says so.
+    virtual void OnWritten(uint64_t immediate, size_t length) = 0;
+
+   protected:
+    ~WriteListener() = default;
+  };
+
+  static absl::StatusOr<std::unique_ptr<Rail>> Open(const Library& library, const Nic& nic,
+                                                    Endpoints endpoints, const Settings& settings,
+                                                    Log& log);
+  ~Rail();
+
+  const Nic& nic() const { return nic_; }
+  Endpoint& control() { return *endpoints_.front(); }
+  Endpoint& data() { return *endpoints_.back(); }
+  void Listen(WriteListener& listener) { listener_ = &listener; }
+
+  // Makes progress, and runs the handlers of finished operations. Returns how many there were, or
+  // a negative number if the queue itself has failed, as queue_failure() then explains.
+  ssize_t Poll() {
+    const ssize_t count = Read();
+    return count == -FI_EAGAIN ? 0 : Dispatch(count);
+  }
+  const absl::Status& queue_failure() const { return queue_failure_; }
+
+  // Takes every operation and buffer back from the provider, without running a handler. After it,
+  // nothing may be posted, cancelled or polled.
+  void Shut();
+
+ private:
+  Rail(const Library& library, const Nic& nic, const Settings& settings, Log& log,
+       DomainObjects objects);
+
+  ssize_t Read() { return fi_cq_read(objects_.queue.get(), batch_.data(), batch_.size()); }
+  ssize_t Dispatch(ssize_t count);
+  ssize_t DispatchError();
+
+  const Library& library_;
+  const Nic& nic_;
+  Log& log_;
+  DomainObjects objects_;
+  IdPool keys_;
+  std::vector<std::unique_ptr<Endpoint>> endpoints_;
+  WriteListener* listener_ = nullptr;
+  std::vector<fi_cq_data_entry> batch_;
+  absl::Status queue_failure_;
+};
+
+using Rails = std::vector<std::unique_ptr<Rail>>;
+
+}  // namespace weft::fabric

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <cstddef>
+#include <span>
+#include <vector>
+
+namespace weft::fabric {
+
+// An IP network. Socket addresses are taken as bytes, which may be unaligned or malformed.
+class Subnet {
+ public:
+  // Holds no address.
+  Subnet() = default;
+  Subnet(std::span<const std::byte> socket_address, std::span<const std::byte> socket_mask);
+  // That of the interface which has this address, if any.
+  static Subnet Of(std::span<const std::byte> socket_address);
+
+  bool Holds(std::span<const std::byte> socket_address) const;
+
+ private:
+  std::vector<std::byte> member_;
+  std::vector<std::byte> mask_;
+};
+
+}  // namespace weft::fabric

@@ -1,0 +1,88 @@
+#include "protocols/devices.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/strings/str_join.h"
+#include "core/status.h"
+#include "protocols/link/wire.h"
+
+namespace weft {
+namespace {
+
+absl::Status CheckIndex(int index, size_t count) {
+  if (index >= 0 && std::cmp_less(index, count)) return absl::OkStatus();
+  return absl::InvalidArgumentError(
+      absl::StrCat("there is no device ", index, "; the indices run from 0 to ", count - 1));
+}
+
+}  // namespace
+
+std::string Device::Name() const {
+  return absl::StrJoin(nics, "+", [](std::string* out, auto* nic) { out->append(nic->name); });
+}
+
+Devices::Devices(std::span<const fabric::Nic> nics, size_t rails) {
+  for (const fabric::Nic& nic : nics) {
+    if (devices_.empty() || devices_.back().nics.size() == rails) {
+      devices_.push_back({.members = {static_cast<int>(own_++)}});
+    }
+    devices_.back().nics.push_back(&nic);
+  }
+}
+
+int Devices::Count() {
+  Guard guard(mutex_);
+  dormant_.clear();
+  return static_cast<int>(devices_.size());
+}
+
+absl::StatusOr<Device> Devices::At(int index) {
+  Guard guard(mutex_);
+  if (index >= std::ssize(devices_)) {
+    for (const auto& members : std::exchange(dormant_, {})) {
+      WEFT_RETURN_IF_ERROR(Add(members).status());
+    }
+  }
+  WEFT_RETURN_IF_ERROR(CheckIndex(index, devices_.size()));
+  return devices_[static_cast<size_t>(index)];
+}
+
+absl::StatusOr<int> Devices::Fuse(std::span<const int> members) {
+  Guard guard(mutex_);
+  dormant_.clear();
+  return Add(members);
+}
+
+Devices::Fusions Devices::fusions() {
+  Guard guard(mutex_);
+  Fusions all = dormant_;
+  for (const Device& fused : std::span(devices_).subspan(own_)) all.push_back(fused.members);
+  return all;
+}
+
+void Devices::MakeDormant(Fusions fusions) {
+  Guard guard(mutex_);
+  devices_.resize(own_);
+  dormant_ = std::move(fusions);
+}
+
+absl::StatusOr<int> Devices::Add(std::span<const int> members) {
+  if (members.empty()) return absl::InvalidArgumentError("there are no devices to fuse");
+  Device fused;
+  for (const int member : members) {
+    WEFT_RETURN_IF_ERROR(Annotate("only unfused devices can be fused", CheckIndex(member, own_)));
+    if (std::ranges::count(fused.members, member) != 0) continue;
+    fused.members.push_back(member);
+    std::ranges::copy(devices_[static_cast<size_t>(member)].nics, std::back_inserter(fused.nics));
+  }
+  if (fused.nics.size() > link::kMostRails) {
+    return absl::InvalidArgumentError(absl::StrCat(fused.Name(), " would have ", fused.nics.size(),
+                                                   " rails, and the limit is ", link::kMostRails));
+  }
+  const auto index = std::ranges::find(devices_, fused.members, &Device::members) - devices_.begin();
+  if (index == std::ssize(devices_)) devices_.push_back(std::move(fused));
+  return static_cast<int>(index);
+}
+
+}  // namespace weft

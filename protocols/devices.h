@@ -1,0 +1,54 @@
+#pragma once
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "core/lock.h"
+#include "fabric/nic.h"
+
+namespace weft {
+
+// What NCCL connects over: one NIC, or several as rails.
+struct Device {
+  // "eth0+eth1".
+  std::string Name() const;
+
+  // Borrowed from the inventory.
+  std::vector<const fabric::Nic*> nics;
+  // The devices that NCCL fused into this one; otherwise only its own index.
+  std::vector<int> members;
+};
+
+// A node's devices by index: its own, and after them those that NCCL has fused. Thread-safe.
+class Devices : Pinned {
+ public:
+  // The members of each fused device.
+  using Fusions = std::vector<std::vector<int>>;
+
+  // Every `rails` NICs in a row make one device, and the last takes what is left.
+  Devices(std::span<const fabric::Nic> nics, size_t rails);
+
+  int Count();
+  absl::StatusOr<Device> At(int index);
+  // Gives the index of the device with just these members, which is new unless there is one.
+  absl::StatusOr<int> Fuse(std::span<const int> members);
+
+  // After a fresh init NCCL either counts the devices and fuses them anew, or, if it had kept the
+  // plugin loaded, goes on with its old indices. So old fusions lie dormant until its first call
+  // shows which: Count forgets them, and the use of one wakes all.
+  Fusions fusions();
+  void MakeDormant(Fusions fusions);
+
+ private:
+  absl::StatusOr<int> Add(std::span<const int> members) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+
+
+  size_t own_ = 0;
+  Mutex mutex_;
+  std::vector<Device> devices_ ABSL_GUARDED_BY(mutex_);
+  Fusions dormant_ ABSL_GUARDED_BY(mutex_);
+};
+
+}  // namespace weft

@@ -1,0 +1,139 @@
+#include "protocols/link/port.h"
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
+#include "absl/memory/memory.h"
+
+namespace weft::link {
+namespace {
+
+// Each is posted again as soon as it is read, so a few peers' windows are enough. A packet that
+// finds none waits in the provider only until the next poll.
+constexpr size_t kPostedReceives = size_t{4} * Channel::kWindow;
+constexpr size_t kLargestInjected = 256;
+
+std::span<std::byte> Assemble(const PacketHeader& header, std::span<const std::byte> body,
+                              std::byte* out) {
+  std::memcpy(out, &header, sizeof(header));
+  if (!body.empty()) std::memcpy(out + sizeof(header), body.data(), body.size());
+  return {out, sizeof(header) + body.size()};
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Port>> Port::Create(fabric::Endpoint& endpoint, uint8_t rail,
+                                                   Limits limits, Client& client, Log& log) {
+  const PoolOptions options{.initial = kPostedReceives + Channel::kWindow,
+                            .step = Channel::kWindow,
+                            .trailing_bytes = limits.packet_size};
+  WEFT_ASSIGN_OR_RETURN(auto pool,
+                        Pool::Create(fabric::MessagePoolOptions(endpoint.registrar(), options)));
+  return absl::WrapUnique(new Port(endpoint, rail, limits, client, log, std::move(pool)));
+}
+
+Port::Port(fabric::Endpoint& endpoint, uint8_t rail, Limits limits, Client& client, Log& log,
+           Pool pool)
+    : endpoint_(endpoint),
+      rail_(rail),
+      limits_(limits),
+      largest_injected_(std::min(endpoint.inject_size(), kLargestInjected)),
+      client_(client),
+      log_(log),
+      pool_(std::move(pool)),
+      cache_(pool_) {
+  while (receives_.size() < kPostedReceives) {
+    receives_.push_back(pool_.Allocate(&OnReceived, *this));
+    unposted_.push_back(receives_.back().get());
+  }
+}
+
+void Port::PostReceives() {
+  for (Packet* packet : std::exchange(unposted_, {})) PostReceive(*packet);
+}
+
+Port::Outcome Port::Send(Peer& peer, Path& path, const PacketHeader& header,
+                         std::span<const std::byte> body, Manner manner) {
+  if (!path.pacer.AllowsNow()) return Outcome::kTryLater;
+  if (manner == Manner::kInjectedIfSmall && sizeof(header) + body.size() <= largest_injected_) {
+    return Inject(peer, path, header, body);
+  }
+  if (sends_.size() >= limits_.sends_in_flight) return Outcome::kTryLater;
+  Pool::Handle handle = cache_.Allocate(&OnSent, *this);
+  if (!handle) {
+    log_.WarnOnce(absl::StrCat("control messages are delayed: ", pool_.growth_failure().message()));
+    return Outcome::kTryLater;
+  }
+  void* descriptor = fabric::DescriptorOf(handle);
+  Packet& packet = sends_.Add(std::move(handle));
+  packet.addressee = peer.shared_from_this();
+  packet.path = &path;
+  packet.kind = header.kind;
+  const fabric::PostResult result = endpoint_.Send(
+      {Assemble(header, body, packet.bytes()), descriptor}, path.control.index(), packet);
+  if (!result.posted()) cache_.ReleaseOwn(sends_.Remove(packet));
+  return Judge(result, peer, path, header.kind);
+}
+
+Port::Outcome Port::Inject(Peer& peer, Path& path, const PacketHeader& header,
+                           std::span<const std::byte> body) {
+  alignas(PacketHeader) std::array<std::byte, kLargestInjected> bytes;
+  return Judge(endpoint_.Inject(Assemble(header, body, bytes.data()), path.control.index()), peer,
+               path, header.kind);
+}
+
+Port::Outcome Port::Judge(fabric::PostResult result, Peer& peer, Path& path, PacketKind kind) {
+  if (result.posted()) [[likely]] {
+    path.pacer.Accepted();
+    return Outcome::kSent;
+  }
+  if (result.busy()) {
+    path.pacer.Refused(Clock::now());
+    return Outcome::kTryLater;
+  }
+  client_.OnUndelivered(peer, path, kind, endpoint_.Error("fi_send", result));
+  return Outcome::kFailed;
+}
+
+bool Port::sending_records() const {
+  return std::ranges::any_of(sends_, [](const Pool::Handle& packet) {
+    return packet->kind == PacketKind::kRecords && !packet->addressee->loss;
+  });
+}
+
+void Port::OnSent(fabric::Operation& operation, size_t, const fabric::OperationError* error) {
+  auto& packet = static_cast<Packet&>(operation);
+  Port& port = packet.port;
+  if (error != nullptr) {
+    port.client_.OnUndelivered(*packet.addressee, *packet.path, packet.kind, error->status);
+  }
+  port.cache_.ReleaseOwn(port.sends_.Remove(packet));
+}
+
+void Port::OnReceived(fabric::Operation& operation, size_t length,
+                      const fabric::OperationError* error) {
+  auto& packet = static_cast<Packet&>(operation);
+  Port& port = packet.port;
+  if (error != nullptr || length > port.limits_.packet_size ||
+      !port.client_.OnPacket(port, {packet.bytes(), length})) {
+    port.log_.WarnOnce(
+        absl::StrCat("dropped a stray or damaged control message on ", port.endpoint_.nic().name));
+  }
+  port.PostReceive(packet);
+}
+
+void Port::PostReceive(Packet& packet) {
+  // Every packet posted here comes from the pool's first block.
+  const fabric::PostResult result = endpoint_.Receive(
+      {{packet.bytes(), limits_.packet_size}, fabric::DescriptorOf(receives_.front())}, packet);
+  if (result.posted()) return;
+  unposted_.push_back(&packet);
+  client_.OnReceiveRefused();
+  if (!result.busy()) {
+    log_.WarnOnce(absl::StrCat("cannot receive control messages on ", endpoint_.nic().name, ": ",
+                               endpoint_.Error("fi_recv", result).message()));
+  }
+}
+
+}  // namespace weft::link

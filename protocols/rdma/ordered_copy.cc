@@ -1,0 +1,59 @@
+#include "protocols/rdma/ordered_copy.h"
+
+#include <atomic>
+#include <cstdint>
+#include <cstring>
+
+namespace weft::rdma {
+namespace {
+
+constexpr size_t kLine = 128;
+
+using Word [[gnu::may_alias]] = uint64_t;
+using TwoWords [[gnu::vector_size(16), gnu::aligned(8), gnu::may_alias]] = uint64_t;
+
+Word WordAt(const std::byte* bytes) {
+  Word word = 0;
+  std::memcpy(&word, bytes, sizeof(word));
+  return word;
+}
+
+// The stores are volatile so that the compiler neither turns them into memcpy nor splits them.
+void CopyWord(const std::byte* from, std::byte* to) {
+  *reinterpret_cast<volatile Word*>(to) = WordAt(from);
+}
+
+void CopyTwoWords(const std::byte* from, std::byte* to) {
+  TwoWords words;
+  std::memcpy(&words, from, sizeof(words));
+  *reinterpret_cast<volatile TwoWords*>(to) = words;
+}
+
+void CopyLine(const std::byte* from, std::byte* to) {
+#pragma GCC unroll 7
+  for (size_t at = 0; at < kLine - 16; at += 16) CopyTwoWords(from + at, to + at);
+  CopyWord(from + kLine - 16, to + kLine - 16);
+  std::atomic_ref(*reinterpret_cast<uint64_t*>(to + kLine - 8))
+      .store(WordAt(from + kLine - 8), std::memory_order_release);
+}
+
+}  // namespace
+
+void CopyInOrder(std::span<const std::byte> from, std::byte* to) {
+  const std::byte* next = from.data();
+  size_t left = from.size();
+  const auto advance = [&](size_t size) {
+    next += size;
+    to += size;
+    left -= size;
+  };
+  // No buffer of those protocols is unaligned.
+  if (reinterpret_cast<uintptr_t>(to) % sizeof(Word) == 0) {
+    for (; left >= kLine; advance(kLine)) CopyLine(next, to);
+    for (; left >= sizeof(TwoWords); advance(sizeof(TwoWords))) CopyTwoWords(next, to);
+    for (; left >= sizeof(Word); advance(sizeof(Word))) CopyWord(next, to);
+  }
+  if (left != 0) std::memcpy(to, next, left);
+}
+
+}  // namespace weft::rdma

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <utility>
+
+#include "core/freelist.h"
+
+namespace weft::rdma {
+
+// A freelist with the private cache through which its one user allocates.
+template <typename T>
+class Pool : Pinned {
+ public:
+  using Handle = Freelist<T>::Handle;
+
+  explicit Pool(Freelist<T> list) : list_(std::move(list)), cache_(list_) {}
+
+  // Empty if memory has run out, as failure() then explains.
+  template <typename... Args>
+  [[nodiscard]] Handle Allocate(Args&&... args) {
+    return cache_.Allocate(std::forward<Args>(args)...);
+  }
+  void Release(Handle handle) { cache_.ReleaseOwn(std::move(handle)); }
+  absl::Status failure() const { return list_.growth_failure(); }
+
+ private:
+  Freelist<T> list_;
+  Freelist<T>::Cache cache_;
+};
+
+}  // namespace weft::rdma

@@ -1,0 +1,179 @@
+#include "protocols/rdma/rdma.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/container/flat_hash_map.h"
+#include "protocols/rdma/receiver.h"
+#include "protocols/rdma/sender.h"
+
+namespace weft::rdma {
+namespace {
+
+using link::RecordType;
+using Streams = absl::flat_hash_map<link::Token, std::unique_ptr<Stream>>;
+
+// Owns the comms of one station, and brings them their records, their writes and their turns.
+class Rdma final : public Protocol, fabric::Rail::WriteListener {
+ public:
+  explicit Rdma(std::unique_ptr<Workspace> workspace) : workspace_(std::move(workspace)) {
+    workspace_->wants_service = &wants_service_;
+    for (const auto& rail : workspace_->facilities.rails) rail->Listen(*this);
+  }
+  // Pieces go back to their pool before it goes.
+  ~Rdma() override { workspace_->partners_to_pump.clear(); }
+
+  link::Features features() const override { return workspace_->features; }
+
+  Acceptance OpenReceiver(link::Peer& peer, link::Token token, link::Features agreed) override {
+    auto& receiver = receivers_[token];
+    receiver = std::make_unique<Receiver>(*workspace_, PartnerFor(peer), token, agreed);
+    return {*receiver, BytesOf(workspace_->terms)};
+  }
+
+  absl::StatusOr<Comm*> OpenSender(link::Peer& peer, link::Token token, link::Features agreed,
+                                   std::span<const std::byte> body) override {
+    const std::optional<Terms> terms = Consume<Terms>(body);
+    if (!terms || terms->credits > kMostCredits || senders_.contains(token)) {
+      return MalformedAnswer();
+    }
+    auto& sender = senders_[token];
+    sender = std::make_unique<Sender>(*workspace_, PartnerFor(peer), token, agreed, *terms);
+    if (!leaving_.ok()) sender->Stop(leaving_);
+    return sender.get();
+  }
+
+  void OnRecord(link::Peer& peer, const link::Record& record) override {
+    switch (record.type) {
+      case RecordType::kEager:
+      case RecordType::kWritten:
+      case RecordType::kWant:
+      case RecordType::kHalted:
+        return Deliver(receivers_, peer, record);
+      case RecordType::kAdvert:
+      case RecordType::kHalt:
+        return Deliver(senders_, peer, record);
+      case RecordType::kCredit:
+        return PartnerFor(peer)->OnCredit(record.value);
+      default:
+        return;
+    }
+  }
+
+  void OnDeparture(link::Peer& peer) override {
+    if (!peer.loss) PartnerFor(peer)->Depart();
+  }
+
+  void OnPeerLost(link::Peer& peer) override {
+    if (partners_.erase(peer.id) == 0) return;
+    for (Stream* stream : InOrder(senders_, &peer)) stream->Schedule();
+    for (Stream* stream : InOrder(receivers_, &peer)) stream->Schedule();
+  }
+
+  void Service(Instant now) override {
+    attending_.swap(workspace_->streams_to_attend);
+    for (Stream* stream : attending_) {
+      if (stream->Attend(now)) Destroy(*stream);
+    }
+    attending_.clear();
+    std::erase_if(workspace_->partners_to_pump, [](auto& partner) { return !partner->PumpAgain(); });
+    wants_service_ =
+        !workspace_->streams_to_attend.empty() || !workspace_->partners_to_pump.empty();
+  }
+
+  bool HasUnfinishedRequests() const override { return workspace_->buffers_held != 0; }
+
+  void StopWriting(const absl::Status& reason) override {
+    leaving_ = reason;
+    for (Stream* sender : InOrder(senders_)) sender->Stop(reason);
+  }
+
+  bool writing() const override { return std::ranges::max(workspace_->writing.in_flight) != 0; }
+
+  void Abandon(const absl::Status& reason) override {
+    for (const auto& [token, receiver] : receivers_) receiver->Abandon(reason);
+    for (const auto& [token, sender] : senders_) sender->Abandon(reason);
+    for (const auto& [token, sender] : senders_) sender->partner().writer().Abandon(reason);
+  }
+
+ private:
+  void OnWritten(uint64_t immediate, size_t length) override {
+    Immediate piece = Immediate::Decode(immediate);
+    if (!workspace_->writing.wide_immediates) {
+      piece.length = static_cast<uint32_t>(std::min(length, kLargestMessage + 1));
+    }
+    if (Landing* landing = workspace_->slots.Find(piece.slot)) {
+      static_cast<Receiver&>(landing->receive.comm).OnPiece(*landing, piece);
+    } else {
+      const Facilities& facilities = workspace_->facilities;
+      facilities.log.WarnOnce(absl::StrCat("ignored a stray write on ", facilities.device_name));
+    }
+  }
+
+  void Deliver(const Streams& streams, link::Peer& peer, const link::Record& record) {
+    const auto found = streams.find(record.token);
+    if (found != streams.end() && &found->second->peer() == &peer) [[likely]] {
+      return found->second->Take(record);
+    }
+    AnswerForClosedComm(peer, record);
+  }
+
+  [[gnu::noinline]] void AnswerForClosedComm(link::Peer& peer, const link::Record& record) {
+    auto body = record.body;
+    if (record.type == RecordType::kEager) {
+      const auto header = Consume<EagerHeader>(body);
+      if (header && header->on_credit != 0) PartnerFor(peer)->OweCredit();
+    } else if (record.type == RecordType::kHalt) {
+      // A sender that did exist has said so itself, earlier, and with its count.
+      workspace_->facilities.link.Send(peer, {RecordType::kHalted, record.token, 0});
+    }
+  }
+
+  const std::shared_ptr<Partner>& PartnerFor(link::Peer& peer) {
+    std::shared_ptr<Partner>& partner = partners_[peer.id];
+    if (partner == nullptr) partner = std::make_shared<Partner>(*workspace_, peer);
+    return partner;
+  }
+
+  // Those with one peer, or all. A hash table's own order could not be replayed.
+  static std::vector<Stream*> InOrder(const Streams& streams, const link::Peer* peer = nullptr) {
+    std::vector<Stream*> chosen;
+    for (const auto& [token, stream] : streams) {
+      if (peer == nullptr || &stream->peer() == peer) chosen.push_back(stream.get());
+    }
+    std::ranges::sort(chosen, {}, &Stream::token);
+    return chosen;
+  }
+
+  void Destroy(Stream& stream) {
+    stream.partner().Forget(stream);
+    (stream.direction() == Comm::Direction::kSend ? senders_ : receivers_).erase(stream.token());
+  }
+
+  const std::unique_ptr<Workspace> workspace_;
+  absl::flat_hash_map<link::EndpointId, std::shared_ptr<Partner>> partners_;
+  Streams senders_;
+  Streams receivers_;
+  absl::Status leaving_;
+  // Only keeps its capacity from one service to the next.
+  std::vector<Stream*> attending_;
+};
+
+absl::StatusOr<std::unique_ptr<Protocol>> Create(const Facilities& facilities) {
+  WEFT_ASSIGN_OR_RETURN(auto workspace, Workspace::Create(facilities));
+  return std::make_unique<Rdma>(std::move(workspace));
+}
+
+}  // namespace
+
+ProtocolSpec Spec(const fabric::Profile& profile, const Settings& settings) {
+  return {.dialect = {link::ProtocolId::kRdma, static_cast<uint8_t>(settings.max_recvs)},
+          .most_rails = link::kMostRails,
+          .endpoints = fabric::Rail::Endpoints::kControlAndData,
+          .packet_size = profile.packet_size,
+          .send_access = FI_WRITE | FI_SEND,
+          .receive_access = FI_REMOTE_WRITE | FI_RECV,
+          .create = Create};
+}
+
+}  // namespace weft::rdma

@@ -1,0 +1,259 @@
+#include "protocols/rdma/receiver.h"
+
+#include <utility>
+
+#include "protocols/rdma/ordered_copy.h"
+#include "protocols/station.h"
+
+namespace weft::rdma {
+namespace {
+
+using link::RecordType;
+using Outcome = Request::Outcome;
+
+}  // namespace
+
+Receiver::Receiver(Workspace& workspace, std::shared_ptr<Partner> partner, link::Token token,
+                   link::Features features)
+    : Stream(workspace, Direction::kReceive, std::move(partner), token, features,
+             workspace.terms.largest_eager) {}
+
+Blame Receiver::Receive(std::byte* data, size_t size, int tag, Registration* registration,
+                        void*& ticket) noexcept {
+  Message buffer{{data, size}, tag, registration};
+  return station().PostGroup(*this, {&buffer, 1}, ticket);
+}
+
+[[gnu::always_inline]] inline Blame Receiver::Recycle(Request& request, Verdict verdict) {
+  auto& receive = static_cast<Incoming&>(request);
+  const Blame none = verdict.Done(std::span(receive.sizes).first(receive.buffers));
+  workspace_.incoming.Release(receives_.Remove(receive));
+  return none;
+}
+
+Blame Receiver::Test(Verdict verdict, Request& request) noexcept {
+  return station().Test(*this, request, verdict);
+}
+
+// Even a receive that must fail is taken, so that earlier ones are tested before its error.
+absl::StatusOr<Ticket> Receiver::Enqueue(std::span<const Message> group) {
+  if (stopped()) return stop_reason();
+  if (receives_.size() - failures_reported_ == kReceivesPerComm) return Ticket();
+  for (const Message& buffer : group) {
+    if (!lanes_.For(buffer.tag).HasRoomFor(group.size())) return Ticket();
+  }
+  auto handle = workspace_.incoming.Allocate(*this, group.size());
+  if (!handle) return workspace_.incoming.failure();
+  Incoming& receive = receives_.Add(std::move(handle));
+  bool urgent = false;
+  for (size_t i = 0; i < group.size(); ++i) urgent |= Post(receive, receive.sizes[i], group[i]);
+  if (!open()) {
+    Schedule();
+  } else if (urgent) {
+    link().ScheduleFlush(peer());
+    partner().HurryAdverts();
+  }
+  return Ticket::For(receive);
+}
+
+Blame Receiver::Retire(Request& request, Verdict verdict) {
+  if (request.outcome == Outcome::kDone) return Recycle(request, verdict);
+  auto& receive = static_cast<Incoming&>(request);
+  if (!std::exchange(receive.failure_reported, true)) ++failures_reported_;
+  return verdict.Failed(Report(receive.failure));
+}
+
+void Receiver::Stop(const absl::Status& reason) {
+  if (!MarkStopped(reason)) return;
+  if (!immediates_in_all_) link().Send(peer(), {RecordType::kHalt, token()});
+  FailUnfinished(reason);
+  GiveUp(Which::kUnadvertised, reason);
+  for (const auto& lane : lanes_) {
+    for (size_t early = lane->DropEarly(); early != 0; --early) partner().ReleaseHeldCredit();
+  }
+  partner().ReturnCreditsSoon();
+}
+
+void Receiver::Abandon(const absl::Status& reason) {
+  Stop(reason);
+  GiveUp(Which::kAll, reason);
+}
+
+void Receiver::Advertise() {
+  if (!open()) return;
+  for (const auto& lane : lanes_) {
+    while (Landing* landing = lane->NextToAdvertise()) SendAdvert(*landing);
+  }
+}
+
+void Receiver::OnPiece(Landing& landing, const Immediate& piece) {
+  ++immediates_seen_;
+  if (!open()) Schedule();
+  if (piece.length > landing.bytes.size() - landing.size) return StopForNonsense();
+  landing.size += piece.length;
+  if (++landing.pieces_landed >= piece.pieces) Finish(landing);
+}
+
+bool Receiver::OnRecord(const link::Record& record) {
+  const auto tag = static_cast<int>(record.value);
+  if (immediates_in_all_) return false;
+  if (record.type == RecordType::kEager) return OnEager(tag, record.body);
+  if (record.type == RecordType::kWritten) return OnWritten(tag, record.body);
+  if (record.type == RecordType::kWant) return OnWant(tag, record.body);
+  immediates_in_all_ = record.value;
+  Schedule();
+  return true;
+}
+
+void Receiver::Advance(Instant now) {
+  const std::optional<link::Loss>& loss = peer().loss;
+  if (buffers_ == 0 || (!immediates_in_all_ && !loss)) return;
+  const absl::Status reason = immediates_in_all_ ? SenderClosed() : loss->status;
+  const bool all_seen = immediates_in_all_ && !link::Precedes(immediates_seen_, *immediates_in_all_);
+  GiveUp(all_seen ? Which::kAll : Which::kUnadvertised, reason);
+  if (buffers_ == 0 || !loss) return;
+  if (now - loss->when < kGraceAfterLoss) return Schedule();
+  if (immediates_in_all_ || peer().writes_ended) return GiveUp(Which::kAll, reason);
+  // A write may still be on its way. Deregistering or closing takes these buffers back.
+  FailUnfinished(reason);
+}
+
+[[gnu::always_inline]] inline bool Receiver::Post(Incoming& receive, uint32_t& size,
+                                                  const Message& buffer) {
+  ReceiveLane& lane = lanes_.For(buffer.tag);
+  size = 0;
+  auto landing = workspace_.landings.Allocate(receive, size, lane, buffer);
+  if (!landing) [[unlikely]] {
+    Stop(workspace_.landings.failure());
+    return false;
+  }
+  if (auto met = lane.Post(std::move(landing), !MayGoEagerly(buffer.bytes.size()))) {
+    Fill(*met->landing, met->parcel->bytes());
+    CountFinished(receive);
+    workspace_.landings.Release(std::move(met->landing));
+    workspace_.parcels.Release(std::move(met->parcel));
+    partner().ReleaseHeldCredit();
+    return false;
+  }
+  ++buffers_;
+  Hold(*buffer.registration);
+  if (!lane.owes_adverts()) return false;
+  partner().AwaitDeparture(*this);
+  // The senders of a group move apart, and the slowest holds up all.
+  return receive.buffers > 1 || lane.owes_adverts_now();
+}
+
+bool Receiver::OnEager(int tag, std::span<const std::byte> body) {
+  const auto header = Consume<EagerHeader>(body);
+  if (!header || !MayGoEagerly(body.size())) return false;
+  ReceiveLane& lane = lanes_.For(tag);
+  if (Landing* landing = lane.Find(header->ordinal)) {
+    if (!stopped()) Fill(*landing, body);
+    Finish(*landing);
+  } else if (!stopped()) {
+    return header->on_credit != 0 && KeepEarly(lane, header->ordinal, body);
+  }
+  if (header->on_credit != 0) partner().OweCredit();
+  return true;
+}
+
+bool Receiver::KeepEarly(ReceiveLane& lane, Ordinal ordinal, std::span<const std::byte> message) {
+  if (ordinal != lane.next_early() || !partner().HoldCredit()) return false;
+  if (auto parcel = workspace_.parcels.Allocate(message)) {
+    lane.Keep(std::move(parcel));
+  } else {
+    partner().ReleaseHeldCredit();
+    Stop(workspace_.parcels.failure());
+  }
+  return true;
+}
+
+bool Receiver::OnWritten(int tag, std::span<const std::byte> body) {
+  const auto written = Consume<Written>(body);
+  Landing* landing = written ? lanes_.For(tag).Find(written->ordinal) : nullptr;
+  if (landing == nullptr || !landing->advertised) return false;
+  NoteSize(*landing, written->size);
+  Finish(*landing);
+  return true;
+}
+
+bool Receiver::OnWant(int tag, std::span<const std::byte> body) {
+  const auto want = Consume<Want>(body);
+  if (!want) return false;
+  ReceiveLane& lane = lanes_.For(tag);
+  lane.OnWant(want->until);
+  if (lane.owes_adverts()) {
+    partner().AwaitDeparture(*this);
+    link().ScheduleFlush(peer());
+  }
+  partner().ReturnCreditsSoon();
+  return true;
+}
+
+void Receiver::SendAdvert(Landing& landing) {
+  std::array<Target, link::kMostRails> targets;
+  size_t rails = 0;
+  if (!landing.bytes.empty()) {
+    for (const fabric::RegionCache::Claim& claim : landing.memory.claims) {
+      const fabric::MemoryRegion& region = claim.region();
+      targets[rails++] = {region.RemoteAddressOf(landing.bytes.data()),
+                          static_cast<uint64_t>(region.key())};
+    }
+    if ((features_ & kAnyImmediateFeature) != 0) landing.slot = workspace_.slots.Name(landing);
+  }
+  const auto size = static_cast<uint32_t>(landing.bytes.size());
+  Tell(RecordType::kAdvert, landing.lane.tag(), AdvertHeader{landing.ordinal, 0, size, landing.slot},
+       std::as_bytes(std::span(targets).first(rails)));
+}
+
+[[gnu::always_inline]] inline void Receiver::Fill(Landing& landing,
+                                                  std::span<const std::byte> message) {
+  NoteSize(landing, message.size());
+  if (message.size() <= landing.bytes.size()) CopyInOrder(message, landing.bytes.data());
+}
+
+[[gnu::always_inline]] inline void Receiver::NoteSize(Landing& landing, size_t size) {
+  landing.size = static_cast<uint32_t>(size);
+  if (size > landing.bytes.size()) [[unlikely]] {
+    landing.receive.failure.Update(TooLongFor(landing.bytes.size()));
+  }
+}
+
+void Receiver::Finish(Landing& landing) {
+  ReceiveLane& lane = landing.lane;
+  if (landing.slot != Slot::kNone) workspace_.slots.GiveBack(landing.slot);
+  LetGo(landing.memory);
+  CountFinished(landing.receive);
+  --buffers_;
+  workspace_.landings.Release(lane.Remove(landing, landing.size));
+  if (stopped()) {
+    Schedule();
+  } else if (lane.owes_adverts_now()) {
+    link().ScheduleFlush(peer());
+  }
+}
+
+[[gnu::always_inline]] inline void Receiver::CountFinished(Incoming& receive) {
+  if (--receive.unfinished != 0) return;
+  receive.outcome = receive.failure.ok() ? Outcome::kDone : Outcome::kFailed;
+}
+
+void Receiver::GiveUp(Which buffers, const absl::Status& reason) {
+  for (const auto& lane : lanes_) {
+    lane->ForEachBuffer([&](Landing& landing) {
+      if (landing.advertised && buffers != Which::kAll) return;
+      landing.receive.failure.Update(reason);
+      Finish(landing);
+    });
+  }
+}
+
+void Receiver::FailUnfinished(const absl::Status& reason) {
+  for (const auto& receive : receives_) {
+    if (receive->finished()) continue;
+    receive->failure.Update(reason);
+    receive->outcome = Outcome::kFailed;
+  }
+}
+
+}  // namespace weft::rdma

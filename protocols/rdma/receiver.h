@@ -1,0 +1,68 @@
+#pragma once
+
+#include <optional>
+
+#include "protocols/rdma/receive_lane.h"
+#include "protocols/rdma/stream.h"
+
+namespace weft::rdma {
+
+// Advertises every buffer that a written message could need, and copies eager ones into place.
+//
+// An advertised buffer cannot be taken back alone. It stays lent until it is filled, or until the
+// sender has said that it has halted and all the writes that it counts have been seen.
+class Receiver final : public Stream {
+ public:
+  Receiver(Workspace& workspace, std::shared_ptr<Partner> partner, link::Token token,
+           link::Features features);
+
+  Blame Receive(std::byte* data, size_t size, int tag, Registration* registration,
+                void*& ticket) noexcept override;
+  Blame Test(Verdict verdict, Request& request) noexcept override;
+  // Takes back a request that is done, and says so.
+  Blame Recycle(Request& request, Verdict verdict);
+
+  absl::StatusOr<Ticket> Enqueue(std::span<const Message> group) override;
+  Blame Retire(Request& request, Verdict verdict) override;
+  bool HasQueued() const override { return false; }
+  void Stop(const absl::Status& reason) override;
+  bool LendsBuffers() const override { return buffers_ != 0; }
+  bool OwesDelivery() const override { return false; }
+  void Abandon(const absl::Status& reason) override;
+
+  // Queues the adverts that are owed.
+  void Advertise();
+  void OnPiece(Landing& landing, const Immediate& piece);
+
+ private:
+  enum class Which { kUnadvertised, kAll };
+
+  bool OnRecord(const link::Record& record) override;
+  void Advance(Instant now) override;
+
+  bool open() const { return !stopped() && !immediates_in_all_ && !peer().loss; }
+  // True if adverts are owed at once.
+  bool Post(Incoming& receive, uint32_t& size, const Message& buffer);
+  bool OnEager(int tag, std::span<const std::byte> body);
+  bool KeepEarly(ReceiveLane& lane, Ordinal ordinal, std::span<const std::byte> message);
+  bool OnWritten(int tag, std::span<const std::byte> body);
+  bool OnWant(int tag, std::span<const std::byte> body);
+  void SendAdvert(Landing& landing);
+  static void Fill(Landing& landing, std::span<const std::byte> message);
+  static void NoteSize(Landing& landing, size_t size);
+  void Finish(Landing& landing);
+  static void CountFinished(Incoming& receive);
+  void GiveUp(Which buffers, const absl::Status& reason);
+  void FailUnfinished(const absl::Status& reason);
+
+  // Failed ones stay until the comm goes, so that testing one again is safe.
+  Roster<Incoming> receives_;
+  size_t failures_reported_ = 0;
+  Lanes<ReceiveLane> lanes_;
+  size_t buffers_ = 0;
+  uint32_t immediates_seen_ = 0;
+  // Once the sender has halted.
+  std::optional<uint32_t> immediates_in_all_;
+};
+
+}  // namespace weft::rdma

@@ -1,0 +1,71 @@
+#pragma once
+
+#include <array>
+
+#include "protocols/comm.h"
+#include "protocols/rdma/writer.h"
+
+// What stands for a message, at either end, while it is under way.
+
+namespace weft::rdma {
+
+class ReceiveLane;
+
+// One send.
+struct Outgoing : Request, Write {
+  Outgoing(Comm& sender, Owner& as_owner, const Message& message)
+      : Request{sender, static_cast<uint32_t>(message.bytes.size())},
+        Write(as_owner, message.bytes, *message.registration),
+        tag(message.tag) {}
+
+  const int tag;
+  Ordinal ordinal{};
+  uint32_t place = 0;
+  // The end of the record that it awaits.
+  link::Channel::Position record_end{};
+};
+
+// One receive, of one buffer or a group.
+struct Incoming : Request {
+  Incoming(Comm& receiver, size_t count)
+      : Request{receiver, 0}, buffers(static_cast<uint32_t>(count)), unfinished(buffers) {}
+
+  const uint32_t buffers;
+  uint32_t unfinished;
+  uint32_t place = 0;
+  bool failure_reported = false;
+  absl::Status failure;
+  std::array<uint32_t, kLargestGroup> sizes;
+};
+
+// One buffer of a receive, until its message is in it or can no longer come.
+struct Landing {
+  Landing(Incoming& of, uint32_t& result, ReceiveLane& in, const Message& message)
+      : receive(of), size(result), lane(in), bytes(message.bytes), memory(*message.registration) {}
+
+  Incoming& receive;
+  // Of the message, or of its pieces so far.
+  uint32_t& size;
+  ReceiveLane& lane;
+  const std::span<std::byte> bytes;
+  Registration& memory;
+  Slot slot = Slot::kNone;
+  Ordinal ordinal{};
+  uint8_t pieces_landed = 0;
+  // From then on the peer may write to it, whatever happens here.
+  bool advertised = false;
+};
+
+// A message that came before its receive. Its bytes follow it in the pool.
+struct Parcel {
+  explicit Parcel(std::span<const std::byte> message) : size(message.size()) {
+    std::ranges::copy(message, reinterpret_cast<std::byte*>(this + 1));
+  }
+  std::span<const std::byte> bytes() const {
+    return {reinterpret_cast<const std::byte*>(this + 1), size};
+  }
+
+  const size_t size;
+};
+
+}  // namespace weft::rdma

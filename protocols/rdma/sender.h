@@ -1,0 +1,81 @@
+#pragma once
+
+#include "protocols/rdma/lanes.h"
+#include "protocols/rdma/stream.h"
+
+namespace weft::rdma {
+
+// Starts each tag's messages in order; they may end in any.
+//
+//   message   has                  is                        and done when
+//   small     an advert or credit  copied into a record      that record has left
+//   any       an advert            written, in pieces        all have landed, and a Written has left
+//                                                            unless they carried immediates
+//   any       neither              kept waiting; if that lasts, the receiver is sent a Want
+class Sender final : public Stream, Write::Owner {
+ public:
+  Sender(Workspace& workspace, std::shared_ptr<Partner> partner, link::Token token,
+         link::Features features, const Terms& terms);
+
+  Blame Send(std::byte* data, size_t size, int tag, Registration* registration,
+             void*& ticket) noexcept override;
+  Blame Test(Verdict verdict, Request& request) noexcept override;
+  // Takes back a request that is done, and says so.
+  Blame Recycle(Request& request, Verdict verdict);
+
+  absl::StatusOr<Ticket> Enqueue(std::span<const Message> group) override;
+  void Settle(Request& request) override;
+  Blame Retire(Request& request, Verdict verdict) override;
+  bool HasQueued() const override { return waiting_ != 0; }
+  void Stop(const absl::Status& reason) override;
+  bool LendsBuffers() const override { return writing_ != 0; }
+  bool OwesDelivery() const override { return !receiver_closed_; }
+  void Abandon(const absl::Status& reason) override;
+
+ private:
+  struct Lane {
+    int tag() const { return own_tag; }
+    bool idle() const { return waiting.empty() && adverts.empty(); }
+    Bookmark bookmark() const { return place; }
+    void Resume(int tag, Bookmark bookmark) {
+      own_tag = tag;
+      place = bookmark;
+    }
+
+    int own_tag = 0;
+    // Of the next message to start.
+    Bookmark place;
+    // For that message and those after it.
+    Fifo<Advert> adverts;
+    Fifo<Outgoing*> waiting;
+    std::optional<Instant> stuck_since;
+  };
+
+  bool OnRecord(const link::Record& record) override;
+  void Advance(Instant now) override;
+  void OnWriteEnded(Write& write) override;
+
+  bool OnAdvert(int tag, std::span<const std::byte> body);
+  bool TryStart(Lane& lane, Outgoing& send);
+  void StartWrite(Outgoing& send);
+  void StartWaiting(Lane& lane, Instant now);
+  void AskIfStuck(Lane& lane, Instant now);
+  void Announce(Outgoing& send);
+  void AwaitRecord(Outgoing& send, bool queued);
+  bool HasLeft(const Outgoing& send) const { return peer().channel.HasSentUpTo(send.record_end); }
+  static void Fail(Outgoing& send, const absl::Status& reason);
+  void FailUnfinished(const absl::Status& reason);
+
+  const size_t most_sends_;
+  // Failed ones stay until the comm goes, so that testing one again is safe.
+  Roster<Outgoing> sends_;
+  Lanes<Lane> lanes_;
+  size_t adverts_ = 0;
+  size_t waiting_ = 0;
+  size_t writing_ = 0;
+  uint32_t immediates_delivered_ = 0;
+  bool receiver_closed_ = false;
+  bool told_halted_ = false;
+};
+
+}  // namespace weft::rdma

@@ -1,0 +1,93 @@
+#include "protocols/rdma/stripes.h"
+
+#include <algorithm>
+
+#include "absl/container/inlined_vector.h"
+
+namespace weft::rdma {
+namespace {
+
+// Long against the time of one piece, and short against a job.
+constexpr double kMemorySeconds = 0.05;
+// A path that seemed slow must still get enough to show that it has recovered.
+constexpr double kSlowestAgainstBest = 1.0 / 32;
+
+struct Candidate {
+  double SecondsWith(double bytes) const { return (backlog + bytes) / rate; }
+  double BytesWithin(double seconds) const { return seconds * rate - backlog; }
+
+  size_t index;
+  double backlog;
+  double rate;
+};
+using Candidates = absl::InlinedVector<Candidate, link::kMostRails>;
+
+// A path that has not been measured counts as the best, so that it is.
+Candidates CandidatesFrom(std::span<const Load> paths) {
+  const double best =
+      std::max(std::ranges::max(paths, {}, &Load::bytes_per_second).bytes_per_second, 1.0);
+  Candidates candidates;
+  for (const Load& path : paths) {
+    const double rate = path.bytes_per_second == 0 ? best : path.bytes_per_second;
+    candidates.push_back({candidates.size(), static_cast<double>(path.backlog),
+                          std::max(rate, best * kSlowestAgainstBest)});
+  }
+  return candidates;
+}
+
+double SecondsUntilAllDone(const Candidates& candidates, double bytes) {
+  double rate = 0;
+  for (const Candidate& candidate : candidates) {
+    bytes += candidate.backlog;
+    rate += candidate.rate;
+  }
+  return bytes / rate;
+}
+
+}  // namespace
+
+void Gauge::OnGiven(size_t bytes, Instant now) {
+  if (backlog_ == 0) busy_since_ = now;
+  backlog_ += bytes;
+}
+
+void Gauge::OnDelivered(size_t bytes, Instant now) {
+  const double seconds = std::chrono::duration<double>(now - busy_since_).count();
+  const double kept = 1 / (1 + seconds / kMemorySeconds);
+  delivered_ = delivered_ * kept + static_cast<double>(bytes);
+  busy_seconds_ = busy_seconds_ * kept + seconds;
+  busy_since_ = now;
+  backlog_ -= bytes;
+}
+
+Shares ShareOut(size_t size, size_t min_stripe, std::span<const Load> paths) {
+  min_stripe = std::max(min_stripe, kStripeAlignment);
+  const size_t most = std::clamp<size_t>(size / min_stripe, 1, paths.size());
+  const auto bytes = static_cast<double>(size);
+  Candidates chosen = CandidatesFrom(paths);
+  const auto drop_least = [&chosen](auto worth) {
+    chosen.erase(std::ranges::min_element(chosen, {}, worth));
+  };
+  while (chosen.size() > most) {
+    drop_least([&](const auto& path) { return -path.SecondsWith(bytes / static_cast<double>(most)); });
+  }
+  // A sliver would cost a write and save next to nothing.
+  const auto smallest = static_cast<double>(std::max(min_stripe / 16, kStripeAlignment));
+  double seconds = SecondsUntilAllDone(chosen, bytes);
+  const auto share = [&seconds](const Candidate& path) { return path.BytesWithin(seconds); };
+  while (chosen.size() > 1 && share(std::ranges::min(chosen, {}, share)) < smallest) {
+    drop_least(share);
+    seconds = SecondsUntilAllDone(chosen, bytes);
+  }
+
+  Shares shares{};
+  for (const Candidate& path : std::span(chosen).first(chosen.size() - 1)) {
+    shares[path.index] =
+        std::min(static_cast<size_t>(share(path)), size) / kStripeAlignment * kStripeAlignment;
+    size -= shares[path.index];
+  }
+  shares[chosen.back().index] = size;
+  return shares;
+}
+
+}  // namespace weft::rdma

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <memory>
+#include <utility>
+#include <vector>
+
+#include "protocols/rdma/requests.h"
+#include "protocols/rdma/slot_table.h"
+
+namespace weft::rdma {
+
+class Partner;
+class Stream;
+
+// What the comms of one station share.
+struct Workspace : Pinned {
+  static absl::StatusOr<std::unique_ptr<Workspace>> Create(const Facilities& facilities);
+
+  struct Lists {
+    Freelist<Outgoing> outgoing;
+    Freelist<Incoming> incoming;
+    Freelist<Landing> landings;
+    Freelist<Parcel> parcels;
+    Freelist<Writer::Piece> pieces;
+  };
+  Workspace(const Facilities& lent, link::Features own_features, Terms own_terms, Lists lists);
+
+  const Facilities& facilities;
+  const link::Features features;
+  const Terms terms;
+
+  Pool<Outgoing> outgoing;
+  Pool<Incoming> incoming;
+  Pool<Landing> landings;
+  Pool<Parcel> parcels;
+  Writer::Means writing;
+  SlotTable<Landing> slots;
+
+  // Callers' buffers that are waiting for a peer, or are with the provider.
+  size_t buffers_held = 0;
+  // What is to be done after the next poll. Adding to either raises the flag.
+  std::vector<Stream*> streams_to_attend;
+  std::vector<std::shared_ptr<Partner>> partners_to_pump;
+  bool* wants_service = nullptr;
+};
+
+}  // namespace weft::rdma

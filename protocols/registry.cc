@@ -1,0 +1,43 @@
+#include "protocols/registry.h"
+
+#include <utility>
+
+#include "core/status.h"
+
+namespace weft {
+
+Registry::Registry(const fabric::Rails& rails, uint64_t access, const Settings& settings) {
+  if ((access & FI_REMOTE_WRITE) == 0 &&
+      !rails.front()->data().registrar().local_access_needs_registration()) {
+    // Every address but null.
+    unregistered_.start = 1;
+    unregistered_.end = UINTPTR_MAX;
+    return;
+  }
+  for (const auto& rail : rails) {
+    caches_.push_back(std::make_unique<fabric::RegionCache>(rail->data().registrar(), access,
+                                                            !settings.mr_cache_disable));
+  }
+}
+
+absl::StatusOr<std::unique_ptr<Registration>> Registry::Register(std::span<std::byte> bytes) {
+  const auto start = reinterpret_cast<uintptr_t>(bytes.data());
+  auto registration =
+      std::make_unique<Registration>(Registration{start, start + bytes.size(), this});
+  if (bytes.empty()) return registration;
+  registration->claims.reserve(caches_.size());
+  for (const auto& cache : caches_) {
+    WEFT_ASSIGN_OR_RETURN(auto claim, cache->Acquire(bytes));
+    registration->claims.push_back(std::move(claim));
+  }
+  registration->descriptor = registration->DescriptorOn(0);
+  return registration;
+}
+
+absl::Status Registry::Deregister(std::unique_ptr<Registration> registration) {
+  absl::Status status;
+  for (fabric::RegionCache::Claim& claim : registration->claims) status.Update(claim.Release());
+  return status;
+}
+
+}  // namespace weft

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "fabric/rail.h"
+#include "protocols/registration.h"
+
+namespace weft {
+
+// Registers memory for one kind of access on all of a station's rails, if the provider needs that.
+// Thread-safe.
+class Registry : Pinned {
+ public:
+  // `access` is a set of libfabric's FI_SEND, FI_REMOTE_WRITE and so on.
+  Registry(const fabric::Rails& rails, uint64_t access, const Settings& settings);
+
+  absl::StatusOr<std::unique_ptr<Registration>> Register(std::span<std::byte> bytes);
+  // Reports the first failure.
+  static absl::Status Deregister(std::unique_ptr<Registration> registration);
+
+  // Stands in for a null handle. It covers nothing where registration is needed.
+  Registration& unregistered() { return unregistered_; }
+
+ private:
+  std::vector<std::unique_ptr<fabric::RegionCache>> caches_;
+  Registration unregistered_{.start = 0, .end = 0, .registry = this};
+};
+
+}  // namespace weft

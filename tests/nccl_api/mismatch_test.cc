@@ -1,0 +1,63 @@
+// Peers whose settings differ.
+
+#include "tests/support/test_rank.h"
+
+namespace weft::test {
+namespace {
+
+using driver::Line;
+
+// NCCL has acted on maxRecvs before it connects, so neither side can give way.
+void ExpectBothSidesName(const char* protocol, const char* max_receives, const char* at_listener,
+                         const char* at_dialer) {
+  Remote listener = Remote::Start([&](Line& parent) {
+    const ScopedVariable theirs("WEFT_PROTOCOL", protocol);
+    const ScopedVariable their_limit("WEFT_MAX_RECVS", max_receives);
+    TestRank rank;
+    const Listening listening = rank.Listen();
+    Must(parent.Write(listening.handle));
+    TakeWarnings();
+    void* comm = nullptr;
+    Eventually([&] { return rank.plugin().Accept(listening.listener, &comm) == Result::kInvalidUsage; });
+    EXPECT_THAT(TakeWarnings(), OneWarningWith(at_listener));
+    Must(parent.Meet());
+  });
+  const ScopedVariable ours("WEFT_PROTOCOL", "rdma");
+  TestRank rank;
+  TakeWarnings();
+  void* comm = nullptr;
+  EXPECT_EQ(rank.TryConnect(Must(listener.line.Read<Handle>()), &comm), Result::kInvalidUsage);
+  EXPECT_THAT(TakeWarnings(), OneWarningWith(at_dialer));
+  Must(listener.line.Meet());
+  listener.Finish();
+}
+
+TEST(Mismatch, OfProtocolOrMaxRecvsFailsBothSidesWithBothValues) {
+  ExpectBothSidesName("sendrecv", "8", "protocol rdma and we use sendrecv",
+                      "protocol sendrecv and we use rdma");
+  ExpectBothSidesName("rdma", "2", "maxRecvs is 8 and ours is 2", "maxRecvs is 2 and ours is 8");
+}
+
+TEST(Mismatch, OfEagerLimitsIsSettledInTheHandshake) {
+  constexpr auto kSizes = std::to_array<size_t>({0, 8, 100, 101, 3000, 9000});
+  const auto exchange = [&](Line& line, const char* limit, bool listens_first) {
+    const ScopedVariable own("OFI_NCCL_EAGER_MAX_SIZE", limit);
+    TestRank rank;
+    for (const bool receiving : {listens_first, !listens_first}) {
+      const auto end = receiving ? rank.AcceptOver(line, kMiB) : rank.ConnectOver(line, kMiB);
+      for (const size_t size : kSizes) {
+        EXPECT_EQ(end->Complete(receiving ? end->Post(0, size) : end->Send(0, size, size)), size);
+        EXPECT_TRUE(end->Holds(0, size, size));
+      }
+    }
+    Must(line.Meet());
+  };
+  for (const char* limit : {"-1", "100"}) {
+    Remote other = Remote::Start([&](Line& parent) { exchange(parent, limit, true); });
+    exchange(other.line, "8K", false);
+    other.Finish();
+  }
+}
+
+}  // namespace
+}  // namespace weft::test
