@@ -132,6 +132,31 @@ TEST_F(Rules, SizesAndImmediatesHaveTheirLimits) {
   EXPECT_TRUE(Violated("needs caps"));
 }
 
+TEST_F(Rules, ABufferHasFewPartsAndOnlyCxiRegistersAnEmptyOne) {
+  const std::vector<iovec> parts(alice.info->tx_attr->iov_limit + 1);
+  EXPECT_EQ(
+      fi_sendv(alice.endpoint.get(), parts.data(), nullptr, parts.size(), to_bob, alice.Context()),
+      -FI_EINVAL);
+  EXPECT_TRUE(Violated("parts"));
+  fid_mr* region = nullptr;
+  const int code =
+      fi_mr_reg(alice.domain.get(), alice.memory.data(), 0, FI_SEND, 0, 0, 0, &region, nullptr);
+  const Fid<fid_mr> owned(region);
+  EXPECT_EQ(code, Plays("cxi") ? 0 : -FI_EINVAL);
+  EXPECT_TRUE(Plays("cxi") || Violated("empty range"));
+}
+
+TEST_F(Rules, CxiHoldsOnly36MiBOfMessagesWithoutReceives) {
+  constexpr size_t kSize = 8192;
+  const size_t count = Plays("cxi") ? (size_t{36} << 20) / kSize + 1 : 100;
+  for (size_t i = 0; i < count; ++i) {
+    ASSERT_EQ(SendWith(alice.descriptor(), Plays("cxi") ? nullptr : alice.Context(), kSize), 0);
+    alice.Poll();
+  }
+  EXPECT_EQ(Simulator().CountersOf(1).unexpected, count);
+  EXPECT_TRUE(!Plays("cxi") || Violated("have no receive"));
+}
+
 TEST(Tags, MustFitTheFormat) {
   if (Plays("efa-direct")) GTEST_SKIP() << "it has none";
   TwoPorts ports({.caps = FI_MSG | FI_TAGGED});

@@ -2,6 +2,7 @@
 
 #include <rdma/fi_errno.h>
 
+#include <array>
 #include <cstring>
 
 #include "tests/sim/provider/world.h"

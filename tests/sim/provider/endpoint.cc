@@ -91,7 +91,7 @@ int SetOption(fid* handle, int level, int name, const void* value, size_t size) 
     return Reject(FI_EOPBADSTATE, "an option is set after fi_enable");
   }
   if (level != FI_OPT_ENDPOINT) return -FI_ENOPROTOOPT;
-  if (name == FI_OPT_CUDA_API_PERMITTED) return Rules().efa_options ? -FI_EINVAL : -FI_EOPNOTSUPP;
+  if (name == FI_OPT_CUDA_API_PERMITTED) return -Rules().no_cuda_error;
   if (!Rules().efa_options) return -FI_ENOPROTOOPT;
   switch (name) {
     case FI_OPT_SHARED_MEMORY_PERMITTED:

@@ -94,6 +94,7 @@ constexpr Personality kCxi = {
     .largest_receive_size = 15360,
     .most_bytes_aside = size_t{36} << 20,
     .unreachable_error = FI_EHOSTUNREACH,
+    .no_cuda_error = FI_EOPNOTSUPP,
     .writes_with_immediate = false,
     .registers_empty_ranges = true,
 };

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <rdma/fi_errno.h>
+
 #include <cstddef>
 #include <cstdint>
 #include <string_view>
@@ -47,6 +49,7 @@ struct Personality {
   size_t copies_aside_below = 16384 + 1;
   size_t most_bytes_aside = SIZE_MAX;
   int unreachable_error;
+  int no_cuda_error = FI_EINVAL;
 
   // The NIC's own queue pairs: no cancel, a message is retried until it finds a receive, a full
   // completion queue is overrun, and RMA is served only for addresses that the target knows.
