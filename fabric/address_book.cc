@@ -19,11 +19,22 @@ struct alignas(8) PaddedAddress {
   std::array<char, 256> bytes{};
 };
 
+constexpr std::string_view kShmPrefix = "fi_shm://";
+
 // shm crashes on the address of an endpoint that has no file.
 bool IsVanishedShm(const Address& address) {
   std::string_view name = address.bytes;
-  return absl::ConsumePrefix(&name, "fi_shm://") &&
+  return absl::ConsumePrefix(&name, kShmPrefix) &&
          access(absl::StrCat("/dev/shm/", name).c_str(), F_OK) != 0;
+}
+
+// From 2.5 on, shm recognises an endpoint of its own process by name and skips part of the set-up;
+// it then crashes when that endpoint answers with more than 4 KiB. A slash in front hides the name.
+Address AsStranger(Address address) {
+  if (address.bytes.starts_with(absl::StrCat(kShmPrefix, getpid(), ":"))) {
+    address.bytes.insert(kShmPrefix.size(), "/");
+  }
+  return address;
 }
 
 }  // namespace
@@ -33,8 +44,9 @@ absl::StatusOr<AddressBook::Route> AddressBook::Resolve(const Address& address) 
   if (slot == slots_.end()) {
     WEFT_RETURN_IF_ERROR(Validate(address));
     fi_addr_t index = FI_ADDR_NOTAVAIL;
-    const int inserted =
-        fi_av_insert(&vector_, PaddedAddress(address).bytes.data(), 1, &index, 0, nullptr);
+    const bool disguise = library_.version() >= FI_VERSION(2, 5) && address.bytes != own_.bytes;
+    const PaddedAddress padded(disguise ? AsStranger(address) : address);
+    const int inserted = fi_av_insert(&vector_, padded.bytes.data(), 1, &index, 0, nullptr);
     if (inserted != 1) {
       return library_.Error(absl::StrCat("fi_av_insert of ", Describe(address), " beside ",
                                          slots_.size(), " other peers"),

@@ -13,7 +13,8 @@ using Transfer = TwoRanks;
 // Around each size at which Weft or a provider changes its method.
 std::vector<size_t> TellingSizes() {
   std::vector<size_t> sizes = {0, 1, 7, 8, 5 * kMiB + 3};
-  for (const size_t edge : {size_t{64}, size_t{128}, 4 * kKiB, 8 * kKiB, 16 * kKiB, 128 * kKiB, kMiB}) {
+  for (const size_t edge :
+       {size_t{64}, size_t{128}, 4 * kKiB, 8 * kKiB, 16 * kKiB, 128 * kKiB, kMiB}) {
     sizes.insert(sizes.end(), {edge - 1, edge, edge + 1});
   }
   // The largest that a packet of 4 or 8 KiB holds.
@@ -43,6 +44,12 @@ TEST_F(Transfer, EverySizeArrivesWhicheverSidePostsFirstAndTouchesNothingElse) {
   }
 }
 
+TEST_F(Transfer, ARankThatWasCalledFirstCanSendEverySizeBack) {
+  EXPECT_TRUE(Connection(alice, bob, kKiB).Carries(8));
+  const Connection back(bob, alice, 6 * kMiB);
+  for (const size_t size : TellingSizes()) EXPECT_TRUE(back.Carries(size, size)) << size;
+}
+
 TEST_F(Transfer, ARankCanConnectToItself) {
   const Connection connection(alice, alice, 6 * kMiB);
   for (const size_t size : TellingSizes()) EXPECT_TRUE(connection.Carries(size, size)) << size;
@@ -62,7 +69,8 @@ TEST_F(Transfer, MixedMessagesMeetReceivesInOrderPastTheWrapOfTheirNumbers) {
     std::vector<void*> receives;
     // Near the wrap, it is every other one.
     const size_t one_in = (first + 2 * kBatch) % 4096 < 4 * kBatch ? 2 : 30;
-    for (size_t& size : sizes) size = random() % one_in == 0 ? kSlot - random() % 99 : random() % 300;
+    for (size_t& size : sizes)
+      size = random() % one_in == 0 ? kSlot - random() % 99 : random() % 300;
     while (sends.size() + receives.size() < 2 * kBatch) {
       if (const size_t i = sends.size(); i < kBatch && random() % 2 == 0) {
         sends.push_back(connection.sender->Send(i * kSlot, sizes[i], first + i));
