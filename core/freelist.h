@@ -31,9 +31,10 @@ class Freelist {
       Handle dropped(std::exchange(node_, std::exchange(other.node_, nullptr)));
       return *this;
     }
-    ~Handle() {
-      if (node_ != nullptr) node_->pool->Push(Vacate(*node_));
+    [[gnu::always_inline]] ~Handle() {
+      if (node_ != nullptr) Return(*node_);
     }
+    friend void swap(Handle& a, Handle& b) noexcept { std::swap(a.node_, b.node_); }
 
     explicit operator bool() const { return node_ != nullptr; }
     T* get() const { return node_ == nullptr ? nullptr : &**this; }
@@ -129,6 +130,9 @@ class Freelist {
     }
     return Handle(node);
   }
+
+  // Apart, so that dropping an empty handle is only a test.
+  static void Return(Node& node) { node.pool->Push(Vacate(node)); }
 
   static Node& Vacate(Node& node) {
     std::destroy_at(std::launder(reinterpret_cast<T*>(node.entry)));

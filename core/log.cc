@@ -51,9 +51,9 @@ bool Log::WriteToSink(Severity severity, std::string_view text, Where where) {
   return true;
 }
 
-bool Log::IsFirst(std::string_view text) {
+bool Log::IsFirst(std::string_view topic) {
   Guard guard(mutex_);
-  return said_.emplace(text).second;
+  return said_.emplace(topic).second;
 }
 
 std::string Printable(std::string_view text) {

@@ -30,10 +30,11 @@ class Log : Pinned {
   void Alert(std::string_view text, Where where = Where::current());
   // Warns of a failure, or alerts if it is marked alarming.
   void Failure(const absl::Status& status, Where where = Where::current());
+  // True once per process, for a message whose topic repeats although its text does not.
+  bool IsFirst(std::string_view topic);
 
  private:
   bool WriteToSink(Severity severity, std::string_view text, Where where);
-  bool IsFirst(std::string_view text);
 
   Mutex mutex_;
   Sink sink_ ABSL_GUARDED_BY(mutex_);

@@ -2,6 +2,7 @@
 
 #include <memory>
 #include <optional>
+#include <type_traits>
 #include <utility>
 #include <variant>
 
@@ -55,7 +56,7 @@ class MsgBuff {
     return *this;
   }
   ~MsgBuff() {
-    if (window_) window_->ForEachEntry([](Entry entry) { Adopt(entry); });
+    if (window_) window_->ForEachEntry(Drop);
   }
 
   // Stores the payload if the number is not started, or else retrieves the one in progress, in one
@@ -86,7 +87,30 @@ class MsgBuff {
     return {before.state, Adopt(before.entry)};
   }
 
+  // Cheaper forms of Insert and Complete, for a caller that knows what each number holds. If it is
+  // wrong, Put gives false and Take gives nothing, and the payload concerned is dropped.
+  template <typename Owner>
+  [[nodiscard, gnu::always_inline]] bool Put(SequenceNumber number, Owner payload) {
+    const Entry offered{RawOwnership<Owner>::Into(std::move(payload)), kIsSecond<Owner>};
+    if (window_->Insert(number, offered).state == MessageState::kNotStarted) return true;
+    Drop(offered);
+    return false;
+  }
+  template <typename Owner>
+  [[nodiscard, gnu::always_inline]] Owner Take(SequenceNumber number) {
+    const Before before = window_->Complete(number);
+    if (!InProgress(before)) return {};
+    if (before.entry.second_kind == kIsSecond<Owner>) {
+      return RawOwnership<Owner>::From(before.entry.pointer);
+    }
+    Drop(before.entry);
+    return {};
+  }
+
  private:
+  template <typename Owner>
+  static constexpr bool kIsSecond = std::is_same_v<Owner, Second>;
+
   using Entry = SequenceWindow::Entry;
   using Before = SequenceWindow::Before;
 
@@ -107,6 +131,8 @@ class MsgBuff {
     }
     return Payload(std::in_place_index<0>, RawOwnership<First>::From(entry.pointer));
   }
+
+  [[gnu::cold]] static void Drop(Entry entry) { Adopt(entry); }
 
   template <size_t kKind, typename Owner>
   static Borrowed BorrowAs(void* raw) {

@@ -19,19 +19,20 @@ class Roster {
   auto begin() const { return entries_.begin(); }
   auto end() const { return entries_.end(); }
 
-  T& Add(Handle handle) {
+  [[gnu::always_inline]] T& Add(Handle handle) {
     T& entry = *handle;
     entry.place = static_cast<uint32_t>(entries_.size());
     entries_.push_back(std::move(handle));
     return entry;
   }
 
-  Handle Remove(T& entry) {
-    Handle last = std::move(entries_.back());
-    entries_.pop_back();
-    if (last.get() == &entry) return last;
+  [[gnu::always_inline]] Handle Remove(T& entry) {
+    Handle& last = entries_.back();
     last->place = entry.place;
-    return std::exchange(entries_[entry.place], std::move(last));
+    swap(last, entries_[entry.place]);
+    Handle removed = std::move(last);
+    entries_.pop_back();
+    return removed;
   }
 
  private:

@@ -1,12 +1,14 @@
 #pragma once
 
 #include <atomic>
+#include <bit>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "core/check.h"
 #include "core/pinned.h"
 
 namespace weft {
@@ -25,6 +27,16 @@ enum class MessageState : uint8_t {
 };
 
 // The untyped half of MsgBuff: one atomic word per slot. Thread-safe and lock-free.
+//
+// A slot's word is | lap: 14 | in progress: 1 | kind: 1 | pointer: 48 |. The lap says which of the
+// numbers that share the slot it now serves. Completing a number moves the slot to the next lap,
+// so there is no "completed" word to clear, and no head to keep in step with the slots.
+//
+// The lap also defeats ABA, unless a thread sleeps inside one call while the window goes round an
+// exact multiple of 2^14 times.
+//
+// Every access is sequentially consistent. That publishes a payload to whoever finds it, and means
+// that of two threads completing neighbours, at least one sees the other and moves the tail.
 class SequenceWindow : Pinned {
  public:
   // A pointer and one bit, which says what it points to.
@@ -43,12 +55,23 @@ class SequenceWindow : Pinned {
   static constexpr size_t kLargestSize = 16384;
   static absl::StatusOr<std::unique_ptr<SequenceWindow>> Create(size_t size);
 
-  Before Inspect(SequenceNumber number);
+  Before Inspect(SequenceNumber number) {
+    // No word decodes to this state, so nothing changes.
+    return Transition(number, MessageState::kUnavailable, 0);
+  }
   // Acts only on a number that is not started.
-  Before Insert(SequenceNumber number, Entry entry);
+  [[gnu::always_inline]] Before Insert(SequenceNumber number, Entry entry) {
+    return Transition(number, MessageState::kNotStarted, Encode(entry));
+  }
   // These act only on a number that is in progress.
-  Before Replace(SequenceNumber number, Entry entry);
-  Before Complete(SequenceNumber number);
+  Before Replace(SequenceNumber number, Entry entry) {
+    return Transition(number, MessageState::kInProgress, Encode(entry));
+  }
+  [[gnu::always_inline]] Before Complete(SequenceNumber number) {
+    const Before before = Transition(number, MessageState::kInProgress, kOneLap);
+    if (before.state == MessageState::kInProgress) AdvanceTail();
+    return before;
+  }
 
   // Visits the entries in progress. No other thread may be using the window.
   template <typename Visitor>
@@ -61,16 +84,69 @@ class SequenceWindow : Pinned {
   }
 
  private:
+  static constexpr uint64_t kPointerMask = (uint64_t{1} << 48) - 1;
+  static constexpr uint64_t kSecondKind = uint64_t{1} << 48;
+  static constexpr uint64_t kInProgress = uint64_t{1} << 49;
+  static constexpr int kLapShift = 50;
+  static constexpr uint64_t kOneLap = uint64_t{1} << kLapShift;
+  static constexpr uint64_t kLapMask = ~(kOneLap - 1);
+  static constexpr uint64_t kSequenceSpace = 65536;
+
+  struct Location {
+    uint64_t position;
+    // kNotStarted if the number is in the window after all.
+    MessageState outside;
+  };
+
   explicit SequenceWindow(size_t size);
 
-  template <typename MakeWord>
-  Before Transition(SequenceNumber number, MessageState from, MakeWord make_word);
-  uint64_t LapOf(uint64_t position) const;
-  std::atomic<uint64_t>& SlotOf(uint64_t position);
-  uint64_t AdvanceTail();
+  static uint64_t Encode(Entry entry) {
+    const auto address = reinterpret_cast<uintptr_t>(entry.pointer);
+    // Linux maps nothing higher unless a program asks for it by address.
+    Check(address <= kPointerMask, "a payload's address fits 48 bits");
+    return kInProgress | (entry.second_kind ? kSecondKind : 0) | address;
+  }
+  static Before Decode(uint64_t word, uint64_t lap) {
+    if ((word & kLapMask) != lap) return {MessageState::kCompleted, {}};
+    if ((word & kInProgress) == 0) return {MessageState::kNotStarted, {}};
+    return {MessageState::kInProgress,
+            {std::bit_cast<void*>(word & kPointerMask), (word & kSecondKind) != 0}};
+  }
+  static uint64_t DistanceTo(SequenceNumber number, uint64_t tail) {
+    return (static_cast<uint64_t>(number) - tail) % kSequenceSpace;
+  }
+
+  // Replaces the number's word by its lap plus `addend`, if its state is `from`.
+  [[gnu::always_inline]] Before Transition(SequenceNumber number, MessageState from,
+                                           uint64_t addend) {
+    const uint64_t tail = tail_.load();
+    uint64_t position = tail + DistanceTo(number, tail);
+    if (position - tail > last_slot_) [[unlikely]] {
+      const Location location = LocateBeyondTail(number);
+      if (location.outside != MessageState::kNotStarted) return {location.outside, {}};
+      position = location.position;
+    }
+    const uint64_t lap = LapOf(position);
+    std::atomic<uint64_t>& slot = SlotOf(position);
+    for (uint64_t word = slot.load();;) {
+      const Before before = Decode(word, lap);
+      if (before.state != from || slot.compare_exchange_weak(word, lap + addend)) return before;
+    }
+  }
+  Location LocateBeyondTail(SequenceNumber number);
+  uint64_t LapOf(uint64_t position) const { return position << lap_shift_ & kLapMask; }
+  std::atomic<uint64_t>& SlotOf(uint64_t position) { return slots_[position & last_slot_]; }
+  [[gnu::always_inline]] uint64_t AdvanceTail() {
+    uint64_t tail = tail_.load();
+    while ((SlotOf(tail).load() & kLapMask) != LapOf(tail)) {
+      if (tail_.compare_exchange_weak(tail, tail + 1)) ++tail;
+    }
+    return tail;
+  }
 
   std::vector<std::atomic<uint64_t>> slots_;
-  const int size_bits_;
+  const uint64_t last_slot_;
+  const int lap_shift_;
   // The oldest unfinished number, counted without wrapping. It may lag; anyone may advance it.
   std::atomic<uint64_t> tail_ = 0;
 };

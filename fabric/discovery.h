@@ -4,8 +4,8 @@
 
 #include "absl/status/statusor.h"
 #include "core/settings.h"
-#include "fabric/nic.h"
 #include "fabric/library.h"
+#include "fabric/nic.h"
 
 namespace weft::fabric {
 

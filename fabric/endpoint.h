@@ -85,7 +85,8 @@ class Endpoint : Pinned {
   // The receive still completes: with FI_ECANCELED, or as usual if a message had matched it.
   void Cancel(Operation& receive) { fi_cancel(&objects_.endpoint->fid, &receive); }
 
-  // Completes only once the bytes are in place. The target's rail hears of `immediate`, if any.
+  // Completes only once the bytes are in place, where the profile says that the provider can tell.
+  // The target's rail hears of `immediate`, if any, when they are.
   PostResult Write(Buffer buffer, fi_addr_t to, RemoteBuffer target,
                    std::optional<uint64_t> immediate, Operation& operation);
 

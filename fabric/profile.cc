@@ -28,7 +28,7 @@ constexpr auto kProfiles = std::to_array<Profile>({
     {"tcp", 5, false, true, 64, kUnlimited, 65536, true},
     {"tcp;ofi_rxm", 6, false, true, kUnlimited, 16384, 16384, true, kWithoutLength, true},
     // These reach only this host.
-    {"shm", 7, true, false, kUnlimited, 4096, 4096, true, kWithoutLength, true},
+    {"shm", 7, true, false, kUnlimited, 4096, 16384, true, kWithoutLength, true},
     {"sm2", 8, true, false, 64, 2048},
     // These offer themselves on any Ethernet, but are deprecated, unfinished, or abort the process
     // when a peer is missing.
@@ -63,8 +63,9 @@ Profile ProfileOf(std::string_view provider, uint32_t libfabric_version, const S
   // Its 1024 entries serve posted receives and unmatched messages alike, and it stalls without one.
   if (provider == "shm" && libfabric_version < FI_VERSION(1, 20))
     profile.most_posted_receives = 640;
-  if (provider == "verbs;ofi_rxm" && libfabric_version < FI_VERSION(1, 18)) {
-    profile.immediate = kWithoutLength;
+  if (provider == "verbs;ofi_rxm") {
+    profile.confirms_delivery = false;
+    if (libfabric_version < FI_VERSION(1, 18)) profile.immediate = kWithoutLength;
   }
   return profile;
 }

@@ -35,6 +35,9 @@ struct Profile {
   Immediate immediate = Immediate::kWithoutLength;
   // A message that overruns its receive breaks the connection (ofi_rxm) or the process (shm).
   bool truncation_is_harmful = false;
+  // A write's completion shows that its bytes are in the target's memory, if that is asked for.
+  // On verbs it shows only that they have reached the target's NIC.
+  bool confirms_delivery = true;
   // Fewer than it would accept, where posting all of those would leave unmatched messages no room.
   uint64_t most_posted_receives = UINT64_MAX;
 };

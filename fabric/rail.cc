@@ -51,7 +51,8 @@ Rail::~Rail() {
   Shut();
   if (!nic_.graveyard) return;
   auto remains = std::make_shared<Remains>(std::move(objects_));
-  for (const auto& endpoint : endpoints_) remains->endpoints.push_back(std::move(endpoint->objects_));
+  for (const auto& endpoint : endpoints_)
+    remains->endpoints.push_back(std::move(endpoint->objects_));
   endpoints_.clear();
   nic_.graveyard->Bury(std::move(remains));
 }

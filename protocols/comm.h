@@ -101,7 +101,8 @@ struct Verdict {
   }
   Blame Done(std::span<const uint32_t> group) const {
     done = 1;
-    for (size_t i = 0; size != nullptr && i < group.size(); ++i) size[i] = static_cast<int>(group[i]);
+    for (size_t i = 0; size != nullptr && i < group.size(); ++i)
+      size[i] = static_cast<int>(group[i]);
     return Blame::kNone;
   }
   Blame Failed(Blame blame) const {
@@ -143,6 +144,9 @@ class Comm : Pinned {
   virtual Blame Test(Verdict verdict, Request& request) noexcept = 0;
 
   // Only the station calls the rest, under its lock.
+
+  // Without any call into the provider. A final type may know better.
+  static bool IsDone(const Request& request) { return request.outcome == Request::Outcome::kDone; }
 
   link::Peer& peer() const { return *peer_; }
 

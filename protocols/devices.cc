@@ -80,7 +80,8 @@ absl::StatusOr<int> Devices::Add(std::span<const int> members) {
     return absl::InvalidArgumentError(absl::StrCat(fused.Name(), " would have ", fused.nics.size(),
                                                    " rails, and the limit is ", link::kMostRails));
   }
-  const auto index = std::ranges::find(devices_, fused.members, &Device::members) - devices_.begin();
+  const auto index =
+      std::ranges::find(devices_, fused.members, &Device::members) - devices_.begin();
   if (index == std::ssize(devices_)) devices_.push_back(std::move(fused));
   return static_cast<int>(index);
 }

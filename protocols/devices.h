@@ -44,7 +44,6 @@ class Devices : Pinned {
  private:
   absl::StatusOr<int> Add(std::span<const int> members) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
-
   size_t own_ = 0;
   Mutex mutex_;
   std::vector<Device> devices_ ABSL_GUARDED_BY(mutex_);

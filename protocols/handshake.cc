@@ -43,9 +43,8 @@ absl::StatusOr<Comm*> Handshake::Connect(const link::Handle& handle, Instant now
 
   const Dial dial = std::move(dials_.extract(found).mapped());
   if (const auto* established = std::get_if<Established>(&dial.state)) return established->sender;
-  return Annotate(
-      absl::StrCat("to ", dial.peer->name, " over ", facilities_.device_name),
-      std::get<Failed>(dial.state).status);
+  return Annotate(absl::StrCat("to ", dial.peer->name, " over ", facilities_.device_name),
+                  std::get<Failed>(dial.state).status);
 }
 
 absl::StatusOr<Comm*> Handshake::Accept(Listener& listener) {

@@ -118,20 +118,20 @@ void Station::Close(Comm& comm) {
   });
   if (!confirmed) {
     log_.WarnOnce(absl::StrCat("closing, though ", comm.peer().name,
-                                          " has not confirmed the last sends within ",
-                                          FormatDuration(kPatience)));
+                               " has not confirmed the last sends within ",
+                               FormatDuration(kPatience)));
   }
   comm.Release();
   --open_comms_;
   Poll();
 }
 
-Registry& Station::RegistryFor(const Comm& comm) const {
-  return *(comm.direction() == Comm::Direction::kSend ? registries_.front() : registries_.back());
+Registry& Station::RegistryFor(Comm::Direction direction) const {
+  return *(direction == Comm::Direction::kSend ? registries_.front() : registries_.back());
 }
 
 absl::StatusOr<Registration*> Station::Register(const Comm& comm, std::span<std::byte> bytes) {
-  WEFT_ASSIGN_OR_RETURN(auto registration, RegistryFor(comm).Register(bytes));
+  WEFT_ASSIGN_OR_RETURN(auto registration, RegistryFor(comm.direction()).Register(bytes));
   Guard guard(lock_);
   return registrations_.insert(std::move(registration)).first->get();
 }
@@ -235,9 +235,9 @@ void Station::NoteUse() {
   if (!std::exchange(used_since_round_, true)) keeper_.Nudge();
 }
 
-Blame Station::PostSlowly(Comm& comm, std::span<std::byte> bytes, Registration* registration,
-                          void*& ticket) noexcept {
-  Message message{bytes, 0, registration};
+Blame Station::PostSlowly(Comm& comm, std::span<std::byte> bytes, int tag,
+                          Registration* registration, void*& ticket) noexcept {
+  Message message{bytes, tag, registration};
   return PostGroup(comm, {&message, 1}, ticket);
 }
 
@@ -248,7 +248,7 @@ Blame Station::PostGroup(Comm& comm, std::span<Message> group, void*& ticket) no
     return comm.Report(absl::InvalidArgumentError(absl::StrCat(
         "a group of ", group.size(), " buffers is more than maxRecvs, which is ", largest_group_)));
   }
-  Registry& registry = RegistryFor(comm);
+  Registry& registry = RegistryFor(comm.direction());
   for (Message& message : group) {
     if (message.registration == nullptr) message.registration = &registry.unregistered();
     if (!Fits(message, registry)) [[unlikely]] {
@@ -348,9 +348,8 @@ void Station::TakeBuffersBack(const Comm& comm, absl::FunctionRef<bool()> still_
 
 void Station::Fail(const absl::Status& reason) {
   if (!failure_.ok()) return;
-  failure_ = Annotate(
-      absl::StrCat("this communicator's endpoint on ", device_name_, " is closed"),
-      reason);
+  failure_ = Annotate(absl::StrCat("this communicator's endpoint on ", device_name_, " is closed"),
+                      reason);
   log_.Alert(failure_.message());
   for (const auto& rail : rails_) rail->Shut();
   protocol_->Abandon(failure_);

@@ -44,6 +44,7 @@ class Station : Pinned {
   // peer, unless the peer has not answered for two seconds.
   void Close(Comm& comm);
 
+  Registry& RegistryFor(Comm::Direction direction) const;
   absl::StatusOr<Registration*> Register(const Comm& comm, std::span<std::byte> bytes);
   // If requests still use the registration, this stops `comm` and takes their buffers back.
   absl::Status Deregister(Comm& comm, Registration* registration);
@@ -51,20 +52,24 @@ class Station : Pinned {
   // A send, or a receive of any number of buffers. A registration may be null where the provider
   // needs none.
   Blame PostGroup(Comm& comm, std::span<Message> group, void*& ticket) noexcept;
-  // The same for one buffer without a tag. `comm.PostAtOnce` is the common case of Enqueue: it gives
-  // no ticket for any other, and refuses a size above the limit.
+  // The same for one buffer. `comm.PostAtOnce` is the common case of Enqueue: it gives no ticket
+  // for any other, and refuses what only Fits would notice.
   template <typename FinalComm>
-  [[gnu::always_inline]] Blame Post(FinalComm& comm, std::span<std::byte> bytes,
-                                    Registration* registration, void*& ticket) noexcept {
-    if (registration != nullptr && registration->Covers(bytes) && lock_.TryLock()) [[likely]] {
-      const Ticket posted = used_since_round_ ? comm.PostAtOnce(bytes, *registration) : Ticket();
-      lock_.Unlock();
+  [[gnu::always_inline]] Blame Post(FinalComm& comm, const Message& message, void*& ticket) noexcept
+      try {
+    if (message.registration != nullptr && message.registration->Covers(message.bytes) &&
+        lock_.TryLock()) [[likely]] {
+      const Guard guard(lock_, std::adopt_lock);
+      const Ticket posted = used_since_round_ ? comm.PostAtOnce(message) : Ticket();
       ticket = posted.raw();
       if (posted) [[likely]] {
         return Blame::kNone;
       }
     }
-    return PostSlowly(comm, bytes, registration, ticket);
+    return PostSlowly(comm, message.bytes, message.tag, message.registration, ticket);
+  } catch (const std::exception& error) {
+    ticket = nullptr;
+    return Survive(error);
   }
 
   // On tcp a poll is a system call, so a finished request gets none.
@@ -73,7 +78,7 @@ class Station : Pinned {
     if (!lock_.TryLock()) [[unlikely]] {
       return LockAndTest(verdict, request);
     }
-    if (request.outcome != Request::Outcome::kDone) return PollAndTest(verdict, request);
+    if (!comm.IsDone(request)) return PollAndTest(verdict, request);
     const Blame none = comm.Recycle(request, verdict);
     lock_.Unlock();
     return none;
@@ -101,12 +106,11 @@ class Station : Pinned {
   Station(const Needs& needs, fabric::Rails rails);
 
   absl::Status Start(const Needs& needs);
-  Registry& RegistryFor(const Comm& comm) const;
 
   // True if anything completed.
   bool Poll() ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
   void NoteUse() ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
-  Blame PostSlowly(Comm& comm, std::span<std::byte> bytes, Registration* registration,
+  Blame PostSlowly(Comm& comm, std::span<std::byte> bytes, int tag, Registration* registration,
                    void*& ticket) noexcept;
   bool Fits(const Message& message, const Registry& registry) const;
   absl::Status Misfit(const Message& message, Registry& registry) const;

@@ -114,7 +114,8 @@ class VersionedPlugin final : public Plugin {
   Result ReceiveGroup(void* comm, std::span<const Buffer> group, void** request) override {
     const auto column = [group](auto member, auto entry) {
       absl::InlinedVector<decltype(entry), 8> entries;
-      for (const Buffer& buffer : group) entries.push_back(static_cast<decltype(entry)>(buffer.*member));
+      for (const Buffer& buffer : group)
+        entries.push_back(static_cast<decltype(entry)>(buffer.*member));
       return entries;
     };
     void* const none = nullptr;

@@ -38,7 +38,8 @@ void LogToStderr(nccl::LogLevel level, unsigned long, const char*, int, const ch
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Rank>> Rank::Start(const std::string& path, const std::vector<int>& devices) {
+absl::StatusOr<std::unique_ptr<Rank>> Rank::Start(const std::string& path,
+                                                  const std::vector<int>& devices) {
   WEFT_ASSIGN_OR_RETURN(auto plugin, Plugin::Load(path));
   WEFT_RETURN_IF_ERROR(StatusOf("init", plugin->Init(&LogToStderr)));
   auto rank = absl::WrapUnique(new Rank(std::move(plugin), devices.front()));

@@ -72,7 +72,8 @@ absl::StatusOr<double> RunJob(const Options& options, const Job& job, Line& line
           // NOLINTNEXTLINE(concurrency-mt-unsafe): there is one thread so far.
           setenv(name.c_str(), value.c_str(), 1);
         }
-        WEFT_ASSIGN_OR_RETURN(const auto rank, driver::Rank::Start(contender.path, options.devices));
+        WEFT_ASSIGN_OR_RETURN(const auto rank,
+                              driver::Rank::Start(contender.path, options.devices));
         WEFT_ASSIGN_OR_RETURN(const auto side, Side::Join(*rank, line, client, options.effort));
         WEFT_ASSIGN_OR_RETURN(const double figure, RunWorkload(*side, job.workload));
         std::memcpy(result.bytes().data(), &figure, sizeof(figure));

@@ -34,7 +34,7 @@ class Channel {
   void AllowPacketsOf(size_t size) { packet_size_ = std::max(packet_size_, size); }
 
   // The record's body goes on with `payload`.
-  void Queue(const Record& record, std::span<const std::byte> payload = {}) {
+  [[gnu::always_inline]] void Queue(const Record& record, std::span<const std::byte> payload = {}) {
     const size_t body_size = record.body.size() + payload.size();
     Check(body_size <= LargestBodyIn(packet_size_), "a record fits a packet");
     if (outbox_.size() - back_ < sizeof(RecordHeader) + body_size) {
@@ -54,7 +54,9 @@ class Channel {
   bool HasSentUpTo(Position position) const { return Position{bytes_sent_} >= position; }
 
   // A peer whose window is full has always sent enough to get an acknowledgement.
-  bool packet_due() const { return may_send_records() || consumed_ - consumed_as_told_ >= kWindow / 2; }
+  bool packet_due() const {
+    return may_send_records() || consumed_ - consumed_as_told_ >= kWindow / 2;
+  }
   // The packet that is due. It stays due until MarkSent.
   Packet NextPacket() const;
   void MarkSent(const Packet& packet);

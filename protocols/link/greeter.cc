@@ -12,8 +12,7 @@ namespace weft::link {
 namespace {
 
 static_assert(sizeof(WireAddress::bytes) == fabric::Address::kLongest);
-static_assert(sizeof(PacketHeader) + sizeof(Introduction) +
-                  kMostRails * sizeof(RailIntroduction) <=
+static_assert(sizeof(PacketHeader) + sizeof(Introduction) + kMostRails * sizeof(RailIntroduction) <=
               kSmallestPacket);
 
 std::vector<std::byte> GreetingFrom(const fabric::Rails& rails, size_t packet_size) {
@@ -157,7 +156,8 @@ void Greeter::NoteFailure(Dialing& dial, RailPair pair, const absl::Status& caus
 
 bool Greeter::Review(Dialing& dial, Instant now) {
   // A call that fails at once may make others due.
-  for (auto calls = dial.search.TakeCalls(now); !calls.empty(); calls = dial.search.TakeCalls(now)) {
+  for (auto calls = dial.search.TakeCalls(now); !calls.empty();
+       calls = dial.search.TakeCalls(now)) {
     for (const RailPair pair : calls) {
       if (const auto path = PathTo(*dial.peer, pair, dial.addresses[pair.remote]); path.ok()) {
         errands_.push_back({dial.peer, *path, PacketKind::kHello});
@@ -188,8 +188,7 @@ void Greeter::ReportShortfall(const Dialing& dial) {
 void Greeter::ReportRailCount(const Peer& peer) {
   const size_t rails = peer.rails;
   const size_t own = needs_.rails.size();
-  if (rails == own || reported_rail_counts_[rails]) return;
-  reported_rail_counts_.set(rails);
+  if (rails == own || !needs_.log.IsFirst(absl::StrCat("rail counts ", rails, ", ", own))) return;
   needs_.log.Alert(absl::StrCat("rail counts differ: ", peer.name, " has ", rails, " and we have ",
                                 own, "; connections with such peers use ", std::min(rails, own)));
 }

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <bitset>
 #include <map>
 #include <memory>
 #include <span>
@@ -79,7 +78,6 @@ class Greeter : Pinned {
   std::map<EndpointId, Dialing> dials_;
   Instant next_review_ = Instant::max();
   std::vector<Errand> errands_;
-  std::bitset<kMostRails + 1> reported_rail_counts_;
 };
 
 }  // namespace weft::link

@@ -105,9 +105,9 @@ absl::Status CheckDialect(Dialect theirs, Dialect ours) {
                      NameOf(ours.protocol), "; set WEFT_PROTOCOL alike on every node"));
   }
   if (theirs.max_receives != ours.max_receives) {
-    return absl::FailedPreconditionError(absl::StrCat(
-        "the peer's maxRecvs is ", theirs.max_receives, " and ours is ", ours.max_receives,
-        "; set WEFT_MAX_RECVS alike on every node"));
+    return absl::FailedPreconditionError(
+        absl::StrCat("the peer's maxRecvs is ", theirs.max_receives, " and ours is ",
+                     ours.max_receives, "; set WEFT_MAX_RECVS alike on every node"));
   }
   return absl::OkStatus();
 }

@@ -171,14 +171,16 @@ bool Link::OnRecords(Peer& peer, RailPair rails, const Channel::Packet& packet) 
       peer.paired = {path};
     }
   }
-  const bool sound =
-      peer.channel.Receive(packet, [&](const Record& record) { Dispatch(peer, record); });
+  const bool sound = peer.channel.Receive(packet, [this, &peer](const Record& record) {
+    if (peer.loss) return;
+    record.type < RecordType::kConnect ? OnOwnRecord(peer, record)
+                                       : client_->OnRecord(peer, record);
+  });
   if (peer.channel.packet_due()) ScheduleFlush(peer);
   return sound;
 }
 
-void Link::Dispatch(Peer& peer, const Record& record) {
-  if (peer.loss) return;
+[[gnu::noinline]] void Link::OnOwnRecord(Peer& peer, const Record& record) {
   switch (record.type) {
     case RecordType::kConfirm:
       Send(peer, {.type = RecordType::kConfirmed, .value = record.value});
@@ -193,7 +195,7 @@ void Link::Dispatch(Peer& peer, const Record& record) {
       MarkLost(peer, absl::UnavailableError("the peer has closed its endpoint"));
       break;
     default:
-      client_->OnRecord(peer, record);
+      break;
   }
 }
 

@@ -40,7 +40,8 @@ class Link final : Port::Client, Pinned {
 
   // Queues a record for the next Flush; its body goes on with `payload`. False if it is dropped,
   // as it is for a lost peer and after the goodbye.
-  bool Send(Peer& peer, const Record& record, std::span<const std::byte> payload = {}) {
+  [[gnu::always_inline]] bool Send(Peer& peer, const Record& record,
+                                   std::span<const std::byte> payload = {}) {
     if (peer.loss || said_goodbye_) [[unlikely]] {
       return false;
     }
@@ -81,7 +82,7 @@ class Link final : Port::Client, Pinned {
   std::shared_ptr<Peer> Meet(EndpointId id, uint16_t version);
   bool OnGreeting(RailPair rails, const PacketHeader& header, std::span<const std::byte> body);
   bool OnRecords(Peer& peer, RailPair rails, const Channel::Packet& packet);
-  void Dispatch(Peer& peer, const Record& record);
+  void OnOwnRecord(Peer& peer, const Record& record);
   void ListForFlush(Peer& peer);
   void DoChores();
   // False if a packet is still due.

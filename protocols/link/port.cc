@@ -50,7 +50,7 @@ Port::Port(fabric::Endpoint& endpoint, uint8_t rail, Limits limits, Client& clie
 }
 
 void Port::PostReceives() {
-  for (Packet* packet : std::exchange(unposted_, {})) PostReceive(*packet);
+  std::erase_if(unposted_, [this](Packet* packet) { return PostReceive(*packet); });
 }
 
 Port::Outcome Port::Send(Peer& peer, Path& path, const PacketHeader& header,
@@ -120,20 +120,20 @@ void Port::OnReceived(fabric::Operation& operation, size_t length,
     port.log_.WarnOnce(
         absl::StrCat("dropped a stray or damaged control message on ", port.endpoint_.nic().name));
   }
-  port.PostReceive(packet);
+  if (port.PostReceive(packet)) return;
+  port.unposted_.push_back(&packet);
+  port.client_.OnReceiveRefused();
 }
 
-void Port::PostReceive(Packet& packet) {
+bool Port::PostReceive(Packet& packet) {
   // Every packet posted here comes from the pool's first block.
   const fabric::PostResult result = endpoint_.Receive(
       {{packet.bytes(), limits_.packet_size}, fabric::DescriptorOf(receives_.front())}, packet);
-  if (result.posted()) return;
-  unposted_.push_back(&packet);
-  client_.OnReceiveRefused();
-  if (!result.busy()) {
+  if (!result.posted() && !result.busy()) {
     log_.WarnOnce(absl::StrCat("cannot receive control messages on ", endpoint_.nic().name, ": ",
                                endpoint_.Error("fi_recv", result).message()));
   }
+  return result.posted();
 }
 
 }  // namespace weft::link

@@ -74,7 +74,7 @@ class Port : Pinned {
   static void OnReceived(fabric::Operation& operation, size_t length,
                          const fabric::OperationError* error);
 
-  void PostReceive(Packet& packet);
+  bool PostReceive(Packet& packet);
   Outcome Inject(Peer& peer, Path& path, const PacketHeader& header,
                  std::span<const std::byte> body);
   Outcome Judge(fabric::PostResult result, Peer& peer, Path& path, PacketKind kind);

@@ -40,20 +40,24 @@ void CopyLine(const std::byte* from, std::byte* to) {
 }  // namespace
 
 void CopyInOrder(std::span<const std::byte> from, std::byte* to) {
-  const std::byte* next = from.data();
-  size_t left = from.size();
-  const auto advance = [&](size_t size) {
-    next += size;
-    to += size;
-    left -= size;
-  };
+  const size_t size = from.size();
+  size_t done = 0;
   // No buffer of those protocols is unaligned.
   if (reinterpret_cast<uintptr_t>(to) % sizeof(Word) == 0) {
-    for (; left >= kLine; advance(kLine)) CopyLine(next, to);
-    for (; left >= sizeof(TwoWords); advance(sizeof(TwoWords))) CopyTwoWords(next, to);
-    for (; left >= sizeof(Word); advance(sizeof(Word))) CopyWord(next, to);
+    for (; size - done >= kLine; done += kLine) CopyLine(&from[done], to + done);
+#pragma GCC unroll 3
+    for (size_t step = kLine / 2; step >= sizeof(TwoWords); step /= 2) {
+      if ((size & step) == 0) continue;
+#pragma GCC unroll 4
+      for (size_t at = 0; at < step; at += 16) CopyTwoWords(&from[done + at], to + done + at);
+      done += step;
+    }
+    if ((size & sizeof(Word)) != 0) {
+      CopyWord(&from[done], to + done);
+      done += sizeof(Word);
+    }
   }
-  if (left != 0) std::memcpy(to, next, left);
+  if (done != size) std::memcpy(to + done, &from[done], size - done);
 }
 
 }  // namespace weft::rdma

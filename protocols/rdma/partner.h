@@ -20,8 +20,8 @@ class Partner : Pinned, public std::enable_shared_from_this<Partner> {
   const std::shared_ptr<link::Peer>& peer() const { return peer_; }
 
   // The first message after a poll leaves at once, and so does the first advert. Those that follow
-  // share a packet, which leaves when one of them is tested or at the next poll.
-  void HurryMessage() { HurryOnce(poll_of_last_message_); }
+  // share a packet, which leaves when one of them is tested or at the next poll. False for those.
+  bool HurryMessage() { return HurryOnce(poll_of_last_message_); }
   void HurryAdverts() { HurryOnce(poll_of_last_advert_); }
 
   // Sending. The peer's first terms set the credits.
@@ -56,9 +56,12 @@ class Partner : Pinned, public std::enable_shared_from_this<Partner> {
   void Forget(const Stream& stream);
 
  private:
-  void HurryOnce(uint64_t& last_poll) {
+  bool HurryOnce(uint64_t& last_poll) {
     const Facilities& facilities = workspace_.facilities;
-    if (std::exchange(last_poll, facilities.polls) != facilities.polls) facilities.link.Hurry(*peer_);
+    if (last_poll == facilities.polls) return false;
+    last_poll = facilities.polls;
+    facilities.link.Hurry(*peer_);
+    return true;
   }
   void OfferCredits();
 

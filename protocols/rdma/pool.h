@@ -19,6 +19,8 @@ class Pool : Pinned {
   [[nodiscard]] Handle Allocate(Args&&... args) {
     return cache_.Allocate(std::forward<Args>(args)...);
   }
+  // Then Allocate cannot fail.
+  bool has_entry() const { return cache_.has_entry(); }
   void Release(Handle handle) { cache_.ReleaseOwn(std::move(handle)); }
   absl::Status failure() const { return list_.growth_failure(); }
 

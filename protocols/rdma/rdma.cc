@@ -76,7 +76,8 @@ class Rdma final : public Protocol, fabric::Rail::WriteListener {
       if (stream->Attend(now)) Destroy(*stream);
     }
     attending_.clear();
-    std::erase_if(workspace_->partners_to_pump, [](auto& partner) { return !partner->PumpAgain(); });
+    std::erase_if(workspace_->partners_to_pump,
+                  [](auto& partner) { return !partner->PumpAgain(); });
     wants_service_ =
         !workspace_->streams_to_attend.empty() || !workspace_->partners_to_pump.empty();
   }
@@ -99,7 +100,7 @@ class Rdma final : public Protocol, fabric::Rail::WriteListener {
  private:
   void OnWritten(uint64_t immediate, size_t length) override {
     Immediate piece = Immediate::Decode(immediate);
-    if (!workspace_->writing.wide_immediates) {
+    if ((workspace_->features & kWideImmediateFeature) == 0) {
       piece.length = static_cast<uint32_t>(std::min(length, kLargestMessage + 1));
     }
     if (Landing* landing = workspace_->slots.Find(piece.slot)) {

@@ -4,11 +4,6 @@
 #include <utility>
 
 namespace weft::rdma {
-namespace {
-
-constexpr size_t kLongMessage = size_t{256} << 10;
-
-}  // namespace
 
 void ReceiveLane::Resume(int tag, Bookmark bookmark) {
   tag_ = tag;
@@ -17,25 +12,12 @@ void ReceiveLane::Resume(int tag, Bookmark bookmark) {
   wanted_ = bookmark.wanted;
 }
 
-std::optional<ReceiveLane::Meeting> ReceiveLane::Post(LandingHandle landing, bool needs_advert) {
-  const Ordinal ordinal = landing->ordinal = posted_;
-  ++posted_;
-  if (wanted_ != 0) {
-    --wanted_;
-    needs_advert = true;
-  }
-  if (early_ == 0) {
-    const MessageState before = window_.Insert(NumberOf(ordinal), std::move(landing)).before;
-    Check(before == MessageState::kNotStarted, "a buffer's place in the window is free");
-    ++buffers_;
-    if (needs_advert) due_ = posted_;
-    return std::nullopt;
-  }
+ReceiveLane::ParcelHandle ReceiveLane::TakeEarly() {
+  auto parcel = window_.Take<ParcelHandle>(NumberOf(posted_));
+  Advance();
   --early_;
-  if (ordinal == oldest_) MoveOldest(posted_);
-  auto parcel = window_.Complete(NumberOf(ordinal)).returned;
-  if (!parcel) DieOfBrokenInvariant("an early message is in the window", std::source_location::current());
-  return Meeting{std::move(landing), std::get<ParcelHandle>(*std::move(parcel))};
+  if (buffers_ == 0) MoveOldest(posted_);
+  return parcel;
 }
 
 Landing* ReceiveLane::Find(Ordinal ordinal) {
@@ -44,31 +26,9 @@ Landing* ReceiveLane::Find(Ordinal ordinal) {
   return landing != nullptr ? *landing : nullptr;
 }
 
-ReceiveLane::LandingHandle ReceiveLane::Remove(Landing& landing, size_t message_size) {
-  --buffers_;
-  if (landing.advertised) --in_hand_;
-  long_messages_ = message_size >= kLongMessage;
-  if (buffers_ == 0) {
-    MoveOldest(posted_);
-  } else if (landing.ordinal == oldest_) {
-    MoveOldest(oldest_ + 1);
-  }
-  auto removed = window_.Complete(NumberOf(landing.ordinal)).returned;
-  if (!removed) DieOfBrokenInvariant("a buffer is in the window", std::source_location::current());
-  return std::get<LandingHandle>(*std::move(removed));
-}
-
 void ReceiveLane::Keep(ParcelHandle parcel) {
-  const MessageState before = window_.Insert(NumberOf(next_early()), std::move(parcel)).before;
-  Check(before == MessageState::kNotStarted, "an early message's place in the window is free");
+  Check(window_.Put(NumberOf(next_early()), std::move(parcel)), "an early message's place is free");
   ++early_;
-}
-
-size_t ReceiveLane::DropEarly() {
-  const size_t dropped = early_;
-  for (; early_ != 0; --early_, ++posted_) std::ignore = window_.Complete(NumberOf(posted_));
-  if (buffers_ == 0) MoveOldest(posted_);
-  return dropped;
 }
 
 void ReceiveLane::OnWant(Ordinal until) {
@@ -90,13 +50,6 @@ Landing* ReceiveLane::NextToAdvertise() {
 
 void ReceiveLane::SkipFilled() {
   while (oldest_ != posted_ && Find(oldest_) == nullptr) MoveOldest(oldest_ + 1);
-}
-
-// Keeps the runs in order, and so within the range in which ordinals can be compared.
-void ReceiveLane::MoveOldest(Ordinal oldest) {
-  oldest_ = oldest;
-  if (advertised_ - oldest < 0) advertised_ = oldest;
-  if (due_ - oldest < 0) due_ = oldest;
 }
 
 }  // namespace weft::rdma

@@ -26,16 +26,31 @@ class ReceiveLane : Pinned {
 
   // Whether the window reaches that many more buffers, and all that may come early beyond them.
   bool HasRoomFor(size_t buffers) { return Reaches(buffers) || (SkipFilled(), Reaches(buffers)); }
-  // Takes the next buffer. If its message is here, gives both back; they have then left the lane.
-  struct Meeting {
-    LandingHandle landing;
-    ParcelHandle parcel;
-  };
-  std::optional<Meeting> Post(LandingHandle landing, bool needs_advert);
+  // The next buffer either waits here for its message, or takes the one that has come early.
+  bool has_early() const { return early_ != 0; }
+  [[gnu::always_inline]] void Post(LandingHandle landing, bool needs_advert) {
+    const Ordinal ordinal = landing->ordinal = posted_;
+    if (Advance() || needs_advert) due_ = posted_;
+    ++buffers_;
+    Check(window_.Put(NumberOf(ordinal), std::move(landing)), "a buffer's place is free");
+  }
+  ParcelHandle TakeEarly();
 
-  // Null unless that buffer is waiting.
+  // These give null unless that buffer is waiting.
   Landing* Find(Ordinal ordinal);
-  LandingHandle Remove(Landing& landing, size_t message_size);
+  [[gnu::always_inline]] LandingHandle Take(Ordinal ordinal) {
+    if (ordinal - posted_ >= 0) return {};
+    auto landing = window_.Take<LandingHandle>(NumberOf(ordinal));
+    if (!landing) return landing;
+    if (landing->advertised) --in_hand_;
+    if (--buffers_ == 0) {
+      oldest_ = advertised_ = due_ = posted_;
+    } else if (ordinal == oldest_) {
+      MoveOldest(ordinal + 1);
+    }
+    return landing;
+  }
+  void NoteMessageOf(size_t size) { long_messages_ = size >= kLongMessage; }
   template <typename Visitor>
   void ForEachBuffer(Visitor visit) {
     for (Ordinal ordinal = oldest_; ordinal != posted_; ++ordinal) {
@@ -46,15 +61,14 @@ class ReceiveLane : Pinned {
   // The only ordinal that an early message can have, since records come in order.
   Ordinal next_early() const { return posted_ + early_; }
   void Keep(ParcelHandle parcel);
-  // Throws the early messages away, and says how many there were.
-  size_t DropEarly();
 
   void OnWant(Ordinal until);
   bool owes_adverts() const { return advertised_ != due_; }
   // While the sender has more adverts in hand than are owed, one later packet can serve for many.
   // Beside a long message, a packet costs nothing.
   bool owes_adverts_now() const {
-    return owes_adverts() && (std::cmp_greater_equal(due_ - advertised_, in_hand_) || long_messages_);
+    return owes_adverts() &&
+           (std::cmp_greater_equal(due_ - advertised_, in_hand_) || long_messages_);
   }
   // The next buffer that is owed an advert, marked as having it. Null when there is none.
   Landing* NextToAdvertise();
@@ -62,6 +76,13 @@ class ReceiveLane : Pinned {
  private:
   using Window = MsgBuff<LandingHandle, ParcelHandle>;
 
+  static constexpr size_t kLongMessage = size_t{256} << 10;
+
+  // Past one more buffer. True if a Want covers it.
+  bool Advance() {
+    ++posted_;
+    return wanted_ != 0 && (--wanted_, true);
+  }
   SequenceNumber NumberOf(Ordinal ordinal) const {
     return static_cast<SequenceNumber>(ordinal + shift_);
   }
@@ -69,7 +90,12 @@ class ReceiveLane : Pinned {
     return static_cast<size_t>(posted_ - oldest_) + buffers <= kBuffersPerComm;
   }
   void SkipFilled();
-  void MoveOldest(Ordinal oldest);
+  // Keeps the runs in order, and so within the range in which ordinals can be compared.
+  void MoveOldest(Ordinal oldest) {
+    oldest_ = oldest;
+    if (advertised_ - oldest < 0) advertised_ = oldest;
+    if (due_ - oldest < 0) due_ = oldest;
+  }
 
   Window window_;
   int tag_ = 0;

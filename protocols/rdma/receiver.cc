@@ -3,7 +3,6 @@
 #include <utility>
 
 #include "protocols/rdma/ordered_copy.h"
-#include "protocols/station.h"
 
 namespace weft::rdma {
 namespace {
@@ -18,15 +17,81 @@ Receiver::Receiver(Workspace& workspace, std::shared_ptr<Partner> partner, link:
     : Stream(workspace, Direction::kReceive, std::move(partner), token, features,
              workspace.terms.largest_eager) {}
 
+[[gnu::always_inline]] inline void Receiver::Post(Incoming& receive, size_t index,
+                                                  ReceiveLane& lane, const Message& buffer) {
+  if (lane.has_early()) return TakeEarly(receive, index, lane, buffer);
+  auto landing = workspace_.landings.Allocate(receive, receive.sizes[index] = 0, lane, buffer);
+  if (!landing) [[unlikely]] {
+    return Stop(workspace_.landings.failure());
+  }
+  lane.Post(std::move(landing), !MayGoEagerly(buffer.bytes.size()));
+  ++buffers_;
+  Hold(*buffer.registration);
+  if (lane.owes_adverts()) partner().AwaitDeparture(*this);
+}
+
+[[gnu::always_inline]] inline Ticket Receiver::PostAtOnce(const Message& buffer) {
+  if (!Suits(buffer) || !open() || full() || !workspace_.incoming.has_entry()) return {};
+  ReceiveLane& lane = lanes_.For(buffer.tag);
+  if (!lane.HasRoomFor(1)) return {};
+  Incoming& receive = receives_.Add(workspace_.incoming.Allocate(*this, size_t{1}));
+  Post(receive, 0, lane, buffer);
+  if (lane.owes_adverts_now()) AdvertiseSoon();
+  return Ticket::For(receive);
+}
+
 Blame Receiver::Receive(std::byte* data, size_t size, int tag, Registration* registration,
                         void*& ticket) noexcept {
-  Message buffer{{data, size}, tag, registration};
-  return station().PostGroup(*this, {&buffer, 1}, ticket);
+  return station().Post(*this, {{data, size}, tag, registration}, ticket);
+}
+
+[[gnu::always_inline]] inline void Receiver::Fill(Incoming& receive, uint32_t& size,
+                                                  std::span<std::byte> buffer,
+                                                  std::span<const std::byte> message) {
+  size = static_cast<uint32_t>(message.size());
+  if (message.size() > buffer.size()) return NoteTooLong(receive, buffer.size());
+  CopyInOrder(message, buffer.data());
+}
+
+[[gnu::always_inline]] inline void Receiver::CountFinished(Incoming& receive) {
+  if (--receive.unfinished != 0) return;
+  receive.outcome = receive.failure.ok() ? Outcome::kDone : Outcome::kFailed;
+}
+
+[[gnu::always_inline]] inline void Receiver::Finish(ReceiveLane::LandingHandle landing) {
+  ReceiveLane& lane = landing->lane;
+  lane.NoteMessageOf(landing->size);
+  if (landing->slot != Slot::kNone) workspace_.slots.GiveBack(landing->slot);
+  LetGo(landing->memory);
+  CountFinished(landing->receive);
+  --buffers_;
+  workspace_.landings.Release(std::move(landing));
+  if (stopped()) {
+    Schedule();
+  } else if (lane.owes_adverts_now()) {
+    link().ScheduleFlush(peer());
+  }
+}
+
+[[gnu::always_inline]] inline bool Receiver::OnEager(int tag, std::span<const std::byte> body) {
+  const auto header = Consume<EagerHeader>(body);
+  if (!header || !MayGoEagerly(body.size())) return false;
+  ReceiveLane& lane = lanes_.For(tag);
+  if (auto landing = lane.Take(header->ordinal)) {
+    if (!stopped()) Fill(landing->receive, landing->size, landing->bytes, body);
+    Finish(std::move(landing));
+  } else if (!stopped()) {
+    return header->on_credit != 0 && KeepEarly(lane, header->ordinal, body);
+  }
+  if (header->on_credit != 0) partner().OweCredit();
+  return true;
 }
 
 [[gnu::always_inline]] inline Blame Receiver::Recycle(Request& request, Verdict verdict) {
   auto& receive = static_cast<Incoming&>(request);
-  const Blame none = verdict.Done(std::span(receive.sizes).first(receive.buffers));
+  const Blame none = receive.buffers == 1
+                         ? verdict.Done(receive.sizes[0])
+                         : verdict.Done(std::span(receive.sizes).first(receive.buffers));
   workspace_.incoming.Release(receives_.Remove(receive));
   return none;
 }
@@ -38,7 +103,7 @@ Blame Receiver::Test(Verdict verdict, Request& request) noexcept {
 // Even a receive that must fail is taken, so that earlier ones are tested before its error.
 absl::StatusOr<Ticket> Receiver::Enqueue(std::span<const Message> group) {
   if (stopped()) return stop_reason();
-  if (receives_.size() - failures_reported_ == kReceivesPerComm) return Ticket();
+  if (full()) return Ticket();
   for (const Message& buffer : group) {
     if (!lanes_.For(buffer.tag).HasRoomFor(group.size())) return Ticket();
   }
@@ -46,12 +111,16 @@ absl::StatusOr<Ticket> Receiver::Enqueue(std::span<const Message> group) {
   if (!handle) return workspace_.incoming.failure();
   Incoming& receive = receives_.Add(std::move(handle));
   bool urgent = false;
-  for (size_t i = 0; i < group.size(); ++i) urgent |= Post(receive, receive.sizes[i], group[i]);
+  for (size_t i = 0; i < group.size(); ++i) {
+    ReceiveLane& lane = lanes_.For(group[i].tag);
+    Post(receive, i, lane, group[i]);
+    // The senders of a group move apart, and the slowest holds up all.
+    urgent |= group.size() > 1 ? lane.owes_adverts() : lane.owes_adverts_now();
+  }
   if (!open()) {
     Schedule();
   } else if (urgent) {
-    link().ScheduleFlush(peer());
-    partner().HurryAdverts();
+    AdvertiseSoon();
   }
   return Ticket::For(receive);
 }
@@ -69,7 +138,7 @@ void Receiver::Stop(const absl::Status& reason) {
   FailUnfinished(reason);
   GiveUp(Which::kUnadvertised, reason);
   for (const auto& lane : lanes_) {
-    for (size_t early = lane->DropEarly(); early != 0; --early) partner().ReleaseHeldCredit();
+    for (; lane->has_early(); lane->TakeEarly()) partner().ReleaseHeldCredit();
   }
   partner().ReturnCreditsSoon();
 }
@@ -89,9 +158,14 @@ void Receiver::Advertise() {
 void Receiver::OnPiece(Landing& landing, const Immediate& piece) {
   ++immediates_seen_;
   if (!open()) Schedule();
-  if (piece.length > landing.bytes.size() - landing.size) return StopForNonsense();
-  landing.size += piece.length;
-  if (++landing.pieces_landed >= piece.pieces) Finish(landing);
+  if (piece.pieces != 0) {
+    if (piece.length > landing.bytes.size() || landing.size > landing.bytes.size() - piece.length) {
+      return StopForNonsense();
+    }
+    landing.size += piece.length;
+    landing.immediates_in_all = static_cast<uint16_t>(piece.pieces);
+  }
+  if (++landing.immediates_seen == landing.immediates_in_all) Finish(landing);
 }
 
 bool Receiver::OnRecord(const link::Record& record) {
@@ -109,7 +183,8 @@ void Receiver::Advance(Instant now) {
   const std::optional<link::Loss>& loss = peer().loss;
   if (buffers_ == 0 || (!immediates_in_all_ && !loss)) return;
   const absl::Status reason = immediates_in_all_ ? SenderClosed() : loss->status;
-  const bool all_seen = immediates_in_all_ && !link::Precedes(immediates_seen_, *immediates_in_all_);
+  const bool all_seen =
+      immediates_in_all_ && !link::Precedes(immediates_seen_, *immediates_in_all_);
   GiveUp(all_seen ? Which::kAll : Which::kUnadvertised, reason);
   if (buffers_ == 0 || !loss) return;
   if (now - loss->when < kGraceAfterLoss) return Schedule();
@@ -118,43 +193,18 @@ void Receiver::Advance(Instant now) {
   FailUnfinished(reason);
 }
 
-[[gnu::always_inline]] inline bool Receiver::Post(Incoming& receive, uint32_t& size,
-                                                  const Message& buffer) {
-  ReceiveLane& lane = lanes_.For(buffer.tag);
-  size = 0;
-  auto landing = workspace_.landings.Allocate(receive, size, lane, buffer);
-  if (!landing) [[unlikely]] {
-    Stop(workspace_.landings.failure());
-    return false;
-  }
-  if (auto met = lane.Post(std::move(landing), !MayGoEagerly(buffer.bytes.size()))) {
-    Fill(*met->landing, met->parcel->bytes());
-    CountFinished(receive);
-    workspace_.landings.Release(std::move(met->landing));
-    workspace_.parcels.Release(std::move(met->parcel));
-    partner().ReleaseHeldCredit();
-    return false;
-  }
-  ++buffers_;
-  Hold(*buffer.registration);
-  if (!lane.owes_adverts()) return false;
-  partner().AwaitDeparture(*this);
-  // The senders of a group move apart, and the slowest holds up all.
-  return receive.buffers > 1 || lane.owes_adverts_now();
+void Receiver::TakeEarly(Incoming& receive, size_t index, ReceiveLane& lane,
+                         const Message& buffer) {
+  auto parcel = lane.TakeEarly();
+  Fill(receive, receive.sizes[index], buffer.bytes, parcel->bytes());
+  CountFinished(receive);
+  workspace_.parcels.Release(std::move(parcel));
+  partner().ReleaseHeldCredit();
 }
 
-bool Receiver::OnEager(int tag, std::span<const std::byte> body) {
-  const auto header = Consume<EagerHeader>(body);
-  if (!header || !MayGoEagerly(body.size())) return false;
-  ReceiveLane& lane = lanes_.For(tag);
-  if (Landing* landing = lane.Find(header->ordinal)) {
-    if (!stopped()) Fill(*landing, body);
-    Finish(*landing);
-  } else if (!stopped()) {
-    return header->on_credit != 0 && KeepEarly(lane, header->ordinal, body);
-  }
-  if (header->on_credit != 0) partner().OweCredit();
-  return true;
+void Receiver::AdvertiseSoon() {
+  link().ScheduleFlush(peer());
+  partner().HurryAdverts();
 }
 
 bool Receiver::KeepEarly(ReceiveLane& lane, Ordinal ordinal, std::span<const std::byte> message) {
@@ -172,8 +222,10 @@ bool Receiver::OnWritten(int tag, std::span<const std::byte> body) {
   const auto written = Consume<Written>(body);
   Landing* landing = written ? lanes_.For(tag).Find(written->ordinal) : nullptr;
   if (landing == nullptr || !landing->advertised) return false;
-  NoteSize(*landing, written->size);
-  Finish(*landing);
+  landing->size = written->size;
+  if (written->size > landing->bytes.size()) NoteTooLong(landing->receive, landing->bytes.size());
+  landing->immediates_in_all = written->immediates;
+  if (landing->immediates_seen >= written->immediates) Finish(*landing);
   return true;
 }
 
@@ -202,41 +254,16 @@ void Receiver::SendAdvert(Landing& landing) {
     if ((features_ & kAnyImmediateFeature) != 0) landing.slot = workspace_.slots.Name(landing);
   }
   const auto size = static_cast<uint32_t>(landing.bytes.size());
-  Tell(RecordType::kAdvert, landing.lane.tag(), AdvertHeader{landing.ordinal, 0, size, landing.slot},
+  Tell(RecordType::kAdvert, landing.lane.tag(),
+       AdvertHeader{landing.ordinal, 0, size, landing.slot},
        std::as_bytes(std::span(targets).first(rails)));
 }
 
-[[gnu::always_inline]] inline void Receiver::Fill(Landing& landing,
-                                                  std::span<const std::byte> message) {
-  NoteSize(landing, message.size());
-  if (message.size() <= landing.bytes.size()) CopyInOrder(message, landing.bytes.data());
+void Receiver::NoteTooLong(Incoming& receive, size_t buffer_size) {
+  receive.failure.Update(TooLongFor(buffer_size));
 }
 
-[[gnu::always_inline]] inline void Receiver::NoteSize(Landing& landing, size_t size) {
-  landing.size = static_cast<uint32_t>(size);
-  if (size > landing.bytes.size()) [[unlikely]] {
-    landing.receive.failure.Update(TooLongFor(landing.bytes.size()));
-  }
-}
-
-void Receiver::Finish(Landing& landing) {
-  ReceiveLane& lane = landing.lane;
-  if (landing.slot != Slot::kNone) workspace_.slots.GiveBack(landing.slot);
-  LetGo(landing.memory);
-  CountFinished(landing.receive);
-  --buffers_;
-  workspace_.landings.Release(lane.Remove(landing, landing.size));
-  if (stopped()) {
-    Schedule();
-  } else if (lane.owes_adverts_now()) {
-    link().ScheduleFlush(peer());
-  }
-}
-
-[[gnu::always_inline]] inline void Receiver::CountFinished(Incoming& receive) {
-  if (--receive.unfinished != 0) return;
-  receive.outcome = receive.failure.ok() ? Outcome::kDone : Outcome::kFailed;
-}
+void Receiver::Finish(Landing& landing) { Finish(landing.lane.Take(landing.ordinal)); }
 
 void Receiver::GiveUp(Which buffers, const absl::Status& reason) {
   for (const auto& lane : lanes_) {

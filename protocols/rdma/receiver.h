@@ -19,6 +19,7 @@ class Receiver final : public Stream {
   Blame Receive(std::byte* data, size_t size, int tag, Registration* registration,
                 void*& ticket) noexcept override;
   Blame Test(Verdict verdict, Request& request) noexcept override;
+  Ticket PostAtOnce(const Message& buffer);
   // Takes back a request that is done, and says so.
   Blame Recycle(Request& request, Verdict verdict);
 
@@ -41,16 +42,20 @@ class Receiver final : public Stream {
   void Advance(Instant now) override;
 
   bool open() const { return !stopped() && !immediates_in_all_ && !peer().loss; }
-  // True if adverts are owed at once.
-  bool Post(Incoming& receive, uint32_t& size, const Message& buffer);
+  bool full() const { return receives_.size() - failures_reported_ == kReceivesPerComm; }
+  void Post(Incoming& receive, size_t index, ReceiveLane& lane, const Message& buffer);
+  void TakeEarly(Incoming& receive, size_t index, ReceiveLane& lane, const Message& buffer);
+  void AdvertiseSoon();
   bool OnEager(int tag, std::span<const std::byte> body);
   bool KeepEarly(ReceiveLane& lane, Ordinal ordinal, std::span<const std::byte> message);
   bool OnWritten(int tag, std::span<const std::byte> body);
   bool OnWant(int tag, std::span<const std::byte> body);
   void SendAdvert(Landing& landing);
-  static void Fill(Landing& landing, std::span<const std::byte> message);
-  static void NoteSize(Landing& landing, size_t size);
+  static void Fill(Incoming& receive, uint32_t& size, std::span<std::byte> buffer,
+                   std::span<const std::byte> message);
+  [[gnu::cold]] static void NoteTooLong(Incoming& receive, size_t buffer_size);
   void Finish(Landing& landing);
+  void Finish(ReceiveLane::LandingHandle landing);
   static void CountFinished(Incoming& receive);
   void GiveUp(Which buffers, const absl::Status& reason);
   void FailUnfinished(const absl::Status& reason);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <optional>
 
 #include "protocols/comm.h"
 #include "protocols/rdma/writer.h"
@@ -12,17 +13,17 @@ namespace weft::rdma {
 class ReceiveLane;
 
 // One send.
-struct Outgoing : Request, Write {
-  Outgoing(Comm& sender, Owner& as_owner, const Message& message)
-      : Request{sender, static_cast<uint32_t>(message.bytes.size())},
-        Write(as_owner, message.bytes, *message.registration),
-        tag(message.tag) {}
+struct Outgoing : Request {
+  Outgoing(Comm& sender, const Message& what)
+      : Request{sender, static_cast<uint32_t>(what.bytes.size())}, message(what) {}
 
-  const int tag;
-  Ordinal ordinal{};
+  const Message message;
   uint32_t place = 0;
+  Ordinal ordinal{};
   // The end of the record that it awaits.
   link::Channel::Position record_end{};
+  absl::Status failure;
+  std::optional<Write> write;
 };
 
 // One receive, of one buffer or a group.
@@ -51,7 +52,9 @@ struct Landing {
   Registration& memory;
   Slot slot = Slot::kNone;
   Ordinal ordinal{};
-  uint8_t pieces_landed = 0;
+  uint16_t immediates_seen = 0;
+  // 0 until a piece or a Written has said.
+  uint16_t immediates_in_all = 0;
   // From then on the peer may write to it, whatever happens here.
   bool advertised = false;
 };

@@ -2,8 +2,6 @@
 
 #include <utility>
 
-#include "protocols/station.h"
-
 namespace weft::rdma {
 namespace {
 
@@ -24,10 +22,63 @@ Sender::Sender(Workspace& workspace, std::shared_ptr<Partner> partner, link::Tok
   this->partner().Fund(terms.credits);
 }
 
+[[gnu::always_inline]] inline bool Sender::Clear(Lane& lane, size_t size) {
+  return !lane.adverts.empty() || (MayGoEagerly(size) && partner().TakeCredit());
+}
+
+[[gnu::always_inline]] inline void Sender::AwaitRecord(Outgoing& send, bool queued) {
+  if (!queued) return FailUnqueued(send);
+  send.outcome = Outcome::kAwaitsRecord;
+  send.record_end = peer().channel.end_of_queue();
+  peer().confirmation.sent_since_last_round = true;
+}
+
+[[gnu::always_inline]] inline void Sender::Start(Lane& lane, Outgoing& send) {
+  const Ordinal ordinal = send.ordinal = lane.place.next;
+  ++lane.place.next;
+  if (lane.place.wanted != 0) --lane.place.wanted;
+  const bool on_credit = lane.adverts.empty();
+  if (!on_credit) {
+    --adverts_;
+    if (!MayGoEagerly(send.size)) return StartWrite(send, lane.adverts.Pop());
+    lane.adverts.Pop();
+  }
+  AwaitRecord(send, Tell(RecordType::kEager, lane.tag(), EagerHeader{ordinal, on_credit},
+                         send.message.bytes));
+}
+
+[[gnu::always_inline]] inline Ticket Sender::StartAtOnce(Lane& lane,
+                                                         Pool<Outgoing>::Handle handle) {
+  Outgoing& send = sends_.Add(std::move(handle));
+  Start(lane, send);
+  if (send.outcome != Outcome::kAwaitsRecord) {
+    partner().Pump();
+  } else if (partner().HurryMessage() && HasLeft(send)) {
+    const uint32_t size = send.size;
+    workspace_.outgoing.Release(sends_.Remove(send));
+    return Ticket::Done(size);
+  }
+  return Ticket::For(send);
+}
+
+[[gnu::always_inline]] inline Ticket Sender::PostAtOnce(const Message& message) {
+  if (!Suits(message) || stopped() || sends_.size() == most_sends_ ||
+      !workspace_.outgoing.has_entry()) {
+    return {};
+  }
+  Lane& lane = lanes_.For(message.tag);
+  if (!lane.waiting.empty() || !Clear(lane, message.bytes.size())) return {};
+  return StartAtOnce(lane, workspace_.outgoing.Allocate(*this, message));
+}
+
 Blame Sender::Send(std::byte* data, size_t size, int tag, Registration* registration,
                    void*& ticket) noexcept {
-  Message message{{data, size}, tag, registration};
-  return station().PostGroup(*this, {&message, 1}, ticket);
+  return station().Post(*this, {{data, size}, tag, registration}, ticket);
+}
+
+[[gnu::always_inline]] inline bool Sender::IsDone(const Request& request) const {
+  return request.outcome == Outcome::kAwaitsRecord ? HasLeft(static_cast<const Outgoing&>(request))
+                                                   : request.outcome == Outcome::kDone;
 }
 
 [[gnu::always_inline]] inline Blame Sender::Recycle(Request& request, Verdict verdict) {
@@ -44,21 +95,18 @@ absl::StatusOr<Ticket> Sender::Enqueue(std::span<const Message> group) {
   if (const auto& loss = peer().loss) Stop(loss->status);
   if (stopped()) return stop_reason();
   if (sends_.size() == most_sends_) return Ticket();
-  auto handle = workspace_.outgoing.Allocate(*this, static_cast<Owner&>(*this), group.front());
+  const Message& message = group.front();
+  auto handle = workspace_.outgoing.Allocate(*this, message);
   if (!handle) return workspace_.outgoing.failure();
-  Outgoing& send = sends_.Add(std::move(handle));
-  Lane& lane = lanes_.For(send.tag);
-  if (!lane.waiting.empty() || !TryStart(lane, send)) {
-    lane.waiting.Push(&send);
-    ++waiting_;
-    Hold(send.memory);
-    Schedule();
-  } else if (send.outcome != Outcome::kAwaitsRecord) {
-    partner().Pump();
-  } else if (partner().HurryMessage(); HasLeft(send)) {
-    workspace_.outgoing.Release(sends_.Remove(send));
-    return Ticket::Done(group.front().bytes.size());
+  Lane& lane = lanes_.For(message.tag);
+  if (lane.waiting.empty() && Clear(lane, message.bytes.size())) {
+    return StartAtOnce(lane, std::move(handle));
   }
+  Outgoing& send = sends_.Add(std::move(handle));
+  lane.waiting.Push(&send);
+  ++waiting_;
+  Hold(*message.registration);
+  Schedule();
   return Ticket::For(send);
 }
 
@@ -82,7 +130,7 @@ void Sender::Stop(const absl::Status& reason) {
   for (const auto& lane : lanes_) {
     while (!lane->waiting.empty()) {
       Outgoing& send = *lane->waiting.Pop();
-      LetGo(send.memory);
+      LetGo(*send.message.registration);
       Fail(send, reason);
     }
   }
@@ -125,15 +173,15 @@ void Sender::Advance(Instant now) {
 }
 
 void Sender::OnWriteEnded(Write& write) {
-  auto& send = static_cast<Outgoing&>(write);
+  auto& send = static_cast<Outgoing&>(write.request);
   --writing_;
-  LetGo(send.memory);
-  immediates_delivered_ += send.immediates_delivered;
+  LetGo(write.memory);
+  immediates_delivered_ += write.immediates_delivered;
   if (stopped()) Schedule();
-  if (!send.failure.ok()) {
-    Fail(send, send.failure);
-  } else if (send.immediates_delivered == 0) {
-    Announce(send);
+  if (!write.failure.ok() || send.outcome == Outcome::kFailed) {
+    Fail(send, write.failure);
+  } else if (write.needs_written) {
+    Announce(send, write.immediates_delivered);
   } else {
     send.outcome = Outcome::kDone;
   }
@@ -158,40 +206,23 @@ bool Sender::OnAdvert(int tag, std::span<const std::byte> body) {
   return true;
 }
 
-[[gnu::always_inline]] inline bool Sender::TryStart(Lane& lane, Outgoing& send) {
-  const bool advertised = !lane.adverts.empty();
-  const bool eager = MayGoEagerly(send.size);
-  if (advertised) {
-    send.advert = lane.adverts.Pop();
-    --adverts_;
-  } else if (!eager || !partner().TakeCredit()) {
-    return false;
-  }
-  send.ordinal = lane.place.next;
-  ++lane.place.next;
-  if (lane.place.wanted != 0) --lane.place.wanted;
-  if (eager) {
-    AwaitRecord(send, Tell(RecordType::kEager, send.tag, EagerHeader{send.ordinal, !advertised},
-                           send.bytes));
-  } else {
-    StartWrite(send);
-  }
-  return true;
-}
-
 // As when a provider truncates it, a message that is too long counts as sent, and its receiver gets
 // the error.
-void Sender::StartWrite(Outgoing& send) {
-  if (send.size == 0 || send.size > send.advert.size) return Announce(send);
+void Sender::StartWrite(Outgoing& send, const Advert& advert) {
+  if (send.size == 0 || send.size > advert.size) return Announce(send, 0);
+  Registration& memory = *send.message.registration;
   ++writing_;
-  Hold(send.memory);
-  partner().writer().Add(send);
+  Hold(memory);
+  partner().writer().Add(
+      send.write.emplace(Write{*this, send, send.message.bytes, memory, advert}));
 }
 
 void Sender::StartWaiting(Lane& lane, Instant now) {
   while (!lane.waiting.empty()) {
-    if (!TryStart(lane, *lane.waiting.front())) return AskIfStuck(lane, now);
-    LetGo(lane.waiting.Pop()->memory);
+    if (!Clear(lane, lane.waiting.front()->size)) return AskIfStuck(lane, now);
+    Outgoing& send = *lane.waiting.Pop();
+    LetGo(*send.message.registration);
+    Start(lane, send);
     --waiting_;
     lane.stuck_since.reset();
   }
@@ -207,17 +238,15 @@ void Sender::AskIfStuck(Lane& lane, Instant now) {
   Tell(RecordType::kWant, lane.tag(), Want{lane.place.next + lane.place.wanted});
 }
 
-void Sender::Announce(Outgoing& send) {
-  AwaitRecord(send, Tell(RecordType::kWritten, send.tag, Written{send.ordinal, 0, send.size}));
+void Sender::Announce(Outgoing& send, uint32_t immediates) {
+  const Written written{send.ordinal, static_cast<uint16_t>(immediates), send.size};
+  AwaitRecord(send, Tell(RecordType::kWritten, send.message.tag, written));
 }
 
-[[gnu::always_inline]] inline void Sender::AwaitRecord(Outgoing& send, bool queued) {
-  link::Peer& to = peer();
-  // Before its own goodbye, a station stops every sender.
-  if (!queued) return Fail(send, to.loss ? to.loss->status : stop_reason());
-  send.outcome = Outcome::kAwaitsRecord;
-  send.record_end = to.channel.end_of_queue();
-  to.confirmation.sent_since_last_round = true;
+// Before its own goodbye, a station stops every sender.
+void Sender::FailUnqueued(Outgoing& send) {
+  const std::optional<link::Loss>& loss = peer().loss;
+  Fail(send, loss ? loss->status : stop_reason());
 }
 
 void Sender::Fail(Outgoing& send, const absl::Status& reason) {

@@ -9,8 +9,9 @@ namespace weft::rdma {
 //
 //   message   has                  is                        and done when
 //   small     an advert or credit  copied into a record      that record has left
-//   any       an advert            written, in pieces        all have landed, and a Written has left
-//                                                            unless they carried immediates
+//   any       an advert            written, in pieces        all have landed, and a Written has
+//   left
+//                                                            unless their immediates say it all
 //   any       neither              kept waiting; if that lasts, the receiver is sent a Want
 class Sender final : public Stream, Write::Owner {
  public:
@@ -20,6 +21,8 @@ class Sender final : public Stream, Write::Owner {
   Blame Send(std::byte* data, size_t size, int tag, Registration* registration,
              void*& ticket) noexcept override;
   Blame Test(Verdict verdict, Request& request) noexcept override;
+  Ticket PostAtOnce(const Message& message);
+  bool IsDone(const Request& request) const;
   // Takes back a request that is done, and says so.
   Blame Recycle(Request& request, Verdict verdict);
 
@@ -56,13 +59,18 @@ class Sender final : public Stream, Write::Owner {
   void OnWriteEnded(Write& write) override;
 
   bool OnAdvert(int tag, std::span<const std::byte> body);
-  bool TryStart(Lane& lane, Outgoing& send);
-  void StartWrite(Outgoing& send);
+  // Whether the lane's next message has an advert or else gets a credit.
+  bool Clear(Lane& lane, size_t size);
+  // These need that clearance.
+  Ticket StartAtOnce(Lane& lane, Pool<Outgoing>::Handle handle);
+  void Start(Lane& lane, Outgoing& send);
+  void StartWrite(Outgoing& send, const Advert& advert);
   void StartWaiting(Lane& lane, Instant now);
   void AskIfStuck(Lane& lane, Instant now);
-  void Announce(Outgoing& send);
+  void Announce(Outgoing& send, uint32_t immediates);
   void AwaitRecord(Outgoing& send, bool queued);
   bool HasLeft(const Outgoing& send) const { return peer().channel.HasSentUpTo(send.record_end); }
+  [[gnu::cold]] void FailUnqueued(Outgoing& send);
   static void Fail(Outgoing& send, const absl::Status& reason);
   void FailUnfinished(const absl::Status& reason);
 

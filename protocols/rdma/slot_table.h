@@ -10,7 +10,7 @@
 namespace weft::rdma {
 
 // Short names for things that a peer's write has to find. A name that was given back finds nothing
-// until its place has been reused 512 times. Not thread-safe.
+// until its place has been reused 256 times. Not thread-safe.
 template <typename T>
 class SlotTable {
  public:
@@ -30,7 +30,8 @@ class SlotTable {
 
   T* Find(Slot slot) const {
     const uint32_t place = PlaceOf(slot);
-    return place < entries_.size() && entries_[place].name == slot ? entries_[place].thing : nullptr;
+    return place < entries_.size() && entries_[place].name == slot ? entries_[place].thing
+                                                                   : nullptr;
   }
 
   void GiveBack(Slot slot) {

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "protocols/rdma/partner.h"
+#include "protocols/station.h"
 
 namespace weft::rdma {
 
@@ -49,6 +50,8 @@ class Stream : public Comm {
         workspace_(workspace),
         features_(features),
         eager_sizes_(EagerSizes(features, largest_eager, peer().channel.packet_size())),
+        largest_message_(LargestMessageOn(workspace.facilities.rails.front()->nic())),
+        registry_(station().RegistryFor(direction)),
         partner_(std::move(partner)),
         token_(token) {}
 
@@ -56,6 +59,9 @@ class Stream : public Comm {
   virtual bool OnRecord(const link::Record& record) = 0;
   virtual void Advance(Instant now) = 0;
 
+  bool Suits(const Message& message) const {
+    return message.bytes.size() <= largest_message_ && message.registration->registry == &registry_;
+  }
   bool MayGoEagerly(size_t size) const { return size < eager_sizes_; }
 
   bool stopped() const { return !stop_reason_.ok(); }
@@ -73,8 +79,8 @@ class Stream : public Comm {
 
   // False if the record is dropped.
   template <Packed Body>
-  bool Tell(link::RecordType type, int tag, const Body& body,
-            std::span<const std::byte> payload = {}) {
+  [[gnu::always_inline]] bool Tell(link::RecordType type, int tag, const Body& body,
+                                   std::span<const std::byte> payload = {}) {
     return link().Send(peer(), {type, token_, static_cast<uint32_t>(tag), BytesOf(body)}, payload);
   }
   link::Link& link() const { return workspace_.facilities.link; }
@@ -99,6 +105,8 @@ class Stream : public Comm {
   }
 
   const size_t eager_sizes_;
+  const size_t largest_message_;
+  const Registry& registry_;
   const std::shared_ptr<Partner> partner_;
   const link::Token token_;
   bool scheduled_ = false;

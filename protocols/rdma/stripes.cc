@@ -7,7 +7,8 @@
 namespace weft::rdma {
 namespace {
 
-// Long against the time of one piece, and short against a job.
+// A gauge remembers about this many pieces, since they complete in bursts, but no more time.
+constexpr double kMemoryPieces = 32;
 constexpr double kMemorySeconds = 0.05;
 // A path that seemed slow must still get enough to show that it has recovered.
 constexpr double kSlowestAgainstBest = 1.0 / 32;
@@ -53,7 +54,7 @@ void Gauge::OnGiven(size_t bytes, Instant now) {
 
 void Gauge::OnDelivered(size_t bytes, Instant now) {
   const double seconds = std::chrono::duration<double>(now - busy_since_).count();
-  const double kept = 1 / (1 + seconds / kMemorySeconds);
+  const double kept = 1 / (1 + 1 / kMemoryPieces + seconds / kMemorySeconds);
   delivered_ = delivered_ * kept + static_cast<double>(bytes);
   busy_seconds_ = busy_seconds_ * kept + seconds;
   busy_since_ = now;
@@ -69,7 +70,8 @@ Shares ShareOut(size_t size, size_t min_stripe, std::span<const Load> paths) {
     chosen.erase(std::ranges::min_element(chosen, {}, worth));
   };
   while (chosen.size() > most) {
-    drop_least([&](const auto& path) { return -path.SecondsWith(bytes / static_cast<double>(most)); });
+    drop_least(
+        [&](const auto& path) { return -path.SecondsWith(bytes / static_cast<double>(most)); });
   }
   // A sliver would cost a write and save next to nothing.
   const auto smallest = static_cast<double>(std::max(min_stripe / 16, kStripeAlignment));

@@ -28,12 +28,13 @@ constexpr int operator-(Ordinal a, Ordinal b) {
 
 // Small messages may travel inside records.
 inline constexpr link::Features kEagerFeature = 1;
-// A write may announce itself with 32 bits of immediate data, and the provider adds its length.
-inline constexpr link::Features kNarrowImmediateFeature = 2;
-// The same with 64 bits, of which the upper half is the length.
-inline constexpr link::Features kWideImmediateFeature = 4;
+// Writes may carry immediate data. A station offers one of these at most: 32 bits alone, 32 bits to
+// which the provider adds the write's length, or 64 bits of which the upper half is that length.
+inline constexpr link::Features kBareImmediateFeature = 2;
+inline constexpr link::Features kNarrowImmediateFeature = 4;
+inline constexpr link::Features kWideImmediateFeature = 8;
 inline constexpr link::Features kAnyImmediateFeature =
-    kNarrowImmediateFeature | kWideImmediateFeature;
+    kBareImmediateFeature | kNarrowImmediateFeature | kWideImmediateFeature;
 
 // What the receiver tells the sender in the handshake.
 struct Terms {
@@ -50,9 +51,9 @@ struct EagerHeader {
 };
 static_assert(sizeof(EagerHeader) == 4);
 
-// Names an advertised buffer to its receiver, in 29 bits.
+// Names an advertised buffer to its receiver, in 28 bits.
 enum class Slot : uint32_t { kNone = UINT32_MAX };
-inline constexpr int kSlotBits = 29;
+inline constexpr int kSlotBits = 28;
 
 struct AdvertHeader {
   Ordinal ordinal;
@@ -74,7 +75,8 @@ static_assert(sizeof(Target) == 16);
 // The message is in place; or, if it is larger than its buffer, it has been withheld.
 struct Written {
   Ordinal ordinal;
-  uint16_t reserved;
+  // It is in place only once so many have been seen.
+  uint16_t immediates;
   uint32_t size;
 };
 static_assert(sizeof(Written) == 8);
@@ -88,19 +90,19 @@ static_assert(sizeof(Want) == 2);
 // What each piece of a message carries, so that they may land in any order.
 struct Immediate {
   static constexpr Immediate Decode(uint64_t word) {
-    return {static_cast<Slot>(static_cast<uint32_t>(word) >> 3), static_cast<uint32_t>(word & 7) + 1,
+    return {static_cast<Slot>(static_cast<uint32_t>(word) >> 4), static_cast<uint32_t>(word & 15),
             static_cast<uint32_t>(word >> 32)};
   }
   constexpr uint64_t Encode() const {
-    return uint64_t{length} << 32 | static_cast<uint32_t>(slot) << 3 | (pieces - 1);
+    return uint64_t{length} << 32 | static_cast<uint32_t>(slot) << 4 | pieces;
   }
 
   Slot slot;
-  // Of the whole message, from 1 to 8.
+  // Of the whole message; or 0, and a Written will say.
   uint32_t pieces;
-  // Of this piece; 0 in a narrow one.
+  // Of this piece, in a wide one.
   uint32_t length;
 };
-static_assert(link::kMostRails <= 8 && kSlotBits + 3 == 32);
+static_assert(link::kMostRails < 16 && kSlotBits + 4 == 32);
 
 }  // namespace weft::rdma

@@ -13,8 +13,17 @@ link::Features OwnFeatures(const fabric::Nic& nic, const Settings& settings) {
   const size_t width = nic.info->domain_attr->cq_data_size;
   if (nic.profile.immediate == kUnsupported) return eager;
   if (width >= sizeof(uint64_t)) return eager | kWideImmediateFeature;
-  const bool narrow = width >= sizeof(uint32_t) && nic.profile.immediate == kWithLength;
-  return narrow ? eager | kNarrowImmediateFeature : eager;
+  if (width < sizeof(uint32_t)) return eager;
+  if (nic.profile.immediate == kWithLength) return eager | kNarrowImmediateFeature;
+  // Without a length it cannot replace a Written, only vouch for one.
+  return nic.profile.confirms_delivery ? eager : eager | kBareImmediateFeature;
+}
+
+// Where delivery is not confirmed, every write needs a slot. There ofi_rxm guards the queue.
+size_t MostSlots(const Facilities& facilities) {
+  return facilities.rails.front()->nic().profile.confirms_delivery
+             ? MostImmediatesAwaited(facilities.settings.cq_size)
+             : SIZE_MAX;
 }
 
 Terms OwnTerms(const fabric::Nic& nic, const Settings& settings) {
@@ -54,8 +63,7 @@ Workspace::Workspace(const Facilities& lent, link::Features own_features, Terms 
       incoming(std::move(lists.incoming)),
       landings(std::move(lists.landings)),
       parcels(std::move(lists.parcels)),
-      writing{lent, (own_features & kWideImmediateFeature) != 0,
-              Pool<Writer::Piece>(std::move(lists.pieces))},
-      slots(MostImmediatesAwaited(lent.settings.cq_size)) {}
+      writing{lent, own_features, Pool<Writer::Piece>(std::move(lists.pieces))},
+      slots(MostSlots(lent)) {}
 
 }  // namespace weft::rdma

@@ -86,25 +86,36 @@ bool Writer::CutNext() {
   const size_t size = paths == 1 ? left : std::min(left, paths * kRound);
   const Shares shares =
       paths == 1 ? Shares{size} : ShareOut(size, means_.facilities.settings.min_stripe_size, loads);
-  // Each piece's immediate says how many there are, which is known only if all are cut at once.
-  if (size != write.bytes.size()) write.advert.slot = Slot::kNone;
-  const auto pieces = static_cast<uint32_t>(std::ssize(shares) - std::ranges::count(shares, 0));
+  const std::optional<Immediate> immediate = ImmediateFor(write, size, shares);
   const Instant now = Clock::now();
   for (size_t i = 0; i < paths; ++i) {
-    if (shares[i] != 0) AddPiece(OutletOver(*peer_.paired[i]), write, shares[i], pieces, now);
+    if (shares[i] != 0) AddPiece(OutletOver(*peer_.paired[i]), write, shares[i], immediate, now);
   }
   if (size == left) EndIfOver(*uncut_.Pop());
   return true;
 }
 
-void Writer::AddPiece(Outlet& outlet, Write& write, size_t size, uint32_t pieces, Instant now) {
-  const auto length = static_cast<uint32_t>(size);
-  std::optional<uint64_t> immediate;
-  if (write.advert.slot != Slot::kNone) {
-    immediate = Immediate{write.advert.slot, pieces, means_.wide_immediates ? length : 0}.Encode();
+std::optional<Immediate> Writer::ImmediateFor(Write& write, size_t size,
+                                              const Shares& shares) const {
+  if (write.advert.slot == Slot::kNone) return std::nullopt;
+  // The pieces say it all if they can tell their lengths, and are cut at once and so counted.
+  if (size == write.bytes.size() && (means_.features & kBareImmediateFeature) == 0) {
+    write.needs_written = false;
+    const auto pieces = std::ssize(shares) - std::ranges::count(shares, 0);
+    return Immediate{write.advert.slot, static_cast<uint32_t>(pieces), 0};
   }
+  if (means_.facilities.rails.front()->nic().profile.confirms_delivery) return std::nullopt;
+  // A Written goes by another endpoint, and could overtake them.
+  return Immediate{write.advert.slot, 0, 0};
+}
+
+void Writer::AddPiece(Outlet& outlet, Write& write, size_t size, std::optional<Immediate> immediate,
+                      Instant now) {
+  const auto length = static_cast<uint32_t>(size);
+  if (immediate && (means_.features & kWideImmediateFeature) != 0) immediate->length = length;
   PieceHandle piece =
-      means_.pieces.Allocate(outlet, write, write.bytes.subspan(write.bytes_cut, size), immediate);
+      means_.pieces.Allocate(outlet, write, write.bytes.subspan(write.bytes_cut, size),
+                             immediate ? std::optional(immediate->Encode()) : std::nullopt);
   write.bytes_cut += length;
   if (!piece) return write.failure.Update(means_.pieces.failure());
   ++write.unfinished_pieces;

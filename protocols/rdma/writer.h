@@ -33,17 +33,15 @@ struct Write {
     ~Owner() = default;
   };
 
-  // Leaves the advert as it is, since most messages never get one.
-  Write(Owner& by, std::span<std::byte> source, Registration& registration)
-      : owner(by), bytes(source), memory(registration) {}
-
   Owner& owner;
+  Request& request;
   const std::span<std::byte> bytes;
   Registration& memory;
-  Advert advert;
+  const Advert advert;
 
-  // The writer's. Where no immediate was delivered, the peer has yet to be told.
+  // The writer's.
   absl::Status failure;
+  bool needs_written = true;
   uint32_t immediates_delivered = 0;
   uint32_t bytes_cut = 0;
   uint32_t unfinished_pieces = 0;
@@ -68,7 +66,7 @@ class Writer : Pinned {
   // What the writers of one station share.
   struct Means {
     const Facilities& facilities;
-    const bool wide_immediates;
+    const link::Features features;
     Pool<Piece> pieces;
     std::array<size_t, link::kMostRails> in_flight{};
   };
@@ -102,7 +100,10 @@ class Writer : Pinned {
   Outlet& OutletOver(link::Path& path);
   // False if all paths have enough to do.
   bool CutNext();
-  void AddPiece(Outlet& outlet, Write& write, size_t size, uint32_t pieces, Instant now);
+  // What the pieces of this round are to carry, apart from their lengths.
+  std::optional<Immediate> ImmediateFor(Write& write, size_t size, const Shares& shares) const;
+  void AddPiece(Outlet& outlet, Write& write, size_t size, std::optional<Immediate> immediate,
+                Instant now);
   void PostPieces(Outlet& outlet);
   fabric::PostResult Post(Piece& piece);
   void Drop(PieceHandle piece, const absl::Status& reason);

@@ -30,8 +30,9 @@ Receiver::~Receiver() {
 }
 
 // Does its accounts before the provider's call, so that little has to survive that call.
-[[gnu::always_inline]] inline Ticket Receiver::PostAtOnce(std::span<std::byte> bytes,
-                                                          Registration& registration) noexcept {
+[[gnu::always_inline]] inline Ticket Receiver::PostAtOnce(const Message& message) noexcept {
+  const std::span<std::byte> bytes = message.bytes;
+  Registration& registration = *message.registration;
   if (bytes.size() - smallest_at_once_ >= sizes_at_once_ || !CanAdmitAtOnce()) {
     return {};
   }
@@ -49,14 +50,14 @@ Receiver::~Receiver() {
 
 Blame Receiver::Receive(std::byte* data, size_t size, int, Registration* registration,
                         void*& ticket) noexcept {
-  return station().Post(*this, {data, size}, registration, ticket);
+  return station().Post(*this, {{data, size}, 0, registration}, ticket);
 }
 
 // Even a receive that must fail is queued, so that earlier ones are tested before its error.
 absl::StatusOr<Ticket> Receiver::Enqueue(std::span<const Message> group) {
   const std::span<std::byte> bytes = group.front().bytes;
   Registration& registration = *group.front().registration;
-  if (const Ticket ticket = PostAtOnce(bytes, registration)) return ticket;
+  if (const Ticket ticket = PostAtOnce(group.front())) return ticket;
   const bool first_in_line = !HasQueued();
   auto ticket = Queue(&OnCompletion, bytes, registration);
   if (first_in_line) PostQueued();

@@ -26,8 +26,8 @@ Sender::Sender(Workspace& workspace, std::shared_ptr<Account> account, link::Tok
 }
 
 // An injected message is done at once, which spares the poll that a completion would take.
-[[gnu::always_inline]] inline Ticket Sender::PostAtOnce(std::span<std::byte> bytes,
-                                                        Registration&) noexcept {
+[[gnu::always_inline]] inline Ticket Sender::PostAtOnce(const Message& message) noexcept {
+  const std::span<std::byte> bytes = message.bytes;
   if (!clear_ || bytes.size() > largest_injected_) return {};
   if (!MaySendSmall() || !Inject(bytes).posted()) [[unlikely]] {
     return {};
@@ -40,13 +40,13 @@ Sender::Sender(Workspace& workspace, std::shared_ptr<Account> account, link::Tok
 
 Blame Sender::Send(std::byte* data, size_t size, int, Registration* registration,
                    void*& ticket) noexcept {
-  return station().Post(*this, {data, size}, registration, ticket);
+  return station().Post(*this, {{data, size}, 0, registration}, ticket);
 }
 
 absl::StatusOr<Ticket> Sender::Enqueue(std::span<const Message> group) {
   const std::span<std::byte> bytes = group.front().bytes;
   Registration& registration = *group.front().registration;
-  if (const Ticket ticket = PostAtOnce(bytes, registration)) return ticket;
+  if (const Ticket ticket = PostAtOnce(group.front())) return ticket;
   if (!CanAdmitAtOnce()) return Queue(&OnCompletion, bytes, registration);
   Transfer& transfer = *Admit(&OnCompletion, bytes, registration, Transfer::Custody::kQueued);
   ++workspace_.queued_requests;

@@ -19,7 +19,7 @@ class Sender final : public Stream {
 
   Blame Send(std::byte* data, size_t size, int, Registration* registration,
              void*& ticket) noexcept override;
-  Ticket PostAtOnce(std::span<std::byte> bytes, Registration& registration) noexcept;
+  Ticket PostAtOnce(const Message& message) noexcept;
   absl::StatusOr<Ticket> Enqueue(std::span<const Message> group) override;
   void Stop(const absl::Status& reason) override;
   bool OwesDelivery() const override { return !receiver_closed_; }

@@ -14,8 +14,7 @@ namespace {
 using link::RecordType;
 using Streams = absl::flat_hash_map<link::Token, std::unique_ptr<Stream>>;
 
-constexpr size_t kGrantsPerRecord =
-    link::LargestBodyIn(link::kSmallestPacket) / sizeof(Grant);
+constexpr size_t kGrantsPerRecord = link::LargestBodyIn(link::kSmallestPacket) / sizeof(Grant);
 
 Terms OwnTerms(const Facilities& facilities) {
   const Settings& settings = facilities.settings;
@@ -32,7 +31,8 @@ class Sendrecv final : public Protocol {
  public:
   Sendrecv(const Facilities& facilities, Terms terms, Freelist<Transfer> transfers,
            std::shared_ptr<Bin> bin)
-      : prefix_mask_((UINT64_MAX >> (64 - facilities.rails.front()->nic().tag_bits)) & ~kSequenceMask),
+      : prefix_mask_((UINT64_MAX >> (64 - facilities.rails.front()->nic().tag_bits)) &
+                     ~kSequenceMask),
         terms_(terms),
         workspace_(facilities, terms, std::move(transfers), std::move(bin), wants_service_) {}
 
@@ -163,8 +163,8 @@ class Sendrecv final : public Protocol {
 absl::StatusOr<std::unique_ptr<Protocol>> Create(const Facilities& facilities) {
   WEFT_ASSIGN_OR_RETURN(auto transfers, Freelist<Transfer>::Create({.initial = 256, .step = 256}));
   const Terms terms = OwnTerms(facilities);
-  WEFT_ASSIGN_OR_RETURN(auto bin,
-                        Bin::Create(facilities.rails.front()->data().registrar(), terms.largest_on_credit));
+  WEFT_ASSIGN_OR_RETURN(
+      auto bin, Bin::Create(facilities.rails.front()->data().registrar(), terms.largest_on_credit));
   return std::make_unique<Sendrecv>(facilities, terms, std::move(transfers), std::move(bin));
 }
 

@@ -79,6 +79,18 @@ TEST(MsgBuff, InsertRetrievesWhatItMeetsAndGivesItsOwnPayloadBack) {
   EXPECT_EQ(ValueOf(met.returned), 6);
 }
 
+TEST(MsgBuff, PutAndTakeMoveOneKindOfPayloadAndSayWhenTheyAreWrong) {
+  Window window(4);
+  EXPECT_TRUE(window.buffer.Put(Number(0), std::make_unique<int>(7)));
+  EXPECT_TRUE(window.buffer.Put(Number(1), std::make_unique<unsigned>(8U)));
+  EXPECT_FALSE(window.buffer.Put(Number(0), std::make_unique<unsigned>(9U)));
+  EXPECT_FALSE(window.buffer.Put(Number(4), std::make_unique<int>(9)));
+  EXPECT_THAT(window.buffer.Take<Receive>(Number(0)), testing::Pointee(7));
+  EXPECT_EQ(window.buffer.Take<Receive>(Number(0)), nullptr);
+  EXPECT_EQ(window.buffer.Take<Receive>(Number(1)), nullptr);
+  EXPECT_EQ(window.State(1), kCompleted);
+}
+
 TEST(MsgBuff, ReplaceSwapsPayloadAndKind) {
   Window window(4);
   window.Insert(0, 5);

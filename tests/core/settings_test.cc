@@ -108,9 +108,10 @@ TEST_F(SettingsTest, TheOfiNameCountsOnlyWhenOursIsUnset) {
 }
 
 TEST_F(SettingsTest, NamesEveryBadValueAndWhatIsAllowed) {
-  EXPECT_THAT(ErrorOf(Read({{"OFI_NCCL_CQ_READ_COUNT", "0"}, {"WEFT_PROTOCOL", "pigeon\n!"}})),
-              AllOf(HasSubstr("OFI_NCCL_CQ_READ_COUNT is \"0\""), HasSubstr("from 1 to 1024"),
-                    HasSubstr("WEFT_PROTOCOL is \"pigeon?!\""), HasSubstr("auto or sendrecv")));
+  EXPECT_THAT(
+      ErrorOf(Read({{"OFI_NCCL_CQ_READ_COUNT", "0"}, {"WEFT_PROTOCOL", "pigeon\n!"}})),
+      AllOf(HasSubstr("OFI_NCCL_CQ_READ_COUNT is \"0\""), HasSubstr("from 1 to 1024"),
+            HasSubstr("WEFT_PROTOCOL is \"pigeon?!\""), HasSubstr("auto, rdma or sendrecv")));
 }
 
 TEST_F(SettingsTest, WarnsOnceOfAnUnknownNameWithTheNearestMatch) {
