@@ -65,11 +65,12 @@ absl::StatusOr<std::unique_ptr<Floor>> Open() {
   if ((info.domain_attr->mr_mode & FI_MR_LOCAL) != 0) {
     return absl::UnimplementedError("this provider needs registration, which the floor lacks");
   }
-  WEFT_ASSIGN_OR_RETURN(auto domain, fabric::DomainObjects::Open(library, info, settings.cq_size, FI_CQ_FORMAT_MSG));
+  WEFT_ASSIGN_OR_RETURN(
+      auto domain, fabric::DomainObjects::Open(library, info, settings.cq_size, FI_CQ_FORMAT_MSG));
   WEFT_ASSIGN_OR_RETURN(auto objects, fabric::EndpointObjects::Open(library, info, domain));
   WEFT_ASSIGN_OR_RETURN(auto address, objects.Name(library));
-  return std::make_unique<Floor>(
-      Floor{std::move(library), std::move(inventory), std::move(domain), std::move(objects), std::move(address)});
+  return std::make_unique<Floor>(Floor{std::move(library), std::move(inventory), std::move(domain),
+                                       std::move(objects), std::move(address)});
 }
 
 Result Init(void** context, uint64_t, nccl::Config*, nccl::Logger, nccl::ProfilerCallback) {

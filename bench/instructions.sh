@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Usage: instructions.sh WEFT PLUGIN...
+# Usage: instructions.sh WEFT [LABEL=]PLUGIN[,NAME=VALUE]...
 # Counts instructions per 64-byte message, sent by one thread to itself on 8 comms. Only that
 # thread's timed loop counts: not the set-up, and not a keeper thread, whose work goes with time.
 set -euo pipefail
@@ -17,8 +17,9 @@ for plugin in "$@"; do
   valgrind --quiet --tool=callgrind --compress-strings=no --callgrind-out-file="$profiles/%p" \
     --toggle-collect='weft::perf::Side::TimeAlone*' \
     "$weft" perf --plugin "$plugin" --workload "loop:64:$COMMS" --rounds 1 --count "$TIMED" >/dev/null
-  awk -v plugin="ob=$(readlink -f "$plugin")" -v driver="ob=$(readlink -f "$weft")" \
-    -v name="$(basename "$plugin")" -v messages=$((COMMS * (TIMED + WARM_UP))) '
+  file=${plugin%%,*}
+  awk -v plugin="ob=$(readlink -f "${file#*=}")" -v driver="ob=$(readlink -f "$weft")" \
+    -v name="$(basename "${file%%=*}")" -v messages=$((COMMS * (TIMED + WARM_UP))) '
     /^ob=/ { object = $0 }
     /^calls=/ { getline; next }  # the next line is the callee inclusive cost
     /^[0-9+*-]/ { if (object == plugin) own += $2; if (object != driver) all += $2 }

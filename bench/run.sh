@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Usage: run.sh BAZEL_BIN [all|perf|instructions|blocks] [OPTION]...
+# Usage: run.sh BAZEL_BIN [all|perf|rails|instructions|blocks] [OPTION]...
 # The measurements of docs/performance.md. Options go to `weft perf`, or for `blocks` to the
 # benchmark program; `instructions` takes further plugins.
 set -euo pipefail
@@ -16,15 +16,26 @@ elif [[ $# -gt 0 ]]; then
 fi
 
 floor=$bin/bench/libnccl-net-floor.so
-weft=$bin/nccl_api/libnccl-net-weft.so
+rdma=rdma=$bin/nccl_api/libnccl-net-weft.so,WEFT_PROTOCOL=rdma
+sendrecv=sendrecv=$bin/nccl_api/libnccl-net-weft.so,WEFT_PROTOCOL=sendrecv
 export FI_PROVIDER=${FI_PROVIDER:-tcp}
 
 run_perf() {
-  "$here/two_hosts.sh" "$bin/cli/weft" --plugin "$floor" --plugin "$weft" "$@"
+  "$here/two_hosts.sh" "$bin/cli/weft" --plugin "$floor" --plugin "$rdma" --plugin "$sendrecv" "$@"
+}
+
+# The floor knows one rail, and takes the first.
+run_rails() {
+  local rates
+  for rates in 2gbit,2gbit 3gbit,1gbit; do
+    echo "One comm over rails of ${rates/,/ + }, whose sum is 0.5 GB/s"
+    "$here/two_hosts.sh" --wires "$rates" "$bin/cli/weft" --plugin "$floor" \
+      --plugin "$rdma,WEFT_RAILS=2" --workload stream:1M:1,stream:128K:1 "$@"
+  done
 }
 
 run_instructions() {
-  "$here/instructions.sh" "$bin/cli/weft" "$floor" "$weft" "$@"
+  "$here/instructions.sh" "$bin/cli/weft" "floor=$floor" "$rdma" "$sendrecv" "$@"
 }
 
 run_blocks() {
@@ -34,7 +45,7 @@ run_blocks() {
 }
 
 case $part in
-  perf | instructions | blocks) "run_$part" "$@" ;;
-  all) for part in perf blocks instructions; do "run_$part"; echo; done ;;
-  *) echo "bench: there is no part '$part'; say perf, instructions or blocks" >&2 && exit 2 ;;
+  perf | rails | instructions | blocks) "run_$part" "$@" ;;
+  all) for part in perf rails blocks instructions; do "run_$part"; echo; done ;;
+  *) echo "bench: there is no part '$part'; say perf, rails, instructions or blocks" >&2 && exit 2 ;;
 esac

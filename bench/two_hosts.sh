@@ -1,7 +1,8 @@
 #!/usr/bin/env bash
-# Usage: two_hosts.sh WEFT [OPTION]...
+# Usage: two_hosts.sh [--wires RATE,RATE...] WEFT [OPTION]...
 # Runs `weft perf` between two private network namespaces that a veth pair joins (MTU 9000). Both
 # vanish with this script. Where namespaces cannot be made, it says so and uses loopback.
+# With --wires there is one pair for each rate, such as 3gbit, shaped to it and on its own subnet.
 set -euo pipefail
 
 readonly SERVER=10.77.0.2
@@ -14,11 +15,19 @@ if [[ $1 != --inside ]]; then
   if "${isolate[@]}" ip link add probe type veth 2>/dev/null; then
     exec "${isolate[@]}" "$0" --inside "$@"
   fi
-  echo "bench: cannot make network namespaces (needs unshare and ip); using loopback" >&2
+  echo "bench: cannot make network namespaces (needs unshare and ip)" >&2
+  [[ $1 != --wires ]] || exit 1
+  echo "bench: using loopback" >&2
   exec "$1" perf "${@:2}"
 fi
-weft=$2
-shift 2
+shift
+rates=(unshaped)
+if [[ $1 == --wires ]]; then
+  IFS=, read -ra rates <<<"$2"
+  shift 2
+fi
+weft=$1
+shift
 
 # Holds the second namespace open.
 unshare --net sleep 86400 &
@@ -28,17 +37,22 @@ trap 'kill $holder $server 2>/dev/null || true' EXIT
 until [[ $(readlink "/proc/$holder/ns/net") != "$(readlink /proc/self/ns/net)" ]]; do sleep 0.01; done
 there=(nsenter --target "$holder" --net)
 
-ip link add wire0 mtu 9000 type veth peer name wire0 mtu 9000 netns "$holder"
-ip address add 10.77.0.1/24 dev wire0
-"${there[@]}" ip address add "$SERVER/24" dev wire0
-for link in lo wire0; do
-  ip link set "$link" up
-  "${there[@]}" ip link set "$link" up
+on_both() { "$@" && "${there[@]}" "$@"; }
+is_up() { ip link show "$1" | grep -q 'state UP' && "${there[@]}" ip link show "$1" | grep -q 'state UP'; }
+
+on_both ip link set lo up
+for i in "${!rates[@]}"; do
+  ip link add "wire$i" mtu 9000 type veth peer name "wire$i" mtu 9000 netns "$holder"
+  ip address add "10.77.$i.1/24" dev "wire$i"
+  "${there[@]}" ip address add "10.77.$i.2/24" dev "wire$i"
+  on_both ip link set "wire$i" up
+  if [[ ${rates[i]} != unshaped ]]; then
+    on_both tc qdisc add dev "wire$i" root tbf rate "${rates[i]}" burst 512k latency 20ms
+  fi
 done
 # A new veth is reported as running up to a second late, and libfabric skips it until then.
-for _ in {1..100}; do
-  [[ $(ip link show wire0) == *"state UP"* && $("${there[@]}" ip link show wire0) == *"state UP"* ]] && break
-  sleep 0.05
+for i in "${!rates[@]}"; do
+  for _ in {1..100}; do is_up "wire$i" && break || sleep 0.05; done
 done
 
 "${there[@]}" "$weft" perf "$@" --listen "$SERVER:7700" &
@@ -46,3 +60,6 @@ server=$!
 "$weft" perf "$@" --peer "$SERVER:7700"
 wait "$server"
 server=
+if ((${#rates[@]} > 1)); then
+  awk '/wire/ { sub(/:/, " "); printf "%s sent %.0f MB\n", $1, $10 / 1e6 }' /proc/net/dev | sort >&2
+fi

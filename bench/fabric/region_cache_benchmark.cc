@@ -20,7 +20,8 @@ absl::Status Churn(benchmark::State& state) {
   settings.fi_tcp_iface = "lo";
   WEFT_ASSIGN_OR_RETURN(const Library library, Library::Open(settings.libfabric));
   WEFT_ASSIGN_OR_RETURN(const Inventory inventory, Discover(library, settings));
-  WEFT_ASSIGN_OR_RETURN(const auto rail, Rail::Open(library, inventory.nics.front(), Rail::Endpoints::kOne, settings, log));
+  WEFT_ASSIGN_OR_RETURN(const auto rail, Rail::Open(library, inventory.nics.front(),
+                                                    Rail::Endpoints::kOne, settings, log));
 
   const size_t page = Pages::PageSize();
   const auto regions = static_cast<size_t>(state.range(0));

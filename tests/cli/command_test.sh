@@ -71,4 +71,12 @@ test_the_usable_interface_wins_in_a_real_network_namespace() {
     $WEFT demo --plugin $PLUGIN --ranks 2 --max-size 8
 }
 
+test_one_comm_uses_both_wires_of_a_fused_device() {
+  export PATH=$PATH:/usr/sbin:/sbin
+  unshare --map-root-user --net ip link add probe type veth 2>/dev/null || skip "no network namespaces"
+  local tens='[0-9]{2,} MB'
+  expect_output 0 "wire0 sent $tens.wire1 sent $tens" bench/two_hosts.sh --wires unshaped,unshaped \
+    $WEFT --plugin $PLUGIN --device 0,1 --workload stream:1M:1 --rounds 1 --count 400
+}
+
 run_tests
