@@ -40,6 +40,18 @@ def sim_environment(personality, nics = 8):
         "SIM_PERSONALITY": personality,
     }
 
+def suite_test(name, suite, **kwargs):
+    """Runs a test program that several targets share, so that it is linked once.
+
+    Args:
+      name: The test's name.
+      suite: The program.
+      **kwargs: Any other attribute of a test.
+    """
+
+    # buildifier: disable=native-sh-test
+    native.sh_test(name = name, srcs = [suite], data = [suite], **kwargs)
+
 def shell_test(name, data = [], **kwargs):
     # buildifier: disable=native-sh-test
     native.sh_test(

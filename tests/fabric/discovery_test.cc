@@ -1,8 +1,11 @@
 #include "fabric/discovery.h"
 
+#include <netinet/in.h>
+
 #include <deque>
 #include <filesystem>
 
+#include "core/bytes.h"
 #include "fabric/interfaces.h"
 #include "fabric/sysfs.h"
 #include "tests/support/must.h"
@@ -108,8 +111,9 @@ class Providers : public testing::Test {
   }
 
   absl::StatusOr<std::vector<fabric::Nic>> Choose(const char* fi_provider = "") {
-    return fabric::ChooseNics(entries.empty() ? nullptr : &entries.front().info, ProtocolChoice::kSendrecv,
-                                 FI_VERSION(1, 22), {.fi_provider = fi_provider});
+    return fabric::ChooseNics(entries.empty() ? nullptr : &entries.front().info,
+                              ProtocolChoice::kSendrecv, FI_VERSION(1, 22),
+                              {.fi_provider = fi_provider});
   }
   std::string_view Best(const char* fi_provider = "") {
     return Must(Choose(fi_provider)).front().profile.provider;
@@ -164,6 +168,17 @@ TEST(Profile, TcpKeepsAsManyUnmatchedMessagesAsItsReleaseAndItsVariableSay) {
   EXPECT_EQ(fabric::ProfileOf("tcp", FI_VERSION(2, 6), {}).unexpected_count, 64);
   EXPECT_EQ(fabric::ProfileOf("tcp", FI_VERSION(2, 6), {.fi_tcp_max_saved = "9"}).unexpected_count,
             9);
+}
+
+TEST(Subnet, HoldsTheAddressesThatItsInterfacesMaskAllows) {
+  const auto socket = [](uint32_t ip) {
+    return sockaddr_in{.sin_family = AF_INET, .sin_addr = {htonl(ip)}};
+  };
+  const auto loopback = fabric::Subnet::Of(BytesOf(socket(0x7f000001)));
+  EXPECT_TRUE(loopback.Holds(BytesOf(socket(0x7f090807))));
+  EXPECT_FALSE(loopback.Holds(BytesOf(socket(0x7e000001))));
+  EXPECT_FALSE(loopback.Holds(BytesOf(socket(0x7f000001)).first(7)));
+  EXPECT_FALSE(fabric::Subnet().Holds(BytesOf(socket(0x7f000001))));
 }
 
 TEST(Sysfs, FindsThePciDeviceAboveANic) {

@@ -1,5 +1,7 @@
 """Runs the one contract suite in many settings."""
 
+load("//tests:environment.bzl", "suite_test")
+
 # The simulated provider reaches no other process, and allocates for each operation.
 _BEYOND_THE_SIMULATOR = [
     "Absence.*",
@@ -10,13 +12,25 @@ _BEYOND_THE_SIMULATOR = [
     "Ways/SenderLeaves.*",
 ]
 
+# Between them these reach all of Weft's code, which is all that a sanitizer sees.
+_ALSO_SANITIZED = [
+    "contract_rdma_cxi",
+    "contract_rdma_efa-direct",
+    "contract_rdma_tcp_2.6",
+    "contract_sendrecv_cxi",
+    "contract_sendrecv_shm_2.6",
+    "contract_sendrecv_tcp_2.6",
+]
+
 def contract_test(name, protocol, env, available = True, simulated = False):
-    # buildifier: disable=native-sh-test
-    native.sh_test(
+    never = ["//tools:unavailable"]
+    suite_test(
         name = name,
-        srcs = [":contract"],
+        suite = ":contract",
         args = ["--gtest_filter=-" + ":".join(_BEYOND_THE_SIMULATOR)] if simulated else [],
-        data = [":contract"],
         env = env | {"WEFT_PROTOCOL": protocol},
-        target_compatible_with = [] if available else ["//tools:unavailable"],
+        target_compatible_with = select({
+            "//tools:sanitizer": [] if name in _ALSO_SANITIZED else never,
+            "//conditions:default": [] if available else never,
+        }),
     )

@@ -69,7 +69,8 @@ TEST_F(GroupsOfSeveral, EachTagFillsItsBuffersInOrderHoweverFarAheadItRuns) {
     for (const bool sending : {sends_first, !sends_first}) {
       for (size_t i = 0; sending && i < places.size(); ++i) {
         const Place& place = places[i];
-        sends.push_back(connection.sender->Send(place.offset, size_at(place), place.offset, place.tag));
+        sends.push_back(
+            connection.sender->Send(place.offset, size_at(place), place.offset, place.tag));
       }
       for (size_t i = 0; !sending && i < kGroups; ++i) {
         receives.push_back(connection.receiver->PostGroup(groups[i]));

@@ -18,7 +18,8 @@ void ExpectBothSidesName(const char* protocol, const char* max_receives, const c
     Must(parent.Write(listening.handle));
     TakeWarnings();
     void* comm = nullptr;
-    Eventually([&] { return rank.plugin().Accept(listening.listener, &comm) == Result::kInvalidUsage; });
+    Eventually(
+        [&] { return rank.plugin().Accept(listening.listener, &comm) == Result::kInvalidUsage; });
     EXPECT_THAT(TakeWarnings(), OneWarningWith(at_listener));
     Must(parent.Meet());
   });

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <functional>
+#include <set>
+#include <thread>
+#include <utility>
+#include <vector>
+
+#include "core/settings.h"
+#include "tests/sim/virtual_time.h"
+#include "tests/support/test_rank.h"
+
+namespace weft::test {
+
+inline std::string Personality() { return ReadProcessEnvironment().at("SIM_PERSONALITY"); }
+
+// Runs a scenario of the rdma protocol in virtual time. A warning that it does not take fails it.
+inline void Simulate(const std::function<void()>& scenario, sim::Faults faults = {}) {
+  const ScopedVariable protocol("WEFT_PROTOCOL", "rdma");
+  sim::RunSeed(1, {.faults = faults}, [&] {
+    TakeWarnings();
+    scenario();
+    EXPECT_THAT(TakeWarnings(), testing::IsEmpty());
+  });
+}
+
+// Leaves everything to the keeper for longer than any search for paths takes.
+inline void LetSettle() { std::this_thread::sleep_for(std::chrono::seconds(7)); }
+
+// The writes that land while it lives.
+class WriteLog : Pinned {
+ public:
+  WriteLog() {
+    sim::Simulator().ObserveWrites(
+        [this](const sim::LandedWrite& write) { writes.push_back(write); });
+  }
+  ~WriteLog() { sim::Simulator().ObserveWrites(nullptr); }
+
+  // From which NIC to which.
+  std::set<std::pair<int, int>> Routes() const {
+    std::set<std::pair<int, int>> routes;
+    for (const auto& write : writes) routes.emplace(write.nic, write.target_nic);
+    return routes;
+  }
+  double ShareOf(int nic) const {
+    size_t own = 0;
+    size_t all = 0;
+    for (const auto& write : writes) {
+      all += write.length;
+      if (write.nic == nic) own += write.length;
+    }
+    return static_cast<double>(own) / static_cast<double>(all);
+  }
+
+  std::vector<sim::LandedWrite> writes;
+};
+
+}  // namespace weft::test
