@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <span>
+#include <string>
 
 #include "core/bytes.h"
 #include "core/check.h"
@@ -16,24 +17,26 @@ namespace {
 
 using Bytes = std::array<std::byte, link::kHandleSize>;
 
+constexpr link::Dialect kDialect = {link::ProtocolId::kSendrecv, 1};
+
 Bytes Encode(const link::Handle& handle) {
   Bytes bytes;
   link::EncodeHandle(handle, bytes);
   return bytes;
 }
 
-// Writes at `offset` the hash of all that comes before it.
+// Writes at `offset` the low half of the hash of all that comes before it.
 Bytes WithChecksum(Bytes bytes, size_t offset) {
-  const uint64_t checksum = StableHash(std::span(bytes).first(offset));
+  const auto checksum = static_cast<uint32_t>(StableHash(std::span(bytes).first(offset)));
   std::ranges::copy(BytesOf(checksum), bytes.data() + offset);
   return bytes;
 }
 
 // Searches for it, so that the layout can change without this file.
 size_t FindChecksum(const Bytes& genuine) {
-  size_t offset = genuine.size() - sizeof(uint64_t);
+  size_t offset = genuine.size() - sizeof(uint32_t);
   while (offset > 0 && WithChecksum(genuine, offset) != genuine) --offset;
-  Check(offset > 0, "the checksum is the StableHash of the bytes before it");
+  Check(offset > 0, "the checksum comes from the StableHash of the bytes before it");
   return offset;
 }
 
@@ -49,15 +52,24 @@ void CheckAccepted(const link::Handle& handle) {
   const absl::StatusOr<link::Handle> again = link::DecodeHandle(bytes);
   Check(again.ok() && Encode(*again) == bytes, "a handle comes back as it was written");
 
-  Check(link::CheckCompatible(handle, handle.protocol, handle.provider).ok(),
+  Check(!handle.addresses.empty() && handle.addresses.size() <= link::kMostRails,
+        "a handle names from one rail to the most");
+  for (const std::string& address : handle.addresses) {
+    Check(!address.empty() && address.size() <= sizeof(link::WireAddress::bytes),
+          "an address fits a greeting");
+  }
+
+  Check(link::CheckProvider(handle, handle.dialect, handle.provider).ok(),
         "a handle suits its own maker");
-  const bool alike = handle.protocol == link::ProtocolId::kSendrecv && handle.provider == "tcp";
-  Check(link::CheckCompatible(handle, link::ProtocolId::kSendrecv, "tcp").ok() == alike,
-        "a handle suits only its like");
+  Check(link::CheckProvider(handle, kDialect, "tcp").ok() == (handle.provider == "tcp"),
+        "a handle suits only its provider");
+  Check(link::CheckDialect(handle.dialect, kDialect).ok() ==
+            std::ranges::equal(BytesOf(handle.dialect), BytesOf(kDialect)),
+        "a handle suits only its dialect");
 }
 
 void Fuzz(std::span<const std::byte> input) {
-  static const Bytes genuine = Encode({.protocol = link::ProtocolId::kSendrecv, .provider = "tcp"});
+  static const Bytes genuine = Encode({.dialect = kDialect, .provider = "tcp", .addresses = {"first", "second"}});
   static const size_t checksum_offset = FindChecksum(genuine);
 
   const Bytes bytes = Patched(genuine, input);
