@@ -69,7 +69,8 @@ void CheckAccepted(const link::Handle& handle) {
 }
 
 void Fuzz(std::span<const std::byte> input) {
-  static const Bytes genuine = Encode({.dialect = kDialect, .provider = "tcp", .addresses = {"first", "second"}});
+  static const Bytes genuine =
+      Encode({.dialect = kDialect, .provider = "tcp", .addresses = {"first", "second"}});
   static const size_t checksum_offset = FindChecksum(genuine);
 
   const Bytes bytes = Patched(genuine, input);

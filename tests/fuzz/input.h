@@ -1,0 +1,57 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <iterator>
+#include <span>
+#include <vector>
+
+#include "core/bytes.h"
+
+namespace weft::fuzz {
+
+using Bytes = std::vector<std::byte>;
+
+inline constexpr size_t kEagerLimit = 256;
+inline constexpr size_t kLargestSize = 1024;
+
+template <Packed T>
+void Append(Bytes& bytes, const T& value) {
+  bytes.insert(bytes.end(), BytesOf(value).begin(), BytesOf(value).end());
+}
+
+// Up to kLargestSize bytes of a message. They differ from those for nearby salts.
+std::span<const std::byte> Pattern(uint8_t salt, size_t size);
+
+// The fuzzer's bytes, read as choices. Past their end it reads zeroes, and zero always chooses what
+// an honest peer would do; so an empty Input stands for such a peer.
+class Input {
+ public:
+  explicit Input(std::span<const std::byte> bytes = {}) : bytes_(bytes) {}
+
+  bool empty() const { return bytes_.empty(); }
+
+  template <Packed T>
+  T Any() {
+    return Consume<T>(bytes_).value_or(T{});
+  }
+  uint8_t Byte() { return Any<uint8_t>(); }
+  uint32_t Below(size_t limit) { return static_cast<uint32_t>(Byte() % limit); }
+  bool OneIn(size_t times) { return Below(times) == times - 1; }
+  // From a list that is not empty.
+  auto& Pick(auto& choices) { return choices[Below(std::size(choices))]; }
+
+  // Mostly the right number, sometimes one close to it, and rarely any.
+  uint32_t Near(uint32_t right);
+  // Of a message or a buffer, on either side of each limit.
+  uint32_t Size();
+  // Mostly one of a few, so that messages meet buffers, but enough in all to park a lane.
+  int Tag();
+  // Leaves most alone. Cuts, lengthens or alters the rest, and then returns true.
+  bool Damage(Bytes& bytes, size_t longest);
+
+ private:
+  std::span<const std::byte> bytes_;
+};
+
+}  // namespace weft::fuzz

@@ -1,0 +1,227 @@
+#include "tests/fuzz/raw_peer.h"
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
+#include "protocols/sendrecv/terms.h"
+
+namespace weft::fuzz {
+namespace {
+
+using link::RecordType;
+using enum link::RecordType;
+using Direction = Comm::Direction;
+
+constexpr size_t kLongestBody = link::LargestBodyIn(link::kSmallestPacket);
+constexpr uint32_t kCredits = 4;
+
+constexpr std::array kHandshakeTypes = {kConnect, kAccept, kConnect, kAccept, kReject};
+constexpr std::array kRdmaTypes = {kEager, kAdvert, kWritten, kEager, kAdvert, kWant, kCredit};
+constexpr std::array kSendrecvTypes = {kPosted, kSizes, kAsk, kAskSizes, kTooLong};
+// Most of these end something, so they are chosen rarely.
+constexpr std::array kRareTypes = {kConfirm, kConfirmed, kHalt, kHalted, kEnd, kStop, kGoodbye};
+
+Direction AddresseeOf(RecordType type) {
+  constexpr std::array kToSenders = {kAccept, kReject, kPosted, kSizes, kStop, kAdvert, kHalt};
+  return std::ranges::count(kToSenders, type) != 0 ? Direction::kSend : Direction::kReceive;
+}
+
+// Mostly the oldest, which is then forgotten. A made-up one if there is none.
+RawPeer::Connection::Advert TakeAdvert(RawPeer::Connection& connection, Input& input) {
+  auto& adverts = connection.adverts;
+  if (adverts.empty())
+    return {input.Tag(), {.ordinal = static_cast<rdma::Ordinal>(input.Below(4))}};
+  if (input.OneIn(3)) return input.Pick(adverts);
+  const auto oldest = adverts.front();
+  adverts.pop_front();
+  connection.next_ordinals[oldest.tag] = oldest.header.ordinal + 1;
+  return oldest;
+}
+
+rdma::Ordinal TakeOrdinal(rdma::Ordinal& next, Input& input) {
+  const auto ordinal = static_cast<rdma::Ordinal>(input.Near(static_cast<uint32_t>(next)));
+  ++next;
+  return ordinal;
+}
+
+}  // namespace
+
+RawPeer::RawPeer(Stage& stage, RawLink& link, std::vector<link::Token> strangers,
+                 fabric::RemoteBuffer sink)
+    : stage_(stage), link_(link), strangers_(std::move(strangers)), sink_(sink) {}
+
+RawPeer::Connection& RawPeer::Add(link::Token token, Direction direction) {
+  return connections_.emplace_back(Connection{token, direction});
+}
+
+void RawPeer::Poll() {
+  link_.Poll([this](const link::Record& record) { Hear(record); });
+}
+
+void RawPeer::SendHandshake(Input& input) { Forge(input.Pick(kHandshakeTypes), input); }
+
+void RawPeer::SendRecord(Input& input) {
+  if (input.OneIn(32)) return Forge(static_cast<RecordType>(input.Below(64)), input);
+  if (input.OneIn(8)) return Forge(input.Pick(kRareTypes), input);
+  Forge(stage_.rdma() ? input.Pick(kRdmaTypes) : input.Pick(kSendrecvTypes), input);
+}
+
+void RawPeer::SendData(Input& input) {
+  if (link_.data_address().empty()) return;
+  Connection& connection = Choose(Direction::kReceive, input);
+  const uint32_t size = input.Size();
+  const uint32_t count = connection.count++;
+  if (!stage_.rdma()) {
+    const uint64_t tag = connection.tag_prefix | (input.Near(count) & sendrecv::kSequenceMask);
+    return link_.port().SendTagged(link_.data_address(), tag, Pattern(input.Byte(), size));
+  }
+  const rdma::Immediate right{TakeAdvert(connection, input).header.slot, 1 + input.Below(2), 0};
+  link_.port().Write(link_.data_address(), sink_, size,
+                     input.Near(static_cast<uint32_t>(right.Encode())));
+}
+
+void RawPeer::Offer(Connection& connection, Input& input) {
+  const Draft offer = DraftOffer(connection, input);
+  link_.Queue({offer.type, connection.token, offer.value, offer.body});
+}
+
+void RawPeer::Serve(Connection& connection, std::span<const std::byte> message) {
+  Input honest;
+  Draft draft{kEager};
+  if (connection.direction == Direction::kSend) {
+    draft = stage_.rdma() ? DraftRdma(kAdvert, connection, honest)
+                          : DraftSendrecv(kSizes, connection, honest);
+  } else if (stage_.rdma()) {
+    Append(draft.body, rdma::EagerHeader{TakeOrdinal(connection.next_ordinals[0], honest), 0});
+    draft.body.insert(draft.body.end(), message.begin(), message.end());
+  } else {
+    return link_.port().SendTagged(link_.data_address(), connection.tag_prefix | connection.count++,
+                                   message);
+  }
+  link_.Queue({draft.type, connection.token, draft.value, draft.body});
+}
+
+RawPeer::Connection& RawPeer::Choose(Direction direction, Input& input) {
+  const bool either = input.OneIn(32);
+  std::vector<Connection*> choices;
+  for (Connection& connection : connections_) {
+    if (!connection.spared && (either || connection.direction == direction))
+      choices.push_back(&connection);
+  }
+  if (choices.empty()) return unknown_;
+  return *(input.OneIn(4) ? input.Pick(choices) : choices.back());
+}
+
+link::Token RawPeer::TokenFor(const Connection& connection, Input& input) const {
+  if (!input.OneIn(16)) return connection.token;
+  return input.OneIn(2) ? input.Any<link::Token>() : input.Pick(strangers_);
+}
+
+void RawPeer::Forge(RecordType type, Input& input) {
+  Connection& connection = Choose(AddresseeOf(type), input);
+  Draft draft{type};
+  if (type == kConnect || type == kAccept) {
+    draft = DraftOffer(connection, input);
+    draft.value = input.Near(draft.value);
+  } else if (type >= kEager) {
+    draft = DraftRdma(type, connection, input);
+  } else if (type >= kPosted) {
+    draft = DraftSendrecv(type, connection, input);
+  } else {
+    draft.value = input.Near(type == kConfirmed ? round_to_confirm_ : input.Below(4));
+  }
+  const link::Token token = TokenFor(connection, input);
+  const bool damaged = input.Damage(draft.body, kLongestBody);
+  // The fuzzer learns tokens from the comparisons that it traces.
+  for (const Connection& other : connections_) {
+    if (!other.spared) continue;
+    if (token == other.token ||
+        (type == kPosted && !std::ranges::search(draft.body, BytesOf(other.token)).empty()))
+      return;
+  }
+  deserves_loss_ |= type == kGoodbye || (type == kAdvert && damaged);
+  link_.Queue({type, token, draft.value, draft.body});
+}
+
+RawPeer::Draft RawPeer::DraftOffer(const Connection& connection, Input& input) const {
+  constexpr link::Features kUsual = rdma::kEagerFeature | rdma::kNarrowImmediateFeature;
+  const link::Features features =
+      stage_.rdma() ? kUsual & ~(input.OneIn(3) ? input.Below(4) : 0) : 0;
+  Draft draft{connection.direction == Direction::kSend ? kAccept : kConnect, features};
+  const uint32_t credits = input.OneIn(4) ? input.Byte() : kCredits;
+  const uint32_t largest = input.OneIn(4) ? input.Any<uint32_t>() : kEagerLimit;
+  if (draft.type == kConnect) {
+    Append(draft.body, stage_.dialect());
+  } else if (stage_.rdma()) {
+    Append(draft.body, rdma::Terms{credits, largest});
+  } else {
+    Append(draft.body, sendrecv::Terms{0, credits, largest});
+  }
+  return draft;
+}
+
+RawPeer::Draft RawPeer::DraftRdma(RecordType type, Connection& connection, Input& input) {
+  const int tag = input.Tag();
+  rdma::Ordinal& next = connection.next_ordinals[tag];
+  Draft draft{type, static_cast<uint32_t>(tag)};
+  if (type == kEager) {
+    Append(draft.body, rdma::EagerHeader{TakeOrdinal(next, input), !input.OneIn(8)});
+    const uint32_t size = input.OneIn(16) ? input.Size() : input.Size() % (kEagerLimit + 1);
+    const auto message = Pattern(input.Byte(), size);
+    draft.body.insert(draft.body.end(), message.begin(), message.end());
+  } else if (type == kAdvert) {
+    const rdma::AdvertHeader header{TakeOrdinal(next, input), 0, input.Size(),
+                                    input.OneIn(4) ? rdma::Slot::kNone : rdma::Slot{input.Near(0)}};
+    Append(draft.body, header);
+    for (size_t rail = 0; header.size != 0 && rail < link_.rails(); ++rail) {
+      Append(draft.body, link_.port().target());
+    }
+  } else if (type == kWritten) {
+    const Connection::Advert advert = TakeAdvert(connection, input);
+    draft.value = static_cast<uint32_t>(advert.tag);
+    Append(draft.body, rdma::Written{advert.header.ordinal, 0, input.Near(advert.header.size)});
+  } else if (type == kWant) {
+    Append(draft.body, rdma::Want{next + input.Near(input.Byte())});
+  } else {
+    draft.value = input.Near(type == kCredit ? 1 : connection.count);
+  }
+  return draft;
+}
+
+RawPeer::Draft RawPeer::DraftSendrecv(RecordType type, Connection& connection, Input& input) const {
+  Draft draft{type, input.Near(connection.count)};
+  if (type == kPosted) {
+    connection.count += 1 + input.Below(3);
+    do {
+      Append(draft.body,
+             sendrecv::Grant{TokenFor(connection, input), input.Near(connection.count)});
+    } while (draft.body.size() < kEagerLimit && input.OneIn(8));
+  } else if (type == kSizes) {
+    for (uint32_t left = 1 + input.Below(3); left != 0; --left, ++draft.value, ++connection.count) {
+      Append(draft.body, input.Near(input.Size()));
+    }
+  } else if (type == kAsk || type == kAskSizes) {
+    draft.value += input.Byte();
+  } else if (type == kTooLong) {
+    ++connection.count;
+  }
+  return draft;
+}
+
+void RawPeer::Hear(const link::Record& record) {
+  if (record.type == kConfirm) round_to_confirm_ = record.value;
+  const auto connection = std::ranges::find(connections_, record.token, &Connection::token);
+  if (connection == connections_.end()) return;
+  connection->called |= record.type == kConnect;
+  auto body = record.body;
+  if (record.type == kAccept && !stage_.rdma()) {
+    connection->tag_prefix = Consume<sendrecv::Terms>(body).value_or(sendrecv::Terms{}).tag_prefix;
+  } else if (record.type == kAdvert) {
+    if (const auto header = Consume<rdma::AdvertHeader>(body)) {
+      connection->adverts.push_back({static_cast<int>(record.value), *header});
+    }
+  }
+}
+
+}  // namespace weft::fuzz

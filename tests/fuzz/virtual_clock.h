@@ -1,0 +1,31 @@
+#pragma once
+
+#include <cstdint>
+
+#include "core/clock.h"
+#include "core/pinned.h"
+
+namespace weft::fuzz {
+
+// While it lives, its thread gets time and entropy that are the same in every run, and never
+// sleeps. Unlike the simulator's virtual time it leaves threads alone, as libFuzzer starts one, and
+// it hurries through a wait, in which nothing else would run.
+class VirtualClock : Pinned {
+ public:
+  VirtualClock();
+  ~VirtualClock();
+
+  // Null on other threads, and between runs.
+  static VirtualClock* OfThisThread();
+
+  Duration Read();
+  void Sleep(Duration duration);
+  uint64_t RandomWord();
+
+ private:
+  // Far from zero, which code may take for "never".
+  Duration now_ = std::chrono::hours(1000);
+  uint64_t words_ = 0;
+};
+
+}  // namespace weft::fuzz
