@@ -1,27 +1,32 @@
 #pragma once
 
 #include <algorithm>
+#include <bit>
 #include <cstdint>
 #include <vector>
 
 #include "core/fifo.h"
+#include "core/random.h"
 #include "protocols/rdma/wire.h"
 
 namespace weft::rdma {
 
-// Short names for things that a peer's write has to find. A name that was given back finds nothing
-// until its place has been reused 256 times. Not thread-safe.
+// Short names for things that a peer's write has to find. A write does not say who made it, so the
+// bits of a name above its place start at random: a wrong name is then unlikely to find another
+// peer's buffer. A name that was given back finds nothing until its place has been reused at least
+// 512 times. Not thread-safe.
 template <typename T>
 class SlotTable {
  public:
-  explicit SlotTable(size_t most) : most_(std::min(most, size_t{kPlaces})) {}
+  explicit SlotTable(size_t most)
+      : most_(std::min(most, kMostPlaces)), places_(std::bit_ceil(static_cast<uint32_t>(most_))) {}
 
   // Slot::kNone when the table is full.
   Slot Name(T& thing) {
     if (free_.empty()) {
       if (entries_.size() == most_) return Slot::kNone;
       free_.Push(static_cast<uint32_t>(entries_.size()));
-      entries_.push_back({nullptr, static_cast<Slot>(entries_.size())});
+      entries_.push_back({nullptr, SlotFrom(RandomWord() * places_ + entries_.size())});
     }
     Entry& entry = entries_[free_.Pop()];
     entry.thing = &thing;
@@ -35,22 +40,23 @@ class SlotTable {
   }
 
   void GiveBack(Slot slot) {
-    const uint32_t next = (static_cast<uint32_t>(slot) + kPlaces) % (1U << kSlotBits);
-    entries_[PlaceOf(slot)] = {nullptr, Slot{next}};
+    entries_[PlaceOf(slot)] = {nullptr, SlotFrom(static_cast<uint64_t>(slot) + places_)};
     free_.Push(PlaceOf(slot));
   }
 
  private:
-  static constexpr uint32_t kPlaces = 1U << 20;
+  static constexpr size_t kMostPlaces = size_t{1} << 20;
 
   struct Entry {
     T* thing;
     Slot name;
   };
 
-  static uint32_t PlaceOf(Slot slot) { return static_cast<uint32_t>(slot) % kPlaces; }
+  static Slot SlotFrom(uint64_t bits) { return static_cast<Slot>(bits % (1U << kSlotBits)); }
+  uint32_t PlaceOf(Slot slot) const { return static_cast<uint32_t>(slot) & (places_ - 1); }
 
   const size_t most_;
+  const uint32_t places_;
   std::vector<Entry> entries_;
   Fifo<uint32_t> free_;
 };
