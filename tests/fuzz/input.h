@@ -1,5 +1,7 @@
 #pragma once
 
+#include <array>
+#include <bit>
 #include <cstddef>
 #include <cstdint>
 #include <iterator>
@@ -33,7 +35,7 @@ class Input {
 
   template <Packed T>
   T Any() {
-    return Consume<T>(bytes_).value_or(T{});
+    return Consume<T>(bytes_).value_or(std::bit_cast<T>(std::array<std::byte, sizeof(T)>{}));
   }
   uint8_t Byte() { return Any<uint8_t>(); }
   uint32_t Below(size_t limit) { return static_cast<uint32_t>(Byte() % limit); }

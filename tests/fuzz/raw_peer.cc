@@ -31,7 +31,8 @@ Direction AddresseeOf(RecordType type) {
 RawPeer::Connection::Advert TakeAdvert(RawPeer::Connection& connection, Input& input) {
   auto& adverts = connection.adverts;
   if (adverts.empty())
-    return {input.Tag(), {.ordinal = static_cast<rdma::Ordinal>(input.Below(4))}};
+    return {input.Tag(),
+            {.ordinal = static_cast<rdma::Ordinal>(input.Below(4)), .slot = rdma::Slot{0}}};
   if (input.OneIn(3)) return input.Pick(adverts);
   const auto oldest = adverts.front();
   adverts.pop_front();
