@@ -14,7 +14,7 @@ namespace weft::rdma {
 // Short names for things that a peer's write has to find. A write does not say who made it, so the
 // bits of a name above its place start at random: a wrong name is then unlikely to find another
 // peer's buffer. A name that was given back finds nothing until its place has been reused at least
-// 512 times. Not thread-safe.
+// 256 times. Not thread-safe.
 template <typename T>
 class SlotTable {
  public:
