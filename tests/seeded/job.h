@@ -1,0 +1,26 @@
+#pragma once
+
+#include <cstddef>
+
+#include "tests/seeded/plan.h"
+
+namespace weft::seeded {
+
+enum class Ending { kFinished, kAborted, kError, kStuck };
+
+struct Outcome {
+  bool operator==(const Outcome&) const = default;
+
+  // The first thing that ended it.
+  Ending ending = Ending::kFinished;
+  size_t messages_received = 0;
+  // The longest that one rank spent in deregMr, the closes and finalize.
+  Duration longest_teardown{};
+};
+
+// Runs the plan's ranks from init to finalize, within RunSeed. Whatever must not happen fails the
+// test. They take turns on the calling thread, so while one waits in a call, only the keeper serves
+// the others.
+Outcome RunJob(const Plan& plan, sim::Dice& dice);
+
+}  // namespace weft::seeded

@@ -1,0 +1,189 @@
+#include "tests/seeded/plan.h"
+
+#include <algorithm>
+#include <bit>
+#include <initializer_list>
+#include <numeric>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+
+namespace weft::seeded {
+namespace {
+
+using sim::Dice;
+using std::chrono::microseconds;
+using std::chrono::milliseconds;
+using std::chrono::seconds;
+
+constexpr size_t kKiB = 1024;
+
+template <typename T>
+T OneOf(Dice& dice, std::initializer_list<T> choices) {
+  return choices.begin()[dice.UpTo(choices.size() - 1)];
+}
+
+// `count` different numbers below `limit`, in any order.
+std::vector<int> SomeOf(Dice& dice, size_t count, size_t limit) {
+  std::vector<int> all(limit);
+  std::iota(all.begin(), all.end(), 0);
+  for (size_t i = 0; i < count; ++i) std::swap(all[i], all[i + dice.UpTo(limit - 1 - i)]);
+  all.resize(count);
+  return all;
+}
+
+// The settings that the traffic is shaped around.
+struct Limits {
+  bool rdma;
+  size_t largest_group;
+  size_t eager;
+  size_t stripe;
+};
+
+Limits DrawSettings(Dice& dice, bool rdma, std::map<std::string, std::string>& settings) {
+  const auto set = [&](const char* name, std::initializer_list<size_t> choices) {
+    const size_t value = OneOf(dice, choices);
+    settings[name] = absl::StrCat(value);
+    return value;
+  };
+  settings["WEFT_PROTOCOL"] = rdma ? "rdma" : "sendrecv";
+  set("WEFT_UNEXPECTED_MAX_COUNT", {0, 1, 2, 5, 64, 64, 256});
+  set("WEFT_CQ_SIZE", {1024, 1024, 12288});
+  set("WEFT_CQ_READ_COUNT", {1, 4, 64, 64});
+  set("WEFT_MR_CACHE_DISABLE", {0, 0, 1});
+  if (!rdma) {
+    const size_t eager = set("WEFT_UNEXPECTED_MAX_SIZE", {0, 64, 4 * kKiB, 16 * kKiB});
+    return {rdma, 1, eager, 4 * kKiB};
+  }
+  const Limits limits{rdma, set("WEFT_MAX_RECVS", {1, 2, 3, 8, 8}),
+                      set("WEFT_EAGER_MAX_SIZE", {0, 64, 256, kKiB, 8 * kKiB, 8 * kKiB}),
+                      set("WEFT_MIN_STRIPE_SIZE", {0, 128, 1000, 4 * kKiB, 128 * kKiB})};
+  if (dice.Chance(0.15)) settings["WEFT_EAGER_MAX_SIZE"] = "off";
+  return limits;
+}
+
+size_t DrawSize(Dice& dice, const Limits& limits) {
+  if (dice.Chance(0.6)) return AnyMagnitude(dice, 512);
+  if (dice.Chance(0.3)) return std::max<size_t>(limits.eager + dice.UpTo(2), 1) - 1;
+  // A packet's headers lower the largest limits a little.
+  if (dice.Chance(0.1)) return 8 * kKiB - dice.UpTo(80);
+  if (dice.Chance(0.02)) return dice.UpTo(4 * limits.stripe);
+  return AnyMagnitude(dice, 32 * kKiB);
+}
+
+Habits DrawHabits(Dice& dice) {
+  return {OneOf<size_t>(dice, {1, 2, 8, 8, 32}), OneOf(dice, {1.0, 1.0, 0.5, 0.1}),
+          dice.Chance(0.3)};
+}
+
+void AddMessage(Dice& dice, Flow& flow, int tag, size_t source, size_t size) {
+  // NCCL often offers a whole slot.
+  const size_t room = size + (dice.Chance(0.5) ? 0 : AnyMagnitude(dice, 16 * kKiB));
+  flow.messages.push_back({tag, source, size, room, flow.buffer_size, dice.Word()});
+  flow.buffer_size += room + 1 + dice.UpTo(32);
+}
+
+Flow DrawFlow(Dice& dice, const Limits& limits, size_t ranks) {
+  Flow flow{.from = dice.UpTo(ranks - 1), .sender = DrawHabits(dice), .receiver = DrawHabits(dice)};
+  flow.to = dice.Chance(0.05) ? flow.from : (flow.from + 1 + dice.UpTo(ranks - 2)) % ranks;
+  flow.sources = dice.Chance(0.5) ? 1 : 1 + dice.UpTo(limits.largest_group - 1);
+  flow.buffer_size = 1 + dice.UpTo(63);
+  // NCCL's bootstrap tags each message with the number of its step.
+  const size_t steps = flow.sources == 1 && dice.Chance(0.2) ? 1 + dice.UpTo(20) : 1;
+  const size_t first_tag = AnyMagnitude(dice, 100'000);
+  const size_t messages = dice.UpTo(dice.Chance(0.02) ? 600 : 32);
+  while (flow.messages.size() < messages) {
+    const size_t step = flow.groups.size() % steps;
+    flow.groups.push_back(1 + dice.UpTo(flow.sources - 1));
+    for (const int source : SomeOf(dice, flow.groups.back(), flow.sources)) {
+      AddMessage(dice, flow, static_cast<int>(first_tag + step) + source,
+                 static_cast<size_t>(source), DrawSize(dice, limits));
+    }
+  }
+  if (dice.Chance(0.001)) {
+    flow.groups.push_back(1);
+    AddMessage(dice, flow, static_cast<int>(first_tag), 0, kLargestMessage - dice.UpTo(4096 * kKiB));
+  }
+  return flow;
+}
+
+size_t DrawRails(Dice& dice) { return 1 + dice.UpTo(dice.Chance(0.3) ? kNics - 1 : 2); }
+
+// The keeper wakes every millisecond of a long wait, so these are rare.
+Duration DrawWait(Dice& dice) {
+  if (dice.Chance(0.003)) return seconds(3);
+  return OneOf<Duration>(dice, {microseconds(20), microseconds(300), milliseconds(4)});
+}
+
+RankPlan DrawRank(Dice& dice, size_t rails) {
+  RankPlan rank{SomeOf(dice, rails, kNics), OneOf(dice, {0.0, 0.0, 0.01, 0.05}), DrawWait(dice),
+                dice.Chance(0.3) ? Duration() : DrawWait(dice), dice.Chance(0.5)};
+  if (dice.Chance(0.5)) std::iota(rank.nics.begin(), rank.nics.end(), 0);
+  return rank;
+}
+
+void DrawNetwork(Dice& dice, Plan& plan) {
+  plan.faults = {.delay = OneOf(dice, {0.0, 0.1, 0.5, 0.9}),
+                 .longest_delay_polls = OneOf<uint32_t>(dice, {2, 8, 64}),
+                 .stall = OneOf(dice, {0.0, 0.0, 0.02, 0.3}),
+                 .longest_stall = OneOf<Duration>(dice, {microseconds(30), milliseconds(2)}),
+                 .busy = OneOf(dice, {0.0, 0.02, 0.2, 0.6})};
+  plan.rates.resize(kNics);
+  if (dice.Chance(0.6)) return;
+  for (uint64_t& rate : plan.rates) rate = uint64_t{200'000'000} << dice.UpTo(8);
+}
+
+void DrawMishaps(Dice& dice, Plan& plan) {
+  size_t steps = 0;
+  for (const Flow& flow : plan.flows) steps += 2 * (1 + flow.messages.size() + flow.groups.size());
+  if (dice.Chance(0.25)) plan.abort_at_step = dice.UpTo(steps);
+  // Longer than any wait of Weft's own while all peers live.
+  plan.patience = seconds(10);
+  if (!dice.Chance(0.2)) return;
+  plan.failure = OneOf(dice, {0.005, 0.03, 0.2});
+  plan.failures_from_step = dice.Chance(0.2) ? 0 : dice.UpTo(steps);
+  // A rank that only waits is not told that its peer has lost it.
+  plan.patience = dice.Chance(0.05) ? Duration(seconds(6)) : milliseconds(20);
+}
+
+}  // namespace
+
+uint64_t AnyMagnitude(Dice& dice, uint64_t most) {
+  return dice.UpTo(most >> dice.UpTo(static_cast<uint64_t>(std::bit_width(most))));
+}
+
+Plan Plan::Draw(Dice& dice, bool provider_has_tags) {
+  Plan plan;
+  const Limits limits = DrawSettings(dice, !provider_has_tags || dice.Chance(0.85), plan.settings);
+  DrawNetwork(dice, plan);
+  const size_t usual_rails = limits.rdma ? DrawRails(dice) : 1;
+  for (size_t ranks = 2 + dice.UpTo(1); ranks != 0; --ranks) {
+    const size_t rails = limits.rdma && dice.Chance(0.15) ? DrawRails(dice) : usual_rails;
+    plan.ranks.push_back(DrawRank(dice, rails));
+  }
+  for (size_t flows = 1 + dice.UpTo(5); flows != 0; --flows) {
+    plan.flows.push_back(DrawFlow(dice, limits, plan.ranks.size()));
+  }
+  DrawMishaps(dice, plan);
+  return plan;
+}
+
+std::string Plan::Describe() const {
+  std::string text = absl::StrCat(absl::StrJoin(settings, " ", absl::PairFormatter("=")),
+                                  "\ndelay ", faults.delay, ", stall ", faults.stall, ", busy ",
+                                  faults.busy, ", failure ", failure, " from step ",
+                                  failures_from_step);
+  if (abort_at_step) absl::StrAppend(&text, ", abort at step ", *abort_at_step);
+  for (size_t i = 0; i < ranks.size(); ++i) {
+    absl::StrAppend(&text, "\nrank ", i, ": NICs ", absl::StrJoin(ranks[i].nics, "+"),
+                    ranks[i].leaves_early ? ", leaves early" : "");
+  }
+  for (size_t i = 0; i < flows.size(); ++i) {
+    const Flow& flow = flows[i];
+    absl::StrAppend(&text, "\ncomm ", i, ": rank ", flow.from, " to ", flow.to, ", ",
+                    flow.messages.size(), " messages in ", flow.groups.size(), " receives");
+  }
+  return text;
+}
+
+}  // namespace weft::seeded

@@ -1,0 +1,92 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/clock.h"
+#include "tests/sim/control.h"
+#include "tests/sim/dice.h"
+
+// All that a seed decides before its job starts.
+
+namespace weft::seeded {
+
+inline constexpr int kNics = 8;
+// Two rails share it out in more than one round.
+inline constexpr size_t kLargestMessage = size_t{10} << 20;
+
+struct Message {
+  int tag;
+  // The sending rank behind a shared comm. Each sends in order, and at its own pace.
+  size_t source;
+  size_t size;
+  // The size of its receive.
+  size_t room;
+  // In the buffers of both ends. No place is used twice, so a late write leaves its mark.
+  size_t offset;
+  uint64_t content;
+};
+
+// How NCCL treats one end of a comm.
+struct Habits {
+  // The most requests in flight, of each source.
+  size_t depth;
+  // The chance that it gets a call in its rank's turn.
+  double zeal;
+  // Otherwise it stays open, without a call, until its rank has finished.
+  bool closes_when_done;
+};
+
+// One comm and its traffic.
+struct Flow {
+  size_t from;
+  size_t to;
+  Habits sender;
+  Habits receiver;
+  size_t sources;
+  // In the order of the receives, which take `groups[i]` messages each.
+  std::vector<Message> messages;
+  std::vector<size_t> groups;
+  size_t buffer_size;
+};
+
+struct RankPlan {
+  std::vector<int> nics;
+  // The chance, after each step, that it makes no call for a while.
+  double pause;
+  Duration longest_pause;
+  // How long it goes on once another rank has aborted or seen an error.
+  Duration abort_lag;
+  // Otherwise it finalizes only when all have finished.
+  bool leaves_early;
+};
+
+// A step is a comm made, a request taken or a request done.
+struct Plan {
+  static Plan Draw(sim::Dice& dice, bool provider_has_tags);
+
+  bool orderly() const { return failure == 0 && !abort_at_step; }
+  std::string Describe() const;
+
+  std::map<std::string, std::string> settings;
+  // Without the failures, which start later.
+  sim::Faults faults;
+  // By NIC, in bytes per second.
+  std::vector<uint64_t> rates;
+  std::vector<RankPlan> ranks;
+  std::vector<Flow> flows;
+
+  double failure = 0;
+  size_t failures_from_step = 0;
+  std::optional<size_t> abort_at_step;
+  // A job that takes no step for this long is given up.
+  Duration patience{};
+};
+
+// From 0 to `most`, with each order of magnitude as likely as the next.
+uint64_t AnyMagnitude(sim::Dice& dice, uint64_t most);
+
+}  // namespace weft::seeded

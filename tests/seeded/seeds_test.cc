@@ -1,0 +1,72 @@
+// The built plugin under jobs that a seed makes up.
+
+#include <cstdlib>
+#include <iostream>
+#include <map>
+#include <set>
+
+#include "tests/seeded/job.h"
+#include "tests/sim/virtual_time.h"
+#include "tests/support/test_rank.h"
+
+namespace weft::seeded {
+namespace {
+
+// A short step keeps the keeper's rounds, in which the threads switch at every poll, a small part.
+constexpr sim::RunOptions kOptions = {.step = std::chrono::nanoseconds(300)};
+
+std::string Variable(const char* name, const char* otherwise) {
+  const char* value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe): no other thread runs
+  return value != nullptr ? value : otherwise;
+}
+
+Outcome RunJobOf(uint64_t seed) {
+  // Otherwise every run would load it anew.
+  static const auto kLoaded = test::Must(test::Plugin::Load(test::kPluginPath));
+  const std::string personality = Variable("SIM_PERSONALITY", "");
+  // Each personality gets jobs of its own.
+  for (const char letter : personality) seed = sim::Scramble(seed) + static_cast<uint64_t>(letter);
+  sim::Dice dice(seed);
+  const Plan plan = Plan::Draw(dice, personality != "efa-direct");
+  const Outcome o = RunJob(plan, dice);
+  if (getenv("SLOW") && plan.failure == 0 && o.longest_teardown > std::chrono::milliseconds(900)) std::cout << "SLOW " << o.longest_teardown << " " << plan.orderly() << plan.settings.at("WEFT_PROTOCOL") << "\n";
+  return o;
+}
+
+// First, so that it compares a process's first run with a later one.
+TEST(Seeded, ASeedRepeatsItsJobExactlyHoweverThatEnds) {
+  const uint64_t seeds = std::stoull(Variable("SEEDED_REPLAYS", test::kSanitized ? "10" : "60"));
+  std::vector<std::pair<uint64_t, Outcome>> first_runs;
+  const auto run = [](uint64_t seed) {
+    Outcome outcome;
+    const uint64_t trace = sim::RunSeed(seed, kOptions, [&] { outcome = RunJobOf(seed); });
+    return std::pair(trace, outcome);
+  };
+  for (uint64_t seed = 1; seed <= seeds && !HasFailure(); ++seed) first_runs.push_back(run(seed));
+  // Backwards, so that each finds the heap in another state.
+  for (uint64_t seed = seeds; seed != 0 && !HasFailure(); --seed) {
+    EXPECT_TRUE(run(seed) == first_runs[seed - 1]) << "seed " << seed;
+  }
+}
+
+TEST(Seeded, EveryMessageThatIsDoneIsRightAndEveryJobEnds) {
+  std::map<Ending, uint64_t> endings;
+  uint64_t messages = 0;
+  Duration longest_teardown{};
+  const uint64_t seeds = std::stoull(Variable("SEEDED_JOBS", test::kSanitized ? "30" : "200"));
+  sim::ForEachSeed(seeds, kOptions, [&](uint64_t seed) {
+    const Outcome outcome = RunJobOf(seed);
+    if (getenv("SLOW") && outcome.longest_teardown > std::chrono::milliseconds(900)) std::cout << "seed " << seed << "\n";
+    ++endings[outcome.ending];
+    messages += outcome.messages_received;
+    longest_teardown = std::max(longest_teardown, outcome.longest_teardown);
+  });
+  std::cout << endings[Ending::kFinished] << " jobs finished, " << endings[Ending::kAborted]
+            << " were aborted, " << endings[Ending::kError] << " saw an error and "
+            << endings[Ending::kStuck] << " were given up after a failure. " << messages
+            << " messages were checked. The longest teardown took "
+            << longest_teardown / std::chrono::milliseconds(1) << " ms of virtual time.\n";
+}
+
+}  // namespace
+}  // namespace weft::seeded
