@@ -26,9 +26,9 @@ struct Offer {
   std::vector<fi_info*> entries;
 };
 
-absl::StatusOr<InfoList> Query(const Library& library, ProtocolChoice protocol) {
-  fi_tx_attr transmit{};
-  fi_rx_attr receive{};
+absl::StatusOr<InfoList> Query(const Library& library, ProtocolChoice protocol, uint64_t order) {
+  fi_tx_attr transmit{.msg_order = order};
+  fi_rx_attr receive{.msg_order = order};
   fi_fabric_attr fabric{};
   fi_ep_attr endpoint{.type = FI_EP_RDM};
   fi_domain_attr domain{};
@@ -150,13 +150,26 @@ absl::StatusOr<std::vector<Nic>> NicsOf(const Offer& offer, ProtocolChoice proto
   return nics;
 }
 
-absl::StatusOr<Inventory> DiscoverFor(ProtocolChoice protocol, const Library& library,
-                                      const Settings& settings) {
-  WEFT_ASSIGN_OR_RETURN(InfoList entries, Query(library, protocol));
+absl::StatusOr<Inventory> DiscoverWith(uint64_t order, ProtocolChoice protocol,
+                                       const Library& library, const Settings& settings) {
+  WEFT_ASSIGN_OR_RETURN(InfoList entries, Query(library, protocol, order));
   auto nics = ChooseNics(entries.get(), protocol, library.version(), settings);
   WEFT_RETURN_IF_ERROR(
       Annotate(absl::StrCat("no usable NIC in ", library.description()), nics.status()));
   return Inventory{std::move(entries), *std::move(nics), protocol};
+}
+
+// An injected message has no completion, so sendrecv knows that it has arrived only by the echo of
+// a record sent after it. That is proof only where sends keep their order.
+absl::StatusOr<Inventory> DiscoverFor(ProtocolChoice protocol, const Library& library,
+                                      const Settings& settings) {
+  auto plain = DiscoverWith(0, protocol, library, settings);
+  if (protocol == ProtocolChoice::kRdma || !plain.ok()) return plain;
+  const Nic& nic = plain->nics.front();
+  if ((nic.info->tx_attr->msg_order & FI_ORDER_SAS) != 0) return plain;
+  auto ordered = DiscoverWith(FI_ORDER_SAS, protocol, library, settings);
+  const bool same = ordered.ok() && ordered->nics.front().profile.provider == nic.profile.provider;
+  return std::move(same ? ordered : plain);
 }
 
 // Only an endpoint can tell.
