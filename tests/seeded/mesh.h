@@ -1,0 +1,74 @@
+#pragma once
+
+#include <deque>
+#include <span>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "tests/support/test_rank.h"
+
+namespace weft::seeded {
+
+// Ranks that connect all to all, driven from one thread. It allocates only in its constructor, so
+// that all later growth is the plugin's. A call that fails ends the test.
+class Mesh : Pinned {
+ public:
+  struct Shape {
+    size_t ranks;
+    int rails;
+    // Comms from each rank to each other.
+    size_t channels;
+    size_t largest_message;
+  };
+
+  // The comms of one channel from each rank to those `nearest` to `farthest` places after it.
+  struct Part {
+    size_t channel;
+    size_t nearest;
+    size_t farthest;
+  };
+
+  explicit Mesh(const Shape& shape);
+
+  Part All(size_t channel) const { return {channel, 1, ranks_.size() - 1}; }
+
+  void OpenStations();
+  // Each of these works on all comms of the part at once.
+  void Connect(const Part& part);
+  // One checked message on each.
+  void Exchange(const Part& part, size_t size);
+  void CloseSenders(const Part& part);
+  void CloseReceivers(const Part& part);
+
+ private:
+  struct Side {
+    test::TestRank* rank;
+    std::span<std::byte> buffer;
+    void* comm;
+    void* memory;
+    void* request;
+  };
+
+  struct Pair {
+    Side sender;
+    Side receiver;
+    test::Listening listening;
+    uint64_t content;
+  };
+
+  std::span<Pair> PairsIn(const Part& part);
+  // Goes round until `step` has given true for each.
+  void UntilAll(const Part& part, absl::FunctionRef<bool(Pair&)> step);
+  static void Register(Side& side);
+  // False while its request is in flight.
+  static bool Finish(Side& side, size_t size);
+
+  Pages buffers_;
+  std::deque<test::TestRank> ranks_;
+  // By channel, distance and sending rank.
+  std::vector<Pair> pairs_;
+  std::vector<Pair*> pending_;
+  uint64_t messages_ = 0;
+};
+
+}  // namespace weft::seeded
