@@ -1,6 +1,7 @@
 #pragma once
 
 #include <pthread.h>
+#include <sched.h>
 #include <semaphore.h>
 
 #include <chrono>
@@ -68,6 +69,7 @@ class Scheduler : Pinned {
   Dice timing_;
   Dice entropy_;
   std::list<Thread> threads_;
+  cpu_set_t usual_processors_{};
 };
 
 }  // namespace weft::sim
