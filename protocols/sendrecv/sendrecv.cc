@@ -77,9 +77,13 @@ class Sendrecv final : public Protocol {
 
   void OnPeerLost(link::Peer& peer) override {
     accounts_.erase(peer.id);
-    ForEachStream([&peer](Stream& stream) {
-      if (&stream.peer() == &peer) stream.Schedule();
+    std::vector<Stream*> affected;
+    ForEachStream([&](Stream& stream) {
+      if (&stream.peer() == &peer) affected.push_back(&stream);
     });
+    // A hash table's own order could not be replayed.
+    std::ranges::stable_sort(affected, {}, &Stream::token);
+    for (Stream* stream : affected) stream->Schedule();
   }
 
   void Service(Instant now) override {
