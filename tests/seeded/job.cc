@@ -210,6 +210,9 @@ Outcome RunJob(const Plan& plan, sim::Dice& dice) {
   const std::vector<std::string> warnings = test::TakeWarnings();
   if (plan.orderly()) {
     EXPECT_THAT(warnings, testing::Each(testing::HasSubstr("rail counts differ")));
+  } else if (plan.failure == 0) {
+    // An abort among live peers runs into none of the limits on waiting for them.
+    EXPECT_THAT(warnings, testing::Each(testing::Not(testing::HasSubstr(" within "))));
   }
   if (testing::Test::HasFailure()) {
     ADD_FAILURE() << "The plan:\n"

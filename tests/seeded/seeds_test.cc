@@ -1,9 +1,9 @@
 // The built plugin under jobs that a seed makes up.
 
+#include <algorithm>
 #include <cstdlib>
 #include <iostream>
 #include <map>
-#include <set>
 
 #include "tests/seeded/job.h"
 #include "tests/sim/virtual_time.h"
@@ -28,9 +28,7 @@ Outcome RunJobOf(uint64_t seed) {
   for (const char letter : personality) seed = sim::Scramble(seed) + static_cast<uint64_t>(letter);
   sim::Dice dice(seed);
   const Plan plan = Plan::Draw(dice, personality != "efa-direct");
-  const Outcome o = RunJob(plan, dice);
-  if (getenv("SLOW") && plan.failure == 0 && o.longest_teardown > std::chrono::milliseconds(900)) std::cout << "SLOW " << o.longest_teardown << " " << plan.orderly() << plan.settings.at("WEFT_PROTOCOL") << "\n";
-  return o;
+  return RunJob(plan, dice);
 }
 
 // First, so that it compares a process's first run with a later one.
@@ -47,6 +45,8 @@ TEST(Seeded, ASeedRepeatsItsJobExactlyHoweverThatEnds) {
   for (uint64_t seed = seeds; seed != 0 && !HasFailure(); --seed) {
     EXPECT_TRUE(run(seed) == first_runs[seed - 1]) << "seed " << seed;
   }
+  const auto saw_error = [](const auto& first) { return first.second.ending == Ending::kError; };
+  EXPECT_TRUE(test::kSanitized || std::ranges::any_of(first_runs, saw_error));
 }
 
 TEST(Seeded, EveryMessageThatIsDoneIsRightAndEveryJobEnds) {
@@ -56,7 +56,6 @@ TEST(Seeded, EveryMessageThatIsDoneIsRightAndEveryJobEnds) {
   const uint64_t seeds = std::stoull(Variable("SEEDED_JOBS", test::kSanitized ? "30" : "200"));
   sim::ForEachSeed(seeds, kOptions, [&](uint64_t seed) {
     const Outcome outcome = RunJobOf(seed);
-    if (getenv("SLOW") && outcome.longest_teardown > std::chrono::milliseconds(900)) std::cout << "seed " << seed << "\n";
     ++endings[outcome.ending];
     messages += outcome.messages_received;
     longest_teardown = std::max(longest_teardown, outcome.longest_teardown);
