@@ -21,13 +21,14 @@ constexpr size_t kLargestGroup = 8;
 }  // namespace
 
 End::End(std::string name, test::TestRank& rank, const Flow& flow, const Habits& habits,
-         std::span<std::byte> buffer, std::byte poison)
+         const Memory& memory, std::byte poison)
     : name_(std::move(name)),
       rank_(rank),
       flow_(flow),
       habits_(habits),
-      buffer_(buffer),
+      buffer_(memory.buffer),
       poison_(poison),
+      registered_(memory.registered),
       unfinished_(flow.messages.size()) {
   Poison(buffer_, poison_);
 }
@@ -50,7 +51,7 @@ Turn End::Connect() {
   if (Open() != Result::kSuccess) return Turn::kError;
   if (comm_ == nullptr) return Turn::kIdle;
   const Result result =
-      rank_.plugin().Register(comm_, buffer_.data(), buffer_.size(), nccl::kHostMemory, &memory_);
+      rank_.plugin().Register(comm_, registered_.data(), registered_.size(), nccl::kHostMemory, &memory_);
   return result == Result::kSuccess ? Turn::kStep : Turn::kError;
 }
 
@@ -89,8 +90,8 @@ void End::Retire(const Message& message, int reported_size) {
 }
 
 ReceiveEnd::ReceiveEnd(size_t index, test::TestRank& rank, const Flow& flow,
-                       std::span<std::byte> buffer)
-    : End(absl::StrCat("receiver ", index), rank, flow, flow.receiver, buffer, kReceivePoison),
+                       const Memory& memory)
+    : End(absl::StrCat("receiver ", index), rank, flow, flow.receiver, memory, kReceivePoison),
       listening_(rank.Listen()),
       unposted_groups_(flow.groups),
       unposted_(flow.messages) {}
@@ -139,9 +140,9 @@ void ReceiveEnd::PoisonWhatIsInFlight() {
 
 Result ReceiveEnd::CloseComm() { return rank_.plugin().CloseReceive(comm_); }
 
-SendEnd::SendEnd(size_t index, test::TestRank& rank, const Flow& flow, std::span<std::byte> buffer,
+SendEnd::SendEnd(size_t index, test::TestRank& rank, const Flow& flow, const Memory& memory,
                  const test::Handle& handle)
-    : End(absl::StrCat("sender ", index), rank, flow, flow.sender, buffer, kSendPoison),
+    : End(absl::StrCat("sender ", index), rank, flow, flow.sender, memory, kSendPoison),
       handle_(handle),
       sources_(flow.sources) {
   for (const Message& message : flow.messages) sources_[message.source].messages.push_back(&message);

@@ -14,6 +14,12 @@ namespace weft::seeded {
 
 enum class Turn { kIdle, kStep, kError };
 
+struct Memory {
+  std::span<std::byte> buffer;
+  // The buffer, or a pool that it is part of.
+  std::span<std::byte> registered;
+};
+
 // Its buffer holds poison wherever no request is in flight.
 class End : Pinned {
  public:
@@ -34,7 +40,7 @@ class End : Pinned {
 
  protected:
   End(std::string name, test::TestRank& rank, const Flow& flow, const Habits& habits,
-      std::span<std::byte> buffer, std::byte poison);
+      const Memory& memory, std::byte poison);
 
   virtual test::Result Open() = 0;
   virtual Turn Post(sim::Dice& dice) = 0;
@@ -58,6 +64,7 @@ class End : Pinned {
  private:
   Turn Connect();
 
+  const std::span<std::byte> registered_;
   size_t unfinished_;
   bool closed_ = false;
 };
@@ -65,7 +72,7 @@ class End : Pinned {
 class ReceiveEnd final : public End {
  public:
   // Listens at once.
-  ReceiveEnd(size_t index, test::TestRank& rank, const Flow& flow, std::span<std::byte> buffer);
+  ReceiveEnd(size_t index, test::TestRank& rank, const Flow& flow, const Memory& memory);
 
   const test::Handle& handle() const { return listening_.handle; }
 
@@ -89,7 +96,7 @@ class ReceiveEnd final : public End {
 
 class SendEnd final : public End {
  public:
-  SendEnd(size_t index, test::TestRank& rank, const Flow& flow, std::span<std::byte> buffer,
+  SendEnd(size_t index, test::TestRank& rank, const Flow& flow, const Memory& memory,
           const test::Handle& handle);
 
  private:

@@ -48,7 +48,7 @@ class Job : Pinned {
   Outcome Run();
 
  private:
-  std::span<std::byte> TakeBuffer(size_t size);
+  Memory TakeMemory(size_t rank, size_t size);
   void TakeTurn(Rank& rank);
   void Work(Rank& rank);
   // Closes one end, or finalizes if none is left.
@@ -90,17 +90,18 @@ Job::Job(const Plan& plan, sim::Dice& dice) : plan_(plan), dice_(dice) {
   for (const Flow& flow : plan.flows) {
     const size_t index = receivers_.size();
     auto receiver =
-        std::make_unique<ReceiveEnd>(index, *contexts[flow.to], flow, TakeBuffer(flow.buffer_size));
+        std::make_unique<ReceiveEnd>(index, *contexts[flow.to], flow, TakeMemory(flow.to, flow.buffer_size));
     receivers_.push_back(receiver.get());
     ranks_[flow.from].ends.push_back(std::make_unique<SendEnd>(
-        index, *contexts[flow.from], flow, TakeBuffer(flow.buffer_size), receiver->handle()));
+        index, *contexts[flow.from], flow, TakeMemory(flow.from, flow.buffer_size), receiver->handle()));
     ranks_[flow.to].ends.push_back(std::move(receiver));
   }
 }
 
-std::span<std::byte> Job::TakeBuffer(size_t size) {
+Memory Job::TakeMemory(size_t rank, size_t size) {
   Check(size <= arena_.size(), "the arena holds all buffers of a plan");
-  return std::exchange(arena_, arena_.subspan(size)).first(size);
+  const auto buffer = std::exchange(arena_, arena_.subspan(size)).first(size);
+  return {buffer, plan_.ranks[rank].shares_pool ? Arena() : buffer};
 }
 
 Outcome Job::Run() {

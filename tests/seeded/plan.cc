@@ -117,7 +117,7 @@ Duration DrawWait(Dice& dice) {
 
 RankPlan DrawRank(Dice& dice, size_t rails) {
   RankPlan rank{SomeOf(dice, rails, kNics), OneOf(dice, {0.0, 0.0, 0.01, 0.05}), DrawWait(dice),
-                dice.Chance(0.3) ? Duration() : DrawWait(dice), dice.Chance(0.5)};
+                dice.Chance(0.3) ? Duration() : DrawWait(dice), dice.Chance(0.5), dice.Chance(0.6)};
   if (dice.Chance(0.5)) std::iota(rank.nics.begin(), rank.nics.end(), 0);
   return rank;
 }
@@ -176,7 +176,7 @@ std::string Plan::Describe() const {
   if (abort_at_step) absl::StrAppend(&text, ", abort at step ", *abort_at_step);
   for (size_t i = 0; i < ranks.size(); ++i) {
     absl::StrAppend(&text, "\nrank ", i, ": NICs ", absl::StrJoin(ranks[i].nics, "+"),
-                    ranks[i].leaves_early ? ", leaves early" : "");
+                    ranks[i].leaves_early ? ", leaves early" : "", ranks[i].shares_pool ? ", one pool" : "");
   }
   for (size_t i = 0; i < flows.size(); ++i) {
     const Flow& flow = flows[i];

@@ -62,6 +62,8 @@ struct RankPlan {
   Duration abort_lag;
   // Otherwise it finalizes only when all have finished.
   bool leaves_early;
+  // All its comms register the same pool, so the NIC's key outlives a deregMr and stops no write.
+  bool shares_pool;
 };
 
 // A step is a comm made, a request taken or a request done.
