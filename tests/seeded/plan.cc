@@ -100,9 +100,22 @@ Flow DrawFlow(Dice& dice, const Limits& limits, size_t ranks) {
                  static_cast<size_t>(source), DrawSize(dice, limits));
     }
   }
-  if (dice.Chance(0.001)) {
+  if (dice.Chance(0.005)) {
     flow.groups.push_back(1);
     AddMessage(dice, flow, static_cast<int>(first_tag), 0, kLargestMessage - dice.UpTo(4096 * kKiB));
+  }
+  return flow;
+}
+
+// Full groups at full depth into rank 0. Two such flows use up what a small queue allows.
+Flow DrawFlood(Dice& dice, const Limits& limits) {
+  constexpr size_t kDepth = 32;
+  Flow flow{.from = 1, .to = 0, .sender = DrawHabits(dice), .receiver = {kDepth, 1.0, false}};
+  flow.sources = limits.largest_group;
+  flow.groups.assign(kDepth + dice.UpTo(8), flow.sources);
+  for (size_t i = 0; i < flow.groups.size() * flow.sources; ++i) {
+    const size_t source = i % flow.sources;
+    AddMessage(dice, flow, static_cast<int>(source), source, limits.eager + dice.UpTo(300));
   }
   return flow;
 }
@@ -161,8 +174,9 @@ Plan Plan::Draw(Dice& dice, bool provider_has_tags) {
     const size_t rails = limits.rdma && dice.Chance(0.15) ? DrawRails(dice) : usual_rails;
     plan.ranks.push_back(DrawRank(dice, rails));
   }
+  const bool flood = dice.Chance(0.04);
   for (size_t flows = 1 + dice.UpTo(5); flows != 0; --flows) {
-    plan.flows.push_back(DrawFlow(dice, limits, plan.ranks.size()));
+    plan.flows.push_back(flood ? DrawFlood(dice, limits) : DrawFlow(dice, limits, plan.ranks.size()));
   }
   DrawMishaps(dice, plan);
   return plan;
