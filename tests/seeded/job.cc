@@ -17,6 +17,7 @@ namespace {
 
 // A station waits two seconds each for its buffers and for confirmations, and a little for goodbyes.
 constexpr Duration kLongestTeardown = std::chrono::seconds(5);
+constexpr uint64_t kLongestFreeNanoseconds = 2'000'000;
 // Rounds without a step, after which time is let pass: polling through a stall only costs.
 constexpr size_t kBusyRounds = 4;
 // And after which everybody makes every call that it can, so that only Weft can be stuck.
@@ -38,8 +39,8 @@ struct Rank {
   Instant resumes_at;
   Instant aborts_at = Instant::max();
   Duration teardown{};
-  // NCCL's progress thread ends at its first error.
-  bool failed = false;
+  // NCCL's progress thread ends at its first error, and before an abort.
+  bool halted = false;
 };
 
 class Job : Pinned {
@@ -124,7 +125,7 @@ Outcome Job::Run() {
 void Job::TakeTurn(Rank& rank) {
   if (!rank.context) return;
   if (now_ >= rank.aborts_at) return TearDown(rank);
-  if (rank.failed || now_ < rank.resumes_at) return;
+  if (rank.halted || now_ < rank.resumes_at) return;
   if (!Finished(rank)) return Work(rank);
   if (rank.plan.leaves_early || std::ranges::all_of(ranks_, Finished)) TearDown(rank);
 }
@@ -135,7 +136,7 @@ void Job::Work(Rank& rank) {
     const Turn turn = end->TakeTurn(dice_, pressed());
     if (turn == Turn::kIdle) continue;
     if (turn == Turn::kError) {
-      rank.failed = true;
+      rank.halted = true;
       EXPECT_TRUE(doomed() || plan_.failure != 0) << "an error without a cause: " << end->Describe();
       return Doom(Ending::kError, rank);
     }
@@ -149,8 +150,14 @@ void Job::Work(Rank& rank) {
 }
 
 void Job::TearDown(Rank& rank) {
+  rank.halted = doomed();
   const auto open = std::ranges::find(rank.ends, false, &End::closed);
-  if (open != rank.ends.end()) return Close(rank, **open);
+  if (open != rank.ends.end()) {
+    Close(rank, **open);
+    // Freeing a buffer takes NCCL a while, in which a late write has its chance.
+    if (doomed()) rank.aborts_at = now_ + Duration(dice_.UpTo(kLongestFreeNanoseconds));
+    return;
+  }
   const Instant start = Clock::now();
   rank.context.reset();
   active_at_ = now_ = Clock::now();

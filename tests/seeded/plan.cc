@@ -130,7 +130,7 @@ Duration DrawWait(Dice& dice) {
 
 RankPlan DrawRank(Dice& dice, size_t rails) {
   RankPlan rank{SomeOf(dice, rails, kNics), OneOf(dice, {0.0, 0.0, 0.01, 0.05}), DrawWait(dice),
-                dice.Chance(0.3) ? Duration() : DrawWait(dice), dice.Chance(0.5), dice.Chance(0.6)};
+                dice.Chance(0.3) ? Duration() : DrawWait(dice), dice.Chance(0.5), dice.Chance(0.8)};
   if (dice.Chance(0.5)) std::iota(rank.nics.begin(), rank.nics.end(), 0);
   return rank;
 }
@@ -149,7 +149,7 @@ void DrawNetwork(Dice& dice, Plan& plan) {
 void DrawMishaps(Dice& dice, Plan& plan) {
   size_t steps = 0;
   for (const Flow& flow : plan.flows) steps += 2 * (1 + flow.messages.size() + flow.groups.size());
-  if (dice.Chance(0.25)) plan.abort_at_step = dice.UpTo(steps);
+  if (dice.Chance(0.3)) plan.abort_at_step = dice.UpTo(steps);
   // Longer than any wait of Weft's own while all peers live.
   plan.patience = seconds(10);
   if (!dice.Chance(0.2)) return;
