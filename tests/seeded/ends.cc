@@ -50,8 +50,8 @@ Turn End::TakeTurn(sim::Dice& dice, bool pressed) {
 Turn End::Connect() {
   if (Open() != Result::kSuccess) return Turn::kError;
   if (comm_ == nullptr) return Turn::kIdle;
-  const Result result =
-      rank_.plugin().Register(comm_, registered_.data(), registered_.size(), nccl::kHostMemory, &memory_);
+  const Result result = rank_.plugin().Register(comm_, registered_.data(), registered_.size(),
+                                                nccl::kHostMemory, &memory_);
   return result == Result::kSuccess ? Turn::kStep : Turn::kError;
 }
 
@@ -89,8 +89,7 @@ void End::Retire(const Message& message, int reported_size) {
   --unfinished_;
 }
 
-ReceiveEnd::ReceiveEnd(size_t index, test::TestRank& rank, const Flow& flow,
-                       const Memory& memory)
+ReceiveEnd::ReceiveEnd(size_t index, test::TestRank& rank, const Flow& flow, const Memory& memory)
     : End(absl::StrCat("receiver ", index), rank, flow, flow.receiver, memory, kReceivePoison),
       listening_(rank.Listen()),
       unposted_groups_(flow.groups),
@@ -145,7 +144,8 @@ SendEnd::SendEnd(size_t index, test::TestRank& rank, const Flow& flow, const Mem
     : End(absl::StrCat("sender ", index), rank, flow, flow.sender, memory, kSendPoison),
       handle_(handle),
       sources_(flow.sources) {
-  for (const Message& message : flow.messages) sources_[message.source].messages.push_back(&message);
+  for (const Message& message : flow.messages)
+    sources_[message.source].messages.push_back(&message);
 }
 
 Result SendEnd::Open() { return rank_.plugin().Connect(rank_.device(), &handle_, &comm_); }

@@ -34,7 +34,8 @@ static size_t InWholePages(size_t size) {
 extern "C" {
 
 void* mmap(void* hint, size_t size, int protection, int flags, int file, off_t offset) noexcept {
-  auto* start = std::bit_cast<void*>(syscall(SYS_mmap, hint, size, protection, flags, file, offset));
+  auto* start =
+      std::bit_cast<void*>(syscall(SYS_mmap, hint, size, protection, flags, file, offset));
   if (start != MAP_FAILED) MappedBytes() += InWholePages(size);
   return start;
 }

@@ -15,7 +15,8 @@
 namespace weft::seeded {
 namespace {
 
-// A station waits two seconds each for its buffers and for confirmations, and a little for goodbyes.
+// A station waits two seconds each for its buffers and for confirmations, and a little for
+// goodbyes.
 constexpr Duration kLongestTeardown = std::chrono::seconds(5);
 constexpr uint64_t kLongestFreeNanoseconds = 2'000'000;
 // Rounds without a step, after which time is let pass: polling through a stall only costs.
@@ -78,7 +79,8 @@ class Job : Pinned {
 };
 
 Job::Job(const Plan& plan, sim::Dice& dice) : plan_(plan), dice_(dice) {
-  for (const auto& [name, value] : plan.settings) settings_.emplace_back(name.c_str(), value.c_str());
+  for (const auto& [name, value] : plan.settings)
+    settings_.emplace_back(name.c_str(), value.c_str());
   sim::Simulator().SetFaults(plan.faults);
   for (int nic = 0; nic < kNics; ++nic) {
     sim::Simulator().SetRate(nic, plan.rates[static_cast<size_t>(nic)]);
@@ -90,11 +92,12 @@ Job::Job(const Plan& plan, sim::Dice& dice) : plan_(plan), dice_(dice) {
   }
   for (const Flow& flow : plan.flows) {
     const size_t index = receivers_.size();
-    auto receiver =
-        std::make_unique<ReceiveEnd>(index, *contexts[flow.to], flow, TakeMemory(flow.to, flow.buffer_size));
+    auto receiver = std::make_unique<ReceiveEnd>(index, *contexts[flow.to], flow,
+                                                 TakeMemory(flow.to, flow.buffer_size));
     receivers_.push_back(receiver.get());
-    ranks_[flow.from].ends.push_back(std::make_unique<SendEnd>(
-        index, *contexts[flow.from], flow, TakeMemory(flow.from, flow.buffer_size), receiver->handle()));
+    ranks_[flow.from].ends.push_back(
+        std::make_unique<SendEnd>(index, *contexts[flow.from], flow,
+                                  TakeMemory(flow.from, flow.buffer_size), receiver->handle()));
     ranks_[flow.to].ends.push_back(std::move(receiver));
   }
 }
@@ -137,7 +140,8 @@ void Job::Work(Rank& rank) {
     if (turn == Turn::kIdle) continue;
     if (turn == Turn::kError) {
       rank.halted = true;
-      EXPECT_TRUE(doomed() || plan_.failure != 0) << "an error without a cause: " << end->Describe();
+      EXPECT_TRUE(doomed() || plan_.failure != 0)
+          << "an error without a cause: " << end->Describe();
       return Doom(Ending::kError, rank);
     }
     CountStep();

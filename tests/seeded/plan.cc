@@ -102,7 +102,8 @@ Flow DrawFlow(Dice& dice, const Limits& limits, size_t ranks) {
   }
   if (dice.Chance(0.005)) {
     flow.groups.push_back(1);
-    AddMessage(dice, flow, static_cast<int>(first_tag), 0, kLargestMessage - dice.UpTo(4096 * kKiB));
+    AddMessage(dice, flow, static_cast<int>(first_tag), 0,
+               kLargestMessage - dice.UpTo(4096 * kKiB));
   }
   return flow;
 }
@@ -129,8 +130,12 @@ Duration DrawWait(Dice& dice) {
 }
 
 RankPlan DrawRank(Dice& dice, size_t rails) {
-  RankPlan rank{SomeOf(dice, rails, kNics), OneOf(dice, {0.0, 0.0, 0.01, 0.05}), DrawWait(dice),
-                dice.Chance(0.3) ? Duration() : DrawWait(dice), dice.Chance(0.5), dice.Chance(0.8)};
+  RankPlan rank{SomeOf(dice, rails, kNics),
+                OneOf(dice, {0.0, 0.0, 0.01, 0.05}),
+                DrawWait(dice),
+                dice.Chance(0.3) ? Duration() : DrawWait(dice),
+                dice.Chance(0.5),
+                dice.Chance(0.8)};
   if (dice.Chance(0.5)) std::iota(rank.nics.begin(), rank.nics.end(), 0);
   return rank;
 }
@@ -176,21 +181,23 @@ Plan Plan::Draw(Dice& dice, bool provider_has_tags) {
   }
   const bool flood = dice.Chance(0.04);
   for (size_t flows = 1 + dice.UpTo(5); flows != 0; --flows) {
-    plan.flows.push_back(flood ? DrawFlood(dice, limits) : DrawFlow(dice, limits, plan.ranks.size()));
+    plan.flows.push_back(flood ? DrawFlood(dice, limits)
+                               : DrawFlow(dice, limits, plan.ranks.size()));
   }
   DrawMishaps(dice, plan);
   return plan;
 }
 
 std::string Plan::Describe() const {
-  std::string text = absl::StrCat(absl::StrJoin(settings, " ", absl::PairFormatter("=")),
-                                  "\ndelay ", faults.delay, ", stall ", faults.stall, ", busy ",
-                                  faults.busy, ", failure ", failure, " from step ",
-                                  failures_from_step);
+  std::string text =
+      absl::StrCat(absl::StrJoin(settings, " ", absl::PairFormatter("=")), "\ndelay ", faults.delay,
+                   ", stall ", faults.stall, ", busy ", faults.busy, ", failure ", failure,
+                   " from step ", failures_from_step);
   if (abort_at_step) absl::StrAppend(&text, ", abort at step ", *abort_at_step);
   for (size_t i = 0; i < ranks.size(); ++i) {
     absl::StrAppend(&text, "\nrank ", i, ": NICs ", absl::StrJoin(ranks[i].nics, "+"),
-                    ranks[i].leaves_early ? ", leaves early" : "", ranks[i].shares_pool ? ", one pool" : "");
+                    ranks[i].leaves_early ? ", leaves early" : "",
+                    ranks[i].shares_pool ? ", one pool" : "");
   }
   for (size_t i = 0; i < flows.size(); ++i) {
     const Flow& flow = flows[i];

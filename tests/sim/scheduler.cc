@@ -28,7 +28,8 @@ Scheduler::Scheduler(uint64_t seed, Time step, Time limit)
   Check(ThisThread() == nullptr, "virtual time is not switched on twice");
   ThisThread() = &threads_.emplace_back(*this);
   ThisThread()->handle = pthread_self();
-  // A turn that goes to another processor has to wake it, or to wait there. New threads inherit this.
+  // A turn that goes to another processor has to wake it, or to wait there. New threads inherit
+  // this.
   sched_getaffinity(0, sizeof(usual_processors_), &usual_processors_);
   cpu_set_t here{};
   CPU_SET(static_cast<size_t>(sched_getcpu()), &here);
