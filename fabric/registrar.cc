@@ -9,11 +9,12 @@
 
 namespace weft::fabric {
 
-MemoryRegion::MemoryRegion(Registrar& registrar, fid_mr& region, std::span<std::byte> bytes)
+MemoryRegion::MemoryRegion(Registrar& registrar, OpenRegions::iterator open,
+                           std::span<std::byte> bytes)
     : registrar_(registrar),
-      region_(&region),
-      descriptor_(fi_mr_desc(&region)),
-      key_(RemoteKey{fi_mr_key(&region)}),
+      open_(open),
+      descriptor_(fi_mr_desc(open->region.get())),
+      key_(RemoteKey{fi_mr_key(open->region.get())}),
       remote_origin_((registrar.mode_ & FI_MR_VIRT_ADDR) != 0
                          ? 0
                          : reinterpret_cast<uintptr_t>(bytes.data())) {}
@@ -21,8 +22,8 @@ MemoryRegion::MemoryRegion(Registrar& registrar, fid_mr& region, std::span<std::
 MemoryRegion::~MemoryRegion() { Deregister().IgnoreError(); }
 
 absl::Status MemoryRegion::Deregister() {
-  if (region_ == nullptr) return absl::OkStatus();
-  return registrar_.Close(std::exchange(region_, nullptr));
+  const auto open = std::exchange(open_, std::nullopt);
+  return open ? registrar_.Close(*open) : absl::OkStatus();
 }
 
 Registrar::Registrar(const Library& library, const fi_domain_attr& attributes, fid_domain& domain,
@@ -57,11 +58,9 @@ absl::StatusOr<std::unique_ptr<MemoryRegion>> Registrar::Register(std::span<std:
     WEFT_RETURN_IF_ERROR(library_.Check("fi_mr_bind", fi_mr_bind(region, &endpoint_->fid, 0)));
     WEFT_RETURN_IF_ERROR(library_.Check("fi_mr_enable", fi_mr_enable(region)));
   }
-  {
-    Guard guard(regions_mutex_);
-    regions_.emplace(region, std::move(open));
-  }
-  return std::make_unique<MemoryRegion>(*this, *region, bytes);
+  Guard guard(regions_mutex_);
+  return std::make_unique<MemoryRegion>(*this, regions_.insert(regions_.end(), std::move(open)),
+                                        bytes);
 }
 
 void Registrar::ReleaseEndpoint() {
@@ -69,18 +68,18 @@ void Registrar::ReleaseEndpoint() {
   endpoint_ = nullptr;
   if ((mode_ & FI_MR_ENDPOINT) == 0) return;
   Guard guard(regions_mutex_);
-  regions_.clear();
+  for (OpenRegion& open : regions_) open.region.reset();
 }
 
-absl::Status Registrar::Close(fid_mr* region) {
+absl::Status Registrar::Close(OpenRegions::iterator open) {
   const std::shared_lock endpoint_in_use(endpoint_mutex_);
-  decltype(regions_)::node_type open;
+  OpenRegions closing;
   {
     Guard guard(regions_mutex_);
-    open = regions_.extract(region);
+    closing.splice(closing.end(), regions_, open);
   }
-  if (open.empty()) return absl::OkStatus();
-  return library_.Check("fi_close of a region", fi_close(&open.mapped().region.release()->fid));
+  if (open->region == nullptr) return absl::OkStatus();
+  return library_.Check("fi_close of a region", fi_close(&open->region.release()->fid));
 }
 
 PoolOptions MessagePoolOptions(Registrar& registrar, PoolOptions options) {

@@ -2,12 +2,12 @@
 
 #include <rdma/fi_domain.h>
 
+#include <list>
 #include <memory>
 #include <optional>
 #include <shared_mutex>
 #include <span>
 
-#include "absl/container/flat_hash_map.h"
 #include "core/entry_pool.h"
 #include "core/id_pool.h"
 #include "fabric/library.h"
@@ -18,10 +18,17 @@ enum class RemoteKey : uint64_t {};
 
 class Registrar;
 
+struct OpenRegion {
+  // First, so that the key is free again only once its region has closed.
+  std::optional<IdPool::Lease> key;
+  Fid<fid_mr> region;
+};
+using OpenRegions = std::list<OpenRegion>;
+
 // Memory that is registered with a provider. Must not outlive its Registrar.
 class MemoryRegion final : public BlockRegistration {
  public:
-  MemoryRegion(Registrar& registrar, fid_mr& region, std::span<std::byte> bytes);
+  MemoryRegion(Registrar& registrar, OpenRegions::iterator open, std::span<std::byte> bytes);
   ~MemoryRegion() override;
 
   absl::Status Deregister() override;
@@ -35,7 +42,7 @@ class MemoryRegion final : public BlockRegistration {
 
  private:
   Registrar& registrar_;
-  fid_mr* region_;
+  std::optional<OpenRegions::iterator> open_;
   void* const descriptor_;
   const RemoteKey key_;
   const uintptr_t remote_origin_;
@@ -56,6 +63,8 @@ class Registrar : Pinned {
 
   // Whether host memory needs a descriptor to be sent from or received into.
   bool local_access_needs_registration() const { return (mode_ & FI_MR_LOCAL) != 0; }
+  // Otherwise a registration is only an entry in a table, and costs less than finding one to share.
+  bool pins_memory() const { return (mode_ & (FI_MR_LOCAL | FI_MR_ALLOCATED)) != 0; }
 
   // `access` is a set of libfabric's FI_SEND, FI_RECV, FI_REMOTE_WRITE and so on.
   absl::StatusOr<std::unique_ptr<MemoryRegion>> Register(std::span<std::byte> bytes,
@@ -68,13 +77,7 @@ class Registrar : Pinned {
  private:
   friend MemoryRegion;
 
-  struct OpenRegion {
-    // First, so that the key is free again only once its region has closed.
-    std::optional<IdPool::Lease> key;
-    Fid<fid_mr> region;
-  };
-
-  absl::Status Close(fid_mr* region);
+  absl::Status Close(OpenRegions::iterator open);
 
   const Library& library_;
   const int mode_;
@@ -86,7 +89,7 @@ class Registrar : Pinned {
   fid_ep* endpoint_;
 
   Mutex regions_mutex_;
-  absl::flat_hash_map<fid_mr*, OpenRegion> regions_ ABSL_GUARDED_BY(regions_mutex_);
+  OpenRegions regions_ ABSL_GUARDED_BY(regions_mutex_);
 };
 
 // Options for a pool whose entries can be sent from and received into, with DescriptorOf.

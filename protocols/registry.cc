@@ -15,8 +15,9 @@ Registry::Registry(const fabric::Rails& rails, uint64_t access, const Settings& 
     return;
   }
   for (const auto& rail : rails) {
-    caches_.push_back(std::make_unique<fabric::RegionCache>(rail->data().registrar(), access,
-                                                            !settings.mr_cache_disable));
+    fabric::Registrar& registrar = rail->data().registrar();
+    const bool share = registrar.pins_memory() && !settings.mr_cache_disable;
+    caches_.push_back(std::make_unique<fabric::RegionCache>(registrar, access, share));
   }
 }
 

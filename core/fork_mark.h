@@ -1,0 +1,34 @@
+#pragma once
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <optional>
+#include <utility>
+
+#include "core/pages.h"
+
+namespace weft {
+
+// Tells whether this is a forked child of the process that made the mark. From Linux 4.14 on that
+// takes no system call. Thread-safe.
+class ForkMark {
+ public:
+  ForkMark() {
+    auto page = Pages::Map(1);
+    if (!page.ok() || madvise(page->bytes().data(), Pages::PageSize(), MADV_WIPEONFORK) != 0)
+      return;
+    page->bytes().front() = std::byte{1};
+    wiped_in_child_.emplace(*std::move(page));
+  }
+
+  bool inherited() const {
+    return wiped_in_child_ ? wiped_in_child_->bytes().front() == std::byte{0} : getpid() != maker_;
+  }
+
+ private:
+  const pid_t maker_ = getpid();
+  std::optional<Pages> wiped_in_child_;
+};
+
+}  // namespace weft
