@@ -36,6 +36,12 @@ std::optional<T> Consume(std::span<const std::byte>& bytes) {
   return value;
 }
 
+// Copies `bytes` to `out`, and gives their end there.
+inline std::byte* Emit(std::span<const std::byte> bytes, std::byte* out) {
+  if (!bytes.empty()) std::memcpy(out, bytes.data(), bytes.size());
+  return out + bytes.size();
+}
+
 // Text or opaque bytes in a field of fixed size.
 template <size_t kCapacity>
 struct ShortString {

@@ -96,7 +96,7 @@ std::vector<Setting> SettingsTable() {
        "rdma: how many NICs, in their order, make one device. NCCL can also fuse devices itself."},
       {"MAX_RECVS", Count(&S::max_recvs, 1, 8), "8", kOursOnly,
        "rdma: the most buffers in one grouped receive. It must be the same on every node."},
-      {"EAGER_MAX_SIZE", SizeOrOff(&S::eager_max_size, 1 << 30), "8K", kAlsoOfi,
+      {"EAGER_MAX_SIZE", SizeOrOff(&S::eager_max_size, 1 << 30), "16K", kAlsoOfi,
        "rdma: the largest message that may be sent here inside a control packet. Lowered to what "
        "a packet holds."},
       {"MIN_STRIPE_SIZE", Size(&S::min_stripe_size, 1 << 30), "128K", kAlsoOfi,

@@ -23,12 +23,12 @@ constexpr auto kProfiles = std::to_array<Profile>({
     // packet size, prefers rdma, immediate, truncation is harmful
     {"efa-direct", 0, false, false, 0, 0, 8192, true, kWithLength},
     {"efa", 1, false, false, kUnlimited, 16384, 8192, true, kWithLength},
-    {"cxi", 2, false, false, 64, 16384, 16384, false, kUnsupported},
-    {"verbs;ofi_rxm", 3, false, false, kUnlimited, 16384, 16384, true, kWithLength},
+    {"cxi", 2, false, false, 64, 16384, 8192, false, kUnsupported},
+    {"verbs;ofi_rxm", 3, false, false, kUnlimited, 16384, 8192, true, kWithLength},
     {"tcp", 5, false, true, 64, kUnlimited, 65536, true},
     {"tcp;ofi_rxm", 6, false, true, kUnlimited, 16384, 16384, true, kWithoutLength, true},
     // These reach only this host.
-    {"shm", 7, true, false, kUnlimited, 4096, 16384, true, kWithoutLength, true},
+    {"shm", 7, true, false, kUnlimited, 4096, 8192, true, kWithoutLength, true},
     {"sm2", 8, true, false, 64, 2048},
     // These offer themselves on any Ethernet, but are deprecated, unfinished, or abort the process
     // when a peer is missing.

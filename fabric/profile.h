@@ -27,8 +27,8 @@ struct Profile {
   uint64_t unexpected_count;
   // The largest send that it completes although no receive is posted.
   uint64_t unexpected_size;
-  // The rdma protocol's control packets, which hold its small messages: as large as the provider
-  // sends in one go.
+  // The rdma protocol's control packets, which hold its small messages: large where a call
+  // into the provider costs more than copying.
   size_t packet_size = 4096;
   // Whether rdma is the default, provided that the NIC does not merely emulate writes.
   bool prefers_rdma = false;

@@ -1,7 +1,5 @@
 #include "protocols/station.h"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <utility>
 
@@ -39,8 +37,7 @@ absl::StatusOr<std::unique_ptr<Station>> Station::Open(const Needs& needs) {
 }
 
 Station::Station(const Needs& needs, fabric::Rails rails)
-    : process_(getpid()),
-      device_name_(needs.device.Name()),
+    : device_name_(needs.device.Name()),
       largest_message_(LargestMessageOn(rails.front()->nic())),
       largest_group_(needs.protocol.dialect.max_receives),
       log_(needs.log),
@@ -70,8 +67,6 @@ absl::Status Station::Start(const Needs& needs) {
 Station::~Station() {
   for (const auto& rail : rails_) rail->Shut();
 }
-
-bool Station::inherited() const { return getpid() != process_; }
 
 absl::StatusOr<Listener*> Station::Listen(std::span<std::byte, link::kHandleSize> handle) {
   Guard guard(lock_);
@@ -228,6 +223,7 @@ bool Station::failed() {
   }
   if (protocol_->wants_service()) protocol_->Service(Clock::now());
   if (link_->wants_flush()) link_->Flush();
+  if (!completed) link_->UseIdleTime();
   return completed;
 }
 

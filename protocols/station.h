@@ -1,12 +1,11 @@
 #pragma once
 
-#include <sys/types.h>
-
 #include <memory>
 #include <span>
 
 #include "absl/container/flat_hash_set.h"
 #include "absl/functional/function_ref.h"
+#include "core/fork_mark.h"
 #include "core/lock.h"
 #include "protocols/devices.h"
 #include "protocols/handshake.h"
@@ -33,7 +32,7 @@ class Station : Pinned {
   ~Station();
 
   // In a forked child, which shares the parent's sockets and must leave them alone.
-  bool inherited() const;
+  bool inherited() const { return fork_mark_.inherited(); }
 
   absl::StatusOr<Listener*> Listen(std::span<std::byte, link::kHandleSize> handle);
   // These give null until the connection is made.
@@ -134,7 +133,7 @@ class Station : Pinned {
   absl::Status failure_ ABSL_GUARDED_BY(lock_);
   size_t open_comms_ ABSL_GUARDED_BY(lock_) = 0;
 
-  const pid_t process_;
+  const ForkMark fork_mark_;
   const std::string device_name_;
   const size_t largest_message_;
   const size_t largest_group_;

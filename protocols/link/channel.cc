@@ -8,23 +8,6 @@ namespace {
 
 constexpr size_t kSmallestOutbox = 256;
 
-RecordHeader HeaderAt(const std::byte* record) {
-  RecordHeader header;
-  std::memcpy(&header, record, sizeof(header));
-  return header;
-}
-
-// The whole records at the front of `bytes`.
-std::span<const std::byte> WholeRecords(std::span<const std::byte> bytes) {
-  size_t size = 0;
-  while (bytes.size() - size >= sizeof(RecordHeader)) {
-    const size_t end = size + sizeof(RecordHeader) + HeaderAt(&bytes[size]).body_size;
-    if (end > bytes.size()) break;
-    size = end;
-  }
-  return bytes.first(size);
-}
-
 }  // namespace
 
 void Channel::MakeRoom(size_t size) {
@@ -57,47 +40,26 @@ void Channel::MarkSent(const Packet& packet) {
   stock_.Give(std::exchange(outbox_, {}));
 }
 
-bool Channel::Receive(const Packet& packet, absl::FunctionRef<void(const Record&)> deliver) {
-  const auto find_early = [this](uint32_t sequence) {
-    return std::ranges::find(early_, sequence, &EarlyPacket::sequence);
-  };
-  if (Precedes(sent_, packet.acknowledged)) return false;
-  if (!packet.records.empty() &&
-      (packet.sequence - consumed_ >= kWindow || find_early(packet.sequence) != early_.end() ||
-       WholeRecords(packet.records).size() != packet.records.size())) {
+bool Channel::Keep(const Packet& early) {
+  if (early.sequence - consumed_ >= kWindow ||
+      std::ranges::count(early_, early.sequence, &EarlyPacket::sequence) != 0) {
     return false;
   }
-  if (packet.acknowledged - acknowledged_ <= kWindow) acknowledged_ = packet.acknowledged;
-  if (packet.records.empty()) return true;
-  if (packet.sequence != consumed_) {
-    Keep(packet);
-    return true;
-  }
-  Deliver(packet.records, deliver);
-  for (auto next = find_early(consumed_); next != early_.end(); next = find_early(consumed_)) {
-    Deliver(std::span(next->buffer).first(next->size), deliver);
-    stock_.Give(std::move(next->buffer));
-    early_.erase(next);
-  }
+  BufferStock::Buffer buffer = stock_.Take();
+  buffer.resize(std::max(buffer.size(), early.records.size()));
+  Emit(early.records, buffer.data());
+  early_.push_back({early.sequence, early.records.size(), std::move(buffer)});
   return true;
 }
 
-void Channel::Keep(const Packet& early) {
-  BufferStock::Buffer buffer = stock_.Take();
-  buffer.resize(std::max(buffer.size(), early.records.size()));
-  Append(buffer.data(), early.records);
-  early_.push_back({early.sequence, early.records.size(), std::move(buffer)});
-}
-
-// Takes whole records.
-void Channel::Deliver(std::span<const std::byte> records,
-                      absl::FunctionRef<void(const Record&)> deliver) {
-  ++consumed_;
-  while (!records.empty()) {
-    const RecordHeader header = HeaderAt(records.data());
-    const auto body = records.subspan(sizeof(header), header.body_size);
-    records = records.subspan(sizeof(header) + header.body_size);
-    deliver({header.type, header.token, header.value, body});
+void Channel::DeliverEarly(absl::FunctionRef<void(const Record&)> deliver) {
+  const auto find_next = [this] {
+    return std::ranges::find(early_, consumed_, &EarlyPacket::sequence);
+  };
+  for (auto next = find_next(); next != early_.end(); next = find_next()) {
+    Deliver(std::span(next->buffer).first(next->size), deliver);
+    stock_.Give(std::move(next->buffer));
+    early_.erase(next);
   }
 }
 

@@ -40,11 +40,9 @@ class Channel {
     if (outbox_.size() - back_ < sizeof(RecordHeader) + body_size) {
       MakeRoom(sizeof(RecordHeader) + body_size);
     }
-    const RecordHeader header{record.type, static_cast<uint16_t>(body_size), record.value,
-                              record.token};
     std::byte* end = outbox_.data() + back_;
     back_ += sizeof(RecordHeader) + body_size;
-    Append(Append(Append(end, BytesOf(header)), record.body), payload);
+    Encode(record, payload, end);
   }
   bool backlogged() const { return front_ != back_; }
   // More is waiting than one packet holds.
@@ -61,9 +59,30 @@ class Channel {
   Packet NextPacket() const;
   void MarkSent(const Packet& packet);
 
+  // A packet of records may bypass the outbox while this holds.
+  bool clear() const { return !backlogged() && sent_ - acknowledged_ < kWindow; }
+  Packet NextBypassing() const { return {sent_, consumed_, {}}; }
+  void MarkBypassed() {
+    ++sent_;
+    consumed_as_told_ = consumed_;
+  }
+
   // Delivers the records that are now in order; `deliver` may queue others. False, with nothing
   // changed, for a packet that is malformed, repeated or outside the window.
-  [[nodiscard]] bool Receive(const Packet& packet, absl::FunctionRef<void(const Record&)> deliver);
+  template <typename Visitor>
+  [[nodiscard, gnu::always_inline]] bool Receive(const Packet& packet, Visitor deliver) {
+    if (Precedes(sent_, packet.acknowledged) ||
+        WholeRecords(packet.records).size() != packet.records.size()) {
+      return false;
+    }
+    const bool in_order = packet.sequence == consumed_ && !packet.records.empty();
+    if (!in_order && !packet.records.empty() && !Keep(packet)) return false;
+    if (packet.acknowledged - acknowledged_ <= kWindow) acknowledged_ = packet.acknowledged;
+    if (!in_order) return true;
+    Deliver(packet.records, deliver);
+    if (!early_.empty()) DeliverEarly(deliver);
+    return true;
+  }
 
  private:
   struct EarlyPacket {
@@ -72,15 +91,37 @@ class Channel {
     BufferStock::Buffer buffer;
   };
 
-  static std::byte* Append(std::byte* end, std::span<const std::byte> bytes) {
-    if (!bytes.empty()) std::memcpy(end, bytes.data(), bytes.size());
-    return end + bytes.size();
-  }
-
   bool may_send_records() const { return backlogged() && sent_ - acknowledged_ < kWindow; }
   void MakeRoom(size_t size);
-  void Keep(const Packet& early);
-  void Deliver(std::span<const std::byte> records, absl::FunctionRef<void(const Record&)> deliver);
+  bool Keep(const Packet& early);
+  void DeliverEarly(absl::FunctionRef<void(const Record&)> deliver);
+
+  static RecordHeader HeaderAt(const std::byte* record) {
+    RecordHeader header;
+    std::memcpy(&header, record, sizeof(header));
+    return header;
+  }
+  // The whole records at the front of `bytes`.
+  static std::span<const std::byte> WholeRecords(std::span<const std::byte> bytes) {
+    size_t size = 0;
+    while (bytes.size() - size >= sizeof(RecordHeader)) {
+      const size_t end = size + sizeof(RecordHeader) + HeaderAt(&bytes[size]).body_size;
+      if (end > bytes.size()) break;
+      size = end;
+    }
+    return bytes.first(size);
+  }
+  // Takes whole records.
+  template <typename Visitor>
+  [[gnu::always_inline]] void Deliver(std::span<const std::byte> records, Visitor deliver) {
+    ++consumed_;
+    while (!records.empty()) {
+      const RecordHeader header = HeaderAt(records.data());
+      const auto body = records.subspan(sizeof(header), header.body_size);
+      records = records.subspan(sizeof(header) + header.body_size);
+      deliver(Record{header.type, header.token, header.value, body});
+    }
+  }
 
   BufferStock& stock_;
   size_t packet_size_ = kSmallestPacket;

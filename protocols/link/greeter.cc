@@ -198,8 +198,8 @@ bool Greeter::Run(const Errand& errand) {
   if (peer.loss || (errand.kind == PacketKind::kHello && !dials_.contains(peer.id))) return true;
   const uint8_t rail = errand.path->rails.local;
   const PacketHeader header{kMagic, peer.version, errand.kind, rail, needs_.id, peer.id, 0, 0};
-  return needs_.ports[rail]->Send(peer, *errand.path, header, own_greeting_,
-                                  Port::Manner::kWatched) != Port::Outcome::kTryLater;
+  return needs_.ports[rail]->Send(peer, *errand.path, header, own_greeting_) !=
+         Port::Outcome::kTryLater;
 }
 
 }  // namespace weft::link

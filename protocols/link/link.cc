@@ -47,7 +47,7 @@ std::shared_ptr<Peer> Link::Dial(const Handle& handle) {
 }
 
 void Link::Hurry(Peer& peer) {
-  if (!FlushTo(peer, Port::Manner::kInjectedIfSmall)) {
+  if (!FlushTo(peer)) {
     ScheduleFlush(peer);
   } else if (!unflushed_.empty() && unflushed_.back() == &peer) {
     peer.awaits_flush = false;
@@ -59,7 +59,7 @@ void Link::Flush() {
   if (has_chores_) DoChores();
   // By index, since losing a peer may add to the list.
   for (size_t i = 0; i < unflushed_.size();) {
-    if (!FlushTo(*unflushed_[i], Port::Manner::kWatched)) {
+    if (!FlushTo(*unflushed_[i])) {
       ++i;
       continue;
     }
@@ -69,13 +69,22 @@ void Link::Flush() {
   }
 }
 
+void Link::ListUnconfirmed(Peer& peer) {
+  unconfirmed_.push_back(peer.id);
+  peer.confirmation.sent_since_last_round = true;
+}
+
 void Link::SeekConfirmations(Instant now) {
-  for (const auto& [id, peer] : peers_) {
-    Confirmation& confirmation = peer->confirmation;
-    if (!std::exchange(confirmation.sent_since_last_round, false)) continue;
-    if (!AwaitingConfirmationSince(*peer)) confirmation.awaited_since = now;
-    Send(*peer, {.type = RecordType::kConfirm, .value = ++confirmation.rounds_started});
+  for (const EndpointId id : unconfirmed_) {
+    const auto known = peers_.find(id);
+    if (known == peers_.end()) continue;
+    Peer& peer = *known->second;
+    Confirmation& confirmation = peer.confirmation;
+    confirmation.sent_since_last_round = false;
+    if (!AwaitingConfirmationSince(peer)) confirmation.awaited_since = now;
+    Send(peer, {.type = RecordType::kConfirm, .value = ++confirmation.rounds_started});
   }
+  unconfirmed_.clear();
 }
 
 std::optional<Instant> Link::AwaitingConfirmationSince(const Peer& peer) {
@@ -109,58 +118,8 @@ bool Link::drained() const {
          std::ranges::none_of(ports_, &Port::sending_records);
 }
 
-bool Link::OnPacket(const Port& port, std::span<const std::byte> bytes) {
-  const auto header = Consume<PacketHeader>(bytes);
-  if (!header || header->magic != kMagic || header->version < kWireVersions.oldest ||
-      header->version > kWireVersions.newest) {
-    return false;
-  }
-  // For an earlier endpoint at this address.
-  if (header->to != id_) return true;
-  const RailPair rails{port.rail(), header->from_rail};
-  if (header->kind != PacketKind::kRecords) [[unlikely]] {
-    return OnGreeting(rails, *header, bytes);
-  }
-  const auto known = peers_.find(header->from);
-  // An acknowledgement may be the last word of a peer that has left.
-  if (known == peers_.end()) return bytes.empty();
-  Peer& peer = *known->second;
-  const bool sound = OnRecords(peer, rails, {header->sequence, header->acknowledged, bytes});
-  if (peer.said_goodbye) {
-    std::erase(unflushed_, &peer);
-    peers_.erase(header->from);
-  }
-  return sound;
-}
-
-void Link::OnUndelivered(Peer& peer, Path& path, PacketKind kind, const absl::Status& cause) {
-  if (kind == PacketKind::kRecords) Lose(peer, cause);
-  if (kind == PacketKind::kHello) greeter_.OnHelloFailed(peer, path.rails, cause);
-}
-
-std::shared_ptr<Peer> Link::Meet(EndpointId id, uint16_t version) {
-  if (const auto known = peers_.find(id); known != peers_.end()) return known->second;
-  return peers_.emplace(id, std::make_shared<Peer>(id, version, stock_)).first->second;
-}
-
-bool Link::OnGreeting(RailPair rails, const PacketHeader& header, std::span<const std::byte> body) {
-  const bool hello = header.kind == PacketKind::kHello;
-  const std::optional<Greeting> greeting = Greeting::Parse(header, body);
-  if (!greeting || (!hello && header.kind != PacketKind::kWelcome)) return false;
-  const bool known = peers_.contains(header.from);
-  if (said_goodbye_ || (!hello && !known)) return true;
-  const std::shared_ptr<Peer> peer = Meet(header.from, header.version);
-  if (peer->loss) return true;
-  if (const auto status = greeter_.OnGreeting(*peer, rails, header.kind, *greeting); !status.ok()) {
-    log_.Alert(absl::StrCat("cannot answer ", peer->name, ": ", status.message()));
-    if (!known) peers_.erase(header.from);
-  }
-  has_chores_ = true;
-  if (peer->control != nullptr && peer->channel.packet_due()) ScheduleFlush(*peer);
-  return true;
-}
-
-bool Link::OnRecords(Peer& peer, RailPair rails, const Channel::Packet& packet) {
+[[gnu::always_inline]] inline bool Link::OnRecords(Peer& peer, RailPair rails,
+                                                   const Channel::Packet& packet) {
   if (peer.loss) return true;
   if (peer.control == nullptr) [[unlikely]] {
     Path* path = peer.PathOver(rails);
@@ -178,6 +137,62 @@ bool Link::OnRecords(Peer& peer, RailPair rails, const Channel::Packet& packet) 
   });
   if (peer.channel.packet_due()) ScheduleFlush(peer);
   return sound;
+}
+
+bool Link::OnPacket(const Port& port, std::span<const std::byte> bytes) {
+  const auto header = Consume<PacketHeader>(bytes);
+  if (!header || header->magic != kMagic || header->version < kWireVersions.oldest ||
+      header->version > kWireVersions.newest) {
+    return false;
+  }
+  // For an earlier endpoint at this address.
+  if (header->to != id_) return true;
+  const RailPair rails{port.rail(), header->from_rail};
+  if (header->kind != PacketKind::kRecords) [[unlikely]] {
+    return OnGreeting(rails, *header, bytes);
+  }
+  if (latest_sender_ == nullptr || latest_sender_->id != header->from) {
+    const auto known = peers_.find(header->from);
+    // An acknowledgement may be the last word of a peer that has left.
+    if (known == peers_.end()) return bytes.empty();
+    latest_sender_ = known->second.get();
+  }
+  Peer& peer = *latest_sender_;
+  const bool sound = OnRecords(peer, rails, {header->sequence, header->acknowledged, bytes});
+  if (peer.said_goodbye) {
+    latest_sender_ = nullptr;
+    std::erase(unflushed_, &peer);
+    peers_.erase(header->from);
+  }
+  return sound;
+}
+
+void Link::OnUndelivered(Peer& peer, Path& path, PacketKind kind, const absl::Status& cause) {
+  if (kind == PacketKind::kRecords) Lose(peer, cause);
+  if (kind == PacketKind::kHello) greeter_.OnHelloFailed(peer, path.rails, cause);
+}
+
+std::shared_ptr<Peer> Link::Meet(EndpointId id, uint16_t version) {
+  if (const auto known = peers_.find(id); known != peers_.end()) return known->second;
+  return peers_.emplace(id, std::make_shared<Peer>(id, version, stock_)).first->second;
+}
+
+[[gnu::noinline]] bool Link::OnGreeting(RailPair rails, const PacketHeader& header,
+                                        std::span<const std::byte> body) {
+  const bool hello = header.kind == PacketKind::kHello;
+  const std::optional<Greeting> greeting = Greeting::Parse(header, body);
+  if (!greeting || (!hello && header.kind != PacketKind::kWelcome)) return false;
+  const bool known = peers_.contains(header.from);
+  if (said_goodbye_ || (!hello && !known)) return true;
+  const std::shared_ptr<Peer> peer = Meet(header.from, header.version);
+  if (peer->loss) return true;
+  if (const auto status = greeter_.OnGreeting(*peer, rails, header.kind, *greeting); !status.ok()) {
+    log_.Alert(absl::StrCat("cannot answer ", peer->name, ": ", status.message()));
+    if (!known) peers_.erase(header.from);
+  }
+  has_chores_ = true;
+  if (peer->control != nullptr && peer->channel.packet_due()) ScheduleFlush(*peer);
+  return true;
 }
 
 [[gnu::noinline]] void Link::OnOwnRecord(Peer& peer, const Record& record) {
@@ -211,17 +226,15 @@ void Link::DoChores() {
   has_chores_ = greeter_.busy() || std::ranges::any_of(ports_, &Port::has_unposted);
 }
 
-bool Link::FlushTo(Peer& peer, Port::Manner manner) {
+bool Link::FlushTo(Peer& peer) {
   // Finding a path schedules it again.
   if (peer.control == nullptr) return true;
   if (std::exchange(peer.has_riders, false)) client_->OnDeparture(peer);
   Path& path = *peer.control;
   while (!peer.loss && peer.channel.packet_due()) {
     const Channel::Packet content = peer.channel.NextPacket();
-    const PacketHeader header{kMagic, peer.version, PacketKind::kRecords, path.rails.local,
-                              id_,    peer.id,      content.sequence,     content.acknowledged};
     const Port::Outcome outcome =
-        ports_[path.rails.local]->Send(peer, path, header, content.records, manner);
+        ports_[path.rails.local]->Send(peer, path, HeaderFor(peer, path, content), content.records);
     if (outcome == Port::Outcome::kTryLater) return false;
     if (outcome == Port::Outcome::kSent) peer.channel.MarkSent(content);
   }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <memory>
 #include <vector>
 
@@ -53,14 +54,42 @@ class Link final : Port::Client, Pinned {
   void ScheduleFlush(Peer& peer) {
     if (!peer.awaits_flush) ListForFlush(peer);
   }
-  // Flushes to one peer now, at the least cost.
+  // Sends a small record at once and by the shortest way, if nothing else waits for that peer.
+  [[gnu::always_inline]] bool TryExpress(Peer& peer, const Record& record,
+                                         std::span<const std::byte> payload) {
+    const size_t size =
+        sizeof(PacketHeader) + sizeof(RecordHeader) + record.body.size() + payload.size();
+    const Path* path = peer.control;
+    if (path == nullptr || peer.has_riders || !peer.channel.clear() || peer.loss || said_goodbye_) {
+      return false;
+    }
+    Port& port = *ports_[path->rails.local];
+    if (size > port.largest_injected() || path->pacer.refused()) return false;
+    alignas(PacketHeader) std::array<std::byte, Port::kLargestInjected> packet;
+    const PacketHeader header = HeaderFor(peer, *path, peer.channel.NextBypassing());
+    Encode(record, payload, Emit(BytesOf(header), packet.data()));
+    if (!port.Inject(*path, std::span(packet).first(size))) return false;
+    peer.channel.MarkBypassed();
+    return true;
+  }
+  // Flushes to one peer now.
   void Hurry(Peer& peer);
   // Gives up on a peer for good. The first cause stands.
   const Loss& Lose(Peer& peer, const absl::Status& cause) { return MarkLost(peer, AsLoss(cause)); }
 
   bool wants_flush() const { return !unflushed_.empty() || has_chores_; }
   void Flush();
+  // For after a poll that found nothing.
+  void UseIdleTime() {
+    for (const auto& port : ports_) port->PostResting();
+  }
 
+  // For the protocol to call whenever it sends data.
+  void NoteDataSent(Peer& peer) {
+    if (!peer.confirmation.sent_since_last_round) [[unlikely]] {
+      ListUnconfirmed(peer);
+    }
+  }
   // Starts a round with each peer that has been sent data since its last one.
   void SeekConfirmations(Instant now);
   // Since when `peer` has owed an echo, and the latest such time among all peers.
@@ -84,9 +113,14 @@ class Link final : Port::Client, Pinned {
   bool OnRecords(Peer& peer, RailPair rails, const Channel::Packet& packet);
   void OnOwnRecord(Peer& peer, const Record& record);
   void ListForFlush(Peer& peer);
+  void ListUnconfirmed(Peer& peer);
   void DoChores();
   // False if a packet is still due.
-  bool FlushTo(Peer& peer, Port::Manner manner);
+  bool FlushTo(Peer& peer);
+  PacketHeader HeaderFor(const Peer& peer, const Path& path, const Channel::Packet& content) const {
+    return {kMagic, peer.version, PacketKind::kRecords, path.rails.local,
+            id_,    peer.id,      content.sequence,     content.acknowledged};
+  }
   const Loss& MarkLost(Peer& peer, absl::Status status);
 
   const fabric::Rails& rails_;
@@ -103,8 +137,10 @@ class Link final : Port::Client, Pinned {
   // A peer that was lost without a goodbye stays, as a new channel to it would be out of step.
   // Ordered, so that what is done for each happens in an order that can be replayed.
   absl::btree_map<EndpointId, std::shared_ptr<Peer>> peers_;
-  // Borrowed from `peers_`, which gives one up only after taking it out of here.
+  // Borrowed from `peers_`, which gives one up only after taking it out of these.
+  Peer* latest_sender_ = nullptr;
   std::vector<Peer*> unflushed_;
+  std::vector<EndpointId> unconfirmed_;
 };
 
 }  // namespace weft::link

@@ -27,7 +27,6 @@ inline absl::Status AsLoss(const absl::Status& cause) {
 // Whether everything sent to a peer has left this host's buffers, which a completed send does not
 // show. Each round is a record that follows the data, and its echo.
 struct Confirmation {
-  // Set by the protocol whenever it posts data.
   bool sent_since_last_round = false;
   uint32_t rounds_started = 0;
   uint32_t rounds_echoed = 0;

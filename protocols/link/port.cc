@@ -9,23 +9,19 @@
 namespace weft::link {
 namespace {
 
-// Each is posted again as soon as it is read, so a few peers' windows are enough. A packet that
-// finds none waits in the provider only until the next poll.
-constexpr size_t kPostedReceives = size_t{4} * Channel::kWindow;
-constexpr size_t kLargestInjected = 256;
-
-std::span<std::byte> Assemble(const PacketHeader& header, std::span<const std::byte> body,
-                              std::byte* out) {
-  std::memcpy(out, &header, sizeof(header));
-  if (!body.empty()) std::memcpy(out + sizeof(header), body.data(), body.size());
-  return {out, sizeof(header) + body.size()};
+// Each is posted again soon after it is read, so a few peers' windows are enough. A packet that
+// finds none waits in the provider only until the next poll. They are used in turn, so large ones
+// stay in the cache only if they are few.
+size_t PostedReceives(size_t packet_size) {
+  return std::clamp<size_t>((size_t{1} << 20) / packet_size, Channel::kWindow,
+                            4 * Channel::kWindow);
 }
 
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Port>> Port::Create(fabric::Endpoint& endpoint, uint8_t rail,
                                                    Limits limits, Client& client, Log& log) {
-  const PoolOptions options{.initial = kPostedReceives + Channel::kWindow,
+  const PoolOptions options{.initial = PostedReceives(limits.packet_size) + Channel::kWindow,
                             .step = Channel::kWindow,
                             .trailing_bytes = limits.packet_size};
   WEFT_ASSIGN_OR_RETURN(auto pool,
@@ -43,7 +39,7 @@ Port::Port(fabric::Endpoint& endpoint, uint8_t rail, Limits limits, Client& clie
       log_(log),
       pool_(std::move(pool)),
       cache_(pool_) {
-  while (receives_.size() < kPostedReceives) {
+  while (receives_.size() < PostedReceives(limits.packet_size)) {
     receives_.push_back(pool_.Allocate(&OnReceived, *this));
     unposted_.push_back(receives_.back().get());
   }
@@ -54,11 +50,8 @@ void Port::PostReceives() {
 }
 
 Port::Outcome Port::Send(Peer& peer, Path& path, const PacketHeader& header,
-                         std::span<const std::byte> body, Manner manner) {
+                         std::span<const std::byte> body) {
   if (!path.pacer.AllowsNow()) return Outcome::kTryLater;
-  if (manner == Manner::kInjectedIfSmall && sizeof(header) + body.size() <= largest_injected_) {
-    return Inject(peer, path, header, body);
-  }
   if (sends_.size() >= limits_.sends_in_flight) return Outcome::kTryLater;
   Pool::Handle handle = cache_.Allocate(&OnSent, *this);
   if (!handle) {
@@ -70,17 +63,11 @@ Port::Outcome Port::Send(Peer& peer, Path& path, const PacketHeader& header,
   packet.addressee = peer.shared_from_this();
   packet.path = &path;
   packet.kind = header.kind;
-  const fabric::PostResult result = endpoint_.Send(
-      {Assemble(header, body, packet.bytes()), descriptor}, path.control.index(), packet);
+  const std::span bytes(packet.bytes(), Emit(body, Emit(BytesOf(header), packet.bytes())));
+  const fabric::PostResult result =
+      endpoint_.Send({bytes, descriptor}, path.control.index(), packet);
   if (!result.posted()) cache_.ReleaseOwn(sends_.Remove(packet));
   return Judge(result, peer, path, header.kind);
-}
-
-Port::Outcome Port::Inject(Peer& peer, Path& path, const PacketHeader& header,
-                           std::span<const std::byte> body) {
-  alignas(PacketHeader) std::array<std::byte, kLargestInjected> bytes;
-  return Judge(endpoint_.Inject(Assemble(header, body, bytes.data()), path.control.index()), peer,
-               path, header.kind);
 }
 
 Port::Outcome Port::Judge(fabric::PostResult result, Peer& peer, Path& path, PacketKind kind) {
@@ -120,9 +107,14 @@ void Port::OnReceived(fabric::Operation& operation, size_t length,
     port.log_.WarnOnce(
         absl::StrCat("dropped a stray or damaged control message on ", port.endpoint_.nic().name));
   }
-  if (port.PostReceive(packet)) return;
-  port.unposted_.push_back(&packet);
-  port.client_.OnReceiveRefused();
+  port.PostResting();
+  port.resting_ = &packet;
+}
+
+void Port::PostAgain(Packet& packet) {
+  if (PostReceive(packet)) return;
+  unposted_.push_back(&packet);
+  client_.OnReceiveRefused();
 }
 
 bool Port::PostReceive(Packet& packet) {

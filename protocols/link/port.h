@@ -2,6 +2,7 @@
 
 #include <memory>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "core/freelist.h"
@@ -29,8 +30,6 @@ class Port : Pinned {
     ~Client() = default;
   };
 
-  // A packet that is injected costs less, but neither its failure nor its end is reported.
-  enum class Manner { kWatched, kInjectedIfSmall };
   // After kFailed the client has been told.
   enum class Outcome { kSent, kTryLater, kFailed };
 
@@ -47,9 +46,20 @@ class Port : Pinned {
   // Receives that the provider has not taken yet. At first that is all of them.
   bool has_unposted() const { return !unposted_.empty(); }
   void PostReceives();
+  // The packet that was read last is posted again only now, or with the next: its reader has better
+  // things to do first.
+  void PostResting() {
+    if (resting_ != nullptr) PostAgain(*std::exchange(resting_, nullptr));
+  }
 
-  Outcome Send(Peer& peer, Path& path, const PacketHeader& header, std::span<const std::byte> body,
-               Manner manner);
+  Outcome Send(Peer& peer, Path& path, const PacketHeader& header, std::span<const std::byte> body);
+  // Costs less, but neither its end nor a failure is reported. False if the provider did not take
+  // it.
+  static constexpr size_t kLargestInjected = 256;
+  size_t largest_injected() const { return largest_injected_; }
+  bool Inject(const Path& path, std::span<const std::byte> packet) {
+    return endpoint_.Inject(packet, path.control.index()).posted();
+  }
   // Whether records to a peer that is not lost are still with the provider.
   bool sending_records() const;
 
@@ -74,9 +84,8 @@ class Port : Pinned {
   static void OnReceived(fabric::Operation& operation, size_t length,
                          const fabric::OperationError* error);
 
+  void PostAgain(Packet& packet);
   bool PostReceive(Packet& packet);
-  Outcome Inject(Peer& peer, Path& path, const PacketHeader& header,
-                 std::span<const std::byte> body);
   Outcome Judge(fabric::PostResult result, Peer& peer, Path& path, PacketKind kind);
 
   fabric::Endpoint& endpoint_;
@@ -90,6 +99,7 @@ class Port : Pinned {
   Pool::Cache cache_;
   std::vector<Pool::Handle> receives_;
   std::vector<Packet*> unposted_;
+  Packet* resting_ = nullptr;
   Roster<Packet> sends_;
 };
 

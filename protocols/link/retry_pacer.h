@@ -12,8 +12,9 @@ namespace weft::link {
 class RetryPacer {
  public:
   bool Allows(Instant now) const { return now >= next_try_; }
+  bool refused() const { return next_try_ != Instant(); }
   // Reads the clock only after a refusal.
-  bool AllowsNow() const { return next_try_ == Instant() || Allows(Clock::now()); }
+  bool AllowsNow() const { return !refused() || Allows(Clock::now()); }
 
   void Refused(Instant now) {
     // Nothing was refused lately, so this is a new episode.

@@ -134,6 +134,14 @@ struct Record {
   std::span<const std::byte> body;
 };
 
+// Writes a record whose body goes on with `payload`.
+[[gnu::always_inline]] inline void Encode(const Record& record, std::span<const std::byte> payload,
+                                          std::byte* out) {
+  const auto body_size = static_cast<uint16_t>(record.body.size() + payload.size());
+  const RecordHeader header{record.type, body_size, record.value, record.token};
+  Emit(payload, Emit(record.body, Emit(BytesOf(header), out)));
+}
+
 // Compares counts that wrap and lie within 2^31 of each other.
 constexpr bool Precedes(uint32_t a, uint32_t b) { return static_cast<int32_t>(a - b) < 0; }
 

@@ -57,7 +57,15 @@ void Partner::Depart() {
       *peer_, {.type = link::RecordType::kCredit, .value = std::exchange(credits_owed_, 0)});
 }
 
+void Partner::Enlist(Stream& stream) {
+  stream.place = streams_.size();
+  streams_.push_back(&stream);
+}
+
 void Partner::Forget(const Stream& stream) {
+  streams_.back()->place = stream.place;
+  streams_[stream.place] = streams_.back();
+  streams_.pop_back();
   if (!stream.listed_with_partner) return;
   std::erase(awaiting_credit_, &stream);
   std::erase(awaiting_departure_, &stream);

@@ -21,6 +21,8 @@ class Partner : Pinned, public std::enable_shared_from_this<Partner> {
 
   // The first message after a poll leaves at once, and so does the first advert. Those that follow
   // share a packet, which leaves when one of them is tested or at the next poll. False for those.
+  bool may_hurry_message() const { return poll_of_last_message_ != workspace_.facilities.polls; }
+  void NoteMessageHurried() { poll_of_last_message_ = workspace_.facilities.polls; }
   bool HurryMessage() { return HurryOnce(poll_of_last_message_); }
   void HurryAdverts() { HurryOnce(poll_of_last_advert_); }
 
@@ -52,7 +54,9 @@ class Partner : Pinned, public std::enable_shared_from_this<Partner> {
   void AwaitDeparture(Receiver& receiver);
   void Depart();
 
-  // For a stream that is being destroyed.
+  // Its comms, from their making until they are destroyed.
+  const std::vector<Stream*>& streams() const { return streams_; }
+  void Enlist(Stream& stream);
   void Forget(const Stream& stream);
 
  private:
@@ -67,6 +71,7 @@ class Partner : Pinned, public std::enable_shared_from_this<Partner> {
 
   Workspace& workspace_;
   const std::shared_ptr<link::Peer> peer_;
+  std::vector<Stream*> streams_;
   uint64_t poll_of_last_message_ = UINT64_MAX;
   uint64_t poll_of_last_advert_ = UINT64_MAX;
 

@@ -20,7 +20,7 @@ class Rdma final : public Protocol, fabric::Rail::WriteListener {
     workspace_->wants_service = &wants_service_;
     for (const auto& rail : workspace_->facilities.rails) rail->Listen(*this);
   }
-  // Pieces go back to their pool before it goes.
+  // Their pieces go back to the workspace's pool before it goes.
   ~Rdma() override { workspace_->partners_to_pump.clear(); }
 
   link::Features features() const override { return workspace_->features; }
@@ -65,9 +65,9 @@ class Rdma final : public Protocol, fabric::Rail::WriteListener {
   }
 
   void OnPeerLost(link::Peer& peer) override {
-    if (partners_.erase(peer.id) == 0) return;
-    for (Stream* stream : InOrder(senders_, &peer)) stream->Schedule();
-    for (Stream* stream : InOrder(receivers_, &peer)) stream->Schedule();
+    const auto lost = partners_.extract(peer.id);
+    if (lost.empty()) return;
+    for (Stream* stream : lost.mapped()->streams()) stream->Schedule();
   }
 
   void Service(Instant now) override {
@@ -136,14 +136,13 @@ class Rdma final : public Protocol, fabric::Rail::WriteListener {
     return partner;
   }
 
-  // Those with one peer, or all. A hash table's own order could not be replayed.
-  static std::vector<Stream*> InOrder(const Streams& streams, const link::Peer* peer = nullptr) {
-    std::vector<Stream*> chosen;
-    for (const auto& [token, stream] : streams) {
-      if (peer == nullptr || &stream->peer() == peer) chosen.push_back(stream.get());
-    }
-    std::ranges::sort(chosen, {}, &Stream::token);
-    return chosen;
+  // A hash table's own order could not be replayed.
+  static std::vector<Stream*> InOrder(const Streams& streams) {
+    std::vector<Stream*> all;
+    all.reserve(streams.size());
+    for (const auto& [token, stream] : streams) all.push_back(stream.get());
+    std::ranges::sort(all, {}, &Stream::token);
+    return all;
   }
 
   void Destroy(Stream& stream) {

@@ -10,7 +10,7 @@ using Outcome = Request::Outcome;
 
 // In steady traffic credits and adverts come by themselves, within about a round trip.
 constexpr Duration kPatienceBeforeWant = std::chrono::microseconds(50);
-// A message too large to go eagerly is usually one of many, so one Want covers those to come.
+// A message too large for credit is usually one of many, so one Want covers those to come.
 constexpr size_t kWantAhead = 256;
 
 }  // namespace
@@ -30,18 +30,16 @@ Sender::Sender(Workspace& workspace, std::shared_ptr<Partner> partner, link::Tok
   if (!queued) return FailUnqueued(send);
   send.outcome = Outcome::kAwaitsRecord;
   send.record_end = peer().channel.end_of_queue();
-  peer().confirmation.sent_since_last_round = true;
+  link().NoteDataSent(peer());
 }
 
 [[gnu::always_inline]] inline void Sender::Start(Lane& lane, Outgoing& send) {
   const Ordinal ordinal = send.ordinal = lane.place.next;
-  ++lane.place.next;
-  if (lane.place.wanted != 0) --lane.place.wanted;
+  lane.Step();
   const bool on_credit = lane.adverts.empty();
   if (!on_credit) {
-    --adverts_;
-    if (!MayGoEagerly(send.size)) return StartWrite(send, lane.adverts.Pop());
-    lane.adverts.Pop();
+    if (!MayGoEagerly(send.size)) return StartWrite(send, TakeAdvert(lane));
+    TakeAdvert(lane);
   }
   AwaitRecord(send, Tell(RecordType::kEager, lane.tag(), EagerHeader{ordinal, on_credit},
                          send.message.bytes));
@@ -61,6 +59,21 @@ Sender::Sender(Workspace& workspace, std::shared_ptr<Partner> partner, link::Tok
   return Ticket::For(send);
 }
 
+// Does its accounts after the provider's call, while the message is on its way.
+[[gnu::always_inline]] inline bool Sender::TryExpress(Lane& lane,
+                                                      std::span<const std::byte> bytes) {
+  if (!partner().may_hurry_message() || !MayGoEagerly(bytes.size())) return false;
+  const EagerHeader header{lane.place.next, lane.adverts.empty()};
+  if (!link().TryExpress(peer(), RecordFor(RecordType::kEager, lane.tag(), header), bytes)) {
+    return false;
+  }
+  lane.Step();
+  if (!lane.adverts.empty()) TakeAdvert(lane);
+  partner().NoteMessageHurried();
+  link().NoteDataSent(peer());
+  return true;
+}
+
 [[gnu::always_inline]] inline Ticket Sender::PostAtOnce(const Message& message) {
   if (!Suits(message) || stopped() || sends_.size() == most_sends_ ||
       !workspace_.outgoing.has_entry()) {
@@ -68,6 +81,7 @@ Sender::Sender(Workspace& workspace, std::shared_ptr<Partner> partner, link::Tok
   }
   Lane& lane = lanes_.For(message.tag);
   if (!lane.waiting.empty() || !Clear(lane, message.bytes.size())) return {};
+  if (TryExpress(lane, message.bytes)) return Ticket::Done(message.bytes.size());
   return StartAtOnce(lane, workspace_.outgoing.Allocate(*this, message));
 }
 
@@ -229,12 +243,12 @@ void Sender::StartWaiting(Lane& lane, Instant now) {
 }
 
 void Sender::AskIfStuck(Lane& lane, Instant now) {
-  const bool eager = MayGoEagerly(lane.waiting.front()->size);
-  if (eager) partner().AwaitCredit(*this);
+  const bool small = MayGoEagerly(lane.waiting.front()->size);
+  if (small) partner().AwaitCredit(*this);
   if (lane.place.wanted != 0) return;
   if (!lane.stuck_since) lane.stuck_since = now;
   if (now - *lane.stuck_since < kPatienceBeforeWant) return Schedule();
-  lane.place.wanted = static_cast<uint16_t>(lane.waiting.size() + (eager ? 0 : kWantAhead));
+  lane.place.wanted = static_cast<uint16_t>(lane.waiting.size() + (small ? 0 : kWantAhead));
   Tell(RecordType::kWant, lane.tag(), Want{lane.place.next + lane.place.wanted});
 }
 

@@ -44,6 +44,10 @@ class Sender final : public Stream, Write::Owner {
       own_tag = tag;
       place = bookmark;
     }
+    void Step() {
+      ++place.next;
+      if (place.wanted != 0) --place.wanted;
+    }
 
     int own_tag = 0;
     // Of the next message to start.
@@ -62,8 +66,13 @@ class Sender final : public Stream, Write::Owner {
   // Whether the lane's next message has an advert or else gets a credit.
   bool Clear(Lane& lane, size_t size);
   // These need that clearance.
+  bool TryExpress(Lane& lane, std::span<const std::byte> bytes);
   Ticket StartAtOnce(Lane& lane, Pool<Outgoing>::Handle handle);
   void Start(Lane& lane, Outgoing& send);
+  Advert TakeAdvert(Lane& lane) {
+    --adverts_;
+    return lane.adverts.Pop();
+  }
   void StartWrite(Outgoing& send, const Advert& advert);
   void StartWaiting(Lane& lane, Instant now);
   void AskIfStuck(Lane& lane, Instant now);

@@ -41,6 +41,7 @@ class Stream : public Comm {
   virtual void Abandon(const absl::Status& reason) = 0;
 
   // The partner's.
+  size_t place = 0;
   bool listed_with_partner = false;
 
  protected:
@@ -53,7 +54,9 @@ class Stream : public Comm {
         largest_message_(LargestMessageOn(workspace.facilities.rails.front()->nic())),
         registry_(station().RegistryFor(direction)),
         partner_(std::move(partner)),
-        token_(token) {}
+        token_(token) {
+    partner_->Enlist(*this);
+  }
 
   // False if it is malformed.
   virtual bool OnRecord(const link::Record& record) = 0;
@@ -77,11 +80,15 @@ class Stream : public Comm {
     Stop(MarkAlarming(absl::UnavailableError("the peer sent a malformed message")));
   }
 
+  template <Packed Body>
+  link::Record RecordFor(link::RecordType type, int tag, const Body& body) const {
+    return {type, token_, static_cast<uint32_t>(tag), BytesOf(body)};
+  }
   // False if the record is dropped.
   template <Packed Body>
   [[gnu::always_inline]] bool Tell(link::RecordType type, int tag, const Body& body,
                                    std::span<const std::byte> payload = {}) {
-    return link().Send(peer(), {type, token_, static_cast<uint32_t>(tag), BytesOf(body)}, payload);
+    return link().Send(peer(), RecordFor(type, tag, body), payload);
   }
   link::Link& link() const { return workspace_.facilities.link; }
 
@@ -104,6 +111,7 @@ class Stream : public Comm {
     return std::min(largest, link::LargestBodyIn(packet_size) - sizeof(EagerHeader)) + 1;
   }
 
+  // How many sizes, from 0 on.
   const size_t eager_sizes_;
   const size_t largest_message_;
   const Registry& registry_;

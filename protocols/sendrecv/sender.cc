@@ -98,7 +98,7 @@ bool Sender::Advance(Instant now) {
 
 [[gnu::always_inline]] inline void Sender::NoteSent() {
   if (on_credit()) --account_->credits;
-  peer().confirmation.sent_since_last_round = true;
+  workspace_.facilities.link.NoteDataSent(peer());
 }
 
 Sender::Attempt Sender::TrySend(Transfer& transfer) {

@@ -77,7 +77,8 @@ void RawPeer::SendData(Input& input) {
     const uint64_t tag = connection.tag_prefix | (input.Near(count) & sendrecv::kSequenceMask);
     return link_.port().SendTagged(link_.data_address(), tag, Pattern(input.Byte(), size));
   }
-  const rdma::Immediate right{TakeAdvert(connection, input).header.slot, 1 + input.Below(2), 0};
+  const rdma::Immediate right{TakeAdvert(connection, input).header.slot, (1 + input.Below(3)) % 3,
+                              0};
   link_.port().Write(link_.data_address(), sink_, size,
                      input.Near(static_cast<uint32_t>(right.Encode())));
 }
@@ -181,7 +182,9 @@ RawPeer::Draft RawPeer::DraftRdma(RecordType type, Connection& connection, Input
   } else if (type == kWritten) {
     const Connection::Advert advert = TakeAdvert(connection, input);
     draft.value = static_cast<uint32_t>(advert.tag);
-    Append(draft.body, rdma::Written{advert.header.ordinal, 0, input.Near(advert.header.size)});
+    Append(draft.body,
+           rdma::Written{advert.header.ordinal, static_cast<uint16_t>(input.Below(8) / 6),
+                         input.Near(advert.header.size)});
   } else if (type == kWant) {
     Append(draft.body, rdma::Want{next + input.Near(input.Byte())});
   } else {

@@ -47,7 +47,7 @@ TEST_F(Groups, ThousandsOfTagsMayComeAndComeAgain) {
 }
 
 TEST_F(GroupsOfSeveral, EachTagFillsItsBuffersInOrderHoweverFarAheadItRuns) {
-  constexpr size_t kSlot = 24 * kKiB;
+  constexpr size_t kSlot = 48 * kKiB;
   constexpr size_t kGroups = 32;
   const Connection connection(alice, bob, kGroups * largest * kSlot);
   std::mt19937 random(3);

@@ -40,7 +40,7 @@ TEST(Mismatch, OfProtocolOrMaxRecvsFailsBothSidesWithBothValues) {
 }
 
 TEST(Mismatch, OfEagerLimitsIsSettledInTheHandshake) {
-  constexpr auto kSizes = std::to_array<size_t>({0, 8, 100, 101, 3000, 9000});
+  constexpr auto kSizes = std::to_array<size_t>({0, 8, 100, 101, 3000, 20000});
   const auto exchange = [&](Line& line, const char* limit, bool listens_first) {
     const ScopedVariable own("OFI_NCCL_EAGER_MAX_SIZE", limit);
     TestRank rank;

@@ -17,8 +17,8 @@ std::vector<size_t> TellingSizes() {
        {size_t{64}, size_t{128}, 4 * kKiB, 8 * kKiB, 16 * kKiB, 128 * kKiB, kMiB}) {
     sizes.insert(sizes.end(), {edge - 1, edge, edge + 1});
   }
-  // The largest that a packet of 4 or 8 KiB holds.
-  sizes.insert(sizes.end(), {4044, 4045, 8140, 8141});
+  // The largest that a packet of 8 or 16 KiB holds.
+  sizes.insert(sizes.end(), {8140, 8141, 16332, 16333});
   return sizes;
 }
 

@@ -37,9 +37,13 @@ void Stream(const Connection& connection, size_t size, size_t messages) {
       in_flight.emplace_back(connection.receiver->Post(0, size), connection.sender->Post(0, size));
     }
     if (i < 7) continue;
-    // The sender first, since it measures its rails by when it sees their completions.
-    connection.sender->Complete(in_flight.front().second);
-    EXPECT_EQ(connection.receiver->Complete(in_flight.front().first), size);
+    // Both, since an end that only its keeper serves would be slower than any rail.
+    auto& [receive, send] = in_flight.front();
+    Eventually([&] {
+      if (receive != nullptr && connection.receiver->Test(receive)) receive = nullptr;
+      if (send != nullptr && connection.sender->Test(send)) send = nullptr;
+      return receive == nullptr && send == nullptr;
+    });
     in_flight.pop_front();
   }
 }
