@@ -52,7 +52,10 @@ for i in "${!rates[@]}"; do
 done
 # A new veth is reported as running up to a second late, and libfabric skips it until then.
 for i in "${!rates[@]}"; do
-  for _ in {1..100}; do is_up "wire$i" && break || sleep 0.05; done
+  for _ in {1..100}; do
+    if is_up "wire$i"; then break; fi
+    sleep 0.05
+  done
 done
 
 "${there[@]}" "$weft" perf "$@" --listen "$SERVER:7700" &

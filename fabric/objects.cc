@@ -38,6 +38,13 @@ absl::StatusOr<EndpointObjects> EndpointObjects::Open(const Library& library, fi
       "fi_ep_bind of the queue", fi_ep_bind(endpoint, &domain.queue->fid, FI_TRANSMIT | FI_RECV)));
   WEFT_RETURN_IF_ERROR(library.Check("fi_ep_bind of the address vector",
                                      fi_ep_bind(endpoint, &objects.vector->fid, 0)));
+  // Within a host efa would go through shm, and so meet all of that provider's faults. A release
+  // that does not know the option leaves no choice.
+  if (std::string_view(info.fabric_attr->prov_name) == "efa") {
+    const bool permitted = false;
+    fi_setopt(&endpoint->fid, FI_OPT_ENDPOINT, FI_OPT_SHARED_MEMORY_PERMITTED, &permitted,
+              sizeof(permitted));
+  }
   WEFT_RETURN_IF_ERROR(library.Check("fi_enable", fi_enable(endpoint)));
   return objects;
 }

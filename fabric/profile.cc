@@ -27,8 +27,9 @@ constexpr auto kProfiles = std::to_array<Profile>({
     {"verbs;ofi_rxm", 3, false, false, kUnlimited, 16384, 8192, true, kWithLength},
     {"tcp", 5, false, true, 64, kUnlimited, 65536, true},
     {"tcp;ofi_rxm", 6, false, true, kUnlimited, 16384, 16384, true, kWithoutLength, true},
-    // These reach only this host.
-    {"shm", 7, true, false, kUnlimited, 4096, 8192, true, kWithoutLength, true},
+    // These reach only this host. A target on shm fetches a write from its source, perhaps after
+    // that has been given up, so only the writer can say that it was right.
+    {"shm", 7, true, false, kUnlimited, 4096, 8192, true, kUnsupported, true},
     {"sm2", 8, true, false, 64, 2048},
     // These offer themselves on any Ethernet, but are deprecated, unfinished, or abort the process
     // when a peer is missing.

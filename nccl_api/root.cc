@@ -71,8 +71,6 @@ absl::Status Root::CloseContext(Context* context) {
 absl::Status Root::OpenForThreads(Logger logger) {
   Guard guard(mutex_);
   WEFT_RETURN_IF_ERROR(StartNode(logger));
-  // These versions call init again only once all their communicators are gone.
-  if (used_by_threads_) node_->devices().MakeDormant(node_->devices().fusions());
   used_by_threads_ = true;
   return absl::OkStatus();
 }

@@ -63,7 +63,6 @@ Devices::Fusions Devices::fusions() {
 
 void Devices::MakeDormant(Fusions fusions) {
   Guard guard(mutex_);
-  devices_.resize(own_);
   dormant_ = std::move(fusions);
 }
 

@@ -35,9 +35,9 @@ class Devices : Pinned {
   // Gives the index of the device with just these members, which is new unless there is one.
   absl::StatusOr<int> Fuse(std::span<const int> members);
 
-  // After a fresh init NCCL either counts the devices and fuses them anew, or, if it had kept the
-  // plugin loaded, goes on with its old indices. So old fusions lie dormant until its first call
-  // shows which: Count forgets them, and the use of one wakes all.
+  // From ABI v11 on, after a fresh init NCCL either counts the devices and fuses them anew, or, if
+  // it had kept the plugin loaded, goes on with its old indices. So old fusions lie dormant until
+  // its first call shows which: Count forgets them, and the use of one wakes all.
   Fusions fusions();
   void MakeDormant(Fusions fusions);
 

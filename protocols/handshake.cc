@@ -112,8 +112,9 @@ void Handshake::OnConnect(link::Peer& peer, const link::Record& record) {
     return reject(Rejection::kAlreadyConnected);
   }
   auto body = record.body;
-  const link::Dialect theirs = Consume<link::Dialect>(body).value_or(link::Dialect{});
-  if (const absl::Status alike = link::CheckDialect(theirs, dialect_); !alike.ok()) {
+  const auto theirs = Consume<link::Dialect>(body);
+  if (!theirs) return reject(Rejection::kOtherDialect);
+  if (const absl::Status alike = link::CheckDialect(*theirs, dialect_); !alike.ok()) {
     listener.state = Listener::Failed{Annotate(absl::StrCat("from ", peer.name), alike)};
     return reject(Rejection::kOtherDialect);
   }

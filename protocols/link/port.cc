@@ -14,7 +14,7 @@ namespace {
 // stay in the cache only if they are few.
 size_t PostedReceives(size_t packet_size) {
   return std::clamp<size_t>((size_t{1} << 20) / packet_size, Channel::kWindow,
-                            4 * Channel::kWindow);
+                            size_t{4} * Channel::kWindow);
 }
 
 }  // namespace

@@ -28,7 +28,11 @@ class Partner : Pinned, public std::enable_shared_from_this<Partner> {
 
   // Sending. The peer's first terms set the credits.
   void Fund(uint32_t credits);
-  bool TakeCredit() { return credits_ != 0 && (--credits_, true); }
+  bool TakeCredit() {
+    if (credits_ == 0) return false;
+    --credits_;
+    return true;
+  }
   // The stream is scheduled when some come back.
   void AwaitCredit(Stream& stream);
   void OnCredit(uint32_t credits);
@@ -39,7 +43,11 @@ class Partner : Pinned, public std::enable_shared_from_this<Partner> {
   bool PumpAgain() { return listed_to_pump_ = writer_.Pump(); }
 
   // Receiving. False if the peer has no credit for another early message.
-  bool HoldCredit() { return credits_held_ != workspace_.terms.credits && (++credits_held_, true); }
+  bool HoldCredit() {
+    if (credits_held_ == workspace_.terms.credits) return false;
+    ++credits_held_;
+    return true;
+  }
   void ReleaseHeldCredit() {
     --credits_held_;
     OweCredit();

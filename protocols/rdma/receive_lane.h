@@ -81,7 +81,9 @@ class ReceiveLane : Pinned {
   // Past one more buffer. True if a Want covers it.
   bool Advance() {
     ++posted_;
-    return wanted_ != 0 && (--wanted_, true);
+    if (wanted_ == 0) return false;
+    --wanted_;
+    return true;
   }
   SequenceNumber NumberOf(Ordinal ordinal) const {
     return static_cast<SequenceNumber>(ordinal + shift_);

@@ -182,7 +182,7 @@ bool Receiver::OnRecord(const link::Record& record) {
 void Receiver::Advance(Instant now) {
   const std::optional<link::Loss>& loss = peer().loss;
   if (buffers_ == 0 || (!immediates_in_all_ && !loss)) return;
-  const absl::Status reason = immediates_in_all_ ? SenderClosed() : loss->status;
+  const absl::Status reason = loss && !immediates_in_all_ ? loss->status : SenderClosed();
   const bool all_seen =
       immediates_in_all_ && !link::Precedes(immediates_seen_, *immediates_in_all_);
   GiveUp(all_seen ? Which::kAll : Which::kUnadvertised, reason);
@@ -220,7 +220,8 @@ bool Receiver::KeepEarly(ReceiveLane& lane, Ordinal ordinal, std::span<const std
 
 bool Receiver::OnWritten(int tag, std::span<const std::byte> body) {
   const auto written = Consume<Written>(body);
-  Landing* landing = written ? lanes_.For(tag).Find(written->ordinal) : nullptr;
+  if (!written) return false;
+  Landing* landing = lanes_.For(tag).Find(written->ordinal);
   if (landing == nullptr || !landing->advertised) return false;
   landing->size = written->size;
   if (written->size > landing->bytes.size()) NoteTooLong(landing->receive, landing->bytes.size());

@@ -228,7 +228,7 @@ void Sender::StartWrite(Outgoing& send, const Advert& advert) {
   ++writing_;
   Hold(memory);
   partner().writer().Add(
-      send.write.emplace(Write{*this, send, send.message.bytes, memory, advert}));
+      send.write.emplace(Write{*this, send, send.message.bytes, memory, advert, features_}));
 }
 
 void Sender::StartWaiting(Lane& lane, Instant now) {

@@ -28,7 +28,7 @@ constexpr int operator-(Ordinal a, Ordinal b) {
 
 // Small messages may travel inside records.
 inline constexpr link::Features kEagerFeature = 1;
-// Writes may carry immediate data. A station offers one of these at most: 32 bits alone, 32 bits to
+// Writes may carry immediate data. The forms are: 32 bits alone, 32 bits to
 // which the provider adds the write's length, or 64 bits of which the upper half is that length.
 inline constexpr link::Features kBareImmediateFeature = 2;
 inline constexpr link::Features kNarrowImmediateFeature = 4;

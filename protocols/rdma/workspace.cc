@@ -12,11 +12,12 @@ link::Features OwnFeatures(const fabric::Nic& nic, const Settings& settings) {
   const link::Features eager = settings.eager_max_size ? kEagerFeature : 0;
   const size_t width = nic.info->domain_attr->cq_data_size;
   if (nic.profile.immediate == kUnsupported) return eager;
-  if (width >= sizeof(uint64_t)) return eager | kWideImmediateFeature;
   if (width < sizeof(uint32_t)) return eager;
-  if (nic.profile.immediate == kWithLength) return eager | kNarrowImmediateFeature;
   // Without a length it cannot replace a Written, only vouch for one.
-  return nic.profile.confirms_delivery ? eager : eager | kBareImmediateFeature;
+  const link::Features least =
+      nic.profile.confirms_delivery ? eager : eager | kBareImmediateFeature;
+  if (width >= sizeof(uint64_t)) return least | kWideImmediateFeature;
+  return nic.profile.immediate == kWithLength ? least | kNarrowImmediateFeature : least;
 }
 
 // Where delivery is not confirmed, every write needs a slot. There ofi_rxm guards the queue.
@@ -63,7 +64,7 @@ Workspace::Workspace(const Facilities& lent, link::Features own_features, Terms 
       incoming(std::move(lists.incoming)),
       landings(std::move(lists.landings)),
       parcels(std::move(lists.parcels)),
-      writing{lent, own_features, Pool<Writer::Piece>(std::move(lists.pieces))},
+      writing{lent, Pool<Writer::Piece>(std::move(lists.pieces))},
       slots(MostSlots(lent)) {}
 
 }  // namespace weft::rdma

@@ -99,7 +99,9 @@ std::optional<Immediate> Writer::ImmediateFor(Write& write, size_t size,
                                               const Shares& shares) const {
   if (write.advert.slot == Slot::kNone) return std::nullopt;
   // The pieces say it all if they can tell their lengths, and are cut at once and so counted.
-  if (size == write.bytes.size() && (means_.features & kBareImmediateFeature) == 0) {
+  const bool with_length =
+      (write.features & (kNarrowImmediateFeature | kWideImmediateFeature)) != 0;
+  if (with_length && size == write.bytes.size()) {
     write.needs_written = false;
     const auto pieces = std::ssize(shares) - std::ranges::count(shares, 0);
     return Immediate{write.advert.slot, static_cast<uint32_t>(pieces), 0};
@@ -112,7 +114,7 @@ std::optional<Immediate> Writer::ImmediateFor(Write& write, size_t size,
 void Writer::AddPiece(Outlet& outlet, Write& write, size_t size, std::optional<Immediate> immediate,
                       Instant now) {
   const auto length = static_cast<uint32_t>(size);
-  if (immediate && (means_.features & kWideImmediateFeature) != 0) immediate->length = length;
+  if (immediate && (write.features & kWideImmediateFeature) != 0) immediate->length = length;
   PieceHandle piece =
       means_.pieces.Allocate(outlet, write, write.bytes.subspan(write.bytes_cut, size),
                              immediate ? std::optional(immediate->Encode()) : std::nullopt);

@@ -38,6 +38,8 @@ struct Write {
   const std::span<std::byte> bytes;
   Registration& memory;
   const Advert advert;
+  // Of its connection.
+  const link::Features features;
 
   // The writer's.
   absl::Status failure;
@@ -66,7 +68,6 @@ class Writer : Pinned {
   // What the writers of one station share.
   struct Means {
     const Facilities& facilities;
-    const link::Features features;
     Pool<Piece> pieces;
     std::array<size_t, link::kMostRails> in_flight{};
   };

@@ -164,6 +164,32 @@ TEST(Absence, DeregisteringASendToAFrozenPeerClosesOnlyThatRanksEndpoint) {
   EXPECT_TRUE(Connection(rank, other, kSize).Carries(kSize));
 }
 
+// On shm the receiver fetches the bytes itself, whenever it gets to it.
+TEST(Absence, AWriteThatWasGivenUpIsNotReceivedWithLaterBytes) {
+  if (!IsSetTo("FI_PROVIDER", "shm") || !IsSetTo("WEFT_PROTOCOL", "rdma")) GTEST_SKIP();
+  Remote receiver = Remote::Start([](Line& parent) {
+    TestRank rank;
+    const auto end = rank.AcceptOver(parent, kMiB);
+    const std::array receives = {end->Post(0, kMiB), end->Post(0, kMiB)};
+    end->Complete(receives[0]);
+    Must(parent.Meet());
+    Must(parent.Meet());
+    const Finished second = end->Await(receives[1]);
+    EXPECT_TRUE(second.result != Result::kSuccess || end->Holds(0, kMiB, 1));
+  });
+  TestRank rank;
+  const auto sender = rank.ConnectOver(receiver.line, kMiB);
+  sender->Complete(sender->Post(0, kMiB));
+  Must(receiver.line.Meet());
+  receiver.Freeze();
+  sender->Test(sender->Send(0, kMiB, 1));
+  sender->Deregister();
+  sender->Fill(0, kMiB, 2);
+  receiver.Thaw();
+  Must(receiver.line.Meet());
+  receiver.Finish();
+}
+
 // tcp corrupts its own lists when a sender dies within a message that has no receive, so a message
 // large enough to be cut short must not be sent before its receive.
 TEST(Absence, ASenderKilledWithLargeSendsWaitingLeavesItsReceiverUnharmed) {

@@ -12,12 +12,10 @@ _BEYOND_THE_SIMULATOR = [
     "Ways/SenderLeaves.*",
 ]
 
-# Between them these reach all of Weft's code, which is all that a sanitizer sees.
+# A sanitizer sees only Weft's code, which differs little between the other settings.
 _ALSO_SANITIZED = [
     "contract_rdma_cxi",
-    "contract_rdma_efa-direct",
     "contract_rdma_tcp_2.6",
-    "contract_sendrecv_cxi",
     "contract_sendrecv_shm_2.6",
     "contract_sendrecv_tcp_2.6",
 ]

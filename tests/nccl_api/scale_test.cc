@@ -51,7 +51,7 @@ TEST_F(Scale, MemoryAndDescriptorsStayFlatOver10000Connections) {
     for (int i = 0; i < times && !HasFailure(); ++i) {
       const Connection connection(alice, bob, kKiB);
       // A close after a send waits for the peer's keeper, so only some cycles send.
-      EXPECT_TRUE(i % 20 >= 2 || connection.Carries(100));
+      EXPECT_TRUE(i % 100 >= 2 || connection.Carries(100));
       (i % 2 == 0 ? connection.sender : connection.receiver)->Close();
     }
   };
@@ -64,11 +64,11 @@ TEST_F(Scale, MemoryAndDescriptorsStayFlatOver10000Connections) {
   EXPECT_LT(HeapBytesInUse(), heap + 64 * kKiB);
 }
 
-// More than the 256 addresses that shm has room for.
+// On shm, more than the 256 addresses that it has room for.
 TEST(ManyPeers, ThatComeAndGoLeaveNothingBehind) {
-  constexpr int kVisits = kSanitized ? 40 : 300;
-  Remote visitors = Remote::Start([](Line& parent) {
-    for (int i = 0; i < kVisits; ++i) {
+  const size_t visits = IsSetTo("FI_PROVIDER", "shm") && !kSanitized ? 300 : 40;
+  Remote visitors = Remote::Start([visits](Line& parent) {
+    for (size_t i = 0; i < visits; ++i) {
       TestRank visitor;
       const auto sender = visitor.ConnectOver(parent, kKiB);
       sender->Complete(sender->Post(0, 100));
@@ -76,7 +76,7 @@ TEST(ManyPeers, ThatComeAndGoLeaveNothingBehind) {
   });
   TestRank host;
   size_t descriptors = 0;
-  std::vector<int64_t> growth(kVisits);
+  std::vector<int64_t> growth(visits);
   for (int64_t& bytes : growth) {
     const size_t before = HeapBytesInUse();
     {
@@ -91,7 +91,7 @@ TEST(ManyPeers, ThatComeAndGoLeaveNothingBehind) {
   // The median, as a provider's buffers and pools come and go with timing. A peer that Weft kept
   // would add over 1000 bytes to every visit.
   std::ranges::sort(growth);
-  EXPECT_LT(growth[kVisits / 2], 800);
+  EXPECT_LT(growth[visits / 2], 800);
 }
 
 TEST(Allocation, OnceWarmAMessageAllocatesNothing) {

@@ -122,7 +122,7 @@ TEST(OrderedCopy, NeverShowsALinesFlagBeforeItsData) {
   std::atomic<bool> copying = true;
   const std::jthread writer([&] {
     std::array<uint64_t, 64> source{};
-    for (uint64_t step = 1; step < 50000; ++step) {
+    for (uint64_t step = 1; step < 200000; ++step) {
       source.fill(step);
       rdma::CopyInOrder(std::as_bytes(std::span(source)), reinterpret_cast<std::byte*>(&lines));
     }

@@ -82,6 +82,18 @@ TEST(Devices, FusionsOutliveTheLastFinalizeUntilTheDevicesAreCountedAgain) {
   });
 }
 
+// NCCL 2.24 and 2.25 init and count again for a later communicator, but fuse only once.
+TEST(Devices, BeforeContextsFusionsLastAsLongAsTheProcess) {
+  InChild([] {
+    const ScopedVariable protocol("WEFT_PROTOCOL", "rdma");
+    TestRank(9).UseDevices({1, 2});
+    TestRank later(9);
+    EXPECT_EQ(CountDevices(later), 9);
+    later.UseDevices({8});
+    EXPECT_EQ(later.Properties().fused.count, 2);
+  });
+}
+
 TEST(Devices, SendrecvDeclinesToFuseAndSaysThatItIgnoresRails) {
   if (Personality() == "efa-direct") GTEST_SKIP() << "it cannot carry sendrecv";
   const ScopedVariable protocol("WEFT_PROTOCOL", "sendrecv");

@@ -2,6 +2,7 @@
 
 #include <deque>
 
+#include "protocols/link/handle.h"
 #include "tests/rdma/simulated.h"
 
 namespace weft::test {
@@ -85,6 +86,21 @@ TEST(Eager, IsForMessagesUpToTheLimitAndCanBeTurnedOff) {
   };
   EXPECT_THAT(written("500"), testing::ElementsAre(501));
   EXPECT_THAT(written("off"), testing::ElementsAre(1, 500, 501));
+}
+
+TEST(Versions, AListenerThatAlsoSpeaksNewerOnesIsMetOnOurs) {
+  Simulate([] {
+    Ranks ranks;
+    Listening listening = ranks.bob.Listen();
+    link::Handle newer = Must(link::DecodeHandle(listening.handle));
+    newer.versions.newest += 5;
+    link::EncodeHandle(newer, listening.handle);
+    const auto sender = ranks.alice.Connect(listening.handle, kMiB);
+    const auto receiver = ranks.bob.Accept(listening, kMiB);
+    sender->Send(0, kMiB, 1);
+    EXPECT_EQ(receiver->Complete(receiver->Post(0, kMiB)), kMiB);
+    EXPECT_TRUE(receiver->Holds(0, kMiB, 1));
+  });
 }
 
 // So that peers cannot overrun the completion queue. On verbs it is guarded, and only an

@@ -29,23 +29,23 @@ struct Hosts {
   TestRank bob;
 };
 
-// Keeps eight messages in flight, as NCCL does.
+// As under NCCL, each end keeps eight messages in flight and tests its oldest.
 void Stream(const Connection& connection, size_t size, size_t messages) {
-  std::deque<std::pair<void*, void*>> in_flight;
-  for (size_t i = 0; i < messages || !in_flight.empty(); ++i) {
-    if (i < messages) {
-      in_flight.emplace_back(connection.receiver->Post(0, size), connection.sender->Post(0, size));
+  struct Side {
+    End& end;
+    size_t to_post;
+    std::deque<void*> in_flight;
+  };
+  std::array sides = {Side{*connection.receiver, messages}, Side{*connection.sender, messages}};
+  Eventually([&] {
+    for (auto& [end, to_post, in_flight] : sides) {
+      for (; to_post != 0 && in_flight.size() < 8; --to_post)
+        in_flight.push_back(end.Post(0, size));
+      if (!in_flight.empty() && end.Test(in_flight.front())) in_flight.pop_front();
     }
-    if (i < 7) continue;
-    // Both, since an end that only its keeper serves would be slower than any rail.
-    auto& [receive, send] = in_flight.front();
-    Eventually([&] {
-      if (receive != nullptr && connection.receiver->Test(receive)) receive = nullptr;
-      if (send != nullptr && connection.sender->Test(send)) send = nullptr;
-      return receive == nullptr && send == nullptr;
-    });
-    in_flight.pop_front();
-  }
+    return std::ranges::all_of(
+        sides, [](auto& side) { return side.to_post == 0 && side.in_flight.empty(); });
+  });
 }
 
 TEST(Rails, EightPairByNumberAndCutOn128ByteBoundaries) {

@@ -196,7 +196,7 @@ void Job::Doom(Ending ending, Rank& first) {
 }
 
 void Job::GiveUp() {
-  if (plan_.failure == 0) {
+  if (plan_.failure == 0 || steps_ <= plan_.failures_from_step) {
     std::string state;
     for (const Rank& rank : ranks_) {
       for (const auto& end : rank.ends) absl::StrAppend(&state, "\n  ", end->Describe());

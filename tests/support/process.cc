@@ -43,6 +43,11 @@ void InChild(absl::FunctionRef<void()> body) {
 }
 
 // NOLINTBEGIN(concurrency-mt-unsafe)
+bool IsSetTo(const char* variable, std::string_view value) {
+  const char* found = std::getenv(variable);  // NOLINT(concurrency-mt-unsafe): no thread sets any
+  return found != nullptr && found == value;
+}
+
 ScopedVariable::ScopedVariable(const char* name, const char* value) : name_(name) {
   if (const char* before = std::getenv(name)) before_ = before;
   setenv(name, value, 1);

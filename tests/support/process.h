@@ -35,6 +35,8 @@ struct Remote {
 // For a test that changes its process for good.
 void InChild(absl::FunctionRef<void()> body);
 
+bool IsSetTo(const char* variable, std::string_view value);
+
 // Sets a variable for a scope in which no other thread reads the environment.
 class ScopedVariable {
  public:
