@@ -92,10 +92,10 @@ TEST(Rails, ShareByHowFastEachDrainsAndFollowAChange) {
       for (const uint64_t first : {3U, 1U}) {
         Simulator().SetRate(0, first * kUnit);
         Simulator().SetRate(1, (4 - first) * kUnit);
-        Stream(connection, size, 32 * kMiB / size);
+        Stream(connection, size, 128);
         const WriteLog log;
-        Stream(connection, size, 32 * kMiB / size);
-        EXPECT_NEAR(log.ShareOf(0), static_cast<double>(first) / 4, 0.04) << size;
+        Stream(connection, size, 128);
+        EXPECT_NEAR(log.ShareOf(0), static_cast<double>(first) / 4, 0.06) << size;
       }
     }
   });

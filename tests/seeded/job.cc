@@ -15,6 +15,8 @@
 namespace weft::seeded {
 namespace {
 
+// Longer than any wait of Weft's own while all peers live.
+constexpr Duration kPatience = std::chrono::seconds(10);
 // A station waits two seconds each for its buffers and for confirmations, and a little for
 // goodbyes.
 constexpr Duration kLongestTeardown = std::chrono::seconds(5);
@@ -63,6 +65,7 @@ class Job : Pinned {
 
   static bool Finished(const Rank& rank) { return std::ranges::all_of(rank.ends, &End::finished); }
   bool pressed() const { return idle_rounds_ > kCasualRounds; }
+  bool failing() const { return plan_.failure != 0 && steps_ > plan_.failures_from_step; }
   bool doomed() const { return outcome_.ending != Ending::kFinished; }
 
   const Plan& plan_;
@@ -119,7 +122,8 @@ Outcome Job::Run() {
     if (idle_rounds_ > kBusyRounds) std::this_thread::sleep_for((now_ - active_at_) / 4);
     now_ = Clock::now();
     const Instant all_awake = std::ranges::max_element(ranks_, {}, &Rank::resumes_at)->resumes_at;
-    if (!doomed() && now_ - std::max(active_at_, all_awake) > plan_.patience) GiveUp();
+    const Duration patience = failing() ? plan_.patience_with_failures : kPatience;
+    if (!doomed() && now_ - std::max(active_at_, all_awake) > patience) GiveUp();
   }
   Audit();
   return outcome_;
@@ -140,8 +144,7 @@ void Job::Work(Rank& rank) {
     if (turn == Turn::kIdle) continue;
     if (turn == Turn::kError) {
       rank.halted = true;
-      EXPECT_TRUE(doomed() || plan_.failure != 0)
-          << "an error without a cause: " << end->Describe();
+      EXPECT_TRUE(doomed() || failing()) << "an error without a cause: " << end->Describe();
       return Doom(Ending::kError, rank);
     }
     CountStep();
@@ -196,7 +199,7 @@ void Job::Doom(Ending ending, Rank& first) {
 }
 
 void Job::GiveUp() {
-  if (plan_.failure == 0 || steps_ <= plan_.failures_from_step) {
+  if (!failing()) {
     std::string state;
     for (const Rank& rank : ranks_) {
       for (const auto& end : rank.ends) absl::StrAppend(&state, "\n  ", end->Describe());

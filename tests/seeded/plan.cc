@@ -155,13 +155,11 @@ void DrawMishaps(Dice& dice, Plan& plan) {
   size_t steps = 0;
   for (const Flow& flow : plan.flows) steps += 2 * (1 + flow.messages.size() + flow.groups.size());
   if (dice.Chance(0.3)) plan.abort_at_step = dice.UpTo(steps);
-  // Longer than any wait of Weft's own while all peers live.
-  plan.patience = seconds(10);
   if (!dice.Chance(0.2)) return;
   plan.failure = OneOf(dice, {0.005, 0.03, 0.2});
   plan.failures_from_step = dice.Chance(0.2) ? 0 : dice.UpTo(steps);
   // A rank that only waits is not told that its peer has lost it.
-  plan.patience = dice.Chance(0.05) ? Duration(seconds(6)) : milliseconds(20);
+  plan.patience_with_failures = dice.Chance(0.05) ? Duration(seconds(6)) : milliseconds(20);
 }
 
 }  // namespace

@@ -84,8 +84,8 @@ struct Plan {
   double failure = 0;
   size_t failures_from_step = 0;
   std::optional<size_t> abort_at_step;
-  // A job that takes no step for this long is given up.
-  Duration patience{};
+  // Once they have started, a job that takes no step for this long is given up.
+  Duration patience_with_failures{};
 };
 
 // From 0 to `most`, with each order of magnitude as likely as the next.
