@@ -16,6 +16,9 @@ class Fifo {
   size_t size() const { return size_; }
   T& front() { return ring_[head_]; }
   const T& front() const { return ring_[head_]; }
+  // Counted from the front.
+  T& operator[](size_t index) { return ring_[(head_ + index) & (capacity_ - 1)]; }
+  const T& operator[](size_t index) const { return ring_[(head_ + index) & (capacity_ - 1)]; }
 
   void Push(T value) {
     if (size_ == capacity_) [[unlikely]] {

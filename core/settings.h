@@ -26,6 +26,9 @@ struct Settings {
   std::vector<std::string> exclude_tcp_if;
   bool use_ipv6_tcp{};
   Duration peer_timeout{};
+  Duration stall_warning{};
+  bool standby{};
+  bool checksum{};
   uint64_t unexpected_max_count{};
   uint64_t unexpected_max_size{};
   uint64_t rails{};

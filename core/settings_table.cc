@@ -108,7 +108,15 @@ std::vector<Setting> SettingsTable() {
       {"USE_IPV6_TCP", Switch(&S::use_ipv6_tcp), "off", kAlsoOfi,
        "Use an interface's IPv6 address even if it also has an IPv4 one."},
       {"PEER_TIMEOUT", Time(&S::peer_timeout), "30s", kOursOnly,
-       "How long a connect waits for the peer to answer. 0 waits for ever."},
+       "How long a connect, send or receive waits for a peer that answers no probe. 0 waits for "
+       "ever."},
+      {"STALL_WARNING", Time(&S::stall_warning), "2min", kOursOnly,
+       "How long a wait for a live peer lasts before it is logged. 0 logs none."},
+      {"STANDBY", Switch(&S::standby), "on", kOursOnly,
+       "rdma: a device with one NIC also opens the nearest other one, for use while its own is "
+       "out."},
+      {"CHECKSUM", Switch(&S::checksum), "off", kOursOnly,
+       "rdma: check every message against a CRC32C. It takes effect where both ends have it on."},
       {"UNEXPECTED_MAX_COUNT", Count(&S::unexpected_max_count, 0, 256), "64", kOursOnly,
        "How many messages each peer may send here before their receives are known to be posted. "
        "sendrecv lowers it to what the provider can hold."},

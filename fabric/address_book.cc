@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <array>
+#include <map>
 
 #include "absl/strings/strip.h"
 #include "core/log.h"
@@ -43,25 +44,40 @@ absl::StatusOr<AddressBook::Route> AddressBook::Resolve(const Address& address) 
   auto slot = slots_.find(address.bytes);
   if (slot == slots_.end()) {
     WEFT_RETURN_IF_ERROR(Validate(address));
-    fi_addr_t index = FI_ADDR_NOTAVAIL;
-    const bool disguise = library_.version() >= FI_VERSION(2, 5) && address.bytes != own_.bytes;
-    const PaddedAddress padded(disguise ? AsStranger(address) : address);
-    const int inserted = fi_av_insert(&vector_, padded.bytes.data(), 1, &index, 0, nullptr);
-    if (inserted != 1) {
-      return library_.Error(absl::StrCat("fi_av_insert of ", Describe(address), " beside ",
-                                         slots_.size(), " other peers"),
-                            inserted < 0 ? inserted : FI_EADDRNOTAVAIL);
-    }
+    WEFT_ASSIGN_OR_RETURN(const fi_addr_t index, Insert(*vector_, address));
     slot = slots_.emplace(address.bytes, Slot{index, 0}).first;
   }
-  ++slot->second.routes;
   return Route(*this, *slot);
+}
+
+absl::Status AddressBook::MoveTo(fid_av& vector, Address own) {
+  // Ordered, so that it can be replayed.
+  std::map<std::string_view, fi_addr_t> indices;
+  for (const auto& [address, slot] : slots_) indices[address];
+  for (auto& [address, index] : indices) {
+    WEFT_ASSIGN_OR_RETURN(index, Insert(vector, {std::string(address)}));
+  }
+  for (auto& [address, slot] : slots_) slot.index = indices[address];
+  vector_ = &vector;
+  own_ = std::move(own);
+  return absl::OkStatus();
+}
+
+absl::StatusOr<fi_addr_t> AddressBook::Insert(fid_av& vector, const Address& address) const {
+  fi_addr_t index = FI_ADDR_NOTAVAIL;
+  const bool disguise = library_.version() >= FI_VERSION(2, 5) && address.bytes != own_.bytes;
+  const PaddedAddress padded(disguise ? AsStranger(address) : address);
+  const int inserted = fi_av_insert(&vector, padded.bytes.data(), 1, &index, 0, nullptr);
+  if (inserted == 1) return index;
+  return library_.Error(absl::StrCat("fi_av_insert of ", Describe(address), " beside ",
+                                     slots_.size(), " other peers"),
+                        inserted < 0 ? inserted : FI_EADDRNOTAVAIL);
 }
 
 std::string AddressBook::Describe(const Address& address) const {
   std::array<char, 128> text{};
   size_t size = text.size() - 1;
-  fi_av_straddr(&vector_, PaddedAddress(address).bytes.data(), text.data(), &size);
+  fi_av_straddr(vector_, PaddedAddress(address).bytes.data(), text.data(), &size);
   return Printable(text.data());
 }
 
@@ -80,7 +96,7 @@ absl::Status AddressBook::Validate(const Address& address) const {
 void AddressBook::Drop(Slots::value_type& slot) {
   if (--slot.second.routes != 0) return;
   // An entry that the provider will not give up stays, to be used again.
-  if (fi_av_remove(&vector_, &slot.second.index, 1, 0) == 0) slots_.erase(slots_.find(slot.first));
+  if (fi_av_remove(vector_, &slot.second.index, 1, 0) == 0) slots_.erase(slots_.find(slot.first));
 }
 
 }  // namespace weft::fabric

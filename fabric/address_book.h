@@ -24,42 +24,47 @@ class AddressBook : Pinned {
   // The way to one peer. Drop it only when no operation to that peer is pending.
   class Route {
    public:
+    Route(const Route& other) : Route(other.book_, *other.slot_) {}
     Route(Route&& other) noexcept
-        : book_(other.book_), slot_(std::exchange(other.slot_, nullptr)), index_(other.index_) {}
+        : book_(other.book_), slot_(std::exchange(other.slot_, nullptr)) {}
     Route& operator=(Route&&) = delete;
     ~Route() {
       if (slot_ != nullptr) book_.Drop(*slot_);
     }
 
-    fi_addr_t index() const { return index_; }
+    // It changes when the book moves.
+    fi_addr_t index() const { return slot_->second.index; }
 
    private:
     friend AddressBook;
-    Route(AddressBook& book, Slots::value_type& slot)
-        : book_(book), slot_(&slot), index_(slot.second.index) {}
+    Route(AddressBook& book, Slots::value_type& slot) : book_(book), slot_(&slot) {
+      ++slot.second.routes;
+    }
 
     AddressBook& book_;
     Slots::value_type* slot_;
-    fi_addr_t index_;
   };
 
   // `own` shows what an address must look like; `format` is fi_info's addr_format.
   AddressBook(const Library& library, fid_av& vector, uint32_t format, Address own)
-      : library_(library), vector_(vector), format_(format), own_(std::move(own)) {}
+      : library_(library), vector_(&vector), format_(format), own_(std::move(own)) {}
 
   const Address& own() const { return own_; }
   absl::StatusOr<Route> Resolve(const Address& address);
+  // Goes on in another endpoint's empty vector, with every route; or fails, and stays as it is.
+  absl::Status MoveTo(fid_av& vector, Address own);
   // For a person to read.
   std::string Describe(const Address& address) const;
 
  private:
   absl::Status Validate(const Address& address) const;
+  absl::StatusOr<fi_addr_t> Insert(fid_av& vector, const Address& address) const;
   void Drop(Slots::value_type& slot);
 
   const Library& library_;
-  fid_av& vector_;
+  fid_av* vector_;
   const uint32_t format_;
-  const Address own_;
+  Address own_;
   Slots slots_;
 };
 

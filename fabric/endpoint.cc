@@ -27,6 +27,24 @@ Endpoint::Endpoint(const Library& library, const Nic& nic, const DomainObjects& 
       addresses_(library, *objects_.vector, nic.info->addr_format, std::move(own)),
       registrar_(library, *nic.info->domain_attr, *domain.domain, keys, *objects_.endpoint) {}
 
+absl::Status Endpoint::Reopen(const DomainObjects& domain) {
+  // What is still on its way to the old address must find nothing there.
+  std::optional<EndpointObjects> squatter;
+  for (;;) {
+    WEFT_ASSIGN_OR_RETURN(auto fresh, EndpointObjects::Open(library_, *nic_.info, domain));
+    WEFT_ASSIGN_OR_RETURN(Address own, fresh.Name(library_));
+    if (!squatter && own.bytes == addresses_.own().bytes) {
+      squatter = std::move(fresh);
+      continue;
+    }
+    WEFT_RETURN_IF_ERROR(addresses_.MoveTo(*fresh.vector, std::move(own)));
+    objects_.vector = std::move(fresh.vector);
+    WEFT_RETURN_IF_ERROR(registrar_.Rebind(*fresh.endpoint));
+    objects_.endpoint = std::move(fresh.endpoint);
+    return absl::OkStatus();
+  }
+}
+
 // On efa-direct, fi_info shows the limit of writes.
 size_t Endpoint::LargestSend() const {
   return objects_.Option<size_t>(FI_OPT_MAX_MSG_SIZE).value_or(nic_.info->ep_attr->max_msg_size);

@@ -96,6 +96,9 @@ class Endpoint : Pinned {
   Endpoint(const Library& library, const Nic& nic, const DomainObjects& domain, IdPool& keys,
            EndpointObjects objects, Address own);
 
+  // For one whose registrar is unbound, and whose libfabric endpoint has been closed.
+  absl::Status Reopen(const DomainObjects& domain);
+
   const Library& library_;
   const Nic& nic_;
   EndpointObjects objects_;

@@ -57,7 +57,35 @@ Rail::~Rail() {
   nic_.graveyard->Bury(std::move(remains));
 }
 
+bool Rail::CloseData() {
+  if (!data().registrar_.TryUnbind()) return false;
+  data().objects_.endpoint.reset();
+  EmptyQueue();
+  return true;
+}
+
+absl::Status Rail::ReopenData() { return data().Reopen(objects_); }
+
+absl::StatusOr<Endpoint*> Rail::OpenScout() {
+  WEFT_ASSIGN_OR_RETURN(auto scout, Endpoint::Open(library_, nic_, objects_, keys_));
+  return scouts_.emplace_back(std::move(scout)).get();
+}
+
+void Rail::CloseScout(Endpoint& scout, absl::FunctionRef<void()> let_go) {
+  scout.objects_.endpoint.reset();
+  EmptyQueue();
+  let_go();
+  std::erase_if(scouts_, [&scout](const auto& own) { return own.get() == &scout; });
+}
+
+// tcp reports the operations that closing has dropped, so their contexts must live until then.
+void Rail::EmptyQueue() {
+  while (Poll() > 0) {
+  }
+}
+
 void Rail::Shut() {
+  for (const auto& scout : scouts_) scout->objects_.endpoint.reset();
   for (const auto& endpoint : endpoints_) {
     endpoint->registrar_.ReleaseEndpoint();
     // shm writes to a buffer only while it is polled, so not polling does as much as closing.
@@ -109,8 +137,10 @@ ssize_t Rail::DispatchError() {
   auto* operation = static_cast<Operation*>(entry.op_context);
   if (operation != nullptr && (entry.flags & FI_REMOTE_WRITE) == 0) {
     operation->handler(*operation, 0, &error);
-  } else {
-    log_.WarnOnce(absl::StrCat(nic_.name, ": ", error.status.message()));
+  } else if (const auto text = absl::StrCat(nic_.name, ": ", error.status.message());
+             log_.IsFirst(text)) {
+    // Whoever misses the message finds that out, and knows the peer.
+    log_.Info(text);
   }
   return count;
 }

@@ -3,6 +3,7 @@
 #include <memory>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "core/log.h"
 #include "fabric/endpoint.h"
 
@@ -43,6 +44,19 @@ class Rail : Pinned {
   }
   const absl::Status& queue_failure() const { return queue_failure_; }
 
+  // A fence, in two steps that only a rail with its own data endpoint can take. The first closes
+  // that endpoint and polls: the operations that have not ended by then never will, and nothing
+  // more lands through it. It gives false if it has to be called again.
+  bool can_fence() const { return endpoints_.size() > 1; }
+  [[nodiscard]] bool CloseData();
+  // At another address. Routes and regions carry over.
+  absl::Status ReopenData();
+
+  // A further endpoint to send from, for the sake of its new connections. Closing it polls too,
+  // and then has its user `let_go` of its routes and of the operations that remain.
+  absl::StatusOr<Endpoint*> OpenScout();
+  void CloseScout(Endpoint& scout, absl::FunctionRef<void()> let_go);
+
   // Takes every operation and buffer back from the provider, without running a handler. After it,
   // nothing may be posted, cancelled or polled.
   void Shut();
@@ -54,6 +68,7 @@ class Rail : Pinned {
   ssize_t Read() { return fi_cq_read(objects_.queue.get(), batch_.data(), batch_.size()); }
   ssize_t Dispatch(ssize_t count);
   ssize_t DispatchError();
+  void EmptyQueue();
 
   const Library& library_;
   const Nic& nic_;
@@ -61,6 +76,7 @@ class Rail : Pinned {
   DomainObjects objects_;
   IdPool keys_;
   std::vector<std::unique_ptr<Endpoint>> endpoints_;
+  std::vector<std::unique_ptr<Endpoint>> scouts_;
   WriteListener* listener_ = nullptr;
   std::vector<fi_cq_data_entry> batch_;
   absl::Status queue_failure_;

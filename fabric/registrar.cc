@@ -9,21 +9,17 @@
 
 namespace weft::fabric {
 
-MemoryRegion::MemoryRegion(Registrar& registrar, OpenRegions::iterator open,
-                           std::span<std::byte> bytes)
+MemoryRegion::MemoryRegion(Registrar& registrar, OpenRegions::iterator open)
     : registrar_(registrar),
       open_(open),
-      descriptor_(fi_mr_desc(open->region.get())),
-      key_(RemoteKey{fi_mr_key(open->region.get())}),
       remote_origin_((registrar.mode_ & FI_MR_VIRT_ADDR) != 0
                          ? 0
-                         : reinterpret_cast<uintptr_t>(bytes.data())) {}
+                         : reinterpret_cast<uintptr_t>(open->bytes.data())) {}
 
 MemoryRegion::~MemoryRegion() { Deregister().IgnoreError(); }
 
 absl::Status MemoryRegion::Deregister() {
-  const auto open = std::exchange(open_, std::nullopt);
-  return open ? registrar_.Close(*open) : absl::OkStatus();
+  return std::exchange(closed_, true) ? absl::OkStatus() : registrar_.Close(open_);
 }
 
 Registrar::Registrar(const Library& library, const fi_domain_attr& attributes, fid_domain& domain,
@@ -37,38 +33,70 @@ Registrar::Registrar(const Library& library, const fi_domain_attr& attributes, f
 absl::StatusOr<std::unique_ptr<MemoryRegion>> Registrar::Register(std::span<std::byte> bytes,
                                                                   uint64_t access) {
   const std::shared_lock endpoint_in_use(endpoint_mutex_);
-  if (endpoint_ == nullptr) return absl::AbortedError("the endpoint has been closed");
+  if (released_) return absl::AbortedError("the endpoint has been closed");
+  OpenRegion open{bytes, access};
+  if (endpoint_ != nullptr) WEFT_RETURN_IF_ERROR(Open(open));
+  Guard guard(regions_mutex_);
+  return std::make_unique<MemoryRegion>(*this, regions_.insert(regions_.end(), std::move(open)));
+}
 
-  const iovec range{bytes.data(), bytes.size()};
+void Registrar::ReleaseEndpoint() {
+  const std::unique_lock no_one_else(endpoint_mutex_);
+  released_ = true;
+  if (binds_to_endpoint()) Unbind();
+}
+
+bool Registrar::TryUnbind() {
+  if (!binds_to_endpoint()) return true;
+  const std::unique_lock no_one_else(endpoint_mutex_, std::try_to_lock);
+  if (no_one_else) Unbind();
+  return no_one_else.owns_lock();
+}
+
+absl::Status Registrar::Rebind(fid_ep& endpoint) {
+  if (!binds_to_endpoint()) return absl::OkStatus();
+  const std::unique_lock no_one_else(endpoint_mutex_);
+  endpoint_ = &endpoint;
+  absl::Status status;
+  {
+    Guard guard(regions_mutex_);
+    for (auto open = regions_.begin(); open != regions_.end() && status.ok(); ++open) {
+      status = Open(*open);
+    }
+  }
+  if (!status.ok()) Unbind();
+  return status;
+}
+
+void Registrar::Unbind() {
+  endpoint_ = nullptr;
+  Guard guard(regions_mutex_);
+  for (OpenRegion& open : regions_) open.region.reset();
+}
+
+absl::Status Registrar::Open(OpenRegion& open) {
+  const iovec range{open.bytes.data(), open.bytes.size()};
   fi_mr_attr attributes{};
   attributes.mr_iov = &range;
   attributes.iov_count = 1;
-  attributes.access = access;
-  OpenRegion open;
+  attributes.access = open.access;
   if ((mode_ & FI_MR_PROV_KEY) == 0) {
-    open.key = keys_.Take();
-    if (!open.key) return absl::ResourceExhaustedError("every registration key is in use");
-    attributes.requested_key = open.key->id();
+    // A fresh one each time, in case a later endpoint gets an earlier one's address.
+    auto key = keys_.Take();
+    if (!key) return absl::ResourceExhaustedError("every registration key is in use");
+    attributes.requested_key = open.own_key.emplace(*std::move(key)).id();
   }
   WEFT_ASSIGN_OR_RETURN(open.region, library_.Make<fid_mr>("fi_mr_regattr", [&](auto out) {
     return fi_mr_regattr(&domain_, &attributes, 0, out);
   }));
   fid_mr* region = open.region.get();
-  if ((mode_ & FI_MR_ENDPOINT) != 0) {
+  if (binds_to_endpoint()) {
     WEFT_RETURN_IF_ERROR(library_.Check("fi_mr_bind", fi_mr_bind(region, &endpoint_->fid, 0)));
     WEFT_RETURN_IF_ERROR(library_.Check("fi_mr_enable", fi_mr_enable(region)));
   }
-  Guard guard(regions_mutex_);
-  return std::make_unique<MemoryRegion>(*this, regions_.insert(regions_.end(), std::move(open)),
-                                        bytes);
-}
-
-void Registrar::ReleaseEndpoint() {
-  const std::unique_lock no_one_else(endpoint_mutex_);
-  endpoint_ = nullptr;
-  if ((mode_ & FI_MR_ENDPOINT) == 0) return;
-  Guard guard(regions_mutex_);
-  for (OpenRegion& open : regions_) open.region.reset();
+  open.descriptor = fi_mr_desc(region);
+  open.key = RemoteKey{fi_mr_key(region)};
+  return absl::OkStatus();
 }
 
 absl::Status Registrar::Close(OpenRegions::iterator open) {

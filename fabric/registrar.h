@@ -19,22 +19,27 @@ enum class RemoteKey : uint64_t {};
 class Registrar;
 
 struct OpenRegion {
-  // First, so that the key is free again only once its region has closed.
-  std::optional<IdPool::Lease> key;
+  std::span<std::byte> bytes;
+  uint64_t access;
+  // Before the region, so that the key is free again only once that has closed.
+  std::optional<IdPool::Lease> own_key;
   Fid<fid_mr> region;
+  void* descriptor = nullptr;
+  RemoteKey key{};
 };
 using OpenRegions = std::list<OpenRegion>;
 
 // Memory that is registered with a provider. Must not outlive its Registrar.
 class MemoryRegion final : public BlockRegistration {
  public:
-  MemoryRegion(Registrar& registrar, OpenRegions::iterator open, std::span<std::byte> bytes);
+  MemoryRegion(Registrar& registrar, OpenRegions::iterator open);
   ~MemoryRegion() override;
 
   absl::Status Deregister() override;
 
-  void* descriptor() const { return descriptor_; }
-  RemoteKey key() const { return key_; }
+  // Both can change in the registrar's Rebind, so only its caller's lock makes them safe to read.
+  void* descriptor() const { return open_->descriptor; }
+  RemoteKey key() const { return open_->key; }
   // What a peer must name to reach `byte`: a pointer or an offset, as the provider wants.
   uint64_t RemoteAddressOf(const std::byte* byte) const {
     return reinterpret_cast<uintptr_t>(byte) - remote_origin_;
@@ -42,9 +47,8 @@ class MemoryRegion final : public BlockRegistration {
 
  private:
   Registrar& registrar_;
-  std::optional<OpenRegions::iterator> open_;
-  void* const descriptor_;
-  const RemoteKey key_;
+  const OpenRegions::iterator open_;
+  bool closed_ = false;
   const uintptr_t remote_origin_;
 };
 
@@ -70,23 +74,34 @@ class Registrar : Pinned {
   absl::StatusOr<std::unique_ptr<MemoryRegion>> Register(std::span<std::byte> bytes,
                                                          uint64_t access);
 
-  // To be called before the endpoint closes. Closes the regions that are bound to it, which would
-  // keep it open, and refuses further ones.
+  // Whether a new endpoint means new keys and descriptors.
+  bool binds_to_endpoint() const { return (mode_ & FI_MR_ENDPOINT) != 0; }
+  // To be called before the endpoint closes for good. Closes the regions that are bound to it,
+  // which would keep it open, and refuses further ones.
   void ReleaseEndpoint();
+  // The same for an endpoint that will be replaced: until Rebind, regions are only noted. False,
+  // with nothing changed, while another thread is registering, as that can take seconds.
+  [[nodiscard]] bool TryUnbind();
+  // Registers them all again, or none.
+  absl::Status Rebind(fid_ep& endpoint);
 
  private:
   friend MemoryRegion;
 
+  absl::Status Open(OpenRegion& open);
   absl::Status Close(OpenRegions::iterator open);
+  void Unbind();
 
   const Library& library_;
   const int mode_;
   fid_domain& domain_;
   IdPool& keys_;
 
-  // Shared by whoever opens or closes a region; exclusive to ReleaseEndpoint.
+  // Shared by whoever opens or closes a region; exclusive to whoever changes the endpoint.
   std::shared_mutex endpoint_mutex_;
+  // Used only where regions are bound. Null while there is none.
   fid_ep* endpoint_;
+  bool released_ = false;
 
   Mutex regions_mutex_;
   OpenRegions regions_ ABSL_GUARDED_BY(regions_mutex_);

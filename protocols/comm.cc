@@ -39,7 +39,7 @@ Blame Comm::Report(const absl::Status& failure) {
   last_reported_ = failure;
   facilities_.log.Failure(
       Annotate(absl::StrCat(direction_ == Direction::kSend ? "send to " : "receive from ",
-                            peer_->name, " over ", facilities_.device_name),
+                            peer().name, " over ", facilities_.device_name),
                failure));
   return BlameFor(failure);
 }

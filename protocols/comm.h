@@ -124,11 +124,9 @@ absl::Status ReceiverClosed();
 inline constexpr Duration kGraceAfterLoss = std::chrono::seconds(1);
 
 // One end of a one-way connection, owned by its protocol.
-class Comm : Pinned {
+class Comm : public link::Waiter {
  public:
   enum class Direction : uint8_t { kSend, kReceive };
-
-  virtual ~Comm() = default;
 
   Station& station() const { return station_; }
   Direction direction() const { return direction_; }
@@ -147,8 +145,6 @@ class Comm : Pinned {
 
   // Without any call into the provider. A final type may know better.
   static bool IsDone(const Request& request) { return request.outcome == Request::Outcome::kDone; }
-
-  link::Peer& peer() const { return *peer_; }
 
   // Takes a send, or a receive of no more buffers than the protocol allows, whether or not it can
   // go now. Each has a registration, which covers its bytes if there are any.
@@ -172,19 +168,19 @@ class Comm : Pinned {
 
   // Logs a failure that is about to be returned, unless it is the same as the last.
   Blame Report(const absl::Status& failure);
+  bool has_reported_loss() const { return peer().loss && last_reported_ == peer().loss->status; }
   Blame RefuseDirection(void*& ticket) noexcept;
 
  protected:
   Comm(const Facilities& facilities, Direction direction, std::shared_ptr<link::Peer> peer)
-      : station_(facilities.station),
+      : Waiter(std::move(peer)),
+        station_(facilities.station),
         direction_(direction),
-        peer_(std::move(peer)),
         facilities_(facilities) {}
 
  private:
   Station& station_;
   const Direction direction_;
-  const std::shared_ptr<link::Peer> peer_;
   const Facilities& facilities_;
   absl::Status last_reported_;
 };

@@ -16,7 +16,23 @@ absl::Status CheckIndex(int index, size_t count) {
       absl::StrCat("there is no device ", index, "; the indices run from 0 to ", count - 1));
 }
 
+ptrdiff_t SharedComponents(std::string_view one, std::string_view other) {
+  return std::count(one.begin(), std::ranges::mismatch(one, other).in1, '/');
+}
+
 }  // namespace
+
+const fabric::Nic* NearestOther(std::span<const fabric::Nic> nics, const fabric::Nic& own) {
+  const auto nearness = [&own](const fabric::Nic* nic) {
+    return nic == nullptr ? -1 : SharedComponents(nic->pci_path + '/', own.pci_path + '/');
+  };
+  const fabric::Nic* nearest = nullptr;
+  for (size_t step = 1; step < nics.size(); ++step) {
+    const fabric::Nic* nic = &nics[(static_cast<size_t>(&own - nics.data()) + step) % nics.size()];
+    if (nearness(nic) > nearness(nearest)) nearest = nic;
+  }
+  return nearest;
+}
 
 std::string Device::Name() const {
   return absl::StrJoin(nics, "+", [](std::string* out, auto* nic) { out->append(nic->name); });

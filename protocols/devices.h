@@ -21,6 +21,10 @@ struct Device {
   std::vector<int> members;
 };
 
+// Of the other NICs, the one that shares most of its place on the PCI bus; among equals, the next.
+// Null if there is none.
+const fabric::Nic* NearestOther(std::span<const fabric::Nic> nics, const fabric::Nic& own);
+
 // A node's devices by index: its own, and after them those that NCCL has fused. Thread-safe.
 class Devices : Pinned {
  public:

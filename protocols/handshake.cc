@@ -32,13 +32,13 @@ Listener& Handshake::Listen(std::span<std::byte, link::kHandleSize> handle) {
   return listeners_.emplace(token, Listener{facilities_.station, token, {}}).first->second;
 }
 
-absl::StatusOr<Comm*> Handshake::Connect(const link::Handle& handle, Instant now) {
+absl::StatusOr<Comm*> Handshake::Connect(const link::Handle& handle) {
   const auto found = dials_.find(handle.token);
   if (found == dials_.end()) {
-    WEFT_RETURN_IF_ERROR(StartDial(handle, now));
+    WEFT_RETURN_IF_ERROR(StartDial(handle));
     return nullptr;
   }
-  GiveUpIfOverdue(found->second, now);
+  FailIfLost(found->second);
   if (std::holds_alternative<Dialing>(found->second.state)) return nullptr;
 
   const Dial dial = std::move(dials_.extract(found).mapped());
@@ -48,7 +48,9 @@ absl::StatusOr<Comm*> Handshake::Connect(const link::Handle& handle, Instant now
 }
 
 absl::StatusOr<Comm*> Handshake::Accept(Listener& listener) {
-  if (std::holds_alternative<Listener::Waiting>(listener.state)) return nullptr;
+  if (auto* waiting = std::get_if<Listener::Waiting>(&listener.state)) RemarkOnSilence(*waiting);
+  FailIfLost(listener);
+  if (listener.unanswered()) return nullptr;
   if (const auto* failed = std::get_if<Listener::Failed>(&listener.state)) return failed->status;
   const auto before = std::exchange(listener.state, Listener::Accepted{});
   if (const auto* connected = std::get_if<Listener::Connected>(&before)) return connected->receiver;
@@ -63,6 +65,15 @@ void Handshake::Close(Listener& listener) {
   listeners_.erase(link::Token{listener.token});
 }
 
+void Handshake::OnCaller(link::Peer& peer, link::Token token) {
+  const auto found = listeners_.find(token);
+  if (found == listeners_.end()) return;
+  auto& state = found->second.state;
+  if (!std::holds_alternative<Listener::Waiting>(state)) return;
+  state = Listener::Called{
+      std::make_unique<link::Awaiting>(peer.shared_from_this(), &link::Wait::accepts)};
+}
+
 void Handshake::OnRecord(link::Peer& peer, const link::Record& record) {
   if (record.type == RecordType::kConnect) {
     OnConnect(peer, record);
@@ -73,32 +84,47 @@ void Handshake::OnRecord(link::Peer& peer, const link::Record& record) {
   }
 }
 
-absl::Status Handshake::StartDial(const link::Handle& handle, Instant now) {
+absl::Status Handshake::StartDial(const link::Handle& handle) {
   WEFT_RETURN_IF_ERROR(link::CheckProvider(handle, dialect_, provider()));
   // Even a peer of another dialect is called, so that its accept fails too and does not wait.
   auto peer = facilities_.link.Dial(handle);
   facilities_.link.Send(
       *peer, {RecordType::kConnect, handle.token, protocol_.features(), BytesOf(dialect_)});
-  dials_.emplace(handle.token, Dial{std::move(peer), Dialing{now, handle.dialect}});
+  facilities_.link.KeepWatch(*peer);
+  auto answer = std::make_unique<link::Awaiting>(peer, &link::Wait::connects);
+  dials_.emplace(handle.token, Dial{std::move(peer), Dialing{handle.dialect, std::move(answer)}});
   return absl::OkStatus();
 }
 
-void Handshake::GiveUpIfOverdue(Dial& dial, Instant now) {
+void Handshake::FailIfLost(Dial& dial) const {
   const auto* dialing = std::get_if<Dialing>(&dial.state);
-  if (dialing == nullptr) return;
-  const Duration timeout = facilities_.settings.peer_timeout;
-  if (timeout != Duration::zero() && now - dialing->since > timeout) {
-    facilities_.link.Lose(*dial.peer,
-                          absl::UnavailableError(absl::StrCat(
-                              "it did not answer a connect within ", FormatDuration(timeout),
-                              " (WEFT_PEER_TIMEOUT); it has exited, or this NIC cannot reach it")));
-  }
-  if (const auto& loss = dial.peer->loss) {
-    // A mismatch is the likelier reason for which the peer has left.
-    absl::Status status = link::CheckDialect(dialing->their_dialect, dialect_);
-    status.Update(loss->status);
-    dial.state = Failed{status};
-  }
+  const std::optional<link::Loss>& loss = dial.peer->loss;
+  if (dialing == nullptr || !loss) return;
+  // A mismatch is the likelier reason for which the peer has left.
+  absl::Status status = link::CheckDialect(dialing->their_dialect, dialect_);
+  status.Update(loss->status);
+  dial.state = Failed{status};
+}
+
+void Handshake::FailIfLost(Listener& listener) const {
+  const auto* called = std::get_if<Listener::Called>(&listener.state);
+  if (called == nullptr) return;
+  const link::Peer& caller = called->caller->peer();
+  if (!caller.loss) return;
+  listener.state = Listener::Failed{Annotate(
+      absl::StrCat("from ", caller.name, " over ", facilities_.device_name), caller.loss->status)};
+}
+
+void Handshake::RemarkOnSilence(Listener::Waiting& waiting) const {
+  const Duration limit = facilities_.settings.stall_warning;
+  const Instant now = Clock::now();
+  if (!waiting.remark_at) waiting.remark_at = now + limit;
+  if (limit == Duration::zero() || now < *waiting.remark_at) return;
+  waiting.remark_at = Instant::max();
+  facilities_.log.Alert(absl::StrCat(
+      "for ", FormatDuration(limit),
+      " (WEFT_STALL_WARNING) no peer has connected to a listener on ", facilities_.device_name,
+      "; the rank that should is late, has died, or cannot reach us"));
 }
 
 void Handshake::OnConnect(link::Peer& peer, const link::Record& record) {
@@ -108,9 +134,7 @@ void Handshake::OnConnect(link::Peer& peer, const link::Record& record) {
   const auto found = listeners_.find(record.token);
   if (found == listeners_.end()) return reject(Rejection::kNoListener);
   Listener& listener = found->second;
-  if (!std::holds_alternative<Listener::Waiting>(listener.state)) {
-    return reject(Rejection::kAlreadyConnected);
-  }
+  if (!listener.unanswered()) return reject(Rejection::kAlreadyConnected);
   auto body = record.body;
   const auto theirs = Consume<link::Dialect>(body);
   if (!theirs) return reject(Rejection::kOtherDialect);

@@ -12,7 +12,13 @@ namespace weft {
 
 // Waits for one connection.
 struct Listener {
-  struct Waiting {};
+  struct Waiting {
+    // When to say that nobody has come. Set by the first accept.
+    std::optional<Instant> remark_at;
+  };
+  struct Called {
+    std::unique_ptr<link::Awaiting> caller;
+  };
   struct Connected {
     Comm* receiver;
   };
@@ -21,22 +27,28 @@ struct Listener {
     absl::Status status;
   };
 
+  bool unanswered() const {
+    return std::holds_alternative<Waiting>(state) || std::holds_alternative<Called>(state);
+  }
+
   Station& station;
   const link::Token token;
-  std::variant<Waiting, Connected, Accepted, Failed> state;
+  std::variant<Waiting, Called, Connected, Accepted, Failed> state;
 };
 
 // Makes connections for any protocol, without blocking. Not thread-safe.
 //
 //   state              event                 action               next
-//   Listener Waiting   Connect record        send Accept          Connected
-//   Listener Waiting   the same, of another  send Reject          Failed
+//   Listener Waiting   a Hello names it                           Called
+//   Listener Called    its caller is lost                         Failed
+//   Waiting or Called  Connect record        send Accept          Connected
+//   Waiting or Called  the same, of another  send Reject          Failed
 //                      protocol or maxRecvs
 //   Listener other     Connect record        send Reject
 //   Listener Connected Accept()              give the receiver    Accepted
 //   (no dial)          Connect()             send Connect         Dialing
 //   Dialing            Accept record         open the sender      Established
-//   Dialing            Reject, loss, timeout                      Failed
+//   Dialing            Reject, or loss                            Failed
 //   Established/Failed Connect()             give the result      (no dial)
 //
 // The Accept record does not wait for Accept(), so a connect needs nothing of a late rank.
@@ -47,20 +59,23 @@ class Handshake final : public link::Link::Client, Pinned {
 
   Listener& Listen(std::span<std::byte, link::kHandleSize> handle);
   // These give null until the connection is made; the caller asks again.
-  absl::StatusOr<Comm*> Connect(const link::Handle& handle, Instant now);
-  static absl::StatusOr<Comm*> Accept(Listener& listener);
+  absl::StatusOr<Comm*> Connect(const link::Handle& handle);
+  absl::StatusOr<Comm*> Accept(Listener& listener);
   void Close(Listener& listener);
 
   bool idle() const { return listeners_.empty() && dials_.empty(); }
 
+  void OnCaller(link::Peer& peer, link::Token token) override;
   void OnRecord(link::Peer& peer, const link::Record& record) override;
   void OnDeparture(link::Peer& peer) override { protocol_.OnDeparture(peer); }
   void OnPeerLost(link::Peer& peer) override { protocol_.OnPeerLost(peer); }
+  void OnFenced(uint8_t rail) override { protocol_.OnFenced(rail); }
+  void OnRekeyed(uint8_t rail) override { protocol_.OnRekeyed(rail); }
 
  private:
   struct Dialing {
-    Instant since;
     link::Dialect their_dialect;
+    std::unique_ptr<link::Awaiting> answer;
   };
   struct Established {
     Comm* sender;
@@ -73,8 +88,10 @@ class Handshake final : public link::Link::Client, Pinned {
     std::variant<Dialing, Established, Failed> state;
   };
 
-  absl::Status StartDial(const link::Handle& handle, Instant now);
-  void GiveUpIfOverdue(Dial& dial, Instant now);
+  absl::Status StartDial(const link::Handle& handle);
+  void FailIfLost(Dial& dial) const;
+  void FailIfLost(Listener& listener) const;
+  void RemarkOnSilence(Listener::Waiting& waiting) const;
   void OnConnect(link::Peer& peer, const link::Record& record);
   void OnAnswer(link::Peer& peer, const link::Record& record);
   absl::StatusOr<Comm*> OpenSender(link::Peer& peer, const Dialing& dialing,

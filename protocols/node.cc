@@ -54,6 +54,41 @@ void Node::LogChoices() {
     log_.Alert(absl::StrCat("WEFT_RAILS=", settings_.rails, " has no effect, as ", protocol,
                             " uses one rail; WEFT_PROTOCOL=rdma uses several"));
   }
+  if (settings_.checksum && protocol_.dialect.protocol != link::ProtocolId::kRdma) {
+    log_.Alert(
+        absl::StrCat("WEFT_CHECKSUM has no effect on ", protocol, "; it needs WEFT_PROTOCOL=rdma"));
+  }
+  log_.Info(DescribeFailover());
+}
+
+std::string Node::DescribeFailover() {
+  const auto lacking = [](std::string_view why) {
+    return absl::StrCat("failover is not available: ", why);
+  };
+  if (protocol_.most_rails == 1) return lacking("it needs WEFT_PROTOCOL=rdma");
+  if (inventory_.nics.size() == 1) return lacking("there is only one NIC");
+  std::vector<std::string> ways;
+  for (int i = 0, count = devices_.Count(); i < count; ++i) {
+    const Device device = *devices_.At(i);
+    if (const fabric::Nic* standby = StandbyFor(device)) {
+      ways.push_back(absl::StrCat("from ", device.Name(), " to ", standby->name));
+    } else if (device.nics.size() > 1) {
+      ways.push_back(absl::StrCat("within ", device.Name()));
+    }
+  }
+  if (ways.empty()) return lacking("each device has one NIC, and WEFT_STANDBY is off");
+  return absl::StrCat("failover is available: ", absl::StrJoin(ways, ", "));
+}
+
+const fabric::Nic* Node::StandbyFor(const Device& device) const {
+  if (!settings_.standby || protocol_.most_rails == 1 || device.nics.size() != 1) return nullptr;
+  return NearestOther(inventory_.nics, *device.nics.front());
+}
+
+std::shared_ptr<Patience> Node::PatienceOf(Owner owner) {
+  Guard guard(mutex_);
+  const auto sibling = std::ranges::find(tenancies_, owner, &Tenancy::owner);
+  return sibling != tenancies_.end() ? sibling->station->patience() : std::make_shared<Patience>();
 }
 
 absl::StatusOr<Listener*> Node::Listen(Owner owner, int index,
@@ -115,7 +150,8 @@ absl::StatusOr<std::shared_ptr<Station>> Node::StationFor(Owner owner, const Dev
   if (auto station = Find(owner, device)) return station;
   if (exiting_) return absl::CancelledError("the process is exiting");
 
-  auto opened = Station::Open({library_, device, settings_, log_, keeper_, protocol_});
+  auto opened = Station::Open({library_, device, settings_, log_, keeper_, protocol_,
+                               StandbyFor(device), PatienceOf(owner)});
   WEFT_RETURN_IF_ERROR(MarkAlarming(opened.status()));
   std::shared_ptr<Station> station = *std::move(opened);
 

@@ -56,6 +56,9 @@ class Node : Pinned {
   Node(Settings settings, fabric::Library library, fabric::Inventory inventory, Log& log);
 
   void LogChoices();
+  std::string DescribeFailover();
+  const fabric::Nic* StandbyFor(const Device& device) const;
+  std::shared_ptr<Patience> PatienceOf(Owner owner);
   absl::StatusOr<std::shared_ptr<Station>> StationFor(Owner owner, const Device& device);
   std::shared_ptr<Station> Find(Owner owner, const Device& device);
   Stations SiblingsOf(const Station& station);

@@ -33,6 +33,9 @@ class Protocol : Pinned {
   virtual void OnRecord(link::Peer& peer, const link::Record& record) = 0;
   virtual void OnDeparture(link::Peer&) {}
   virtual void OnPeerLost(link::Peer& peer) = 0;
+  // As for a link::Fence::Client. Only a protocol that writes is ever fenced.
+  virtual void OnFenced(uint8_t) {}
+  virtual void OnRekeyed(uint8_t) {}
 
   // Work that was put off until after a poll: retries, reports, clearing up.
   bool wants_service() const { return wants_service_; }

@@ -24,7 +24,7 @@ struct Registration {
   uintptr_t start;
   uintptr_t end;
   const Registry* registry;
-  // On the first rail.
+  // On the first rail, for a protocol whose endpoint is never replaced.
   void* descriptor = nullptr;
   // Requests that may still touch this memory.
   size_t pins = 0;

@@ -31,7 +31,6 @@ absl::StatusOr<std::unique_ptr<Registration>> Registry::Register(std::span<std::
     WEFT_ASSIGN_OR_RETURN(auto claim, cache->Acquire(bytes));
     registration->claims.push_back(std::move(claim));
   }
-  registration->descriptor = registration->DescriptorOn(0);
   return registration;
 }
 

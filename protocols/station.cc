@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "absl/cleanup/cleanup.h"
 #include "absl/memory/memory.h"
 #include "core/units.h"
 
@@ -15,6 +16,10 @@ constexpr Duration kPatience = std::chrono::seconds(2);
 constexpr Duration kGoodbyePatience = std::chrono::milliseconds(200);
 // tcp takes several polls to accept a socket and read from it, with no completion to show for them.
 constexpr int kPollsPerRound = 4;
+constexpr uint64_t kPollsPerGlance = 32;
+// A standby is polled this rarely, until something comes by it; and then always, for a while.
+constexpr Duration kStandbySpacing = std::chrono::milliseconds(1);
+constexpr Duration kStandbyAlertness = std::chrono::seconds(1);
 
 std::optional<Instant> PatienceFrom(std::optional<Instant> since) {
   return since ? std::optional(*since + kPatience) : std::nullopt;
@@ -24,11 +29,18 @@ std::optional<Instant> PatienceFrom(std::optional<Instant> since) {
 
 absl::StatusOr<std::unique_ptr<Station>> Station::Open(const Needs& needs) {
   fabric::Rails rails;
-  for (const fabric::Nic* nic : needs.device.nics) {
-    auto rail = fabric::Rail::Open(needs.library, *nic, needs.protocol.endpoints, needs.settings,
-                                   needs.log);
-    WEFT_RETURN_IF_ERROR(Annotate(absl::StrCat("cannot open ", nic->name), rail.status()));
+  const auto open = [&](const fabric::Nic& nic) -> absl::Status {
+    auto rail =
+        fabric::Rail::Open(needs.library, nic, needs.protocol.endpoints, needs.settings, needs.log);
+    WEFT_RETURN_IF_ERROR(Annotate(absl::StrCat("cannot open ", nic.name), rail.status()));
     rails.push_back(*std::move(rail));
+    return absl::OkStatus();
+  };
+  for (const fabric::Nic* nic : needs.device.nics) WEFT_RETURN_IF_ERROR(open(*nic));
+  if (const absl::Status status =
+          needs.standby != nullptr ? open(*needs.standby) : absl::OkStatus();
+      !status.ok()) {
+    needs.log.Alert(absl::StrCat(needs.device.Name(), " has no standby: ", status.message()));
   }
   auto station = absl::WrapUnique(new Station(needs, std::move(rails)));
   WEFT_RETURN_IF_ERROR(
@@ -42,7 +54,9 @@ Station::Station(const Needs& needs, fabric::Rails rails)
       largest_group_(needs.protocol.dialect.max_receives),
       log_(needs.log),
       keeper_(needs.keeper),
-      rails_(std::move(rails)) {
+      patience_(needs.patience),
+      rails_(std::move(rails)),
+      own_rails_(std::span(rails_).first(needs.device.nics.size())) {
   const ProtocolSpec& spec = needs.protocol;
   registries_.push_back(std::make_unique<Registry>(rails_, spec.send_access, needs.settings));
   if (spec.receive_access == spec.send_access) return;
@@ -51,9 +65,17 @@ Station::Station(const Needs& needs, fabric::Rails rails)
 
 absl::Status Station::Start(const Needs& needs) {
   Guard guard(lock_);
-  const link::Port::Limits limits{needs.protocol.packet_size,
-                                  MostPacketsInFlight(needs.settings.cq_size)};
-  WEFT_ASSIGN_OR_RETURN(link_, link::Link::Create(rails_, limits, log_));
+  fabric::Rail& rail = *rails_.front();
+  link::Options options{
+      .device_name = device_name_,
+      .limits = {needs.protocol.packet_size, MostPacketsInFlight(needs.settings.cq_size)},
+      .has_standby = own_rails_.size() != rails_.size(),
+      // A scout could not use the control endpoint's descriptors.
+      .may_renew = rail.can_fence() && rail.nic().profile.over_ip &&
+                   !rail.control().registrar().local_access_needs_registration(),
+      .peer_timeout = needs.settings.peer_timeout,
+      .stall_warning = needs.settings.stall_warning};
+  WEFT_ASSIGN_OR_RETURN(link_, link::Link::Create(rails_, std::move(options), log_));
   const Facilities& facilities = facilities_.emplace(
       Facilities{*this, device_name_, rails_, *link_, polls_, needs.settings, log_});
   WEFT_ASSIGN_OR_RETURN(protocol_, needs.protocol.create(facilities));
@@ -72,13 +94,15 @@ absl::StatusOr<Listener*> Station::Listen(std::span<std::byte, link::kHandleSize
   Guard guard(lock_);
   WEFT_RETURN_IF_ERROR(failure_);
   NoteUse();
+  patience_->Restore();
   return &handshake_->Listen(handle);
 }
 
 absl::StatusOr<Comm*> Station::Connect(const link::Handle& handle) {
   Guard guard(lock_);
   NoteUse();
-  absl::StatusOr<Comm*> comm = handshake_->Connect(handle, Clock::now());
+  patience_->Restore();
+  absl::StatusOr<Comm*> comm = handshake_->Connect(handle);
   if (comm.ok() && *comm == nullptr) Poll();
   return HandOut(std::move(comm));
 }
@@ -86,8 +110,8 @@ absl::StatusOr<Comm*> Station::Connect(const link::Handle& handle) {
 absl::StatusOr<Comm*> Station::Accept(Listener& listener) {
   Guard guard(lock_);
   NoteUse();
-  if (std::holds_alternative<Listener::Waiting>(listener.state)) Poll();
-  return HandOut(Handshake::Accept(listener));
+  if (listener.unanswered()) Poll();
+  return HandOut(handshake_->Accept(listener));
 }
 
 absl::StatusOr<Comm*> Station::HandOut(absl::StatusOr<Comm*> comm) {
@@ -127,7 +151,9 @@ Registry& Station::RegistryFor(Comm::Direction direction) const {
 
 absl::StatusOr<Registration*> Station::Register(const Comm& comm, std::span<std::byte> bytes) {
   WEFT_ASSIGN_OR_RETURN(auto registration, RegistryFor(comm.direction()).Register(bytes));
+  patience_->Restore();
   Guard guard(lock_);
+  registration->descriptor = registration->DescriptorOn(0);
   return registrations_.insert(std::move(registration)).first->get();
 }
 
@@ -192,10 +218,11 @@ Station::Condition Station::Tend() {
   Keeper::Finding finding = kCallerPresent;
   if (polls_ != polls_at_last_round_) {
     // The caller may just have left.
-    Poll();
+    PollEverything();
   } else {
     bool work = used || protocol_->HasUnfinishedRequests();
-    for (int i = 0; i < kPollsPerRound; ++i) work |= Poll();
+    for (int i = 0; i < kPollsPerRound; ++i) work |= PollEverything();
+    work |= failure_.ok() && link_->busy();
     finding = work ? kWork : kQuiet;
   }
   polls_at_last_round_ = polls_;
@@ -207,24 +234,60 @@ bool Station::failed() {
   return !failure_.ok();
 }
 
+[[gnu::always_inline]] inline bool Station::PollRail(fabric::Rail& rail) {
+  const ssize_t completions = rail.Poll();
+  if (completions < 0) [[unlikely]] {
+    OnQueueFailure(rail);
+  }
+  return completions > 0;
+}
+
 [[gnu::always_inline]] inline bool Station::Poll() {
   if (!failure_.ok()) [[unlikely]] {
     return false;
   }
-  ++polls_;
   bool completed = false;
-  for (const auto& rail : rails_) {
-    const ssize_t completions = rail->Poll();
-    if (completions < 0) [[unlikely]] {
-      Fail(rail->queue_failure());
-      return false;
-    }
-    completed |= completions != 0;
+  for (const auto& rail : own_rails_) completed |= PollRail(*rail);
+  if (++polls_ >= next_glance_) [[unlikely]] {
+    completed |= Glance();
+    if (!failure_.ok()) return false;
   }
   if (protocol_->wants_service()) protocol_->Service(Clock::now());
   if (link_->wants_flush()) link_->Flush();
   if (!completed) link_->UseIdleTime();
   return completed;
+}
+
+[[gnu::noinline]] bool Station::Glance() {
+  const Instant now = Clock::now();
+  bool completed = false;
+  if (own_rails_.size() != rails_.size() && (now >= standby_due_ || now < standby_busy_until_)) {
+    standby_due_ = now + kStandbySpacing;
+    completed = PollRail(*rails_.back());
+    if (completed) standby_busy_until_ = now + kStandbyAlertness;
+  }
+  const auto works = [](const auto& rail) { return rail->queue_failure().ok(); };
+  if (std::ranges::none_of(rails_, works)) {
+    Fail(rails_.front()->queue_failure());
+    return false;
+  }
+  next_glance_ = polls_ + (now < standby_busy_until_ ? 1 : kPollsPerGlance);
+  link_->Tick(now);
+  return completed;
+}
+
+bool Station::PollEverything() {
+  next_glance_ = 0;
+  standby_due_ = {};
+  return Poll();
+}
+
+// To the link, such a rail is one that has gone silent.
+void Station::OnQueueFailure(const fabric::Rail& rail) {
+  next_glance_ = 0;
+  if (rails_.size() == 1) return;
+  const std::string text = absl::StrCat(rail.nic().name, ": ", rail.queue_failure().message());
+  if (log_.IsFirst(text)) log_.Alert(text);
 }
 
 void Station::NoteUse() {
@@ -251,7 +314,10 @@ Blame Station::PostGroup(Comm& comm, std::span<Message> group, void*& ticket) no
       return comm.Report(Misfit(message, registry));
     }
   }
+  if (comm.has_reported_loss()) return Blame::kPeer;
   NoteUse();
+  patience_->Restore();
+  link_->KeepWatch(comm.peer());
   const absl::StatusOr<Ticket> taken = comm.Enqueue(group);
   if (!taken.ok()) [[unlikely]] {
     return comm.Report(taken.status());
@@ -304,7 +370,10 @@ Blame Station::PollAndTest(Verdict verdict, Request& request) noexcept {
     };
     if (!settled()) {
       Poll();
-      if (!settled()) return verdict.Pending();
+      if (!settled()) {
+        link_->KeepWatch(request.comm.peer());
+        return verdict.Pending();
+      }
     }
     return request.comm.Retire(request, verdict);
   } catch (const std::exception& error) {
@@ -313,18 +382,21 @@ Blame Station::PollAndTest(Verdict verdict, Request& request) noexcept {
 }
 
 bool Station::PollWhile(absl::FunctionRef<std::optional<Instant>()> deadline) {
+  const Instant start = Clock::now();
+  const Instant last = start + patience_->left();
+  const absl::Cleanup account = [&] { patience_->Spend(Clock::now() - start); };
   Backoff backoff;
-  for (std::optional<Instant> until; failure_.ok() && (until = deadline());) {
+  for (std::optional<Instant> wanted; failure_.ok() && (wanted = deadline());) {
     // Polls before it looks at the time, since the answer may have been waiting for us.
-    if (Poll()) {
+    const bool completed = PollEverything();
+    if (Clock::now() >= std::min(*wanted, last)) return !deadline();
+    if (completed) {
       backoff = {};
-    } else if (Clock::now() < *until) {
+    } else {
       lock_.Unlock();
       backoff.Wait();
       lock_.Lock();
-      continue;
     }
-    if (Clock::now() >= *until) return !deadline();
   }
   return true;
 }
@@ -332,11 +404,19 @@ bool Station::PollWhile(absl::FunctionRef<std::optional<Instant>()> deadline) {
 // A posted send, or a receive that has matched, cannot be cancelled. It ends if the peer is alive;
 // otherwise only closing the endpoint makes the provider let go.
 void Station::TakeBuffersBack(const Comm& comm, absl::FunctionRef<bool()> still_lent) {
-  const Instant deadline = Clock::now() + kPatience;
-  if (PollWhile([&] { return still_lent() ? std::optional(deadline) : std::nullopt; })) return;
+  if (!still_lent()) return;
+  link::Peer& peer = comm.peer();
+  const link::Awaiting abort(peer.shared_from_this(), &link::Wait::aborts);
+  link_->KeepWatch(peer);
+  const Instant start = Clock::now();
+  const auto deadline = [&]() -> std::optional<Instant> {
+    if (!still_lent()) return std::nullopt;
+    const Instant silent_since = peer.loss ? peer.loss->when : Clock::now() - peer.vigil.silence;
+    return std::max(silent_since + kPatience, start + kGoodbyePatience);
+  };
+  if (PollWhile(deadline)) return;
   const absl::Status reason = absl::UnavailableError(
-      absl::StrCat("a transfer with ", comm.peer().name, " was aborted, and did not end within ",
-                   FormatDuration(kPatience)));
+      absl::StrCat("a transfer with ", peer.name, " was aborted, and did not end in time"));
   // The other peers would otherwise wait for ever.
   SayGoodbye(reason);
   Fail(reason);

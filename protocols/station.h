@@ -10,6 +10,7 @@
 #include "protocols/devices.h"
 #include "protocols/handshake.h"
 #include "protocols/keeper.h"
+#include "protocols/patience.h"
 #include "protocols/registry.h"
 
 namespace weft {
@@ -26,6 +27,10 @@ class Station : Pinned {
     Log& log;
     Keeper& keeper;
     const ProtocolSpec& protocol;
+    // A further rail, for when the device's own is out. May be null.
+    const fabric::Nic* standby = nullptr;
+    // Shared by all of the rank's stations.
+    std::shared_ptr<Patience> patience = std::make_shared<Patience>();
   };
 
   static absl::StatusOr<std::unique_ptr<Station>> Open(const Needs& needs);
@@ -100,6 +105,7 @@ class Station : Pinned {
   // The keeper's visit: makes progress, unless a caller is inside. Never waits.
   Condition Tend();
   bool failed();
+  const std::shared_ptr<Patience>& patience() const { return patience_; }
 
  private:
   Station(const Needs& needs, fabric::Rails rails);
@@ -108,6 +114,11 @@ class Station : Pinned {
 
   // True if anything completed.
   bool Poll() ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
+  bool PollRail(fabric::Rail& rail) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
+  // What is too dear for every poll: the clock, and a standby that is not in use.
+  bool Glance() ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
+  bool PollEverything() ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
+  void OnQueueFailure(const fabric::Rail& rail) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
   void NoteUse() ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
   Blame PostSlowly(Comm& comm, std::span<std::byte> bytes, int tag, Registration* registration,
                    void*& ticket) noexcept;
@@ -117,7 +128,8 @@ class Station : Pinned {
   Blame PollAndTest(Verdict verdict, Request& request) noexcept ABSL_UNLOCK_FUNCTION(lock_);
   absl::StatusOr<Comm*> HandOut(absl::StatusOr<Comm*> comm) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
 
-  // Polls for as long as `deadline` gives a time that is still ahead. False if that time passed.
+  // Polls for as long as `deadline` gives a time that is still ahead, and the rank has patience.
+  // False if it had to give up.
   bool PollWhile(absl::FunctionRef<std::optional<Instant>()> deadline)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
   void TakeBuffersBack(const Comm& comm, absl::FunctionRef<bool()> still_lent)
@@ -128,6 +140,9 @@ class Station : Pinned {
   PollingLock lock_;
   bool used_since_round_ ABSL_GUARDED_BY(lock_) = false;
   uint64_t polls_ = 0;
+  uint64_t next_glance_ ABSL_GUARDED_BY(lock_) = 0;
+  Instant standby_due_ ABSL_GUARDED_BY(lock_);
+  Instant standby_busy_until_ ABSL_GUARDED_BY(lock_);
   uint64_t polls_at_last_round_ ABSL_GUARDED_BY(lock_) = 0;
   // Set once the rails have been shut.
   absl::Status failure_ ABSL_GUARDED_BY(lock_);
@@ -139,9 +154,12 @@ class Station : Pinned {
   const size_t largest_group_;
   Log& log_;
   Keeper& keeper_;
+  const std::shared_ptr<Patience> patience_;
 
   // Each of these borrows from those above it.
   const fabric::Rails rails_;
+  // All but the standby.
+  const std::span<const std::unique_ptr<fabric::Rail>> own_rails_;
   // For sending and for receiving, or one for both.
   std::vector<std::unique_ptr<Registry>> registries_;
   absl::flat_hash_set<std::unique_ptr<Registration>> registrations_ ABSL_GUARDED_BY(lock_);

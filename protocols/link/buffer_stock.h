@@ -21,14 +21,11 @@ class BufferStock {
   }
 
   void Give(Buffer buffer) {
-    if (spares_.size() < kMostSpares && buffer.capacity() <= kLargestSpare) {
-      spares_.push_back(std::move(buffer));
-    }
+    if (spares_.size() < kMostSpares) spares_.push_back(std::move(buffer));
   }
 
  private:
   static constexpr size_t kMostSpares = 256;
-  static constexpr size_t kLargestSpare = size_t{4} << 20;
 
   std::vector<Buffer> spares_;
 };

@@ -1,54 +1,75 @@
 #include "protocols/link/channel.h"
 
 #include <algorithm>
+#include <bit>
 #include <utility>
+
+#include "core/check.h"
 
 namespace weft::link {
 namespace {
 
-constexpr size_t kSmallestOutbox = 256;
+constexpr size_t kSmallestBuffer = 256;
 
 }  // namespace
 
 void Channel::MakeRoom(size_t size) {
-  if (outbox_.empty()) outbox_ = stock_.Take();
-  // Only when that frees as much as it copies, which keeps the cost per byte constant.
-  if (front_ != 0 && front_ >= back_ - front_) {
-    std::memcpy(outbox_.data(), outbox_.data() + front_, back_ - front_);
-    back_ -= std::exchange(front_, 0);
+  const size_t most = packet_size_ - sizeof(PacketHeader);
+  Check(size <= most, "a record fits a packet");
+  if (!backlogged() || open_->size + size > most) {
+    outbox_.Push({stock_.Take()});
+    open_ = &outbox_[outbox_.size() - 1];
+    ++unsent_;
   }
-  if (outbox_.size() - back_ < size) {
-    outbox_.resize(std::max({back_ + size, 2 * outbox_.size(), kSmallestOutbox}));
+  BufferStock::Buffer& buffer = open_->buffer;
+  if (buffer.size() < open_->size + size) {
+    buffer.resize(std::max(std::bit_ceil(open_->size + size), kSmallestBuffer));
   }
+  room_ = std::min(buffer.size(), most) - open_->size;
 }
 
 Channel::Packet Channel::NextPacket() const {
-  if (!may_send_records()) return {sent_, consumed_, {}};
-  const auto waiting = std::span(outbox_).subspan(front_, back_ - front_);
-  const size_t room = packet_size_ - sizeof(PacketHeader);
-  return {sent_, consumed_, waiting.size() <= room ? waiting : WholeRecords(waiting.first(room))};
+  if (lost_ == 0 && !may_send_new()) return {sent(), consumed_, {}};
+  const uint32_t index = lost_ != 0 ? static_cast<uint32_t>(std::countr_zero(lost_)) : in_flight();
+  return {acknowledged_ + index, consumed_, outbox_[index].bytes()};
 }
 
 void Channel::MarkSent(const Packet& packet) {
-  consumed_as_told_ = packet.acknowledged;
+  unanswered_ = 0;
   if (packet.records.empty()) return;
-  ++sent_;
-  bytes_sent_ += packet.records.size();
-  front_ += packet.records.size();
-  if (backlogged()) return;
-  front_ = back_ = 0;
-  stock_.Give(std::exchange(outbox_, {}));
+  if (packet.sequence == sent()) return CloseOldestUnsent();
+  lost_ &= lost_ - 1;
+}
+
+void Channel::MarkLost(uint32_t sequence) {
+  if (sequence - acknowledged_ < in_flight()) lost_ |= 1U << (sequence - acknowledged_);
+}
+
+void Channel::Discard() {
+  outbox_ = {};
+  room_ = unsent_ = lost_ = 0;
+}
+
+void Channel::Acknowledge(uint32_t count) {
+  if (count - acknowledged_ > in_flight()) return;
+  for (; acknowledged_ != count; ++acknowledged_) {
+    stock_.Give(outbox_.Pop().buffer);
+    lost_ >>= 1;
+  }
 }
 
 bool Channel::Keep(const Packet& early) {
-  if (early.sequence - consumed_ >= kWindow ||
-      std::ranges::count(early_, early.sequence, &EarlyPacket::sequence) != 0) {
-    return false;
+  if (Precedes(early.sequence, consumed_)) {
+    // Its sender has missed the acknowledgement.
+    ++unanswered_;
+    return true;
   }
+  if (early.sequence - consumed_ >= kWindow) return false;
+  if (std::ranges::count(early_, early.sequence, &EarlyPacket::sequence) != 0) return true;
   BufferStock::Buffer buffer = stock_.Take();
   buffer.resize(std::max(buffer.size(), early.records.size()));
   Emit(early.records, buffer.data());
-  early_.push_back({early.sequence, early.records.size(), std::move(buffer)});
+  early_.push_back({early.sequence, early.rail, {std::move(buffer), early.records.size()}});
   return true;
 }
 
@@ -57,8 +78,8 @@ void Channel::DeliverEarly(absl::FunctionRef<void(const Record&)> deliver) {
     return std::ranges::find(early_, consumed_, &EarlyPacket::sequence);
   };
   for (auto next = find_next(); next != early_.end(); next = find_next()) {
-    Deliver(std::span(next->buffer).first(next->size), deliver);
-    stock_.Give(std::move(next->buffer));
+    Deliver(next->load.bytes(), next->rail, deliver);
+    stock_.Give(std::move(next->load.buffer));
     early_.erase(next);
   }
 }

@@ -6,16 +6,17 @@
 #include <vector>
 
 #include "absl/functional/function_ref.h"
-#include "core/check.h"
+#include "core/fifo.h"
+#include "core/pinned.h"
 #include "protocols/link/buffer_stock.h"
 #include "protocols/link/wire.h"
 
 namespace weft::link {
 
-// The ordered stream of records to and from one peer, over packets that may arrive in any order.
-// At most kWindow packets are unacknowledged, which is control traffic's whole claim on the peer.
-// Does no I/O, and is not thread-safe.
-class Channel {
+// The ordered stream of records to and from one peer, over packets that may be reordered, repeated
+// or lost. Each is kept until it is acknowledged. At most kWindow are, which is control traffic's
+// whole claim on the peer. Does no I/O, and is not thread-safe.
+class Channel : Pinned {
  public:
   static constexpr uint32_t kWindow = 16;
 
@@ -26,6 +27,8 @@ class Channel {
     uint32_t sequence;
     uint32_t acknowledged;
     std::span<const std::byte> records;
+    // Ours, that it came in by.
+    uint8_t rail = 0;
   };
 
   explicit Channel(BufferStock& stock) : stock_(stock) {}
@@ -35,64 +38,88 @@ class Channel {
 
   // The record's body goes on with `payload`.
   [[gnu::always_inline]] void Queue(const Record& record, std::span<const std::byte> payload = {}) {
-    const size_t body_size = record.body.size() + payload.size();
-    Check(body_size <= LargestBodyIn(packet_size_), "a record fits a packet");
-    if (outbox_.size() - back_ < sizeof(RecordHeader) + body_size) {
-      MakeRoom(sizeof(RecordHeader) + body_size);
-    }
-    std::byte* end = outbox_.data() + back_;
-    back_ += sizeof(RecordHeader) + body_size;
-    Encode(record, payload, end);
+    const size_t size = sizeof(RecordHeader) + record.body.size() + payload.size();
+    if (room_ < size) MakeRoom(size);
+    room_ -= size;
+    Encode(record, payload, open_->buffer.data() + std::exchange(open_->size, open_->size + size));
   }
-  bool backlogged() const { return front_ != back_; }
+  bool backlogged() const { return unsent_ != 0; }
   // More is waiting than one packet holds.
-  bool overloaded() const { return back_ - front_ >= packet_size_; }
+  bool overloaded() const { return unsent_ > 1; }
 
-  Position end_of_queue() const { return Position{bytes_sent_ + (back_ - front_)}; }
-  bool HasSentUpTo(Position position) const { return Position{bytes_sent_} >= position; }
+  Position end_of_queue() const { return Position{sent_ + unsent_}; }
+  bool HasSentUpTo(Position position) const { return Position{sent_} >= position; }
 
-  // A peer whose window is full has always sent enough to get an acknowledgement.
-  bool packet_due() const {
-    return may_send_records() || consumed_ - consumed_as_told_ >= kWindow / 2;
-  }
+  bool packet_due() const { return lost_ != 0 || may_send_new() || unanswered_ >= kWindow / 2; }
   // The packet that is due. It stays due until MarkSent.
   Packet NextPacket() const;
   void MarkSent(const Packet& packet);
 
-  // A packet of records may bypass the outbox while this holds.
-  bool clear() const { return !backlogged() && sent_ - acknowledged_ < kWindow; }
-  Packet NextBypassing() const { return {sent_, consumed_, {}}; }
+  // While this holds, a record may be sent as NextBypassing before it is queued.
+  bool clear() const { return !backlogged() && in_flight() < kWindow; }
+  Packet NextBypassing() const { return {sent(), consumed_, {}}; }
   void MarkBypassed() {
-    ++sent_;
-    consumed_as_told_ = consumed_;
+    unanswered_ = 0;
+    CloseOldestUnsent();
   }
 
-  // Delivers the records that are now in order; `deliver` may queue others. False, with nothing
-  // changed, for a packet that is malformed, repeated or outside the window.
+  // Counts of packets with records.
+  uint32_t sent() const { return static_cast<uint32_t>(sent_); }
+  uint32_t acknowledged() const { return acknowledged_; }
+  uint32_t consumed() const { return consumed_; }
+  bool delivered() const { return outbox_.empty(); }
+  // Makes a packet due again, or all that are unacknowledged.
+  void MarkLost(uint32_t sequence);
+  void MarkAllLost() { lost_ = (1U << in_flight()) - 1; }
+  // Makes a packet due if any has come since the last one left.
+  void AcknowledgeNow() {
+    if (unanswered_ != 0) unanswered_ = kWindow;
+  }
+  // Frees what waits to be sent or acknowledged, for a peer that is lost.
+  void Discard();
+
+  // Delivers the records that are now in order, once each; `deliver` may queue others. False, with
+  // nothing changed, for a packet that is malformed or beyond the window.
   template <typename Visitor>
   [[nodiscard, gnu::always_inline]] bool Receive(const Packet& packet, Visitor deliver) {
-    if (Precedes(sent_, packet.acknowledged) ||
+    if (Precedes(sent(), packet.acknowledged) ||
         WholeRecords(packet.records).size() != packet.records.size()) {
       return false;
     }
     const bool in_order = packet.sequence == consumed_ && !packet.records.empty();
     if (!in_order && !packet.records.empty() && !Keep(packet)) return false;
-    if (packet.acknowledged - acknowledged_ <= kWindow) acknowledged_ = packet.acknowledged;
+    if (packet.acknowledged != acknowledged_) Acknowledge(packet.acknowledged);
     if (!in_order) return true;
-    Deliver(packet.records, deliver);
+    Deliver(packet.records, packet.rail, deliver);
     if (!early_.empty()) DeliverEarly(deliver);
     return true;
   }
+  // Ignores a count that is stale or impossible.
+  void Acknowledge(uint32_t count);
+  // That of the packet whose record is being delivered.
+  uint8_t delivering_rail() const { return delivering_rail_; }
 
  private:
+  // One packet's records.
+  struct Load {
+    std::span<const std::byte> bytes() const { return {buffer.data(), size}; }
+
+    BufferStock::Buffer buffer;
+    size_t size = 0;
+  };
   struct EarlyPacket {
     uint32_t sequence;
-    size_t size;
-    BufferStock::Buffer buffer;
+    uint8_t rail;
+    Load load;
   };
 
-  bool may_send_records() const { return backlogged() && sent_ - acknowledged_ < kWindow; }
+  uint32_t in_flight() const { return static_cast<uint32_t>(outbox_.size()) - unsent_; }
+  bool may_send_new() const { return backlogged() && in_flight() < kWindow; }
   void MakeRoom(size_t size);
+  void CloseOldestUnsent() {
+    ++sent_;
+    if (--unsent_ == 0) room_ = 0;
+  }
   bool Keep(const Packet& early);
   void DeliverEarly(absl::FunctionRef<void(const Record&)> deliver);
 
@@ -113,8 +140,11 @@ class Channel {
   }
   // Takes whole records.
   template <typename Visitor>
-  [[gnu::always_inline]] void Deliver(std::span<const std::byte> records, Visitor deliver) {
+  [[gnu::always_inline]] void Deliver(std::span<const std::byte> records, uint8_t rail,
+                                      Visitor deliver) {
     ++consumed_;
+    ++unanswered_;
+    delivering_rail_ = rail;
     while (!records.empty()) {
       const RecordHeader header = HeaderAt(records.data());
       const auto body = records.subspan(sizeof(header), header.body_size);
@@ -126,16 +156,20 @@ class Channel {
   BufferStock& stock_;
   size_t packet_size_ = kSmallestPacket;
 
-  // The records that wait lie from `front_` to `back_`.
-  BufferStock::Buffer outbox_;
-  size_t front_ = 0;
-  size_t back_ = 0;
-  uint64_t bytes_sent_ = 0;
-  uint32_t sent_ = 0;
+  // The packets in flight, and then those not yet sent. The last of those is open, if it has room.
+  Fifo<Load> outbox_;
+  Load* open_ = nullptr;
+  size_t room_ = 0;
+  uint32_t unsent_ = 0;
+  uint64_t sent_ = 0;
   uint32_t acknowledged_ = 0;
+  // A bit for each packet in flight, from the oldest on.
+  uint32_t lost_ = 0;
 
   uint32_t consumed_ = 0;
-  uint32_t consumed_as_told_ = 0;
+  // Packets that have come since the last one left.
+  uint32_t unanswered_ = 0;
+  uint8_t delivering_rail_ = 0;
   std::vector<EarlyPacket> early_;
 };
 

@@ -6,30 +6,24 @@
 #include <climits>
 #include <utility>
 
-#include "absl/strings/str_join.h"
-
 namespace weft::link {
 namespace {
 
 static_assert(sizeof(WireAddress::bytes) == fabric::Address::kLongest);
-static_assert(sizeof(PacketHeader) + sizeof(Introduction) + kMostRails * sizeof(RailIntroduction) <=
-              kSmallestPacket);
+constexpr size_t kLargestGreeting = sizeof(Introduction) + kMostRails * sizeof(RailIntroduction);
+static_assert(sizeof(PacketHeader) + kLargestGreeting <= kSmallestPacket);
 
-std::vector<std::byte> GreetingFrom(const fabric::Rails& rails, size_t packet_size) {
-  std::vector<std::byte> greeting;
-  const auto append = [&greeting](const auto& part) {
-    std::ranges::copy(BytesOf(part), std::back_inserter(greeting));
-  };
+// Whoever still wants an answer by then calls again.
+constexpr Duration kErrandLife = std::chrono::seconds(1);
+
+Introduction IntroductionOf(const Hub& hub) {
   std::array<char, HOST_NAME_MAX + 1> host{};
   gethostname(host.data(), HOST_NAME_MAX);
-  append(Introduction{decltype(Introduction::host)::From(host.data()),
-                      static_cast<uint32_t>(getpid()), static_cast<uint32_t>(packet_size),
-                      static_cast<uint32_t>(rails.size())});
-  for (const auto& rail : rails) {
-    append(RailIntroduction{WireAddress::From(rail->control().addresses().own().bytes),
-                            WireAddress::From(rail->data().addresses().own().bytes)});
-  }
-  return greeting;
+  return {.host = decltype(Introduction::host)::From(host.data()),
+          .process = static_cast<uint32_t>(getpid()),
+          .packet_size = static_cast<uint32_t>(hub.options.limits.packet_size),
+          .rails = static_cast<uint8_t>(hub.rails.size()),
+          .has_standby = hub.options.has_standby};
 }
 
 fabric::Address AddressIn(const WireAddress& wire) { return {std::string(wire.view())}; }
@@ -40,7 +34,8 @@ std::optional<Greeting> Greeting::Parse(const PacketHeader& header,
                                         std::span<const std::byte> body) {
   const auto introduction = Consume<Introduction>(body);
   if (!introduction || introduction->rails > kMostRails ||
-      header.from_rail >= introduction->rails || introduction->packet_size < kSmallestPacket) {
+      header.from_rail >= introduction->rails || introduction->packet_size < kSmallestPacket ||
+      introduction->has_standby > (introduction->rails > 1 ? 1 : 0)) {
     return std::nullopt;
   }
   Greeting greeting{*introduction, {}};
@@ -52,154 +47,104 @@ std::optional<Greeting> Greeting::Parse(const PacketHeader& header,
   return greeting;
 }
 
-Greeter::Greeter(const Needs& needs)
-    : needs_(needs), own_greeting_(GreetingFrom(needs.rails, needs.packet_size)) {}
+Greeter::Greeter(Hub& hub) : hub_(hub), own_(IntroductionOf(hub)) {}
 
-void Greeter::Dial(Peer& peer, std::span<const std::string> addresses) {
-  if (std::exchange(peer.dialed, true)) return;
-  Dialing& dial = dials_[peer.id];
-  dial.peer = peer.shared_from_this();
-  for (const std::string& address : addresses) dial.addresses.push_back({address});
-  Aim(dial);
+absl::StatusOr<Path*> Greeter::Read(Peer& peer, RailPair pair, const Greeting& greeting) {
+  if (!peer.introduced()) Introduce(peer, greeting);
+  if (peer.rails != greeting.rails.size()) return absl::UnavailableError("its greetings disagree");
+  peer.its_sends = greeting.introduction.sends;
+  peer.its_receives = greeting.introduction.receives;
+  WEFT_ASSIGN_OR_RETURN(Path * path, PathTo(peer, pair));
+  if (!path->data) WEFT_RETURN_IF_ERROR(RouteData(peer, *path));
+  return path;
 }
 
-absl::Status Greeter::OnGreeting(Peer& peer, RailPair pair, PacketKind kind,
-                                 const Greeting& greeting) {
-  const Introduction& introduction = greeting.introduction;
-  if (peer.rails == 0) {
-    peer.rails = introduction.rails;
-    peer.name =
-        absl::StrCat(Printable(introduction.host.view()), " (process ", introduction.process, ")");
-    peer.channel.AllowPacketsOf(std::min<size_t>(introduction.packet_size, needs_.packet_size));
-    ReportRailCount(peer);
-  }
-  if (peer.rails != introduction.rails) return absl::UnavailableError("its greetings disagree");
-  const RailIntroduction& rail = greeting.rails[pair.remote];
-  WEFT_ASSIGN_OR_RETURN(Path * path, PathTo(peer, pair, AddressIn(rail.control)));
-  if (!path->data) {
-    WEFT_ASSIGN_OR_RETURN(
-        auto route, needs_.rails[pair.local]->data().addresses().Resolve(AddressIn(rail.data)));
-    path->data.emplace(std::move(route));
-  }
-
-  if (kind == PacketKind::kHello) {
-    errands_.push_back({peer.shared_from_this(), path, PacketKind::kWelcome});
-  } else if (const auto dial = dials_.find(peer.id); dial != dials_.end()) {
-    OnWelcome(dial->second, pair, greeting);
-    if (peer.control == nullptr) peer.control = path;
-  }
-  return absl::OkStatus();
-}
-
-void Greeter::OnHelloFailed(Peer& peer, RailPair pair, const absl::Status& cause) {
-  if (const auto dial = dials_.find(peer.id); dial != dials_.end()) {
-    NoteFailure(dial->second, pair, AsLoss(cause));
-  }
-}
-
-void Greeter::OnPeerLost(const Peer& peer) {
-  if (dials_.contains(peer.id)) next_review_ = Instant();
-}
-
-void Greeter::Service(absl::FunctionRef<void(Peer&, const absl::Status&)> give_up) {
-  if (const Instant now = Clock::now(); now >= next_review_) {
-    next_review_ = Instant::max();
-    for (auto entry = dials_.begin(); entry != dials_.end();) {
-      Dialing& dial = entry->second;
-      if (dial.peer->loss || (now >= dial.review_at && Review(dial, now))) {
-        if (dial.peer->paired.empty()) give_up(*dial.peer, dial.first_failure);
-        entry = dials_.erase(entry);
-      } else {
-        next_review_ = std::min(next_review_, dial.review_at);
-        ++entry;
-      }
-    }
-  }
-  std::erase_if(errands_, [this](const Errand& errand) { return Run(errand); });
-}
-
-absl::StatusOr<Path*> Greeter::PathTo(Peer& peer, RailPair pair, const fabric::Address& control) {
+absl::StatusOr<Path*> Greeter::PathTo(Peer& peer, RailPair pair) {
   if (Path* known = peer.PathOver(pair)) return known;
-  WEFT_ASSIGN_OR_RETURN(auto route,
-                        needs_.rails[pair.local]->control().addresses().Resolve(control));
+  fabric::AddressBook& addresses = hub_.rails[pair.local]->control().addresses();
+  WEFT_ASSIGN_OR_RETURN(auto route, addresses.Resolve(peer.remote[pair.remote].control));
   return peer.paths.emplace_back(std::make_unique<Path>(pair, std::move(route))).get();
 }
 
-void Greeter::Aim(Dialing& dial) {
-  const auto on_one_subnet = [&](RailPair pair) {
-    const std::string& address = dial.addresses[pair.remote].bytes;
-    return needs_.rails[pair.local]->nic().subnet.Holds(std::as_bytes(std::span(address)));
-  };
-  dial.search.Aim(RankPairs(needs_.rails.size(), dial.addresses.size(), on_one_subnet),
-                  std::min(needs_.rails.size(), dial.addresses.size()), Clock::now());
-  next_review_ = dial.review_at = Instant();
+absl::Status Greeter::RouteData(const Peer& peer, Path& path) {
+  fabric::AddressBook& addresses = hub_.rails[path.rails.local]->data().addresses();
+  WEFT_ASSIGN_OR_RETURN(auto route, addresses.Resolve(peer.remote[path.rails.remote].data));
+  path.data.emplace(std::move(route));
+  return absl::OkStatus();
 }
 
-void Greeter::OnWelcome(Dialing& dial, RailPair pair, const Greeting& greeting) {
-  if (!std::exchange(dial.introduced, true)) {
-    dial.addresses.clear();
-    for (const auto& rail : greeting.rails) dial.addresses.push_back(AddressIn(rail.control));
-    Aim(dial);
+void Greeter::Call(Peer& peer, Path& path) {
+  if (std::exchange(path.hello_pending, true)) return;
+  errands_.push_back({peer.shared_from_this(), &path, true, Clock::now()});
+}
+
+void Greeter::Reply(Peer& peer, Path& path) {
+  if (std::exchange(path.reply_pending, true)) return;
+  errands_.push_back({peer.shared_from_this(), &path, false, Clock::now()});
+}
+
+void Greeter::Service(Instant now) {
+  std::erase_if(errands_, [&](const Errand& errand) {
+    const bool moot = now - errand.since > kErrandLife || (errand.hello && errand.peer->loss);
+    if (!moot && !Run(errand)) return false;
+    if (!errand.hello) errand.path->reply_pending = false;
+    if (errand.hello && moot) errand.path->hello_pending = false;
+    return true;
+  });
+}
+
+// Later changes come as records, which are in order with those that depend on them.
+void Greeter::Introduce(Peer& peer, const Greeting& greeting) {
+  const Introduction& introduction = greeting.introduction;
+  peer.rails = introduction.rails;
+  peer.has_standby = introduction.has_standby != 0;
+  peer.name =
+      absl::StrCat(Printable(introduction.host.view()), " (process ", introduction.process, ")");
+  peer.remote.clear();
+  peer.remote.reserve(peer.rails);
+  for (const RailIntroduction& rail : greeting.rails) {
+    peer.remote.push_back({AddressIn(rail.control), AddressIn(rail.data), rail.epoch});
   }
-  dial.search.OnAnswer(pair);
-  next_review_ = dial.review_at = Instant();
-  Peer& peer = *dial.peer;
-  peer.paired.clear();
-  for (const RailPair found : dial.search.Found()) peer.paired.push_back(peer.PathOver(found));
-}
-
-void Greeter::NoteFailure(Dialing& dial, RailPair pair, const absl::Status& cause) {
-  dial.search.OnFailure(pair);
-  dial.first_failure.Update(cause);
-  next_review_ = dial.review_at = Instant();
-}
-
-bool Greeter::Review(Dialing& dial, Instant now) {
-  // A call that fails at once may make others due.
-  for (auto calls = dial.search.TakeCalls(now); !calls.empty();
-       calls = dial.search.TakeCalls(now)) {
-    for (const RailPair pair : calls) {
-      if (const auto path = PathTo(*dial.peer, pair, dial.addresses[pair.remote]); path.ok()) {
-        errands_.push_back({dial.peer, *path, PacketKind::kHello});
-      } else {
-        NoteFailure(dial, pair, path.status());
-      }
-    }
-  }
-  dial.review_at = dial.search.NextDeadline();
-  if (!dial.search.Over(now)) return false;
-  ReportShortfall(dial);
-  return true;
-}
-
-void Greeter::ReportShortfall(const Dialing& dial) {
-  const std::vector<Path*>& paired = dial.peer->paired;
-  if (paired.empty() || paired.size() == dial.search.pairs_wanted()) return;
-  std::vector<std::string_view> silent;
-  for (size_t rail = 0; rail < needs_.rails.size(); ++rail) {
-    const auto starts_here = [rail](const Path* path) { return path->rails.local == rail; };
-    if (std::ranges::none_of(paired, starts_here)) silent.push_back(needs_.rails[rail]->nic().name);
-  }
-  needs_.log.Alert(absl::StrCat("using only ", paired.size(), " of ", dial.search.pairs_wanted(),
-                                " rails to ", dial.peer->name, ": it gave no answer over ",
-                                absl::StrJoin(silent, ", ")));
+  peer.channel.AllowPacketsOf(std::min(introduction.packet_size, own_.packet_size));
+  ReportRailCount(peer);
 }
 
 void Greeter::ReportRailCount(const Peer& peer) {
-  const size_t rails = peer.rails;
-  const size_t own = needs_.rails.size();
-  if (rails == own || !needs_.log.IsFirst(absl::StrCat("rail counts ", rails, ", ", own))) return;
-  needs_.log.Alert(absl::StrCat("rail counts differ: ", peer.name, " has ", rails, " and we have ",
-                                own, "; connections with such peers use ", std::min(rails, own)));
+  const size_t rails = peer.rails - (peer.has_standby ? 1 : 0);
+  const auto own = static_cast<size_t>(own_.rails - own_.has_standby);
+  if (rails == own || !hub_.log.IsFirst(absl::StrCat("rail counts ", rails, ", ", own))) return;
+  hub_.log.Alert(absl::StrCat("rail counts differ: ", peer.name, " has ", rails, " and we have ",
+                              own, "; connections with such peers use ", std::min(rails, own)));
 }
 
 bool Greeter::Run(const Errand& errand) {
   Peer& peer = *errand.peer;
-  if (peer.loss || (errand.kind == PacketKind::kHello && !dials_.contains(peer.id))) return true;
-  const uint8_t rail = errand.path->rails.local;
-  const PacketHeader header{kMagic, peer.version, errand.kind, rail, needs_.id, peer.id, 0, 0};
-  return needs_.ports[rail]->Send(peer, *errand.path, header, own_greeting_) !=
-         Port::Outcome::kTryLater;
+  Path& path = *errand.path;
+  if (!path.pacer.AllowsNow()) return false;
+  Introduction introduction = own_;
+  introduction.renewals = path.health.renewals;
+  if (peer.channel.consumed() == 0) introduction.listener = peer.search.listener;
+  introduction.sends = peer.vigil.wait.sends;
+  introduction.receives = peer.vigil.wait.receives;
+  std::array<std::byte, kLargestGreeting> body;
+  std::byte* end = Emit(BytesOf(introduction), body.data());
+  for (size_t i = 0; i < hub_.rails.size(); ++i) {
+    fabric::Rail& rail = *hub_.rails[i];
+    end = Emit(BytesOf(RailIntroduction{WireAddress::From(rail.control().addresses().own().bytes),
+                                        WireAddress::From(rail.data().addresses().own().bytes),
+                                        hub_.epochs[i]}),
+               end);
+  }
+  const PacketKind reply = peer.loss ? PacketKind::kFarewell : PacketKind::kWelcome;
+  const PacketHeader header{kMagic,
+                            peer.version,
+                            errand.hello ? PacketKind::kHello : reply,
+                            path.rails.local,
+                            hub_.id,
+                            peer.id,
+                            errand.hello ? peer.search.round : path.round_to_echo,
+                            peer.channel.consumed()};
+  return hub_.ports[path.rails.local]->Send(peer, path, header, {body.data(), end});
 }
 
 }  // namespace weft::link

@@ -8,42 +8,81 @@
 
 namespace weft::link {
 
-absl::StatusOr<std::unique_ptr<Link>> Link::Create(const fabric::Rails& rails, Port::Limits limits,
+namespace {
+
+// Per round. Beyond those, a path's errors are retried only once it has answered a call.
+constexpr uint32_t kMostPromptResends = 32;
+constexpr Duration kShortestRest = std::chrono::milliseconds(5);
+constexpr uint8_t kMostDoublings = 7;
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Link>> Link::Create(const fabric::Rails& rails, Options options,
                                                    Log& log) {
+  size_t& packet_size = options.limits.packet_size;
+  for (const auto& rail : rails) packet_size = std::min(packet_size, rail->control().LargestSend());
+  packet_size = std::clamp(packet_size, kSmallestPacket, kLargestPacket);
+  auto link = absl::WrapUnique(new Link(rails, std::move(options), log));
+  Hub& hub = link->hub_;
   for (const auto& rail : rails) {
-    limits.packet_size = std::min(limits.packet_size, rail->control().LargestSend());
-  }
-  limits.packet_size = std::clamp(limits.packet_size, kSmallestPacket, kLargestPacket);
-  auto link = absl::WrapUnique(new Link(rails, limits.packet_size, log));
-  for (const auto& rail : rails) {
-    const auto index = static_cast<uint8_t>(link->ports_.size());
-    WEFT_ASSIGN_OR_RETURN(auto port, Port::Create(rail->control(), index, limits, *link, log));
-    link->ports_.push_back(std::move(port));
+    const auto index = static_cast<uint8_t>(hub.ports.size());
+    WEFT_ASSIGN_OR_RETURN(auto port, Port::Create(*rail, index, hub.options.limits, *link, log));
+    hub.ports.push_back(std::move(port));
   }
   return link;
 }
 
-Link::Link(const fabric::Rails& rails, size_t packet_size, Log& log)
-    : rails_(rails),
-      log_(log),
-      id_(EndpointId{RandomWord()}),
-      greeter_({rails, ports_, id_, packet_size, log}) {}
+Link::Link(const fabric::Rails& rails, Options options, Log& log)
+    : hub_{*this, rails, std::move(options), log, EndpointId{RandomWord()}} {}
 
 std::vector<std::string> Link::ControlAddresses() const {
   std::vector<std::string> addresses;
-  addresses.reserve(rails_.size());
-  for (const auto& rail : rails_) addresses.push_back(rail->control().addresses().own().bytes);
+  addresses.reserve(hub_.rails.size());
+  for (const auto& rail : hub_.rails) addresses.push_back(rail->control().addresses().own().bytes);
   return addresses;
 }
 
 std::shared_ptr<Peer> Link::Dial(const Handle& handle) {
   auto peer = Meet(handle.endpoint, std::min(handle.versions.newest, kWireVersions.newest));
   if (peer->name.empty()) {
-    peer->name = rails_.front()->control().addresses().Describe({handle.addresses.front()});
+    peer->name = hub_.rails.front()->control().addresses().Describe({handle.addresses.front()});
   }
-  greeter_.Dial(*peer, handle.addresses);
+  if (const auto status = pathfinder_.Dial(*peer, handle.addresses, handle.token); !status.ok()) {
+    MarkLost(*peer, {status, Clock::now()});
+  }
   has_chores_ |= greeter_.busy();
   return peer;
+}
+
+const Loss& Link::Lose(Peer& peer, const absl::Status& cause, Instant silent_since) {
+  if (!peer.loss && peer.control != nullptr) {
+    greeter_.Reply(peer, *peer.control);
+    has_chores_ = true;
+  }
+  return MarkLost(peer, {AsLoss(cause), silent_since});
+}
+
+void Link::Tick(Instant now) {
+  if (said_goodbye_ || !watch_.Tick(now)) return;
+  for (const auto& port : hub_.ports) port->CloseUnusedScouts();
+  has_chores_ = true;
+}
+
+void Link::DoubtWrite(Peer& peer, Path& path, Epoch epoch, const absl::Status& error) {
+  // An error that another fence has caused says nothing about the path.
+  if (!fence_.Request(peer, {path.rails.remote, epoch}) || error.ok()) return;
+  peer.last_error = error;
+  Flow& flow = path.flow;
+  flow.failures = std::min<uint8_t>(flow.failures + 1, kMostDoublings);
+  flow.rests_until = Clock::now() + kShortestRest * (1 << flow.failures);
+}
+
+void Link::AbandonPathsThatAreOut(Peer& peer) {
+  for (const auto& path : peer.paths) {
+    if (!path->out() || path->flow.posted == 0 || path->flow.abandoned) continue;
+    fence_.Abandon(peer, *path);
+    has_chores_ = true;
+  }
 }
 
 void Link::Hurry(Peer& peer) {
@@ -70,17 +109,19 @@ void Link::Flush() {
 }
 
 void Link::ListUnconfirmed(Peer& peer) {
-  unconfirmed_.push_back(peer.id);
-  peer.confirmation.sent_since_last_round = true;
+  KeepWatch(peer);
+  peer.noted = true;
+  if (!std::exchange(peer.confirmation.sent_since_last_round, true))
+    unconfirmed_.push_back(peer.id);
 }
 
 void Link::SeekConfirmations(Instant now) {
   for (const EndpointId id : unconfirmed_) {
-    const auto known = peers_.find(id);
-    if (known == peers_.end()) continue;
+    const auto known = hub_.peers.find(id);
+    if (known == hub_.peers.end()) continue;
     Peer& peer = *known->second;
     Confirmation& confirmation = peer.confirmation;
-    confirmation.sent_since_last_round = false;
+    confirmation.sent_since_last_round = peer.noted = false;
     if (!AwaitingConfirmationSince(peer)) confirmation.awaited_since = now;
     Send(peer, {.type = RecordType::kConfirm, .value = ++confirmation.rounds_started});
   }
@@ -95,15 +136,16 @@ std::optional<Instant> Link::AwaitingConfirmationSince(const Peer& peer) {
 
 std::optional<Instant> Link::LatestAwaitedConfirmation() const {
   std::optional<Instant> latest;
-  for (const auto& [id, peer] : peers_) latest = std::max(latest, AwaitingConfirmationSince(*peer));
+  for (const auto& [id, peer] : hub_.peers)
+    latest = std::max(latest, AwaitingConfirmationSince(*peer));
   return latest;
 }
 
 void Link::SayGoodbye(bool writes_ended) {
-  for (const auto& [id, peer] : peers_) {
+  for (const auto& [id, peer] : hub_.peers) {
     // One that has greeted us and said no more would still wait for an answer to its connect.
     if (peer->control == nullptr) peer->control = peer->GreetedPath();
-    if (id == id_ || peer->control == nullptr) continue;
+    if (id == hub_.id || peer->control == nullptr) continue;
     Send(*peer, {.type = RecordType::kGoodbye, .value = writes_ended});
   }
   said_goodbye_ = true;
@@ -112,10 +154,11 @@ void Link::SayGoodbye(bool writes_ended) {
 bool Link::drained() const {
   const auto backlogged = [](const auto& entry) {
     const Peer& peer = *entry.second;
-    return !peer.loss && peer.control != nullptr && peer.channel.backlogged();
+    return !peer.loss && peer.control != nullptr &&
+           (peer.channel.backlogged() || peer.channel.packet_due());
   };
-  return std::ranges::none_of(peers_, backlogged) &&
-         std::ranges::none_of(ports_, &Port::sending_records);
+  return std::ranges::none_of(hub_.peers, backlogged) &&
+         std::ranges::none_of(hub_.ports, &Port::sending_records);
 }
 
 [[gnu::always_inline]] inline bool Link::OnRecords(Peer& peer, RailPair rails,
@@ -125,11 +168,11 @@ bool Link::drained() const {
     Path* path = peer.PathOver(rails);
     if (path == nullptr) return false;
     // Otherwise this is a goodbye that has overtaken its Welcome.
-    if (path->data) {
-      peer.control = path;
-      peer.paired = {path};
-    }
+    if (path->data) pathfinder_.Adopt(peer, *path);
+    has_chores_ = true;
   }
+  peer.heard = true;
+  KeepWatch(peer);
   const bool sound = peer.channel.Receive(packet, [this, &peer](const Record& record) {
     if (peer.loss) return;
     record.type < RecordType::kConnect ? OnOwnRecord(peer, record)
@@ -146,51 +189,84 @@ bool Link::OnPacket(const Port& port, std::span<const std::byte> bytes) {
     return false;
   }
   // For an earlier endpoint at this address.
-  if (header->to != id_) return true;
+  if (header->to != hub_.id) return true;
   const RailPair rails{port.rail(), header->from_rail};
   if (header->kind != PacketKind::kRecords) [[unlikely]] {
     return OnGreeting(rails, *header, bytes);
   }
   if (latest_sender_ == nullptr || latest_sender_->id != header->from) {
-    const auto known = peers_.find(header->from);
-    // An acknowledgement may be the last word of a peer that has left.
-    if (known == peers_.end()) return bytes.empty();
+    const auto known = hub_.peers.find(header->from);
+    // A peer that has left may have sent its last packets twice.
+    if (known == hub_.peers.end()) return true;
     latest_sender_ = known->second.get();
   }
   Peer& peer = *latest_sender_;
-  const bool sound = OnRecords(peer, rails, {header->sequence, header->acknowledged, bytes});
+  const bool sound =
+      OnRecords(peer, rails, {header->sequence, header->acknowledged, bytes, port.rail()});
   if (peer.said_goodbye) {
     latest_sender_ = nullptr;
     std::erase(unflushed_, &peer);
-    peers_.erase(header->from);
+    hub_.peers.erase(header->from);
   }
   return sound;
 }
 
-void Link::OnUndelivered(Peer& peer, Path& path, PacketKind kind, const absl::Status& cause) {
-  if (kind == PacketKind::kRecords) Lose(peer, cause);
-  if (kind == PacketKind::kHello) greeter_.OnHelloFailed(peer, path.rails, cause);
+void Link::OnUndelivered(Peer& peer, PacketKind kind, uint32_t sequence,
+                         const fabric::OperationError& error) {
+  if (peer.loss) return;
+  // The far NIC says that the endpoint is gone. On tcp this only means a broken connection.
+  if (error.code == FI_ENOTCONN && !hub_.over_ip()) {
+    MarkLost(peer, {AsLoss(error.status), Clock::now()});
+    return;
+  }
+  peer.last_error = error.status;
+  KeepWatch(peer);
+  if (kind != PacketKind::kRecords || ++peer.vigil.prompt_resends > kMostPromptResends) return;
+  peer.channel.MarkLost(sequence);
+  ScheduleFlush(peer);
 }
 
 std::shared_ptr<Peer> Link::Meet(EndpointId id, uint16_t version) {
-  if (const auto known = peers_.find(id); known != peers_.end()) return known->second;
-  return peers_.emplace(id, std::make_shared<Peer>(id, version, stock_)).first->second;
+  if (const auto known = hub_.peers.find(id); known != hub_.peers.end()) return known->second;
+  auto peer = std::make_shared<Peer>(id, version, hub_.stock);
+  // Any greeting that it gets from now on has these or later ones.
+  peer->epochs_seen = hub_.epochs;
+  return hub_.peers.emplace(id, std::move(peer)).first->second;
 }
 
 [[gnu::noinline]] bool Link::OnGreeting(RailPair rails, const PacketHeader& header,
                                         std::span<const std::byte> body) {
   const bool hello = header.kind == PacketKind::kHello;
   const std::optional<Greeting> greeting = Greeting::Parse(header, body);
-  if (!greeting || (!hello && header.kind != PacketKind::kWelcome)) return false;
-  const bool known = peers_.contains(header.from);
+  if (!greeting || header.kind > PacketKind::kFarewell) return false;
+  const bool known = hub_.peers.contains(header.from);
   if (said_goodbye_ || (!hello && !known)) return true;
   const std::shared_ptr<Peer> peer = Meet(header.from, header.version);
-  if (peer->loss) return true;
-  if (const auto status = greeter_.OnGreeting(*peer, rails, header.kind, *greeting); !status.ok()) {
-    log_.Alert(absl::StrCat("cannot answer ", peer->name, ": ", status.message()));
-    if (!known) peers_.erase(header.from);
+  const absl::StatusOr<Path*> path = greeter_.Read(*peer, rails, *greeting);
+  if (!path.ok()) {
+    hub_.log.Alert(absl::StrCat("cannot answer ", peer->name, ": ", path.status().message()));
+    if (!known) hub_.peers.erase(header.from);
+    return true;
   }
   has_chores_ = true;
+  if (hello) {
+    (*path)->round_to_echo = header.sequence;
+    greeter_.Reply(*peer, **path);
+  }
+  if (header.kind == PacketKind::kFarewell) {
+    const auto cause = absl::UnavailableError("it has given up on us; its own log says why");
+    MarkLost(*peer, {AsLoss(cause), Clock::now()});
+  }
+  if (peer->loss) return true;
+  peer->heard = true;
+  KeepWatch(*peer);
+  peer->channel.Acknowledge(header.acknowledged);
+  if (hello) {
+    pathfinder_.OnHello(*peer, **path, greeting->introduction.renewals);
+    client_->OnCaller(*peer, greeting->introduction.listener);
+  } else {
+    pathfinder_.OnWelcome(*peer, **path, header.sequence);
+  }
   if (peer->control != nullptr && peer->channel.packet_due()) ScheduleFlush(*peer);
   return true;
 }
@@ -207,7 +283,21 @@ std::shared_ptr<Peer> Link::Meet(EndpointId id, uint16_t version) {
     case RecordType::kGoodbye:
       peer.said_goodbye = true;
       peer.writes_ended = record.value != 0;
-      MarkLost(peer, absl::UnavailableError("the peer has closed its endpoint"));
+      MarkLost(peer, {absl::UnavailableError("the peer has closed its endpoint"), Clock::now()});
+      break;
+    case RecordType::kPathOut:
+      if (auto body = record.body; const auto news = Consume<PathOut>(body)) {
+        pathfinder_.OnPathOut(peer, *news);
+        AbandonPathsThatAreOut(peer);
+      }
+      break;
+    case RecordType::kFence:
+    case RecordType::kEpoch:
+    case RecordType::kEpochSeen:
+      if (const absl::Status status = fence_.OnRecord(peer, record); !status.ok()) {
+        Lose(peer, status);
+      }
+      has_chores_ = true;
       break;
     default:
       break;
@@ -216,14 +306,17 @@ std::shared_ptr<Peer> Link::Meet(EndpointId id, uint16_t version) {
 
 void Link::ListForFlush(Peer& peer) {
   if (peer.loss) return;
+  KeepWatch(peer);
   unflushed_.push_back(&peer);
   peer.awaits_flush = true;
 }
 
 void Link::DoChores() {
-  for (const auto& port : ports_) port->PostReceives();
-  greeter_.Service([this](Peer& peer, const absl::Status& cause) { MarkLost(peer, cause); });
-  has_chores_ = greeter_.busy() || std::ranges::any_of(ports_, &Port::has_unposted);
+  for (const auto& port : hub_.ports) port->PostReceives();
+  const Instant now = Clock::now();
+  fence_.Service(*client_, now);
+  greeter_.Service(now);
+  has_chores_ = busy() || std::ranges::any_of(hub_.ports, &Port::has_unposted);
 }
 
 bool Link::FlushTo(Peer& peer) {
@@ -233,20 +326,20 @@ bool Link::FlushTo(Peer& peer) {
   Path& path = *peer.control;
   while (!peer.loss && peer.channel.packet_due()) {
     const Channel::Packet content = peer.channel.NextPacket();
-    const Port::Outcome outcome =
-        ports_[path.rails.local]->Send(peer, path, HeaderFor(peer, path, content), content.records);
-    if (outcome == Port::Outcome::kTryLater) return false;
-    if (outcome == Port::Outcome::kSent) peer.channel.MarkSent(content);
+    Port& port = *hub_.ports[path.rails.local];
+    if (!port.Send(peer, path, HeaderFor(peer, path, content), content.records)) return false;
+    peer.channel.MarkSent(content);
   }
   return true;
 }
 
-const Loss& Link::MarkLost(Peer& peer, absl::Status status) {
+const Loss& Link::MarkLost(Peer& peer, Loss loss) {
   if (peer.loss) return *peer.loss;
-  const Loss& loss = peer.loss.emplace(Loss{std::move(status), Clock::now()});
-  greeter_.OnPeerLost(peer);
+  const Loss& own = peer.loss.emplace(std::move(loss));
+  peer.channel.Discard();
+  pathfinder_.Forget(peer);
   client_->OnPeerLost(peer);
-  return loss;
+  return own;
 }
 
 }  // namespace weft::link

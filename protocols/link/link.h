@@ -4,10 +4,8 @@
 #include <memory>
 #include <vector>
 
-#include "absl/container/btree_map.h"
-#include "fabric/rail.h"
-#include "protocols/link/greeter.h"
 #include "protocols/link/handle.h"
+#include "protocols/link/watch.h"
 
 namespace weft::link {
 
@@ -15,8 +13,10 @@ namespace weft::link {
 // before the link is destroyed.
 class Link final : Port::Client, Pinned {
  public:
-  class Client {
+  class Client : public Fence::Client {
    public:
+    // A peer has named the listener that it is about to connect to.
+    virtual void OnCaller(Peer& peer, Token listener) = 0;
     virtual void OnRecord(Peer& peer, const Record& record) = 0;
     // A packet is about to leave for a peer with `has_riders`: the last chance to Send in it.
     virtual void OnDeparture(Peer& peer) = 0;
@@ -27,14 +27,14 @@ class Link final : Port::Client, Pinned {
     ~Client() = default;
   };
 
-  // Packets are as near to `limits.packet_size` as the rails allow.
-  static absl::StatusOr<std::unique_ptr<Link>> Create(const fabric::Rails& rails,
-                                                      Port::Limits limits, Log& log);
+  // Packets are as near to the size in `options` as the rails allow.
+  static absl::StatusOr<std::unique_ptr<Link>> Create(const fabric::Rails& rails, Options options,
+                                                      Log& log);
 
   // The next Flush begins to receive.
   void Start(Client& client) { client_ = &client; }
 
-  EndpointId id() const { return id_; }
+  EndpointId id() const { return hub_.id; }
   std::vector<std::string> ControlAddresses() const;
   // The peer that a handle names. Records to it wait until a path has been found.
   std::shared_ptr<Peer> Dial(const Handle& handle);
@@ -63,30 +63,49 @@ class Link final : Port::Client, Pinned {
     if (path == nullptr || peer.has_riders || !peer.channel.clear() || peer.loss || said_goodbye_) {
       return false;
     }
-    Port& port = *ports_[path->rails.local];
+    Port& port = *hub_.ports[path->rails.local];
     if (size > port.largest_injected() || path->pacer.refused()) return false;
     alignas(PacketHeader) std::array<std::byte, Port::kLargestInjected> packet;
     const PacketHeader header = HeaderFor(peer, *path, peer.channel.NextBypassing());
     Encode(record, payload, Emit(BytesOf(header), packet.data()));
     if (!port.Inject(*path, std::span(packet).first(size))) return false;
+    peer.channel.Queue(record, payload);
     peer.channel.MarkBypassed();
     return true;
   }
   // Flushes to one peer now.
   void Hurry(Peer& peer);
-  // Gives up on a peer for good. The first cause stands.
-  const Loss& Lose(Peer& peer, const absl::Status& cause) { return MarkLost(peer, AsLoss(cause)); }
+  // Gives up on a peer for good, and tells it so. The first cause stands.
+  const Loss& Lose(Peer& peer, const absl::Status& cause, Instant silent_since = Clock::now());
 
+  // Something may be waiting on `peer`, so its silence is to be noticed.
+  void KeepWatch(Peer& peer) {
+    if (!peer.watched) [[unlikely]] {
+      watch_.Add(peer);
+    }
+  }
+  // To be called often, and never from a handler: it may poll.
+  void Tick(Instant now);
+
+  // For a protocol that writes.
+  const Fence& fence() const { return fence_; }
+  // A write to that epoch of the path's far end may or may not have landed, or may yet.
+  void DoubtWrite(Peer& peer, Path& path, Epoch epoch, const absl::Status& error);
+  void AbandonPathsThatAreOut(Peer& peer);
+
+  // Whether it has work that only polling gets done.
+  bool busy() const { return greeter_.busy() || fence_.busy(); }
   bool wants_flush() const { return !unflushed_.empty() || has_chores_; }
+  // Never from a handler.
   void Flush();
   // For after a poll that found nothing.
   void UseIdleTime() {
-    for (const auto& port : ports_) port->PostResting();
+    for (const auto& port : hub_.ports) port->PostResting();
   }
 
   // For the protocol to call whenever it sends data.
   void NoteDataSent(Peer& peer) {
-    if (!peer.confirmation.sent_since_last_round) [[unlikely]] {
+    if (!peer.noted) [[unlikely]] {
       ListUnconfirmed(peer);
     }
   }
@@ -102,10 +121,11 @@ class Link final : Port::Client, Pinned {
   bool drained() const;
 
  private:
-  Link(const fabric::Rails& rails, size_t packet_size, Log& log);
+  Link(const fabric::Rails& rails, Options options, Log& log);
 
   bool OnPacket(const Port& port, std::span<const std::byte> bytes) override;
-  void OnUndelivered(Peer& peer, Path& path, PacketKind kind, const absl::Status& cause) override;
+  void OnUndelivered(Peer& peer, PacketKind kind, uint32_t sequence,
+                     const fabric::OperationError& error) override;
   void OnReceiveRefused() override { has_chores_ = true; }
 
   std::shared_ptr<Peer> Meet(EndpointId id, uint16_t version);
@@ -118,26 +138,22 @@ class Link final : Port::Client, Pinned {
   // False if a packet is still due.
   bool FlushTo(Peer& peer);
   PacketHeader HeaderFor(const Peer& peer, const Path& path, const Channel::Packet& content) const {
-    return {kMagic, peer.version, PacketKind::kRecords, path.rails.local,
-            id_,    peer.id,      content.sequence,     content.acknowledged};
+    return {kMagic,  peer.version, PacketKind::kRecords, path.rails.local,
+            hub_.id, peer.id,      content.sequence,     content.acknowledged};
   }
-  const Loss& MarkLost(Peer& peer, absl::Status status);
+  const Loss& MarkLost(Peer& peer, Loss loss);
 
-  const fabric::Rails& rails_;
-  Log& log_;
   Client* client_ = nullptr;
   bool said_goodbye_ = false;
-  // Receives to post, or greetings under way.
+  // Receives to post, or greetings or a fence under way.
   bool has_chores_ = true;
-  const EndpointId id_;
-  BufferStock stock_;
-  std::vector<std::unique_ptr<Port>> ports_;
-  Greeter greeter_;
+  Hub hub_;
+  Greeter greeter_{hub_};
+  Pathfinder pathfinder_{hub_, greeter_};
+  Fence fence_{hub_, greeter_};
+  Watch watch_{hub_, pathfinder_, fence_};
 
-  // A peer that was lost without a goodbye stays, as a new channel to it would be out of step.
-  // Ordered, so that what is done for each happens in an order that can be replayed.
-  absl::btree_map<EndpointId, std::shared_ptr<Peer>> peers_;
-  // Borrowed from `peers_`, which gives one up only after taking it out of these.
+  // Borrowed from the hub, which gives one up only after taking it out of these.
   Peer* latest_sender_ = nullptr;
   std::vector<Peer*> unflushed_;
   std::vector<EndpointId> unconfirmed_;

@@ -6,17 +6,11 @@
 #include <vector>
 
 #include "absl/functional/function_ref.h"
+#include "protocols/link/wire.h"
 
 // Which of our rails talks to which of a peer's.
 
 namespace weft::link {
-
-struct RailPair {
-  uint8_t local;
-  uint8_t remote;
-
-  bool operator==(const RailPair&) const = default;
-};
 
 // Every pair, best first: those on one subnet before the others, and then rail i with rail i.
 std::vector<RailPair> RankPairs(size_t local_rails, size_t remote_rails,

@@ -1,22 +1,23 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "core/status.h"
-#include "fabric/address_book.h"
 #include "protocols/link/channel.h"
-#include "protocols/link/pairing.h"
-#include "protocols/link/retry_pacer.h"
+#include "protocols/link/path.h"
+#include "protocols/link/waiter.h"
 
 namespace weft::link {
 
 // Why nothing more will be heard from a peer.
 struct Loss {
   absl::Status status;
+  // Since when nothing has been.
   Instant when;
 };
 
@@ -34,18 +35,42 @@ struct Confirmation {
   Instant awaited_since;
 };
 
-// The way from one of our rails to one of a peer's.
-struct Path : Pinned {
-  Path(RailPair pair, fabric::AddressBook::Route route) : rails(pair), control(std::move(route)) {}
+struct RemoteRail {
+  fabric::Address control;
+  fabric::Address data;
+  Epoch epoch{};
+  // We have asked it to close this epoch's endpoint.
+  bool fence_requested = false;
+};
 
-  fi_addr_t data_index() const { return data ? data->index() : FI_ADDR_NOTAVAIL; }
+// The pathfinder's notes on a peer.
+struct Search {
+  uint32_t round = 0;
+  // In a row, in which calls were made and no path in use answered.
+  uint32_t silent_rounds = 0;
+  // Set once we have dialed it, which makes us want every rail.
+  std::optional<Instant> dialed_at;
+  bool shortfall_checked = false;
+  Token listener{};
+};
 
-  const RailPair rails;
-  const fabric::AddressBook::Route control;
-  // Known once the peer has greeted us over this path.
-  std::optional<fabric::AddressBook::Route> data;
-  // Of control packets.
-  RetryPacer pacer;
+// The watch's notes on a peer, since it was last put under watch.
+struct Vigil {
+  Instant last_round;
+  uint8_t ticks_to_round = 0;
+  bool had_undelivered = false;
+  bool stall_logged = false;
+  uint32_t acknowledged = 0;
+  uint32_t stuck_rounds = 0;
+  uint32_t prompt_resends = 0;
+  uint32_t progress = 0;
+  Wait wait;
+  // How long it has been silent; the part of that in which something waited; the part in which its
+  // host refused connections; and how long something has waited with no message moving.
+  Duration silence{};
+  Duration waited{};
+  Duration refused{};
+  Duration stalled{};
 };
 
 // A remote station. Shared, because its addresses must stay resolved until the last comm and the
@@ -61,25 +86,45 @@ struct Peer : Pinned, std::enable_shared_from_this<Peer> {
   Path* GreetedPath() const {
     return Find([](const auto& path) { return path->data.has_value(); });
   }
+  bool introduced() const { return rails != 0; }
+  bool Uses(const Path& path) const { return std::ranges::count(paired, &path) != 0; }
 
   const EndpointId id;
   const uint16_t version;
   // Its address at first; its host and process once it has introduced itself.
   std::string name;
-  // How many it has; 0 until it has introduced itself.
+  // How many it has, with any standby; 0 until it has introduced itself.
   size_t rails = 0;
+  bool has_standby = false;
+  // Until then, only the control addresses from its handle.
+  std::vector<RemoteRail> remote;
+  // By our rail: the epoch that it is known to know.
+  std::array<Epoch, kMostRails> epochs_seen{};
   std::optional<Loss> loss;
   Confirmation confirmation;
   Channel channel;
 
   // Every path that either side has tried.
   std::vector<std::unique_ptr<Path>> paths;
-  // The first that worked, which carries the channel.
-  Path* control = nullptr;
-  // Those for our data: at first the same one. A side that has dialed gets more as rails answer.
+  // Those for our data, and the one of them that carries the channel. Once there are any, there
+  // always are: a path is given up only for one that works.
   std::vector<Path*> paired;
+  Path* control = nullptr;
+  Search search;
 
-  bool dialed = false;
+  std::vector<Waiter*> waiters;
+  Vigil vigil;
+  // The sends and receives that it waits for, as of its latest greeting.
+  uint32_t its_sends = 0;
+  uint32_t its_receives = 0;
+  // The provider's latest complaint about it.
+  absl::Status last_error;
+
+  bool watched = false;
+  // A packet has come since the last round.
+  bool heard = false;
+  // It is watched, and listed as unconfirmed: sending it data calls for no further note.
+  bool noted = false;
   bool said_goodbye = false;
   // It said so with its goodbye: nothing more of its will land in our memory.
   bool writes_ended = false;

@@ -17,24 +17,26 @@ size_t PostedReceives(size_t packet_size) {
                             size_t{4} * Channel::kWindow);
 }
 
+constexpr Duration kScoutFreshness = std::chrono::seconds(1);
+
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Port>> Port::Create(fabric::Endpoint& endpoint, uint8_t rail,
-                                                   Limits limits, Client& client, Log& log) {
+absl::StatusOr<std::unique_ptr<Port>> Port::Create(fabric::Rail& rail, uint8_t index, Limits limits,
+                                                   Client& client, Log& log) {
   const PoolOptions options{.initial = PostedReceives(limits.packet_size) + Channel::kWindow,
                             .step = Channel::kWindow,
                             .trailing_bytes = limits.packet_size};
-  WEFT_ASSIGN_OR_RETURN(auto pool,
-                        Pool::Create(fabric::MessagePoolOptions(endpoint.registrar(), options)));
-  return absl::WrapUnique(new Port(endpoint, rail, limits, client, log, std::move(pool)));
+  WEFT_ASSIGN_OR_RETURN(
+      auto pool, Pool::Create(fabric::MessagePoolOptions(rail.control().registrar(), options)));
+  return absl::WrapUnique(new Port(rail, index, limits, client, log, std::move(pool)));
 }
 
-Port::Port(fabric::Endpoint& endpoint, uint8_t rail, Limits limits, Client& client, Log& log,
-           Pool pool)
-    : endpoint_(endpoint),
-      rail_(rail),
+Port::Port(fabric::Rail& rail, uint8_t index, Limits limits, Client& client, Log& log, Pool pool)
+    : rail_(rail),
+      endpoint_(rail.control()),
+      index_(index),
       limits_(limits),
-      largest_injected_(std::min(endpoint.inject_size(), kLargestInjected)),
+      largest_injected_(std::min(endpoint_.inject_size(), kLargestInjected)),
       client_(client),
       log_(log),
       pool_(std::move(pool)),
@@ -49,51 +51,78 @@ void Port::PostReceives() {
   std::erase_if(unposted_, [this](Packet* packet) { return PostReceive(*packet); });
 }
 
-Port::Outcome Port::Send(Peer& peer, Path& path, const PacketHeader& header,
-                         std::span<const std::byte> body) {
-  if (!path.pacer.AllowsNow()) return Outcome::kTryLater;
-  if (sends_.size() >= limits_.sends_in_flight) return Outcome::kTryLater;
+bool Port::Send(Peer& peer, Path& path, const PacketHeader& header,
+                std::span<const std::byte> body) {
+  if (!path.pacer.AllowsNow() || sends_.size() >= limits_.sends_in_flight) return false;
   Pool::Handle handle = cache_.Allocate(&OnSent, *this);
   if (!handle) {
     log_.WarnOnce(absl::StrCat("control messages are delayed: ", pool_.growth_failure().message()));
-    return Outcome::kTryLater;
+    return false;
   }
   void* descriptor = fabric::DescriptorOf(handle);
+  fabric::Endpoint& endpoint = EndpointFor(path);
   Packet& packet = sends_.Add(std::move(handle));
   packet.addressee = peer.shared_from_this();
   packet.path = &path;
+  packet.via = &endpoint;
   packet.kind = header.kind;
+  packet.sequence = header.sequence;
   const std::span bytes(packet.bytes(), Emit(body, Emit(BytesOf(header), packet.bytes())));
-  const fabric::PostResult result =
-      endpoint_.Send({bytes, descriptor}, path.control.index(), packet);
-  if (!result.posted()) cache_.ReleaseOwn(sends_.Remove(packet));
-  return Judge(result, peer, path, header.kind);
-}
-
-Port::Outcome Port::Judge(fabric::PostResult result, Peer& peer, Path& path, PacketKind kind) {
+  const fabric::PostResult result = endpoint.Send({bytes, descriptor}, IndexFor(path), packet);
   if (result.posted()) [[likely]] {
     path.pacer.Accepted();
-    return Outcome::kSent;
+    return true;
   }
-  if (result.busy()) {
-    path.pacer.Refused(Clock::now());
-    return Outcome::kTryLater;
-  }
-  client_.OnUndelivered(peer, path, kind, endpoint_.Error("fi_send", result));
-  return Outcome::kFailed;
+  cache_.ReleaseOwn(sends_.Remove(packet));
+  path.pacer.Refused(Clock::now());
+  // A link that is down gives such errors, and may come back.
+  if (!result.busy()) peer.last_error = endpoint.Error("fi_send", result);
+  return false;
 }
 
 bool Port::sending_records() const {
-  return std::ranges::any_of(sends_, [](const Pool::Handle& packet) {
-    return packet->kind == PacketKind::kRecords && !packet->addressee->loss;
+  return std::ranges::any_of(sends_, [this](const Pool::Handle& packet) {
+    return packet->kind == PacketKind::kRecords && !packet->addressee->loss &&
+           packet->path == packet->addressee->control && packet->via == &EndpointFor(*packet->path);
   });
+}
+
+absl::Status Port::Renew(Path& path, const fabric::Address& address, Instant now) {
+  if (scouts_.empty() || scouts_.back() == path.detour.scout ||
+      now - scouts_.back()->opened_at > kScoutFreshness) {
+    WEFT_ASSIGN_OR_RETURN(fabric::Endpoint * endpoint, rail_.OpenScout());
+    scouts_.push_back(std::make_shared<Scout>(Scout{*endpoint, now}));
+  }
+  Scout& scout = *scouts_.back();
+  WEFT_ASSIGN_OR_RETURN(auto route, scout.endpoint.addresses().Resolve(address));
+  path.detour = {scouts_.back(), scout.routes.emplace_back(std::move(route)).index()};
+  path.pacer.Accepted();
+  path.hello_pending = false;
+  return absl::OkStatus();
+}
+
+void Port::CloseUnusedScouts() {
+  for (;;) {
+    const auto unused = std::ranges::find(scouts_, 1, &std::shared_ptr<Scout>::use_count);
+    if (unused == scouts_.end()) return;
+    const std::shared_ptr<Scout> scout = *unused;
+    scouts_.erase(unused);
+    rail_.CloseScout(scout->endpoint, [&] {
+      for (size_t i = sends_.size(); i-- != 0;) {
+        Packet& packet = *sends_.begin()[static_cast<ptrdiff_t>(i)];
+        if (packet.via == &scout->endpoint) cache_.ReleaseOwn(sends_.Remove(packet));
+      }
+      scout->routes.clear();
+    });
+  }
 }
 
 void Port::OnSent(fabric::Operation& operation, size_t, const fabric::OperationError* error) {
   auto& packet = static_cast<Packet&>(operation);
   Port& port = packet.port;
-  if (error != nullptr) {
-    port.client_.OnUndelivered(*packet.addressee, *packet.path, packet.kind, error->status);
+  if (packet.kind == PacketKind::kHello) packet.path->hello_pending = false;
+  if (error != nullptr && packet.via == &port.EndpointFor(*packet.path)) {
+    port.client_.OnUndelivered(*packet.addressee, packet.kind, packet.sequence, *error);
   }
   port.cache_.ReleaseOwn(port.sends_.Remove(packet));
 }
@@ -102,8 +131,12 @@ void Port::OnReceived(fabric::Operation& operation, size_t length,
                       const fabric::OperationError* error) {
   auto& packet = static_cast<Packet&>(operation);
   Port& port = packet.port;
-  if (error != nullptr || length > port.limits_.packet_size ||
-      !port.client_.OnPacket(port, {packet.bytes(), length})) {
+  // A connection that breaks takes the packet with it, and its sender sends it again.
+  const bool damaged = error != nullptr
+                           ? error->code == FI_ETRUNC
+                           : length > port.limits_.packet_size ||
+                                 !port.client_.OnPacket(port, {packet.bytes(), length});
+  if (damaged) {
     port.log_.WarnOnce(
         absl::StrCat("dropped a stray or damaged control message on ", port.endpoint_.nic().name));
   }

@@ -7,10 +7,19 @@
 
 #include "core/freelist.h"
 #include "core/roster.h"
-#include "fabric/endpoint.h"
+#include "fabric/rail.h"
 #include "protocols/link/peer.h"
 
 namespace weft::link {
+
+// After an outage, the kernel may take minutes to retry a tcp connection, and the provider makes no
+// second one between the same endpoints. So packets leave by a further endpoint, which the paths
+// that needed one at about the same time share. It closes when none uses it.
+struct Scout {
+  fabric::Endpoint& endpoint;
+  const Instant opened_at;
+  std::vector<fabric::AddressBook::Route> routes;
+};
 
 // Packets in and out of one rail's control endpoint. They are untagged and in buffers of the port's
 // own, so no amount of unmatched data can crowd them out. Not thread-safe. The rail must be shut
@@ -21,8 +30,8 @@ class Port : Pinned {
    public:
     // False if the bytes are not a packet for this station.
     virtual bool OnPacket(const Port& port, std::span<const std::byte> bytes) = 0;
-    virtual void OnUndelivered(Peer& peer, Path& path, PacketKind kind,
-                               const absl::Status& cause) = 0;
+    virtual void OnUndelivered(Peer& peer, PacketKind kind, uint32_t sequence,
+                               const fabric::OperationError& error) = 0;
     // PostReceives has to be called again.
     virtual void OnReceiveRefused() = 0;
 
@@ -30,18 +39,15 @@ class Port : Pinned {
     ~Client() = default;
   };
 
-  // After kFailed the client has been told.
-  enum class Outcome { kSent, kTryLater, kFailed };
-
   struct Limits {
     size_t packet_size;
     size_t sends_in_flight;
   };
 
-  static absl::StatusOr<std::unique_ptr<Port>> Create(fabric::Endpoint& endpoint, uint8_t rail,
+  static absl::StatusOr<std::unique_ptr<Port>> Create(fabric::Rail& rail, uint8_t index,
                                                       Limits limits, Client& client, Log& log);
 
-  uint8_t rail() const { return rail_; }
+  uint8_t rail() const { return index_; }
 
   // Receives that the provider has not taken yet. At first that is all of them.
   bool has_unposted() const { return !unposted_.empty(); }
@@ -52,16 +58,22 @@ class Port : Pinned {
     if (resting_ != nullptr) PostAgain(*std::exchange(resting_, nullptr));
   }
 
-  Outcome Send(Peer& peer, Path& path, const PacketHeader& header, std::span<const std::byte> body);
+  // False if it has to be tried again.
+  bool Send(Peer& peer, Path& path, const PacketHeader& header, std::span<const std::byte> body);
   // Costs less, but neither its end nor a failure is reported. False if the provider did not take
   // it.
   static constexpr size_t kLargestInjected = 256;
   size_t largest_injected() const { return largest_injected_; }
   bool Inject(const Path& path, std::span<const std::byte> packet) {
-    return endpoint_.Inject(packet, path.control.index()).posted();
+    return EndpointFor(path).Inject(packet, IndexFor(path)).posted();
   }
-  // Whether records to a peer that is not lost are still with the provider.
+  // Whether records that can still arrive are with the provider.
   bool sending_records() const;
+
+  // Gives the path a new connection to `address`. What was sent over its last may be lost.
+  absl::Status Renew(Path& path, const fabric::Address& address, Instant now);
+  // Polls if there are any.
+  void CloseUnusedScouts();
 
  private:
   // Its bytes follow it in the pool.
@@ -72,13 +84,14 @@ class Port : Pinned {
     Port& port;
     std::shared_ptr<Peer> addressee;
     Path* path = nullptr;
+    const fabric::Endpoint* via = nullptr;
     PacketKind kind = PacketKind::kRecords;
+    uint32_t sequence = 0;
     uint32_t place = 0;
   };
   using Pool = Freelist<Packet>;
 
-  Port(fabric::Endpoint& endpoint, uint8_t rail, Limits limits, Client& client, Log& log,
-       Pool pool);
+  Port(fabric::Rail& rail, uint8_t index, Limits limits, Client& client, Log& log, Pool pool);
 
   static void OnSent(fabric::Operation& operation, size_t, const fabric::OperationError* error);
   static void OnReceived(fabric::Operation& operation, size_t length,
@@ -86,10 +99,16 @@ class Port : Pinned {
 
   void PostAgain(Packet& packet);
   bool PostReceive(Packet& packet);
-  Outcome Judge(fabric::PostResult result, Peer& peer, Path& path, PacketKind kind);
+  fabric::Endpoint& EndpointFor(const Path& path) const {
+    return path.detour.scout ? path.detour.scout->endpoint : endpoint_;
+  }
+  static fi_addr_t IndexFor(const Path& path) {
+    return path.detour.scout ? path.detour.index : path.control.index();
+  }
 
+  fabric::Rail& rail_;
   fabric::Endpoint& endpoint_;
-  const uint8_t rail_;
+  const uint8_t index_;
   const Limits limits_;
   const size_t largest_injected_;
   Client& client_;
@@ -101,6 +120,7 @@ class Port : Pinned {
   std::vector<Packet*> unposted_;
   Packet* resting_ = nullptr;
   Roster<Packet> sends_;
+  std::vector<std::shared_ptr<Scout>> scouts_;
 };
 
 }  // namespace weft::link

@@ -47,9 +47,12 @@ using WireAddress = ShortString<63>;
 
 enum class PacketKind : uint8_t {
   kRecords = 0,
-  // Greetings. They are not numbered, since each tries one path, which may lead nowhere.
+  // Greetings. They are not numbered, since each tries one path, which may lead nowhere. A Hello
+  // both opens a path and probes it.
   kHello = 1,
   kWelcome = 2,
+  // In place of a Welcome, or unasked: the sender has given its peer up.
+  kFarewell = 3,
 };
 
 struct PacketHeader {
@@ -59,7 +62,8 @@ struct PacketHeader {
   uint8_t from_rail;
   EndpointId from;
   EndpointId to;
-  // Counts the packets that hold records. One without records only acknowledges.
+  // Counts the packets that hold records; one without records only acknowledges. In a Hello it
+  // counts the rounds of calls, and a Welcome echoes that.
   uint32_t sequence;
   // How many such packets the sender of this one has consumed.
   uint32_t acknowledged;
@@ -71,15 +75,57 @@ struct Introduction {
   uint32_t process;
   // The largest that it takes.
   uint32_t packet_size;
-  uint32_t rails;
+  uint8_t rails;
+  // Whether the last of them is a standby.
+  uint8_t has_standby;
+  // Changes when the sender has had no answer over this path for so long that it has moved to a new
+  // connection. The answers are probably stuck as well.
+  uint16_t renewals;
+  // Of the listener that it is calling, if this is its first.
+  Token listener;
+  // What it is waiting for.
+  uint32_t sends;
+  uint32_t receives;
 };
-static_assert(sizeof(Introduction) == 72);
+static_assert(sizeof(Introduction) == 88);
+
+// Counts the changes of one rail's data endpoint. It takes writes only while this is even.
+enum class Epoch : uint32_t {};
+constexpr bool IsOpen(Epoch epoch) { return static_cast<uint32_t>(epoch) % 2 == 0; }
+constexpr Epoch After(Epoch epoch) { return Epoch{static_cast<uint32_t>(epoch) + 1}; }
 
 struct RailIntroduction {
   WireAddress control;
   WireAddress data;
+  Epoch epoch;
 };
-static_assert(sizeof(RailIntroduction) == 128);
+static_assert(sizeof(RailIntroduction) == 132);
+
+struct RailEpoch {
+  uint32_t rail;
+  Epoch epoch;
+};
+static_assert(sizeof(RailEpoch) == 8);
+
+struct EpochChange {
+  RailEpoch now;
+  WireAddress data;
+};
+static_assert(sizeof(EpochChange) == 72);
+
+struct RailPair {
+  uint8_t local;
+  uint8_t remote;
+
+  bool operator==(const RailPair&) const = default;
+};
+
+// As its sender sees them.
+struct PathOut {
+  RailPair out;
+  RailPair working;
+};
+static_assert(sizeof(PathOut) == 4);
 
 // A record of an unknown type is skipped, so a feature can add its own.
 enum class RecordType : uint16_t {
@@ -87,6 +133,10 @@ enum class RecordType : uint16_t {
   kConfirm = 1,    // value: a round number, to be echoed
   kConfirmed = 2,  // value: that number
   kGoodbye = 3,    // the endpoint is closing; value: whether all of its writes have ended
+  kPathOut = 4,    // body: a PathOut
+  kFence = 5,      // close this data endpoint of yours; body: a RailEpoch
+  kEpoch = 6,      // body: an EpochChange
+  kEpochSeen = 7,  // and, for a closing one, our writes to it have ended; body: that RailEpoch
 
   // The handshake.
   kConnect = 16,  // value: the Features on offer; body: the Dialect
@@ -101,15 +151,20 @@ enum class RecordType : uint16_t {
   kTooLong = 36,   // to the receiver: the message after this many did not fit, and is not sent
   kEnd = 37,       // to the receiver: this many were sent, and no more will be
   kStop = 38,      // to the sender: the receiver has closed
+  kSent = 39,      // to the receiver: this many were sent so far
 
   // The rdma protocol; see protocols/rdma/wire.h. Where there is a body, the value is NCCL's tag.
-  kEager = 48,    // to the receiver; body: an EagerHeader and the message
-  kAdvert = 49,   // to the sender; body: an AdvertHeader, and a Target for each rail
-  kWritten = 50,  // to the receiver; body: a Written
-  kWant = 51,     // to the receiver; body: a Want
-  kCredit = 52,   // to all senders; value: how many credits come back
-  kHalt = 53,     // to the sender: the receiver has closed
-  kHalted = 54,   // to the receiver: nothing more will come; value: the immediates sent in all
+  kEager = 48,     // to the receiver; body: an EagerHeader and the message
+  kAdvert = 49,    // to the sender; body: an AdvertHeader, and a Target for each rail
+  kWritten = 50,   // to the receiver; body: a Written
+  kWant = 51,      // to the receiver; body: a Want
+  kCredit = 52,    // to all senders; value: how many credits come back
+  kHalt = 53,      // to the sender: the receiver has closed
+  kHalted = 54,    // to the receiver: nothing more will come; value: the immediates sent in all
+  kDoubt = 55,     // to the receiver; body: a Doubt
+  kStanding = 56,  // to the sender; body: a Standing
+  kRetarget = 57,  // to the sender; body: a Retarget
+  kSum = 58,       // to the receiver; body: a PieceSum
 };
 
 enum class Rejection : uint32_t { kNoListener = 1, kAlreadyConnected = 2, kOtherDialect = 3 };

@@ -26,6 +26,7 @@ class Rdma final : public Protocol, fabric::Rail::WriteListener {
   link::Features features() const override { return workspace_->features; }
 
   Acceptance OpenReceiver(link::Peer& peer, link::Token token, link::Features agreed) override {
+    WarnIfUnchecked(peer, agreed);
     auto& receiver = receivers_[token];
     receiver = std::make_unique<Receiver>(*workspace_, PartnerFor(peer), token, agreed);
     return {*receiver, BytesOf(workspace_->terms)};
@@ -37,6 +38,7 @@ class Rdma final : public Protocol, fabric::Rail::WriteListener {
     if (!terms || terms->credits > kMostCredits || senders_.contains(token)) {
       return MalformedAnswer();
     }
+    WarnIfUnchecked(peer, agreed);
     auto& sender = senders_[token];
     sender = std::make_unique<Sender>(*workspace_, PartnerFor(peer), token, agreed, *terms);
     if (!leaving_.ok()) sender->Stop(leaving_);
@@ -49,9 +51,13 @@ class Rdma final : public Protocol, fabric::Rail::WriteListener {
       case RecordType::kWritten:
       case RecordType::kWant:
       case RecordType::kHalted:
+      case RecordType::kDoubt:
+      case RecordType::kSum:
         return Deliver(receivers_, peer, record);
       case RecordType::kAdvert:
       case RecordType::kHalt:
+      case RecordType::kStanding:
+      case RecordType::kRetarget:
         return Deliver(senders_, peer, record);
       case RecordType::kCredit:
         return PartnerFor(peer)->OnCredit(record.value);
@@ -68,6 +74,12 @@ class Rdma final : public Protocol, fabric::Rail::WriteListener {
     const auto lost = partners_.extract(peer.id);
     if (lost.empty()) return;
     for (Stream* stream : lost.mapped()->streams()) stream->Schedule();
+  }
+
+  void OnFenced(uint8_t rail) override { Writer::OnFenced(workspace_->writing, rail); }
+
+  void OnRekeyed(uint8_t rail) override {
+    for (Stream* receiver : InOrder(receivers_)) static_cast<Receiver*>(receiver)->OnRekeyed(rail);
   }
 
   void Service(Instant now) override {
@@ -89,12 +101,13 @@ class Rdma final : public Protocol, fabric::Rail::WriteListener {
     for (Stream* sender : InOrder(senders_)) sender->Stop(reason);
   }
 
-  bool writing() const override { return std::ranges::max(workspace_->writing.in_flight) != 0; }
+  bool writing() const override { return workspace_->writing.writing(); }
 
   void Abandon(const absl::Status& reason) override {
     for (const auto& [token, receiver] : receivers_) receiver->Abandon(reason);
+    for (const auto& [token, sender] : senders_) sender->Stop(reason);
+    Writer::Abandon(workspace_->writing, reason);
     for (const auto& [token, sender] : senders_) sender->Abandon(reason);
-    for (const auto& [token, sender] : senders_) sender->partner().writer().Abandon(reason);
   }
 
  private:
@@ -127,7 +140,19 @@ class Rdma final : public Protocol, fabric::Rail::WriteListener {
     } else if (record.type == RecordType::kHalt) {
       // A sender that did exist has said so itself, earlier, and with its count.
       workspace_->facilities.link.Send(peer, {RecordType::kHalted, record.token, 0});
+    } else if (const auto doubt = Consume<Doubt>(body);
+               doubt && record.type == RecordType::kDoubt) {
+      const Standing standing{.ordinal = doubt->ordinal, .finished = 1};
+      workspace_->facilities.link.Send(
+          peer, {RecordType::kStanding, record.token, record.value, BytesOf(standing)});
     }
+  }
+
+  void WarnIfUnchecked(const link::Peer& peer, link::Features agreed) const {
+    Log& log = workspace_->facilities.log;
+    if ((features() & ~agreed & kChecksumFeature) == 0 || !log.IsFirst("unchecked peer")) return;
+    log.Alert(absl::StrCat("messages to and from ", peer.name,
+                           " are not checked; set WEFT_CHECKSUM on every node"));
   }
 
   const std::shared_ptr<Partner>& PartnerFor(link::Peer& peer) {

@@ -2,6 +2,7 @@
 
 #include "core/msgbuff.h"
 #include "protocols/rdma/lanes.h"
+#include "protocols/rdma/pool.h"
 #include "protocols/rdma/requests.h"
 
 namespace weft::rdma {

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "core/crc32c.h"
 #include "protocols/rdma/ordered_copy.h"
 
 namespace weft::rdma {
@@ -9,6 +10,16 @@ namespace {
 
 using link::RecordType;
 using Outcome = Request::Outcome;
+
+// Time to see the immediates of the writes that did land, on whichever rail.
+constexpr Duration kSettlingTime = std::chrono::milliseconds(20);
+// Far more than the largest message is cut into.
+constexpr size_t kMostPieces = 16384;
+
+Target TargetOf(const Landing& landing, size_t rail) {
+  const fabric::MemoryRegion& region = landing.memory.claims[rail].region();
+  return {region.RemoteAddressOf(landing.bytes.data()), static_cast<uint64_t>(region.key())};
+}
 
 }  // namespace
 
@@ -75,7 +86,7 @@ Blame Receiver::Receive(std::byte* data, size_t size, int tag, Registration* reg
 
 [[gnu::always_inline]] inline bool Receiver::OnEager(int tag, std::span<const std::byte> body) {
   const auto header = Consume<EagerHeader>(body);
-  if (!header || !MayGoEagerly(body.size())) return false;
+  if (!header || (checksummed() && !CheckEager(body)) || !MayGoEagerly(body.size())) return false;
   ReceiveLane& lane = lanes_.For(tag);
   if (auto landing = lane.Take(header->ordinal)) {
     if (!stopped()) Fill(landing->receive, landing->size, landing->bytes, body);
@@ -148,6 +159,13 @@ void Receiver::Abandon(const absl::Status& reason) {
   GiveUp(Which::kAll, reason);
 }
 
+void Receiver::Survey(link::Wait& wait, Instant) {
+  for (const auto& receive : receives_) {
+    if (!receive->finished()) ++wait.receives;
+  }
+  wait.arrived += immediates_seen_;
+}
+
 void Receiver::Advertise() {
   if (!open()) return;
   for (const auto& lane : lanes_) {
@@ -158,14 +176,24 @@ void Receiver::Advertise() {
 void Receiver::OnPiece(Landing& landing, const Immediate& piece) {
   ++immediates_seen_;
   if (!open()) Schedule();
-  if (piece.pieces != 0) {
+  if (piece.pieces != 0 && !landing.doubted) {
     if (piece.length > landing.bytes.size() || landing.size > landing.bytes.size() - piece.length) {
       return StopForNonsense();
     }
     landing.size += piece.length;
     landing.immediates_in_all = static_cast<uint16_t>(piece.pieces);
   }
-  if (++landing.immediates_seen == landing.immediates_in_all) Finish(landing);
+  if (++landing.immediates_seen == landing.immediates_in_all) FinishWritten(landing);
+}
+
+void Receiver::OnRekeyed(uint8_t rail) {
+  for (const auto& lane : lanes_) {
+    lane->ForEachBuffer([&](const Landing& landing) {
+      if (!landing.advertised || landing.bytes.empty()) return;
+      Tell(RecordType::kRetarget, lane->tag(),
+           Retarget{.ordinal = landing.ordinal, .rail = rail, .target = TargetOf(landing, rail)});
+    });
+  }
 }
 
 bool Receiver::OnRecord(const link::Record& record) {
@@ -174,12 +202,15 @@ bool Receiver::OnRecord(const link::Record& record) {
   if (record.type == RecordType::kEager) return OnEager(tag, record.body);
   if (record.type == RecordType::kWritten) return OnWritten(tag, record.body);
   if (record.type == RecordType::kWant) return OnWant(tag, record.body);
+  if (record.type == RecordType::kDoubt) return OnDoubt(tag, record.body);
+  if (record.type == RecordType::kSum) return OnSum(tag, record.body);
   immediates_in_all_ = record.value;
   Schedule();
   return true;
 }
 
 void Receiver::Advance(Instant now) {
+  if (!questions_.empty()) AnswerDoubts(now);
   const std::optional<link::Loss>& loss = peer().loss;
   if (buffers_ == 0 || (!immediates_in_all_ && !loss)) return;
   const absl::Status reason = loss && !immediates_in_all_ ? loss->status : SenderClosed();
@@ -226,7 +257,7 @@ bool Receiver::OnWritten(int tag, std::span<const std::byte> body) {
   landing->size = written->size;
   if (written->size > landing->bytes.size()) NoteTooLong(landing->receive, landing->bytes.size());
   landing->immediates_in_all = written->immediates;
-  if (landing->immediates_seen >= written->immediates) Finish(*landing);
+  if (landing->immediates_seen >= written->immediates) FinishWritten(*landing);
   return true;
 }
 
@@ -243,15 +274,88 @@ bool Receiver::OnWant(int tag, std::span<const std::byte> body) {
   return true;
 }
 
+bool Receiver::OnDoubt(int tag, std::span<const std::byte> body) {
+  const auto doubt = Consume<Doubt>(body);
+  if (!doubt || questions_.size() == kBuffersPerComm) return false;
+  if (Landing* landing = FindDoubted(questions_.emplace_back(Question{tag, *doubt}))) {
+    landing->doubted = true;
+    landing->immediates_in_all = 0;
+  }
+  answers_due_.reset();
+  Schedule();
+  return true;
+}
+
+// The request for a fence came before the question did.
+void Receiver::AnswerDoubts(Instant now) {
+  if (link().fence().draining()) {
+    answers_due_.reset();
+  } else if (!answers_due_) {
+    answers_due_ = now + kSettlingTime;
+  }
+  if (!peer().loss && (!answers_due_ || now < *answers_due_)) return Schedule();
+  for (const Question& question : std::exchange(questions_, {})) {
+    const Landing* landing = FindDoubted(question);
+    Standing standing{.ordinal = question.doubt.ordinal, .finished = landing == nullptr};
+    if (landing != nullptr) standing.immediates_seen = landing->immediates_seen;
+    Tell(RecordType::kStanding, question.tag, standing);
+  }
+}
+
+Landing* Receiver::FindDoubted(const Question& question) {
+  Landing* landing = lanes_.For(question.tag).Find(question.doubt.ordinal);
+  return landing != nullptr && landing->advertised && landing->slot == question.doubt.slot
+             ? landing
+             : nullptr;
+}
+
+bool Receiver::OnSum(int tag, std::span<const std::byte> body) {
+  const auto piece = Consume<PieceSum>(body);
+  const Landing* landing = piece ? lanes_.For(tag).Find(piece->ordinal) : nullptr;
+  if (!piece || !checksummed() || landing == nullptr || !landing->advertised ||
+      piece->rail >= workspace_.facilities.rails.size()) {
+    return false;
+  }
+  std::vector<PieceSum>& pieces = sums_[landing];
+  if (pieces.size() == kMostPieces) return false;
+  pieces.push_back(*piece);
+  return true;
+}
+
+bool Receiver::CheckEager(std::span<const std::byte>& message) {
+  const auto sum = Consume<uint32_t>(message);
+  if (sum && *sum != Crc32c(message)) {
+    StopForMismatch(message.size(), peer().channel.delivering_rail());
+  }
+  return sum.has_value();
+}
+
+void Receiver::CheckWritten(Landing& landing) {
+  const auto pieces = sums_.extract(&landing);
+  if (stopped() || landing.size > landing.bytes.size()) return;
+  size_t covered = 0;
+  for (const PieceSum& piece : pieces.empty() ? std::span<PieceSum>() : pieces.mapped()) {
+    if (size_t{piece.offset} + piece.size > landing.size) return StopForNonsense();
+    if (Crc32c(landing.bytes.subspan(piece.offset, piece.size)) != piece.sum) {
+      return StopForMismatch(landing.size, piece.rail);
+    }
+    covered += piece.size;
+  }
+  if (covered != landing.size) StopForNonsense();
+}
+
+void Receiver::StopForMismatch(size_t size, uint16_t rail) {
+  Stop(MarkAlarming(absl::DataLossError(
+      absl::StrCat("checksum mismatch in a message of ", size, " bytes that came over rail ",
+                   workspace_.facilities.rails[rail]->nic().name,
+                   "; suspect that NIC, the path to it, or either host's memory"))));
+}
+
 void Receiver::SendAdvert(Landing& landing) {
   std::array<Target, link::kMostRails> targets;
   size_t rails = 0;
   if (!landing.bytes.empty()) {
-    for (const fabric::RegionCache::Claim& claim : landing.memory.claims) {
-      const fabric::MemoryRegion& region = claim.region();
-      targets[rails++] = {region.RemoteAddressOf(landing.bytes.data()),
-                          static_cast<uint64_t>(region.key())};
-    }
+    for (; rails < landing.memory.claims.size(); ++rails) targets[rails] = TargetOf(landing, rails);
     if ((features_ & kAnyImmediateFeature) != 0) landing.slot = workspace_.slots.Name(landing);
   }
   const auto size = static_cast<uint32_t>(landing.bytes.size());
@@ -264,14 +368,18 @@ void Receiver::NoteTooLong(Incoming& receive, size_t buffer_size) {
   receive.failure.Update(TooLongFor(buffer_size));
 }
 
-void Receiver::Finish(Landing& landing) { Finish(landing.lane.Take(landing.ordinal)); }
+void Receiver::FinishWritten(Landing& landing) {
+  if (checksummed()) CheckWritten(landing);
+  Finish(landing.lane.Take(landing.ordinal));
+}
 
 void Receiver::GiveUp(Which buffers, const absl::Status& reason) {
   for (const auto& lane : lanes_) {
     lane->ForEachBuffer([&](Landing& landing) {
       if (landing.advertised && buffers != Which::kAll) return;
       landing.receive.failure.Update(reason);
-      Finish(landing);
+      sums_.erase(&landing);
+      Finish(lane->Take(landing.ordinal));
     });
   }
 }

@@ -1,7 +1,9 @@
 #pragma once
 
 #include <optional>
+#include <vector>
 
+#include "absl/container/flat_hash_map.h"
 #include "protocols/rdma/receive_lane.h"
 #include "protocols/rdma/stream.h"
 
@@ -30,13 +32,19 @@ class Receiver final : public Stream {
   bool LendsBuffers() const override { return buffers_ != 0; }
   bool OwesDelivery() const override { return false; }
   void Abandon(const absl::Status& reason) override;
+  void Survey(link::Wait& wait, Instant now) override;
 
   // Queues the adverts that are owed.
   void Advertise();
   void OnPiece(Landing& landing, const Immediate& piece);
+  void OnRekeyed(uint8_t rail);
 
  private:
   enum class Which { kUnadvertised, kAll };
+  struct Question {
+    int tag;
+    Doubt doubt;
+  };
 
   bool OnRecord(const link::Record& record) override;
   void Advance(Instant now) override;
@@ -50,11 +58,19 @@ class Receiver final : public Stream {
   bool KeepEarly(ReceiveLane& lane, Ordinal ordinal, std::span<const std::byte> message);
   bool OnWritten(int tag, std::span<const std::byte> body);
   bool OnWant(int tag, std::span<const std::byte> body);
+  bool OnDoubt(int tag, std::span<const std::byte> body);
+  void AnswerDoubts(Instant now);
+  Landing* FindDoubted(const Question& question);
+  bool OnSum(int tag, std::span<const std::byte> body);
+  // These stop the comm if the bytes are damaged. The first takes the sum off the message.
+  [[gnu::noinline]] bool CheckEager(std::span<const std::byte>& message);
+  void CheckWritten(Landing& landing);
+  void StopForMismatch(size_t size, uint16_t rail);
   void SendAdvert(Landing& landing);
   static void Fill(Incoming& receive, uint32_t& size, std::span<std::byte> buffer,
                    std::span<const std::byte> message);
   [[gnu::cold]] static void NoteTooLong(Incoming& receive, size_t buffer_size);
-  void Finish(Landing& landing);
+  void FinishWritten(Landing& landing);
   void Finish(ReceiveLane::LandingHandle landing);
   static void CountFinished(Incoming& receive);
   void GiveUp(Which buffers, const absl::Status& reason);
@@ -68,6 +84,11 @@ class Receiver final : public Stream {
   uint32_t immediates_seen_ = 0;
   // Once the sender has halted.
   std::optional<uint32_t> immediates_in_all_;
+
+  std::vector<Question> questions_;
+  // When they may be answered, unless a fence begins.
+  std::optional<Instant> answers_due_;
+  absl::flat_hash_map<const Landing*, std::vector<PieceSum>> sums_;
 };
 
 }  // namespace weft::rdma

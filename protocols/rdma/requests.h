@@ -4,7 +4,7 @@
 #include <optional>
 
 #include "protocols/comm.h"
-#include "protocols/rdma/writer.h"
+#include "protocols/rdma/write.h"
 
 // What stands for a message, at either end, while it is under way.
 
@@ -57,6 +57,8 @@ struct Landing {
   uint16_t immediates_in_all = 0;
   // From then on the peer may write to it, whatever happens here.
   bool advertised = false;
+  // From then on only a Written can finish it.
+  bool doubted = false;
 };
 
 // A message that came before its receive. Its bytes follow it in the pool.

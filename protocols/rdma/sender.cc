@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "core/crc32c.h"
+
 namespace weft::rdma {
 namespace {
 
@@ -41,8 +43,11 @@ Sender::Sender(Workspace& workspace, std::shared_ptr<Partner> partner, link::Tok
     if (!MayGoEagerly(send.size)) return StartWrite(send, TakeAdvert(lane));
     TakeAdvert(lane);
   }
-  AwaitRecord(send, Tell(RecordType::kEager, lane.tag(), EagerHeader{ordinal, on_credit},
-                         send.message.bytes));
+  const EagerHeader header{ordinal, on_credit};
+  if (checksummed()) [[unlikely]] {
+    return StartSummed(send, header);
+  }
+  AwaitRecord(send, Tell(RecordType::kEager, lane.tag(), header, send.message.bytes));
 }
 
 [[gnu::always_inline]] inline Ticket Sender::StartAtOnce(Lane& lane,
@@ -62,7 +67,7 @@ Sender::Sender(Workspace& workspace, std::shared_ptr<Partner> partner, link::Tok
 // Does its accounts after the provider's call, while the message is on its way.
 [[gnu::always_inline]] inline bool Sender::TryExpress(Lane& lane,
                                                       std::span<const std::byte> bytes) {
-  if (!partner().may_hurry_message() || !MayGoEagerly(bytes.size())) return false;
+  if (!partner().may_hurry_message() || !MayGoEagerly(bytes.size()) || checksummed()) return false;
   const EagerHeader header{lane.place.next, lane.adverts.empty()};
   if (!link().TryExpress(peer(), RecordFor(RecordType::kEager, lane.tag(), header), bytes)) {
     return false;
@@ -155,12 +160,20 @@ void Sender::Stop(const absl::Status& reason) {
 void Sender::Abandon(const absl::Status& reason) {
   Stop(reason);
   FailUnfinished(reason);
+  GiveUpDoubted(reason);
+}
+
+void Sender::Survey(link::Wait& wait, Instant) {
+  for (const auto& send : sends_) {
+    if (!send->finished() && !IsDone(*send)) ++wait.sends;
+  }
 }
 
 bool Sender::OnRecord(const link::Record& record) {
-  if (record.type == RecordType::kAdvert) {
-    return stopped() || OnAdvert(static_cast<int>(record.value), record.body);
-  }
+  const auto tag = static_cast<int>(record.value);
+  if (record.type == RecordType::kAdvert) return stopped() || OnAdvert(tag, record.body);
+  if (record.type == RecordType::kStanding) return OnStanding(tag, record.body);
+  if (record.type == RecordType::kRetarget) return OnRetarget(tag, record.body);
   receiver_closed_ = true;
   Stop(ReceiverClosed());
   return true;
@@ -168,7 +181,10 @@ bool Sender::OnRecord(const link::Record& record) {
 
 void Sender::Advance(Instant now) {
   const std::optional<link::Loss>& loss = peer().loss;
-  if (loss) Stop(loss->status);
+  if (loss) {
+    Stop(loss->status);
+    GiveUpDoubted(loss->status);
+  }
   if (waiting_ != 0) {
     for (const auto& lane : lanes_) StartWaiting(*lane, now);
     if (writing_ != 0) partner().Pump();
@@ -201,9 +217,67 @@ void Sender::OnWriteEnded(Write& write) {
   }
 }
 
+void Sender::OnWriteDoubted(Write& write) {
+  const auto& send = static_cast<Outgoing&>(write.request);
+  const Doubt doubt{.ordinal = send.ordinal, .slot = write.advert.slot};
+  if (!Tell(RecordType::kDoubt, send.message.tag, doubt)) Schedule();
+}
+
+void Sender::OnPieceDelivered(Write& write, PieceSum sum) {
+  const auto& send = static_cast<Outgoing&>(write.request);
+  sum.ordinal = send.ordinal;
+  Tell(RecordType::kSum, send.message.tag, sum);
+}
+
+bool Sender::OnStanding(int tag, std::span<const std::byte> body) {
+  const auto standing = Consume<Standing>(body);
+  Write* write = standing ? FindWrite(tag, standing->ordinal) : nullptr;
+  if (!standing || write == nullptr || !write->awaits_standing) return false;
+  // Only immediates can have finished it.
+  const bool sound = standing->finished == 0 || !write->needs_written;
+  if (!sound) StopForNonsense();
+  if (!sound || standing->finished == 0) write->failure.Update(stop_reason());
+  partner().writer().Resolve(*write, *standing);
+  partner().Pump();
+  return true;
+}
+
+bool Sender::OnRetarget(int tag, std::span<const std::byte> body) {
+  const auto news = Consume<Retarget>(body);
+  if (!news || news->rail >= peer().rails) return false;
+  Lane& lane = lanes_.For(tag);
+  const int ahead = news->ordinal - lane.place.next;
+  if (ahead >= 0 && std::cmp_less(ahead, lane.adverts.size())) {
+    lane.adverts[static_cast<size_t>(ahead)].targets[news->rail] = news->target;
+  } else if (Write* write = FindWrite(tag, news->ordinal)) {
+    write->advert.targets[news->rail] = news->target;
+  }
+  return true;
+}
+
+Write* Sender::FindWrite(int tag, Ordinal ordinal) {
+  for (const auto& send : sends_) {
+    std::optional<Write>& write = send->write;
+    if (write && send->ordinal == ordinal && send->message.tag == tag &&
+        (write->awaits_standing || send->outcome == Outcome::kPending)) {
+      return &*write;
+    }
+  }
+  return nullptr;
+}
+
+void Sender::GiveUpDoubted(const absl::Status& reason) {
+  for (const auto& send : sends_) {
+    std::optional<Write>& write = send->write;
+    if (!write || !write->awaits_standing) continue;
+    write->failure.Update(reason);
+    partner().writer().Resolve(*write, {});
+  }
+}
+
 bool Sender::OnAdvert(int tag, std::span<const std::byte> body) {
   const auto header = Consume<AdvertHeader>(body);
-  if (!header || header->epoch != 0) return false;
+  if (!header) return false;
   Lane& lane = lanes_.For(tag);
   const int ahead = header->ordinal - lane.place.next;
   // Its message has gone on credit.
@@ -218,6 +292,12 @@ bool Sender::OnAdvert(int tag, std::span<const std::byte> body) {
   ++adverts_;
   if (!lane.waiting.empty()) Schedule();
   return true;
+}
+
+void Sender::StartSummed(Outgoing& send, EagerHeader header) {
+  const Message& message = send.message;
+  const SummedEagerHeader summed{header, Crc32c(message.bytes)};
+  AwaitRecord(send, Tell(RecordType::kEager, message.tag, summed, message.bytes));
 }
 
 // As when a provider truncates it, a message that is too long counts as sent, and its receiver gets

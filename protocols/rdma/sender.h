@@ -7,12 +7,11 @@ namespace weft::rdma {
 
 // Starts each tag's messages in order; they may end in any.
 //
-//   message   has                  is                        and done when
-//   small     an advert or credit  copied into a record      that record has left
-//   any       an advert            written, in pieces        all have landed, and a Written has
-//   left
-//                                                            unless their immediates say it all
-//   any       neither              kept waiting; if that lasts, the receiver is sent a Want
+//   message  has                  is                    and done when
+//   small    an advert or credit  copied into a record  that record has left
+//   any      an advert            written, in pieces    all have landed, and a Written has left
+//                                                       unless their immediates say it all
+//   any      neither              kept waiting; if that lasts, the receiver is sent a Want
 class Sender final : public Stream, Write::Owner {
  public:
   Sender(Workspace& workspace, std::shared_ptr<Partner> partner, link::Token token,
@@ -34,6 +33,7 @@ class Sender final : public Stream, Write::Owner {
   bool LendsBuffers() const override { return writing_ != 0; }
   bool OwesDelivery() const override { return !receiver_closed_; }
   void Abandon(const absl::Status& reason) override;
+  void Survey(link::Wait& wait, Instant now) override;
 
  private:
   struct Lane {
@@ -61,8 +61,15 @@ class Sender final : public Stream, Write::Owner {
   bool OnRecord(const link::Record& record) override;
   void Advance(Instant now) override;
   void OnWriteEnded(Write& write) override;
+  void OnWriteDoubted(Write& write) override;
+  void OnPieceDelivered(Write& write, PieceSum sum) override;
 
   bool OnAdvert(int tag, std::span<const std::byte> body);
+  bool OnStanding(int tag, std::span<const std::byte> body);
+  bool OnRetarget(int tag, std::span<const std::byte> body);
+  // Null unless that message is being written.
+  Write* FindWrite(int tag, Ordinal ordinal);
+  void GiveUpDoubted(const absl::Status& reason);
   // Whether the lane's next message has an advert or else gets a credit.
   bool Clear(Lane& lane, size_t size);
   // These need that clearance.
@@ -73,6 +80,7 @@ class Sender final : public Stream, Write::Owner {
     --adverts_;
     return lane.adverts.Pop();
   }
+  void StartSummed(Outgoing& send, EagerHeader header);
   void StartWrite(Outgoing& send, const Advert& advert);
   void StartWaiting(Lane& lane, Instant now);
   void AskIfStuck(Lane& lane, Instant now);

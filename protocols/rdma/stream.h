@@ -67,6 +67,8 @@ class Stream : public Comm {
   }
   bool MayGoEagerly(size_t size) const { return size < eager_sizes_; }
 
+  bool checksummed() const { return (features_ & kChecksumFeature) != 0; }
+
   bool stopped() const { return !stop_reason_.ok(); }
   const absl::Status& stop_reason() const { return stop_reason_; }
   // False if it had stopped already.
@@ -108,7 +110,9 @@ class Stream : public Comm {
   // Both ends come to the same number.
   static size_t EagerSizes(link::Features features, size_t largest, size_t packet_size) {
     if ((features & kEagerFeature) == 0) return 0;
-    return std::min(largest, link::LargestBodyIn(packet_size) - sizeof(EagerHeader)) + 1;
+    const size_t header =
+        (features & kChecksumFeature) != 0 ? sizeof(SummedEagerHeader) : sizeof(EagerHeader);
+    return std::min(largest, link::LargestBodyIn(packet_size) - header) + 1;
   }
 
   // How many sizes, from 0 on.

@@ -35,6 +35,8 @@ inline constexpr link::Features kNarrowImmediateFeature = 4;
 inline constexpr link::Features kWideImmediateFeature = 8;
 inline constexpr link::Features kAnyImmediateFeature =
     kBareImmediateFeature | kNarrowImmediateFeature | kWideImmediateFeature;
+// An eager message follows its CRC32C, and each written piece is followed by a PieceSum.
+inline constexpr link::Features kChecksumFeature = 16;
 
 // What the receiver tells the sender in the handshake.
 struct Terms {
@@ -51,14 +53,19 @@ struct EagerHeader {
 };
 static_assert(sizeof(EagerHeader) == 4);
 
+struct SummedEagerHeader {
+  EagerHeader header;
+  uint32_t sum;
+};
+static_assert(sizeof(SummedEagerHeader) == 8);
+
 // Names an advertised buffer to its receiver, in 28 bits.
 enum class Slot : uint32_t { kNone = UINT32_MAX };
 inline constexpr int kSlotBits = 28;
 
 struct AdvertHeader {
   Ordinal ordinal;
-  // Of the data endpoints that the targets are registered with. Only the first, 0, exists.
-  uint16_t epoch;
+  uint16_t reserved;
   uint32_t size;
   // With none, the sender follows its writes with a Written.
   Slot slot;
@@ -80,6 +87,43 @@ struct Written {
   uint32_t size;
 };
 static_assert(sizeof(Written) == 8);
+
+// Every write of this message has ended at the sender, but some may not have landed, or may yet.
+// The endpoints that those went to have been asked to close.
+struct Doubt {
+  Ordinal ordinal;
+  uint16_t reserved;
+  Slot slot;
+};
+static_assert(sizeof(Doubt) == 8);
+
+// The answer, once none of those writes can land any more.
+struct Standing {
+  Ordinal ordinal;
+  uint16_t immediates_seen;
+  // Its pieces have all come after all. Otherwise the buffer now waits for a Written.
+  uint32_t finished;
+};
+static_assert(sizeof(Standing) == 8);
+
+// An advertised buffer has a new key on one rail.
+struct Retarget {
+  Ordinal ordinal;
+  uint16_t rail;
+  uint32_t reserved;
+  Target target;
+};
+static_assert(sizeof(Retarget) == 24);
+
+struct PieceSum {
+  Ordinal ordinal;
+  // The receiver's.
+  uint16_t rail;
+  uint32_t offset;
+  uint32_t size;
+  uint32_t sum;
+};
+static_assert(sizeof(PieceSum) == 16);
 
 // Asks for adverts for all buffers before this one, however small, and for the credits owed.
 struct Want {

@@ -9,13 +9,14 @@ namespace {
 
 link::Features OwnFeatures(const fabric::Nic& nic, const Settings& settings) {
   using enum fabric::Profile::Immediate;
-  const link::Features eager = settings.eager_max_size ? kEagerFeature : 0;
+  const link::Features chosen =
+      (settings.eager_max_size ? kEagerFeature : 0) | (settings.checksum ? kChecksumFeature : 0);
   const size_t width = nic.info->domain_attr->cq_data_size;
-  if (nic.profile.immediate == kUnsupported) return eager;
-  if (width < sizeof(uint32_t)) return eager;
+  if (nic.profile.immediate == kUnsupported) return chosen;
+  if (width < sizeof(uint32_t)) return chosen;
   // Without a length it cannot replace a Written, only vouch for one.
   const link::Features least =
-      nic.profile.confirms_delivery ? eager : eager | kBareImmediateFeature;
+      nic.profile.confirms_delivery ? chosen : chosen | kBareImmediateFeature;
   if (width >= sizeof(uint64_t)) return least | kWideImmediateFeature;
   return nic.profile.immediate == kWithLength ? least | kNarrowImmediateFeature : least;
 }

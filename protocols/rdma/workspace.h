@@ -6,6 +6,7 @@
 
 #include "protocols/rdma/requests.h"
 #include "protocols/rdma/slot_table.h"
+#include "protocols/rdma/writer.h"
 
 namespace weft::rdma {
 

@@ -13,6 +13,8 @@ using link::RecordType;
 
 // Enough to keep the sender busy while a report is on its way.
 constexpr uint32_t kReportedReceivesInHand = 2;
+// For so many surveys, about two seconds, a message may lag behind the news that it has been sent.
+constexpr uint32_t kSurveysOfALostMessage = 10;
 
 }  // namespace
 
@@ -98,6 +100,7 @@ void Receiver::Stop(const absl::Status& reason) {
 }
 
 void Receiver::OnRecord(const link::Record& record) {
+  if (record.type == RecordType::kSent) sent_ = record.value;
   if (end_) return;
   if (record.type == RecordType::kTooLong) return OnWithheld(record.value);
   if (record.type == RecordType::kEnd) {
@@ -114,6 +117,22 @@ void Receiver::OnRecord(const link::Record& record) {
   asked_ = record.value;
   quiet_ = false;
   if (reported_ != posted_) NoteUnreported();
+}
+
+void Receiver::Survey(link::Wait& wait, Instant) {
+  const uint32_t unfinished = Unfinished();
+  wait.receives += unfinished;
+  wait.posted += admitted_;
+  wait.arrived += admitted_ - unfinished;
+  // Keeps the two within the range in which they can be compared.
+  if (Precedes(sent_, posted_ - kRequestsPerComm)) sent_ = posted_ - kRequestsPerComm;
+  uint32_t oldest = sent_;
+  ForEachWithProvider([&oldest](const Transfer& transfer) {
+    if (!transfer.asked_back() && Precedes(transfer.sequence, oldest)) oldest = transfer.sequence;
+  });
+  const bool same = std::exchange(missing_, oldest) == oldest;
+  surveys_missing_ = oldest != sent_ && same ? surveys_missing_ + 1 : 0;
+  if (surveys_missing_ >= kSurveysOfALostMessage) Schedule();
 }
 
 void Receiver::OnWithheld(uint32_t sequence) {
@@ -185,6 +204,11 @@ void Receiver::OnUnusualCompletion(Transfer& transfer, size_t length,
 }
 
 bool Receiver::Advance(Instant) {
+  if (surveys_missing_ >= kSurveysOfALostMessage) {
+    workspace_.facilities.link.Lose(
+        peer(), absl::UnavailableError("a message that it sent never came, as happens when a "
+                                       "connection breaks; WEFT_PROTOCOL=rdma rides that out"));
+  }
   PostQueued();
   if (reported_ != posted_ && !stopped()) NoteUnreported();
   CancelHopeless();

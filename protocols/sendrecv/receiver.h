@@ -22,6 +22,7 @@ class Receiver final : public Stream {
   void Stop(const absl::Status& reason) override;
   bool OwesDelivery() const override { return false; }
   void OnRecord(const link::Record& record) override;
+  void Survey(link::Wait& wait, Instant now) override;
 
   // For each comm in its account's `unreported`, which the caller then clears. Gives the grant,
   // unless it has sent a record of its own.
@@ -57,6 +58,10 @@ class Receiver final : public Stream {
   uint32_t asked_ = 0;
   // How many there are in all, once the sender has said.
   std::optional<uint32_t> end_;
+  // How many have left the sender, as far as it has said; and the oldest of them that is missing.
+  uint32_t sent_ = 0;
+  uint32_t missing_ = 0;
+  uint32_t surveys_missing_ = 0;
   bool listed_unreported_ = false;
   bool reports_sizes_ = false;
   bool settled_ = false;

@@ -21,7 +21,7 @@ Sender::Sender(Workspace& workspace, std::shared_ptr<Account> account, link::Tok
     : Stream(workspace, Direction::kSend, std::move(account), token, terms.tag_prefix),
       largest_on_credit_(terms.largest_on_credit),
       largest_injected_(std::min<size_t>(workspace.endpoint.inject_size(), largest_on_credit_)),
-      route_(peer().paired.front()->data_index()) {
+      route_(peer().paired.front()->data->index()) {
   if (!std::exchange(account_->funded, true)) account_->credits = terms.credits;
 }
 
@@ -68,6 +68,20 @@ void Sender::OnRecord(const link::Record& record) {
   }
 }
 
+void Sender::Survey(link::Wait& wait, Instant) {
+  wait.sends += Unfinished();
+  wait.posted += posted_;
+  if (std::exchange(posted_at_last_survey_, posted_) == posted_) TellSent();
+  wait.unsettled |= told_sent_ != posted_ && !LendsBuffers();
+}
+
+// A broken connection loses messages without a word, and only their count can show that.
+void Sender::TellSent() {
+  if (told_sent_ == posted_ || LendsBuffers()) return;
+  told_sent_ = posted_;
+  if (!receiver_closed_) Tell(RecordType::kSent, posted_);
+}
+
 void Sender::OnCompletion(fabric::Operation& operation, size_t,
                           const fabric::OperationError* error) {
   auto& transfer = static_cast<Transfer&>(operation);
@@ -88,6 +102,7 @@ bool Sender::Advance(Instant now) {
     return true;
   }
   SendQueued(now);
+  if (stopped()) TellSent();
   // Until then it holds credits.
   return !Precedes(granted_, posted_);
 }

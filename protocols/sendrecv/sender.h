@@ -25,6 +25,7 @@ class Sender final : public Stream {
   bool OwesDelivery() const override { return !receiver_closed_; }
   void OnRecord(const link::Record& record) override;
   void OnGrant(uint32_t count);
+  void Survey(link::Wait& wait, Instant now) override;
 
  private:
   enum class Attempt { kSent, kNeedsReceive, kProviderBusy, kFailed };
@@ -40,6 +41,7 @@ class Sender final : public Stream {
   Attempt TrySend(Transfer& transfer);
   void SendQueued(Instant now);
   void Ask();
+  void TellSent();
   void OnSizes(uint32_t receives_posted, std::span<const std::byte> sizes);
 
   const uint32_t largest_on_credit_;
@@ -49,6 +51,8 @@ class Sender final : public Stream {
   uint32_t granted_ = 0;
   // The peer reports at once until it has posted this many.
   uint32_t asked_ = 0;
+  uint32_t posted_at_last_survey_ = 0;
+  uint32_t told_sent_ = 0;
   bool receiver_closed_ = false;
 
   bool asked_for_sizes_ = false;

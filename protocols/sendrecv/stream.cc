@@ -38,6 +38,11 @@ bool Stream::LendsBuffers() const {
                              [](const Slot& slot) { return slot && slot->with_provider(); });
 }
 
+uint32_t Stream::Unfinished() const {
+  return static_cast<uint32_t>(
+      std::ranges::count_if(slots_, [](const Slot& slot) { return slot && !slot->finished(); }));
+}
+
 void Stream::Release() {
   released_ = true;
   Schedule();

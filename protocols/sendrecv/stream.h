@@ -79,6 +79,7 @@ class Stream : public Comm {
     ++posted_;
   }
 
+  uint32_t Unfinished() const;
   Slot& SlotOf(uint32_t sequence) { return slots_[sequence % kRequestsPerComm]; }
   Transfer& NextQueued() { return *SlotOf(posted_); }
 

@@ -1,0 +1,110 @@
+#include "core/crc32c.h"
+
+#include <array>
+#include <cstring>
+
+#if defined(__aarch64__)
+#include <arm_acle.h>
+#include <sys/auxv.h>
+#endif
+
+namespace weft {
+namespace {
+
+// A state is a polynomial over GF(2), with x^0 in its top bit.
+constexpr uint32_t kPolynomial = 0x82f63b78;
+
+constexpr uint32_t TimesX(uint32_t state) { return state >> 1 ^ (state & 1) * kPolynomial; }
+
+constexpr auto kByteTable = [] {
+  std::array<uint32_t, 256> table{};
+  for (uint32_t byte = 0; byte < table.size(); ++byte) {
+    table[byte] = byte;
+    for (int bit = 0; bit < 8; ++bit) table[byte] = TimesX(table[byte]);
+  }
+  return table;
+}();
+
+uint32_t ExtendByTable(uint32_t state, std::span<const std::byte> bytes) {
+  for (const std::byte byte : bytes) {
+    state = state >> 8 ^ kByteTable[(state ^ static_cast<uint32_t>(byte)) & 0xff];
+  }
+  return state;
+}
+
+#if defined(__x86_64__)
+#define WEFT_CRC_TARGET [[gnu::target("sse4.2")]]
+bool HasInstruction() { return __builtin_cpu_supports("sse4.2"); }
+WEFT_CRC_TARGET uint64_t Step(uint64_t state, uint64_t word) {
+  return __builtin_ia32_crc32di(state, word);
+}
+#elif defined(__aarch64__)
+#define WEFT_CRC_TARGET [[gnu::target("+crc")]]
+bool HasInstruction() { return (getauxval(AT_HWCAP) & HWCAP_CRC32) != 0; }
+WEFT_CRC_TARGET uint64_t Step(uint64_t state, uint64_t word) {
+  return __crc32cd(static_cast<uint32_t>(state), word);
+}
+#endif
+
+#ifdef WEFT_CRC_TARGET
+
+// The instruction takes three cycles and can start in every one, so three runs go side by side.
+constexpr size_t kRun = 512;
+
+// By byte of a state: what it becomes over kRun zero bytes.
+constexpr auto kSkipTable = [] {
+  std::array<uint32_t, 32> of_bit{};
+  uint32_t state = 1U << 31;
+  for (size_t bit = 0; bit < 8 * kRun; ++bit) state = TimesX(state);
+  for (size_t bit = of_bit.size(); bit-- != 0; state = TimesX(state)) of_bit[bit] = state;
+  std::array<std::array<uint32_t, 256>, 4> table{};
+  for (size_t bit = 0; bit < of_bit.size(); ++bit) {
+    for (size_t byte = 0; byte < 256; ++byte) {
+      if ((byte >> bit % 8 & 1) != 0) table[bit / 8][byte] ^= of_bit[bit];
+    }
+  }
+  return table;
+}();
+
+uint32_t SkipRun(uint64_t state) {
+  return kSkipTable[0][state & 0xff] ^ kSkipTable[1][state >> 8 & 0xff] ^
+         kSkipTable[2][state >> 16 & 0xff] ^ kSkipTable[3][state >> 24 & 0xff];
+}
+
+uint64_t WordAt(const std::byte* bytes) {
+  uint64_t word = 0;
+  std::memcpy(&word, bytes, sizeof(word));
+  return word;
+}
+
+WEFT_CRC_TARGET uint32_t ExtendByInstruction(uint64_t state, std::span<const std::byte> bytes) {
+  for (; bytes.size() >= 3 * kRun; bytes = bytes.subspan(3 * kRun)) {
+    uint64_t second = 0;
+    uint64_t third = 0;
+    for (const std::byte* at = bytes.data(); at != bytes.data() + kRun; at += 8) {
+      state = Step(state, WordAt(at));
+      second = Step(second, WordAt(at + kRun));
+      third = Step(third, WordAt(at + 2 * kRun));
+    }
+    state = SkipRun(SkipRun(state) ^ second) ^ third;
+  }
+  for (; bytes.size() >= 8; bytes = bytes.subspan(8)) state = Step(state, WordAt(bytes.data()));
+  return ExtendByTable(static_cast<uint32_t>(state), bytes);
+}
+
+#endif
+
+}  // namespace
+
+uint32_t Crc32c(std::span<const std::byte> bytes) {
+#ifdef WEFT_CRC_TARGET
+  if (HasInstruction()) return ~ExtendByInstruction(UINT32_MAX, bytes);
+#endif
+  return PortableCrc32c(bytes);
+}
+
+uint32_t PortableCrc32c(std::span<const std::byte> bytes) {
+  return ~ExtendByTable(UINT32_MAX, bytes);
+}
+
+}  // namespace weft

@@ -1,0 +1,170 @@
+#include "protocols/link/fence.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "protocols/link/link.h"
+
+namespace weft::link {
+namespace {
+
+using std::chrono::milliseconds;
+
+// Beyond a live peer's keeper's longest sleep. One that misses it only has to send again.
+constexpr Duration kPatience = milliseconds(300);
+// On verbs a write ends at its source before its target can see it.
+constexpr Duration kQuietTime = milliseconds(10);
+constexpr Duration kReopenSpacing = std::chrono::seconds(1);
+
+// Those with the provider that can be expected to end, on one rail of ours or of the peer's.
+size_t HealthyWrites(const Peer& peer, uint8_t RailPair::* side, uint32_t rail) {
+  size_t writes = 0;
+  for (const auto& path : peer.paths) {
+    if (path->rails.*side == rail && !path->flow.abandoned) writes += path->flow.posted;
+  }
+  return peer.loss ? 0 : writes;
+}
+
+bool Precedes(Epoch a, Epoch b) {
+  return link::Precedes(static_cast<uint32_t>(a), static_cast<uint32_t>(b));
+}
+
+}  // namespace
+
+bool Fence::Request(Peer& peer, RailEpoch target) {
+  RemoteRail& remote = peer.remote[target.rail];
+  if (remote.epoch != target.epoch || std::exchange(remote.fence_requested, true)) return false;
+  return hub_.link.Send(peer, {.type = RecordType::kFence, .body = BytesOf(target)});
+}
+
+void Fence::Abandon(Peer& peer, Path& path) {
+  // Both ends drain at once.
+  if (const Epoch epoch = peer.remote[path.rails.remote].epoch; IsOpen(epoch)) {
+    Request(peer, {path.rails.remote, epoch});
+  }
+  path.flow.abandoned = path.flow.posted != 0;
+  Begin(path.rails.local);
+}
+
+absl::Status Fence::OnRecord(Peer& peer, const Record& record) {
+  auto body = record.body;
+  if (record.type == RecordType::kEpoch) {
+    const auto change = Consume<EpochChange>(body);
+    return change && change->now.rail < peer.rails ? OnEpoch(peer, *change) : absl::OkStatus();
+  }
+  const auto own = Consume<RailEpoch>(body);
+  if (!own || own->rail >= hub_.rails.size() || own->epoch != hub_.epochs[own->rail]) {
+    return absl::OkStatus();
+  }
+  if (record.type == RecordType::kFence) {
+    Begin(static_cast<uint8_t>(own->rail));
+  } else {
+    peer.epochs_seen[own->rail] = own->epoch;
+  }
+  return absl::OkStatus();
+}
+
+void Fence::Service(Client& client, Instant now) {
+  std::erase_if(pauses_, [this](const Pause& pause) {
+    if (HealthyWrites(*pause.peer, &RailPair::remote, pause.rail.rail) != 0) return false;
+    hub_.link.Send(*pause.peer, {.type = RecordType::kEpochSeen, .body = BytesOf(pause.rail)});
+    return true;
+  });
+  for (uint8_t rail = 0; size_t{rail} < hub_.rails.size(); ++rail) {
+    auto* state = std::get_if<Draining>(&states_[rail]);
+    if (state != nullptr && Drained(rail, *state, now) && hub_.rails[rail]->CloseData()) {
+      states_[rail] = Closed{now};
+      --draining_;
+      client.OnFenced(rail);
+    }
+    const auto* closed = std::get_if<Closed>(&states_[rail]);
+    if (closed != nullptr && now >= closed->retry_at) Reopen(client, rail, now);
+  }
+}
+
+void Fence::Begin(uint8_t rail) {
+  if (!std::holds_alternative<Open>(states_[rail]) || !hub_.rails[rail]->can_fence()) return;
+  const Instant now = Clock::now();
+  Draining state{.deadline = now + kPatience, .writes_at_last_deadline = 0};
+  for (const auto& [id, peer] : hub_.peers) {
+    if (peer->loss) continue;
+    Wait wait;
+    for (Waiter* waiter : peer->waiters) waiter->Survey(wait, now);
+    const size_t writes = HealthyWrites(*peer, &RailPair::local, rail);
+    if (wait.receives != 0 || writes != 0) state.awaited.push_back({peer, wait.receives != 0});
+    state.writes_at_last_deadline += writes;
+  }
+  states_[rail] = std::move(state);
+  ++draining_;
+  Announce(rail);
+}
+
+void Fence::Announce(uint8_t rail) {
+  hub_.epochs[rail] = After(hub_.epochs[rail]);
+  const EpochChange change{{rail, hub_.epochs[rail]},
+                           WireAddress::From(hub_.rails[rail]->data().addresses().own().bytes)};
+  for (const auto& [id, peer] : hub_.peers) {
+    hub_.link.Send(*peer, {.type = RecordType::kEpoch, .body = BytesOf(change)});
+  }
+}
+
+bool Fence::Drained(uint8_t rail, Draining& state, Instant now) const {
+  const auto writes_of = [rail](const Party& party) {
+    return HealthyWrites(*party.peer, &RailPair::local, rail);
+  };
+  const auto finished = [&](const Party& party) {
+    const Peer& peer = *party.peer;
+    return writes_of(party) == 0 &&
+           (!party.must_pause || peer.loss || peer.epochs_seen[rail] == hub_.epochs[rail]);
+  };
+  while (!state.awaited.empty() && finished(state.awaited.back())) state.awaited.pop_back();
+  if (state.awaited.empty() && !std::exchange(state.quiet, true)) state.deadline = now + kQuietTime;
+  if (now < state.deadline) return false;
+
+  // Cutting a write that is merely slow would make its target fence too.
+  size_t writes = 0;
+  for (const Party& party : state.awaited) writes += writes_of(party);
+  if (writes == 0 || writes >= std::exchange(state.writes_at_last_deadline, writes)) return true;
+  state.deadline = now + kPatience;
+  return false;
+}
+
+void Fence::Reopen(Client& client, uint8_t rail, Instant now) {
+  fabric::Rail& own = *hub_.rails[rail];
+  if (const absl::Status status = own.ReopenData(); !status.ok()) {
+    const std::string text = absl::StrCat(
+        "rail ", hub_.NameOf(rail), " carries no writes until it reopens: ", status.message());
+    if (hub_.log.IsFirst(absl::StrCat("reopening ", hub_.NameOf(rail)))) hub_.log.Alert(text);
+    states_[rail] = Closed{now + kReopenSpacing};
+    return;
+  }
+  hub_.log.Info(absl::StrCat("fenced ", hub_.NameOf(rail), ": its data endpoint is a new one"));
+  states_[rail] = Open{};
+  if (own.data().registrar().binds_to_endpoint()) client.OnRekeyed(rail);
+  Announce(rail);
+}
+
+absl::Status Fence::OnEpoch(Peer& peer, const EpochChange& change) {
+  const auto [rail, epoch] = change.now;
+  RemoteRail& remote = peer.remote[rail];
+  // Its greeting may have been newer.
+  if (Precedes(remote.epoch, epoch)) {
+    remote = {remote.control, {std::string(change.data.view())}, epoch};
+    for (const auto& path : peer.paths) {
+      if (path->rails.remote != rail || !path->data || !IsOpen(epoch)) continue;
+      path->flow.shaken = path->flow.posted != 0;
+      WEFT_RETURN_IF_ERROR(greeter_.RouteData(peer, *path));
+    }
+  }
+  std::erase_if(pauses_, [&](const Pause& pause) {
+    return pause.peer.get() == &peer && pause.rail.rail == change.now.rail;
+  });
+  if (IsOpen(epoch)) {
+    hub_.link.Send(peer, {.type = RecordType::kEpochSeen, .body = BytesOf(change.now)});
+  } else {
+    pauses_.push_back({peer.shared_from_this(), change.now});
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace weft::link

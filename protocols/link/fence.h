@@ -1,0 +1,89 @@
+#pragma once
+
+#include <array>
+#include <memory>
+#include <variant>
+#include <vector>
+
+#include "protocols/link/greeter.h"
+
+namespace weft::link {
+
+// Replaces a rail's data endpoint, which alone takes stuck writes back from the provider and keeps
+// a peer's from ever landing. Healthy peers first finish theirs, so that they have nothing to
+// doubt, and need no fence in turn. Not thread-safe.
+//
+//   state     event                                 action                     next
+//   Open      our writes are stuck, or a peer asks  tell every peer to pause   Draining
+//   Draining  healthy writes have ended both ways,  close the endpoint         Closed
+//             or have stopped ending
+//   Closed    a new endpoint opens                  tell every peer where      Open
+class Fence : Pinned {
+ public:
+  class Client {
+   public:
+    // The writes that are still posted on this rail never end, and may have landed in part.
+    virtual void OnFenced(uint8_t rail) = 0;
+    // Its regions have new keys. Records that are sent now precede any write that needs them.
+    virtual void OnRekeyed(uint8_t rail) = 0;
+
+   protected:
+    ~Client() = default;
+  };
+
+  Fence(Hub& hub, Greeter& greeter) : hub_(hub), greeter_(greeter) {}
+
+  bool Allows(const Peer& peer, const Path& path) const {
+    const Epoch own = hub_.epochs[path.rails.local];
+    return IsOpen(own) && peer.epochs_seen[path.rails.local] == own &&
+           IsOpen(peer.remote[path.rails.remote].epoch);
+  }
+  // Has the peer close the endpoint that a write in doubt went to. False if that is seen to. Once
+  // the peer has read this and is not `draining`, that write lands no more.
+  bool Request(Peer& peer, RailEpoch target);
+  // Gives up on the path's writes, and on its connection.
+  void Abandon(Peer& peer, Path& path);
+  // Fails if the peer's new address is of no use.
+  absl::Status OnRecord(Peer& peer, const Record& record);
+
+  bool draining() const { return draining_ != 0; }
+  bool busy() const { return draining() || !pauses_.empty(); }
+  // Polls, if it closes an endpoint.
+  void Service(Client& client, Instant now);
+
+ private:
+  struct Party {
+    std::shared_ptr<Peer> peer;
+    // It may hold adverts.
+    bool must_pause;
+  };
+  struct Open {};
+  struct Draining {
+    std::vector<Party> awaited;
+    Instant deadline;
+    size_t writes_at_last_deadline;
+    bool quiet = false;
+  };
+  struct Closed {
+    Instant retry_at;
+  };
+  // A peer's rail is closing, and it waits to hear that our writes to it have ended.
+  struct Pause {
+    std::shared_ptr<Peer> peer;
+    RailEpoch rail;
+  };
+
+  void Begin(uint8_t rail);
+  void Announce(uint8_t rail);
+  bool Drained(uint8_t rail, Draining& state, Instant now) const;
+  void Reopen(Client& client, uint8_t rail, Instant now);
+  absl::Status OnEpoch(Peer& peer, const EpochChange& change);
+
+  Hub& hub_;
+  Greeter& greeter_;
+  std::array<std::variant<Open, Draining, Closed>, kMostRails> states_;
+  size_t draining_ = 0;
+  std::vector<Pause> pauses_;
+};
+
+}  // namespace weft::link

@@ -1,0 +1,227 @@
+#include "protocols/link/watch.h"
+
+#include <algorithm>
+#include <bit>
+#include <utility>
+
+#include "protocols/link/link.h"
+
+namespace weft::link {
+namespace {
+
+using std::chrono::milliseconds;
+using std::chrono::seconds;
+
+constexpr Duration kLongestTick = milliseconds(100);
+// So a peer's acknowledgement, which waits for its next tick, usually forestalls a call.
+constexpr uint8_t kTicksPerRound = 2;
+// A peer that owes nothing but is waited on is called after this many ticks of silence.
+constexpr int kTicksBeforeCall = 7;
+// A peer that nothing waits on is called no longer than this, and is never given up.
+constexpr Duration kLongestCourtesy = seconds(30);
+// Refusals for less long may come from a firewall that is being reloaded.
+constexpr Duration kRefusalsOfTheDead = seconds(5);
+
+// How long a live peer's writes may fail to end before their connection is replaced.
+constexpr Duration kPatienceWhenShaken = seconds(1);
+constexpr Duration kPatienceWithWrites = seconds(10);
+constexpr Duration kPatiencePerByte = std::chrono::microseconds(10);
+constexpr uint8_t kMostStalls = 3;
+
+Duration TickFor(Duration timeout) {
+  return timeout == Duration::zero() ? kLongestTick : std::min(kLongestTick, timeout / 20);
+}
+
+}  // namespace
+
+Watch::Watch(Hub& hub, Pathfinder& pathfinder, Fence& fence)
+    : hub_(hub), pathfinder_(pathfinder), fence_(fence), tick_(TickFor(hub.options.peer_timeout)) {}
+
+void Watch::Add(Peer& peer) {
+  peer.watched = true;
+  // The next tick may be at once.
+  peer.vigil = {.ticks_to_round = kTicksPerRound};
+  watched_.push_back(peer.shared_from_this());
+}
+
+bool Watch::Tick(Instant now) {
+  if (now < next_tick_) return false;
+  next_tick_ = now + tick_;
+  // By index, since a visit may add to the list.
+  for (size_t i = 0; i < watched_.size();) {
+    if (Peer& peer = *watched_[i]; Visit(peer, now)) {
+      ++i;
+    } else {
+      // One that is lost stays marked, and so is never added again.
+      peer.watched = peer.loss.has_value();
+      peer.noted = false;
+      peer.vigil.wait = {};
+      watched_[i] = std::move(watched_.back());
+      watched_.pop_back();
+    }
+  }
+  return true;
+}
+
+bool Watch::Visit(Peer& peer, Instant now) {
+  if (peer.loss) return false;
+  peer.channel.AcknowledgeNow();
+  if (peer.channel.packet_due()) hub_.link.ScheduleFlush(peer);
+  if (--peer.vigil.ticks_to_round != 0) return true;
+  peer.vigil.ticks_to_round = kTicksPerRound;
+  return Round(peer, now);
+}
+
+bool Watch::Round(Peer& peer, Instant now) {
+  Vigil& vigil = peer.vigil;
+  // Time in which this process did not run is not held against the peer.
+  const Duration usual = kTicksPerRound * tick_;
+  const Duration step = vigil.last_round == Instant()
+                            ? usual
+                            : std::min<Duration>(now - vigil.last_round, usual + 2 * kLongestTick);
+  vigil.last_round = now;
+  Wait wait;
+  for (Waiter* waiter : peer.waiters) waiter->Survey(wait, now);
+  const bool heard = std::exchange(peer.heard, false) || wait.arrived != vigil.wait.arrived;
+  KeepTime(peer, wait, heard, step);
+
+  bool doubt = RecordsAreStuck(peer) || (wait.any() && vigil.silence >= kTicksBeforeCall * tick_);
+  for (const auto& path : peer.paths) doubt |= WritesAreStuck(peer, *path, heard, step);
+  const Pathfinder::Findings findings = pathfinder_.Round(peer, doubt, now);
+  bool writing = false;
+  for (const auto& path : peer.paths) {
+    path->flow.delivered = false;
+    writing |= path->flow.pieces != 0;
+  }
+  hub_.link.AbandonPathsThatAreOut(peer);
+  // Ever more rarely, as the packets may only be slow.
+  if (findings.answered && vigil.stuck_rounds != 0 &&
+      (std::has_single_bit(vigil.stuck_rounds) || vigil.stuck_rounds % 4 == 0)) {
+    peer.channel.MarkAllLost();
+    hub_.link.ScheduleFlush(peer);
+  }
+
+  NoteRefusals(peer, step);
+  if (const std::optional<std::string> verdict = Verdict(peer)) {
+    hub_.link.Lose(peer, absl::UnavailableError(*verdict), now - vigil.silence);
+    return false;
+  }
+  ReportStall(peer, now);
+  if (wait.any() || wait.unsettled || writing) return true;
+  return (heard || findings.unsettled || !peer.channel.delivered()) &&
+         vigil.silence < std::max(kLongestCourtesy, hub_.options.peer_timeout);
+}
+
+void Watch::KeepTime(Peer& peer, const Wait& wait, bool heard, Duration step) {
+  Vigil& vigil = peer.vigil;
+  vigil.wait = wait;
+  vigil.silence = heard ? Duration() : vigil.silence + step;
+  // From the start of the round, so that it never falls short.
+  vigil.waited = wait.any() ? (heard ? Duration() : vigil.waited) + step : Duration();
+  const uint32_t progress = peer.channel.sent() + peer.channel.consumed() + wait.posted;
+  if (std::exchange(vigil.progress, progress) == progress && wait.any()) {
+    vigil.stalled += step;
+  } else {
+    vigil.stalled = {};
+    vigil.stall_logged = false;
+  }
+  if (heard && peer.channel.delivered()) peer.last_error = {};
+}
+
+bool Watch::RecordsAreStuck(Peer& peer) {
+  Vigil& vigil = peer.vigil;
+  const Channel& channel = peer.channel;
+  const bool stuck = vigil.had_undelivered && channel.acknowledged() == vigil.acknowledged;
+  vigil.had_undelivered = !channel.delivered();
+  vigil.acknowledged = channel.acknowledged();
+  vigil.stuck_rounds = stuck ? vigil.stuck_rounds + 1 : 0;
+  vigil.prompt_resends = 0;
+  return stuck;
+}
+
+bool Watch::WritesAreStuck(Peer& peer, Path& path, bool heard, Duration step) {
+  Flow& flow = path.flow;
+  const bool stuck = flow.had_pieces && flow.pieces != 0 && !flow.delivered;
+  flow.had_pieces = flow.pieces != 0;
+  if (flow.delivered) flow.stalls = 0;
+  if (!stuck) {
+    flow.stalled_for = {};
+    flow.shaken &= !flow.delivered;
+    return false;
+  }
+  if (!heard || !path.health.answered) return true;
+  flow.stalled_for += step;
+  const Duration patience =
+      flow.shaken ? kPatienceWhenShaken : kPatienceWithWrites + flow.latest_size * kPatiencePerByte;
+  if (flow.stalled_for < patience) return true;
+  flow.stalled_for = {};
+  if (!std::exchange(flow.shaken, false)) {
+    flow.stalls = std::min<uint8_t>(flow.stalls + 1, kMostStalls);
+    flow.failures = Flow::kFailuresOfAFailingPath;
+  }
+  fence_.Abandon(peer, path);
+  return true;
+}
+
+void Watch::NoteRefusals(Peer& peer, Duration step) {
+  if (!hub_.over_ip()) return;
+  const bool suspect = peer.vigil.wait.any() && peer.search.silent_rounds != 0 &&
+                       peer.vigil.silence != Duration::zero();
+  bool refused = suspect;
+  for (const auto& path : peer.paths) {
+    if (!peer.paired.empty() && !peer.Uses(*path)) continue;
+    refused &= path->knock != nullptr && path->knock->Refused();
+    path->knock.reset();
+    if (suspect && path->pacer.refused()) {
+      path->knock = std::make_unique<fabric::Knock>(peer.remote[path->rails.remote].control);
+    }
+  }
+  // A new connection is not known to be refused at once, so only an answer starts the count anew.
+  peer.vigil.refused = suspect ? peer.vigil.refused + (refused ? step : Duration()) : Duration();
+}
+
+std::optional<std::string> Watch::Verdict(const Peer& peer) const {
+  const Vigil& vigil = peer.vigil;
+  const Duration timeout = hub_.options.peer_timeout;
+  if (timeout == Duration::zero()) return std::nullopt;
+  std::string text;
+  if (vigil.refused >= kRefusalsOfTheDead) {
+    text = "its host refuses connections to it, so its process has ended";
+  } else if (vigil.silence != Duration::zero() &&
+             vigil.waited + (kTicksPerRound + 1) * tick_ >= timeout) {
+    text = absl::StrCat("it did not answer within ", FormatDuration(timeout),
+                        " (WEFT_PEER_TIMEOUT); it has died or is stopped, or cannot be reached");
+  } else if (std::ranges::any_of(peer.paired,
+                                 [](auto* path) { return path->flow.stalls == kMostStalls; })) {
+    text = "it answers, but writes to it never end";
+  } else {
+    return std::nullopt;
+  }
+  absl::StrAppend(&text, "; we awaited ", vigil.wait.Describe());
+  if (!peer.last_error.ok()) absl::StrAppend(&text, "; last error: ", peer.last_error.message());
+  return text;
+}
+
+void Watch::ReportStall(Peer& peer, Instant now) {
+  Vigil& vigil = peer.vigil;
+  const Duration limit = hub_.options.stall_warning;
+  if (limit == Duration::zero() || vigil.stalled < limit || vigil.stall_logged) return;
+  const bool alive = peer.introduced() && vigil.silence < std::min<Duration>(limit, seconds(5));
+  // The timeout will have more to say.
+  if (!alive && hub_.options.peer_timeout != Duration::zero()) return;
+  vigil.stall_logged = true;
+  const Wait theirs{.sends = peer.its_sends, .receives = peer.its_receives};
+  const std::string text = absl::StrCat(
+      "for ", FormatDuration(limit), " (WEFT_STALL_WARNING) we have awaited ",
+      vigil.wait.Describe(), " with ", peer.name, " over ", hub_.options.device_name, "; ",
+      !alive ? "it does not answer"
+      : theirs.any()
+          ? absl::StrCat("it is alive, and awaits ", theirs.Describe(), " with us")
+          : "it is alive, and has posted nothing for us: it is late, or waits for others");
+  // A rank that is late keeps many peers waiting, and each of those many more.
+  if (now < next_stall_alert_) return hub_.log.Warn(text);
+  next_stall_alert_ = now + limit;
+  hub_.log.Alert(text);
+}
+
+}  // namespace weft::link

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <algorithm>
+#include <atomic>
+
+#include "core/clock.h"
+#include "core/pinned.h"
+
+namespace weft {
+
+// How long one rank's deregistering and closing may wait for peers, in all: an abort is many calls
+// on many stations, and must end within five seconds. Any new work restores it. Thread-safe.
+class Patience : Pinned {
+ public:
+  Duration left() const { return std::max(kWhole - Duration(spent_.load()), kLeast); }
+  void Spend(Duration time) { spent_ += time.count(); }
+  void Restore() {
+    if (spent_.load() != 0) spent_ = 0;
+  }
+
+ private:
+  static constexpr Duration kWhole = std::chrono::seconds(4);
+  // Enough for what needs only this host, such as a cancellation.
+  static constexpr Duration kLeast = std::chrono::milliseconds(10);
+
+  std::atomic<Duration::rep> spent_ = 0;
+};
+
+}  // namespace weft
