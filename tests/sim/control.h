@@ -23,9 +23,13 @@ struct Faults {
   double busy = 0.02;
   // A send, write or read ends in FI_EIO. Half of those have taken effect all the same.
   double failure = 0;
+  // A write lands after its source has given it up, as bytes in a socket do: one that fails, or one
+  // on a silent path whose endpoint closes. It waits for its path to open, or else by the clock.
+  double linger = 0.5;
+  std::chrono::nanoseconds longest_linger = std::chrono::milliseconds(20);
 };
 
-inline constexpr Faults kNoFaults = {.delay = 0, .busy = 0};
+inline constexpr Faults kNoFaults = {.delay = 0, .busy = 0, .linger = 0};
 
 enum class PathState {
   kOpen,
@@ -33,6 +37,17 @@ enum class PathState {
   kSilent,
   // Fails them.
   kBroken,
+  // Fails writes, and carries the rest.
+  kBrokenForWrites,
+};
+
+// Flips a byte of the next send or write that is posted on the NIC and reaches that far.
+struct Corruption {
+  enum class Of { kSend, kWrite };
+
+  int nic;
+  Of kind;
+  size_t offset;
 };
 
 // What one NIC has accepted since the last Reset.
@@ -47,6 +62,7 @@ struct Counters {
   uint64_t bytes_written = 0;
   // Messages that reached this NIC before their receive was posted.
   uint64_t unexpected = 0;
+  uint64_t endpoints_opened = 0;
 };
 
 struct LandedWrite {
@@ -60,15 +76,20 @@ struct LandedWrite {
 // Thread-safe. NICs are numbered from 0, in the order of fi_getinfo, and all ranks share them.
 class Control {
  public:
-  // Starts a run: opens every path, and forgets rates, counters, the observer and the trace. The
-  // run replays exactly if no object is open.
+  // Starts a run: opens every path, and forgets rates, corruptions, counters, the observer and the
+  // trace. The run replays exactly if no object is open.
   virtual void Reset(uint64_t seed, const Faults& faults) = 0;
   // For operations posted from now on.
   virtual void SetFaults(const Faults& faults) = 0;
   // What is posted on the NIC from now on leaves it in turn, at this rate. 0 lifts the limit.
+  // A transfer of up to 2 KiB waits only for those of its own endpoint.
   virtual void SetRate(int nic, uint64_t bytes_per_second) = 0;
   // In both directions. The two NICs may be the same.
   virtual void SetPath(int one_nic, int other_nic, PathState state) = 0;
+  virtual void Corrupt(const Corruption& corruption) = 0;
+  // As if their process had died, the domains that have an endpoint on the NIC are cut off for good:
+  // to their peers they have closed, and their peers have to them.
+  virtual void Kill(int nic) = 0;
   // The observer runs under the simulator's lock, so it must call neither libfabric nor Control.
   virtual void ObserveWrites(std::function<void(const LandedWrite&)> observer) = 0;
 

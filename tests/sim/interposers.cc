@@ -13,6 +13,7 @@
 #include <ctime>
 #include <span>
 
+#include "tests/sim/freeze.h"
 #include "tests/sim/scheduler.h"
 
 // The definition that this file hides: glibc's, or a sanitizer's wrapper around that.
@@ -62,6 +63,7 @@ int Poll(Scheduler& scheduler, pollfd* descriptors, nfds_t count, Time deadline)
 extern "C" {
 
 void weft_sim_before_poll() {
+  weft::sim::Freeze::HoldThisThreadIfAsked();
   if (Scheduler* scheduler = Scheduler::OfThisThread()) scheduler->Tick();
 }
 

@@ -5,6 +5,7 @@
 #include <thread>
 
 #include "core/random.h"
+#include "tests/sim/freeze.h"
 #include "tests/sim/virtual_time.h"
 #include "tests/support/test_rank.h"
 
@@ -60,6 +61,25 @@ TEST(VirtualTime, ANicDrainsAtItsRate) {
     const Instant start = Clock::now();
     EXPECT_TRUE(connection.Carries(1000 * kKiB));
     EXPECT_EQ(std::chrono::floor<milliseconds>(Clock::now() - start), milliseconds(100));
+  });
+}
+
+TEST(VirtualTime, AFrozenRankAnswersNothingUntilItThaws) {
+  RunSeed(1, {}, [] {
+    test::TestRank alice;
+    test::TestRank bob;
+    test::Listening listening = bob.Listen();
+    void* comm = nullptr;
+    {
+      const Freeze freeze([&] { bob.plugin().Accept(listening.listener, &comm); });
+      for (int i = 0; i < 10; ++i) {
+        test::Must(alice.plugin().Connect(0, &listening.handle, &comm));
+        ASSERT_EQ(comm, nullptr);
+        std::this_thread::sleep_for(milliseconds(50));
+      }
+    }
+    const auto sender = alice.Connect(listening.handle, kKiB);
+    const auto receiver = bob.Accept(listening, kKiB);
   });
 }
 

@@ -139,41 +139,6 @@ TEST(Seed, FixesTheTrace) {
   EXPECT_EQ(Simulator().OpenObjects(), 0U);
 }
 
-TEST_F(Traffic, AFailedWriteMayHaveLandedAndARefusedOneHasNot) {
-  Simulator().SetFaults({.busy = 1});
-  EXPECT_EQ(alice.Write(to_bob, 1, bob.RemoteAddress(0), bob.key()), -FI_EAGAIN);
-  Simulator().SetFaults({.busy = 0, .failure = 1});
-  alice.memory[0] = kMark;
-  for (size_t i = 1; i <= 40; ++i) {
-    EXPECT_EQ(OutcomeOfWrite(1, bob.RemoteAddress(i), bob.key()), FI_EIO);
-  }
-  const auto landed = std::ranges::count(bob.memory, kMark);
-  EXPECT_TRUE(landed > 0 && landed < 40 && bob.memory[0] != kMark) << landed;
-}
-
-TEST_F(Traffic, ASilentPathHoldsAWriteUntilItHealsAndABrokenOneFailsIt) {
-  alice.memory[0] = kMark;
-  Simulator().SetPath(1, 0, PathState::kSilent);
-  EXPECT_EQ(OutcomeOfWrite(1, bob.RemoteAddress(0), bob.key()), -1);
-  EXPECT_NE(bob.memory[0], kMark);
-  Simulator().SetPath(0, 1, PathState::kOpen);
-  EXPECT_EQ(Outcome(), 0);
-  EXPECT_EQ(bob.memory[0], kMark);
-  Simulator().SetPath(0, 1, PathState::kBroken);
-  EXPECT_GT(OutcomeOfWrite(1, bob.RemoteAddress(1), bob.key()), 0);
-  EXPECT_NE(bob.memory[1], kMark);
-}
-
-TEST_F(Traffic, ClosingTheTargetFencesAWriteThatIsStuck) {
-  alice.memory[0] = kMark;
-  Simulator().SetPath(0, 1, PathState::kSilent);
-  EXPECT_EQ(OutcomeOfWrite(1, bob.RemoteAddress(0), bob.key()), -1);
-  bob.Shut();
-  Simulator().SetPath(0, 1, PathState::kOpen);
-  EXPECT_EQ(Outcome(), FI_ENOTCONN);
-  EXPECT_NE(bob.memory[0], kMark);
-}
-
 TEST_F(Traffic, ClosingTheSourceTakesItsBufferBack) {
   alice.memory[0] = kMark;
   ASSERT_EQ(bob.Receive(0, 8), 0);

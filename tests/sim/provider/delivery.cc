@@ -139,6 +139,21 @@ void ArriveAsRma(Transfer& transfer, Endpoint& target) {
   }
 }
 
+bool StartsLingering(Transfer& transfer) {
+  if (!transfer.is_write() || transfer.stage != Stage::kTravelling || !transfer.owed ||
+      !TheWorld().dice.Chance(TheWorld().faults.linger)) {
+    return false;
+  }
+  Capture(transfer);
+  transfer.fate = Transfer::Fate::kSucceeds;
+  transfer.lingers = true;
+  return true;
+}
+
+void RefuseUnmatched(Endpoint& endpoint) {
+  for (Transfer* message : std::exchange(endpoint.unmatched, {})) Acknowledge(*message, FI_ENOTCONN);
+}
+
 }  // namespace
 
 void Proceed(Transfer& transfer) {
@@ -146,9 +161,13 @@ void Proceed(Transfer& transfer) {
     Complete(transfer, transfer.error);
     return Net().Forget(transfer);
   }
+  if (transfer.abandoned || !Reaches(transfer.source.endpoint, transfer.target.endpoint)) {
+    return Fail(transfer, FI_ENOTCONN);
+  }
+  if (transfer.fate == Transfer::Fate::kLost) {
+    return FailButLinger(transfer, FI_EIO) ? Net().Postpone(transfer) : Fail(transfer, FI_EIO);
+  }
   Endpoint* target = FindEndpoint(transfer.target.endpoint);
-  if (target == nullptr || transfer.abandoned) return Fail(transfer, FI_ENOTCONN);
-  if (transfer.fate == Transfer::Fate::kLost) return Fail(transfer, FI_EIO);
   if (transfer.stage == Stage::kLanding) return Land(transfer, *target);
   if (transfer.stage == Stage::kFetching) {
     return Fill(*target, target->matched.extract(transfer.id).mapped(), transfer);
@@ -165,6 +184,13 @@ void Fail(Transfer& transfer, int error) {
   }
   Complete(transfer, error);
   Net().Forget(transfer);
+}
+
+bool FailButLinger(Transfer& transfer, int error) {
+  if (!StartsLingering(transfer)) return false;
+  Complete(transfer, error);
+  Net().LeaveLane(transfer);
+  return true;
 }
 
 void Offer(Endpoint& endpoint, const Receive& receive) {
@@ -196,17 +222,24 @@ void Cancel(Endpoint& endpoint, void* context) {
 void Withdraw(Endpoint& endpoint) {
   TheWorld().endpoints.erase(endpoint.place.endpoint);
   for (const auto& [id, transfer] : endpoint.outgoing) {
+    const bool lingers = Net().IsSilenced(*transfer) && StartsLingering(*transfer);
     FreeTransmitSlot(endpoint, *transfer);
     ReleaseContext(transfer->context);
+    if (lingers) continue;
     // What was injected may or may not have left.
     const bool may_vanish = transfer->stage == Stage::kTravelling;
     transfer->abandoned = !transfer->copy || (may_vanish && TheWorld().dice.Chance(0.5));
   }
   for (const Receive& receive : endpoint.posted) ReleaseContext(receive.context);
   for (const auto& [id, receive] : endpoint.matched) ReleaseContext(receive.context);
-  for (Transfer* message : endpoint.unmatched) Acknowledge(*message, FI_ENOTCONN);
+  RefuseUnmatched(endpoint);
   Disown(*endpoint.transmit_queue, endpoint.place.endpoint);
   Disown(*endpoint.receive_queue, endpoint.place.endpoint);
+}
+
+void CutOff(Endpoint& endpoint) {
+  endpoint.domain->killed = true;
+  RefuseUnmatched(endpoint);
 }
 
 }  // namespace weft::sim

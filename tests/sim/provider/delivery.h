@@ -11,11 +11,15 @@ struct Endpoint;
 // Takes the step that the transfer's stage names. Either call may destroy the transfer.
 void Proceed(Transfer& transfer);
 void Fail(Transfer& transfer, int error);
+// By chance, fails a write for its source only. If it lingers so, the caller gives it its next step.
+[[nodiscard]] bool FailButLinger(Transfer& transfer, int error);
 
 // Matches the receive with a message that is waiting, or keeps it for one to come.
 void Offer(Endpoint& endpoint, const Receive& receive);
 void Cancel(Endpoint& endpoint, void* context);
 // Ends all traffic of an endpoint that is closing, without a completion for it.
 void Withdraw(Endpoint& endpoint);
+// Kills its domain. It stays open, for its owner to close.
+void CutOff(Endpoint& endpoint);
 
 }  // namespace weft::sim

@@ -137,6 +137,7 @@ int OpenEndpoint(fid_domain* domain, fi_info* info, fid_ep** out, void* context)
   InstallDataCalls(*endpoint);
   endpoint->domain = UseOf(static_cast<Domain&>(*domain));
   endpoint->place = {endpoint->domain->nic, EndpointId{++TheWorld().last_serial}};
+  ++TheWorld().network.counters(endpoint->place.nic).endpoints_opened;
   endpoint->caps = info->caps;
   endpoint->orders = Rules().orders_always | (info->tx_attr->msg_order & Rules().orders_if_asked);
   endpoint->default_flags = info->tx_attr->op_flags;

@@ -4,10 +4,14 @@
 #include <utility>
 
 #include "tests/sim/provider/delivery.h"
+#include "tests/sim/provider/objects.h"
 #include "tests/sim/provider/world.h"
 
 namespace weft::sim {
 namespace {
+
+// A NIC serves its queues in turn, so a packet or so is not held up by another queue's backlog.
+constexpr size_t kLargestOvertaker = 2048;
 
 uint64_t Now() {
   return static_cast<uint64_t>(
@@ -35,6 +39,10 @@ void Network::SetPath(int one_nic, int other_nic, PathState state) {
   if (state == PathState::kOpen) paths_.erase(Between(one_nic, other_nic));
 }
 
+void Network::Corrupt(const Corruption& corruption) {
+  nics_.at(static_cast<size_t>(corruption.nic)).corruption = corruption;
+}
+
 void Network::Repair() {
   for (auto& [ends, path] : paths_) Release(path);
   paths_.clear();
@@ -55,6 +63,7 @@ Transfer& Network::Launch(Transfer transfer) {
   Transfer& launched = transfers_.emplace(id, std::move(transfer)).first->second;
   launched.id = id;
   launched.fate = DrawFate();
+  launched.corrupt_at = TakeCorruption(launched);
   JoinLane(launched);
   if (const std::optional<uint64_t> departure = DepartureOf(launched)) {
     Enter(by_clock_, *departure, id);
@@ -62,6 +71,17 @@ Transfer& Network::Launch(Transfer transfer) {
     Schedule(launched, Transfer::Stage::kTravelling);
   }
   return launched;
+}
+
+std::optional<size_t> Network::TakeCorruption(const Transfer& transfer) {
+  std::optional<Corruption>& wanted = nics_[static_cast<size_t>(transfer.source.nic)].corruption;
+  if (!wanted || transfer.buffer.size <= wanted->offset ||
+      !(wanted->kind == Corruption::Of::kWrite ? transfer.is_write() : transfer.is_message())) {
+    return std::nullopt;
+  }
+  const size_t offset = wanted->offset;
+  wanted.reset();
+  return offset;
 }
 
 std::optional<uint64_t> Network::DepartureOf(const Transfer& transfer) {
@@ -73,8 +93,11 @@ std::optional<uint64_t> Network::DepartureOf(const Transfer& transfer) {
   if (nic.bytes_per_second != 0) {
     const double seconds =
         static_cast<double>(transfer.buffer.size) / static_cast<double>(nic.bytes_per_second);
-    nic.drained_at = std::max(nic.drained_at, departure) + static_cast<uint64_t>(seconds * 1e9);
-    departure = nic.drained_at;
+    Endpoint& source = *FindEndpoint(transfer.source.endpoint);
+    for (uint64_t* drained_at : {&nic.drained_at, &source.drained_at}) {
+      *drained_at = std::max(*drained_at, departure) + static_cast<uint64_t>(seconds * 1e9);
+    }
+    departure = transfer.buffer.size <= kLargestOvertaker ? source.drained_at : nic.drained_at;
   }
   const auto longest_stall = static_cast<uint64_t>(world.faults.longest_stall.count());
   return departure + (stalls ? world.dice.UpTo(longest_stall) : 0);
@@ -90,6 +113,22 @@ void Network::ScheduleLate(Transfer& transfer, Transfer::Stage stage) {
   transfer.stage = stage;
   const uint64_t delay = 1 + TheWorld().dice.UpTo(TheWorld().faults.longest_delay_polls);
   Enter(by_poll_, polls_ + delay, transfer.id);
+}
+
+void Network::Postpone(Transfer& transfer) {
+  const auto longest = static_cast<uint64_t>(TheWorld().faults.longest_linger.count());
+  Enter(by_clock_, Now() + TheWorld().dice.UpTo(longest), transfer.id);
+}
+
+bool Network::IsSilenced(const Transfer& transfer) {
+  const Path* path = ObstacleTo(transfer);
+  return path != nullptr && path->state == PathState::kSilent;
+}
+
+Network::Path* Network::ObstacleTo(const Transfer& transfer) {
+  Path* path = Find(paths_, Between(transfer.source.nic, transfer.target.nic));
+  if (path == nullptr || transfer.stage == Transfer::Stage::kLanding) return nullptr;
+  return path->state != PathState::kBrokenForWrites || transfer.is_write() ? path : nullptr;
 }
 
 void Network::Enter(Agenda& agenda, uint64_t when, TransferId id) {
@@ -149,10 +188,11 @@ void Network::Step(Transfer& transfer) {
   if (transfer.overdue) return;
   Trace(Event::kStep,
         {polls_, static_cast<uint64_t>(transfer.id), static_cast<uint64_t>(transfer.stage)});
-  Path* path = Find(paths_, Between(transfer.source.nic, transfer.target.nic));
-  if (path == nullptr || transfer.stage == Transfer::Stage::kLanding) {
+  Path* path = ObstacleTo(transfer);
+  if (path == nullptr) {
     Proceed(transfer);
-  } else if (path->state == PathState::kSilent) {
+  } else if (path->state == PathState::kSilent || transfer.lingers ||
+             FailButLinger(transfer, Rules().unreachable_error)) {
     path->held.push_back(transfer.id);
   } else {
     Fail(transfer, Rules().unreachable_error);

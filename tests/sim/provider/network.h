@@ -19,7 +19,8 @@ class Network : Pinned {
   Counters& counters(int nic) { return nics_.at(static_cast<size_t>(nic)).counters; }
   void SetRate(int nic, uint64_t bytes_per_second);
   void SetPath(int one_nic, int other_nic, PathState state);
-  // Opens every path, and forgets rates and counters.
+  void Corrupt(const Corruption& corruption);
+  // Opens every path, and forgets rates, corruptions and counters.
   void Repair();
   // Forgets the transfers of endpoints that have closed. None may be open.
   void Clear();
@@ -28,6 +29,9 @@ class Network : Pinned {
   // Gives a transfer that has no step ahead of it another, after a delay that faults may add.
   void Schedule(Transfer& transfer, Transfer::Stage stage);
   void ScheduleLate(Transfer& transfer, Transfer::Stage stage);
+  // The same for a write that lingers on an open path.
+  void Postpone(Transfer& transfer);
+  bool IsSilenced(const Transfer& transfer);
   // Lets the next transfer of the lane arrive.
   void LeaveLane(Transfer& transfer);
   void Forget(Transfer& transfer);
@@ -42,6 +46,7 @@ class Network : Pinned {
     Counters counters;
     uint64_t bytes_per_second = 0;
     uint64_t drained_at = 0;
+    std::optional<Corruption> corruption;
   };
   struct Path {
     PathState state = PathState::kOpen;
@@ -52,9 +57,12 @@ class Network : Pinned {
   using Lane = std::tuple<EndpointId, EndpointId, int>;
 
   void JoinLane(Transfer& transfer);
+  std::optional<size_t> TakeCorruption(const Transfer& transfer);
   // In nanoseconds of the monotonic clock; nothing if no rate or stall holds it.
   std::optional<uint64_t> DepartureOf(const Transfer& transfer);
   void Enter(Agenda& agenda, uint64_t when, TransferId id);
+  // Null if the path is open for it.
+  Path* ObstacleTo(const Transfer& transfer);
   void Release(Path& path);
   void Step(Transfer& transfer);
 

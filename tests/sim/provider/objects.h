@@ -59,6 +59,7 @@ struct Domain : fid_domain, Object {
   // The provider's keys count up from here, so a stale key can be told from a wrong one.
   uint64_t first_key = 0;
   uint64_t keys_issued = 0;
+  bool killed = false;
 };
 
 struct Region : fid_mr, Object {
@@ -136,7 +137,16 @@ struct Endpoint : fid_ep, Object {
   Map<TransferId, Receive> matched;
   List<Transfer*> unmatched;
   size_t bytes_aside = 0;
+  // When its transfers would have left, if it had a rate-limited NIC to itself.
+  uint64_t drained_at = 0;
 };
+
+// The source may have closed, and left a transfer on its way.
+inline bool Reaches(EndpointId source, EndpointId target) {
+  const Endpoint* from = FindEndpoint(source);
+  const Endpoint* to = FindEndpoint(target);
+  return to != nullptr && !to->domain->killed && (from == nullptr || !from->domain->killed);
+}
 
 template <typename T>
 T& As(fid* handle) {

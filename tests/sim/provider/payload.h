@@ -29,8 +29,20 @@ inline size_t Copy(const LocalBuffer& from, LocalBuffer to) {
   return std::min(from.size, to.size);
 }
 
+inline void Flip(const LocalBuffer& buffer, size_t offset) {
+  for (const LocalBuffer::Part& part : buffer.parts()) {
+    if (offset < part.bytes.size()) {
+      part.bytes[offset] = ~part.bytes[offset];
+      return;
+    }
+    offset -= part.bytes.size();
+  }
+}
+
 inline size_t CopyPayload(Transfer& transfer, const LocalBuffer& to) {
-  return Copy(transfer.copy ? BufferOver(*transfer.copy) : transfer.buffer, to);
+  const size_t size = Copy(transfer.copy ? BufferOver(*transfer.copy) : transfer.buffer, to);
+  if (transfer.corrupt_at) Flip(to, *transfer.corrupt_at);
+  return size;
 }
 
 // Frees the caller's buffer for reuse.

@@ -73,9 +73,9 @@ bool RefusesForNow(const Endpoint& endpoint, bool full) {
 }
 
 // The first post to a peer only starts the connection, and one to a closed peer never gets further.
-bool LacksConnection(AddressVector::Slot& slot) {
+bool LacksConnection(const Endpoint& endpoint, AddressVector::Slot& slot) {
   if (!Rules().connects) return false;
-  return !std::exchange(slot.connected, true) || FindEndpoint(slot.place.endpoint) == nullptr;
+  return !std::exchange(slot.connected, true) || !Reaches(endpoint.place.endpoint, slot.place.endpoint);
 }
 
 int LaneOf(uint64_t kind, uint64_t orders) {
@@ -123,7 +123,7 @@ int PostTransfer(Endpoint& endpoint, const Request& request) {
   AddressVector::Slot* slot = Find(endpoint.addresses->slots, request.peer);
   if (slot == nullptr) return RejectPeer(request.peer);
   const bool full = endpoint.outgoing.size() >= endpoint.transmit_size;
-  if (RefusesForNow(endpoint, full || LacksConnection(*slot))) return -FI_EAGAIN;
+  if (RefusesForNow(endpoint, full || LacksConnection(endpoint, *slot))) return -FI_EAGAIN;
 
   Transfer& transfer = TheWorld().network.Launch({
       .kind = request.kind,

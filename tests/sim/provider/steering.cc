@@ -3,6 +3,8 @@
 #include <utility>
 
 #include "tests/sim/control.h"
+#include "tests/sim/provider/delivery.h"
+#include "tests/sim/provider/objects.h"
 #include "tests/sim/provider/world.h"
 
 namespace weft::sim {
@@ -37,6 +39,18 @@ class Steering final : public Control {
   void SetPath(int one_nic, int other_nic, PathState state) override {
     const std::lock_guard guard(world_.mutex);
     world_.network.SetPath(one_nic, other_nic, state);
+  }
+
+  void Corrupt(const Corruption& corruption) override {
+    const std::lock_guard guard(world_.mutex);
+    world_.network.Corrupt(corruption);
+  }
+
+  void Kill(int nic) override {
+    const std::lock_guard guard(world_.mutex);
+    for (const auto& [id, endpoint] : world_.endpoints) {
+      if (endpoint->place.nic == nic) CutOff(*endpoint);
+    }
   }
 
   void ObserveWrites(std::function<void(const LandedWrite&)> observer) override {

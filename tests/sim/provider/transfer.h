@@ -87,6 +87,9 @@ struct Transfer {
   bool owed = true;
   // Its source has closed and taken the bytes back.
   bool abandoned = false;
+  // Its source has given it up, and it may land all the same.
+  bool lingers = false;
+  std::optional<size_t> corrupt_at;
 
   // Transfers in one lane reach their target in the order of their posts. 0 is no lane.
   int lane = 0;

@@ -1,0 +1,51 @@
+#include "tests/sim/freeze.h"
+
+#include <utility>
+
+#include "tests/sim/scheduler.h"
+
+// The flags need no lock, as the threads of a run take turns.
+
+namespace weft::sim {
+namespace {
+
+Freeze*& AskedOfThisThread() {
+  static constinit thread_local Freeze* freeze = nullptr;
+  return freeze;
+}
+
+void Raise(bool& flag) {
+  flag = true;
+  Scheduler::OfThisThread()->Announce();
+}
+
+void Await(const bool& flag, std::optional<Scheduler::Time> longest = {}) {
+  Scheduler& scheduler = *Scheduler::OfThisThread();
+  const Scheduler::Time deadline = longest ? scheduler.now() + *longest : Scheduler::kNever;
+  while (!flag && scheduler.now() < deadline) scheduler.AwaitEvent(deadline);
+}
+
+}  // namespace
+
+Freeze::Freeze(std::function<void()> call, std::optional<std::chrono::nanoseconds> length)
+    : length_(length), thread_([this, call = std::move(call)] {
+        AskedOfThisThread() = this;
+        call();
+        Raise(arrived_);
+      }) {
+  Await(arrived_);
+}
+
+Freeze::~Freeze() {
+  Raise(thawed_);
+  thread_.join();
+}
+
+void Freeze::HoldThisThreadIfAsked() {
+  Freeze* freeze = std::exchange(AskedOfThisThread(), nullptr);
+  if (freeze == nullptr) return;
+  Raise(freeze->arrived_);
+  Await(freeze->thawed_, freeze->length_);
+}
+
+}  // namespace weft::sim
