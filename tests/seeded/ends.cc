@@ -6,6 +6,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "tests/seeded/contents.h"
+#include "tests/seeded/draw.h"
 
 namespace weft::seeded {
 namespace {
@@ -56,6 +57,7 @@ Turn End::Connect() {
 }
 
 std::string End::Describe() const {
+  if (closed_) return absl::StrCat(name_, " is closed");
   if (comm_ == nullptr) return absl::StrCat(name_, " is not connected");
   return absl::StrCat(name_, " has ", unfinished_, " messages to go");
 }

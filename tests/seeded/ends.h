@@ -27,6 +27,7 @@ class End : Pinned {
 
   // Makes a few calls. Unless it is `pressed`, it may leave out some that it could make.
   Turn TakeTurn(sim::Dice& dice, bool pressed);
+  bool connected() const { return comm_ != nullptr; }
   bool finished() const { return comm_ != nullptr && unfinished_ == 0; }
   bool wants_to_close() const { return finished() && habits_.closes_when_done; }
   size_t messages_done() const { return flow_.messages.size() - unfinished_; }

@@ -7,20 +7,26 @@
 #include <thread>
 #include <utility>
 
+#include "absl/functional/function_ref.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "core/check.h"
 #include "tests/seeded/ends.h"
+#include "tests/seeded/weather.h"
+#include "tests/sim/freeze.h"
 
 namespace weft::seeded {
 namespace {
 
-// Longer than any wait of Weft's own while all peers live.
-constexpr Duration kPatience = std::chrono::seconds(10);
+// A request may wait for a peer that has had to give up on another first.
+constexpr Duration kPatience = 3 * kPeerTimeout;
 // A station waits two seconds each for its buffers and for confirmations, and a little for
 // goodbyes.
 constexpr Duration kLongestTeardown = std::chrono::seconds(5);
 constexpr uint64_t kLongestFreeNanoseconds = 2'000'000;
+constexpr Duration kLongestSleep = std::chrono::milliseconds(50);
+// Only a poll moves the network, and a quiet keeper polls every 100 ms.
+constexpr Duration kTimeForLateWrites = std::chrono::milliseconds(250);
 // Rounds without a step, after which time is let pass: polling through a stall only costs.
 constexpr size_t kBusyRounds = 4;
 // And after which everybody makes every call that it can, so that only Weft can be stuck.
@@ -35,16 +41,32 @@ std::span<std::byte> Arena() {
 struct Rank {
   explicit Rank(const RankPlan& own) : plan(own) {}
 
+  bool all_closed() const { return std::ranges::all_of(ends, &End::closed); }
+  bool finished() const {
+    return dead || std::ranges::all_of(ends, [](auto& end) { return end->finished() || end->closed(); });
+  }
+
   const RankPlan& plan;
   // Empty once finalized.
   std::optional<test::TestRank> context;
   std::vector<std::unique_ptr<End>> ends;
+  std::optional<sim::Freeze> freeze;
   Instant resumes_at;
   Instant aborts_at = Instant::max();
   Duration teardown{};
   // NCCL's progress thread ends at its first error, and before an abort.
   bool halted = false;
+  // It makes no call until the others are through.
+  bool dead = false;
 };
+
+// A call that polls, whatever state the rank's comms are in.
+void PollOnce(test::TestRank& rank) {
+  const test::Listening listening = rank.Listen();
+  void* comm = nullptr;
+  rank.plugin().Accept(listening.listener, &comm);
+  rank.plugin().CloseListen(listening.listener);
+}
 
 class Job : Pinned {
  public:
@@ -55,29 +77,42 @@ class Job : Pinned {
   Memory TakeMemory(size_t rank, size_t size);
   void TakeTurn(Rank& rank);
   void Work(Rank& rank);
+  void OnError(Rank& rank, End& end);
   // Closes one end, or finalizes if none is left.
   void TearDown(Rank& rank);
-  void Close(Rank& rank, End& end);
+  Duration Time(absl::FunctionRef<void()> call);
   void CountStep();
-  void Doom(Ending ending, Rank& first);
-  void GiveUp();
+  void HaltIfDue();
+  void HealIfDue();
+  void DropHopelessAccepts();
+  void Abort(Rank* first);
+  void CheckProgress();
   void Audit();
 
-  static bool Finished(const Rank& rank) { return std::ranges::all_of(rank.ends, &End::finished); }
   bool pressed() const { return idle_rounds_ > kCasualRounds; }
-  bool failing() const { return plan_.failure != 0 && steps_ > plan_.failures_from_step; }
-  bool doomed() const { return outcome_.ending != Ending::kFinished; }
+  bool AwaitsHealing(const Rank& rank) const {
+    return mishaps_.heals_before_finalize && !healed_ && !rank.plan.leaves_early && rank.all_closed();
+  }
 
   const Plan& plan_;
+  const Mishaps& mishaps_ = plan_.mishaps;
   sim::Dice& dice_;
   std::span<std::byte> arena_ = Arena();
   std::deque<test::ScopedVariable> settings_;
+  Weather weather_;
   std::deque<Rank> ranks_;
-  std::vector<const End*> receivers_;
+  // By flow.
+  std::vector<const End*> senders_;
+  std::vector<End*> receivers_;
+  std::optional<Halt> halt_to_come_ = mishaps_.halt;
   size_t steps_ = 0;
   size_t idle_rounds_ = 0;
   Instant now_;
   Instant active_at_;
+  // Something has happened that an error may come of.
+  bool harmed_ = mishaps_.corruption.has_value();
+  bool aborting_ = false;
+  bool healed_ = false;
   Outcome outcome_;
 };
 
@@ -88,6 +123,7 @@ Job::Job(const Plan& plan, sim::Dice& dice) : plan_(plan), dice_(dice) {
   for (int nic = 0; nic < kNics; ++nic) {
     sim::Simulator().SetRate(nic, plan.rates[static_cast<size_t>(nic)]);
   }
+  if (mishaps_.corruption) sim::Simulator().Corrupt(*mishaps_.corruption);
   std::vector<test::TestRank*> contexts;
   for (const RankPlan& rank : plan.ranks) {
     contexts.push_back(&ranks_.emplace_back(rank).context.emplace());
@@ -101,6 +137,7 @@ Job::Job(const Plan& plan, sim::Dice& dice) : plan_(plan), dice_(dice) {
     ranks_[flow.from].ends.push_back(
         std::make_unique<SendEnd>(index, *contexts[flow.from], flow,
                                   TakeMemory(flow.from, flow.buffer_size), receiver->handle()));
+    senders_.push_back(ranks_[flow.from].ends.back().get());
     ranks_[flow.to].ends.push_back(std::move(receiver));
   }
 }
@@ -116,37 +153,38 @@ Outcome Job::Run() {
   CountStep();
   while (std::ranges::any_of(ranks_, [](const Rank& rank) { return rank.context.has_value(); })) {
     ++idle_rounds_;
+    HaltIfDue();
     for (size_t i = 0; i < ranks_.size(); ++i) {
       TakeTurn(ranks_[pressed() ? i : dice_.UpTo(ranks_.size() - 1)]);
     }
-    if (idle_rounds_ > kBusyRounds) std::this_thread::sleep_for((now_ - active_at_) / 4);
+    HealIfDue();
+    if (idle_rounds_ > kBusyRounds) {
+      std::this_thread::sleep_for(std::min((now_ - active_at_) / 4, kLongestSleep));
+    }
     now_ = Clock::now();
-    const Instant all_awake = std::ranges::max_element(ranks_, {}, &Rank::resumes_at)->resumes_at;
-    const Duration patience = failing() ? plan_.patience_with_failures : kPatience;
-    if (!doomed() && now_ - std::max(active_at_, all_awake) > patience) GiveUp();
+    if (!aborting_) CheckProgress();
   }
   Audit();
   return outcome_;
 }
 
 void Job::TakeTurn(Rank& rank) {
-  if (!rank.context) return;
+  if (!rank.context || AwaitsHealing(rank)) return;
+  if (rank.dead) return healed_ ? TearDown(rank) : void();
+  if (rank.freeze && now_ < rank.resumes_at) return;
+  rank.freeze.reset();
   if (now_ >= rank.aborts_at) return TearDown(rank);
   if (rank.halted || now_ < rank.resumes_at) return;
-  if (!Finished(rank)) return Work(rank);
-  if (rank.plan.leaves_early || std::ranges::all_of(ranks_, Finished)) TearDown(rank);
+  if (!rank.finished()) return Work(rank);
+  if (rank.plan.leaves_early || std::ranges::all_of(ranks_, &Rank::finished)) TearDown(rank);
 }
 
 void Job::Work(Rank& rank) {
   for (const auto& end : rank.ends) {
-    if (end->wants_to_close() && !end->closed()) Close(rank, *end);
+    if (end->wants_to_close() && !end->closed()) Time([&] { end->Close(); });
     const Turn turn = end->TakeTurn(dice_, pressed());
     if (turn == Turn::kIdle) continue;
-    if (turn == Turn::kError) {
-      rank.halted = true;
-      EXPECT_TRUE(doomed() || failing()) << "an error without a cause: " << end->Describe();
-      return Doom(Ending::kError, rank);
-    }
+    if (turn == Turn::kError) return OnError(rank, *end);
     CountStep();
     if (dice_.Chance(rank.plan.pause)) {
       const auto longest = static_cast<uint64_t>(rank.plan.longest_pause.count());
@@ -156,57 +194,117 @@ void Job::Work(Rank& rank) {
   }
 }
 
-void Job::TearDown(Rank& rank) {
-  rank.halted = doomed();
-  const auto open = std::ranges::find(rank.ends, false, &End::closed);
-  if (open != rank.ends.end()) {
-    Close(rank, **open);
-    // Freeing a buffer takes NCCL a while, in which a late write has its chance.
-    if (doomed()) rank.aborts_at = now_ + Duration(dice_.UpTo(kLongestFreeNanoseconds));
+void Job::OnError(Rank& rank, End& end) {
+  EXPECT_TRUE(harmed_) << "an error without a cause, at step " << steps_ << ": " << end.Describe();
+  if (!aborting_) outcome_.ending = Ending::kError;
+  if (mishaps_.carries_on && !aborting_) {
+    Time([&] { end.Close(); });
     return;
   }
-  const Instant start = Clock::now();
-  rank.context.reset();
-  active_at_ = now_ = Clock::now();
-  rank.teardown += now_ - start;
+  rank.halted = true;
+  Abort(nullptr);
 }
 
-void Job::Close(Rank& rank, End& end) {
+void Job::TearDown(Rank& rank) {
+  rank.halted = aborting_;
+  const auto open = std::ranges::find(rank.ends, false, &End::closed);
+  if (open == rank.ends.end()) {
+    rank.teardown += Time([&] { rank.context.reset(); });
+    return;
+  }
+  rank.teardown += Time([&] { (*open)->Close(); });
+  // Freeing a buffer takes NCCL a while, in which a late write has its chance.
+  if (aborting_) rank.aborts_at = now_ + Duration(dice_.UpTo(kLongestFreeNanoseconds));
+}
+
+Duration Job::Time(absl::FunctionRef<void()> call) {
   const Instant start = Clock::now();
-  end.Close();
+  call();
   active_at_ = now_ = Clock::now();
-  rank.teardown += now_ - start;
+  EXPECT_LT(now_ - start, kLongestTeardown);
+  return now_ - start;
 }
 
 void Job::CountStep() {
   idle_rounds_ = 0;
   active_at_ = now_;
-  if (plan_.failure != 0 && steps_ == plan_.failures_from_step) {
+  const size_t step = steps_++;
+  if (mishaps_.failure != 0 && step == mishaps_.failures_from_step) {
     sim::Faults faults = plan_.faults;
-    faults.failure = plan_.failure;
+    faults.failure = mishaps_.failure;
     sim::Simulator().SetFaults(faults);
+    harmed_ |= !plan_.rdma;
   }
-  if (steps_++ == plan_.abort_at_step) {
-    Doom(Ending::kAborted, ranks_[dice_.UpTo(ranks_.size() - 1)]);
+  for (const Outage& outage : mishaps_.outages) {
+    if (step != outage.at_step) continue;
+    weather_.Begin(outage);
+    harmed_ |= outage.harmful;
+  }
+  if (step != mishaps_.abort_at_step) return;
+  if (outcome_.ending == Ending::kFinished) outcome_.ending = Ending::kAborted;
+  Abort(&ranks_[dice_.UpTo(ranks_.size() - 1)]);
+}
+
+// Between turns, as a frozen rank's next call would block.
+void Job::HaltIfDue() {
+  if (!halt_to_come_ || steps_ <= halt_to_come_->at_step) return;
+  const Halt halt = *halt_to_come_;
+  halt_to_come_.reset();
+  Rank& rank = ranks_[halt.rank];
+  if (!rank.context) return;
+  const auto poll = [&context = *rank.context] { PollOnce(context); };
+  if (halt.kind == Halt::Kind::kPaused) {
+    rank.freeze.emplace(poll, halt.length);
+    rank.resumes_at = Clock::now() + halt.length;
+    return;
+  }
+  if (halt.kind == Halt::Kind::kFrozen) rank.freeze.emplace(poll);
+  if (halt.kind == Halt::Kind::kKilled) {
+    for (const int nic : plan_.RailsOf(halt.rank)) sim::Simulator().Kill(nic);
+  }
+  rank.dead = harmed_ = true;
+}
+
+void Job::HealIfDue() {
+  const auto through = [this](const Rank& rank) {
+    return rank.dead || !rank.context || AwaitsHealing(rank);
+  };
+  if (healed_ || !std::ranges::all_of(ranks_, through)) return;
+  healed_ = true;
+  weather_.Clear();
+  sim::Simulator().SetFaults(plan_.faults);
+  for (Rank& rank : ranks_) rank.freeze.reset();
+  if (mishaps_.has_faults()) Time([] { std::this_thread::sleep_for(kTimeForLateWrites); });
+}
+
+// An accept has no deadline until it has heard from a peer.
+void Job::DropHopelessAccepts() {
+  for (size_t i = 0; i < receivers_.size(); ++i) {
+    const bool gone = ranks_[plan_.flows[i].from].dead ||
+                      (senders_[i]->closed() && !senders_[i]->finished());
+    if (gone && !receivers_[i]->connected()) receivers_[i]->Close();
   }
 }
 
-void Job::Doom(Ending ending, Rank& first) {
-  if (doomed()) return;
-  outcome_.ending = ending;
+void Job::Abort(Rank* first) {
+  if (std::exchange(aborting_, true)) return;
+  harmed_ = true;
   for (Rank& rank : ranks_) rank.aborts_at = now_ + rank.plan.abort_lag;
-  if (ending != Ending::kError) first.aborts_at = now_;
+  if (first != nullptr) first->aborts_at = now_;
 }
 
-void Job::GiveUp() {
-  if (!failing()) {
-    std::string state;
-    for (const Rank& rank : ranks_) {
-      for (const auto& end : rank.ends) absl::StrAppend(&state, "\n  ", end->Describe());
-    }
-    ADD_FAILURE() << "the job is stuck, though nothing failed:" << state;
+void Job::CheckProgress() {
+  if (harmed_ && pressed()) DropHopelessAccepts();
+  const Instant all_awake = std::ranges::max_element(ranks_, {}, &Rank::resumes_at)->resumes_at;
+  const Duration wait = now_ - std::max(active_at_, all_awake);
+  outcome_.longest_wait = std::max(outcome_.longest_wait, wait);
+  if (wait < kPatience) return;
+  std::string state;
+  for (const Rank& rank : ranks_) {
+    for (const auto& end : rank.ends) absl::StrAppend(&state, "\n  ", end->Describe());
   }
-  Doom(Ending::kStuck, ranks_.front());
+  ADD_FAILURE() << "the job is stuck at step " << steps_ << ":" << state;
+  Abort(nullptr);
 }
 
 void Job::Audit() {
@@ -223,9 +321,11 @@ void Job::Audit() {
 Outcome RunJob(const Plan& plan, sim::Dice& dice) {
   const Outcome outcome = Job(plan, dice).Run();
   const std::vector<std::string> warnings = test::TakeWarnings();
-  if (plan.orderly()) {
+  const Mishaps& mishaps = plan.mishaps;
+  const bool only_paused = mishaps.halt && mishaps.halt->kind == Halt::Kind::kPaused && mishaps.failure == 0 && !mishaps.corruption;
+  if ((!mishaps.has_faults() || only_paused) && !mishaps.abort_at_step) {
     EXPECT_THAT(warnings, testing::Each(testing::HasSubstr("rail counts differ")));
-  } else if (plan.failure == 0) {
+  } else if (!mishaps.has_faults()) {
     // An abort among live peers runs into none of the limits on waiting for them.
     EXPECT_THAT(warnings, testing::Each(testing::Not(testing::HasSubstr(" within "))));
   }

@@ -6,7 +6,7 @@
 
 namespace weft::seeded {
 
-enum class Ending { kFinished, kAborted, kError, kStuck };
+enum class Ending { kFinished, kAborted, kError };
 
 struct Outcome {
   bool operator==(const Outcome&) const = default;
@@ -14,7 +14,9 @@ struct Outcome {
   // The first thing that ended it.
   Ending ending = Ending::kFinished;
   size_t messages_received = 0;
-  // The longest that one rank spent in deregMr, the closes and finalize.
+  // The longest time without a step or an error, while every living rank was making calls.
+  Duration longest_wait{};
+  // The longest that one rank spent in its last deregMr calls, closes and finalize.
   Duration longest_teardown{};
 };
 

@@ -1,12 +1,12 @@
 #include "tests/seeded/plan.h"
 
 #include <algorithm>
-#include <bit>
 #include <initializer_list>
 #include <numeric>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "tests/seeded/draw.h"
 
 namespace weft::seeded {
 namespace {
@@ -17,20 +17,6 @@ using std::chrono::milliseconds;
 using std::chrono::seconds;
 
 constexpr size_t kKiB = 1024;
-
-template <typename T>
-T OneOf(Dice& dice, std::initializer_list<T> choices) {
-  return choices.begin()[dice.UpTo(choices.size() - 1)];
-}
-
-// `count` different numbers below `limit`, in any order.
-std::vector<int> SomeOf(Dice& dice, size_t count, size_t limit) {
-  std::vector<int> all(limit);
-  std::iota(all.begin(), all.end(), 0);
-  for (size_t i = 0; i < count; ++i) std::swap(all[i], all[i + dice.UpTo(limit - 1 - i)]);
-  all.resize(count);
-  return all;
-}
 
 // The settings that the traffic is shaped around.
 struct Limits {
@@ -145,32 +131,28 @@ void DrawNetwork(Dice& dice, Plan& plan) {
                  .longest_delay_polls = OneOf<uint32_t>(dice, {2, 8, 64}),
                  .stall = OneOf(dice, {0.0, 0.0, 0.02, 0.3}),
                  .longest_stall = OneOf<Duration>(dice, {microseconds(30), milliseconds(2)}),
-                 .busy = OneOf(dice, {0.0, 0.02, 0.2, 0.6})};
+                 .busy = OneOf(dice, {0.0, 0.02, 0.2, 0.6}),
+                 .longest_linger = OneOf<Duration>(dice, {microseconds(100), milliseconds(30)})};
   plan.rates.resize(kNics);
   if (dice.Chance(0.6)) return;
   for (uint64_t& rate : plan.rates) rate = uint64_t{200'000'000} << dice.UpTo(8);
 }
 
-void DrawMishaps(Dice& dice, Plan& plan) {
-  size_t steps = 0;
-  for (const Flow& flow : plan.flows) steps += 2 * (1 + flow.messages.size() + flow.groups.size());
-  if (dice.Chance(0.3)) plan.abort_at_step = dice.UpTo(steps);
-  if (!dice.Chance(0.2)) return;
-  plan.failure = OneOf(dice, {0.005, 0.03, 0.2});
-  plan.failures_from_step = dice.Chance(0.2) ? 0 : dice.UpTo(steps);
-  // A rank that only waits is not told that its peer has lost it.
-  plan.patience_with_failures = dice.Chance(0.05) ? Duration(seconds(6)) : milliseconds(20);
+void DrawSafeguards(Dice& dice, Plan& plan) {
+  plan.standby = plan.rdma && dice.Chance(0.6);
+  plan.checksums = plan.rdma && dice.Chance(0.3);
+  plan.settings["WEFT_STANDBY"] = plan.standby ? "1" : "0";
+  plan.settings["WEFT_CHECKSUM"] = plan.checksums ? "1" : "0";
+  plan.settings["WEFT_PEER_TIMEOUT"] = absl::StrCat(kPeerTimeout / milliseconds(1), "ms");
 }
 
 }  // namespace
 
-uint64_t AnyMagnitude(Dice& dice, uint64_t most) {
-  return dice.UpTo(most >> dice.UpTo(static_cast<uint64_t>(std::bit_width(most))));
-}
-
 Plan Plan::Draw(Dice& dice, bool provider_has_tags) {
   Plan plan;
-  const Limits limits = DrawSettings(dice, !provider_has_tags || dice.Chance(0.85), plan.settings);
+  plan.rdma = !provider_has_tags || dice.Chance(0.85);
+  const Limits limits = DrawSettings(dice, plan.rdma, plan.settings);
+  DrawSafeguards(dice, plan);
   DrawNetwork(dice, plan);
   const size_t usual_rails = limits.rdma ? DrawRails(dice) : 1;
   for (size_t ranks = 2 + dice.UpTo(1); ranks != 0; --ranks) {
@@ -182,16 +164,20 @@ Plan Plan::Draw(Dice& dice, bool provider_has_tags) {
     plan.flows.push_back(flood ? DrawFlood(dice, limits)
                                : DrawFlow(dice, limits, plan.ranks.size()));
   }
-  DrawMishaps(dice, plan);
+  plan.mishaps = Mishaps::Draw(dice, plan);
   return plan;
+}
+
+std::vector<int> Plan::RailsOf(size_t rank) const {
+  std::vector<int> nics = ranks[rank].nics;
+  if (standby && nics.size() == 1) nics.push_back((nics[0] + 1) % kNics);
+  return nics;
 }
 
 std::string Plan::Describe() const {
   std::string text =
       absl::StrCat(absl::StrJoin(settings, " ", absl::PairFormatter("=")), "\ndelay ", faults.delay,
-                   ", stall ", faults.stall, ", busy ", faults.busy, ", failure ", failure,
-                   " from step ", failures_from_step);
-  if (abort_at_step) absl::StrAppend(&text, ", abort at step ", *abort_at_step);
+                   ", stall ", faults.stall, ", busy ", faults.busy, ", ", mishaps.Describe());
   for (size_t i = 0; i < ranks.size(); ++i) {
     absl::StrAppend(&text, "\nrank ", i, ": NICs ", absl::StrJoin(ranks[i].nics, "+"),
                     ranks[i].leaves_early ? ", leaves early" : "",

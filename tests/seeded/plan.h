@@ -2,11 +2,11 @@
 
 #include <cstdint>
 #include <map>
-#include <optional>
 #include <string>
 #include <vector>
 
 #include "core/clock.h"
+#include "tests/seeded/mishaps.h"
 #include "tests/sim/control.h"
 #include "tests/sim/dice.h"
 
@@ -66,29 +66,25 @@ struct RankPlan {
   bool shares_pool;
 };
 
-// A step is a comm made, a request taken or a request done.
 struct Plan {
   static Plan Draw(sim::Dice& dice, bool provider_has_tags);
 
-  bool orderly() const { return failure == 0 && !abort_at_step; }
+  // Its NICs, and its standby.
+  std::vector<int> RailsOf(size_t rank) const;
   std::string Describe() const;
 
   std::map<std::string, std::string> settings;
+  // What those come to.
+  bool rdma = false;
+  bool standby = false;
+  bool checksums = false;
   // Without the failures, which start later.
   sim::Faults faults;
   // By NIC, in bytes per second.
   std::vector<uint64_t> rates;
   std::vector<RankPlan> ranks;
   std::vector<Flow> flows;
-
-  double failure = 0;
-  size_t failures_from_step = 0;
-  std::optional<size_t> abort_at_step;
-  // Once they have started, a job that takes no step for this long is given up.
-  Duration patience_with_failures{};
+  Mishaps mishaps;
 };
-
-// From 0 to `most`, with each order of magnitude as likely as the next.
-uint64_t AnyMagnitude(sim::Dice& dice, uint64_t most);
 
 }  // namespace weft::seeded

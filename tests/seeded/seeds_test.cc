@@ -52,19 +52,21 @@ TEST(Seeded, ASeedRepeatsItsJobExactlyHoweverThatEnds) {
 TEST(Seeded, EveryMessageThatIsDoneIsRightAndEveryJobEnds) {
   std::map<Ending, uint64_t> endings;
   uint64_t messages = 0;
+  Duration longest_wait{};
   Duration longest_teardown{};
   const uint64_t seeds = std::stoull(Variable("SEEDED_JOBS", test::kSanitized ? "30" : "200"));
   sim::ForEachSeed(seeds, kOptions, [&](uint64_t seed) {
     const Outcome outcome = RunJobOf(seed);
     ++endings[outcome.ending];
     messages += outcome.messages_received;
+    longest_wait = std::max(longest_wait, outcome.longest_wait);
     longest_teardown = std::max(longest_teardown, outcome.longest_teardown);
   });
   std::cout << endings[Ending::kFinished] << " jobs finished, " << endings[Ending::kAborted]
-            << " were aborted, " << endings[Ending::kError] << " saw an error and "
-            << endings[Ending::kStuck] << " were given up after a failure. " << messages
-            << " messages were checked. The longest teardown took "
-            << longest_teardown / std::chrono::milliseconds(1) << " ms of virtual time.\n";
+            << " were aborted and " << endings[Ending::kError] << " saw an error. " << messages
+            << " messages were checked. In virtual time, the longest wait took "
+            << longest_wait / std::chrono::milliseconds(1) << " ms and the longest teardown "
+            << longest_teardown / std::chrono::milliseconds(1) << " ms.\n";
 }
 
 }  // namespace

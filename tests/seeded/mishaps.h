@@ -1,0 +1,82 @@
+#pragma once
+
+#include <optional>
+#include <set>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "core/clock.h"
+#include "tests/sim/control.h"
+#include "tests/sim/dice.h"
+
+// What goes wrong in a job, and when. A step is a comm made, a request taken or a request done.
+
+namespace weft::seeded {
+
+struct Plan;
+
+// Short, as the keeper wakes every millisecond of a wait.
+inline constexpr Duration kPeerTimeout = std::chrono::seconds(3);
+
+// Two NICs, the lower first.
+using Path = std::pair<int, int>;
+
+struct Outage {
+  size_t at_step;
+  Duration delay;
+  std::set<Path> paths;
+  sim::PathState state;
+  // Without one, it lasts until the job is over.
+  std::optional<Duration> length;
+  // It comes this many times, with gaps between.
+  size_t spells = 1;
+  Duration gap{};
+  // The job may end in an error once it has begun.
+  bool harmful = false;
+};
+
+// One rank stops making calls, and answering.
+struct Halt {
+  enum class Kind {
+    // For `length`, which is harmless. The others are for good.
+    kPaused,
+    // Its NICs go on working.
+    kFrozen,
+    // Its endpoints are gone.
+    kKilled,
+    // An outage silences its NICs.
+    kCutOff,
+  };
+
+  size_t at_step;
+  size_t rank;
+  Kind kind;
+  Duration length;
+};
+
+struct Mishaps {
+  // For a plan that is otherwise complete. It may move ranks to other NICs, and slow them down.
+  static Mishaps Draw(sim::Dice& dice, Plan& plan);
+
+  // An abort is none.
+  bool has_faults() const { return failure != 0 || !outages.empty() || halt || corruption; }
+  std::string Describe() const;
+
+  std::optional<size_t> abort_at_step;
+  // The chance that an operation fails.
+  double failure = 0;
+  size_t failures_from_step = 0;
+  std::vector<Outage> outages;
+  std::optional<Halt> halt;
+  // From the start, and only with checksums.
+  std::optional<sim::Corruption> corruption;
+
+  // After an error only that comm is closed, so that every other request must end by itself.
+  // Otherwise all ranks abort, as under NCCL.
+  bool carries_on = false;
+  // Ranks that do not leave early keep their endpoints until all has healed, for late writes to find.
+  bool heals_before_finalize = false;
+};
+
+}  // namespace weft::seeded
