@@ -14,14 +14,25 @@ namespace weft::test {
 
 inline std::string Personality() { return ReadProcessEnvironment().at("SIM_PERSONALITY"); }
 
-// Runs a scenario of the rdma protocol in virtual time. A warning that it does not take fails it.
-inline void Simulate(const std::function<void()>& scenario, sim::Faults faults = {}) {
-  const ScopedVariable protocol("WEFT_PROTOCOL", "rdma");
-  sim::RunSeed(1, {.faults = faults}, [&] {
+// Runs a scenario in virtual time. A warning that it does not take fails it.
+inline void SimulateWith(const char* protocol, const std::function<void()>& scenario,
+                         sim::Faults faults = {}) {
+  SCOPED_TRACE(protocol);
+  const ScopedVariable setting("WEFT_PROTOCOL", protocol);
+  sim::ForEachSeed(1, {.faults = faults}, [&](uint64_t) {
     TakeWarnings();
     scenario();
     EXPECT_THAT(TakeWarnings(), testing::IsEmpty());
   });
+}
+
+inline void Simulate(const std::function<void()>& scenario, sim::Faults faults = {}) {
+  SimulateWith("rdma", scenario, faults);
+}
+
+inline void SimulateEachProtocol(const std::function<void()>& scenario, sim::Faults faults = {}) {
+  Simulate(scenario, faults);
+  if (Personality() != "efa-direct") SimulateWith("sendrecv", scenario, faults);
 }
 
 // Leaves everything to the keeper for longer than any search for paths takes.

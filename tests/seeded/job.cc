@@ -60,14 +60,6 @@ struct Rank {
   bool dead = false;
 };
 
-// A call that polls, whatever state the rank's comms are in.
-void PollOnce(test::TestRank& rank) {
-  const test::Listening listening = rank.Listen();
-  void* comm = nullptr;
-  rank.plugin().Accept(listening.listener, &comm);
-  rank.plugin().CloseListen(listening.listener);
-}
-
 class Job : Pinned {
  public:
   Job(const Plan& plan, sim::Dice& dice);
@@ -252,13 +244,12 @@ void Job::HaltIfDue() {
   halt_to_come_.reset();
   Rank& rank = ranks_[halt.rank];
   if (!rank.context) return;
-  const auto poll = [&context = *rank.context] { PollOnce(context); };
   if (halt.kind == Halt::Kind::kPaused) {
-    rank.freeze.emplace(poll, halt.length);
+    rank.freeze.emplace(*rank.context, halt.length);
     rank.resumes_at = Clock::now() + halt.length;
     return;
   }
-  if (halt.kind == Halt::Kind::kFrozen) rank.freeze.emplace(poll);
+  if (halt.kind == Halt::Kind::kFrozen) rank.freeze.emplace(*rank.context);
   if (halt.kind == Halt::Kind::kKilled) {
     for (const int nic : plan_.RailsOf(halt.rank)) sim::Simulator().Kill(nic);
   }

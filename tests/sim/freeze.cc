@@ -25,12 +25,20 @@ void Await(const bool& flag, std::optional<Scheduler::Time> longest = {}) {
   while (!flag && scheduler.now() < deadline) scheduler.AwaitEvent(deadline);
 }
 
+// A call that polls, whatever state the rank's comms are in.
+void PollOnce(test::TestRank& rank) {
+  const test::Listening listening = rank.Listen();
+  void* comm = nullptr;
+  rank.plugin().Accept(listening.listener, &comm);
+  rank.plugin().CloseListen(listening.listener);
+}
+
 }  // namespace
 
-Freeze::Freeze(std::function<void()> call, std::optional<std::chrono::nanoseconds> length)
-    : length_(length), thread_([this, call = std::move(call)] {
+Freeze::Freeze(test::TestRank& rank, std::optional<std::chrono::nanoseconds> length)
+    : length_(length), thread_([this, &rank] {
         AskedOfThisThread() = this;
-        call();
+        PollOnce(rank);
         Raise(arrived_);
       }) {
   Await(arrived_);

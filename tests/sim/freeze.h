@@ -1,11 +1,11 @@
 #pragma once
 
 #include <chrono>
-#include <functional>
 #include <optional>
 #include <thread>
 
 #include "core/pinned.h"
+#include "tests/support/test_rank.h"
 
 namespace weft::sim {
 
@@ -14,9 +14,8 @@ namespace weft::sim {
 // call on that rank's device would block.
 class Freeze : Pinned {
  public:
-  // Makes the call on that thread, and returns when it has got to its first fi_cq_read, or ended.
-  // The call goes on after `length`, or else with the destructor.
-  explicit Freeze(std::function<void()> call, std::optional<std::chrono::nanoseconds> length = {});
+  // Returns when the rank stands still. It goes on after `length`, or else with the destructor.
+  explicit Freeze(test::TestRank& rank, std::optional<std::chrono::nanoseconds> length = {});
   ~Freeze();
 
   // For the provider's hook.

@@ -71,7 +71,7 @@ TEST(VirtualTime, AFrozenRankAnswersNothingUntilItThaws) {
     test::Listening listening = bob.Listen();
     void* comm = nullptr;
     {
-      const Freeze freeze([&] { bob.plugin().Accept(listening.listener, &comm); });
+      const Freeze freeze(bob);
       for (int i = 0; i < 10; ++i) {
         test::Must(alice.plugin().Connect(0, &listening.handle, &comm));
         ASSERT_EQ(comm, nullptr);

@@ -1,0 +1,134 @@
+// NCCL's abort at every stage, whatever has become of the peer, under both protocols. End::Close
+// takes the buffer away after deregistering, so a late access is a crash.
+
+#include <list>
+
+#include "tests/rdma/ordeal.h"
+
+namespace weft::test {
+namespace {
+
+constexpr double kLongestAbort = 5;
+constexpr size_t kSize = 64 * kKiB;
+
+enum class Stage { kCalled, kGreeted, kUnaccepted, kIdle, kPosted, kUnconfirmed, kMidTransfer };
+
+// One rank's part in a connection.
+struct Side {
+  explicit Side(int own_nic) : nic(own_nic) { rank.UseDevices({nic}); }
+
+  const int nic;
+  std::unique_ptr<TestRank> owner = std::make_unique<TestRank>();
+  TestRank& rank = *owner;
+  std::unique_ptr<End> end;
+  void* request = nullptr;
+};
+
+// Brings a connection as far as the stage. Of the two, only `aborting` posts a lone request.
+void Reach(Stage stage, Side& from, Side& to, Side& aborting) {
+  Listening listening = to.rank.Listen();
+  if (stage <= Stage::kGreeted) {
+    void* comm = nullptr;
+    do {
+      Must(from.rank.plugin().Connect(from.nic, &listening.handle, &comm));
+      if (stage == Stage::kCalled) return;
+      Must(to.rank.plugin().Accept(listening.listener, &comm));
+    } while (Simulator().CountersOf(to.nic).sends == 0);
+    return;
+  }
+  from.end = from.rank.Connect(listening.handle, kSize);
+  if (stage == Stage::kUnaccepted) return;
+  to.end = to.rank.Accept(listening, kSize);
+  if (stage == Stage::kPosted) aborting.request = aborting.end->Post(0, kSize);
+  if (stage == Stage::kUnconfirmed) from.end->Complete(from.end->Post(0, 8));
+  if (stage != Stage::kMidTransfer) return;
+  Simulator().SetRate(from.nic, 10 * kSize);
+  to.request = to.end->Post(0, kSize);
+  from.request = from.end->Post(0, kSize);
+  std::this_thread::sleep_for(milliseconds(20));
+  Simulator().SetRate(from.nic, 0);
+}
+
+// The transfer that was under way may yet succeed, but no later one.
+void ExpectAnError(Side& side) {
+  if (side.end == nullptr) return;
+  if (side.request != nullptr && Outcome(*side.end, side.request) == Result::kRemoteError) return;
+  Result result = Result::kSuccess;
+  for (int i = 0; i < 2 && result == Result::kSuccess; ++i) {
+    result = side.end->TryPost(0, kSize, &side.request);
+    if (side.request != nullptr) result = Outcome(*side.end, side.request);
+  }
+  EXPECT_EQ(result, Result::kRemoteError);
+}
+
+void AbortAt(Stage stage, Fate fate, bool sending) {
+  Side alice(0);
+  Side bob(2);
+  // Another communicator, on the same NIC.
+  Host twin({0});
+  Host carol({4});
+  const Connection bystander(twin, carol, kSize);
+  Connection sibling(alice.rank, carol, kSize);
+  Reach(stage, sending ? alice : bob, sending ? bob : alice, alice);
+  {
+    const Affliction affliction(bob.rank, fate);
+    const Instant start = Clock::now();
+    if (alice.end != nullptr) alice.end->Close();
+    if (fate == Fate::kAlive) {
+      EXPECT_TRUE(sibling.Carries(kSize));
+    }
+    sibling.sender->Close();
+    alice.owner.reset();
+    EXPECT_LT(InSeconds(Clock::now() - start), fate == Fate::kAlive ? 0.5 : kLongestAbort);
+    EXPECT_TRUE(bystander.Carries(kSize));
+  }
+  if (fate != Fate::kKilled) ExpectAnError(bob);
+}
+
+TEST(Abort, EndsInTimeAtEveryStageAndHarmsNoOtherCommunicator) {
+  const ScopedVariable timeout("WEFT_PEER_TIMEOUT", "6s");
+  for (int stage = 0; stage <= static_cast<int>(Stage::kMidTransfer); ++stage) {
+    for (const Fate fate : {Fate::kAlive, Fate::kFrozen, Fate::kKilled, Fate::kCutOff}) {
+      for (const bool sending : {true, false}) {
+        SCOPED_TRACE(absl::StrCat("stage ", stage, ", fate ", fate, ", sending ", sending));
+        SimulateEachProtocol([&] {
+          AbortAt(static_cast<Stage>(stage), fate, sending);
+          TakeWarnings();
+        });
+      }
+    }
+  }
+}
+
+// Each device has a transfer that cannot end, and sends that cannot be confirmed.
+TEST(Abort, TakesNoLongerOverSeveralDevices) {
+  SimulateEachProtocol([] {
+    auto alice = std::make_unique<TestRank>();
+    Host bob({6});
+    std::list<Connection> small;
+    std::list<Connection> large;
+    for (int nic = 0; nic < 5; ++nic) {
+      alice->UseDevices({nic});
+      small.emplace_back(*alice, bob, kSize);
+      large.emplace_back(*alice, bob, kSize).receiver->Post(0, kSize);
+    }
+    std::this_thread::sleep_for(milliseconds(200));
+    for (const Connection& connection : small) {
+      connection.sender->Complete(connection.sender->Post(0, 8));
+    }
+    const Affliction affliction(bob, Fate::kCutOff);
+    for (const Connection& connection : large) connection.sender->Post(0, kSize);
+    const Instant start = Clock::now();
+    for (auto one = small.begin(), other = large.begin(); one != small.end(); ++one, ++other) {
+      one->sender->Close();
+      other->sender->Close();
+    }
+    alice.reset();
+    EXPECT_LT(InSeconds(Clock::now() - start), kLongestAbort);
+    large.clear();
+    TakeWarnings();
+  });
+}
+
+}  // namespace
+}  // namespace weft::test

@@ -1,0 +1,493 @@
+// Rails that fail, return and corrupt, under traffic whose every byte is checked.
+
+#include <cstdarg>
+
+#include "tests/rdma/ordeal.h"
+
+namespace weft::test {
+namespace {
+
+using testing::HasSubstr;
+using testing::IsEmpty;
+using Routes = std::set<std::pair<int, int>>;
+
+constexpr double kLongestFailover = 2;
+constexpr double kLongestRepair = 10;
+// Written, and over two rails.
+constexpr size_t kLarge = 20 * kKiB;
+constexpr size_t kSmall = 100;
+constexpr std::array kCuts = {PathState::kSilent, PathState::kBroken, PathState::kBrokenForWrites};
+
+// Large and small messages in turn, through buffers that are reused at once.
+class Stream : Pinned {
+ public:
+  Stream(TestRank& from, TestRank& to) : connection_(from, to, kDepth * kLarge) {}
+
+  // An error ends the test.
+  void Step() {
+    End& sender = *connection_.sender;
+    End& receiver = *connection_.receiver;
+    for (; IsDone(sender, sends_); ++sent_) sender.Fill(PlaceOf(sent_), kLarge, 0);
+    for (; IsDone(receiver, receives_); ++received_) {
+      EXPECT_TRUE(receiver.Holds(PlaceOf(received_), SizeOf(received_), received_ + 1));
+      longest_gap_ = std::max(longest_gap_, Clock::now() - std::exchange(latest_, Clock::now()));
+    }
+    for (size_t i = received_ + receives_.size(); receives_.size() < kDepth; ++i) {
+      receives_.push_back(receiver.Post(PlaceOf(i), SizeOf(i)));
+    }
+    for (size_t i = sent_ + sends_.size(); sends_.size() < kDepth; ++i) {
+      sends_.push_back(sender.Send(PlaceOf(i), SizeOf(i), i + 1));
+    }
+  }
+
+  // The most seconds without a message, since the last look.
+  double TakeLongestGap() {
+    return InSeconds(std::max(std::exchange(longest_gap_, {}), Clock::now() - latest_));
+  }
+
+ private:
+  static constexpr size_t kDepth = 3;
+
+  static size_t PlaceOf(size_t message) { return message % kDepth * kLarge; }
+  static size_t SizeOf(size_t message) { return message % 2 == 0 ? kLarge : kSmall; }
+  static bool IsDone(End& end, std::deque<void*>& requests) {
+    const auto finished = requests.empty() ? std::nullopt : end.Test(requests.front());
+    if (!finished) return false;
+    Must(finished->result);
+    requests.pop_front();
+    return true;
+  }
+
+  const Connection connection_;
+  std::deque<void*> sends_;
+  std::deque<void*> receives_;
+  size_t sent_ = 0;
+  size_t received_ = 0;
+  Instant latest_ = Clock::now();
+  Duration longest_gap_{};
+};
+
+// Streams that run side by side, and what is logged meanwhile.
+class Traffic : Pinned {
+ public:
+  Traffic(TestRank& one, TestRank& other) { Join(one, other); }
+
+  // Both ways.
+  void Join(TestRank& one, TestRank& other) {
+    streams.emplace_back(one, other);
+    streams.emplace_back(other, one);
+  }
+
+  void RunFor(Duration duration) {
+    for (const Instant end = Clock::now() + duration; Clock::now() < end;) Step();
+  }
+
+  // Runs until that many warnings have these words, and gives the seconds that this took.
+  double RunUntilLogged(std::string_view words, size_t count) {
+    return SecondsUntil([&] {
+      Step();
+      return Logged(words) >= count;
+    });
+  }
+
+  Routes RoutesInUse() {
+    const WriteLog log;
+    RunFor(milliseconds(400));
+    return log.Routes();
+  }
+
+  double TakeLongestGap() {
+    double gap = 0;
+    for (Stream& stream : streams) gap = std::max(gap, stream.TakeLongestGap());
+    return gap;
+  }
+
+  size_t Logged(std::string_view words) const {
+    return static_cast<size_t>(std::ranges::count_if(
+        warnings, [words](const std::string& text) { return absl::StrContains(text, words); }));
+  }
+
+  std::deque<Stream> streams;
+  std::vector<std::string> warnings;
+
+ private:
+  void Step() {
+    for (Stream& stream : streams) stream.Step();
+    std::this_thread::sleep_for(milliseconds(20));
+    for (std::string& text : TakeWarnings()) warnings.push_back(std::move(text));
+  }
+};
+
+auto NewsOf(int nic, const char* words) {
+  return testing::AllOf(HasSubstr(absl::StrCat("rail ", NameOfNic(nic), " to ")),
+                        HasSubstr(NameOfPeer()), HasSubstr(words));
+}
+
+// At both ends of the path.
+auto OutAndBackOnce(int one, int other) {
+  return testing::UnorderedElementsAre(NewsOf(one, "is out"), NewsOf(other, "is out"),
+                                       NewsOf(one, "is back in use"),
+                                       NewsOf(other, "is back in use"));
+}
+
+class Failover : public testing::Test {
+ private:
+  ScopedVariable stripe_{"WEFT_MIN_STRIPE_SIZE", "4K"};
+};
+
+// The first rail also carries the control packets.
+TEST_F(Failover, TrafficLeavesARailInTimeAndReturnsWhenItIsRepaired) {
+  for (const PathState cut : kCuts) {
+    for (const int rail : {0, 1}) {
+      SCOPED_TRACE(absl::StrCat("cut ", cut, ", rail ", rail));
+      Simulate([&] {
+        Host alice({0, 1});
+        Host bob({2, 3});
+        Traffic traffic(alice, bob);
+        const Routes all = {{0, 2}, {2, 0}, {1, 3}, {3, 1}};
+        EXPECT_EQ(traffic.RoutesInUse(), all);
+        SetNic(rail, cut);
+        EXPECT_LT(traffic.RunUntilLogged("is out", 2), kLongestFailover);
+        traffic.RunFor(milliseconds(500));
+        SetNic(rail, PathState::kOpen);
+        EXPECT_LT(traffic.RunUntilLogged("is back", 2), kLongestRepair);
+        traffic.RunFor(milliseconds(200));
+        EXPECT_EQ(traffic.RoutesInUse(), all);
+        EXPECT_LT(traffic.TakeLongestGap(), kLongestFailover);
+        EXPECT_THAT(traffic.warnings, OutAndBackOnce(rail, 2 + rail));
+      });
+    }
+  }
+}
+
+TEST_F(Failover, NewConnectionsAvoidADeadRailWhetherOrNotThePeerIsKnown) {
+  for (const PathState cut : {PathState::kSilent, PathState::kBroken}) {
+    for (const int nic : {0, 2}) {
+      for (const bool known : {false, true}) {
+        SCOPED_TRACE(absl::StrCat("cut ", cut, ", NIC ", nic, ", known ", known));
+        Simulate([&] {
+          Host alice({0, 1});
+          Host bob({2, 3});
+          if (known) {
+            ASSERT_TRUE(Connection(alice, bob, kLarge).Carries(kLarge));
+          }
+          SetNic(nic, cut);
+          const Instant start = Clock::now();
+          Listening listening = bob.Listen();
+          void* comm = nullptr;
+          SecondsUntil([&] {
+            Must(alice.plugin().Connect(alice.device(), &listening.handle, &comm));
+            return comm != nullptr;
+          });
+          End sender(alice.plugin(), comm, true, kLarge);
+          const auto receiver = bob.Accept(listening, kLarge);
+          void* send = sender.Send(0, kLarge, 1);
+          EXPECT_EQ(Outcome(*receiver, receiver->Post(0, kLarge)), Result::kSuccess);
+          EXPECT_EQ(Outcome(sender, send), Result::kSuccess);
+          EXPECT_TRUE(receiver->Holds(0, kLarge, 1));
+          EXPECT_LT(InSeconds(Clock::now() - start), kLongestFailover);
+          EXPECT_THAT(TakeWarnings(), testing::Each(HasSubstr("is out")));
+        });
+      }
+    }
+  }
+}
+
+TEST_F(Failover, ARailThatIsOnlySlowIsKept) {
+  Simulate([] {
+    constexpr size_t kSize = kMiB;
+    Host alice({0, 1});
+    Host bob({2, 3});
+    const Connection connection(alice, bob, kSize);
+    LetSettle();
+    const uint64_t endpoints = Simulator().CountersOf(0).endpoints_opened;
+    // Its half takes four seconds.
+    Simulator().SetRate(0, kSize / 8);
+    const WriteLog log;
+    void* send = connection.sender->Send(0, kSize, 1);
+    EXPECT_EQ(Outcome(*connection.receiver, connection.receiver->Post(0, kSize)), Result::kSuccess);
+    EXPECT_EQ(Outcome(*connection.sender, send), Result::kSuccess);
+    EXPECT_TRUE(connection.receiver->Holds(0, kSize, 1));
+    EXPECT_NEAR(log.ShareOf(0), 0.5, 0.01);
+    EXPECT_EQ(Simulator().CountersOf(0).endpoints_opened, endpoints);
+  });
+}
+
+TEST_F(Failover, NoRailIsBlamedWhileThePeerAnswersOnNone) {
+  Simulate([] {
+    Host alice({0, 1});
+    Host bob({2, 3});
+    Traffic traffic(alice, bob);
+    traffic.RunFor(milliseconds(200));
+    {
+      const sim::Freeze freeze(bob);
+      std::this_thread::sleep_for(seconds(3));
+    }
+    traffic.RunFor(seconds(1));
+    EXPECT_THAT(traffic.RoutesInUse(), testing::SizeIs(4));
+    EXPECT_THAT(traffic.warnings, IsEmpty());
+  });
+}
+
+TEST_F(Failover, WhenOneOfThreeRanksLosesARailTheOthersKeepBoth) {
+  for (const PathState cut : {PathState::kSilent, PathState::kBroken}) {
+    Simulate([cut] {
+      Host alice({0, 1});
+      Host bob({2, 3});
+      Host carol({4, 5});
+      Traffic traffic(bob, carol);
+      traffic.Join(alice, bob);
+      traffic.Join(alice, carol);
+      traffic.RunFor(milliseconds(200));
+      SetNic(0, cut);
+      traffic.RunFor(seconds(2));
+      const Routes routes = {{2, 4}, {4, 2}, {3, 5}, {5, 3}, {1, 3}, {3, 1}, {1, 5}, {5, 1}};
+      EXPECT_EQ(traffic.RoutesInUse(), routes);
+      // They pause while a fence waits for the rank that cannot answer.
+      for (const size_t i : {0U, 1U}) EXPECT_LT(traffic.streams[i].TakeLongestGap(), 0.5);
+      for (size_t i = 2; i < 6; ++i) {
+        EXPECT_LT(traffic.streams[i].TakeLongestGap(), kLongestFailover);
+      }
+      EXPECT_THAT(traffic.warnings,
+                  testing::UnorderedElementsAre(NewsOf(0, "is out"), NewsOf(0, "is out"),
+                                                NewsOf(2, "is out"), NewsOf(4, "is out")));
+    });
+  }
+}
+
+TEST_F(Failover, AStandbyServesOnlyWhileTheDevicesOwnNicIsOut) {
+  for (const PathState cut : kCuts) {
+    SCOPED_TRACE(absl::StrCat("cut ", cut));
+    Simulate([cut] {
+      Host alice({0});
+      Host bob({2});
+      Traffic traffic(alice, bob);
+      const Routes own = {{0, 2}, {2, 0}};
+      EXPECT_EQ(traffic.RoutesInUse(), own);
+      for (const int nic : {1, 3}) EXPECT_EQ(Simulator().CountersOf(nic).sends, 0U);
+      SetNic(0, cut);
+      EXPECT_LT(traffic.RunUntilLogged("is out", 2), kLongestFailover);
+      EXPECT_THAT(traffic.RoutesInUse(), testing::Contains(testing::Key(1)));
+      SetNic(0, PathState::kOpen);
+      EXPECT_LT(traffic.RunUntilLogged("is back", 2), kLongestRepair);
+      traffic.RunFor(milliseconds(200));
+      EXPECT_EQ(traffic.RoutesInUse(), own);
+      EXPECT_LT(traffic.TakeLongestGap(), kLongestFailover);
+      EXPECT_THAT(traffic.warnings, OutAndBackOnce(0, 2));
+    });
+  }
+}
+
+std::string& InitLog() {
+  static std::string text;
+  return text;
+}
+
+void AppendToInitLog(nccl::LogLevel, unsigned long, const char*, int, const char* format, ...) {
+  std::array<char, 1024> line{};
+  va_list arguments;
+  va_start(arguments, format);
+  std::vsnprintf(line.data(), line.size(), format, arguments);
+  va_end(arguments);
+  absl::StrAppend(&InitLog(), line.data(), "\n");
+}
+
+TEST_F(Failover, InitSaysWhetherItIsAvailable) {
+  const auto logged = [](const char* standby, const char* rails) {
+    const ScopedVariable standby_setting("WEFT_STANDBY", standby);
+    const ScopedVariable rails_setting("WEFT_RAILS", rails);
+    Simulate([] {
+      const auto plugin = Must(Plugin::Load(kPluginPath));
+      Must(plugin->Init(&AppendToInitLog));
+      Must(plugin->Finalize());
+    });
+    return std::exchange(InitLog(), {});
+  };
+  EXPECT_THAT(logged(nullptr, nullptr), HasSubstr("failover is available"));
+  EXPECT_THAT(logged("0", "2"), HasSubstr("failover is available"));
+  EXPECT_THAT(logged("0", nullptr), HasSubstr("failover is not available"));
+}
+
+TEST_F(Failover, ARailReturnsInTimeHoweverLongItWasOut) {
+  for (const PathState cut : {PathState::kSilent, PathState::kBroken}) {
+    Simulate([cut] {
+      Host alice({0, 1});
+      Host bob({2, 3});
+      {
+        Traffic before(alice, bob);
+        before.RunFor(milliseconds(200));
+        SetNic(0, cut);
+        before.RunUntilLogged("is out", 2);
+      }
+      std::this_thread::sleep_for(seconds(kSanitized ? 100 : 900));
+      Traffic traffic(alice, bob);
+      traffic.RunFor(seconds(1));
+      SetNic(0, PathState::kOpen);
+      EXPECT_LT(traffic.RunUntilLogged("is back", 2), kLongestRepair);
+      EXPECT_THAT(traffic.RoutesInUse(), testing::SizeIs(4));
+      EXPECT_THAT(traffic.warnings, testing::SizeIs(2));
+    });
+  }
+}
+
+TEST_F(Failover, ARailThatFlapsIsRetriedAfterGrowingPauses) {
+  Simulate([] {
+    Host alice({0, 1});
+    Host bob({2, 3});
+    Traffic traffic(alice, bob);
+    traffic.RunFor(milliseconds(200));
+    size_t changes = 0;
+    for (const double pause : {1, 2, 4, 8}) {
+      changes += 2;
+      SetNic(0, PathState::kSilent);
+      traffic.RunUntilLogged("is out", changes);
+      SetNic(0, PathState::kOpen);
+      EXPECT_NEAR(traffic.RunUntilLogged("is back", changes), pause + 0.25, 0.5);
+      traffic.RunFor(milliseconds(200));
+      EXPECT_THAT(std::span(traffic.warnings).subspan(2 * changes - 4), OutAndBackOnce(0, 2));
+    }
+    EXPECT_LT(traffic.TakeLongestGap(), kLongestFailover);
+  });
+}
+
+// The registration stays, so only the fence is in the way.
+TEST_F(Failover, WhatWasStuckInARailNeverLandsOnceItHeals) {
+  for (const PathState cut : kCuts) {
+    SCOPED_TRACE(absl::StrCat("cut ", cut));
+    Simulate(
+        [cut] {
+          Host alice({0, 1});
+          Host bob({2, 3});
+          const Connection connection(alice, bob, kLarge);
+          End& receiver = *connection.receiver;
+          void* receive = receiver.Post(0, kLarge);
+          std::this_thread::sleep_for(milliseconds(300));
+          SetNic(1, cut);
+          void* send = connection.sender->Send(0, kLarge, 1);
+          EXPECT_EQ(Outcome(receiver, receive), Result::kSuccess);
+          EXPECT_NE(Simulator().CountersOf(1).writes, 0U);
+          EXPECT_TRUE(receiver.Holds(0, kLarge, 1));
+          receiver.Fill(0, kLarge, 2);
+          const WriteLog log;
+          SetNic(1, PathState::kOpen);
+          EXPECT_EQ(Outcome(*connection.sender, send), Result::kSuccess);
+          LetSettle();
+          EXPECT_THAT(log.writes, IsEmpty());
+          EXPECT_TRUE(receiver.Holds(0, kLarge, 2));
+          TakeWarnings();
+        },
+        {.linger = 1});
+  }
+}
+
+// On cxi a registration dies with its endpoint, and so do the keys in adverts.
+TEST_F(Failover, RegistrationsAndAdvertsOfOtherPeersOutliveAFence) {
+  Simulate([] {
+    Host alice({0, 1});
+    Host bob({2, 3});
+    Host carol({4, 5});
+    const Connection in(carol, bob, kLarge);
+    const Connection out(bob, carol, kLarge);
+    void* receive = in.receiver->Post(0, kLarge);
+    Traffic traffic(alice, bob);
+    traffic.RunFor(milliseconds(200));
+    const uint64_t endpoints = Simulator().CountersOf(2).endpoints_opened;
+    SetNic(0, PathState::kSilent);
+    traffic.RunFor(seconds(2));
+    EXPECT_GT(Simulator().CountersOf(2).endpoints_opened, endpoints);
+
+    const WriteLog log;
+    EXPECT_EQ(Outcome(*in.sender, in.sender->Send(0, kLarge, 1)), Result::kSuccess);
+    EXPECT_EQ(Outcome(*in.receiver, receive), Result::kSuccess);
+    EXPECT_TRUE(in.receiver->Holds(0, kLarge, 1));
+    EXPECT_TRUE(out.Carries(kLarge));
+    EXPECT_THAT(log.Routes(), testing::IsSupersetOf(Routes{{4, 2}, {5, 3}, {2, 4}, {3, 5}}));
+    EXPECT_EQ(Simulator().CountersOf(4).endpoints_opened, endpoints);
+    EXPECT_THAT(traffic.warnings, testing::SizeIs(2));
+  });
+}
+
+TEST(SingleNic, AnOutageShorterThanTheTimeoutIsRiddenOut) {
+  const ScopedVariable standby("WEFT_STANDBY", "0");
+  const ScopedVariable timeout("WEFT_PEER_TIMEOUT", "8s");
+  for (const PathState cut : kCuts) {
+    SCOPED_TRACE(absl::StrCat("cut ", cut));
+    Simulate([cut] {
+      Host alice({0});
+      Host bob({2});
+      Traffic traffic(alice, bob);
+      for (const Duration outage : {milliseconds(30), milliseconds(5000)}) {
+        traffic.RunFor(milliseconds(100));
+        SetNic(0, cut);
+        traffic.RunFor(outage);
+        SetNic(0, PathState::kOpen);
+        traffic.RunFor(seconds(2));
+        EXPECT_LT(traffic.TakeLongestGap(), InSeconds(outage) + 1.9);
+      }
+      EXPECT_THAT(traffic.warnings, IsEmpty());
+    });
+  }
+}
+
+// Sends the message of that number, if the comm still takes any.
+void SendIfPossible(End& sender, size_t number, size_t size) {
+  void* request = nullptr;
+  sender.Fill(number * size, size, number);
+  sender.TryPost(number * size, size, &request);
+  std::this_thread::sleep_for(milliseconds(150));
+}
+
+TEST(SingleNic, SendrecvMayFailButNeverSkipsAMessage) {
+  if (Personality() == "efa-direct") GTEST_SKIP() << "it cannot carry sendrecv";
+  const ScopedVariable timeout("WEFT_PEER_TIMEOUT", "2s");
+  constexpr size_t kMessages = 3;
+  for (const size_t size : {kSmall, kLarge}) {
+    SimulateWith("sendrecv", [size] {
+      Host alice({0});
+      Host bob({2});
+      const Connection connection(alice, bob, kMessages * size);
+      End& receiver = *connection.receiver;
+      std::array<void*, kMessages> receives{};
+      for (size_t i = 0; i < kMessages; ++i) receives[i] = receiver.Post(i * size, size);
+      std::this_thread::sleep_for(milliseconds(150));
+      for (size_t i = 0; i < kMessages; ++i) {
+        SetNic(0, i == 1 ? PathState::kBroken : PathState::kOpen);
+        SendIfPossible(*connection.sender, i, size);
+      }
+      for (size_t i = 0; i < kMessages; ++i) {
+        const Result result = Outcome(receiver, receives[i]);
+        EXPECT_TRUE(result == Result::kSuccess ? receiver.Holds(i * size, size, i) : i != 0) << i;
+      }
+      TakeWarnings();
+    });
+  }
+}
+
+TEST(Checksum, AMismatchFailsTheReceiveAndNamesPeerAndRail) {
+  using enum sim::Corruption::Of;
+  const ScopedVariable checksum("WEFT_CHECKSUM", "1");
+  const ScopedVariable stripe("WEFT_MIN_STRIPE_SIZE", "4K");
+  for (const sim::Corruption corruption :
+       {sim::Corruption{0, kSend, 900}, {0, kWrite, 0}, {1, kWrite, 5000}}) {
+    Simulate([corruption] {
+      Host alice({0, 1});
+      Host bob({2, 3});
+      const Connection connection(alice, bob, kLarge);
+      LetSettle();
+      for (const size_t size : {size_t{0}, size_t{1}, kKiB, kLarge - 1, kLarge}) {
+        EXPECT_TRUE(connection.Carries(size, size));
+      }
+      Simulator().Corrupt(corruption);
+      const size_t size = corruption.kind == kSend ? kKiB : kLarge;
+      void* receive = connection.receiver->Post(0, size);
+      connection.sender->Send(0, size, 1);
+      EXPECT_NE(Outcome(*connection.receiver, receive), Result::kSuccess);
+      const auto named = testing::ContainsRegex("mismatch.*" + NameOfNic(2 + corruption.nic));
+      EXPECT_THAT(TakeWarnings(), testing::ElementsAre(testing::AllOf(
+                                      HasSubstr("checksum mismatch"), HasSubstr(NameOfPeer()), named)));
+    });
+  }
+}
+
+}  // namespace
+}  // namespace weft::test

@@ -1,0 +1,258 @@
+// What a rank makes of a peer that is dead, out of reach or merely late, under both protocols.
+
+#include <array>
+
+#include "tests/rdma/ordeal.h"
+
+namespace weft::test {
+namespace {
+
+using testing::HasSubstr;
+using testing::IsEmpty;
+
+// Short, as the keeper wakes every millisecond of a wait.
+constexpr double kTimeout = 2;
+constexpr std::array kSilentFates = {Fate::kFrozen, Fate::kCutOff};
+
+class Liveness : public testing::Test {
+ protected:
+  static void ExpectInTime(double waited) {
+    EXPECT_LE(waited, kTimeout);
+    EXPECT_GT(waited, 0.75 * kTimeout);
+  }
+
+ private:
+  ScopedVariable timeout_{"WEFT_PEER_TIMEOUT", "2s"};
+};
+
+// Waits for the request to fail, and gives the seconds that this took.
+double SecondsToFail(End& end, void* request) {
+  const Instant start = Clock::now();
+  EXPECT_EQ(Outcome(end, request), Result::kRemoteError);
+  return InSeconds(Clock::now() - start);
+}
+
+void ExpectToKeepFailing(End& end) {
+  for (int i = 0; i < 3; ++i) {
+    void* request = nullptr;
+    EXPECT_EQ(end.TryPost(0, 8, &request), Result::kRemoteError);
+  }
+}
+
+TEST_F(Liveness, ASendOrReceiveFailsInTimeAndSaysWhoWasAwaitedForWhat) {
+  for (const Fate fate : {Fate::kFrozen, Fate::kCutOff, Fate::kKilled}) {
+    for (const bool sending : {true, false}) {
+      SCOPED_TRACE(absl::StrCat("fate ", fate, ", sending ", sending));
+      SimulateEachProtocol([&] {
+        Host alice({0});
+        Host bob({2});
+        const Connection connection(sending ? alice : bob, sending ? bob : alice, kMiB);
+        End& end = sending ? *connection.sender : *connection.receiver;
+        {
+          const Affliction affliction(bob, fate);
+          const double waited = SecondsToFail(end, end.Post(0, kMiB));
+          // Only verbs does not report that an endpoint is gone.
+          if (fate == Fate::kKilled && Personality() != "verbs") {
+            EXPECT_LT(waited, 0.6 * kTimeout);
+          } else {
+            ExpectInTime(waited);
+          }
+          EXPECT_THAT(TakeWarnings(), OneWarningWith("the peer is lost", NameOfPeer(), NameOfNic(0),
+                                                     sending ? "send" : "receive"));
+        }
+        std::this_thread::sleep_for(seconds(1));
+        ExpectToKeepFailing(end);
+        TakeWarnings();
+      });
+    }
+  }
+}
+
+TEST_F(Liveness, AConnectFailsInTimeAndSaysSo) {
+  for (const Fate fate : kSilentFates) {
+    SimulateEachProtocol([fate] {
+      Host alice({0});
+      Host bob({2});
+      Listening listening = bob.Listen();
+      const Affliction affliction(bob, fate);
+      void* comm = nullptr;
+      Result result = Result::kSuccess;
+      ExpectInTime(SecondsUntil([&] {
+        result = alice.plugin().Connect(0, &listening.handle, &comm);
+        return result != Result::kSuccess;
+      }));
+      EXPECT_EQ(result, Result::kRemoteError);
+      EXPECT_THAT(TakeWarnings(), OneWarningWith("connect", NameOfNic(0), "WEFT_PEER_TIMEOUT"));
+    });
+  }
+}
+
+TEST_F(Liveness, TheTimeoutIs30SecondsUnlessSet) {
+  const ScopedVariable unset("WEFT_PEER_TIMEOUT", nullptr);
+  Simulate([] {
+    Host alice({0});
+    Host bob({2});
+    const Connection connection(bob, alice, kKiB);
+    const Affliction affliction(bob, Fate::kFrozen);
+    EXPECT_NEAR(SecondsToFail(*connection.receiver, connection.receiver->Post(0, 8)), 29.5, 0.5);
+    EXPECT_THAT(TakeWarnings(), OneWarningWith("within 30s", "1 receive"));
+  });
+}
+
+TEST_F(Liveness, WithoutATimeoutAFrozenPeerIsAwaitedUntilItThaws) {
+  const ScopedVariable off("WEFT_PEER_TIMEOUT", "0");
+  const ScopedVariable stall("WEFT_STALL_WARNING", "20s");
+  Simulate([] {
+    Host alice({0});
+    Host bob({2});
+    const Connection connection(alice, bob, kMiB);
+    void* send = connection.sender->Send(0, kMiB, 1);
+    {
+      const Affliction affliction(bob, Fate::kFrozen);
+      std::this_thread::sleep_for(seconds(35));
+      EXPECT_FALSE(connection.sender->Test(send));
+    }
+    EXPECT_THAT(TakeWarnings(), OneWarningWith("1 send", "it does not answer"));
+    EXPECT_EQ(Outcome(*connection.receiver, connection.receiver->Post(0, kMiB)), Result::kSuccess);
+    EXPECT_EQ(Outcome(*connection.sender, send), Result::kSuccess);
+    EXPECT_TRUE(connection.receiver->Holds(0, kMiB, 1));
+  });
+}
+
+// Whether it has given an error. It may not give a comm.
+bool AcceptFails(TestRank& rank, const Listening& listening) {
+  void* comm = nullptr;
+  const Result result = rank.plugin().Accept(listening.listener, &comm);
+  EXPECT_EQ(comm, nullptr);
+  EXPECT_THAT(result, testing::AnyOf(Result::kSuccess, Result::kRemoteError));
+  return result != Result::kSuccess;
+}
+
+TEST_F(Liveness, AnAcceptThatHasHeardFromNobodyOnlyLogs) {
+  const ScopedVariable stall("WEFT_STALL_WARNING", "1s");
+  SimulateEachProtocol([] {
+    Host alice({0});
+    Host bob({2});
+    const Listening listening = bob.Listen();
+    for (int i = 0; i < 30; ++i) {
+      ASSERT_FALSE(AcceptFails(bob, listening));
+      std::this_thread::sleep_for(milliseconds(200));
+    }
+    EXPECT_THAT(TakeWarnings(), OneWarningWith("no peer has connected", NameOfNic(2)));
+    const auto sender = alice.Connect(listening.handle, kKiB);
+    const auto receiver = bob.Accept(listening, kKiB);
+  });
+}
+
+TEST_F(Liveness, AnAcceptFailsInTimeWhenItsPeerStopsHalfWay) {
+  SimulateEachProtocol(
+      [] {
+        Host alice({0});
+        Host bob({2});
+        Listening listening = bob.Listen();
+        void* comm = nullptr;
+        while (Simulator().CountersOf(0).sends == 0) {
+          Must(alice.plugin().Connect(0, &listening.handle, &comm));
+        }
+        const Affliction affliction(alice, Fate::kFrozen);
+        ExpectInTime(SecondsUntil([&] { return AcceptFails(bob, listening); }));
+        EXPECT_THAT(TakeWarnings(), OneWarningWith("accept", NameOfPeer(), NameOfNic(2)));
+      },
+      sim::kNoFaults);
+}
+
+TEST_F(Liveness, ARankThatMakesNoCallIsNotGivenUpAndEachStallIsLoggedOnce) {
+  // Ten minutes cost seconds, and show the same on every personality.
+  const bool in_full = !kSanitized && Personality() == "efa-direct";
+  const ScopedVariable stall("WEFT_STALL_WARNING", in_full ? nullptr : "2s");
+  SimulateEachProtocol([in_full] {
+    Host alice({0});
+    Host bob({2});
+    const Connection connection(bob, alice, kKiB);
+    for (const Duration late : {in_full ? seconds(600) : seconds(5), seconds(in_full ? 1 : 3)}) {
+      void* receive = connection.receiver->Post(0, 8);
+      std::this_thread::sleep_for(late);
+      EXPECT_FALSE(connection.receiver->Test(receive));
+      if (late > seconds(1)) {
+        EXPECT_THAT(TakeWarnings(), OneWarningWith("1 receive", NameOfPeer(), NameOfNic(0),
+                                                   "is alive", "has posted nothing"));
+      }
+      EXPECT_EQ(Outcome(*connection.sender, connection.sender->Send(0, 8, 1)), Result::kSuccess);
+      EXPECT_EQ(Outcome(*connection.receiver, receive), Result::kSuccess);
+    }
+  });
+}
+
+TEST_F(Liveness, RanksThatWaitForEachOtherBothSayForWhat) {
+  const ScopedVariable stall("WEFT_STALL_WARNING", "3s");
+  SimulateEachProtocol([] {
+    Host alice({0});
+    Host bob({2});
+    const Connection one(alice, bob, kMiB);
+    const Connection other(alice, bob, kMiB);
+    one.sender->Post(0, kMiB);
+    for (int i = 0; i < 2; ++i) other.receiver->Post(0, kMiB);
+    std::this_thread::sleep_for(seconds(4));
+    EXPECT_THAT(TakeWarnings(),
+                testing::UnorderedElementsAre(
+                    testing::ContainsRegex("awaited 1 send .* is alive, and awaits 2 receives"),
+                    testing::ContainsRegex("awaited 2 receives .* is alive, and awaits 1 send")));
+  });
+}
+
+// By NIC, in three seconds that follow a second in which things settle.
+std::array<uint64_t, kNics> PacketsWhileNobodyCalls() {
+  std::array<uint64_t, kNics> packets{};
+  for (const Duration time : {seconds(1), seconds(3)}) {
+    for (int nic = 0; nic < kNics; ++nic) {
+      packets[static_cast<size_t>(nic)] = Simulator().CountersOf(nic).sends;
+    }
+    std::this_thread::sleep_for(time);
+  }
+  for (int nic = 0; nic < kNics; ++nic) {
+    uint64_t& count = packets[static_cast<size_t>(nic)];
+    count = Simulator().CountersOf(nic).sends - count;
+  }
+  return packets;
+}
+
+TEST(Probes, GoOnlyToAPeerThatIsAwaitedHoweverManyCommsWait) {
+  SimulateEachProtocol([] {
+    Host alice({0});
+    Host bob({2});
+    Host carol({4});
+    const Connection idle(carol, alice, kKiB);
+    std::deque<Connection> connections;
+    for (int i = 0; i < 16; ++i) connections.emplace_back(bob, alice, kKiB);
+    ASSERT_TRUE(idle.Carries(8) && connections[0].Carries(8));
+    EXPECT_THAT(PacketsWhileNobodyCalls(), testing::Each(0));
+
+    for (const size_t waiting : {1U, 16U}) {
+      for (size_t i = 0; i < waiting; ++i) connections[i].receiver->Post(0, 8);
+      const auto few = testing::AllOf(testing::Ge(2), testing::Le(5));
+      EXPECT_THAT(PacketsWhileNobodyCalls(), testing::ElementsAre(few, 0, few, 0, 0, 0, 0, 0));
+    }
+  });
+}
+
+TEST(Probes, AreNotSentToAPeerThatIsHeard) {
+  Simulate([] {
+    constexpr uint64_t kRounds = 100;
+    Host alice({0});
+    Host bob({2});
+    const Connection there(alice, bob, kKiB);
+    const Connection back(bob, alice, kKiB);
+    const Connection stalled(bob, alice, kKiB);
+    stalled.receiver->Post(0, 8);
+    ASSERT_TRUE(there.Carries(8) && back.Carries(8));
+    const sim::Counters before = Simulator().CountersOf(0);
+    for (uint64_t i = 0; i < kRounds; ++i) {
+      ASSERT_TRUE(back.Carries(8, i) && there.Carries(8, i));
+      std::this_thread::sleep_for(milliseconds(30));
+    }
+    EXPECT_EQ(Simulator().CountersOf(0).sends - before.sends, kRounds);
+  });
+}
+
+}  // namespace
+}  // namespace weft::test

@@ -1,0 +1,84 @@
+#pragma once
+
+#include <algorithm>
+#include <deque>
+#include <optional>
+#include <string>
+
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "tests/rdma/simulated.h"
+#include "tests/sim/freeze.h"
+
+// Ways to harm a rank, and to watch over seconds of virtual time what comes of it.
+
+namespace weft::test {
+
+using sim::PathState;
+using sim::Simulator;
+using std::chrono::milliseconds;
+using std::chrono::seconds;
+
+inline constexpr int kNics = 8;
+
+// A rank on these NICs. One alone has the next as its standby, so tests give it an even one.
+struct Host : TestRank {
+  explicit Host(std::initializer_list<int> nics) { UseDevices(nics); }
+};
+
+inline void SetNic(int nic, PathState state) {
+  for (int other = 0; other < kNics; ++other) Simulator().SetPath(nic, other, state);
+}
+
+inline std::string NameOfNic(int nic) { return Host({nic}).Properties().name; }
+
+// Every rank is in this process.
+inline std::string NameOfPeer() { return absl::StrCat("(process ", getpid(), ")"); }
+
+inline double InSeconds(Duration duration) {
+  return std::chrono::duration<double>(duration).count();
+}
+
+// How many seconds it takes until the condition holds. Unlike Eventually, it sleeps between tries.
+inline double SecondsUntil(absl::FunctionRef<bool()> condition,
+                           std::source_location where = std::source_location::current()) {
+  const Instant start = Clock::now();
+  while (!condition()) {
+    const Duration waited = Clock::now() - start;
+    if (waited > kForever) Must(absl::DeadlineExceededError("it never happened"), where);
+    std::this_thread::sleep_for(std::min<Duration>(waited / 4, milliseconds(10)));
+  }
+  return InSeconds(Clock::now() - start);
+}
+
+inline Result Outcome(End& end, void* request,
+                      std::source_location where = std::source_location::current()) {
+  std::optional<Finished> finished;
+  SecondsUntil([&] { return (finished = end.Test(request)).has_value(); }, where);
+  return Must(finished).result;
+}
+
+enum class Fate { kAlive, kFrozen, kKilled, kCutOff };
+
+// Befalls a rank with one NIC, which no other rank may share. Only a death outlasts it.
+class Affliction : Pinned {
+ public:
+  Affliction(TestRank& rank, Fate fate) : nic_(rank.device()), fate_(fate) {
+    if (fate == Fate::kFrozen) freeze_.emplace(rank);
+    for (const int nic : {nic_, nic_ + 1}) {
+      if (fate == Fate::kKilled) Simulator().Kill(nic);
+      if (fate == Fate::kCutOff) SetNic(nic, PathState::kSilent);
+    }
+  }
+  ~Affliction() {
+    if (fate_ != Fate::kCutOff) return;
+    for (const int nic : {nic_, nic_ + 1}) SetNic(nic, PathState::kOpen);
+  }
+
+ private:
+  const int nic_;
+  const Fate fate_;
+  std::optional<sim::Freeze> freeze_;
+};
+
+}  // namespace weft::test
