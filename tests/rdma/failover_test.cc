@@ -303,9 +303,9 @@ TEST_F(Failover, InitSaysWhetherItIsAvailable) {
     });
     return std::exchange(InitLog(), {});
   };
-  EXPECT_THAT(logged(nullptr, nullptr), HasSubstr("failover is available"));
+  EXPECT_THAT(logged("", ""), HasSubstr("failover is available"));
   EXPECT_THAT(logged("0", "2"), HasSubstr("failover is available"));
-  EXPECT_THAT(logged("0", nullptr), HasSubstr("failover is not available"));
+  EXPECT_THAT(logged("0", ""), HasSubstr("failover is not available"));
 }
 
 TEST_F(Failover, ARailReturnsInTimeHoweverLongItWasOut) {

@@ -88,7 +88,7 @@ TEST_F(Liveness, AConnectFailsInTimeAndSaysSo) {
 }
 
 TEST_F(Liveness, TheTimeoutIs30SecondsUnlessSet) {
-  const ScopedVariable unset("WEFT_PEER_TIMEOUT", nullptr);
+  const ScopedVariable unset("WEFT_PEER_TIMEOUT", "");
   Simulate([] {
     Host alice({0});
     Host bob({2});
@@ -164,7 +164,7 @@ TEST_F(Liveness, AnAcceptFailsInTimeWhenItsPeerStopsHalfWay) {
 TEST_F(Liveness, ARankThatMakesNoCallIsNotGivenUpAndEachStallIsLoggedOnce) {
   // Ten minutes cost seconds, and show the same on every personality.
   const bool in_full = !kSanitized && Personality() == "efa-direct";
-  const ScopedVariable stall("WEFT_STALL_WARNING", in_full ? nullptr : "2s");
+  const ScopedVariable stall("WEFT_STALL_WARNING", in_full ? "" : "2s");
   SimulateEachProtocol([in_full] {
     Host alice({0});
     Host bob({2});
