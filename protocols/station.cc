@@ -416,7 +416,8 @@ void Station::TakeBuffersBack(const Comm& comm, absl::FunctionRef<bool()> still_
   };
   if (PollWhile(deadline)) return;
   const absl::Status reason = absl::UnavailableError(
-      absl::StrCat("a transfer with ", peer.name, " was aborted, and did not end in time"));
+      absl::StrCat("a transfer with ", peer.name,
+                   " was aborted, and did not end within the time that an abort may take"));
   // The other peers would otherwise wait for ever.
   SayGoodbye(reason);
   Fail(reason);

@@ -206,6 +206,7 @@ bool Link::OnPacket(const Port& port, std::span<const std::byte> bytes) {
   if (peer.said_goodbye) {
     latest_sender_ = nullptr;
     std::erase(unflushed_, &peer);
+    watch_.Remove(peer);
     hub_.peers.erase(header->from);
   }
   return sound;

@@ -19,6 +19,8 @@ struct Health {
 
   State state = State::kUnproven;
   bool answered = false;
+  // Why it last went out. No call can show which of its ends is to blame for that.
+  bool writes_failed = false;
   // Rounds in which another path has answered, since this one last did.
   uint8_t missed = 0;
   uint16_t renewals = 0;

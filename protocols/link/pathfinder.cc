@@ -39,6 +39,13 @@ bool Works(const Path& path) {
 
 bool Doubted(const Path* path) { return path->health.unanswered_since || path->flow.failing(); }
 
+bool SharesARailWithFailedWrites(const Peer& peer, RailPair pair) {
+  return std::ranges::any_of(peer.paths, [pair](const auto& path) {
+    return path->out() && path->health.writes_failed &&
+           (path->rails.local == pair.local || path->rails.remote == pair.remote);
+  });
+}
+
 }  // namespace
 
 absl::Status Pathfinder::Dial(Peer& peer, std::span<const std::string> addresses, Token listener) {
@@ -87,6 +94,7 @@ void Pathfinder::OnPathOut(Peer& peer, const PathOut& news) {
   if (out == nullptr || out->out() || working == nullptr || working == out || !working->data)
     return;
   MarkOut(*out, peer, Clock::now());
+  out->health.writes_failed = news.writes_fail != 0;
   Adopt(peer, *working);
   Choose(peer);
   ReportOut(peer, *out, "the peer has found it so");
@@ -130,7 +138,10 @@ std::vector<RailPair> Pathfinder::Ranked(const Peer& peer) const {
     const std::string& address = peer.remote[pair.remote].control.bytes;
     return hub_.rails[pair.local]->nic().subnet.Holds(std::as_bytes(std::span(address)));
   });
-  std::ranges::stable_sort(ranked, {}, [&](RailPair pair) { return StandbysIn(peer, pair); });
+  std::ranges::stable_sort(ranked, {}, [&](RailPair pair) {
+    const int standbys = StandbysIn(peer, pair);
+    return std::pair(standbys != 0 && SharesARailWithFailedWrites(peer, pair), standbys);
+  });
   return ranked;
 }
 
@@ -175,7 +186,7 @@ bool Pathfinder::Judge(Peer& peer, Instant now) {
                                           : std::ranges::all_of(peer.paired, Doubted) && !answered;
   peer.search.silent_rounds = silent ? peer.search.silent_rounds + 1 : 0;
 
-  std::vector<std::pair<const Path*, std::string_view>> lost;
+  std::vector<const Path*> lost;
   for (const auto& path : peer.paths) {
     Health& health = path->health;
     Flow& flow = path->flow;
@@ -186,7 +197,7 @@ bool Pathfinder::Judge(Peer& peer, Instant now) {
     }
     if (path->up() && !Works(*path) && Doubted(path.get()) && another_answers &&
         ++health.missed >= kMissesOfADeadPath) {
-      lost.emplace_back(path.get(), flow.failing() ? "writes over it fail" : "it does not answer");
+      lost.push_back(path.get());
       MarkOut(*path, peer, now);
     }
     health.answered = false;
@@ -194,10 +205,11 @@ bool Pathfinder::Judge(Peer& peer, Instant now) {
     if (flow.rounds_failing > kMostRoundsFailing) flow.failures = health.missed = 0;
   }
   if (!lost.empty()) Choose(peer);
-  for (const auto& [path, why] : lost) {
-    hub_.link.Send(peer, {.type = RecordType::kPathOut,
-                          .body = BytesOf(PathOut{path->rails, peer.control->rails})});
-    ReportOut(peer, *path, why);
+  for (const Path* path : lost) {
+    const bool writes_failed = path->health.writes_failed;
+    const PathOut news{path->rails, peer.control->rails, writes_failed};
+    hub_.link.Send(peer, {.type = RecordType::kPathOut, .body = BytesOf(news)});
+    ReportOut(peer, *path, writes_failed ? "writes over it fail" : "it does not answer");
   }
   return answered;
 }
@@ -297,6 +309,7 @@ void Pathfinder::MarkOut(Path& path, const Peer& peer, Instant now) {
   const bool flaps = health.outages++ != 0 && now - health.changed_at < kFlapTime;
   health.hold = flaps ? std::min(2 * health.hold, kLongestHold) : kShortestHold;
   health.state = State::kOut;
+  health.writes_failed = path.flow.failing();
   health.changed_at = now;
   health.first_valid_round = peer.search.round + 1;
   path.flow.failures = path.flow.stalls = 0;

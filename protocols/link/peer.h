@@ -56,6 +56,7 @@ struct Search {
 
 // The watch's notes on a peer, since it was last put under watch.
 struct Vigil {
+  size_t place = 0;
   Instant last_round;
   uint8_t ticks_to_round = 0;
   bool had_undelivered = false;

@@ -40,8 +40,20 @@ Watch::Watch(Hub& hub, Pathfinder& pathfinder, Fence& fence)
 void Watch::Add(Peer& peer) {
   peer.watched = true;
   // The next tick may be at once.
-  peer.vigil = {.ticks_to_round = kTicksPerRound};
+  peer.vigil = {.place = watched_.size(), .ticks_to_round = kTicksPerRound};
   watched_.push_back(peer.shared_from_this());
+}
+
+void Watch::Remove(Peer& peer) {
+  const size_t place = peer.vigil.place;
+  if (place >= watched_.size() || watched_[place].get() != &peer) return;
+  // One that is lost stays marked, and so is never added again.
+  peer.watched = peer.loss.has_value();
+  peer.noted = false;
+  peer.vigil.wait = {};
+  watched_.back()->vigil.place = place;
+  std::swap(watched_[place], watched_.back());
+  watched_.pop_back();
 }
 
 bool Watch::Tick(Instant now) {
@@ -52,12 +64,7 @@ bool Watch::Tick(Instant now) {
     if (Peer& peer = *watched_[i]; Visit(peer, now)) {
       ++i;
     } else {
-      // One that is lost stays marked, and so is never added again.
-      peer.watched = peer.loss.has_value();
-      peer.noted = false;
-      peer.vigil.wait = {};
-      watched_[i] = std::move(watched_.back());
-      watched_.pop_back();
+      Remove(peer);
     }
   }
   return true;

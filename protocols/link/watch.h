@@ -17,6 +17,8 @@ class Watch : Pinned {
 
   // For a peer that is not watched. It stays so until all is quiet.
   void Add(Peer& peer);
+  // For a lost peer, which the next tick would otherwise let go of. Not from within a tick.
+  void Remove(Peer& peer);
   // False if it is too early for another.
   bool Tick(Instant now);
 

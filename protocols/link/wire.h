@@ -124,8 +124,10 @@ struct RailPair {
 struct PathOut {
   RailPair out;
   RailPair working;
+  // Though it answers.
+  uint8_t writes_fail;
 };
-static_assert(sizeof(PathOut) == 4);
+static_assert(sizeof(PathOut) == 5);
 
 // A record of an unknown type is skipped, so a feature can add its own.
 enum class RecordType : uint16_t {

@@ -1,6 +1,7 @@
 #include "tests/fuzz/bystander.h"
 
 #include <array>
+#include <thread>
 
 #include "core/check.h"
 
@@ -8,6 +9,7 @@ namespace weft::fuzz {
 namespace {
 
 constexpr int kMostRounds = 1000;
+constexpr int kRoundsWithoutPause = 200;
 
 }  // namespace
 
@@ -54,6 +56,8 @@ void Bystander::Carry(Connection& connection) {
   for (int round = 0; connection.sender->outstanding() + connection.receiver->outstanding() != 0;
        ++round) {
     Check(round < kMostRounds, "the bystander's message arrives");
+    // A fence takes time.
+    if (round > kRoundsWithoutPause) std::this_thread::sleep_for(std::chrono::milliseconds(50));
     for (Caller* caller : {connection.sender.get(), connection.receiver.get()}) {
       if (caller->outstanding() == 0) {
         caller->comm().station().Tend();

@@ -65,6 +65,7 @@ void RawLink::Poll(absl::FunctionRef<void(const link::Record&)> deliver) {
     std::span<const std::byte> body = packet;
     const auto header = Consume<PacketHeader>(body);
     if (!header || header->to != id_) continue;
+    if (header->kind == PacketKind::kHello) round_ = header->sequence;
     if (header->kind == PacketKind::kRecords) {
       std::ignore = channel_->Receive({header->sequence, header->acknowledged, body}, deliver);
     } else if (const auto greeting = link::Greeting::Parse(*header, body)) {
@@ -82,10 +83,12 @@ void RawLink::Greet(PacketKind kind, uint8_t rail, Input& input) {
   Bytes packet;
   Append(packet, HeaderFor(kind, rail, input));
   Append(packet, link::Introduction{decltype(link::Introduction::host)::From("raw"), 1,
-                                    input.Near(link::kSmallestPacket), rails});
+                                    input.Near(link::kSmallestPacket), static_cast<uint8_t>(rails),
+                                    input.OneIn(8), static_cast<uint16_t>(input.Near(0))});
   for (uint32_t i = 0; i < rails; ++i) {
     Append(packet, link::RailIntroduction{link::WireAddress::From(ClaimedAddress(input)),
-                                          link::WireAddress::From(ClaimedAddress(input))});
+                                          link::WireAddress::From(ClaimedAddress(input)),
+                                          link::Epoch{input.Near(0)}});
   }
   Send(rail, std::move(packet), input);
 }
@@ -97,7 +100,8 @@ PacketHeader RawLink::HeaderFor(PacketKind kind, uint8_t rail, Input& input) con
           .kind = kind,
           .from_rail = static_cast<uint8_t>(from_rail),
           .from = input.OneIn(32) ? station_.endpoint : id_,
-          .to = station_.endpoint};
+          .to = station_.endpoint,
+          .sequence = round_};
 }
 
 std::string RawLink::ClaimedAddress(Input& input) {

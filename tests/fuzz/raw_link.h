@@ -23,6 +23,7 @@ class RawLink : Pinned {
   // The station's, on its first rail. Empty until it has greeted us.
   const std::string& data_address() const { return data_address_; }
 
+  std::string ClaimedAddress(Input& input);
   link::Handle HandleFor(link::Token token, Input& input);
   void Greet(link::PacketKind kind, Input& input);
   void AnswerHellos(bool answer) { answers_hellos_ = answer; }
@@ -38,7 +39,6 @@ class RawLink : Pinned {
  private:
   void Greet(link::PacketKind kind, uint8_t rail, Input& input);
   link::PacketHeader HeaderFor(link::PacketKind kind, uint8_t rail, Input& input) const;
-  std::string ClaimedAddress(Input& input);
   void Send(uint8_t rail, Bytes packet, Input& input);
 
   Stage& stage_;
@@ -48,6 +48,8 @@ class RawLink : Pinned {
   link::EndpointId id_{1};
   size_t rails_;
   bool answers_hellos_ = true;
+  // Of the latest Hello.
+  uint32_t round_ = 0;
   std::string data_address_;
   link::BufferStock stock_;
   std::unique_ptr<link::Channel> channel_ = std::make_unique<link::Channel>(stock_);

@@ -4,6 +4,7 @@
 #include <array>
 #include <utility>
 
+#include "core/crc32c.h"
 #include "protocols/sendrecv/terms.h"
 
 namespace weft::fuzz {
@@ -19,11 +20,15 @@ constexpr uint32_t kCredits = 4;
 constexpr std::array kHandshakeTypes = {kConnect, kAccept, kConnect, kAccept, kReject};
 constexpr std::array kRdmaTypes = {kEager, kAdvert, kWritten, kEager, kAdvert, kWant, kCredit};
 constexpr std::array kSendrecvTypes = {kPosted, kSizes, kAsk, kAskSizes, kTooLong};
+constexpr std::array kRecoveryTypes = {kDoubt, kStanding, kRetarget, kSum};
+// These concern all comms.
+constexpr std::array kLinkWideTypes = {kPathOut, kFence, kEpoch, kEpochSeen, kSent};
 // Most of these end something, so they are chosen rarely.
 constexpr std::array kRareTypes = {kConfirm, kConfirmed, kHalt, kHalted, kEnd, kStop, kGoodbye};
 
 Direction AddresseeOf(RecordType type) {
-  constexpr std::array kToSenders = {kAccept, kReject, kPosted, kSizes, kStop, kAdvert, kHalt};
+  constexpr std::array kToSenders = {kAccept, kReject, kPosted,   kSizes,   kStop,
+                                     kAdvert, kHalt,   kStanding, kRetarget};
   return std::ranges::count(kToSenders, type) != 0 ? Direction::kSend : Direction::kReceive;
 }
 
@@ -65,6 +70,8 @@ void RawPeer::SendHandshake(Input& input) { Forge(input.Pick(kHandshakeTypes), i
 void RawPeer::SendRecord(Input& input) {
   if (input.OneIn(32)) return Forge(static_cast<RecordType>(input.Below(64)), input);
   if (input.OneIn(8)) return Forge(input.Pick(kRareTypes), input);
+  if (input.OneIn(12)) return Forge(input.Pick(kLinkWideTypes), input);
+  if (stage_.rdma() && input.OneIn(5)) return Forge(input.Pick(kRecoveryTypes), input);
   Forge(stage_.rdma() ? input.Pick(kRdmaTypes) : input.Pick(kSendrecvTypes), input);
 }
 
@@ -126,10 +133,14 @@ void RawPeer::Forge(RecordType type, Input& input) {
   if (type == kConnect || type == kAccept) {
     draft = DraftOffer(connection, input);
     draft.value = input.Near(draft.value);
+  } else if (type >= kDoubt) {
+    draft = DraftRecovery(type, connection, input);
   } else if (type >= kEager) {
     draft = DraftRdma(type, connection, input);
   } else if (type >= kPosted) {
     draft = DraftSendrecv(type, connection, input);
+  } else if (type >= kPathOut && type <= kEpochSeen) {
+    draft = DraftOfPaths(type, input);
   } else {
     draft.value = input.Near(type == kConfirmed ? round_to_confirm_ : input.Below(4));
   }
@@ -142,14 +153,17 @@ void RawPeer::Forge(RecordType type, Input& input) {
         (type == kPosted && !std::ranges::search(draft.body, BytesOf(other.token)).empty()))
       return;
   }
-  deserves_loss_ |= type == kGoodbye || (type == kAdvert && damaged);
+  // A write to a wrong target fails, and is doubted until the peer has fenced.
+  forfeited_ |= type == kGoodbye || std::ranges::count(kLinkWideTypes, type) != 0 ||
+                ((type == kAdvert || type == kRetarget) && damaged);
   link_.Queue({type, token, draft.value, draft.body});
 }
 
-RawPeer::Draft RawPeer::DraftOffer(const Connection& connection, Input& input) const {
+RawPeer::Draft RawPeer::DraftOffer(Connection& connection, Input& input) const {
   constexpr link::Features kUsual = rdma::kEagerFeature | rdma::kNarrowImmediateFeature;
-  const link::Features features =
-      stage_.rdma() ? kUsual & ~(input.OneIn(3) ? input.Below(4) : 0) : 0;
+  link::Features features = stage_.rdma() ? kUsual & ~(input.OneIn(3) ? input.Below(4) : 0) : 0;
+  connection.checksummed = stage_.rdma() && input.OneIn(4);
+  if (connection.checksummed) features |= rdma::kChecksumFeature;
   Draft draft{connection.direction == Direction::kSend ? kAccept : kConnect, features};
   const uint32_t credits = input.OneIn(4) ? input.Byte() : kCredits;
   const uint32_t largest = input.OneIn(4) ? input.Any<uint32_t>() : kEagerLimit;
@@ -171,6 +185,7 @@ RawPeer::Draft RawPeer::DraftRdma(RecordType type, Connection& connection, Input
     Append(draft.body, rdma::EagerHeader{TakeOrdinal(next, input), !input.OneIn(8)});
     const uint32_t size = input.OneIn(16) ? input.Size() : input.Size() % (kEagerLimit + 1);
     const auto message = Pattern(input.Byte(), size);
+    if (connection.checksummed) Append(draft.body, input.Near(Crc32c(message)));
     draft.body.insert(draft.body.end(), message.begin(), message.end());
   } else if (type == kAdvert) {
     const rdma::AdvertHeader header{TakeOrdinal(next, input), 0, input.Size(),
@@ -189,6 +204,42 @@ RawPeer::Draft RawPeer::DraftRdma(RecordType type, Connection& connection, Input
     Append(draft.body, rdma::Want{next + input.Near(input.Byte())});
   } else {
     draft.value = input.Near(type == kCredit ? 1 : connection.count);
+  }
+  return draft;
+}
+
+RawPeer::Draft RawPeer::DraftRecovery(RecordType type, Connection& connection, Input& input) {
+  // The station's for a question or a sum; otherwise one of our last.
+  Connection::Advert advert{input.Tag(), {}};
+  advert.header.ordinal = connection.next_ordinals[advert.tag] + (UINT16_MAX - input.Below(3));
+  if (!connection.adverts.empty()) advert = input.Pick(connection.adverts);
+  const rdma::AdvertHeader& header = advert.header;
+  const auto rail = static_cast<uint16_t>(input.Near(0));
+  Draft draft{type, static_cast<uint32_t>(advert.tag)};
+  if (type == kDoubt) {
+    Append(draft.body, rdma::Doubt{header.ordinal, 0, header.slot});
+  } else if (type == kStanding) {
+    Append(draft.body, rdma::Standing{header.ordinal, input.OneIn(4), input.OneIn(2)});
+  } else if (type == kRetarget) {
+    Append(draft.body, rdma::Retarget{header.ordinal, rail, 0, link_.port().target()});
+  } else {
+    Append(draft.body,
+           rdma::PieceSum{header.ordinal, rail, input.Near(0), input.Near(header.size), 0});
+  }
+  return draft;
+}
+
+RawPeer::Draft RawPeer::DraftOfPaths(RecordType type, Input& input) {
+  const auto rail = [&input] { return static_cast<uint8_t>(input.Near(input.Below(2))); };
+  const link::RailEpoch epoch{rail(), link::Epoch{input.Near(input.Below(4))}};
+  Draft draft{type};
+  if (type == kPathOut) {
+    Append(draft.body, link::PathOut{{rail(), rail()}, {rail(), rail()}, input.Byte()});
+  } else if (type == kEpoch) {
+    Append(draft.body,
+           link::EpochChange{epoch, link::WireAddress::From(link_.ClaimedAddress(input))});
+  } else {
+    Append(draft.body, epoch);
   }
   return draft;
 }

@@ -22,6 +22,7 @@ class RawPeer : Pinned {
     bool spared = false;
     // The station's Connect has come.
     bool called = false;
+    bool checksummed = false;
 
     struct Advert {
       int tag;
@@ -41,8 +42,8 @@ class RawPeer : Pinned {
           fabric::RemoteBuffer sink);
 
   Connection& Add(link::Token token, Comm::Direction direction);
-  // Whether it has done something for which the station may give up on all of its comms.
-  bool deserves_loss() const { return deserves_loss_; }
+  // Whether it has done something for which all of its comms may fail or stall.
+  bool forfeited() const { return forfeited_; }
   void Poll();
 
   // These choose the connection, and what to send.
@@ -65,8 +66,10 @@ class RawPeer : Pinned {
   Connection& Choose(Comm::Direction direction, Input& input);
   link::Token TokenFor(const Connection& connection, Input& input) const;
   void Forge(link::RecordType type, Input& input);
-  Draft DraftOffer(const Connection& connection, Input& input) const;
+  Draft DraftOffer(Connection& connection, Input& input) const;
   Draft DraftRdma(link::RecordType type, Connection& connection, Input& input);
+  Draft DraftRecovery(link::RecordType type, Connection& connection, Input& input);
+  Draft DraftOfPaths(link::RecordType type, Input& input);
   Draft DraftSendrecv(link::RecordType type, Connection& connection, Input& input) const;
   void Hear(const link::Record& record);
 
@@ -78,7 +81,7 @@ class RawPeer : Pinned {
   // Stands in where there is none to choose.
   Connection unknown_{};
   uint32_t round_to_confirm_ = 0;
-  bool deserves_loss_ = false;
+  bool forfeited_ = false;
 };
 
 }  // namespace weft::fuzz

@@ -125,7 +125,8 @@ void Scene::Take(Step step) {
     case Step::kHello:
       return link_->Greet(link::PacketKind::kHello, input_);
     case Step::kWelcome:
-      return link_->Greet(link::PacketKind::kWelcome, input_);
+      return link_->Greet(
+          input_.OneIn(16) ? link::PacketKind::kFarewell : link::PacketKind::kWelcome, input_);
     case Step::kPacket:
       peer_->SendRecord(input_);
       return link_->SendPacket(input_);
@@ -217,6 +218,7 @@ void Scene::CheckMemory() const {
 }
 
 void Scene::CheckSpared(const Spared& spared) {
+  if (peer_->forfeited()) return;
   Caller& caller = spared.caller;
   const auto message = Pattern(1, kEagerLimit);
   peer_->Serve(spared.connection, message);
@@ -228,7 +230,7 @@ void Scene::CheckSpared(const Spared& spared) {
     Round();
     outcome = caller.Test();
   }
-  if (loss) return Check(peer_->deserves_loss(), "only a goodbye or a failed write loses the peer");
+  Check(!loss, "a record for one comm does not lose the peer");
   Check(outcome == Caller::Outcome::kDone, "a record for one comm does not fail another");
   Check(caller.sends() || caller.Received(message), "a spared comm's data is exact");
 }

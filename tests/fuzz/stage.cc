@@ -31,6 +31,9 @@ Settings SmallSettings() {
   settings.eager_max_size = settings.unexpected_max_size = settings.min_stripe_size = kEagerLimit;
   settings.unexpected_max_count = 4;
   settings.cq_size = 1024;
+  settings.checksum = true;
+  // No keeper answers for a station while time passes.
+  settings.peer_timeout = {};
   return settings;
 }
 

@@ -116,11 +116,32 @@ TEST(Channel, RefusesABadPacketAndCarriesOn) {
   EXPECT_FALSE(to.Receive({Channel::kWindow, 0, first.records}));
   EXPECT_FALSE(to.Receive({0, 1, first.records}));
   EXPECT_TRUE(to.Receive(from.wire[1]));
-  EXPECT_FALSE(to.Receive(from.wire[1]));
   EXPECT_EQ(to.received, 0);
   EXPECT_TRUE(to.Receive(first));
-  EXPECT_FALSE(to.Receive(first));
   EXPECT_EQ(to.received, 4);
+}
+
+TEST(Channel, DeliversOnceWhatIsLostOrRepeated) {
+  constexpr uint32_t kRecords = 1500;
+  std::mt19937 random(1);
+  Party from;
+  Party to;
+  const auto carry = [&random](Party& source, Party& target) {
+    source.Flush();
+    std::ranges::shuffle(source.wire, random);
+    for (const InFlight& packet : std::exchange(source.wire, {})) {
+      for (auto copies = random() % 3; copies != 0; --copies) EXPECT_TRUE(target.Receive(packet));
+    }
+  };
+  for (int step = 0; from.queued != kRecords || !from.channel.delivered(); ++step) {
+    ASSERT_LT(step, 10000) << "the channel is stuck";
+    for (auto n = random() % 40; n != 0 && from.queued < kRecords; --n) from.QueueOne();
+    carry(from, to);
+    to.channel.AcknowledgeNow();
+    carry(to, from);
+    if (step % 3 == 0) from.channel.MarkAllLost();
+  }
+  EXPECT_EQ(to.received, kRecords);
 }
 
 TEST(Counts, CompareAcrossTheWrap) {

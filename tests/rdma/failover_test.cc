@@ -483,8 +483,9 @@ TEST(Checksum, AMismatchFailsTheReceiveAndNamesPeerAndRail) {
       connection.sender->Send(0, size, 1);
       EXPECT_NE(Outcome(*connection.receiver, receive), Result::kSuccess);
       const auto named = testing::ContainsRegex("mismatch.*" + NameOfNic(2 + corruption.nic));
-      EXPECT_THAT(TakeWarnings(), testing::ElementsAre(testing::AllOf(
-                                      HasSubstr("checksum mismatch"), HasSubstr(NameOfPeer()), named)));
+      EXPECT_THAT(TakeWarnings(),
+                  testing::ElementsAre(testing::AllOf(HasSubstr("checksum mismatch"),
+                                                      HasSubstr(NameOfPeer()), named)));
     });
   }
 }

@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "protocols/link/wire.h"
 #include "tests/rdma/ordeal.h"
 
 namespace weft::test {
@@ -62,6 +63,7 @@ TEST_F(Liveness, ASendOrReceiveFailsInTimeAndSaysWhoWasAwaitedForWhat) {
         }
         std::this_thread::sleep_for(seconds(1));
         ExpectToKeepFailing(end);
+        end.Close();
         TakeWarnings();
       });
     }
@@ -151,10 +153,12 @@ TEST_F(Liveness, AnAcceptFailsInTimeWhenItsPeerStopsHalfWay) {
         Host bob({2});
         Listening listening = bob.Listen();
         void* comm = nullptr;
+        SetNic(0, PathState::kSilent);
         while (Simulator().CountersOf(0).sends == 0) {
           Must(alice.plugin().Connect(0, &listening.handle, &comm));
         }
         const Affliction affliction(alice, Fate::kFrozen);
+        SetNic(0, PathState::kOpen);
         ExpectInTime(SecondsUntil([&] { return AcceptFails(bob, listening); }));
         EXPECT_THAT(TakeWarnings(), OneWarningWith("accept", NameOfPeer(), NameOfNic(2)));
       },
@@ -250,7 +254,11 @@ TEST(Probes, AreNotSentToAPeerThatIsHeard) {
       ASSERT_TRUE(back.Carries(8, i) && there.Carries(8, i));
       std::this_thread::sleep_for(milliseconds(30));
     }
-    EXPECT_EQ(Simulator().CountersOf(0).sends - before.sends, kRounds);
+    // The rest are acknowledgements, which are a bare header.
+    const sim::Counters after = Simulator().CountersOf(0);
+    EXPECT_LT(after.bytes_sent - before.bytes_sent -
+                  (after.sends - before.sends) * sizeof(link::PacketHeader),
+              kRounds * (sizeof(link::RecordHeader) * 2 + 12) + sizeof(link::Introduction));
   });
 }
 

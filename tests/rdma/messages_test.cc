@@ -147,6 +147,7 @@ TEST(Leaving, WithAConnectionOpenReleasesThePeersBuffersAndHarmsNoOtherComm) {
 }
 
 TEST(Leaving, AWriteThatIsStuckLandsBeforeDeregisteringReturnsOrNever) {
+  const ScopedVariable standby("WEFT_STANDBY", "0");
   Simulate([] {
     Ranks ranks;
     const Connection connection(ranks.alice, ranks.bob, kMiB);
@@ -155,7 +156,7 @@ TEST(Leaving, AWriteThatIsStuckLandsBeforeDeregisteringReturnsOrNever) {
     Simulator().SetPath(0, 1, sim::PathState::kSilent);
     void* send = connection.sender->Send(0, kMiB, 1);
     connection.receiver->Deregister();
-    EXPECT_THAT(TakeWarnings(), OneWarningWith("did not end within 2s"));
+    EXPECT_THAT(TakeWarnings(), OneWarningWith("did not end within"));
     connection.receiver->Fill(0, kMiB, 2);
     Simulator().SetPath(0, 1, sim::PathState::kOpen);
     EXPECT_EQ(connection.sender->Await(send).result, Result::kRemoteError);

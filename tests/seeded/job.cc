@@ -20,8 +20,6 @@ namespace {
 
 // A request may wait for a peer that has had to give up on another first.
 constexpr Duration kPatience = 3 * kPeerTimeout;
-// A station waits two seconds each for its buffers and for confirmations, and a little for
-// goodbyes.
 constexpr Duration kLongestTeardown = std::chrono::seconds(5);
 constexpr uint64_t kLongestFreeNanoseconds = 2'000'000;
 constexpr Duration kLongestSleep = std::chrono::milliseconds(50);
@@ -43,7 +41,8 @@ struct Rank {
 
   bool all_closed() const { return std::ranges::all_of(ends, &End::closed); }
   bool finished() const {
-    return dead || std::ranges::all_of(ends, [](auto& end) { return end->finished() || end->closed(); });
+    return dead ||
+           std::ranges::all_of(ends, [](auto& end) { return end->finished() || end->closed(); });
   }
 
   const RankPlan& plan;
@@ -83,7 +82,8 @@ class Job : Pinned {
 
   bool pressed() const { return idle_rounds_ > kCasualRounds; }
   bool AwaitsHealing(const Rank& rank) const {
-    return mishaps_.heals_before_finalize && !healed_ && !rank.plan.leaves_early && rank.all_closed();
+    return mishaps_.heals_before_finalize && !healed_ && !rank.plan.leaves_early &&
+           rank.all_closed();
   }
 
   const Plan& plan_;
@@ -271,8 +271,8 @@ void Job::HealIfDue() {
 // An accept has no deadline until it has heard from a peer.
 void Job::DropHopelessAccepts() {
   for (size_t i = 0; i < receivers_.size(); ++i) {
-    const bool gone = ranks_[plan_.flows[i].from].dead ||
-                      (senders_[i]->closed() && !senders_[i]->finished());
+    const bool gone =
+        ranks_[plan_.flows[i].from].dead || (senders_[i]->closed() && !senders_[i]->finished());
     if (gone && !receivers_[i]->connected()) receivers_[i]->Close();
   }
 }
@@ -313,7 +313,8 @@ Outcome RunJob(const Plan& plan, sim::Dice& dice) {
   const Outcome outcome = Job(plan, dice).Run();
   const std::vector<std::string> warnings = test::TakeWarnings();
   const Mishaps& mishaps = plan.mishaps;
-  const bool only_paused = mishaps.halt && mishaps.halt->kind == Halt::Kind::kPaused && mishaps.failure == 0 && !mishaps.corruption;
+  const bool only_paused = mishaps.halt && mishaps.halt->kind == Halt::Kind::kPaused &&
+                           mishaps.failure == 0 && !mishaps.corruption;
   if ((!mishaps.has_faults() || only_paused) && !mishaps.abort_at_step) {
     EXPECT_THAT(warnings, testing::Each(testing::HasSubstr("rail counts differ")));
   } else if (!mishaps.has_faults()) {

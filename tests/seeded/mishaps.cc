@@ -48,11 +48,7 @@ class Drawer {
       mishaps_.failure = OneOf(dice_, {0.005, 0.03, 0.2});
       mishaps_.failures_from_step = AnyStep();
     }
-    if (dice_.Chance(0.35)) {
-      (this->*OneOf(dice_, {&Drawer::LoseRails, &Drawer::LoseRails, &Drawer::LoseRails,
-                            &Drawer::LoseRails, &Drawer::Interrupt, &Drawer::Interrupt,
-                            &Drawer::LoseAnything, &Drawer::HaltRank, &Drawer::HaltRank}))();
-    }
+    if (dice_.Chance(0.35)) Disrupt();
     if (plan_.checksums && dice_.Chance(0.1)) {
       mishaps_.corruption = {OneOf(dice_, plan_.ranks[plan_.flows[0].from].nics),
                              sim::Corruption::Of::kWrite, AnyMagnitude(dice_, 20'000)};
@@ -69,6 +65,13 @@ class Drawer {
 
  private:
   size_t AnyStep() { return dice_.Chance(0.15) ? dice_.UpTo(2) : dice_.UpTo(steps_); }
+
+  void Disrupt() {
+    const uint64_t choice = dice_.UpTo(8);
+    if (choice < 4) return LoseRails();
+    if (choice < 6) return Interrupt();
+    choice == 6 ? LoseAnything() : HaltRank();
+  }
 
   // One path that a comm may use, a NIC at either end of it, or all NICs at one end.
   Outage AnyOutage() {
@@ -158,7 +161,9 @@ class Drawer {
   Mishaps mishaps_;
 };
 
-std::string Microseconds(Duration duration) { return absl::StrCat(duration / microseconds(1), " us"); }
+std::string Microseconds(Duration duration) {
+  return absl::StrCat(duration / microseconds(1), " us");
+}
 
 std::string DescribeOutage(const Outage& outage) {
   constexpr std::array kStates = {"open", "silent", "broken", "broken for writes"};

@@ -75,7 +75,8 @@ struct Mishaps {
   // After an error only that comm is closed, so that every other request must end by itself.
   // Otherwise all ranks abort, as under NCCL.
   bool carries_on = false;
-  // Ranks that do not leave early keep their endpoints until all has healed, for late writes to find.
+  // Ranks that do not leave early keep their endpoints until all has healed, for late writes to
+  // find.
   bool heals_before_finalize = false;
 };
 

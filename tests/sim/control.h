@@ -87,8 +87,8 @@ class Control {
   // In both directions. The two NICs may be the same.
   virtual void SetPath(int one_nic, int other_nic, PathState state) = 0;
   virtual void Corrupt(const Corruption& corruption) = 0;
-  // As if their process had died, the domains that have an endpoint on the NIC are cut off for good:
-  // to their peers they have closed, and their peers have to them.
+  // As if their process had died, the domains that have an endpoint on the NIC are cut off for
+  // good: to their peers they have closed, and their peers have to them.
   virtual void Kill(int nic) = 0;
   // The observer runs under the simulator's lock, so it must call neither libfabric nor Control.
   virtual void ObserveWrites(std::function<void(const LandedWrite&)> observer) = 0;

@@ -9,8 +9,8 @@
 
 namespace weft::sim {
 
-// Stops a rank in virtual time, as SIGSTOP would: a thread of its own stands still within one of the
-// rank's calls, and so keeps the keeper out. The rank's NICs go on working. Meanwhile any other
+// Stops a rank in virtual time, as SIGSTOP would: a thread of its own stands still within one of
+// the rank's calls, and so keeps the keeper out. The rank's NICs go on working. Meanwhile any other
 // call on that rank's device would block.
 class Freeze : Pinned {
  public:

@@ -151,7 +151,8 @@ bool StartsLingering(Transfer& transfer) {
 }
 
 void RefuseUnmatched(Endpoint& endpoint) {
-  for (Transfer* message : std::exchange(endpoint.unmatched, {})) Acknowledge(*message, FI_ENOTCONN);
+  for (Transfer* message : std::exchange(endpoint.unmatched, {}))
+    Acknowledge(*message, FI_ENOTCONN);
 }
 
 }  // namespace

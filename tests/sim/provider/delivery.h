@@ -11,7 +11,8 @@ struct Endpoint;
 // Takes the step that the transfer's stage names. Either call may destroy the transfer.
 void Proceed(Transfer& transfer);
 void Fail(Transfer& transfer, int error);
-// By chance, fails a write for its source only. If it lingers so, the caller gives it its next step.
+// By chance, fails a write for its source only. If it lingers so, the caller gives it its next
+// step.
 [[nodiscard]] bool FailButLinger(Transfer& transfer, int error);
 
 // Matches the receive with a message that is waiting, or keeps it for one to come.

@@ -75,7 +75,8 @@ bool RefusesForNow(const Endpoint& endpoint, bool full) {
 // The first post to a peer only starts the connection, and one to a closed peer never gets further.
 bool LacksConnection(const Endpoint& endpoint, AddressVector::Slot& slot) {
   if (!Rules().connects) return false;
-  return !std::exchange(slot.connected, true) || !Reaches(endpoint.place.endpoint, slot.place.endpoint);
+  return !std::exchange(slot.connected, true) ||
+         !Reaches(endpoint.place.endpoint, slot.place.endpoint);
 }
 
 int LaneOf(uint64_t kind, uint64_t orders) {
