@@ -139,8 +139,7 @@ std::vector<RailPair> Pathfinder::Ranked(const Peer& peer) const {
     return hub_.rails[pair.local]->nic().subnet.Holds(std::as_bytes(std::span(address)));
   });
   std::ranges::stable_sort(ranked, {}, [&](RailPair pair) {
-    const int standbys = StandbysIn(peer, pair);
-    return std::pair(standbys != 0 && SharesARailWithFailedWrites(peer, pair), standbys);
+    return std::pair(SharesARailWithFailedWrites(peer, pair), StandbysIn(peer, pair));
   });
   return ranked;
 }

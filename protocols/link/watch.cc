@@ -132,7 +132,7 @@ void Watch::KeepTime(Peer& peer, const Wait& wait, bool heard, Duration step) {
     vigil.stalled = {};
     vigil.stall_logged = false;
   }
-  if (heard && peer.channel.delivered()) peer.last_error = {};
+  if (heard && peer.channel.delivered() && wait.sends == 0) peer.last_error = {};
 }
 
 bool Watch::RecordsAreStuck(Peer& peer) {

@@ -161,7 +161,7 @@ enum class RecordType : uint16_t {
   kWritten = 50,   // to the receiver; body: a Written
   kWant = 51,      // to the receiver; body: a Want
   kCredit = 52,    // to all senders; value: how many credits come back
-  kHalt = 53,      // to the sender: the receiver has closed
+  kHalt = 53,      // to the sender: the receiver has closed; value: whether all buffers were filled
   kHalted = 54,    // to the receiver: nothing more will come; value: the immediates sent in all
   kDoubt = 55,     // to the receiver; body: a Doubt
   kStanding = 56,  // to the sender; body: a Standing

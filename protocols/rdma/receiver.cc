@@ -145,7 +145,11 @@ Blame Receiver::Retire(Request& request, Verdict verdict) {
 
 void Receiver::Stop(const absl::Status& reason) {
   if (!MarkStopped(reason)) return;
-  if (!immediates_in_all_) link().Send(peer(), {RecordType::kHalt, token()});
+  if (!immediates_in_all_) {
+    link().Send(peer(), {RecordType::kHalt, token(), buffers_ == 0});
+    // If a rail has just failed, nothing else tells the sender that its last writes did land.
+    if (immediates_seen_ != 0 && buffers_ == 0) link().NoteDataSent(peer());
+  }
   FailUnfinished(reason);
   GiveUp(Which::kUnadvertised, reason);
   for (const auto& lane : lanes_) {

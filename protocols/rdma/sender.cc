@@ -175,6 +175,7 @@ bool Sender::OnRecord(const link::Record& record) {
   if (record.type == RecordType::kStanding) return OnStanding(tag, record.body);
   if (record.type == RecordType::kRetarget) return OnRetarget(tag, record.body);
   receiver_closed_ = true;
+  all_received_ = record.value != 0;
   Stop(ReceiverClosed());
   return true;
 }
@@ -208,12 +209,13 @@ void Sender::OnWriteEnded(Write& write) {
   LetGo(write.memory);
   immediates_delivered_ += write.immediates_delivered;
   if (stopped()) Schedule();
-  if (!write.failure.ok() || send.outcome == Outcome::kFailed) {
-    Fail(send, write.failure);
-  } else if (write.needs_written) {
+  if (send.finished()) return;
+  if (all_received_ || (write.failure.ok() && !write.needs_written)) {
+    send.outcome = Outcome::kDone;
+  } else if (write.failure.ok()) {
     Announce(send, write.immediates_delivered);
   } else {
-    send.outcome = Outcome::kDone;
+    Fail(send, write.failure);
   }
 }
 

@@ -100,6 +100,8 @@ class Sender final : public Stream, Write::Owner {
   size_t writing_ = 0;
   uint32_t immediates_delivered_ = 0;
   bool receiver_closed_ = false;
+  // It had filled every buffer by then, whatever the provider reports of the writes.
+  bool all_received_ = false;
   bool told_halted_ = false;
 };
 

@@ -15,9 +15,8 @@ constexpr size_t kRound = size_t{4} << 20;
 // No round is cut while every path has this much to do.
 constexpr size_t kHorizon = 2 * kRound;
 
-// A message is given up only after both. It takes a live peer to make a further attempt.
+// A message is given up only after these, and the peer timeout. It takes a live peer to make one.
 constexpr uint16_t kLeastAttempts = 5;
-constexpr Duration kLeastPerseverance = std::chrono::seconds(30);
 
 uint32_t OffsetOf(const Writer::Piece& piece) {
   return static_cast<uint32_t>(piece.bytes.data() - piece.write.bytes.data());
@@ -63,19 +62,31 @@ void Writer::Resolve(Write& write, const Standing& standing) {
   write.needs_written = standing.finished == 0;
   write.immediates_delivered =
       write.needs_written ? standing.immediates_seen : write.immediates_posted;
-  const Facilities& facilities = means_.facilities;
-  if (write.needs_written && write.failure.ok() && ++write.attempts > kLeastAttempts &&
-      Clock::now() - write.first_doubted >
-          std::max(kLeastPerseverance, facilities.settings.peer_timeout)) {
-    const std::string why =
-        absl::StrCat("it answers, but writes to it keep failing: ", peer_.last_error.message());
-    write.failure = facilities.link.Lose(peer_, absl::UnavailableError(why)).status;
-  }
+  if (write.needs_written && write.failure.ok()) CountAttempt(write);
   if (!write.needs_written || !write.failure.ok()) CutNoMore(write);
   if (!MoveToNextPart(write)) return EndIfOver(write);
   // Later messages may be waiting for this one.
   uncut_.Push(&write);
   for (size_t i = uncut_.size() - 1; i != 0; --i) std::swap(uncut_[i], uncut_[i - 1]);
+}
+
+void Writer::CountAttempt(Write& write) {
+  const Facilities& facilities = means_.facilities;
+  const Settings& settings = facilities.settings;
+  const bool for_ever = settings.peer_timeout == Duration::zero();
+  const Duration limit = for_ever ? settings.stall_warning : settings.peer_timeout;
+  write.attempts = std::min<uint16_t>(write.attempts, kLeastAttempts) + 1;
+  if (write.attempts <= kLeastAttempts || limit == Duration::zero() ||
+      Clock::now() - write.first_doubted < limit) {
+    return;
+  }
+  const std::string text = absl::StrCat("it answers, but writes to it have failed for ",
+                                        FormatDuration(limit), ": ", peer_.last_error.message());
+  if (!for_ever) {
+    write.failure = facilities.link.Lose(peer_, absl::UnavailableError(text)).status;
+  } else if (facilities.log.IsFirst(absl::StrCat("writes fail to ", peer_.name))) {
+    facilities.log.Alert(absl::StrCat(peer_.name, " over ", facilities.device_name, ": ", text));
+  }
 }
 
 void Writer::Withdraw(const Write::Owner& owner, const absl::Status& reason) {

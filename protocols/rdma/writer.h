@@ -97,6 +97,7 @@ class Writer : Pinned {
   PieceHandle TakeBack(Piece& piece);
   // `error` is OK for a piece that a fence has taken back.
   void PutInDoubt(PieceHandle piece, const absl::Status& error);
+  void CountAttempt(Write& write);
   void Drop(PieceHandle piece, const absl::Status& reason);
   void Finish(PieceHandle piece);
   static void EndIfOver(Write& write);
