@@ -39,6 +39,12 @@ bool Works(const Path& path) {
 
 bool Doubted(const Path* path) { return path->health.unanswered_since || path->flow.failing(); }
 
+size_t RemoteRailsInUse(const Peer& peer) {
+  uint32_t rails = 0;
+  for (const Path* path : peer.paired) rails |= 1U << path->rails.remote;
+  return static_cast<size_t>(std::popcount(rails));
+}
+
 bool SharesARailWithFailedWrites(const Peer& peer, RailPair pair) {
   return std::ranges::any_of(peer.paths, [pair](const auto& path) {
     return path->out() && path->health.writes_failed &&
@@ -156,9 +162,7 @@ bool Pathfinder::Content(const Peer& peer) const {
   if (std::ranges::any_of(peer.paths, &Path::out)) return false;
   if (!paired.empty() && StandbysIn(peer, paired.front()->rails) != 0) return false;
   if (!peer.search.dialed_at) return true;
-  uint32_t remotes = 0;
-  for (const Path* path : paired) remotes |= 1U << path->rails.remote;
-  return std::cmp_equal(std::popcount(remotes), PairsWanted(peer));
+  return RemoteRailsInUse(peer) == PairsWanted(peer);
 }
 
 void Pathfinder::Choose(Peer& peer) {
@@ -335,14 +339,18 @@ void Pathfinder::ReportOut(const Peer& peer, const Path& path, std::string_view 
 void Pathfinder::ReportShortfall(Peer& peer, Instant now) {
   peer.search.shortfall_checked = true;
   const bool on_standby = StandbysIn(peer, peer.control->rails) != 0;
-  const size_t used = on_standby ? 0 : peer.paired.size();
+  const size_t used = on_standby ? 0 : RemoteRailsInUse(peer);
   if (used == PairsWanted(peer)) return;
   std::vector<std::string_view> silent;
   for (const RailPair pair : Best(peer, Ranked(peer))) {
+    const auto ends_there = [pair](const Path* path) { return path->rails.remote == pair.remote; };
     const auto starts_here = [pair](const Path* path) { return path->rails.local == pair.local; };
     Path* path = peer.PathOver(pair);
     if (path != nullptr && path->out()) continue;
-    if (!on_standby && std::ranges::any_of(peer.paired, starts_here)) continue;
+    if (!on_standby && std::ranges::any_of(peer.paired, starts_here) &&
+        std::ranges::any_of(peer.paired, ends_there)) {
+      continue;
+    }
     silent.push_back(hub_.NameOf(pair.local));
     // So that its return is logged.
     if (path != nullptr && !path->up()) MarkOut(*path, peer, now);

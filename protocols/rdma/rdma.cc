@@ -53,6 +53,7 @@ class Rdma final : public Protocol, fabric::Rail::WriteListener {
       case RecordType::kHalted:
       case RecordType::kDoubt:
       case RecordType::kSum:
+      case RecordType::kTally:
         return Deliver(receivers_, peer, record);
       case RecordType::kAdvert:
       case RecordType::kHalt:

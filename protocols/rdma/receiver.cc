@@ -168,6 +168,11 @@ void Receiver::Survey(link::Wait& wait, Instant) {
     if (!receive->finished()) ++wait.receives;
   }
   wait.arrived += immediates_seen_;
+  // Keeps the two within the range in which they can be compared.
+  if (link::Precedes(immediates_sent_, immediates_seen_)) immediates_sent_ = immediates_seen_;
+  const bool missing = immediates_sent_ != immediates_seen_ && buffers_ != 0;
+  arrears_.Note(missing ? std::optional(immediates_seen_) : std::nullopt);
+  if (arrears_.hopeless()) Schedule();
 }
 
 void Receiver::Advertise() {
@@ -208,6 +213,8 @@ bool Receiver::OnRecord(const link::Record& record) {
   if (record.type == RecordType::kWant) return OnWant(tag, record.body);
   if (record.type == RecordType::kDoubt) return OnDoubt(tag, record.body);
   if (record.type == RecordType::kSum) return OnSum(tag, record.body);
+  immediates_sent_ = record.value;
+  if (record.type == RecordType::kTally) return true;
   immediates_in_all_ = record.value;
   Schedule();
   return true;
@@ -215,6 +222,9 @@ bool Receiver::OnRecord(const link::Record& record) {
 
 void Receiver::Advance(Instant now) {
   if (!questions_.empty()) AnswerDoubts(now);
+  if (arrears_.hopeless()) {
+    link().Lose(peer(), absl::UnavailableError("a write that it reports as done never came"));
+  }
   const std::optional<link::Loss>& loss = peer().loss;
   if (buffers_ == 0 || (!immediates_in_all_ && !loss)) return;
   const absl::Status reason = loss && !immediates_in_all_ ? loss->status : SenderClosed();

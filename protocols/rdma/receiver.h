@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "protocols/arrears.h"
 #include "protocols/rdma/receive_lane.h"
 #include "protocols/rdma/stream.h"
 
@@ -84,6 +85,9 @@ class Receiver final : public Stream {
   uint32_t immediates_seen_ = 0;
   // Once the sender has halted.
   std::optional<uint32_t> immediates_in_all_;
+  // As far as the sender has said.
+  uint32_t immediates_sent_ = 0;
+  Arrears arrears_;
 
   std::vector<Question> questions_;
   // When they may be answered, unless a fence begins.

@@ -167,6 +167,13 @@ void Sender::Survey(link::Wait& wait, Instant) {
   for (const auto& send : sends_) {
     if (!send->finished() && !IsDone(*send)) ++wait.sends;
   }
+  // Where a write ends before it lands, a fence may have swallowed its immediate.
+  const auto fenced = [](const link::RemoteRail& rail) { return rail.epoch != link::Epoch{}; };
+  if (immediates_told_ != immediates_delivered_ && !told_halted_ &&
+      !workspace_.facilities.rails.front()->nic().profile.confirms_delivery &&
+      std::ranges::any_of(peer().remote, fenced)) {
+    link().Send(peer(), {RecordType::kTally, token(), immediates_told_ = immediates_delivered_});
+  }
 }
 
 bool Sender::OnRecord(const link::Record& record) {

@@ -99,6 +99,7 @@ class Sender final : public Stream, Write::Owner {
   size_t waiting_ = 0;
   size_t writing_ = 0;
   uint32_t immediates_delivered_ = 0;
+  uint32_t immediates_told_ = 0;
   bool receiver_closed_ = false;
   // It had filled every buffer by then, whatever the provider reports of the writes.
   bool all_received_ = false;

@@ -13,8 +13,6 @@ using link::RecordType;
 
 // Enough to keep the sender busy while a report is on its way.
 constexpr uint32_t kReportedReceivesInHand = 2;
-// For so many surveys, about two seconds, a message may lag behind the news that it has been sent.
-constexpr uint32_t kSurveysOfALostMessage = 10;
 
 }  // namespace
 
@@ -130,9 +128,8 @@ void Receiver::Survey(link::Wait& wait, Instant) {
   ForEachWithProvider([&oldest](const Transfer& transfer) {
     if (!transfer.asked_back() && Precedes(transfer.sequence, oldest)) oldest = transfer.sequence;
   });
-  const bool same = std::exchange(missing_, oldest) == oldest;
-  surveys_missing_ = oldest != sent_ && same ? surveys_missing_ + 1 : 0;
-  if (surveys_missing_ >= kSurveysOfALostMessage) Schedule();
+  arrears_.Note(oldest != sent_ ? std::optional(oldest) : std::nullopt);
+  if (arrears_.hopeless()) Schedule();
 }
 
 void Receiver::OnWithheld(uint32_t sequence) {
@@ -204,7 +201,7 @@ void Receiver::OnUnusualCompletion(Transfer& transfer, size_t length,
 }
 
 bool Receiver::Advance(Instant) {
-  if (surveys_missing_ >= kSurveysOfALostMessage) {
+  if (arrears_.hopeless()) {
     workspace_.facilities.link.Lose(
         peer(), absl::UnavailableError("a message that it sent never came, as happens when a "
                                        "connection breaks; WEFT_PROTOCOL=rdma rides that out"));

@@ -2,6 +2,7 @@
 
 #include <optional>
 
+#include "protocols/arrears.h"
 #include "protocols/sendrecv/drain.h"
 #include "protocols/sendrecv/stream.h"
 
@@ -58,10 +59,9 @@ class Receiver final : public Stream {
   uint32_t asked_ = 0;
   // How many there are in all, once the sender has said.
   std::optional<uint32_t> end_;
-  // How many have left the sender, as far as it has said; and the oldest of them that is missing.
+  // How many have left the sender, as far as it has said.
   uint32_t sent_ = 0;
-  uint32_t missing_ = 0;
-  uint32_t surveys_missing_ = 0;
+  Arrears arrears_;
   bool listed_unreported_ = false;
   bool reports_sizes_ = false;
   bool settled_ = false;

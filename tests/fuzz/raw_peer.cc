@@ -22,7 +22,7 @@ constexpr std::array kRdmaTypes = {kEager, kAdvert, kWritten, kEager, kAdvert, k
 constexpr std::array kSendrecvTypes = {kPosted, kSizes, kAsk, kAskSizes, kTooLong};
 constexpr std::array kRecoveryTypes = {kDoubt, kStanding, kRetarget, kSum};
 // These concern all comms.
-constexpr std::array kLinkWideTypes = {kPathOut, kFence, kEpoch, kEpochSeen, kSent};
+constexpr std::array kLinkWideTypes = {kPathOut, kFence, kEpoch, kEpochSeen, kSent, kTally};
 // Most of these end something, so they are chosen rarely.
 constexpr std::array kRareTypes = {kConfirm, kConfirmed, kHalt, kHalted, kEnd, kStop, kGoodbye};
 
@@ -133,7 +133,7 @@ void RawPeer::Forge(RecordType type, Input& input) {
   if (type == kConnect || type == kAccept) {
     draft = DraftOffer(connection, input);
     draft.value = input.Near(draft.value);
-  } else if (type >= kDoubt) {
+  } else if (std::ranges::count(kRecoveryTypes, type) != 0) {
     draft = DraftRecovery(type, connection, input);
   } else if (type >= kEager) {
     draft = DraftRdma(type, connection, input);
@@ -154,7 +154,7 @@ void RawPeer::Forge(RecordType type, Input& input) {
       return;
   }
   // A write to a wrong target fails, and is doubted until the peer has fenced.
-  forfeited_ |= type == kGoodbye || std::ranges::count(kLinkWideTypes, type) != 0 ||
+  forfeited_ |= type == kGoodbye || (type == kHalted && draft.value != 0) || std::ranges::count(kLinkWideTypes, type) != 0 ||
                 ((type == kAdvert || type == kRetarget) && damaged);
   link_.Queue({type, token, draft.value, draft.body});
 }

@@ -111,7 +111,10 @@ class Drawer {
       outage.harmful = !plan_.rdma;
       mishaps_.outages.push_back(outage);
     }
-    if (dice_.Chance(0.15)) Interrupt();
+    if (!dice_.Chance(0.15)) return;
+    Interrupt();
+    // It may hold up a failover for longer than a close waits.
+    mishaps_.outages.back().harmful |= std::ranges::any_of(plan_.ranks, &RankPlan::leaves_early);
   }
 
   void Interrupt() {
