@@ -146,6 +146,8 @@ void Handshake::OnConnect(link::Peer& peer, const link::Record& record) {
   const Protocol::Acceptance acceptance = protocol_.OpenReceiver(peer, record.token, agreed);
   listener.state = Listener::Connected{&acceptance.receiver};
   facilities_.link.Send(peer, {RecordType::kAccept, record.token, agreed, acceptance.terms});
+  // The peer's connect depends on it, however soon this rank finalizes.
+  facilities_.link.NoteDataSent(peer);
 }
 
 void Handshake::OnAnswer(link::Peer& peer, const link::Record& record) {

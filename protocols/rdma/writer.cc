@@ -16,7 +16,7 @@ constexpr size_t kRound = size_t{4} << 20;
 constexpr size_t kHorizon = 2 * kRound;
 
 // A message is given up only after these, and the peer timeout. It takes a live peer to make one.
-constexpr uint16_t kLeastAttempts = 5;
+constexpr uint16_t kLeastAttempts = 3;
 
 uint32_t OffsetOf(const Writer::Piece& piece) {
   return static_cast<uint32_t>(piece.bytes.data() - piece.write.bytes.data());

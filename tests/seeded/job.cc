@@ -289,7 +289,12 @@ void Job::CheckProgress() {
   const Instant all_awake = std::ranges::max_element(ranks_, {}, &Rank::resumes_at)->resumes_at;
   const Duration wait = now_ - std::max(active_at_, all_awake);
   outcome_.longest_wait = std::max(outcome_.longest_wait, wait);
-  if (wait < kPatience) return;
+  // Between spells a peer is heard, which starts its timeout anew.
+  Duration patience = kPatience;
+  for (const Outage& outage : mishaps_.outages) {
+    patience += (outage.spells - 1) * (outage.length.value_or(Duration()) + outage.gap);
+  }
+  if (wait < patience) return;
   std::string state;
   for (const Rank& rank : ranks_) {
     for (const auto& end : rank.ends) absl::StrAppend(&state, "\n  ", end->Describe());
