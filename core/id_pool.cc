@@ -2,7 +2,8 @@
 
 namespace weft {
 
-IdPool::IdPool(size_t bits) : mask_(bits >= 32 ? UINT32_MAX : (uint32_t{1} << bits) - 1) {}
+IdPool::IdPool(size_t bits, uint32_t first)
+    : mask_(bits >= 32 ? UINT32_MAX : (uint32_t{1} << bits) - 1), next_(first) {}
 
 std::optional<IdPool::Lease> IdPool::Take() {
   uint32_t id = 0;

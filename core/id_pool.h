@@ -37,7 +37,7 @@ class IdPool : Pinned {
   };
 
   // Widths above 32 bits count as 32.
-  explicit IdPool(size_t bits);
+  explicit IdPool(size_t bits, uint32_t first = 0);
 
   // Nothing when every number is out.
   std::optional<Lease> Take();
@@ -47,7 +47,7 @@ class IdPool : Pinned {
 
   const uint32_t mask_;
   Mutex mutex_;
-  uint32_t next_ ABSL_GUARDED_BY(mutex_) = 0;
+  uint32_t next_ ABSL_GUARDED_BY(mutex_);
   absl::flat_hash_set<uint32_t> leased_ ABSL_GUARDED_BY(mutex_);
 };
 

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "absl/memory/memory.h"
+#include "core/random.h"
 #include "core/status.h"
 
 namespace weft::fabric {
@@ -42,7 +43,8 @@ Rail::Rail(const Library& library, const Nic& nic, const Settings& settings, Log
       nic_(nic),
       log_(log),
       objects_(std::move(objects)),
-      keys_(Registrar::KeyBits(*nic.info->domain_attr)),
+      // Another rank may get the address of a closed endpoint, and with it a late write.
+      keys_(Registrar::KeyBits(*nic.info->domain_attr), static_cast<uint32_t>(RandomWord())),
       batch_(settings.cq_read_count) {
   if (nic_.graveyard) nic_.graveyard->CountLiving();
 }

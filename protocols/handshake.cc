@@ -147,7 +147,7 @@ void Handshake::OnConnect(link::Peer& peer, const link::Record& record) {
   listener.state = Listener::Connected{&acceptance.receiver};
   facilities_.link.Send(peer, {RecordType::kAccept, record.token, agreed, acceptance.terms});
   // The peer's connect depends on it, however soon this rank finalizes.
-  facilities_.link.NoteDataSent(peer);
+  peer.confirmation.due_on_leaving = true;
 }
 
 void Handshake::OnAnswer(link::Peer& peer, const link::Record& record) {

@@ -197,7 +197,7 @@ void Node::TakeLeave(const Stations& stations) {
 }
 
 void Node::ConfirmSends(const Stations& stations) {
-  for (const auto& station : stations) station->SeekConfirmations();
+  for (const auto& station : stations) station->SeekLastConfirmations();
   for (const auto& station : stations) station->AwaitConfirmations();
 }
 

@@ -12,7 +12,7 @@ namespace weft {
 // on many stations, and must end within five seconds. Any new work restores it. Thread-safe.
 class Patience : Pinned {
  public:
-  Duration left() const { return std::max(kWhole - Duration(spent_.load()), kLeast); }
+  Duration left() const { return std::max(kWhole - Duration(spent_.load()), Duration::zero()); }
   void Spend(Duration time) { spent_ += time.count(); }
   void Restore() {
     if (spent_.load() != 0) spent_ = 0;
@@ -20,8 +20,6 @@ class Patience : Pinned {
 
  private:
   static constexpr Duration kWhole = std::chrono::seconds(4);
-  // Enough for what needs only this host, such as a cancellation.
-  static constexpr Duration kLeast = std::chrono::milliseconds(10);
 
   std::atomic<Duration::rep> spent_ = 0;
 };

@@ -17,6 +17,7 @@ struct Registration {
     uintptr_t last = 0;
     return first >= start && !__builtin_add_overflow(first, bytes.size(), &last) && last <= end;
   }
+  bool ServesOn(size_t rail) const { return claims.empty() || rail < claims.size(); }
   void* DescriptorOn(size_t rail) const {
     return claims.empty() ? nullptr : claims[rail].region().descriptor();
   }
@@ -28,7 +29,8 @@ struct Registration {
   void* descriptor = nullptr;
   // Requests that may still touch this memory.
   size_t pins = 0;
-  // By rail. Empty where the provider needs no registration, or the range is empty.
+  // By rail. Empty where the provider needs no registration, or the range is empty. A standby
+  // may lack one.
   std::vector<fabric::RegionCache::Claim> claims;
 };
 

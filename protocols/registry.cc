@@ -6,7 +6,9 @@
 
 namespace weft {
 
-Registry::Registry(const fabric::Rails& rails, uint64_t access, const Settings& settings) {
+Registry::Registry(const fabric::Rails& rails, size_t own_rails, uint64_t access,
+                   const Settings& settings, Log& log)
+    : rails_(rails), own_rails_(own_rails), log_(log) {
   if ((access & FI_REMOTE_WRITE) == 0 &&
       !rails.front()->data().registrar().local_access_needs_registration()) {
     // Every address but null.
@@ -28,8 +30,15 @@ absl::StatusOr<std::unique_ptr<Registration>> Registry::Register(std::span<std::
   if (bytes.empty()) return registration;
   registration->claims.reserve(caches_.size());
   for (const auto& cache : caches_) {
-    WEFT_ASSIGN_OR_RETURN(auto claim, cache->Acquire(bytes));
-    registration->claims.push_back(std::move(claim));
+    auto claim = cache->Acquire(bytes);
+    if (claim.ok()) {
+      registration->claims.push_back(*std::move(claim));
+    } else if (registration->claims.size() < own_rails_) {
+      return claim.status();
+    } else {
+      log_.Alert(absl::StrCat("some buffers cannot fail over to the standby ",
+                              rails_.back()->nic().name, ": ", claim.status().message()));
+    }
   }
   return registration;
 }

@@ -14,7 +14,9 @@ namespace weft {
 class Registry : Pinned {
  public:
   // `access` is a set of libfabric's FI_SEND, FI_REMOTE_WRITE and so on.
-  Registry(const fabric::Rails& rails, uint64_t access, const Settings& settings);
+  // Beyond `own_rails` there may be a standby, whose failure is only logged.
+  Registry(const fabric::Rails& rails, size_t own_rails, uint64_t access, const Settings& settings,
+           Log& log);
 
   absl::StatusOr<std::unique_ptr<Registration>> Register(std::span<std::byte> bytes);
   // Reports the first failure.
@@ -24,6 +26,9 @@ class Registry : Pinned {
   Registration& unregistered() { return unregistered_; }
 
  private:
+  const fabric::Rails& rails_;
+  const size_t own_rails_;
+  Log& log_;
   std::vector<std::unique_ptr<fabric::RegionCache>> caches_;
   Registration unregistered_{.start = 0, .end = 0, .registry = this};
 };

@@ -14,6 +14,8 @@ namespace {
 constexpr Duration kPatience = std::chrono::seconds(2);
 // A goodbye is a courtesy, and waits only for this host to send it.
 constexpr Duration kGoodbyePatience = std::chrono::milliseconds(200);
+// Enough for what needs no peer, such as a cancellation.
+constexpr Duration kOwnHostsTime = std::chrono::milliseconds(10);
 // tcp takes several polls to accept a socket and read from it, with no completion to show for them.
 constexpr int kPollsPerRound = 4;
 constexpr uint64_t kPollsPerGlance = 32;
@@ -28,19 +30,25 @@ std::optional<Instant> PatienceFrom(std::optional<Instant> since) {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Station>> Station::Open(const Needs& needs) {
+  std::vector<const fabric::Nic*> nics = needs.device.nics;
+  if (needs.standby == nullptr) return OpenOn(nics, needs);
+  nics.push_back(needs.standby);
+  auto with_standby = OpenOn(nics, needs);
+  if (with_standby.ok()) return with_standby;
+  WEFT_ASSIGN_OR_RETURN(auto alone, OpenOn(needs.device.nics, needs));
+  needs.log.Alert(
+      absl::StrCat(needs.device.Name(), " has no standby: ", with_standby.status().message()));
+  return alone;
+}
+
+absl::StatusOr<std::unique_ptr<Station>> Station::OpenOn(std::span<const fabric::Nic* const> nics,
+                                                         const Needs& needs) {
   fabric::Rails rails;
-  const auto open = [&](const fabric::Nic& nic) -> absl::Status {
-    auto rail =
-        fabric::Rail::Open(needs.library, nic, needs.protocol.endpoints, needs.settings, needs.log);
-    WEFT_RETURN_IF_ERROR(Annotate(absl::StrCat("cannot open ", nic.name), rail.status()));
+  for (const fabric::Nic* nic : nics) {
+    auto rail = fabric::Rail::Open(needs.library, *nic, needs.protocol.endpoints, needs.settings,
+                                   needs.log);
+    WEFT_RETURN_IF_ERROR(Annotate(absl::StrCat("cannot open ", nic->name), rail.status()));
     rails.push_back(*std::move(rail));
-    return absl::OkStatus();
-  };
-  for (const fabric::Nic* nic : needs.device.nics) WEFT_RETURN_IF_ERROR(open(*nic));
-  if (const absl::Status status =
-          needs.standby != nullptr ? open(*needs.standby) : absl::OkStatus();
-      !status.ok()) {
-    needs.log.Alert(absl::StrCat(needs.device.Name(), " has no standby: ", status.message()));
   }
   auto station = absl::WrapUnique(new Station(needs, std::move(rails)));
   WEFT_RETURN_IF_ERROR(
@@ -58,9 +66,11 @@ Station::Station(const Needs& needs, fabric::Rails rails)
       rails_(std::move(rails)),
       own_rails_(std::span(rails_).first(needs.device.nics.size())) {
   const ProtocolSpec& spec = needs.protocol;
-  registries_.push_back(std::make_unique<Registry>(rails_, spec.send_access, needs.settings));
-  if (spec.receive_access == spec.send_access) return;
-  registries_.push_back(std::make_unique<Registry>(rails_, spec.receive_access, needs.settings));
+  for (const uint64_t access : {spec.send_access, spec.receive_access}) {
+    registries_.push_back(
+        std::make_unique<Registry>(rails_, own_rails_.size(), access, needs.settings, log_));
+    if (spec.receive_access == spec.send_access) break;
+  }
 }
 
 absl::Status Station::Start(const Needs& needs) {
@@ -179,6 +189,14 @@ void Station::SeekConfirmations() {
   if (link_->wants_flush()) Poll();
 }
 
+void Station::SeekLastConfirmations() {
+  {
+    Guard guard(lock_);
+    link_->PrepareToLeave();
+  }
+  SeekConfirmations();
+}
+
 void Station::AwaitConfirmations() {
   Guard guard(lock_);
   PollWhile([&link = *link_] { return PatienceFrom(link.LatestAwaitedConfirmation()); });
@@ -207,7 +225,7 @@ void Station::SayGoodbye(const absl::Status& reason) {
   link::Link& link = *link_;
   link.SayGoodbye(!protocol_->writing());
   const Instant deadline = Clock::now() + kGoodbyePatience;
-  PollWhile([&] { return link.drained() ? std::nullopt : std::optional(deadline); });
+  PollWhile([&] { return link.drained() ? std::nullopt : std::optional(deadline); }, kOwnHostsTime);
 }
 
 Station::Condition Station::Tend() {
@@ -381,9 +399,9 @@ Blame Station::PollAndTest(Verdict verdict, Request& request) noexcept {
   }
 }
 
-bool Station::PollWhile(absl::FunctionRef<std::optional<Instant>()> deadline) {
+bool Station::PollWhile(absl::FunctionRef<std::optional<Instant>()> deadline, Duration least) {
   const Instant start = Clock::now();
-  const Instant last = start + patience_->left();
+  const Instant last = start + std::max(patience_->left(), least);
   const absl::Cleanup account = [&] { patience_->Spend(Clock::now() - start); };
   Backoff backoff;
   for (std::optional<Instant> wanted; failure_.ok() && (wanted = deadline());) {
@@ -414,7 +432,7 @@ void Station::TakeBuffersBack(const Comm& comm, absl::FunctionRef<bool()> still_
     const Instant silent_since = peer.loss ? peer.loss->when : Clock::now() - peer.vigil.silence;
     return std::max(silent_since + kPatience, start + kGoodbyePatience);
   };
-  if (PollWhile(deadline)) return;
+  if (PollWhile(deadline, kOwnHostsTime)) return;
   const absl::Status reason = absl::UnavailableError(
       absl::StrCat("a transfer with ", peer.name,
                    " was aborted, and did not end within the time that an abort may take"));

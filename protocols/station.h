@@ -90,6 +90,8 @@ class Station : Pinned {
 
   // Asks each peer to confirm what was sent to it, without waiting for the answer.
   void SeekConfirmations();
+  // The same, for all that peers need of a rank that is about to leave.
+  void SeekLastConfirmations();
   // Waits for those answers.
   void AwaitConfirmations();
   // False if the lock stays taken, as by a thread that was interrupted to exit.
@@ -110,6 +112,8 @@ class Station : Pinned {
  private:
   Station(const Needs& needs, fabric::Rails rails);
 
+  static absl::StatusOr<std::unique_ptr<Station>> OpenOn(std::span<const fabric::Nic* const> nics,
+                                                         const Needs& needs);
   absl::Status Start(const Needs& needs);
 
   // True if anything completed.
@@ -128,9 +132,9 @@ class Station : Pinned {
   Blame PollAndTest(Verdict verdict, Request& request) noexcept ABSL_UNLOCK_FUNCTION(lock_);
   absl::StatusOr<Comm*> HandOut(absl::StatusOr<Comm*> comm) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
 
-  // Polls for as long as `deadline` gives a time that is still ahead, and the rank has patience.
-  // False if it had to give up.
-  bool PollWhile(absl::FunctionRef<std::optional<Instant>()> deadline)
+  // Polls for as long as `deadline` gives a time that is still ahead, and the rank has patience;
+  // without any, for at most `least`. False if it had to give up.
+  bool PollWhile(absl::FunctionRef<std::optional<Instant>()> deadline, Duration least = {})
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
   void TakeBuffersBack(const Comm& comm, absl::FunctionRef<bool()> still_lent)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);

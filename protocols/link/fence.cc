@@ -14,6 +14,7 @@ using std::chrono::milliseconds;
 constexpr Duration kPatience = milliseconds(300);
 // On verbs a write ends at its source before its target can see it.
 constexpr Duration kQuietTime = milliseconds(10);
+constexpr uint32_t kMostReprieves = 15;
 constexpr Duration kReopenSpacing = std::chrono::seconds(1);
 
 // Those with the provider that can be expected to end, on one rail of ours or of the peer's.
@@ -85,7 +86,8 @@ void Fence::Service(Client& client, Instant now) {
 void Fence::Begin(uint8_t rail) {
   if (!std::holds_alternative<Open>(states_[rail]) || !hub_.rails[rail]->can_fence()) return;
   const Instant now = Clock::now();
-  Draining state{.deadline = now + kPatience, .writes_at_last_deadline = 0};
+  Draining state{
+      .deadline = now + kPatience, .writes_at_last_deadline = 0, .reprieves = reprieves_[rail]};
   for (const auto& [id, peer] : hub_.peers) {
     if (peer->loss) continue;
     Wait wait;
@@ -108,7 +110,7 @@ void Fence::Announce(uint8_t rail) {
   }
 }
 
-bool Fence::Drained(uint8_t rail, Draining& state, Instant now) const {
+bool Fence::Drained(uint8_t rail, Draining& state, Instant now) {
   const auto writes_of = [rail](const Party& party) {
     return HealthyWrites(*party.peer, &RailPair::local, rail);
   };
@@ -121,10 +123,20 @@ bool Fence::Drained(uint8_t rail, Draining& state, Instant now) const {
   if (state.awaited.empty() && !std::exchange(state.quiet, true)) state.deadline = now + kQuietTime;
   if (now < state.deadline) return false;
 
-  // Cutting a write that is merely slow would make its target fence too.
   size_t writes = 0;
   for (const Party& party : state.awaited) writes += writes_of(party);
-  if (writes == 0 || writes >= std::exchange(state.writes_at_last_deadline, writes)) return true;
+  if (writes == 0) {
+    reprieves_[rail] = 0;
+    return true;
+  }
+  if (writes < std::exchange(state.writes_at_last_deadline, writes)) {
+    state.reprieves = reprieves_[rail];
+  } else if (state.reprieves == 0) {
+    reprieves_[rail] = std::min(2 * reprieves_[rail] + 1, kMostReprieves);
+    return true;
+  } else {
+    --state.reprieves;
+  }
   state.deadline = now + kPatience;
   return false;
 }

@@ -62,6 +62,8 @@ class Fence : Pinned {
     std::vector<Party> awaited;
     Instant deadline;
     size_t writes_at_last_deadline;
+    // Deadlines that may still pass with no write ending.
+    uint32_t reprieves;
     bool quiet = false;
   };
   struct Closed {
@@ -75,7 +77,7 @@ class Fence : Pinned {
 
   void Begin(uint8_t rail);
   void Announce(uint8_t rail);
-  bool Drained(uint8_t rail, Draining& state, Instant now) const;
+  bool Drained(uint8_t rail, Draining& state, Instant now);
   void Reopen(Client& client, uint8_t rail, Instant now);
   absl::Status OnEpoch(Peer& peer, const EpochChange& change);
 
@@ -83,6 +85,9 @@ class Fence : Pinned {
   Greeter& greeter_;
   std::array<std::variant<Open, Draining, Closed>, kMostRails> states_;
   size_t draining_ = 0;
+  // By rail. Cutting a write that was only slow makes its target fence too, so each time that
+  // happens, the next fence waits twice as long.
+  std::array<uint32_t, kMostRails> reprieves_{};
   std::vector<Pause> pauses_;
 };
 

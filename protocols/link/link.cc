@@ -77,9 +77,9 @@ void Link::DoubtWrite(Peer& peer, Path& path, Epoch epoch, const absl::Status& e
   flow.rests_until = Clock::now() + kShortestRest * (1 << flow.failures);
 }
 
-void Link::AbandonPathsThatAreOut(Peer& peer) {
+void Link::AbandonHopelessWrites(Peer& peer) {
   for (const auto& path : peer.paths) {
-    if (!path->out() || path->flow.posted == 0 || path->flow.abandoned) continue;
+    if (!(path->out() || peer.loss) || path->flow.posted == 0 || path->flow.abandoned) continue;
     fence_.Abandon(peer, *path);
     has_chores_ = true;
   }
@@ -113,6 +113,12 @@ void Link::ListUnconfirmed(Peer& peer) {
   peer.noted = true;
   if (!std::exchange(peer.confirmation.sent_since_last_round, true))
     unconfirmed_.push_back(peer.id);
+}
+
+void Link::PrepareToLeave() {
+  for (const auto& [id, peer] : hub_.peers) {
+    if (std::exchange(peer->confirmation.due_on_leaving, false)) NoteDataSent(*peer);
+  }
 }
 
 void Link::SeekConfirmations(Instant now) {
@@ -212,11 +218,12 @@ bool Link::OnPacket(const Port& port, std::span<const std::byte> bytes) {
   return sound;
 }
 
-void Link::OnUndelivered(Peer& peer, PacketKind kind, uint32_t sequence,
+void Link::OnUndelivered(Peer& peer, const Path& path, PacketKind kind, uint32_t sequence,
                          const fabric::OperationError& error) {
   if (peer.loss) return;
   // The far NIC says that the endpoint is gone. On tcp this only means a broken connection.
-  if (error.code == FI_ENOTCONN && !hub_.over_ip()) {
+  if (error.code == FI_ENOTCONN && !hub_.over_ip()) peer.remote[path.rails.remote].gone = true;
+  if (std::ranges::all_of(peer.remote, &RemoteRail::gone)) {
     MarkLost(peer, {AsLoss(error.status), Clock::now()});
     return;
   }
@@ -250,6 +257,7 @@ std::shared_ptr<Peer> Link::Meet(EndpointId id, uint16_t version) {
     return true;
   }
   has_chores_ = true;
+  peer->remote[rails.remote].gone = false;
   if (hello) {
     (*path)->round_to_echo = header.sequence;
     greeter_.Reply(*peer, **path);
@@ -289,7 +297,7 @@ std::shared_ptr<Peer> Link::Meet(EndpointId id, uint16_t version) {
     case RecordType::kPathOut:
       if (auto body = record.body; const auto news = Consume<PathOut>(body)) {
         pathfinder_.OnPathOut(peer, *news);
-        AbandonPathsThatAreOut(peer);
+        AbandonHopelessWrites(peer);
       }
       break;
     case RecordType::kFence:

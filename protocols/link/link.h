@@ -91,7 +91,8 @@ class Link final : Port::Client, Pinned {
   const Fence& fence() const { return fence_; }
   // A write to that epoch of the path's far end may or may not have landed, or may yet.
   void DoubtWrite(Peer& peer, Path& path, Epoch epoch, const absl::Status& error);
-  void AbandonPathsThatAreOut(Peer& peer);
+  // Fences the rails that hold writes to it which will not end: all, if it is lost.
+  void AbandonHopelessWrites(Peer& peer);
 
   // Whether it has work that only polling gets done.
   bool busy() const { return greeter_.busy() || fence_.busy(); }
@@ -111,6 +112,8 @@ class Link final : Port::Client, Pinned {
   }
   // Starts a round with each peer that has been sent data since its last one.
   void SeekConfirmations(Instant now);
+  // Makes the next of those cover what is due on leaving.
+  void PrepareToLeave();
   // Since when `peer` has owed an echo, and the latest such time among all peers.
   static std::optional<Instant> AwaitingConfirmationSince(const Peer& peer);
   std::optional<Instant> LatestAwaitedConfirmation() const;
@@ -124,7 +127,7 @@ class Link final : Port::Client, Pinned {
   Link(const fabric::Rails& rails, Options options, Log& log);
 
   bool OnPacket(const Port& port, std::span<const std::byte> bytes) override;
-  void OnUndelivered(Peer& peer, PacketKind kind, uint32_t sequence,
+  void OnUndelivered(Peer& peer, const Path& path, PacketKind kind, uint32_t sequence,
                      const fabric::OperationError& error) override;
   void OnReceiveRefused() override { has_chores_ = true; }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <memory>
 #include <optional>
 
@@ -42,6 +43,7 @@ struct Flow {
   static constexpr uint8_t kFailuresOfAFailingPath = 3;
   bool failing() const { return failures >= kFailuresOfAFailingPath; }
 
+  void MarkFailing() { failures = std::max(failures, kFailuresOfAFailingPath); }
   void OnDelivered() {
     delivered = true;
     failures = 0;
@@ -50,7 +52,8 @@ struct Flow {
   // Given to the path and not ended; and those of them that are with the provider.
   uint32_t pieces = 0;
   uint32_t posted = 0;
-  uint32_t latest_size = 0;
+  // Since there were none.
+  uint32_t largest_posted = 0;
   // Since the last round.
   bool delivered = false;
   bool had_pieces = false;
@@ -62,6 +65,7 @@ struct Flow {
   uint8_t failures = 0;
   uint8_t stalls = 0;
   uint8_t rounds_failing = 0;
+  uint8_t rounds_barred = 0;
   Duration stalled_for{};
   Instant rests_until;
 };

@@ -212,7 +212,8 @@ bool Pathfinder::Judge(Peer& peer, Instant now) {
     const bool writes_failed = path->health.writes_failed;
     const PathOut news{path->rails, peer.control->rails, writes_failed};
     hub_.link.Send(peer, {.type = RecordType::kPathOut, .body = BytesOf(news)});
-    ReportOut(peer, *path, writes_failed ? "writes over it fail" : "it does not answer");
+    ReportOut(peer, *path,
+              writes_failed ? "it answers, but data does not get through" : "it does not answer");
   }
   return answered;
 }

@@ -29,6 +29,8 @@ inline absl::Status AsLoss(const absl::Status& cause) {
 // show. Each round is a record that follows the data, and its echo.
 struct Confirmation {
   bool sent_since_last_round = false;
+  // It has been sent something that only leaving has to wait for.
+  bool due_on_leaving = false;
   uint32_t rounds_started = 0;
   uint32_t rounds_echoed = 0;
   // Since when an echo has been awaited without any coming.
@@ -41,6 +43,8 @@ struct RemoteRail {
   Epoch epoch{};
   // We have asked it to close this epoch's endpoint.
   bool fence_requested = false;
+  // Its NIC has said that there is no such control endpoint.
+  bool gone = false;
 };
 
 // The pathfinder's notes on a peer.
@@ -72,6 +76,9 @@ struct Vigil {
   Duration waited{};
   Duration refused{};
   Duration stalled{};
+  // How long it has answered calls while no record reached it, and while no path took writes.
+  Duration undelivered{};
+  Duration barred{};
 };
 
 // A remote station. Shared, because its addresses must stay resolved until the last comm and the

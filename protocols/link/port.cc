@@ -53,7 +53,9 @@ void Port::PostReceives() {
 
 bool Port::Send(Peer& peer, Path& path, const PacketHeader& header,
                 std::span<const std::byte> body) {
-  if (!path.pacer.AllowsNow() || sends_.size() >= limits_.sends_in_flight) return false;
+  // Records that are stuck on the way to some peers must leave room to call the others.
+  const size_t reserve = header.kind == PacketKind::kRecords ? limits_.sends_in_flight / 4 : 0;
+  if (!path.pacer.AllowsNow() || sends_.size() + reserve >= limits_.sends_in_flight) return false;
   Pool::Handle handle = cache_.Allocate(&OnSent, *this);
   if (!handle) {
     log_.WarnOnce(absl::StrCat("control messages are delayed: ", pool_.growth_failure().message()));
@@ -122,7 +124,8 @@ void Port::OnSent(fabric::Operation& operation, size_t, const fabric::OperationE
   Port& port = packet.port;
   if (packet.kind == PacketKind::kHello) packet.path->hello_pending = false;
   if (error != nullptr && packet.via == &port.EndpointFor(*packet.path)) {
-    port.client_.OnUndelivered(*packet.addressee, packet.kind, packet.sequence, *error);
+    port.client_.OnUndelivered(*packet.addressee, *packet.path, packet.kind, packet.sequence,
+                               *error);
   }
   port.cache_.ReleaseOwn(port.sends_.Remove(packet));
 }

@@ -30,7 +30,7 @@ class Port : Pinned {
    public:
     // False if the bytes are not a packet for this station.
     virtual bool OnPacket(const Port& port, std::span<const std::byte> bytes) = 0;
-    virtual void OnUndelivered(Peer& peer, PacketKind kind, uint32_t sequence,
+    virtual void OnUndelivered(Peer& peer, const Path& path, PacketKind kind, uint32_t sequence,
                                const fabric::OperationError& error) = 0;
     // PostReceives has to be called again.
     virtual void OnReceiveRefused() = 0;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <functional>
 #include <utility>
 
 #include "protocols/link/link.h"
@@ -27,6 +28,10 @@ constexpr Duration kPatienceWhenShaken = seconds(1);
 constexpr Duration kPatienceWithWrites = seconds(10);
 constexpr Duration kPatiencePerByte = std::chrono::microseconds(10);
 constexpr uint8_t kMostStalls = 3;
+// A path can carry calls and lose larger packets, as it does when its MTU is set too high.
+constexpr Duration kPatienceWithRecords = seconds(2);
+// More than any fence takes whose endpoint can be reopened, unless writes are very slow.
+constexpr uint8_t kMostRoundsBarred = 5;
 
 Duration TickFor(Duration timeout) {
   return timeout == Duration::zero() ? kLongestTick : std::min(kLongestTick, timeout / 20);
@@ -94,20 +99,15 @@ bool Watch::Round(Peer& peer, Instant now) {
 
   bool doubt = RecordsAreStuck(peer) || (wait.any() && vigil.silence >= kTicksBeforeCall * tick_);
   for (const auto& path : peer.paths) doubt |= WritesAreStuck(peer, *path, heard, step);
+  doubt |= WritesAreBarred(peer, heard, step);
   const Pathfinder::Findings findings = pathfinder_.Round(peer, doubt, now);
   bool writing = false;
   for (const auto& path : peer.paths) {
     path->flow.delivered = false;
     writing |= path->flow.pieces != 0;
   }
-  hub_.link.AbandonPathsThatAreOut(peer);
-  // Ever more rarely, as the packets may only be slow.
-  if (findings.answered && vigil.stuck_rounds != 0 &&
-      (std::has_single_bit(vigil.stuck_rounds) || vigil.stuck_rounds % 4 == 0)) {
-    peer.channel.MarkAllLost();
-    hub_.link.ScheduleFlush(peer);
-  }
-
+  hub_.link.AbandonHopelessWrites(peer);
+  SendAgain(peer, findings.answered, step);
   NoteRefusals(peer, step);
   if (const std::optional<std::string> verdict = Verdict(peer)) {
     hub_.link.Lose(peer, absl::UnavailableError(*verdict), now - vigil.silence);
@@ -158,16 +158,57 @@ bool Watch::WritesAreStuck(Peer& peer, Path& path, bool heard, Duration step) {
   }
   if (!heard || !path.health.answered) return true;
   flow.stalled_for += step;
-  const Duration patience =
-      flow.shaken ? kPatienceWhenShaken : kPatienceWithWrites + flow.latest_size * kPatiencePerByte;
+  const Duration patience = flow.shaken
+                                ? kPatienceWhenShaken
+                                : kPatienceWithWrites + flow.largest_posted * kPatiencePerByte;
   if (flow.stalled_for < patience) return true;
   flow.stalled_for = {};
   if (!std::exchange(flow.shaken, false)) {
     flow.stalls = std::min<uint8_t>(flow.stalls + 1, kMostStalls);
-    flow.failures = Flow::kFailuresOfAFailingPath;
+    flow.MarkFailing();
   }
   fence_.Abandon(peer, path);
   return true;
+}
+
+bool Watch::WritesAreBarred(Peer& peer, bool heard, Duration step) {
+  size_t barred = 0;
+  for (Path* path : peer.paired) {
+    uint8_t& rounds = path->flow.rounds_barred;
+    if (peer.vigil.wait.sends == 0 || fence_.Allows(peer, *path)) {
+      rounds = 0;
+    } else if (rounds == kMostRoundsBarred) {
+      path->flow.MarkFailing();
+      ++barred;
+    } else if (heard) {
+      ++rounds;
+    }
+  }
+  const auto open = [](const Path* path) { return path->flow.rounds_barred == 0; };
+  Duration& time = peer.vigil.barred;
+  time = std::ranges::any_of(peer.paired, open) ? Duration()
+                                                : time + (barred != 0 && heard ? step : Duration());
+  return std::ranges::any_of(peer.paired, std::not_fn(open)) && (barred != 0 || !heard);
+}
+
+void Watch::SendAgain(Peer& peer, bool answered, Duration step) {
+  Vigil& vigil = peer.vigil;
+  if (vigil.stuck_rounds == 0) {
+    vigil.undelivered = {};
+    return;
+  }
+  if (peer.control == nullptr) return;
+  if (answered || (peer.control->flow.failing() && vigil.silence == Duration())) {
+    vigil.undelivered += step;
+  }
+  if (vigil.undelivered >= kPatienceWithRecords && hub_.rails.size() > 1) {
+    peer.control->flow.MarkFailing();
+  }
+  // Ever more rarely, as the packets may only be slow.
+  if (answered && (std::has_single_bit(vigil.stuck_rounds) || vigil.stuck_rounds % 4 == 0)) {
+    peer.channel.MarkAllLost();
+    hub_.link.ScheduleFlush(peer);
+  }
 }
 
 void Watch::NoteRefusals(Peer& peer, Duration step) {
@@ -201,6 +242,10 @@ std::optional<std::string> Watch::Verdict(const Peer& peer) const {
   } else if (std::ranges::any_of(peer.paired,
                                  [](auto* path) { return path->flow.stalls == kMostStalls; })) {
     text = "it answers, but writes to it never end";
+  } else if (vigil.undelivered >= std::max(timeout, kPatienceWithWrites)) {
+    text = "it answers, but larger packets never reach it; is the MTU set too high for the path?";
+  } else if (vigil.barred >= std::max(timeout, kPatienceWithWrites)) {
+    text = "it answers, but an endpoint for writes has not reopened, here or there";
   } else {
     return std::nullopt;
   }

@@ -29,6 +29,9 @@ class Watch : Pinned {
   void KeepTime(Peer& peer, const Wait& wait, bool heard, Duration step);
   static bool RecordsAreStuck(Peer& peer);
   bool WritesAreStuck(Peer& peer, Path& path, bool heard, Duration step);
+  // By a fence that does not end.
+  bool WritesAreBarred(Peer& peer, bool heard, Duration step);
+  void SendAgain(Peer& peer, bool answered, Duration step);
   void NoteRefusals(Peer& peer, Duration step);
   // Why the peer is to be given up, if it is.
   std::optional<std::string> Verdict(const Peer& peer) const;

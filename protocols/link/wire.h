@@ -167,7 +167,7 @@ enum class RecordType : uint16_t {
   kStanding = 56,  // to the sender; body: a Standing
   kRetarget = 57,  // to the sender; body: a Retarget
   kSum = 58,       // to the receiver; body: a PieceSum
-  kTally = 59,  // to the receiver; value: the immediates sent so far
+  kTally = 59,     // to the receiver; value: the immediates sent so far
 };
 
 enum class Rejection : uint32_t { kNoListener = 1, kAlreadyConnected = 2, kOtherDialect = 3 };

@@ -17,6 +17,7 @@ constexpr Duration kSettlingTime = std::chrono::milliseconds(20);
 constexpr size_t kMostPieces = 16384;
 
 Target TargetOf(const Landing& landing, size_t rail) {
+  if (!landing.memory.ServesOn(rail)) return {kNoAddress, 0};
   const fabric::MemoryRegion& region = landing.memory.claims[rail].region();
   return {region.RemoteAddressOf(landing.bytes.data()), static_cast<uint64_t>(region.key())};
 }
@@ -148,7 +149,7 @@ void Receiver::Stop(const absl::Status& reason) {
   if (!immediates_in_all_) {
     link().Send(peer(), {RecordType::kHalt, token(), buffers_ == 0});
     // If a rail has just failed, nothing else tells the sender that its last writes did land.
-    if (immediates_seen_ != 0 && buffers_ == 0) link().NoteDataSent(peer());
+    peer().confirmation.due_on_leaving = true;
   }
   FailUnfinished(reason);
   GiveUp(Which::kUnadvertised, reason);
@@ -163,7 +164,7 @@ void Receiver::Abandon(const absl::Status& reason) {
   GiveUp(Which::kAll, reason);
 }
 
-void Receiver::Survey(link::Wait& wait, Instant) {
+void Receiver::Survey(link::Wait& wait, Instant now) {
   for (const auto& receive : receives_) {
     if (!receive->finished()) ++wait.receives;
   }
@@ -171,8 +172,8 @@ void Receiver::Survey(link::Wait& wait, Instant) {
   // Keeps the two within the range in which they can be compared.
   if (link::Precedes(immediates_sent_, immediates_seen_)) immediates_sent_ = immediates_seen_;
   const bool missing = immediates_sent_ != immediates_seen_ && buffers_ != 0;
-  arrears_.Note(missing ? std::optional(immediates_seen_) : std::nullopt);
-  if (arrears_.hopeless()) Schedule();
+  arrears_.Note(missing ? std::optional(immediates_seen_) : std::nullopt, now);
+  if (arrears_.age() >= kLongestLag) Schedule();
 }
 
 void Receiver::Advertise() {
@@ -222,7 +223,7 @@ bool Receiver::OnRecord(const link::Record& record) {
 
 void Receiver::Advance(Instant now) {
   if (!questions_.empty()) AnswerDoubts(now);
-  if (arrears_.hopeless()) {
+  if (arrears_.age() >= kLongestLag) {
     link().Lose(peer(), absl::UnavailableError("a write that it reports as done never came"));
   }
   const std::optional<link::Loss>& loss = peer().loss;
@@ -369,7 +370,8 @@ void Receiver::SendAdvert(Landing& landing) {
   std::array<Target, link::kMostRails> targets;
   size_t rails = 0;
   if (!landing.bytes.empty()) {
-    for (; rails < landing.memory.claims.size(); ++rails) targets[rails] = TargetOf(landing, rails);
+    for (; rails < workspace_.facilities.rails.size(); ++rails)
+      targets[rails] = TargetOf(landing, rails);
     if ((features_ & kAnyImmediateFeature) != 0) landing.slot = workspace_.slots.Name(landing);
   }
   const auto size = static_cast<uint32_t>(landing.bytes.size());

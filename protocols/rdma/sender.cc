@@ -204,9 +204,12 @@ void Sender::Advance(Instant now) {
   } else if (loss && now - loss->when < kGraceAfterLoss) {
     Schedule();
   } else if (loss) {
-    // Some providers never finish a write whose peer is gone. Its request then fails while the
-    // buffer is still lent, and deregistering or closing takes the buffer back.
-    FailUnfinished(loss->status);
+    // Some providers never finish a write whose peer is gone. Its request fails while the buffer
+    // is still lent, unless it is known to have landed and the fence will end it.
+    link().AbandonHopelessWrites(peer());
+    if (!all_received_ || !workspace_.facilities.rails.front()->can_fence()) {
+      FailUnfinished(loss->status);
+    }
   }
 }
 

@@ -78,6 +78,8 @@ struct Target {
   uint64_t key;
 };
 static_assert(sizeof(Target) == 16);
+// On a rail that could not register the buffer.
+inline constexpr uint64_t kNoAddress = UINT64_MAX;
 
 // The message is in place; or, if it is larger than its buffer, it has been withheld.
 struct Written {

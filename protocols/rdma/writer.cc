@@ -80,8 +80,9 @@ void Writer::CountAttempt(Write& write) {
       Clock::now() - write.first_doubted < limit) {
     return;
   }
-  const std::string text = absl::StrCat("it answers, but writes to it have failed for ",
-                                        FormatDuration(limit), ": ", peer_.last_error.message());
+  const std::string text =
+      absl::StrCat("it answers, but writes to it have failed for ", FormatDuration(limit), ": ",
+                   peer_.last_error.ok() ? "they did not end" : peer_.last_error.message());
   if (!for_ever) {
     write.failure = facilities.link.Lose(peer_, absl::UnavailableError(text)).status;
   } else if (facilities.log.IsFirst(absl::StrCat("writes fail to ", peer_.name))) {
@@ -249,15 +250,15 @@ void Writer::PostPieces(Outlet& outlet) {
       if (result.busy()) return;
       // A link that is down gives such errors, and may come back.
       peer_.last_error = facilities.rails[path.rails.local]->data().Error("fi_writemsg", result);
-      path.flow.failures = std::max(path.flow.failures, link::Flow::kFailuresOfAFailingPath);
+      path.flow.MarkFailing();
       return;
     }
     outlet.pacer.Accepted();
     Piece& piece = posted.Add(outlet.unposted.Pop());
     piece.route.emplace(*path.data);
     piece.epoch = peer_.remote[path.rails.remote].epoch;
-    ++path.flow.posted;
-    path.flow.latest_size = static_cast<uint32_t>(piece.bytes.size());
+    path.flow.largest_posted = std::max(path.flow.posted++ == 0 ? 0 : path.flow.largest_posted,
+                                        static_cast<uint32_t>(piece.bytes.size()));
     if (piece.immediate) ++piece.write.immediates_posted;
     if ((piece.write.features & kChecksumFeature) != 0) piece.sum = Crc32c(piece.bytes);
   }
@@ -267,6 +268,9 @@ fabric::PostResult Writer::Post(Piece& piece) {
   const link::Path& path = piece.outlet->path;
   const Write& write = piece.write;
   const Target& target = write.advert.targets[path.rails.remote];
+  if (target.address == kNoAddress || !write.memory.ServesOn(path.rails.local)) {
+    return fabric::PostResult(-FI_ENOKEY);
+  }
   return means_.facilities.rails[path.rails.local]->data().Write(
       {piece.bytes, write.memory.DescriptorOn(path.rails.local)}, path.data->index(),
       {target.address + OffsetOf(piece), fabric::RemoteKey{target.key}}, piece.immediate, piece);

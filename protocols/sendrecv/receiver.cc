@@ -117,7 +117,7 @@ void Receiver::OnRecord(const link::Record& record) {
   if (reported_ != posted_) NoteUnreported();
 }
 
-void Receiver::Survey(link::Wait& wait, Instant) {
+void Receiver::Survey(link::Wait& wait, Instant now) {
   const uint32_t unfinished = Unfinished();
   wait.receives += unfinished;
   wait.posted += admitted_;
@@ -128,8 +128,8 @@ void Receiver::Survey(link::Wait& wait, Instant) {
   ForEachWithProvider([&oldest](const Transfer& transfer) {
     if (!transfer.asked_back() && Precedes(transfer.sequence, oldest)) oldest = transfer.sequence;
   });
-  arrears_.Note(oldest != sent_ ? std::optional(oldest) : std::nullopt);
-  if (arrears_.hopeless()) Schedule();
+  arrears_.Note(oldest != sent_ ? std::optional(oldest) : std::nullopt, now);
+  if (arrears_.age() >= kLongestLag) Schedule();
 }
 
 void Receiver::OnWithheld(uint32_t sequence) {
@@ -201,7 +201,7 @@ void Receiver::OnUnusualCompletion(Transfer& transfer, size_t length,
 }
 
 bool Receiver::Advance(Instant) {
-  if (arrears_.hopeless()) {
+  if (arrears_.age() >= kLongestLag) {
     workspace_.facilities.link.Lose(
         peer(), absl::UnavailableError("a message that it sent never came, as happens when a "
                                        "connection breaks; WEFT_PROTOCOL=rdma rides that out"));

@@ -13,6 +13,7 @@ using link::RecordType;
 
 // A message too large for credit is usually one of many, so one question covers those to come.
 constexpr uint32_t kAskAhead = 256;
+constexpr Duration kPatienceWithSends = std::chrono::seconds(10);
 
 }  // namespace
 
@@ -68,11 +69,23 @@ void Sender::OnRecord(const link::Record& record) {
   }
 }
 
-void Sender::Survey(link::Wait& wait, Instant) {
+void Sender::Survey(link::Wait& wait, Instant now) {
   wait.sends += Unfinished();
   wait.posted += posted_;
   if (std::exchange(posted_at_last_survey_, posted_) == posted_) TellSent();
   wait.unsettled |= told_sent_ != posted_ && !LendsBuffers();
+  std::optional<uint32_t> oldest;
+  ForEachWithProvider([&](const Transfer& transfer) {
+    if (Precedes(transfer.sequence, oldest.value_or(granted_))) oldest = transfer.sequence;
+  });
+  arrears_.Note(oldest, now);
+  if (SendIsStuck()) Schedule();
+}
+
+// Beyond the timeout, so that a silent peer is reported as that.
+bool Sender::SendIsStuck() const {
+  const Duration timeout = workspace_.facilities.settings.peer_timeout;
+  return timeout != Duration::zero() && arrears_.age() > timeout + kPatienceWithSends;
 }
 
 // A broken connection loses messages without a word, and only their count can show that.
@@ -97,6 +110,10 @@ void Sender::OnCompletion(fabric::Operation& operation, size_t,
 }
 
 bool Sender::Advance(Instant now) {
+  if (SendIsStuck()) {
+    workspace_.facilities.link.Lose(
+        peer(), absl::UnavailableError("it answers, but a send to a posted receive never ends"));
+  }
   if (const auto& loss = peer().loss) {
     Stop(loss->status);
     return true;

@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "protocols/arrears.h"
 #include "protocols/sendrecv/stream.h"
 
 namespace weft::sendrecv {
@@ -42,6 +43,7 @@ class Sender final : public Stream {
   void SendQueued(Instant now);
   void Ask();
   void TellSent();
+  bool SendIsStuck() const;
   void OnSizes(uint32_t receives_posted, std::span<const std::byte> sizes);
 
   const uint32_t largest_on_credit_;
@@ -53,6 +55,7 @@ class Sender final : public Stream {
   uint32_t asked_ = 0;
   uint32_t posted_at_last_survey_ = 0;
   uint32_t told_sent_ = 0;
+  Arrears arrears_;
   bool receiver_closed_ = false;
 
   bool asked_for_sizes_ = false;

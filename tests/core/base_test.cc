@@ -18,6 +18,11 @@ TEST(IdPool, ReusesAnIdOnlyAfterAllOthers) {
   EXPECT_THAT(ids, testing::ElementsAre(1, 2, 3, 1, 2));
 }
 
+TEST(IdPool, StartsWhereItIsTold) {
+  IdPool pool(4, 0x1237);
+  EXPECT_EQ(Must(pool.Take()).id(), 7U);
+}
+
 TEST(IdPool, RunsOutAndRecovers) {
   IdPool pool(1);
   const auto first = pool.Take();

@@ -154,7 +154,8 @@ void RawPeer::Forge(RecordType type, Input& input) {
       return;
   }
   // A write to a wrong target fails, and is doubted until the peer has fenced.
-  forfeited_ |= type == kGoodbye || (type == kHalted && draft.value != 0) || std::ranges::count(kLinkWideTypes, type) != 0 ||
+  forfeited_ |= type == kGoodbye || (type == kHalted && draft.value != 0) ||
+                std::ranges::count(kLinkWideTypes, type) != 0 ||
                 ((type == kAdvert || type == kRetarget) && damaged);
   link_.Queue({type, token, draft.value, draft.body});
 }

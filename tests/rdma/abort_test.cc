@@ -130,5 +130,27 @@ TEST(Abort, TakesNoLongerOverSeveralDevices) {
   });
 }
 
+// Each of them answers only when its keeper next wakes.
+TEST(Closing, WaitsForManyIdlePeersAtOnce) {
+  SimulateEachProtocol([] {
+    auto alice = std::make_unique<Host>(std::initializer_list<int>{0});
+    std::list<TestRank> peers(30);
+    std::list<Connection> connections;
+    for (TestRank& peer : peers) {
+      ASSERT_TRUE(connections.emplace_back(peer, *alice, kSize).Carries(kSize));
+      ASSERT_TRUE(connections.emplace_back(*alice, peer, kSize).Carries(8));
+    }
+    LetSettle();
+    const Instant start = Clock::now();
+    bool sends = true;
+    for (const Connection& connection : connections) {
+      sends = !sends;
+      (sends ? connection.sender : connection.receiver)->Close();
+    }
+    alice.reset();
+    EXPECT_LT(InSeconds(Clock::now() - start), 0.5);
+  });
+}
+
 }  // namespace
 }  // namespace weft::test

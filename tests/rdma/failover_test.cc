@@ -2,121 +2,16 @@
 
 #include <cstdarg>
 
-#include "tests/rdma/ordeal.h"
+#include "tests/rdma/traffic.h"
 
-namespace weft::test {
+namespace weft::test::traffic {
 namespace {
 
 using testing::HasSubstr;
 using testing::IsEmpty;
-using Routes = std::set<std::pair<int, int>>;
 
-constexpr double kLongestFailover = 2;
 constexpr double kLongestRepair = 10;
-// Written, and over two rails.
-constexpr size_t kLarge = 20 * kKiB;
-constexpr size_t kSmall = 100;
 constexpr std::array kCuts = {PathState::kSilent, PathState::kBroken, PathState::kBrokenForWrites};
-
-// Large and small messages in turn, through buffers that are reused at once.
-class Stream : Pinned {
- public:
-  Stream(TestRank& from, TestRank& to) : connection_(from, to, kDepth * kLarge) {}
-
-  // An error ends the test.
-  void Step() {
-    End& sender = *connection_.sender;
-    End& receiver = *connection_.receiver;
-    for (; IsDone(sender, sends_); ++sent_) sender.Fill(PlaceOf(sent_), kLarge, 0);
-    for (; IsDone(receiver, receives_); ++received_) {
-      EXPECT_TRUE(receiver.Holds(PlaceOf(received_), SizeOf(received_), received_ + 1));
-      longest_gap_ = std::max(longest_gap_, Clock::now() - std::exchange(latest_, Clock::now()));
-    }
-    for (size_t i = received_ + receives_.size(); receives_.size() < kDepth; ++i) {
-      receives_.push_back(receiver.Post(PlaceOf(i), SizeOf(i)));
-    }
-    for (size_t i = sent_ + sends_.size(); sends_.size() < kDepth; ++i) {
-      sends_.push_back(sender.Send(PlaceOf(i), SizeOf(i), i + 1));
-    }
-  }
-
-  // The most seconds without a message, since the last look.
-  double TakeLongestGap() {
-    return InSeconds(std::max(std::exchange(longest_gap_, {}), Clock::now() - latest_));
-  }
-
- private:
-  static constexpr size_t kDepth = 3;
-
-  static size_t PlaceOf(size_t message) { return message % kDepth * kLarge; }
-  static size_t SizeOf(size_t message) { return message % 2 == 0 ? kLarge : kSmall; }
-  static bool IsDone(End& end, std::deque<void*>& requests) {
-    const auto finished = requests.empty() ? std::nullopt : end.Test(requests.front());
-    if (!finished) return false;
-    Must(finished->result);
-    requests.pop_front();
-    return true;
-  }
-
-  const Connection connection_;
-  std::deque<void*> sends_;
-  std::deque<void*> receives_;
-  size_t sent_ = 0;
-  size_t received_ = 0;
-  Instant latest_ = Clock::now();
-  Duration longest_gap_{};
-};
-
-// Streams that run side by side, and what is logged meanwhile.
-class Traffic : Pinned {
- public:
-  Traffic(TestRank& one, TestRank& other) { Join(one, other); }
-
-  // Both ways.
-  void Join(TestRank& one, TestRank& other) {
-    streams.emplace_back(one, other);
-    streams.emplace_back(other, one);
-  }
-
-  void RunFor(Duration duration) {
-    for (const Instant end = Clock::now() + duration; Clock::now() < end;) Step();
-  }
-
-  // Runs until that many warnings have these words, and gives the seconds that this took.
-  double RunUntilLogged(std::string_view words, size_t count) {
-    return SecondsUntil([&] {
-      Step();
-      return Logged(words) >= count;
-    });
-  }
-
-  Routes RoutesInUse() {
-    const WriteLog log;
-    RunFor(milliseconds(400));
-    return log.Routes();
-  }
-
-  double TakeLongestGap() {
-    double gap = 0;
-    for (Stream& stream : streams) gap = std::max(gap, stream.TakeLongestGap());
-    return gap;
-  }
-
-  size_t Logged(std::string_view words) const {
-    return static_cast<size_t>(std::ranges::count_if(
-        warnings, [words](const std::string& text) { return absl::StrContains(text, words); }));
-  }
-
-  std::deque<Stream> streams;
-  std::vector<std::string> warnings;
-
- private:
-  void Step() {
-    for (Stream& stream : streams) stream.Step();
-    std::this_thread::sleep_for(milliseconds(20));
-    for (std::string& text : TakeWarnings()) warnings.push_back(std::move(text));
-  }
-};
 
 auto NewsOf(int nic, const char* words) {
   return testing::AllOf(HasSubstr(absl::StrCat("rail ", NameOfNic(nic), " to ")),
@@ -491,4 +386,4 @@ TEST(Checksum, AMismatchFailsTheReceiveAndNamesPeerAndRail) {
 }
 
 }  // namespace
-}  // namespace weft::test
+}  // namespace weft::test::traffic

@@ -39,6 +39,14 @@ enum class PathState {
   kBroken,
   // Fails writes, and carries the rest.
   kBrokenForWrites,
+  // Fails what is larger than 2 KiB.
+  kBrokenForLarge,
+};
+
+// What a NIC refuses from now on.
+struct Refusals {
+  bool endpoints = false;
+  bool registrations = false;
 };
 
 // Flips a byte of the next send or write that is posted on the NIC and reaches that far.
@@ -86,6 +94,7 @@ class Control {
   virtual void SetRate(int nic, uint64_t bytes_per_second) = 0;
   // In both directions. The two NICs may be the same.
   virtual void SetPath(int one_nic, int other_nic, PathState state) = 0;
+  virtual void SetRefusals(int nic, const Refusals& refusals) = 0;
   virtual void Corrupt(const Corruption& corruption) = 0;
   // As if their process had died, the domains that have an endpoint on the NIC are cut off for
   // good: to their peers they have closed, and their peers have to them.

@@ -131,6 +131,7 @@ int OpenEndpoint(fid_domain* domain, fi_info* info, fid_ep** out, void* context)
       info->tx_attr->inject_size > Rules().inject_size) {
     return Reject(FI_EINVAL, "an endpoint asks for more than fi_getinfo can offer");
   }
+  if (TheWorld().network.refusals(static_cast<Domain&>(*domain).nic).endpoints) return -FI_ENOMEM;
   auto endpoint = std::make_unique<Endpoint>();
   endpoint->ops = Table(kOperations);
   endpoint->cm = Table(kNaming);

@@ -128,6 +128,7 @@ bool Network::IsSilenced(const Transfer& transfer) {
 Network::Path* Network::ObstacleTo(const Transfer& transfer) {
   Path* path = Find(paths_, Between(transfer.source.nic, transfer.target.nic));
   if (path == nullptr || transfer.stage == Transfer::Stage::kLanding) return nullptr;
+  if (path->state == PathState::kBrokenForLarge && transfer.buffer.size <= 2048) return nullptr;
   return path->state != PathState::kBrokenForWrites || transfer.is_write() ? path : nullptr;
 }
 

@@ -16,6 +16,7 @@ class Network : Pinned {
  public:
   explicit Network(int nics) : nics_(static_cast<size_t>(nics)) {}
 
+  Refusals& refusals(int nic) { return nics_.at(static_cast<size_t>(nic)).refusals; }
   Counters& counters(int nic) { return nics_.at(static_cast<size_t>(nic)).counters; }
   void SetRate(int nic, uint64_t bytes_per_second);
   void SetPath(int one_nic, int other_nic, PathState state);
@@ -43,6 +44,7 @@ class Network : Pinned {
 
  private:
   struct Nic {
+    Refusals refusals;
     Counters counters;
     uint64_t bytes_per_second = 0;
     uint64_t drained_at = 0;

@@ -71,6 +71,7 @@ int RegisterWithAttributes(fid* handle, const fi_mr_attr* attributes, uint64_t f
   if (range.iov_len == 0 && !Rules().registers_empty_ranges) {
     return Reject(FI_EINVAL, "an empty range is registered");
   }
+  if (TheWorld().network.refusals(domain.nic).registrations) return -FI_ENOMEM;
   uint64_t key = attributes->requested_key;
   if (Has(domain, FI_MR_PROV_KEY)) {
     key = (domain.first_key + domain.keys_issued++) & ProviderKeyMask();

@@ -41,6 +41,11 @@ class Steering final : public Control {
     world_.network.SetPath(one_nic, other_nic, state);
   }
 
+  void SetRefusals(int nic, const Refusals& refusals) override {
+    const std::lock_guard guard(world_.mutex);
+    world_.network.refusals(nic) = refusals;
+  }
+
   void Corrupt(const Corruption& corruption) override {
     const std::lock_guard guard(world_.mutex);
     world_.network.Corrupt(corruption);

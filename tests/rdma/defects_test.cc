@@ -1,0 +1,149 @@
+// NICs and paths that work only in part.
+
+#include <list>
+
+#include "tests/rdma/traffic.h"
+
+namespace weft::test::traffic {
+namespace {
+
+using testing::HasSubstr;
+
+TEST(Defects, AStandbyThatCannotServeIsDoneWithout) {
+  for (const sim::Refusals refusals : {sim::Refusals{.endpoints = true}, {.registrations = true}}) {
+    Simulate([refusals] {
+      Host alice({0});
+      Host bob({2});
+      for (const int nic : {1, 3}) Simulator().SetRefusals(nic, refusals);
+      EXPECT_TRUE(Connection(alice, bob, kLarge).Carries(kLarge));
+      EXPECT_THAT(TakeWarnings(), testing::AllOf(testing::Not(testing::IsEmpty()),
+                                                 testing::Each(HasSubstr("standby"))));
+    });
+  }
+}
+
+TEST(Defects, ABufferThatTheStandbyLacksFailsItsSendInsteadOfHanging) {
+  Simulate([] {
+    Host alice({0});
+    Host bob({2});
+    const Connection first(alice, bob, kLarge);
+    Simulator().SetRefusals(1, {.registrations = true});
+    const Connection connection(alice, bob, kLarge);
+    connection.receiver->Post(0, kLarge);
+    SetNic(0, PathState::kSilent);
+    void* send = connection.sender->Send(0, kLarge, 1);
+    std::this_thread::sleep_for(seconds(40));
+    EXPECT_EQ(Outcome(*connection.sender, send), Result::kRemoteError);
+    EXPECT_THAT(TakeWarnings(), testing::Contains(HasSubstr("writes to it never end")));
+    connection.receiver->Close();
+    TakeWarnings();
+  });
+}
+
+TEST(Defects, TrafficLeavesARailWhoseEndpointIsGone) {
+  Simulate([] {
+    Host alice({0, 1});
+    Host bob({2, 3});
+    Traffic traffic(alice, bob);
+    traffic.RunFor(milliseconds(200));
+    Simulator().Kill(2);
+    traffic.RunFor(seconds(3));
+    EXPECT_LT(traffic.TakeLongestGap(), kLongestFailover);
+    EXPECT_THAT(traffic.warnings, testing::Each(HasSubstr("is out")));
+  });
+}
+
+TEST(Defects, TrafficLeavesARailWhoseEndpointCannotReopen) {
+  for (const int nic : {0, 2}) {
+    Simulate([nic] {
+      Host alice({0});
+      Host bob({2});
+      Traffic traffic(alice, bob);
+      traffic.RunFor(milliseconds(200));
+      Simulator().SetRefusals(nic, {.endpoints = true});
+      SetNic(0, PathState::kBrokenForWrites);
+      traffic.RunFor(milliseconds(40));
+      SetNic(0, PathState::kOpen);
+      traffic.RunFor(seconds(10));
+      EXPECT_LT(traffic.TakeLongestGap(), 4);
+      EXPECT_NE(traffic.Logged("until it reopens"), 0U);
+    });
+  }
+}
+
+// Gives the warnings. The other end of the connection fails too.
+std::vector<std::string> AwaitFailureOfBoth(const Connection& connection, void* receive) {
+  std::this_thread::sleep_for(seconds(12));
+  EXPECT_EQ(Outcome(*connection.receiver, receive), Result::kRemoteError);
+  void* request = nullptr;
+  EXPECT_EQ(connection.sender->TryPost(0, 8, &request), Result::kRemoteError);
+  connection.receiver->Close();
+  return TakeWarnings();
+}
+
+TEST(Defects, TheOnlyEndpointNotReopeningIsAnError) {
+  const ScopedVariable standby("WEFT_STANDBY", "0");
+  const ScopedVariable timeout("WEFT_PEER_TIMEOUT", "2s");
+  Simulate([] {
+    Host alice({0});
+    Host bob({2});
+    const Connection connection(alice, bob, kLarge);
+    Simulator().SetRefusals(2, {.endpoints = true});
+    SetNic(0, PathState::kBrokenForWrites);
+    connection.sender->Send(0, kLarge, 1);
+    EXPECT_THAT(AwaitFailureOfBoth(connection, connection.receiver->Post(0, kLarge)),
+                testing::Contains(HasSubstr("has not reopened")));
+  });
+}
+
+TEST(Defects, LargePacketsThatVanishMoveToAnotherRailOrElseAreAnError) {
+  const ScopedVariable timeout("WEFT_PEER_TIMEOUT", "2s");
+  constexpr size_t kEager = 4 * kKiB;
+  for (const bool has_standby : {true, false}) {
+    const ScopedVariable standby("WEFT_STANDBY", has_standby ? "1" : "0");
+    Simulate([has_standby] {
+      Host alice({0});
+      Host bob({2});
+      const Connection connection(alice, bob, kEager);
+      SetNic(0, PathState::kBrokenForLarge);
+      connection.sender->Send(0, kEager, 1);
+      void* receive = connection.receiver->Post(0, kEager);
+      if (!has_standby) {
+        EXPECT_THAT(AwaitFailureOfBoth(connection, receive), testing::Contains(HasSubstr("MTU")));
+        return;
+      }
+      EXPECT_EQ(Outcome(*connection.receiver, receive), Result::kSuccess);
+      EXPECT_TRUE(connection.receiver->Holds(0, kEager, 1));
+      EXPECT_THAT(TakeWarnings(), testing::Contains(HasSubstr("data does not get through")));
+    });
+  }
+}
+
+// Each fence cuts a healthy write, whose target then has to fence.
+TEST(Defects, FencesDoNotChaseEachOtherRoundASlowRing) {
+  const ScopedVariable standby("WEFT_STANDBY", "0");
+  Simulate([] {
+    constexpr size_t kSize = 256 * kKiB;
+    std::array<Host, 3> hosts = {Host({0}), Host({2}), Host({4})};
+    std::list<Connection> ring;
+    for (size_t i = 0; i < hosts.size(); ++i)
+      ring.emplace_back(hosts[i], hosts[(i + 1) % 3], kSize);
+    for (const Host& host : hosts) Simulator().SetRate(host.device(), kSize);
+    Simulator().SetPath(0, 2, PathState::kBrokenForWrites);
+    std::deque<void*> receives;
+    for (const Connection& connection : ring) {
+      receives.push_back(connection.receiver->Post(0, kSize));
+      connection.sender->Send(0, kSize, 1);
+      std::this_thread::sleep_for(milliseconds(400));
+    }
+    Simulator().SetPath(0, 2, PathState::kOpen);
+    for (const Connection& connection : ring) {
+      EXPECT_EQ(Outcome(*connection.receiver, receives.front()), Result::kSuccess);
+      EXPECT_TRUE(connection.receiver->Holds(0, kSize, 1));
+      receives.pop_front();
+    }
+  });
+}
+
+}  // namespace
+}  // namespace weft::test::traffic
