@@ -1,0 +1,74 @@
+#pragma once
+
+#include <array>
+#include <atomic>
+
+#include "tests/support/test_rank.h"
+
+// The memory that a test shares with its ranks. A plain field is written once, before the atomic
+// that announces it.
+
+namespace weft::test {
+
+// What one comm carries. Sizes vary from message to message, up to these.
+struct Traffic {
+  static constexpr uint64_t kEndless = UINT64_MAX;
+
+  // Large messages have at least 3/4 of this.
+  size_t large = 512 * kKiB;
+  // One message in so many is large, and the others are small enough to be eager. 0 means none.
+  uint64_t large_every = 8;
+  // Between sends. Tests run side by side, so one without any needs shaped rails or few messages.
+  Duration spacing = std::chrono::milliseconds(20);
+  uint64_t messages = kEndless;
+};
+
+// One comm.
+struct Flow {
+  struct Side {
+    size_t rank = 0;
+    // It posts no more messages than this.
+    std::atomic<uint64_t> limit = 0;
+    std::atomic<uint64_t> posted = 0;
+    std::atomic<uint64_t> done = 0;
+    // The first failure, after which this side makes no call until it leaves.
+    std::atomic<Result> result = Result::kSuccess;
+
+    bool failed() const { return result != Result::kSuccess; }
+  };
+
+  void Limit(uint64_t messages) { sender.limit = receiver.limit = messages; }
+  bool drained() const { return sender.done == sender.limit && receiver.done == receiver.limit; }
+
+  Traffic traffic;
+  Side sender;
+  Side receiver;
+  Handle handle{};
+  std::atomic<bool> listening = false;
+  // Between two arrivals.
+  std::atomic<Duration> longest_pause{};
+};
+
+// One rank.
+struct Desk {
+  enum class State { kStarting, kWorking, kResting, kLeaving };
+  struct Warning {
+    Instant when;
+    std::array<char, 1024> text;
+  };
+
+  std::atomic<State> ordered = State::kWorking;
+  std::atomic<State> state = State::kStarting;
+  // From its first deregMr to the end of its finalize.
+  std::atomic<Duration> time_to_leave{};
+  std::array<Warning, 256> warnings{};
+  std::atomic<size_t> warning_count = 0;
+};
+
+struct Board {
+  std::array<Desk, 3> desks;
+  std::array<Flow, 16> flows;
+  std::atomic<size_t> flow_count = 0;
+};
+
+}  // namespace weft::test

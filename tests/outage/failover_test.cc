@@ -1,0 +1,165 @@
+// One of a device's two rails fails under traffic.
+
+#include "tests/outage/outage.h"
+
+namespace weft::test {
+namespace {
+
+Variables TwoRails() { return {{"WEFT_PROTOCOL", "rdma"}, {"WEFT_RAILS", "2"}}; }
+
+// Either rail may be the one with the control packets, so each fault is tried on both.
+using FaultOnRail = std::tuple<Fault, size_t>;
+
+std::string CaseName(const testing::TestParamInfo<FaultOnRail>& info) {
+  return absl::StrCat(NameOf(std::get<Fault>(info.param)), "OnRail", std::get<size_t>(info.param));
+}
+
+using LostRail = InNamespacesWith<FaultOnRail>;
+
+TEST_P(LostRail, TrafficMovesAndReturns) {
+  const auto [fault, rail] = GetParam();
+  Network network(2, 2);
+  Job job(network, TwoRails());
+  job.Exchange(0, 1);
+  AwaitPayload(job, network, {0, rail});
+
+  network.Break({1, rail}, fault);
+  job.AwaitWarning(0, IsOut(job, rail, 1));
+  job.AwaitTraffic();
+  sleep_for(seconds(2));
+  network.Repair({1, rail}, fault);
+  EXPECT_LT(AwaitReturn(job, rail), kTimeToReturn);
+  AwaitPayload(job, network, {0, rail});
+  AwaitPayload(job, network, {1, rail});
+
+  EXPECT_LT(Seconds(job.TakeLongestPause()), kTimeToMove + kSlack);
+  ExpectOneOutage(job, rail);
+  job.Finish();
+}
+
+INSTANTIATE_TEST_SUITE_P(Central, LostRail,
+                         testing::Combine(testing::Values(Fault::kSilence, Fault::kLinkDown),
+                                          testing::Values(0, 1)),
+                         CaseName);
+INSTANTIATE_TEST_SUITE_P(OneWay, LostRail, testing::Values(FaultOnRail{Fault::kDeafness, 0}),
+                         CaseName);
+
+using ResetRail = InNamespacesWith<FaultOnRail>;
+
+TEST_P(ResetRail, LosesNothingAndStaysInUse) {
+  const auto [fault, rail] = GetParam();
+  Network network(2, 2);
+  for (const size_t each : {0U, 1U}) network.Shape(each, kModestRate);
+  Job job(network, TwoRails());
+  job.Exchange(0, 1, kSaturating);
+  for (const size_t host : {0U, 1U}) {
+    network.Break({host, rail}, fault);
+    job.AwaitTraffic();
+    AwaitPayload(job, network, {0, rail});
+  }
+  EXPECT_LT(Seconds(job.TakeLongestPause()), kTimeToMove + kSlack);
+  job.Finish();
+}
+
+INSTANTIATE_TEST_SUITE_P(Central, ResetRail,
+                         testing::Combine(testing::Values(Fault::kReset), testing::Values(0, 1)),
+                         CaseName);
+
+using Failover = InNamespaces;
+
+// By then the kernel's own next attempt on the old sockets is over 10 s away.
+TEST_F(Failover, ARailReturnsPromptlyFromALongOutage) {
+  Network network(2, 2);
+  Job job(network, TwoRails());
+  job.Exchange(0, 1);
+  network.Break({1, 0}, Fault::kSilence);
+  sleep_for(seconds(14));
+  network.Repair({1, 0}, Fault::kSilence);
+  EXPECT_LT(AwaitReturn(job, 0), kTimeToReturn);
+  AwaitPayload(job, network, {0, 0});
+  EXPECT_LT(Seconds(job.TakeLongestPause()), kTimeToMove + kSlack);
+  ExpectOneOutage(job, 0);
+  job.Finish();
+}
+
+// Small messages use one rail, so the second outage hits the one that they have moved to.
+TEST_F(Failover, SmallMessagesSurviveTheLossOfEachRailInTurn) {
+  Network network(2, 2);
+  Job job(network, TwoRails());
+  job.Exchange(0, 1, {.large = 16 * kKiB, .large_every = 0, .spacing = milliseconds(5)});
+  for (const size_t rail : {0U, 1U, 0U}) {
+    network.Break({0, rail}, Fault::kSilence);
+    job.AwaitTraffic();
+    network.Repair({0, rail}, Fault::kSilence);
+    job.Await("both rails", [&] {
+      return job.Warnings(0, "is out").size() == job.Warnings(0, "is back").size() &&
+             job.Warnings(1, "is out").size() == job.Warnings(1, "is back").size();
+    });
+  }
+  EXPECT_THAT(job.Warnings(0, "is out"), testing::Not(IsEmpty()));
+  EXPECT_LT(Seconds(job.TakeLongestPause()), kTimeToMove + kSlack);
+  job.Finish();
+}
+
+TEST_F(Failover, TwoRanksLoseNothingWhenAThirdLosesARail) {
+  Network network(3, 2);
+  Job job(network, TwoRails());
+  job.Exchange(0, 1);
+  job.Exchange(0, 2);
+  job.Exchange(1, 2);
+  network.Break({2, 0}, Fault::kSilence);
+  for (const size_t rank : {0U, 1U}) job.AwaitWarning(rank, IsOut(job, 0, 2));
+  job.AwaitTraffic();
+  for (const size_t rank : {0U, 1U}) AwaitPayload(job, network, {rank, 0});
+
+  EXPECT_LT(Seconds(job.TakeLongestPause()), kTimeToMove + kSlack);
+  for (const size_t rank : {0U, 1U}) {
+    EXPECT_THAT(job.Warnings(rank), OneWarningWith(IsOut(job, 0, 2)));
+  }
+  job.Finish();
+}
+
+TEST_F(Failover, ACommOpensDuringAnOutage) {
+  Network network(2, 2);
+  Job job(network, TwoRails());
+  job.Exchange(0, 1, {.messages = 9});
+  network.Break({1, 0}, Fault::kSilence);
+  const Flow& late = job.Open(0, 1);
+  const Duration wait = job.Await("a first message", [&] { return late.receiver.done != 0; });
+  // An idle rail is found out only when it is used: once by the connect, once by a write.
+  EXPECT_LT(Seconds(wait), 2 * kTimeToMove + kSlack);
+  job.Finish();
+}
+
+TEST_F(Failover, StrangersMeetDuringAnOutageAndGainTheRailLater) {
+  Network network(2, 2);
+  Job job(network, TwoRails());
+  network.Break({1, 0}, Fault::kSilence);
+  const Flow& flow = job.Open(0, 1);
+  const Duration wait = job.Await("a first message", [&] { return flow.receiver.done != 0; });
+  EXPECT_LT(Seconds(wait), kTimeToMove + kSlack);
+  job.AwaitWarning(0, "using only 1 of 2 rails");
+
+  network.Repair({1, 0}, Fault::kSilence);
+  const Instant repaired = Clock::now();
+  EXPECT_LT(Seconds(job.AwaitWarning(0, IsBack(job, 0, 1)) - repaired), kTimeToReturn);
+  AwaitPayload(job, network, {0, 0});
+  job.Finish();
+}
+
+// A piece takes seconds on the slow rail, far longer than a silent one is given.
+TEST_F(Failover, ASlowRailIsNotCutOff) {
+  Network network(2, 2);
+  network.Shape(0, "2mbit");
+  network.Shape(1, kModestRate);
+  Job job(network, TwoRails());
+  job.Exchange(0, 1, {.large = kMiB, .large_every = 2, .spacing = {}});
+  sleep_for(seconds(3));
+  job.AwaitTraffic();
+  EXPECT_GT(network.BytesSent({0, 0}), 256 * kKiB);
+  for (const size_t rank : {0U, 1U}) EXPECT_THAT(job.Warnings(rank), IsEmpty());
+  job.Finish();
+}
+
+}  // namespace
+}  // namespace weft::test

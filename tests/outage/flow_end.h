@@ -1,0 +1,48 @@
+#pragma once
+
+#include "tests/outage/board.h"
+
+namespace weft::test {
+
+// One rank's end of a flow, from listen or connect on. It checks every byte that arrives, and that
+// nothing touches a buffer between two of its messages.
+class FlowEnd : Pinned {
+ public:
+  FlowEnd(TestRank& rank, Flow& flow, bool sending);
+  // In the order of NCCL's abort, with whatever is in flight.
+  ~FlowEnd();
+
+  // Does what can be done without waiting.
+  void Step();
+
+ private:
+  static constexpr uint64_t kInFlight = 4;
+  // So each slot rests for as long as it is in use.
+  static constexpr uint64_t kSlots = 2 * kInFlight;
+
+  Result Join();
+  Result Post();
+  Result Reap();
+  void Check(uint64_t message, size_t size);
+  void ExpectToKeepFailing();
+
+  size_t SizeOf(uint64_t message) const;
+  uint64_t SeedOf(uint64_t message) const;
+  size_t OffsetOf(uint64_t message) const { return message % kSlots * flow_.traffic.large; }
+  // Overwrites a message, so that a late read or write of it shows.
+  void Retire(uint64_t message);
+  void ExpectStillRetired(uint64_t message) const;
+
+  TestRank& rank_;
+  Flow& flow_;
+  const bool sending_;
+  Flow::Side& side_;
+  void* listener_ = nullptr;
+  std::optional<Handle> handle_;
+  std::unique_ptr<End> end_;
+  std::array<void*, kSlots> requests_{};
+  Instant next_send_;
+  std::optional<Instant> last_arrival_;
+};
+
+}  // namespace weft::test

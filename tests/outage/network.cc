@@ -1,0 +1,200 @@
+#include "tests/outage/network.h"
+
+#include <fcntl.h>
+#include <netinet/in.h>
+#include <sched.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+
+#include <array>
+#include <cerrno>
+#include <fstream>
+
+#include "absl/strings/str_format.h"
+#include "tests/support/must.h"
+
+namespace weft::test {
+namespace {
+
+absl::Status Checked(const char* call, int result) {
+  return result == 0 ? absl::OkStatus() : absl::ErrnoToStatus(errno, call);
+}
+
+// Root in a user namespace of its own may make networks, wherever the machine allows those.
+absl::Status BecomeRoot() {
+  const uid_t user = geteuid();
+  const gid_t group = getegid();
+  WEFT_RETURN_IF_ERROR(Checked("unshare", unshare(CLONE_NEWUSER)));
+  std::ofstream("/proc/self/setgroups") << "deny";
+  std::ofstream("/proc/self/uid_map") << absl::StrCat("0 ", user, " 1");
+  std::ofstream("/proc/self/gid_map") << absl::StrCat("0 ", group, " 1");
+  return absl::OkStatus();
+}
+
+absl::StatusOr<FileDescriptor> EnterNewNamespace() {
+  if (geteuid() != 0 || unshare(CLONE_NEWNET) != 0) {
+    WEFT_RETURN_IF_ERROR(BecomeRoot());
+    WEFT_RETURN_IF_ERROR(Checked("unshare", unshare(CLONE_NEWNET)));
+  }
+  // Inherited, so that `ip` can name it.
+  FileDescriptor space(open("/proc/self/ns/net", O_RDONLY));
+  if (!space.valid()) return absl::ErrnoToStatus(errno, "/proc/self/ns/net");
+  return space;
+}
+
+// The only place where a command starts, and it never does so outside `space`.
+absl::StatusOr<std::string> RunIn(const FileDescriptor& space, const std::string& script) {
+  const std::string whole = absl::StrCat("PATH=$PATH:/usr/sbin:/sbin\n", script);
+  std::array<int, 2> ends{};
+  WEFT_RETURN_IF_ERROR(Checked("pipe", pipe2(ends.data(), O_CLOEXEC)));
+  const FileDescriptor reading(ends[0]);
+  const pid_t shell = fork();
+  if (shell == 0) {
+    dup2(ends[1], STDOUT_FILENO);
+    dup2(ends[1], STDERR_FILENO);
+    if (setns(space.get(), CLONE_NEWNET) == 0) {
+      execl("/bin/sh", "sh", "-ec", whole.c_str(), nullptr);
+    }
+    _exit(1);
+  }
+  close(ends[1]);
+  if (shell < 0) return absl::ErrnoToStatus(errno, "fork");
+  std::string output;
+  std::array<char, 1024> part{};
+  for (ssize_t size = 0; (size = read(reading.get(), part.data(), part.size())) > 0;) {
+    output.append(part.data(), static_cast<size_t>(size));
+  }
+  int status = -1;
+  waitpid(shell, &status, 0);
+  if (status == 0) return output;
+  return absl::UnavailableError(absl::StrCat("'", script, "' failed: ", output));
+}
+
+std::string AddressOf(Port port) { return absl::StrFormat("10.77.%d.%d", port.rail, port.host + 1); }
+
+// Drops on arrival, since a sender would be told of a drop on the way out.
+std::string DropScript(Port port, std::string_view packets) {
+  return absl::StrFormat(
+      "nft 'add table ip fault%1$d_%2$d; "
+      "add chain ip fault%1$d_%2$d in { type filter hook input priority 0; }; "
+      "add rule ip fault%1$d_%2$d in %3$s drop'",
+      port.host, port.rail, packets);
+}
+
+}  // namespace
+
+std::string_view NameOf(Fault fault) {
+  constexpr std::array kNames = {"Silence", "Deafness", "LinkDown", "Reset"};
+  return kNames[static_cast<size_t>(fault)];
+}
+
+absl::Status Network::Probe() {
+  WEFT_ASSIGN_OR_RETURN(const FileDescriptor space, EnterNewNamespace());
+  // `ss -K` succeeds even where the kernel cannot close sockets, but then it lists none.
+  const FileDescriptor victim(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
+  WEFT_RETURN_IF_ERROR(Checked("listen", listen(victim.get(), 1)));
+  return RunIn(space, absl::StrCat("ip link add hub type bridge; ip link add wire type veth; "
+                                   "tc qdisc add dev wire root tbf rate 1mbit burst 9k limit 9k; ",
+                                   DropScript({}, "quota over 1 bytes"), "; ss -KHtl | grep -q ."))
+      .status();
+}
+
+std::string Network::HostName(size_t host) { return absl::StrCat("host", host); }
+std::string Network::NicName(size_t rail) { return absl::StrCat("wire", rail); }
+
+Network::Network(size_t hosts, size_t rails) {
+  hosts_.reserve(hosts);
+  while (hosts_.size() < hosts) hosts_.push_back(Must(EnterNewNamespace()));
+  switches_ = Must(EnterNewNamespace());
+  for (size_t rail = 0; rail < rails; ++rail) {
+    Must(RunIn(switches_, absl::StrFormat("ip link add switch%d up mtu 9000 type bridge", rail)));
+  }
+  for (size_t host = 0; host < hosts; ++host) Wire(host, rails);
+  // A new veth is reported as running up to a second late, and libfabric skips it until then.
+  const std::string await_links =
+      "for _ in $(seq 100); do ip -o link | grep -v ' lo:' | grep -qv 'state U' || exit 0; "
+      "sleep 0.2; done; exit 1";
+  for (size_t host = 0; host < hosts; ++host) Run(host, await_links);
+  Must(RunIn(switches_, await_links));
+}
+
+void Network::Wire(size_t host, size_t rails) {
+  std::string outside;
+  std::string inside = "link set lo up\n";
+  for (size_t rail = 0; rail < rails; ++rail) {
+    absl::StrAppendFormat(&outside,
+                          "link add port%1$d_%2$d up mtu 9000 master switch%2$d type veth "
+                          "peer name %3$s mtu 9000 netns /proc/self/fd/%4$d\n",
+                          host, rail, NicName(rail), hosts_[host].get());
+    // Without an IPv6 address, a NIC sends nothing of its own accord.
+    absl::StrAppendFormat(&inside,
+                          "link set %1$s addrgenmode none\naddress add %2$s/24 dev %1$s\n"
+                          "link set %1$s up\n",
+                          NicName(rail), AddressOf({host, rail}));
+  }
+  Must(RunIn(switches_, absl::StrCat("echo '", outside, "' | ip -batch -")));
+  Run(host, absl::StrCat("echo '", inside, "' | ip -batch -"));
+}
+
+std::string Network::Run(size_t host, const std::string& script) const {
+  return Must(RunIn(hosts_.at(host), script));
+}
+
+void Network::Enter(size_t host) const {
+  Must(Checked("setns", setns(hosts_.at(host).get(), CLONE_NEWNET)));
+  Must(Checked("unshare", unshare(CLONE_NEWUTS)));
+  const std::string name = HostName(host);
+  Must(Checked("sethostname", sethostname(name.data(), name.size())));
+}
+
+void Network::Break(Port port, Fault fault) {
+  const std::string address = AddressOf(port);
+  switch (fault) {
+    case Fault::kSilence:
+      for (size_t host = 0; host < hosts(); ++host) {
+        Run(host, DropScript(port, (host == port.host ? "ip daddr " : "ip saddr ") + address));
+      }
+      break;
+    case Fault::kDeafness:
+      Run(port.host, DropScript(port, "ip daddr " + address));
+      break;
+    case Fault::kLinkDown:
+      Run(port.host, absl::StrCat("ip link set ", NicName(port.rail), " down"));
+      break;
+    case Fault::kReset:
+      Run(port.host, absl::StrCat("ss -KHtn state established src ", address));
+      break;
+  }
+}
+
+void Network::Repair(Port port, Fault fault) {
+  if (fault == Fault::kReset) return;
+  if (fault == Fault::kLinkDown) {
+    Run(port.host, absl::StrCat("ip link set ", NicName(port.rail), " up"));
+    return;
+  }
+  for (size_t host = 0; host < hosts(); ++host) {
+    if (host != port.host && fault == Fault::kDeafness) continue;
+    Run(host, absl::StrFormat("nft delete table ip fault%d_%d", port.host, port.rail));
+  }
+}
+
+void Network::DeafenAfter(Port port, size_t bytes) {
+  Run(port.host,
+      DropScript(port, absl::StrFormat("ip daddr %s quota over %d bytes", AddressOf(port), bytes)));
+}
+
+void Network::Shape(size_t rail, std::string_view rate) {
+  for (size_t host = 0; host < hosts(); ++host) {
+    Run(host, absl::StrFormat("tc qdisc replace dev %s root tbf rate %s burst 32k latency 100ms",
+                              NicName(rail), rate));
+  }
+}
+
+uint64_t Network::BytesSent(Port port) const {
+  return std::stoull(Run(port.host, absl::StrFormat("awk -F '[: ]+' '/%s:/ { print $11 }' "
+                                                    "/proc/net/dev",
+                                                    NicName(port.rail))));
+}
+
+}  // namespace weft::test

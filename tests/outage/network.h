@@ -1,0 +1,66 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "core/file_descriptor.h"
+#include "core/pinned.h"
+
+namespace weft::test {
+
+// One host's NIC on one rail.
+struct Port {
+  size_t host;
+  size_t rail;
+};
+
+enum class Fault {
+  // Nothing gets in or out, and no one is told.
+  kSilence,
+  // The same, but only for what comes in.
+  kDeafness,
+  kLinkDown,
+  // Its connections are reset, once.
+  kReset,
+};
+
+std::string_view NameOf(Fault fault);
+
+// Hosts that are network namespaces, with a switch and a subnet for each rail. This process moves
+// for good into the switches' namespace, so nothing here can touch the machine's own network.
+// It must have only one thread.
+class Network : Pinned {
+ public:
+  // Says what the machine lacks, if anything.
+  static absl::Status Probe();
+
+  static std::string HostName(size_t host);
+  static std::string NicName(size_t rail);
+
+  Network(size_t hosts, size_t rails);
+
+  size_t hosts() const { return hosts_.size(); }
+  // Moves the calling process, a child, into a host.
+  void Enter(size_t host) const;
+
+  void Break(Port port, Fault fault);
+  void Repair(Port port, Fault fault);
+  // Deafness that starts after so many more bytes, and hence within a message that is larger.
+  void DeafenAfter(Port port, size_t bytes);
+  // Limits what every host sends over a rail, to a rate such as "20mbit".
+  void Shape(size_t rail, std::string_view rate);
+
+  uint64_t BytesSent(Port port) const;
+
+ private:
+  // Runs a shell script in a host, and gives its output.
+  std::string Run(size_t host, const std::string& script) const;
+  void Wire(size_t host, size_t rails);
+
+  std::vector<FileDescriptor> hosts_;
+  FileDescriptor switches_;
+};
+
+}  // namespace weft::test

@@ -1,0 +1,75 @@
+#pragma once
+
+#include <thread>
+
+#include "tests/outage/job.h"
+
+// What the tests of this package have in common.
+
+namespace weft::test {
+
+using std::chrono::milliseconds;
+using std::chrono::seconds;
+using std::this_thread::sleep_for;
+using testing::IsEmpty;
+using testing::SizeIs;
+
+// The promises of docs/reliability.md, in seconds.
+inline constexpr double kTimeToMove = 2;
+inline constexpr double kTimeToReturn = 10;
+inline constexpr double kTimeToAbort = 5;
+// For ranks that nap between calls, on a machine that is busy with other tests.
+inline constexpr double kSlack = 1.5;
+
+// Over rails shaped to kModestRate, a write is always under way.
+inline constexpr Traffic kSaturating = {.large_every = 2, .spacing = {}};
+inline constexpr std::string_view kModestRate = "30mbit";
+
+class InNamespaces : public testing::Test {
+ protected:
+  void SetUp() override {
+    if (const absl::Status status = Network::Probe(); !status.ok()) {
+      GTEST_SKIP() << "needs network namespaces, iproute2 and nftables: " << status.message();
+    }
+  }
+};
+
+template <typename T>
+class InNamespacesWith : public InNamespaces, public testing::WithParamInterface<T> {};
+
+// The words with which a rank reports a change of its rail to `peer`.
+inline std::string IsOut(const Job& job, size_t rail, size_t peer) {
+  return absl::StrCat("rail ", Network::NicName(rail), " to ", job.NameOf(peer), " is out");
+}
+
+inline std::string IsBack(const Job& job, size_t rail, size_t peer) {
+  return absl::StrCat("rail ", Network::NicName(rail), " to ", job.NameOf(peer), " is back in use");
+}
+
+// Ranks 0 and 1 have each logged one outage of the rail and its end, and nothing else.
+inline void ExpectOneOutage(const Job& job, size_t rail) {
+  for (const size_t rank : {0U, 1U}) {
+    EXPECT_THAT(job.Warnings(rank),
+                testing::ElementsAre(testing::HasSubstr(IsOut(job, rail, 1 - rank)),
+                                     testing::HasSubstr(IsBack(job, rail, 1 - rank))));
+  }
+}
+
+// Waits until ranks 0 and 1 both have the rail back from its latest outage, and gives the seconds.
+inline double AwaitReturn(Job& job, size_t rail, size_t outages = 1) {
+  const Instant start = Clock::now();
+  return Seconds(std::max(job.AwaitWarning(0, IsBack(job, rail, 1), outages),
+                          job.AwaitWarning(1, IsBack(job, rail, 0), outages)) -
+                 start);
+}
+
+// Waits until a port has sent more than probes could explain.
+inline void AwaitPayload(Job& job, const Network& network, Port port) {
+  const uint64_t before = network.BytesSent(port);
+  job.Await("payload on the rail", [&] {
+    job.AwaitTraffic();
+    return network.BytesSent(port) - before > 256 * kKiB;
+  });
+}
+
+}  // namespace weft::test
