@@ -26,7 +26,8 @@ constexpr auto kProfiles = std::to_array<Profile>({
     {"cxi", 2, false, false, 64, 16384, 8192, false, kUnsupported},
     {"verbs;ofi_rxm", 3, false, false, kUnlimited, 16384, 8192, true, kWithLength},
     {"tcp", 5, false, true, 64, kUnlimited, 65536, true},
-    {"tcp;ofi_rxm", 6, false, true, kUnlimited, 16384, 16384, true, kWithoutLength, true},
+    // Over sockets, ofi_rxm crashes if its endpoint closes within a peer's write with an immediate.
+    {"tcp;ofi_rxm", 6, false, true, kUnlimited, 16384, 16384, true, kUnsupported, true},
     // These reach only this host. A target on shm fetches a write from its source, perhaps after
     // that has been given up, so only the writer can say that it was right.
     {"shm", 7, true, false, kUnlimited, 4096, 8192, true, kUnsupported, true},
@@ -35,7 +36,7 @@ constexpr auto kProfiles = std::to_array<Profile>({
     // when a peer is missing.
     {"psm3", 8, true, false, 64, 4096},
     {"net", 8, true, true, 0, 0},
-    {"net;ofi_rxm", 9, true, true, kUnlimited, 16384, 16384, false, kWithoutLength, true},
+    {"net;ofi_rxm", 9, true, true, kUnlimited, 16384, 16384, false, kUnsupported, true},
     {"sockets", 9, true, true, 64, 4096},
     {"udp;ofi_rxd", 9, true, true, 64, 1024},
     {"verbs;ofi_rxd", 9, true, false, 64, 1024},
