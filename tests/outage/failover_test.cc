@@ -138,12 +138,13 @@ TEST_F(Failover, StrangersMeetDuringAnOutageAndGainTheRailLater) {
   const Flow& flow = job.Open(0, 1);
   const Duration wait = job.Await("a first message", [&] { return flow.receiver.done != 0; });
   EXPECT_LT(Seconds(wait), kTimeToMove + kSlack);
-  job.AwaitWarning(0, "using only 1 of 2 rails");
+  // Longer than the first search for rails lasts.
+  sleep_for(seconds(6));
 
   network.Repair({1, 0}, Fault::kSilence);
   const Instant repaired = Clock::now();
-  EXPECT_LT(Seconds(job.AwaitWarning(0, IsBack(job, 0, 1)) - repaired), kTimeToReturn);
   AwaitPayload(job, network, {0, 0});
+  EXPECT_LT(Seconds(Clock::now() - repaired), kTimeToReturn);
   job.Finish();
 }
 

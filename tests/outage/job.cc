@@ -19,6 +19,8 @@ constexpr uint64_t kSeveralMessages = 9;
 void SetUpEnvironment(const Variables& variables) {
   unsetenv("FI_TCP_IFACE");
   setenv("NCCL_SOCKET_IFNAME", "wire", 1);
+  // Left alone, ofi_rxm fills 70 MB of buffers for each endpoint, and dozens start at once.
+  setenv("FI_OFI_RXM_MSG_RX_SIZE", "128", 0);
   for (const auto& [name, value] : variables) setenv(name.c_str(), value.c_str(), 1);
 }
 // NOLINTEND(concurrency-mt-unsafe)

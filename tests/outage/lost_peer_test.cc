@@ -109,7 +109,7 @@ TEST_P(Liveness, AKilledSenderIsMissedLongBeforeTheTimeout) {
   job.Await("an error", [&] { return flow.receiver.failed(); }, seconds(15));
   EXPECT_EQ(flow.receiver.result, Result::kRemoteError);
   job.Leave(0);
-  EXPECT_THAT(job.Warnings(0), OneWarningWith("the peer is lost", job.NameOf(1)));
+  EXPECT_THAT(job.Warnings(0, "the peer is lost"), OneWarningWith(job.NameOf(1), "has ended"));
 }
 
 TEST_P(Liveness, ARankThatMakesNoCallsIsReportedButNotGivenUp) {
