@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Usage: run.sh BAZEL_BIN [all|perf|rails|instructions|blocks] [OPTION]...
+# Usage: run.sh BAZEL_BIN [all|perf|rails|checksum|failover|instructions|blocks] [OPTION]...
 # The measurements of docs/performance.md. Options go to `weft perf`, or for `blocks` to the
 # benchmark program; `instructions` takes further plugins.
 set -euo pipefail
@@ -34,6 +34,17 @@ run_rails() {
   done
 }
 
+run_checksum() {
+  "$here/two_hosts.sh" "$bin/cli/weft" --plugin "$rdma,WEFT_CHECKSUM=0" \
+    --plugin "checksum=${rdma#*=},WEFT_CHECKSUM=1" \
+    --workload latency:8,stream:64:8,stream:4K:8,stream:128K:2,stream:1M:2 "$@"
+}
+
+# The ranks announce each outage on stderr.
+run_failover() {
+  (cd "$bin" && bench/failover 2>&1) | grep --line-buffered -v '^Weft: rail '
+}
+
 run_instructions() {
   "$here/instructions.sh" "$bin/cli/weft" "floor=$floor" "$rdma" "$sendrecv" "$@"
 }
@@ -45,7 +56,7 @@ run_blocks() {
 }
 
 case $part in
-  perf | rails | instructions | blocks) "run_$part" "$@" ;;
-  all) for part in perf rails blocks instructions; do "run_$part"; echo; done ;;
-  *) echo "bench: there is no part '$part'; say perf, rails, instructions or blocks" >&2 && exit 2 ;;
+  perf | rails | checksum | failover | instructions | blocks) "run_$part" "$@" ;;
+  all) for part in perf rails checksum failover blocks instructions; do "run_$part"; echo; done ;;
+  *) echo "bench: there is no part '$part'; see ./dev help" >&2 && exit 2 ;;
 esac
