@@ -30,7 +30,8 @@ void MeasureOnce(Fault fault, size_t round, Samples& samples) {
   network.Break(port, fault);
   sleep_for(milliseconds(3000 + 430 * round));
   network.Repair(port, fault);
-  if (fault != Fault::kReset) samples.returns.push_back(AwaitReturn(job, port.rail));
+  // A probe may get through before the command that repairs has ended.
+  if (fault != Fault::kReset) samples.returns.push_back(std::max(0.0, AwaitReturn(job, port.rail)));
   job.AwaitTraffic();
   samples.pauses.push_back(Seconds(job.TakeLongestPause()));
   job.Finish();

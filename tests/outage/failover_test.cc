@@ -148,6 +148,23 @@ TEST_F(Failover, StrangersMeetDuringAnOutageAndGainTheRailLater) {
   job.Finish();
 }
 
+// The rail is not yet known to be out, so the aborting rank's writes are stuck in it.
+TEST_F(Failover, AnAbortAsARailFailsIsPromptAndThePeerIsTold) {
+  Network network(2, 2);
+  for (const size_t rail : {0U, 1U}) network.Shape(rail, kModestRate);
+  Job job(network, TwoRails());
+  job.Exchange(0, 1, kSaturating);
+  const Flow::Side& receiver = job.flows()[0].receiver;
+  const Flow::Side& sender = job.flows()[1].sender;
+  network.Break({1, 0}, Fault::kSilence);
+  EXPECT_LT(Seconds(job.Leave(0)), kTimeToAbort);
+  // Long before the timeout.
+  job.Await("errors", [&] { return sender.failed() && receiver.failed(); }, seconds(10));
+  EXPECT_EQ(sender.result, Result::kRemoteError);
+  EXPECT_EQ(receiver.result, Result::kRemoteError);
+  EXPECT_LT(Seconds(job.Leave(1)), kTimeToAbort);
+}
+
 // A piece takes seconds on the slow rail, far longer than a silent one is given.
 TEST_F(Failover, ASlowRailIsNotCutOff) {
   Network network(2, 2);
