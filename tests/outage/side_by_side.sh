@@ -1,11 +1,12 @@
 #!/usr/bin/env bash
-# Usage: side_by_side.sh PROGRAM FILTER
+# Usage: side_by_side.sh PROGRAM FILTER MOST_AT_ONCE
 # Runs the cases of a GoogleTest program at the same time, each in a process of its own, and joins
 # their reports. They mostly sleep, and Bazel would run only one shard per core.
 set -euo pipefail
 
 program=$1
 filter=${TESTBRIDGE_TEST_ONLY:-$2}
+most_at_once=$3
 report=${XML_OUTPUT_FILE:-/dev/null}
 unset XML_OUTPUT_FILE TEST_PREMATURE_EXIT_FILE
 results=$(mktemp -d)
@@ -17,6 +18,7 @@ mapfile -t cases < <("$program" --gtest_list_tests --gtest_filter="$filter" |
 
 processes=()
 for i in "${!cases[@]}"; do
+  while (($(jobs -pr | wc -l) >= most_at_once)); do sleep 0.1; done
   "$program" --gtest_filter="${cases[i]}" --gtest_output="xml:$results/$i.xml" \
     >"$results/$i.log" 2>&1 &
   processes+=($!)
