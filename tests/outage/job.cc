@@ -95,7 +95,8 @@ void Job::AwaitHealthy(std::string_view what, absl::FunctionRef<bool()> conditio
   const auto failed = [](const Flow& flow) {
     return flow.sender.failed() || flow.receiver.failed();
   };
-  Await(what, [&] { return std::ranges::any_of(flows(), failed) || condition(); }, kPatience, where);
+  Await(
+      what, [&] { return std::ranges::any_of(flows(), failed) || condition(); }, kPatience, where);
   if (std::ranges::any_of(flows(), failed)) Must(absl::AbortedError("a comm has failed"), where);
 }
 
@@ -111,9 +112,12 @@ void Job::AwaitTraffic(Where where) {
 
 Instant Job::AwaitWarning(size_t rank, std::string_view words, size_t count, Where where) {
   Await(words, [&] { return Warnings(rank, words).size() >= count; }, kPatience, where);
-  return std::ranges::find_if(LogOf(rank), [&](const Desk::Warning& warning) {
-           return absl::StrContains(warning.text.data(), words) && --count == 0;
-         })->when;
+  return std::ranges::find_if(LogOf(rank),
+                              [&](const Desk::Warning& warning) {
+                                return absl::StrContains(warning.text.data(), words) &&
+                                       --count == 0;
+                              })
+      ->when;
 }
 
 std::span<const Desk::Warning> Job::LogOf(size_t rank) const {

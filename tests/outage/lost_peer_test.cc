@@ -13,7 +13,8 @@ using ProtocolAndFate = std::tuple<std::string, Fate>;
 
 std::string CaseName(const testing::TestParamInfo<ProtocolAndFate>& info) {
   constexpr std::array kNames = {"Killed", "Stopped", "CutOff"};
-  return absl::StrCat(std::get<0>(info.param), kNames[static_cast<size_t>(std::get<1>(info.param))]);
+  return absl::StrCat(std::get<0>(info.param),
+                      kNames[static_cast<size_t>(std::get<1>(info.param))]);
 }
 
 // Rank 0 survives rank 1.

@@ -70,7 +70,9 @@ absl::StatusOr<std::string> RunIn(const FileDescriptor& space, const std::string
   return absl::UnavailableError(absl::StrCat("'", script, "' failed: ", output));
 }
 
-std::string AddressOf(Port port) { return absl::StrFormat("10.77.%d.%d", port.rail, port.host + 1); }
+std::string AddressOf(Port port) {
+  return absl::StrFormat("10.77.%d.%d", port.rail, port.host + 1);
+}
 
 // Drops on arrival, since a sender would be told of a drop on the way out.
 std::string DropScript(Port port, std::string_view packets) {
