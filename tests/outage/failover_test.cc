@@ -114,7 +114,7 @@ TEST_F(Failover, TwoRanksLoseNothingWhenAThirdLosesARail) {
 
   EXPECT_LT(Seconds(job.TakeLongestPause()), kTimeToMove + kSlack);
   for (const size_t rank : {0U, 1U}) {
-    EXPECT_THAT(job.Warnings(rank), OneWarningWith(IsOut(job, 0, 2)));
+    EXPECT_THAT(job.Warnings(rank), OneWarningWith(IsOut(job, 0, 2).c_str()));
   }
   job.Finish();
 }

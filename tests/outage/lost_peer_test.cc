@@ -52,7 +52,8 @@ TEST_P(LostPeer, FailsSendsAndReceivesInTimeAndIsNamed) {
   EXPECT_EQ(receiver.result, Result::kRemoteError);
   EXPECT_LT(Seconds(job.Leave(0)), kTimeToAbort);
   for (const char* call : {"send to", "receive from"}) {
-    EXPECT_THAT(job.Warnings(0, call), OneWarningWith("the peer is lost", job.NameOf(1), "wire0"));
+    EXPECT_THAT(job.Warnings(0, call),
+                OneWarningWith("the peer is lost", job.NameOf(1).c_str(), "wire0"));
   }
 }
 
@@ -110,7 +111,8 @@ TEST_P(Liveness, AKilledSenderIsMissedLongBeforeTheTimeout) {
   job.Await("an error", [&] { return flow.receiver.failed(); }, seconds(15));
   EXPECT_EQ(flow.receiver.result, Result::kRemoteError);
   job.Leave(0);
-  EXPECT_THAT(job.Warnings(0, "the peer is lost"), OneWarningWith(job.NameOf(1), "has ended"));
+  EXPECT_THAT(job.Warnings(0, "the peer is lost"),
+              OneWarningWith(job.NameOf(1).c_str(), "has ended"));
 }
 
 TEST_P(Liveness, ARankThatMakesNoCallsIsReportedButNotGivenUp) {
@@ -121,7 +123,8 @@ TEST_P(Liveness, ARankThatMakesNoCallsIsReportedButNotGivenUp) {
   job.Exchange(0, 1);
   job.Order(1, Desk::State::kResting);
   sleep_for(seconds(3 * kTimeout));
-  EXPECT_THAT(job.Warnings(0), OneWarningWith("WEFT_STALL_WARNING", job.NameOf(1), "it is alive"));
+  EXPECT_THAT(job.Warnings(0),
+              OneWarningWith("WEFT_STALL_WARNING", job.NameOf(1).c_str(), "it is alive"));
   job.Order(1, Desk::State::kWorking);
   job.Finish();
 }
