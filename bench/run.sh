@@ -58,5 +58,8 @@ run_blocks() {
 case $part in
   perf | rails | checksum | failover | instructions | blocks) "run_$part" "$@" ;;
   all) for part in perf rails checksum failover blocks instructions; do "run_$part"; echo; done ;;
-  *) echo "bench: there is no part '$part'; see ./dev help" >&2 && exit 2 ;;
+  *)
+    echo "bench: there is no part '$part'; say perf, rails, checksum, failover, instructions or blocks" >&2
+    exit 2
+    ;;
 esac
