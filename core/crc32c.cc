@@ -81,10 +81,14 @@ WEFT_CRC_TARGET uint32_t ExtendByInstruction(uint64_t state, std::span<const std
   for (; bytes.size() >= 3 * kRun; bytes = bytes.subspan(3 * kRun)) {
     uint64_t second = 0;
     uint64_t third = 0;
-    for (const std::byte* at = bytes.data(); at != bytes.data() + kRun; at += 8) {
-      state = Step(state, WordAt(at));
-      second = Step(second, WordAt(at + kRun));
-      third = Step(third, WordAt(at + 2 * kRun));
+    // The CPU does not foresee three runs that take turns.
+    const std::byte* ahead = bytes.data() + (bytes.size() >= 9 * kRun ? 6 * kRun : 0);
+#pragma GCC unroll 4
+    for (size_t at = 0; at < kRun; at += 8) {
+      if (at % 16 == 0) __builtin_prefetch(ahead + 3 * at);
+      state = Step(state, WordAt(&bytes[at]));
+      second = Step(second, WordAt(&bytes[kRun + at]));
+      third = Step(third, WordAt(&bytes[2 * kRun + at]));
     }
     state = SkipRun(SkipRun(state) ^ second) ^ third;
   }

@@ -138,8 +138,7 @@ TEST_F(Failover, StrangersMeetDuringAnOutageAndGainTheRailLater) {
   const Flow& flow = job.Open(0, 1);
   const Duration wait = job.Await("a first message", [&] { return flow.receiver.done != 0; });
   EXPECT_LT(Seconds(wait), kTimeToMove + kSlack);
-  // Longer than the first search for rails lasts.
-  sleep_for(seconds(6));
+  job.AwaitWarning(0, "using only 1 of 2 rails");
 
   network.Repair({1, 0}, Fault::kSilence);
   const Instant repaired = Clock::now();

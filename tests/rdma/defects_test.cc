@@ -27,14 +27,14 @@ TEST(Defects, ABufferThatTheStandbyLacksFailsItsSendInsteadOfHanging) {
     Host alice({0});
     Host bob({2});
     const Connection first(alice, bob, kLarge);
-    Simulator().SetRefusals(1, {.registrations = true});
+    Simulator().SetRefusals(3, {.registrations = true});
     const Connection connection(alice, bob, kLarge);
     connection.receiver->Post(0, kLarge);
-    SetNic(0, PathState::kSilent);
+    SetNic(2, PathState::kSilent);
     void* send = connection.sender->Send(0, kLarge, 1);
     std::this_thread::sleep_for(seconds(40));
     EXPECT_EQ(Outcome(*connection.sender, send), Result::kRemoteError);
-    EXPECT_THAT(TakeWarnings(), testing::Contains(HasSubstr("writes to it never end")));
+    EXPECT_THAT(TakeWarnings(), testing::Contains(HasSubstr("it answers, but")));
     connection.receiver->Close();
     TakeWarnings();
   });

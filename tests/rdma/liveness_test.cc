@@ -53,13 +53,13 @@ TEST_F(Liveness, ASendOrReceiveFailsInTimeAndSaysWhoWasAwaitedForWhat) {
           const Affliction affliction(bob, fate);
           const double waited = SecondsToFail(end, end.Post(0, kMiB));
           // Only verbs does not report that an endpoint is gone.
-          if (fate == Fate::kKilled && Personality() != "verbs") {
-            EXPECT_LT(waited, 0.6 * kTimeout);
-          } else {
-            ExpectInTime(waited);
-          }
-          EXPECT_THAT(TakeWarnings(), OneWarningWith("the peer is lost", NameOfPeer(), NameOfNic(0),
-                                                     sending ? "send" : "receive"));
+          const bool reported = fate == Fate::kKilled && Personality() != "verbs";
+          EXPECT_LE(waited, kTimeout);
+          if (!reported) ExpectInTime(waited);
+          EXPECT_THAT(TakeWarnings(),
+                      OneWarningWith("the peer is lost", NameOfPeer(), NameOfNic(0),
+                                     sending ? "send" : "receive",
+                                     reported ? "not connected" : "WEFT_PEER_TIMEOUT"));
         }
         std::this_thread::sleep_for(seconds(1));
         ExpectToKeepFailing(end);

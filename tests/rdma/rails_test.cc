@@ -132,6 +132,7 @@ TEST(Rails, OneWhosePartnerIsDeadSharesAnothers) {
     Hosts hosts({0, 1}, {2, 3});
     for (const int nic : {0, 1}) Simulator().SetPath(nic, 2, PathState::kSilent);
     EXPECT_EQ(hosts.RoutesOfOneMessage(), (Routes{{0, 3}, {1, 3}}));
+    EXPECT_THAT(TakeWarnings(), OneWarningWith("only 1 of 2 rails"));
   });
 }
 
