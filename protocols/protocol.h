@@ -33,7 +33,7 @@ class Protocol : Pinned {
   virtual void OnRecord(link::Peer& peer, const link::Record& record) = 0;
   virtual void OnDeparture(link::Peer&) {}
   virtual void OnPeerLost(link::Peer& peer) = 0;
-  // As for a link::Fence::Client. Only a protocol that writes is ever fenced.
+  // As for a link::Fence::Observer. Only a protocol that writes is ever fenced.
   virtual void OnFenced(uint8_t) {}
   virtual void OnRekeyed(uint8_t) {}
 

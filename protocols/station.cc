@@ -3,29 +3,18 @@
 #include <algorithm>
 #include <utility>
 
-#include "absl/cleanup/cleanup.h"
 #include "absl/memory/memory.h"
 #include "core/units.h"
 
 namespace weft {
 namespace {
 
-// How long closing waits for a peer. A live one answers within its keeper's longest sleep.
-constexpr Duration kPatience = std::chrono::seconds(2);
-// A goodbye is a courtesy, and waits only for this host to send it.
-constexpr Duration kGoodbyePatience = std::chrono::milliseconds(200);
-// Enough for what needs no peer, such as a cancellation.
-constexpr Duration kOwnHostsTime = std::chrono::milliseconds(10);
 // tcp takes several polls to accept a socket and read from it, with no completion to show for them.
 constexpr int kPollsPerRound = 4;
 constexpr uint64_t kPollsPerGlance = 32;
 // A standby is polled this rarely, until something comes by it; and then always, for a while.
 constexpr Duration kStandbySpacing = std::chrono::milliseconds(1);
 constexpr Duration kStandbyAlertness = std::chrono::seconds(1);
-
-std::optional<Instant> PatienceFrom(std::optional<Instant> since) {
-  return since ? std::optional(*since + kPatience) : std::nullopt;
-}
 
 }  // namespace
 
@@ -136,25 +125,6 @@ void Station::Close(Listener& listener) {
   handshake_->Close(listener);
 }
 
-void Station::Close(Comm& comm) {
-  Guard guard(lock_);
-  NoteUse();
-  comm.Stop(absl::CancelledError("the comm was closed"));
-  TakeBuffersBack(comm, [&comm] { return comm.LendsBuffers(); });
-  const bool confirmed = PollWhile([&comm] {
-    return comm.OwesDelivery() ? PatienceFrom(link::Link::AwaitingConfirmationSince(comm.peer()))
-                               : std::nullopt;
-  });
-  if (!confirmed) {
-    log_.WarnOnce(absl::StrCat("closing, though ", comm.peer().name,
-                               " has not confirmed the last sends within ",
-                               FormatDuration(kPatience)));
-  }
-  comm.Release();
-  --open_comms_;
-  Poll();
-}
-
 Registry& Station::RegistryFor(Comm::Direction direction) const {
   return *(direction == Comm::Direction::kSend ? registries_.front() : registries_.back());
 }
@@ -165,67 +135,6 @@ absl::StatusOr<Registration*> Station::Register(const Comm& comm, std::span<std:
   Guard guard(lock_);
   registration->descriptor = registration->DescriptorOn(0);
   return registrations_.insert(std::move(registration)).first->get();
-}
-
-absl::Status Station::Deregister(Comm& comm, Registration* registration) {
-  std::unique_ptr<Registration> owned;
-  {
-    Guard guard(lock_);
-    auto entry = registrations_.extract(registration);
-    if (entry.empty()) return absl::InvalidArgumentError("this memory handle is not registered");
-    owned = std::move(entry.value());
-    if (owned->pins != 0) {
-      NoteUse();
-      comm.Stop(absl::CancelledError("its memory was deregistered while requests were in flight"));
-      TakeBuffersBack(comm, [&owned] { return owned->pins != 0; });
-    }
-  }
-  return Registry::Deregister(std::move(owned));
-}
-
-void Station::SeekConfirmations() {
-  Guard guard(lock_);
-  link_->SeekConfirmations(Clock::now());
-  if (link_->wants_flush()) Poll();
-}
-
-void Station::SeekLastConfirmations() {
-  {
-    Guard guard(lock_);
-    link_->PrepareToLeave();
-  }
-  SeekConfirmations();
-}
-
-void Station::AwaitConfirmations() {
-  Guard guard(lock_);
-  PollWhile([&link = *link_] { return PatienceFrom(link.LatestAwaitedConfirmation()); });
-}
-
-bool Station::Responsive() {
-  const Instant deadline = Clock::now() + kGoodbyePatience;
-  for (Backoff backoff; Clock::now() < deadline; backoff.Wait()) {
-    if (lock_.TryLock()) {
-      lock_.Unlock();
-      return true;
-    }
-  }
-  return false;
-}
-
-void Station::TakeLeave() {
-  Guard guard(lock_);
-  SayGoodbye(absl::CancelledError("the communicator was finalized"));
-}
-
-void Station::SayGoodbye(const absl::Status& reason) {
-  protocol_->StopWriting(reason);
-  // Learns who has left already, and need not be told.
-  Poll();
-  link::Link& link = *link_;
-  link.SayGoodbye(!protocol_->writing());
-  const Instant deadline = Clock::now() + kGoodbyePatience;
-  PollWhile([&] { return link.drained() ? std::nullopt : std::optional(deadline); }, kOwnHostsTime);
 }
 
 Station::Condition Station::Tend() {
@@ -397,57 +306,6 @@ Blame Station::PollAndTest(Verdict verdict, Request& request) noexcept {
   } catch (const std::exception& error) {
     return verdict.Failed(Survive(error));
   }
-}
-
-bool Station::PollWhile(absl::FunctionRef<std::optional<Instant>()> deadline, Duration least) {
-  const Instant start = Clock::now();
-  const Instant last = start + std::max(patience_->left(), least);
-  const absl::Cleanup account = [&] { patience_->Spend(Clock::now() - start); };
-  Backoff backoff;
-  for (std::optional<Instant> wanted; failure_.ok() && (wanted = deadline());) {
-    // Polls before it looks at the time, since the answer may have been waiting for us.
-    const bool completed = PollEverything();
-    if (Clock::now() >= std::min(*wanted, last)) return !deadline();
-    if (completed) {
-      backoff = {};
-    } else {
-      lock_.Unlock();
-      backoff.Wait();
-      lock_.Lock();
-    }
-  }
-  return true;
-}
-
-// A posted send, or a receive that has matched, cannot be cancelled. It ends if the peer is alive;
-// otherwise only closing the endpoint makes the provider let go.
-void Station::TakeBuffersBack(const Comm& comm, absl::FunctionRef<bool()> still_lent) {
-  if (!still_lent()) return;
-  link::Peer& peer = comm.peer();
-  const link::Awaiting abort(peer.shared_from_this(), &link::Wait::aborts);
-  link_->KeepWatch(peer);
-  const Instant start = Clock::now();
-  const auto deadline = [&]() -> std::optional<Instant> {
-    if (!still_lent()) return std::nullopt;
-    const Instant silent_since = peer.loss ? peer.loss->when : Clock::now() - peer.vigil.silence;
-    return std::max(silent_since + kPatience, start + kGoodbyePatience);
-  };
-  if (PollWhile(deadline, kOwnHostsTime)) return;
-  const absl::Status reason = absl::UnavailableError(
-      absl::StrCat("a transfer with ", peer.name,
-                   " was aborted, and did not end within the time that an abort may take"));
-  // The other peers would otherwise wait for ever.
-  SayGoodbye(reason);
-  Fail(reason);
-}
-
-void Station::Fail(const absl::Status& reason) {
-  if (!failure_.ok()) return;
-  failure_ = Annotate(absl::StrCat("this communicator's endpoint on ", device_name_, " is closed"),
-                      reason);
-  log_.Alert(failure_.message());
-  for (const auto& rail : rails_) rail->Shut();
-  protocol_->Abandon(failure_);
 }
 
 }  // namespace weft

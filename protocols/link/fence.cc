@@ -65,7 +65,7 @@ absl::Status Fence::OnRecord(Peer& peer, const Record& record) {
   return absl::OkStatus();
 }
 
-void Fence::Service(Client& client, Instant now) {
+void Fence::Service(Observer& observer, Instant now) {
   std::erase_if(pauses_, [this](const Pause& pause) {
     if (HealthyWrites(*pause.peer, &RailPair::remote, pause.rail.rail) != 0) return false;
     hub_.link.Send(*pause.peer, {.type = RecordType::kEpochSeen, .body = BytesOf(pause.rail)});
@@ -76,10 +76,10 @@ void Fence::Service(Client& client, Instant now) {
     if (state != nullptr && Drained(rail, *state, now) && hub_.rails[rail]->CloseData()) {
       states_[rail] = Closed{now};
       --draining_;
-      client.OnFenced(rail);
+      observer.OnFenced(rail);
     }
     const auto* closed = std::get_if<Closed>(&states_[rail]);
-    if (closed != nullptr && now >= closed->retry_at) Reopen(client, rail, now);
+    if (closed != nullptr && now >= closed->retry_at) Reopen(observer, rail, now);
   }
 }
 
@@ -141,7 +141,7 @@ bool Fence::Drained(uint8_t rail, Draining& state, Instant now) {
   return false;
 }
 
-void Fence::Reopen(Client& client, uint8_t rail, Instant now) {
+void Fence::Reopen(Observer& observer, uint8_t rail, Instant now) {
   fabric::Rail& own = *hub_.rails[rail];
   if (const absl::Status status = own.ReopenData(); !status.ok()) {
     const std::string text = absl::StrCat(
@@ -152,7 +152,7 @@ void Fence::Reopen(Client& client, uint8_t rail, Instant now) {
   }
   hub_.log.Info(absl::StrCat("fenced ", hub_.NameOf(rail), ": its data endpoint is a new one"));
   states_[rail] = Open{};
-  if (own.data().registrar().binds_to_endpoint()) client.OnRekeyed(rail);
+  if (own.data().registrar().binds_to_endpoint()) observer.OnRekeyed(rail);
   Announce(rail);
 }
 

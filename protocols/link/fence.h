@@ -20,7 +20,7 @@ namespace weft::link {
 //   Closed    a new endpoint opens                  tell every peer where      Open
 class Fence : Pinned {
  public:
-  class Client {
+  class Observer {
    public:
     // The writes that are still posted on this rail never end, and may have landed in part.
     virtual void OnFenced(uint8_t rail) = 0;
@@ -28,7 +28,7 @@ class Fence : Pinned {
     virtual void OnRekeyed(uint8_t rail) = 0;
 
    protected:
-    ~Client() = default;
+    ~Observer() = default;
   };
 
   Fence(Hub& hub, Greeter& greeter) : hub_(hub), greeter_(greeter) {}
@@ -49,7 +49,7 @@ class Fence : Pinned {
   bool draining() const { return draining_ != 0; }
   bool busy() const { return draining() || !pauses_.empty(); }
   // Polls, if it closes an endpoint.
-  void Service(Client& client, Instant now);
+  void Service(Observer& observer, Instant now);
 
  private:
   struct Party {
@@ -78,7 +78,7 @@ class Fence : Pinned {
   void Begin(uint8_t rail);
   void Announce(uint8_t rail);
   bool Drained(uint8_t rail, Draining& state, Instant now);
-  void Reopen(Client& client, uint8_t rail, Instant now);
+  void Reopen(Observer& observer, uint8_t rail, Instant now);
   absl::Status OnEpoch(Peer& peer, const EpochChange& change);
 
   Hub& hub_;

@@ -13,7 +13,7 @@ namespace weft::link {
 // before the link is destroyed.
 class Link final : Port::Client, Pinned {
  public:
-  class Client : public Fence::Client {
+  class Client : public Fence::Observer {
    public:
     // A peer has named the listener that it is about to connect to.
     virtual void OnCaller(Peer& peer, Token listener) = 0;

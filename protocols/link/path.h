@@ -4,6 +4,7 @@
 #include <memory>
 #include <optional>
 
+#include "core/check.h"
 #include "core/pinned.h"
 #include "fabric/address_book.h"
 #include "fabric/knock.h"
@@ -80,6 +81,13 @@ struct Path : Pinned {
 
   Path(RailPair pair, fabric::AddressBook::Route route) : rails(pair), control(std::move(route)) {}
 
+  // Any path that is up has one.
+  const fabric::AddressBook::Route& data_route() const {
+    if (!data) [[unlikely]] {
+      DieOfBrokenInvariant("a path in use has been greeted", std::source_location::current());
+    }
+    return *data;
+  }
   bool up() const { return health.state == Health::State::kUp; }
   bool out() const { return health.state == Health::State::kOut; }
 

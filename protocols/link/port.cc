@@ -107,7 +107,7 @@ void Port::CloseUnusedScouts() {
   for (;;) {
     const auto unused = std::ranges::find(scouts_, 1, &std::shared_ptr<Scout>::use_count);
     if (unused == scouts_.end()) return;
-    const std::shared_ptr<Scout> scout = *unused;
+    const std::shared_ptr<Scout> scout = std::move(*unused);
     scouts_.erase(unused);
     rail_.CloseScout(scout->endpoint, [&] {
       for (size_t i = sends_.size(); i-- != 0;) {

@@ -13,8 +13,6 @@ using Outcome = Request::Outcome;
 
 // Time to see the immediates of the writes that did land, on whichever rail.
 constexpr Duration kSettlingTime = std::chrono::milliseconds(20);
-// Far more than the largest message is cut into.
-constexpr size_t kMostPieces = 16384;
 
 Target TargetOf(const Landing& landing, size_t rail) {
   if (!landing.memory.ServesOn(rail)) return {kNoAddress, 0};
@@ -327,43 +325,17 @@ Landing* Receiver::FindDoubted(const Question& question) {
 bool Receiver::OnSum(int tag, std::span<const std::byte> body) {
   const auto piece = Consume<PieceSum>(body);
   const Landing* landing = piece ? lanes_.For(tag).Find(piece->ordinal) : nullptr;
-  if (!piece || !checksummed() || landing == nullptr || !landing->advertised ||
-      piece->rail >= workspace_.facilities.rails.size()) {
-    return false;
-  }
-  std::vector<PieceSum>& pieces = sums_[landing];
-  if (pieces.size() == kMostPieces) return false;
-  pieces.push_back(*piece);
-  return true;
+  return piece && checksummed() && landing != nullptr && landing->advertised &&
+         sums_.Note(*landing, *piece, workspace_.facilities.rails);
 }
 
 bool Receiver::CheckEager(std::span<const std::byte>& message) {
   const auto sum = Consume<uint32_t>(message);
   if (sum && *sum != Crc32c(message)) {
-    StopForMismatch(message.size(), peer().channel.delivering_rail());
+    Stop(ChecksumMismatch(message.size(),
+                          *workspace_.facilities.rails[peer().channel.delivering_rail()]));
   }
   return sum.has_value();
-}
-
-void Receiver::CheckWritten(Landing& landing) {
-  const auto pieces = sums_.extract(&landing);
-  if (stopped() || landing.size > landing.bytes.size()) return;
-  size_t covered = 0;
-  for (const PieceSum& piece : pieces.empty() ? std::span<PieceSum>() : pieces.mapped()) {
-    if (size_t{piece.offset} + piece.size > landing.size) return StopForNonsense();
-    if (Crc32c(landing.bytes.subspan(piece.offset, piece.size)) != piece.sum) {
-      return StopForMismatch(landing.size, piece.rail);
-    }
-    covered += piece.size;
-  }
-  if (covered != landing.size) StopForNonsense();
-}
-
-void Receiver::StopForMismatch(size_t size, uint16_t rail) {
-  Stop(MarkAlarming(absl::DataLossError(
-      absl::StrCat("checksum mismatch in a message of ", size, " bytes that came over rail ",
-                   workspace_.facilities.rails[rail]->nic().name,
-                   "; suspect that NIC, the path to it, or either host's memory"))));
 }
 
 void Receiver::SendAdvert(Landing& landing) {
@@ -385,7 +357,13 @@ void Receiver::NoteTooLong(Incoming& receive, size_t buffer_size) {
 }
 
 void Receiver::FinishWritten(Landing& landing) {
-  if (checksummed()) CheckWritten(landing);
+  if (checksummed()) {
+    const bool has_message = !stopped() && landing.size <= landing.bytes.size();
+    const absl::Status status =
+        has_message ? sums_.Verify(landing, workspace_.facilities.rails) : absl::OkStatus();
+    sums_.Forget(landing);
+    if (!status.ok()) Stop(status);
+  }
   Finish(landing.lane.Take(landing.ordinal));
 }
 
@@ -394,7 +372,7 @@ void Receiver::GiveUp(Which buffers, const absl::Status& reason) {
     lane->ForEachBuffer([&](Landing& landing) {
       if (landing.advertised && buffers != Which::kAll) return;
       landing.receive.failure.Update(reason);
-      sums_.erase(&landing);
+      sums_.Forget(landing);
       Finish(lane->Take(landing.ordinal));
     });
   }

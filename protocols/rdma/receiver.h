@@ -3,10 +3,10 @@
 #include <optional>
 #include <vector>
 
-#include "absl/container/flat_hash_map.h"
 #include "protocols/arrears.h"
 #include "protocols/rdma/receive_lane.h"
 #include "protocols/rdma/stream.h"
+#include "protocols/rdma/sums.h"
 
 namespace weft::rdma {
 
@@ -63,10 +63,8 @@ class Receiver final : public Stream {
   void AnswerDoubts(Instant now);
   Landing* FindDoubted(const Question& question);
   bool OnSum(int tag, std::span<const std::byte> body);
-  // These stop the comm if the bytes are damaged. The first takes the sum off the message.
+  // Takes the sum off the message, and stops the comm if it is wrong. False if there is none.
   [[gnu::noinline]] bool CheckEager(std::span<const std::byte>& message);
-  void CheckWritten(Landing& landing);
-  void StopForMismatch(size_t size, uint16_t rail);
   void SendAdvert(Landing& landing);
   static void Fill(Incoming& receive, uint32_t& size, std::span<std::byte> buffer,
                    std::span<const std::byte> message);
@@ -92,7 +90,7 @@ class Receiver final : public Stream {
   std::vector<Question> questions_;
   // When they may be answered, unless a fence begins.
   std::optional<Instant> answers_due_;
-  absl::flat_hash_map<const Landing*, std::vector<PieceSum>> sums_;
+  Sums sums_;
 };
 
 }  // namespace weft::rdma

@@ -255,7 +255,7 @@ void Writer::PostPieces(Outlet& outlet) {
     }
     outlet.pacer.Accepted();
     Piece& piece = posted.Add(outlet.unposted.Pop());
-    piece.route.emplace(*path.data);
+    piece.route.emplace(path.data_route());
     piece.epoch = peer_.remote[path.rails.remote].epoch;
     path.flow.largest_posted = std::max(path.flow.posted++ == 0 ? 0 : path.flow.largest_posted,
                                         static_cast<uint32_t>(piece.bytes.size()));
@@ -272,7 +272,7 @@ fabric::PostResult Writer::Post(Piece& piece) {
     return fabric::PostResult(-FI_ENOKEY);
   }
   return means_.facilities.rails[path.rails.local]->data().Write(
-      {piece.bytes, write.memory.DescriptorOn(path.rails.local)}, path.data->index(),
+      {piece.bytes, write.memory.DescriptorOn(path.rails.local)}, path.data_route().index(),
       {target.address + OffsetOf(piece), fabric::RemoteKey{target.key}}, piece.immediate, piece);
 }
 

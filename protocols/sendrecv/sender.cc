@@ -22,7 +22,7 @@ Sender::Sender(Workspace& workspace, std::shared_ptr<Account> account, link::Tok
     : Stream(workspace, Direction::kSend, std::move(account), token, terms.tag_prefix),
       largest_on_credit_(terms.largest_on_credit),
       largest_injected_(std::min<size_t>(workspace.endpoint.inject_size(), largest_on_credit_)),
-      route_(peer().paired.front()->data->index()) {
+      route_(peer().paired.front()->data_route().index()) {
   if (!std::exchange(account_->funded, true)) account_->credits = terms.credits;
 }
 

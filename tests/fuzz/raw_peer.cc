@@ -211,7 +211,7 @@ RawPeer::Draft RawPeer::DraftRdma(RecordType type, Connection& connection, Input
 
 RawPeer::Draft RawPeer::DraftRecovery(RecordType type, Connection& connection, Input& input) {
   // The station's for a question or a sum; otherwise one of our last.
-  Connection::Advert advert{input.Tag(), {}};
+  Connection::Advert advert{input.Tag(), {.slot = rdma::Slot::kNone}};
   advert.header.ordinal = connection.next_ordinals[advert.tag] + (UINT16_MAX - input.Below(3));
   if (!connection.adverts.empty()) advert = input.Pick(connection.adverts);
   const rdma::AdvertHeader& header = advert.header;

@@ -8,9 +8,6 @@
 namespace weft::test {
 namespace {
 
-using testing::HasSubstr;
-using testing::IsEmpty;
-
 // Short, as the keeper wakes every millisecond of a wait.
 constexpr double kTimeout = 2;
 constexpr std::array kSilentFates = {Fate::kFrozen, Fate::kCutOff};

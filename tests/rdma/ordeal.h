@@ -23,7 +23,7 @@ inline constexpr int kNics = 8;
 
 // A rank on these NICs. One alone has the next as its standby, so tests give it an even one.
 struct Host : TestRank {
-  explicit Host(std::initializer_list<int> nics) { UseDevices(nics); }
+  Host(std::initializer_list<int> nics) { UseDevices(nics); }
 };
 
 inline void SetNic(int nic, PathState state) {

@@ -30,8 +30,8 @@ std::vector<std::string> TakeWarnings();
 
 // Matches exactly one warning, which contains all the words.
 template <typename... Words>
-auto OneWarningWith(Words... words) {
-  return testing::ElementsAre(testing::AllOf(testing::HasSubstr(words)...));
+auto OneWarningWith(const Words&... words) {
+  return testing::ElementsAre(testing::AllOf(testing::HasSubstr(std::string(words))...));
 }
 
 struct Finished {
