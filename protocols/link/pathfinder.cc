@@ -115,10 +115,10 @@ void Pathfinder::Forget(Peer& peer) {
   }
 }
 
-Pathfinder::Findings Pathfinder::Round(Peer& peer, bool doubt, Instant now) {
+bool Pathfinder::Round(Peer& peer, bool doubt, Instant now) {
   Search& search = peer.search;
   ++search.round;
-  const bool answered = Judge(peer, now);
+  Judge(peer, now);
   const bool searching = search.dialed_at && !search.shortfall_checked && !Content(peer);
   const bool trouble = doubt || std::ranges::any_of(peer.paired, Doubted);
   if (trouble || !Content(peer)) MakeCalls(peer, trouble, now);
@@ -127,7 +127,7 @@ Pathfinder::Findings Pathfinder::Round(Peer& peer, bool doubt, Instant now) {
   } else if (!peer.paired.empty() && now - *search.dialed_at > kSearchTime) {
     ReportShortfall(peer, now);
   }
-  return {answered, trouble || searching};
+  return trouble || searching;
 }
 
 int Pathfinder::StandbysIn(const Peer& peer, RailPair pair) const {
@@ -179,7 +179,7 @@ void Pathfinder::Choose(Peer& peer) {
   hub_.link.ScheduleFlush(peer);
 }
 
-bool Pathfinder::Judge(Peer& peer, Instant now) {
+void Pathfinder::Judge(Peer& peer, Instant now) {
   const auto answers = [](const auto& path) {
     return path->up() && path->health.answered && !path->flow.failing();
   };
@@ -215,7 +215,6 @@ bool Pathfinder::Judge(Peer& peer, Instant now) {
     ReportOut(peer, *path,
               writes_failed ? "it answers, but data does not get through" : "it does not answer");
   }
-  return answered;
 }
 
 void Pathfinder::MakeCalls(Peer& peer, bool trouble, Instant now) {

@@ -31,14 +31,9 @@ class Pathfinder : Pinned {
   void OnPathOut(Peer& peer, const PathOut& news);
   void Forget(Peer& peer);
 
-  struct Findings {
-    // A path in use has answered since the last round.
-    bool answered;
-    // It needs further rounds even if there is no traffic.
-    bool unsettled;
-  };
   // Judges the last round's calls, and makes the next. With `doubt` it calls the paths in use.
-  Findings Round(Peer& peer, bool doubt, Instant now);
+  // True if it needs further rounds even if there is no traffic.
+  bool Round(Peer& peer, bool doubt, Instant now);
 
  private:
   size_t MainRails() const { return hub_.rails.size() - (hub_.options.has_standby ? 1 : 0); }
@@ -51,7 +46,7 @@ class Pathfinder : Pinned {
   bool Content(const Peer& peer) const;
   void Choose(Peer& peer);
 
-  bool Judge(Peer& peer, Instant now);
+  void Judge(Peer& peer, Instant now);
   void MakeCalls(Peer& peer, bool trouble, Instant now);
   bool WorthCalling(const Peer& peer, RailPair pair, std::span<const RailPair> preferred,
                     Instant now) const;

@@ -100,14 +100,15 @@ bool Watch::Round(Peer& peer, Instant now) {
   bool doubt = RecordsAreStuck(peer) || (wait.any() && vigil.silence >= kTicksBeforeCall * tick_);
   for (const auto& path : peer.paths) doubt |= WritesAreStuck(peer, *path, heard, step);
   doubt |= WritesAreBarred(peer, heard, step);
-  const Pathfinder::Findings findings = pathfinder_.Round(peer, doubt, now);
+  const bool answered = peer.control != nullptr && peer.control->health.answered;
+  const bool unsettled = pathfinder_.Round(peer, doubt, now);
   bool writing = false;
   for (const auto& path : peer.paths) {
     path->flow.delivered = false;
     writing |= path->flow.pieces != 0;
   }
   hub_.link.AbandonHopelessWrites(peer);
-  SendAgain(peer, findings.answered, step);
+  SendAgain(peer, answered, step);
   NoteRefusals(peer, step);
   if (const std::optional<std::string> verdict = Verdict(peer)) {
     hub_.link.Lose(peer, absl::UnavailableError(*verdict), now - vigil.silence);
@@ -115,7 +116,7 @@ bool Watch::Round(Peer& peer, Instant now) {
   }
   ReportStall(peer, now);
   if (wait.any() || wait.unsettled || writing) return true;
-  return (heard || findings.unsettled || !peer.channel.delivered()) &&
+  return (heard || unsettled || !peer.channel.delivered()) &&
          vigil.silence < std::max(kLongestCourtesy, hub_.options.peer_timeout);
 }
 
@@ -197,10 +198,7 @@ void Watch::SendAgain(Peer& peer, bool answered, Duration step) {
     vigil.undelivered = {};
     return;
   }
-  if (peer.control == nullptr) return;
-  if (answered || (peer.control->flow.failing() && vigil.silence == Duration())) {
-    vigil.undelivered += step;
-  }
+  if (answered) vigil.undelivered += step;
   if (vigil.undelivered >= kPatienceWithRecords && hub_.rails.size() > 1) {
     peer.control->flow.MarkFailing();
   }

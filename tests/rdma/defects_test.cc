@@ -119,6 +119,29 @@ TEST(Defects, LargePacketsThatVanishMoveToAnotherRailOrElseAreAnError) {
   }
 }
 
+// The news of the fence is stuck behind a large packet, and so bars the only path from writes.
+TEST(Defects, RecordsAreSentAgainOverAPathThatTakesNoWrites) {
+  const ScopedVariable standby("WEFT_STANDBY", "0");
+  Simulate([] {
+    Host alice({0});
+    Host bob({2});
+    const Connection eager(alice, bob, kLarge);
+    const Connection there(alice, bob, kLarge);
+    const Connection back(bob, alice, kLarge);
+    void* receive = there.receiver->Post(0, kLarge);
+    back.receiver->Post(0, kLarge);
+    std::this_thread::sleep_for(milliseconds(300));
+    SetNic(0, PathState::kBrokenForLarge);
+    eager.sender->Send(0, 4 * kKiB, 1);
+    back.sender->Send(0, kLarge, 1);
+    there.sender->Send(0, kLarge, 1);
+    std::this_thread::sleep_for(seconds(3));
+    SetNic(0, PathState::kOpen);
+    EXPECT_EQ(Outcome(*there.receiver, receive), Result::kSuccess);
+    EXPECT_TRUE(there.receiver->Holds(0, kLarge, 1));
+  });
+}
+
 // Each fence cuts a healthy write, whose target then has to fence.
 TEST(Defects, FencesDoNotChaseEachOtherRoundASlowRing) {
   const ScopedVariable standby("WEFT_STANDBY", "0");

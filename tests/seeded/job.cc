@@ -324,7 +324,9 @@ Outcome RunJob(const Plan& plan, sim::Dice& dice) {
     EXPECT_THAT(warnings, testing::Each(testing::HasSubstr("rail counts differ")));
   } else if (!mishaps.has_faults()) {
     // An abort among live peers runs into none of the limits on waiting for them.
-    EXPECT_THAT(warnings, testing::Each(testing::Not(testing::HasSubstr(" within "))));
+    // A caller that leaves before it has had an answer knows no path for its goodbye.
+    EXPECT_THAT(warnings, testing::Each(testing::AnyOf(testing::Not(testing::HasSubstr(" within ")),
+                                                       testing::EndsWith("awaited 1 accept"))));
   }
   if (testing::Test::HasFailure()) {
     ADD_FAILURE() << "The plan:\n"

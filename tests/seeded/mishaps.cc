@@ -53,6 +53,13 @@ class Drawer {
       mishaps_.corruption = {OneOf(dice_, plan_.ranks[plan_.flows[0].from].nics),
                              sim::Corruption::Of::kWrite, AnyMagnitude(dice_, 20'000)};
     }
+    // Paths whose writes fail are tried one after another, which can outlast the short timeout.
+    const bool writes_fail =
+        mishaps_.failure > 0.1 ||
+        std::ranges::count(mishaps_.outages, PathState::kBrokenForWrites, &Outage::state) != 0;
+    if (writes_fail && mishaps_.outages.size() > 1) {
+      for (Outage& outage : mishaps_.outages) outage.harmful = true;
+    }
     mishaps_.carries_on = dice_.Chance(0.5);
     mishaps_.heals_before_finalize = mishaps_.has_faults() && dice_.Chance(0.8);
     // Else most jobs would be over before a rail comes back.
