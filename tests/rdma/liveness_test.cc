@@ -166,7 +166,7 @@ TEST_F(Liveness, ARankThatMakesNoCallIsNotGivenUpAndEachStallIsLoggedOnce) {
   // Ten minutes cost seconds, and show the same on every personality.
   const bool in_full = !kSanitized && Personality() == "efa-direct";
   const ScopedVariable stall("WEFT_STALL_WARNING", in_full ? "" : "2s");
-  SimulateEachProtocol([in_full] {
+  SimulateEachProtocol([&] {
     Host alice({0});
     Host bob({2});
     const Connection connection(bob, alice, kKiB);
