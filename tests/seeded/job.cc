@@ -239,7 +239,7 @@ void Job::CountStep() {
 
 // Between turns, as a frozen rank's next call would block.
 void Job::HaltIfDue() {
-  if (!halt_to_come_ || steps_ <= halt_to_come_->at_step) return;
+  if (!halt_to_come_ || healed_ || steps_ <= halt_to_come_->at_step) return;
   const Halt halt = *halt_to_come_;
   halt_to_come_.reset();
   Rank& rank = ranks_[halt.rank];
