@@ -39,6 +39,30 @@ TEST(Mismatch, OfProtocolOrMaxRecvsFailsBothSidesWithBothValues) {
   ExpectBothSidesName("rdma", "2", "maxRecvs is 8 and ours is 2", "maxRecvs is 2 and ours is 8");
 }
 
+TEST(Mismatch, ChecksumsThatCannotTakeEffectAreReportedAndMessagesStillArrive) {
+  Remote other = Remote::Start([](Line& parent) {
+    TestRank rank;
+    const auto end = rank.ConnectOver(parent, kMiB);
+    for (const size_t size : {kKiB, kMiB}) end->Complete(end->Send(0, size, size));
+  });
+  // In a process of its own, as each is said only once.
+  Remote checking = Remote::Start([&other](Line&) {
+    const ScopedVariable checksum("WEFT_CHECKSUM", "1");
+    TakeWarnings();
+    TestRank rank;
+    const auto end = rank.AcceptOver(other.line, kMiB);
+    EXPECT_THAT(TakeWarnings(), OneWarningWith("WEFT_CHECKSUM", IsSetTo("WEFT_PROTOCOL", "rdma")
+                                                                    ? "are not checked"
+                                                                    : "has no effect on sendrecv"));
+    for (const size_t size : {kKiB, kMiB}) {
+      EXPECT_EQ(end->Complete(end->Post(0, size)), size);
+      EXPECT_TRUE(end->Holds(0, size, size));
+    }
+  });
+  checking.Finish();
+  other.Finish();
+}
+
 TEST(Mismatch, OfEagerLimitsIsSettledInTheHandshake) {
   constexpr auto kSizes = std::to_array<size_t>({0, 8, 100, 101, 3000, 20000});
   const auto exchange = [&](Line& line, const char* limit, bool listens_first) {
