@@ -139,7 +139,9 @@ int Main(int argc, char** argv) {
   app.get_formatter()->enable_footer_formatting(false);
   DemoCommand demo(app);
   PerfCommand perf(app);
-  const CLI::App& settings = *app.add_subcommand("settings", "Print the reference of settings");
+  CLI::App& settings = *app.add_subcommand("settings", "Print the reference of settings");
+  bool of_ofi = false;
+  settings.add_flag("--ofi", of_ofi, "Print what becomes of each OFI_NCCL_ variable instead");
   try {
     app.parse(argc, argv);
   } catch (const CLI::Success& help) {
@@ -152,7 +154,7 @@ int Main(int argc, char** argv) {
   if (demo.app.parsed()) status = demo.Run();
   if (perf.app.parsed()) status = perf.Run();
   if (settings.parsed()) {
-    std::cout << SettingsReference();
+    std::cout << (of_ofi ? OfiVariablesReference() : SettingsReference());
     status = absl::OkStatus();
   }
   if (!std::cout.flush()) status.Update(absl::DataLossError("cannot write the output"));

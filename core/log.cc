@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdio>
+#include <cstdlib>
 #include <utility>
 
 #include "absl/strings/ascii.h"
@@ -36,7 +37,17 @@ void Log::Alert(std::string_view text, Where where) {
   if (IsFirst(text)) WriteToStderr(text);
 }
 
+void Log::AlertOnce(std::string_view text, Where where) {
+  if (!IsFirst(text)) return;
+  WriteToSink(Severity::kWarning, text, where);
+  WriteToStderr(text);
+}
+
 void Log::Failure(const absl::Status& status, Where where) {
+  if (aborts_) {
+    Alert(absl::StrCat(status.message(), "; aborting, as WEFT_ABORT_ON_ERROR is on"), where);
+    std::abort();
+  }
   if (IsAlarming(status)) {
     Alert(status.message(), where);
   } else {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <functional>
 #include <source_location>
 #include <string>
@@ -28,14 +29,18 @@ class Log : Pinned {
   void WarnOnce(std::string_view text, Where where = Where::current());
   // A warning that also goes to stderr, once: by default NCCL prints no warnings.
   void Alert(std::string_view text, Where where = Where::current());
+  void AlertOnce(std::string_view text, Where where = Where::current());
   // Warns of a failure, or alerts if it is marked alarming.
   void Failure(const absl::Status& status, Where where = Where::current());
+  // Makes every such failure end the process, for the sake of its core file.
+  void AbortOnFailure(bool wanted) { aborts_ = wanted; }
   // True once per process, for a message whose topic repeats although its text does not.
   bool IsFirst(std::string_view topic);
 
  private:
   bool WriteToSink(Severity severity, std::string_view text, Where where);
 
+  std::atomic<bool> aborts_ = false;
   Mutex mutex_;
   Sink sink_ ABSL_GUARDED_BY(mutex_);
   absl::flat_hash_set<std::string> said_ ABSL_GUARDED_BY(mutex_);

@@ -1,14 +1,15 @@
 #include "core/settings.h"
 
-#include <unistd.h>
-
 #include <algorithm>
+#include <map>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
 #include "absl/strings/strip.h"
 #include "core/check.h"
+#include "core/idle_variables.h"
 #include "core/settings_table.h"
 #include "core/units.h"
 
@@ -24,12 +25,6 @@ std::vector<std::string> VariablesOf(const Setting& setting) {
   return variables;
 }
 
-// Empty for a variable that is unset or blank.
-std::string_view ValueOf(const Environment& environment, std::string_view variable) {
-  const auto found = environment.find(variable);
-  return found == environment.end() ? "" : Unwrap(found->second);
-}
-
 void WarnOfUnknownNames(const Environment& environment, const std::vector<Setting>& table,
                         Log& log) {
   std::vector<std::string_view> names;
@@ -43,6 +38,12 @@ void WarnOfUnknownNames(const Environment& environment, const std::vector<Settin
     const std::string upper = absl::AsciiStrToUpper(variable);
     std::string_view name = upper;
     if (!absl::ConsumePrefix(&name, kPrefix) && !absl::ConsumePrefix(&name, kOfiPrefix)) continue;
+    const auto idle = std::ranges::find(IdleOfiVariables(), name, &IdleVariable::name);
+    if (variable.starts_with(kOfiPrefix) && idle != IdleOfiVariables().end()) {
+      log.WarnOnce(
+          absl::StrCat(variable, " has no effect. ", absl::StrReplaceAll(idle->why, {{"`", ""}})));
+      continue;
+    }
     log.WarnOnce(absl::StrCat(Printable(variable),
                               " is not a setting and has no effect; the nearest is ", kPrefix,
                               NearestWord(name, names)));
@@ -50,17 +51,6 @@ void WarnOfUnknownNames(const Environment& environment, const std::vector<Settin
 }
 
 }  // namespace
-
-Environment ReadProcessEnvironment() {
-  Environment environment;
-  for (char** entry = environ; entry != nullptr && *entry != nullptr; ++entry) {
-    const std::string_view text = *entry;
-    if (const size_t equals = text.find('='); equals != std::string_view::npos) {
-      environment.emplace(text.substr(0, equals), text.substr(equals + 1));
-    }
-  }
-  return environment;
-}
 
 absl::StatusOr<Settings> ReadSettings(const Environment& environment, Log& log) {
   const std::vector<Setting> table = SettingsTable();
@@ -98,6 +88,7 @@ mean 1024; a time without a unit is in seconds.
 
 A bad value fails init with a message that names the setting. An unknown `WEFT_` or `OFI_NCCL_` name
 gets one warning. Where two names are listed, the second is read when the first is unset.
+[Migration](migration.md) lists the other variables of aws-ofi-nccl.
 
 | Name | Values | Default | Meaning |
 |---|---|---|---|
@@ -113,6 +104,19 @@ gets one warning. Where two names are listed, the second is read when the first 
     absl::StrAppend(&page, "| `", setting.variable, "` | ", setting.meaning, " |\n");
   }
   return page;
+}
+
+std::string OfiVariablesReference() {
+  std::map<std::string_view, std::string> rows;
+  for (const Setting& setting : SettingsTable()) {
+    if (setting.has_ofi_name) rows[setting.name] = absl::StrCat("Honoured | ", setting.meaning);
+  }
+  for (const IdleVariable& idle : IdleOfiVariables()) {
+    rows[idle.name] = absl::StrCat("No effect | ", idle.why);
+  }
+  std::string table = "| `OFI_NCCL_` | Status | In Weft |\n|---|---|---|\n";
+  for (const auto& [name, row] : rows) absl::StrAppend(&table, "| `", name, "` | ", row, " |\n");
+  return table;
 }
 
 }  // namespace weft

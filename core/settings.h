@@ -1,27 +1,24 @@
 #pragma once
 
 #include <cstdint>
-#include <map>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "core/clock.h"
+#include "core/environment.h"
 #include "core/log.h"
+#include "core/requirements.h"
 
 namespace weft {
-
-// Variable names and their values.
-using Environment = std::map<std::string, std::string, std::less<>>;
-
-Environment ReadProcessEnvironment();
 
 enum class ProtocolChoice { kAuto, kSendrecv, kRdma };
 
 // Defaults, limits and meanings are in the table in settings_table.cc.
 struct Settings {
   ProtocolChoice protocol{};
+  Requirements require;
   std::string libfabric;
   std::vector<std::string> exclude_tcp_if;
   bool use_ipv6_tcp{};
@@ -31,7 +28,12 @@ struct Settings {
   bool checksum{};
   uint64_t unexpected_max_count{};
   uint64_t unexpected_max_size{};
+  // For both, 0 leaves it to the topology.
   uint64_t rails{};
+  uint64_t force_num_rails{};
+  // Nothing leaves it to the platform.
+  std::optional<bool> skip_nics_without_gpu;
+  std::string force_product_name;
   uint64_t max_recvs{};
   // Nothing where no message may be sent eagerly.
   std::optional<uint64_t> eager_max_size;
@@ -40,6 +42,14 @@ struct Settings {
   uint64_t cq_size{};
   uint64_t cq_read_count{};
   double net_latency{};
+  bool use_low_latency_tc{};
+  bool disable_gdr{};
+  bool disable_dmabuf{};
+  bool gdr_flush_disable{};
+  bool cuda_flush_enable{};
+  bool allow_unsafe_proto{};
+  bool set_env{};
+  bool abort_on_error{};
 
   // Variables that belong to libfabric and NCCL, and that Weft honours too.
   std::string fi_provider;
@@ -48,10 +58,13 @@ struct Settings {
   std::string nccl_socket_ifname;
 };
 
-// Fails with every bad value and what is allowed for it. Warns once of each unknown name.
+// Fails with every bad value and what is allowed for it. Warns once of each name that has no
+// effect.
 absl::StatusOr<Settings> ReadSettings(const Environment& environment, Log& log);
 
 // The text of docs/settings.md.
 std::string SettingsReference();
+// The table at the end of docs/migration.md.
+std::string OfiVariablesReference();
 
 }  // namespace weft

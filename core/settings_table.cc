@@ -1,5 +1,7 @@
 #include "core/settings_table.h"
 
+#include <algorithm>
+#include <iterator>
 #include <optional>
 #include <utility>
 
@@ -28,6 +30,8 @@ auto Between(uint64_t least, uint64_t most) {
   };
 }
 
+bool IsAuto(std::string_view text) { return absl::EqualsIgnoreCase(Unwrap(text), "auto"); }
+
 SettingType Switch(bool Settings::* field) {
   return Typed(field, "1, true, on, yes, 0, false, off or no", ParseBool);
 }
@@ -35,6 +39,20 @@ SettingType Switch(bool Settings::* field) {
 SettingType Count(uint64_t Settings::* field, uint64_t least, uint64_t most) {
   return Typed(field, absl::StrCat("a whole number from ", least, " to ", most),
                Between(least, most));
+}
+
+SettingType CountOrAuto(uint64_t Settings::* field, uint64_t most) {
+  return Typed(field, absl::StrCat("a whole number from 1 to ", most, ", or auto or 0"),
+               [most](std::string_view text) {
+                 return IsAuto(text) ? std::optional<uint64_t>(0) : Between(0, most)(text);
+               });
+}
+
+SettingType SwitchOrAuto(std::optional<bool> Settings::* field) {
+  return Typed(field, "on, off or auto", [](std::string_view text) {
+    const std::optional<bool> value = ParseBool(text);
+    return value || IsAuto(text) ? std::make_optional(value) : std::nullopt;
+  });
 }
 
 SettingType Size(uint64_t Settings::* field, uint64_t most) {
@@ -69,13 +87,13 @@ SettingType Names(std::vector<std::string> Settings::* field) {
   return Typed(field, "names between commas", ParseList);
 }
 
-SettingType Path(std::string Settings::* field) {
-  return Typed(field, "a file name or path",
+SettingType Text(std::string Settings::* field, std::string allowed) {
+  return Typed(field, std::move(allowed),
                [](std::string_view text) { return std::string(Unwrap(text)); });
 }
 
 std::optional<ProtocolChoice> ParseProtocol(std::string_view text) {
-  if (absl::EqualsIgnoreCase(Unwrap(text), "auto")) return ProtocolChoice::kAuto;
+  if (IsAuto(text)) return ProtocolChoice::kAuto;
   if (absl::EqualsIgnoreCase(Unwrap(text), "sendrecv")) return ProtocolChoice::kSendrecv;
   if (absl::EqualsIgnoreCase(Unwrap(text), "rdma")) return ProtocolChoice::kRdma;
   return std::nullopt;
@@ -84,29 +102,65 @@ std::optional<ProtocolChoice> ParseProtocol(std::string_view text) {
 constexpr bool kAlsoOfi = true;
 constexpr bool kOursOnly = false;
 
-}  // namespace
+using S = Settings;
 
-std::vector<Setting> SettingsTable() {
-  using S = Settings;
+std::vector<Setting> SettingsOfTheNode() {
   return {
       {"PROTOCOL", Typed(&S::protocol, "auto, rdma or sendrecv", ParseProtocol), "auto", kAlsoOfi,
        "The wire protocol. `auto` means rdma on tcp, shm, verbs and EFA with native writes, and "
-       "sendrecv elsewhere."},
-      {"RAILS", Count(&S::rails, 1, 8), "1", kOursOnly,
-       "rdma: how many NICs, in their order, make one device. NCCL can also fuse devices itself."},
-      {"MAX_RECVS", Count(&S::max_recvs, 1, 8), "8", kOursOnly,
-       "rdma: the most buffers in one grouped receive. It must be the same on every node."},
-      {"EAGER_MAX_SIZE", SizeOrOff(&S::eager_max_size, 1 << 30), "16K", kAlsoOfi,
-       "rdma: the largest message that may be sent here inside a control packet. Lowered to what "
-       "a packet holds."},
-      {"MIN_STRIPE_SIZE", Size(&S::min_stripe_size, 1 << 30), "128K", kAlsoOfi,
-       "rdma: a message is spread over one rail for each time that this fits into it."},
-      {"LIBFABRIC", Path(&S::libfabric), "libfabric.so.1", kOursOnly,
+       "sendrecv elsewhere. Failover needs rdma."},
+      {"REQUIRE",
+       Typed(&S::require,
+             "any of provider=NAME, protocol=NAME, rails=N, nics=N, gdr, dmabuf and failover, "
+             "between commas",
+             ParseRequirements),
+       "", kOursOnly,
+       "Stops the job if the node offers less, or if Weft cannot start at all. `rails` counts "
+       "for each GPU's device, and `nics` for the node."},
+      {"LIBFABRIC", Text(&S::libfabric, "a file name or path"), "libfabric.so.1", kOursOnly,
        "The libfabric to open, 1.17 or newer. A bare name is looked up by the system's loader."},
+      {"SET_ENV", Switch(&S::set_env), "on", kOursOnly,
+       "Give NCCL and libfabric the defaults that only a variable can carry. Off, they are "
+       "printed instead."},
+      {"RAILS", CountOrAuto(&S::rails, 8), "auto", kOursOnly,
+       "rdma: how many NICs, in their order, make one device. `auto` groups those beside each "
+       "GPU. NCCL can also fuse devices itself."},
+      {"FORCE_NUM_RAILS", CountOrAuto(&S::force_num_rails, 64), "auto", kAlsoOfi,
+       "rdma: each device uses only this many of its NICs. None is ever used twice."},
+      {"SKIP_NICS_WITHOUT_ACCEL_AT_SAME_PCI_LEVEL", SwitchOrAuto(&S::skip_nics_without_gpu), "auto",
+       kAlsoOfi,
+       "Leave out the NICs that share no PCI switch with a GPU, if some do. `auto` means on for "
+       "AWS p6e-gb200."},
+      {"FORCE_PRODUCT_NAME", Text(&S::force_product_name, "a name"), "", kAlsoOfi,
+       "The AWS instance type to assume, such as `p5.48xlarge`."},
       {"EXCLUDE_TCP_IF", Names(&S::exclude_tcp_if), "", kAlsoOfi,
        "Interfaces, by exact name, that tcp must not use unless `FI_TCP_IFACE` names them."},
       {"USE_IPV6_TCP", Switch(&S::use_ipv6_tcp), "off", kAlsoOfi,
        "Use an interface's IPv6 address even if it also has an IPv4 one."},
+      {"NET_LATENCY", Number(&S::net_latency, 100000), "0", kAlsoOfi,
+       "The latency reported to NCCL, in microseconds. 0 means 35 or 75 on EFA, by the instance "
+       "type, and NCCL's own estimate elsewhere."},
+  };
+}
+
+std::vector<Setting> SettingsOfGpuMemory() {
+  return {
+      {"DISABLE_GDR", Switch(&S::disable_gdr), "off", kOursOnly,
+       "Do not offer GPUDirect, so that NCCL stages all data through host memory."},
+      {"DISABLE_DMABUF", Switch(&S::disable_dmabuf), "off", kAlsoOfi,
+       "Do not offer to register GPU memory as a dma-buf."},
+      {"GDR_FLUSH_DISABLE", Switch(&S::gdr_flush_disable), "off", kAlsoOfi,
+       "Skip the flush that NCCL asks for after a receive into GPU memory. Data can then be "
+       "wrong."},
+      {"CUDA_FLUSH_ENABLE", Switch(&S::cuda_flush_enable), "off", kAlsoOfi,
+       "Flush with CUDA's own call, and not by reading through the NIC."},
+      {"ALLOW_UNSAFE_PROTO", Switch(&S::allow_unsafe_proto), "off", kOursOnly,
+       "Connect even if `NCCL_PROTO` allows LL or LL128 where they can give wrong data."},
+  };
+}
+
+std::vector<Setting> SettingsOfFaults() {
+  return {
       {"PEER_TIMEOUT", Time(&S::peer_timeout), "30s", kOursOnly,
        "How long a connect, send or receive waits for a peer that answers no probe. 0 waits for "
        "ever."},
@@ -116,7 +170,24 @@ std::vector<Setting> SettingsTable() {
        "rdma: a device with one NIC also opens the nearest other one, for use while its own is "
        "out."},
       {"CHECKSUM", Switch(&S::checksum), "off", kOursOnly,
-       "rdma: check every message against a CRC32C. It takes effect where both ends have it on."},
+       "rdma: check every message against a CRC32C, where both ends have this on. It turns "
+       "GPUDirect off."},
+      {"ABORT_ON_ERROR", Switch(&S::abort_on_error), "off", kAlsoOfi,
+       "Abort the process instead of returning an error to NCCL."},
+  };
+}
+
+std::vector<Setting> SettingsOfTraffic() {
+  return {
+      {"MAX_RECVS", Count(&S::max_recvs, 1, 8), "8", kOursOnly,
+       "rdma: the most buffers in one grouped receive. It must be the same on every node."},
+      {"EAGER_MAX_SIZE", SizeOrOff(&S::eager_max_size, 1 << 30), "16K", kAlsoOfi,
+       "rdma: the largest message that may be sent here inside a control packet. Lowered to what "
+       "a packet holds."},
+      {"MIN_STRIPE_SIZE", Size(&S::min_stripe_size, 1 << 30), "128K", kAlsoOfi,
+       "rdma: a message is spread over one rail for each time that this fits into it."},
+      {"USE_LOW_LATENCY_TC", Switch(&S::use_low_latency_tc), "on", kAlsoOfi,
+       "rdma: on EFA, control packets use the low-latency traffic class."},
       {"UNEXPECTED_MAX_COUNT", Count(&S::unexpected_max_count, 0, 256), "64", kOursOnly,
        "How many messages each peer may send here before their receives are known to be posted. "
        "sendrecv lowers it to what the provider can hold."},
@@ -129,16 +200,25 @@ std::vector<Setting> SettingsTable() {
        "Entries in each completion queue."},
       {"CQ_READ_COUNT", Count(&S::cq_read_count, 1, 1024), "64", kAlsoOfi,
        "Completions read per call into libfabric."},
-      {"NET_LATENCY", Number(&S::net_latency, 100000), "0", kAlsoOfi,
-       "The latency reported to NCCL, in microseconds. 0 leaves it to NCCL's own estimate."},
   };
 }
 
+}  // namespace
+
+std::vector<Setting> SettingsTable() {
+  std::vector<Setting> table;
+  for (const auto part :
+       {SettingsOfTheNode, SettingsOfGpuMemory, SettingsOfFaults, SettingsOfTraffic}) {
+    std::ranges::move(part(), std::back_inserter(table));
+  }
+  return table;
+}
+
 std::vector<ForeignSetting> ForeignSettingsTable() {
-  using S = Settings;
   return {
       {"FI_PROVIDER", &S::fi_provider,
-       "The libfabric providers to choose from. `shm` serves only when it is named here."},
+       "The libfabric providers to choose from. `shm` serves only when it is named here, and so "
+       "does `tcp` on a node with an RDMA NIC."},
       {"FI_TCP_IFACE", &S::fi_tcp_iface,
        "The one interface for tcp. It overrides every other choice of interface."},
       {"NCCL_SOCKET_IFNAME", &S::nccl_socket_ifname,

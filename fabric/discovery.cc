@@ -1,7 +1,6 @@
 #include "fabric/discovery.h"
 
 #include <netinet/in.h>
-#include <rdma/fi_ext.h>
 
 #include <algorithm>
 #include <bit>
@@ -26,9 +25,15 @@ struct Offer {
   std::vector<fi_info*> entries;
 };
 
-absl::StatusOr<InfoList> Query(const Library& library, ProtocolChoice protocol, uint64_t order) {
-  fi_tx_attr transmit{.msg_order = order};
-  fi_rx_attr receive{.msg_order = order};
+struct Wishes {
+  ProtocolChoice protocol;
+  bool gpu_memory = false;
+  uint64_t order = 0;
+};
+
+absl::StatusOr<InfoList> Query(const Library& library, Wishes wishes) {
+  fi_tx_attr transmit{.msg_order = wishes.order};
+  fi_rx_attr receive{.msg_order = wishes.order};
   fi_fabric_attr fabric{};
   fi_ep_attr endpoint{.type = FI_EP_RDM};
   fi_domain_attr domain{};
@@ -43,7 +48,12 @@ absl::StatusOr<InfoList> Query(const Library& library, ProtocolChoice protocol, 
   domain.mr_mode =
       FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY | FI_MR_ENDPOINT;
   fi_info hints{};
-  hints.caps = FI_MSG | (protocol == ProtocolChoice::kRdma ? FI_RMA : FI_TAGGED);
+  hints.caps = FI_MSG | (wishes.protocol == ProtocolChoice::kRdma ? FI_RMA : FI_TAGGED);
+  if (wishes.gpu_memory) {
+    // Under either protocol, a flush is a read.
+    hints.caps |= FI_HMEM | FI_RMA;
+    domain.mr_mode |= FI_MR_HMEM;
+  }
   // Not FI_RX_CQ_DATA: on efa-direct each write with immediate data would then use up a receive.
   hints.mode = FI_CONTEXT | FI_CONTEXT2;
   hints.tx_attr = &transmit;
@@ -107,6 +117,22 @@ absl::StatusOr<std::vector<fi_info*>> OneEntryPerNic(const Offer& offer, const S
   return chosen;
 }
 
+std::string PciPathOfNic(const fi_info& entry) {
+  const fid_nic* hardware = entry.nic;
+  if (hardware == nullptr) return "";
+  if (hardware->bus_attr != nullptr && hardware->bus_attr->bus_type == FI_BUS_PCI) {
+    const fi_pci_attr& pci = hardware->bus_attr->attr.pci;
+    return PciPathOf(absl::StrFormat("/sys/bus/pci/devices/%04x:%02x:%02x.%x", pci.domain_id,
+                                     pci.bus_id, pci.device_id, pci.function_id));
+  }
+  if (hardware->device_attr == nullptr || hardware->device_attr->name == nullptr) return "";
+  for (const std::filesystem::path kind : {"/sys/class/infiniband", "/sys/class/cxi"}) {
+    std::string path = PciPathOf(kind / hardware->device_attr->name / "device");
+    if (!path.empty()) return path;
+  }
+  return "";
+}
+
 Nic Describe(fi_info& entry, const Profile& profile) {
   Nic nic{.name = entry.domain_attr->name, .info = &entry, .profile = profile};
   const uint64_t tag_format = entry.ep_attr->mem_tag_format;
@@ -118,15 +144,11 @@ Nic Describe(fi_info& entry, const Profile& profile) {
     nic.pci_path = PciPathOf(interface / "device");
     nic.megabits_per_second = ReadPositiveNumber(interface / "speed");
     nic.subnet = Subnet::Of({static_cast<const std::byte*>(entry.src_addr), entry.src_addrlen});
-  } else if (const fid_nic* hardware = entry.nic; hardware != nullptr) {
-    if (hardware->bus_attr != nullptr && hardware->bus_attr->bus_type == FI_BUS_PCI) {
-      const fi_pci_attr& pci = hardware->bus_attr->attr.pci;
-      nic.pci_path =
-          PciPathOf(absl::StrFormat("/sys/bus/pci/devices/%04x:%02x:%02x.%x", pci.domain_id,
-                                    pci.bus_id, pci.device_id, pci.function_id));
-    }
-    if (const fi_link_attr* link = hardware->link_attr) {
-      nic.megabits_per_second = link->speed / 1000000;
+    nic.port += static_cast<int>(ReadPositiveNumber(interface / "dev_port"));
+  } else {
+    nic.pci_path = PciPathOfNic(entry);
+    if (entry.nic != nullptr && entry.nic->link_attr != nullptr) {
+      nic.megabits_per_second = entry.nic->link_attr->speed / 1000000;
     }
   }
   return nic;
@@ -134,8 +156,8 @@ Nic Describe(fi_info& entry, const Profile& profile) {
 
 absl::StatusOr<std::vector<Nic>> NicsOf(const Offer& offer, ProtocolChoice protocol,
                                         const Settings& settings) {
-  const std::string_view core = offer.profile.provider.substr(0, offer.profile.provider.find(';'));
-  if (offer.profile.only_when_named && !IsNamed(core, settings.fi_provider)) {
+  if (offer.profile.only_when_named &&
+      !IsNamed(FamilyOf(offer.profile.provider), settings.fi_provider)) {
     return absl::NotFoundError("serves only when FI_PROVIDER names it");
   }
   WEFT_ASSIGN_OR_RETURN(const auto entries, OneEntryPerNic(offer, settings));
@@ -147,38 +169,46 @@ absl::StatusOr<std::vector<Nic>> NicsOf(const Offer& offer, ProtocolChoice proto
                                               kFewestTagBits, " needed"));
     }
   }
+  // A provider lists them as the kernel has found them, which differs between like hosts.
+  if (!offer.profile.over_ip) {
+    std::ranges::stable_sort(nics, {}, [](const Nic& nic) { return PciAddressIn(nic.pci_path); });
+  }
   return nics;
 }
 
-absl::StatusOr<Inventory> DiscoverWith(uint64_t order, ProtocolChoice protocol,
-                                       const Library& library, const Settings& settings) {
-  WEFT_ASSIGN_OR_RETURN(InfoList entries, Query(library, protocol, order));
-  auto nics = ChooseNics(entries.get(), protocol, library.version(), settings);
+absl::StatusOr<Inventory> DiscoverWith(Wishes wishes, const Library& library,
+                                       const Settings& settings) {
+  WEFT_ASSIGN_OR_RETURN(InfoList entries, Query(library, wishes));
+  auto nics = ChooseNics(entries.get(), wishes.protocol, library.version(), settings);
   WEFT_RETURN_IF_ERROR(
       Annotate(absl::StrCat("no usable NIC in ", library.description()), nics.status()));
-  return Inventory{std::move(entries), *std::move(nics), protocol};
+  return Inventory{std::move(entries), *std::move(nics), wishes.protocol};
 }
 
 // An injected message has no completion, so sendrecv knows that it has arrived only by the echo of
 // a record sent after it. That is proof only where sends keep their order.
-absl::StatusOr<Inventory> DiscoverFor(ProtocolChoice protocol, const Library& library,
+absl::StatusOr<Inventory> DiscoverFor(Wishes wishes, const Library& library,
                                       const Settings& settings) {
-  auto plain = DiscoverWith(0, protocol, library, settings);
-  if (protocol == ProtocolChoice::kRdma || !plain.ok()) return plain;
-  const Nic& nic = plain->nics.front();
-  if ((nic.info->tx_attr->msg_order & FI_ORDER_SAS) != 0) return plain;
-  auto ordered = DiscoverWith(FI_ORDER_SAS, protocol, library, settings);
-  const bool same = ordered.ok() && ordered->nics.front().profile.provider == nic.profile.provider;
+  auto plain = DiscoverWith(wishes, library, settings);
+  if (wishes.protocol == ProtocolChoice::kRdma || !plain.ok()) return plain;
+  if ((plain->nics.front().info->tx_attr->msg_order & FI_ORDER_SAS) != 0) return plain;
+  wishes.order = FI_ORDER_SAS;
+  auto ordered = DiscoverWith(wishes, library, settings);
+  const bool same = ordered.ok() && ordered->profile().provider == plain->profile().provider;
   return std::move(same ? ordered : plain);
 }
 
-// Only an endpoint can tell.
-bool EmulatesWrites(const Library& library, const Nic& nic, const Settings& settings) {
-  if (nic.profile.provider != "efa") return false;
-  const auto domain = DomainObjects::Open(library, *nic.info, settings.cq_size, FI_CQ_FORMAT_MSG);
-  if (!domain.ok()) return true;
-  const auto trial = EndpointObjects::Open(library, *nic.info, *domain);
-  return !trial.ok() || trial->Option<bool>(FI_OPT_EFA_EMULATED_WRITE).value_or(true);
+// Only an endpoint can tell, so the first NIC that gives one speaks for all.
+bool EmulatesWrites(const Library& library, const Inventory& inventory, const Settings& settings) {
+  if (!inventory.profile().may_emulate_writes) return false;
+  for (const Nic& nic : inventory.nics) {
+    const auto domain = DomainObjects::Open(library, *nic.info, settings.cq_size, FI_CQ_FORMAT_MSG);
+    if (!domain.ok()) continue;
+    const auto trial =
+        EndpointObjects::Open(library, *nic.info, *domain, {.without_shared_memory = true});
+    if (trial.ok()) return trial->EmulatesWrites();
+  }
+  return true;
 }
 
 }  // namespace
@@ -203,19 +233,34 @@ absl::StatusOr<std::vector<Nic>> ChooseNics(fi_info* entries, ProtocolChoice pro
 
 absl::StatusOr<Inventory> Discover(const Library& library, const Settings& settings) {
   if (settings.protocol != ProtocolChoice::kAuto) {
-    return DiscoverFor(settings.protocol, library, settings);
+    return DiscoverFor({settings.protocol}, library, settings);
   }
-  auto tagged = DiscoverFor(ProtocolChoice::kSendrecv, library, settings);
-  auto writing = DiscoverFor(ProtocolChoice::kRdma, library, settings);
+  auto tagged = DiscoverFor({ProtocolChoice::kSendrecv}, library, settings);
+  auto writing = DiscoverFor({ProtocolChoice::kRdma}, library, settings);
   if (!writing.ok()) return tagged;
   if (!tagged.ok()) return writing;
-  const Nic& nic = writing->nics.front();
-  const int rank_with_tags = tagged->nics.front().profile.rank;
+  const Profile& profile = writing->profile();
+  const int rank_with_tags = tagged->profile().rank;
   // The better provider comes first, and only then the better protocol.
-  const bool rdma = nic.profile.rank != rank_with_tags
-                        ? nic.profile.rank < rank_with_tags
-                        : nic.profile.prefers_rdma && !EmulatesWrites(library, nic, settings);
+  const bool rdma = profile.rank != rank_with_tags
+                        ? profile.rank < rank_with_tags
+                        : profile.prefers_rdma && !EmulatesWrites(library, *writing, settings);
   return std::move(rdma ? writing : tagged);
+}
+
+absl::StatusOr<Inventory> DiscoverForGpus(const Library& library, const Settings& settings,
+                                          const Inventory& plain) {
+  auto found = DiscoverFor({plain.protocol, true}, library, settings);
+  const std::string_view provider = plain.profile().provider;
+  if (found.ok() && found->profile().provider == provider &&
+      found->nics.size() == plain.nics.size()) {
+    return found;
+  }
+  return absl::NotFoundError(absl::StrCat(
+      "the provider ", provider, " does not offer GPU memory",
+      plain.profile().hardware == Hardware::kNone
+          ? ""
+          : "; it needs a libfabric that was built with CUDA, and nvidia-peermem or dma-buf"));
 }
 
 }  // namespace weft::fabric

@@ -11,6 +11,8 @@ namespace weft::fabric {
 
 // The NICs of the best provider, each once.
 struct Inventory {
+  const Profile& profile() const { return nics.front().profile; }
+
   InfoList entries;
   std::vector<Nic> nics;
   // The one that they were chosen for; never kAuto.
@@ -19,6 +21,10 @@ struct Inventory {
 
 // Fails with what was found and why none of it serves.
 absl::StatusOr<Inventory> Discover(const Library& library, const Settings& settings);
+
+// The same NICs and protocol as in `plain`, from a provider that has been asked for GPU memory too.
+absl::StatusOr<Inventory> DiscoverForGpus(const Library& library, const Settings& settings,
+                                          const Inventory& plain);
 
 // The choice that Discover makes among libfabric's entries, which the NICs borrow.
 absl::StatusOr<std::vector<Nic>> ChooseNics(fi_info* entries, ProtocolChoice protocol,

@@ -9,29 +9,51 @@
 #include "core/status.h"
 
 namespace weft::fabric {
+namespace {
+
+// NCCL has been promised what the NIC's trial showed, so each endpoint must be able to do as much.
+absl::StatusOr<EndpointObjects> OpenAsTried(const Library& library, const Nic& nic,
+                                            const DomainObjects& domain, uint32_t traffic_class) {
+  EndpointOptions options = OptionsFor(nic);
+  options.traffic_class = traffic_class;
+  WEFT_ASSIGN_OR_RETURN(auto objects, EndpointObjects::Open(library, *nic.info, domain, options));
+  WEFT_RETURN_IF_ERROR(objects.order);
+  if (nic.abilities.reaches_gpus()) WEFT_RETURN_IF_ERROR(objects.without_cuda_calls);
+  return objects;
+}
+
+}  // namespace
+
+EndpointOptions OptionsFor(const Nic& nic) {
+  // Within a host efa would go through shm, and so meet all of that provider's faults.
+  return {.without_shared_memory = nic.profile.has_efa_options,
+          .without_cuda_calls = nic.has_hmem(),
+          .order = nic.abilities.order_option};
+}
 
 absl::StatusOr<std::unique_ptr<Endpoint>> Endpoint::Open(const Library& library, const Nic& nic,
-                                                         const DomainObjects& domain,
-                                                         IdPool& keys) {
-  WEFT_ASSIGN_OR_RETURN(auto objects, EndpointObjects::Open(library, *nic.info, domain));
+                                                         const DomainObjects& domain, IdPool& keys,
+                                                         uint32_t traffic_class) {
+  WEFT_ASSIGN_OR_RETURN(auto objects, OpenAsTried(library, nic, domain, traffic_class));
   WEFT_ASSIGN_OR_RETURN(Address own, objects.Name(library));
   return absl::WrapUnique(
-      new Endpoint(library, nic, domain, keys, std::move(objects), std::move(own)));
+      new Endpoint(library, nic, domain, keys, traffic_class, std::move(objects), std::move(own)));
 }
 
 Endpoint::Endpoint(const Library& library, const Nic& nic, const DomainObjects& domain,
-                   IdPool& keys, EndpointObjects objects, Address own)
+                   IdPool& keys, uint32_t traffic_class, EndpointObjects objects, Address own)
     : library_(library),
       nic_(nic),
+      traffic_class_(traffic_class),
       objects_(std::move(objects)),
       addresses_(library, *objects_.vector, nic.info->addr_format, std::move(own)),
-      registrar_(library, *nic.info->domain_attr, *domain.domain, keys, *objects_.endpoint) {}
+      registrar_(library, Registrar::ModeOf(*nic.info), *domain.domain, keys, *objects_.endpoint) {}
 
 absl::Status Endpoint::Reopen(const DomainObjects& domain) {
   // What is still on its way to the old address must find nothing there.
   std::optional<EndpointObjects> squatter;
   for (;;) {
-    WEFT_ASSIGN_OR_RETURN(auto fresh, EndpointObjects::Open(library_, *nic_.info, domain));
+    WEFT_ASSIGN_OR_RETURN(auto fresh, OpenAsTried(library_, nic_, domain, traffic_class_));
     WEFT_ASSIGN_OR_RETURN(Address own, fresh.Name(library_));
     if (!squatter && own.bytes == addresses_.own().bytes) {
       squatter = std::move(fresh);
@@ -43,6 +65,11 @@ absl::Status Endpoint::Reopen(const DomainObjects& domain) {
     objects_.endpoint = std::move(fresh.endpoint);
     return absl::OkStatus();
   }
+}
+
+size_t Endpoint::InjectSize() const {
+  const bool shunned = nic_.has_hmem() && nic_.profile.injects_badly_beside_gpus;
+  return shunned ? 0 : nic_.info->tx_attr->inject_size;
 }
 
 // On efa-direct, fi_info shows the limit of writes.
@@ -73,6 +100,13 @@ PostResult Endpoint::Write(Buffer buffer, fi_addr_t to, RemoteBuffer target,
                            .data = immediate.value_or(0)};
   const uint64_t flags = FI_COMPLETION | FI_DELIVERY_COMPLETE | (immediate ? FI_REMOTE_CQ_DATA : 0);
   return PostResult(fi_writemsg(objects_.endpoint.get(), &message, flags));
+}
+
+PostResult Endpoint::Read(Buffer buffer, fi_addr_t from, RemoteBuffer source,
+                          Operation& operation) {
+  return PostResult(fi_read(objects_.endpoint.get(), buffer.bytes.data(), buffer.bytes.size(),
+                            buffer.descriptor, from, source.address,
+                            static_cast<uint64_t>(source.key), &operation));
 }
 
 }  // namespace weft::fabric

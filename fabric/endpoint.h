@@ -35,23 +35,29 @@ struct Buffer {
   void* descriptor;
 };
 
-// Where a write lands, in the terms of the target's registration.
+// Where a write or read goes, in the terms of the target's registration.
 struct RemoteBuffer {
   uint64_t address;
   RemoteKey key;
 };
+
+// Those that every endpoint on the NIC is opened with.
+EndpointOptions OptionsFor(const Nic& nic);
 
 // A reliable-datagram endpoint, whose completions its rail reads. Not thread-safe, except for
 // registrar().
 class Endpoint : Pinned {
  public:
   static absl::StatusOr<std::unique_ptr<Endpoint>> Open(const Library& library, const Nic& nic,
-                                                        const DomainObjects& domain, IdPool& keys);
+                                                        const DomainObjects& domain, IdPool& keys,
+                                                        uint32_t traffic_class);
 
   const Nic& nic() const { return nic_; }
   AddressBook& addresses() { return addresses_; }
   Registrar& registrar() { return registrar_; }
-  size_t inject_size() const { return nic_.info->tx_attr->inject_size; }
+  // False between the two steps of a fence.
+  bool open() const { return objects_.endpoint != nullptr; }
+  size_t InjectSize() const;
   size_t LargestSend() const;
   absl::Status Error(std::string_view call, PostResult result) const {
     return library_.Error(call, result.code());
@@ -61,7 +67,7 @@ class Endpoint : Pinned {
     return PostResult(fi_send(objects_.endpoint.get(), buffer.bytes.data(), buffer.bytes.size(),
                               buffer.descriptor, to, &operation));
   }
-  // The two injects copy at most inject_size() bytes at once, and have no completion.
+  // The two injects copy at most InjectSize() bytes of host memory at once, and have no completion.
   PostResult Inject(std::span<const std::byte> bytes, fi_addr_t to) {
     return PostResult(fi_inject(objects_.endpoint.get(), bytes.data(), bytes.size(), to));
   }
@@ -89,18 +95,20 @@ class Endpoint : Pinned {
   // The target's rail hears of `immediate`, if any, when they are.
   PostResult Write(Buffer buffer, fi_addr_t to, RemoteBuffer target,
                    std::optional<uint64_t> immediate, Operation& operation);
+  PostResult Read(Buffer buffer, fi_addr_t from, RemoteBuffer source, Operation& operation);
 
  private:
   friend class Rail;
 
   Endpoint(const Library& library, const Nic& nic, const DomainObjects& domain, IdPool& keys,
-           EndpointObjects objects, Address own);
+           uint32_t traffic_class, EndpointObjects objects, Address own);
 
   // For one whose registrar is unbound, and whose libfabric endpoint has been closed.
   absl::Status Reopen(const DomainObjects& domain);
 
   const Library& library_;
   const Nic& nic_;
+  const uint32_t traffic_class_;
   EndpointObjects objects_;
   AddressBook addresses_;
   Registrar registrar_;

@@ -46,6 +46,7 @@ absl::StatusOr<Library> Library::Open(const std::string& file) {
   status.Update(Bind(handle, "fi_strerror", "FABRIC_1.0", library.strerror_));
   status.Update(Bind(handle, "fi_fabric", "FABRIC_1.1", library.fabric_));
   status.Update(Bind(handle, "fi_getinfo", "FABRIC_1.3", library.getinfo_));
+  status.Update(Bind(handle, "fi_dupinfo", "FABRIC_1.3", library.dupinfo_));
   status.Update(Bind(handle, "fi_freeinfo", "FABRIC_1.3", library.freeinfo_));
   WEFT_RETURN_IF_ERROR(Annotate(absl::StrCat(file, " is not libfabric 1.17 or newer"), status));
 
@@ -65,6 +66,12 @@ absl::StatusOr<InfoList> Library::GetInfo(const fi_info& hints) const {
   const int code = getinfo_(std::min(version_, kHeaderVersion), nullptr, nullptr, 0, &hints, &list);
   if (code != 0 && code != -FI_ENODATA) return Error("fi_getinfo", code);
   return InfoList(code == 0 ? list : nullptr, freeinfo_);
+}
+
+absl::StatusOr<InfoList> Library::Copy(const fi_info& entry) const {
+  InfoList copy(dupinfo_(&entry), freeinfo_);
+  if (copy == nullptr) return Error("fi_dupinfo", FI_ENOMEM);
+  return copy;
 }
 
 absl::StatusOr<Fid<fid_fabric>> Library::OpenFabric(fi_fabric_attr& attributes) const {

@@ -27,6 +27,8 @@ class Library {
 
   // Null when no provider fits the hints.
   absl::StatusOr<InfoList> GetInfo(const fi_info& hints) const;
+  // Only libfabric knows how long its structs are.
+  absl::StatusOr<InfoList> Copy(const fi_info& entry) const;
   absl::StatusOr<Fid<fid_fabric>> OpenFabric(fi_fabric_attr& attributes) const;
 
   // Names the call and libfabric's reason. `code` may have either sign.
@@ -49,6 +51,7 @@ class Library {
   uint32_t version_ = 0;
   std::string description_;
   decltype(&fi_getinfo) getinfo_ = nullptr;
+  decltype(&fi_dupinfo) dupinfo_ = nullptr;
   decltype(&fi_freeinfo) freeinfo_ = nullptr;
   decltype(&fi_fabric) fabric_ = nullptr;
   const char* (*strerror_)(int) = nullptr;

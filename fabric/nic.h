@@ -3,6 +3,7 @@
 #include <rdma/fabric.h>
 
 #include <cstdint>
+#include <optional>
 #include <string>
 
 #include "fabric/graveyard.h"
@@ -11,8 +12,23 @@
 
 namespace weft::fabric {
 
-// One NIC, as one provider offers it. Immutable.
+// What a trial on a NIC has shown.
+struct Abilities {
+  bool reaches_gpus() const { return gpu_pointers || dma_buf; }
+
+  // The two ways to register GPU memory.
+  bool gpu_pointers = false;
+  bool dma_buf = false;
+  // For the operation that carries the protocol's data.
+  Wholeness wholeness = Wholeness::kNothing;
+  // The endpoint option that it takes to have that, if any.
+  std::optional<int> order_option;
+};
+
+// One NIC, as one provider offers it. Immutable after its trial.
 struct Nic {
+  bool has_hmem() const { return (info->caps & FI_HMEM) != 0; }
+
   // Unique in this process.
   std::string name;
   // Borrowed from the Inventory. Not const only because libfabric's signatures are not.
@@ -22,7 +38,10 @@ struct Nic {
   std::string pci_path;
   // 0 if unknown.
   uint64_t megabits_per_second;
+  // Among those of its PCI function, from 1.
+  int port = 1;
   int tag_bits;
+  Abilities abilities;
   // Empty unless the provider runs over IP.
   Subnet subnet;
   // Null unless the provider needs one.

@@ -7,6 +7,24 @@
 #include "core/status.h"
 
 namespace weft::fabric {
+namespace {
+
+absl::StatusOr<Fid<fid_ep>> OpenEndpoint(const Library& library, fi_info& info, fid_domain& domain,
+                                         uint32_t traffic_class) {
+  if (traffic_class != FI_TC_UNSPEC) {
+    WEFT_ASSIGN_OR_RETURN(const InfoList copy, library.Copy(info));
+    copy->tx_attr->tclass = traffic_class;
+    return OpenEndpoint(library, *copy, domain, FI_TC_UNSPEC);
+  }
+  return library.Make<fid_ep>("fi_endpoint",
+                              [&](auto out) { return fi_endpoint(&domain, &info, out, nullptr); });
+}
+
+int SetOption(fid_ep& endpoint, int name, bool value) {
+  return fi_setopt(&endpoint.fid, FI_OPT_ENDPOINT, name, &value, sizeof(value));
+}
+
+}  // namespace
 
 absl::StatusOr<DomainObjects> DomainObjects::Open(const Library& library, fi_info& info,
                                                   size_t queue_size, fi_cq_format format) {
@@ -23,27 +41,31 @@ absl::StatusOr<DomainObjects> DomainObjects::Open(const Library& library, fi_inf
 }
 
 absl::StatusOr<EndpointObjects> EndpointObjects::Open(const Library& library, fi_info& info,
-                                                      const DomainObjects& domain) {
+                                                      const DomainObjects& domain,
+                                                      const EndpointOptions& options) {
   EndpointObjects objects;
   fi_av_attr vector{.type = FI_AV_TABLE};
   WEFT_ASSIGN_OR_RETURN(objects.vector, library.Make<fid_av>("fi_av_open", [&](auto out) {
     return fi_av_open(domain.domain.get(), &vector, out, nullptr);
   }));
-  WEFT_ASSIGN_OR_RETURN(objects.endpoint, library.Make<fid_ep>("fi_endpoint", [&](auto out) {
-    return fi_endpoint(domain.domain.get(), &info, out, nullptr);
-  }));
+  WEFT_ASSIGN_OR_RETURN(objects.endpoint,
+                        OpenEndpoint(library, info, *domain.domain, options.traffic_class));
 
   fid_ep* endpoint = objects.endpoint.get();
   WEFT_RETURN_IF_ERROR(library.Check(
       "fi_ep_bind of the queue", fi_ep_bind(endpoint, &domain.queue->fid, FI_TRANSMIT | FI_RECV)));
   WEFT_RETURN_IF_ERROR(library.Check("fi_ep_bind of the address vector",
                                      fi_ep_bind(endpoint, &objects.vector->fid, 0)));
-  // Within a host efa would go through shm, and so meet all of that provider's faults. A release
-  // that does not know the option leaves no choice.
-  if (std::string_view(info.fabric_attr->prov_name) == "efa") {
-    const bool permitted = false;
-    fi_setopt(&endpoint->fid, FI_OPT_ENDPOINT, FI_OPT_SHARED_MEMORY_PERMITTED, &permitted,
-              sizeof(permitted));
+  // A release that does not know this one leaves no choice.
+  if (options.without_shared_memory) SetOption(*endpoint, FI_OPT_SHARED_MEMORY_PERMITTED, false);
+  if (options.without_cuda_calls) {
+    objects.without_cuda_calls =
+        library.Check("turning FI_OPT_CUDA_API_PERMITTED off",
+                      SetOption(*endpoint, FI_OPT_CUDA_API_PERMITTED, false));
+  }
+  if (options.order) {
+    objects.order =
+        library.Check("asking for 128-byte order", SetOption(*endpoint, *options.order, true));
   }
   WEFT_RETURN_IF_ERROR(library.Check("fi_enable", fi_enable(endpoint)));
   return objects;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <rdma/fi_endpoint.h>
+#include <rdma/fi_ext.h>
 
 #include <optional>
 #include <string>
@@ -27,10 +28,20 @@ struct DomainObjects {
   Fid<fid_cq> queue;
 };
 
+struct EndpointOptions {
+  uint32_t traffic_class = FI_TC_UNSPEC;
+  bool without_shared_memory = false;
+  // A CUDA call on the data path could wait for a kernel, which is waiting for the data.
+  bool without_cuda_calls = false;
+  // One of efa's, which ask that each 128 bytes land in order.
+  std::optional<int> order;
+};
+
 // An enabled endpoint. Its address vector is its own, as efa in 1.22 binds one to no second.
 struct EndpointObjects {
   static absl::StatusOr<EndpointObjects> Open(const Library& library, fi_info& info,
-                                              const DomainObjects& domain);
+                                              const DomainObjects& domain,
+                                              const EndpointOptions& options = {});
 
   absl::StatusOr<Address> Name(const Library& library) const;
 
@@ -42,6 +53,12 @@ struct EndpointObjects {
     if (fi_getopt(&endpoint->fid, FI_OPT_ENDPOINT, name, &value, &size) != 0) return std::nullopt;
     return value;
   }
+  // For a provider that may.
+  bool EmulatesWrites() const { return Option<bool>(FI_OPT_EFA_EMULATED_WRITE).value_or(true); }
+
+  // Why the provider has refused those options, if it has.
+  absl::Status without_cuda_calls;
+  absl::Status order;
 
   Fid<fid_av> vector;
   Fid<fid_ep> endpoint;

@@ -14,32 +14,121 @@ constexpr uint64_t kUnlimited = UINT64_MAX;
 
 using enum Profile::Immediate;
 
-// Within one packet or one bounce buffer of every provider known.
-constexpr Profile kUnknown = {"", 4, false, false, 64, 4096, 4096, false, kUnsupported};
+constexpr Profile kEfa = {
+    .provider = "efa",
+    .hardware = Hardware::kEfa,
+    .rank = 1,
+    .prefers_rdma = true,
+    .latency_microseconds = 75,
+    .unexpected_count = kUnlimited,
+    .unexpected_size = 16384,
+    .packet_size = 8192,
+    .immediate = kWithLength,
+    .of_writes = Wholeness::kWords,
+    .has_efa_options = true,
+    .may_emulate_writes = true,
+    .traffic_classes = 2,
+    .low_latency_is_open = true,
+    // It aborts at a fork unless rdma-core, too, is recent.
+    .fork_safety = {.variables = {"FI_EFA_FORK_SAFE"}, .always = true},
+};
+
+constexpr Profile EfaDirect() {
+  Profile direct = kEfa;
+  direct.provider = "efa-direct";
+  direct.rank = 0;
+  direct.unexpected_count = direct.unexpected_size = 0;
+  direct.may_emulate_writes = false;
+  return direct;
+}
 
 // Above 16 KiB, cxi and ofi_rxm keep a message at its sender until the receive is posted.
+constexpr Profile kCxi = {
+    .provider = "cxi",
+    .hardware = Hardware::kCxi,
+    .rank = 2,
+    .unexpected_size = 16384,
+    .packet_size = 8192,
+    .injects_badly_beside_gpus = true,
+    .of_writes = Wholeness::kWords,
+    // The NIC matches a message and writes it; an early one is copied in one piece.
+    .of_sends = Wholeness::kWords,
+    .traffic_classes = 5,
+    .fork_safety = {.variables = {"CXI_FORK_SAFE", "CXI_FORK_SAFE_HP"}},
+};
+
+constexpr Profile kVerbs = {
+    .provider = "verbs;ofi_rxm",
+    .hardware = Hardware::kVerbs,
+    .rank = 3,
+    .prefers_rdma = true,
+    .unexpected_count = kUnlimited,
+    .unexpected_size = 16384,
+    .packet_size = 8192,
+    .immediate = kWithLength,
+    .confirms_delivery = false,
+    .of_writes = Wholeness::kWords,
+    .fork_safety = {.variables = {"RDMAV_FORK_SAFE"}},
+};
+
+// It is given no traffic class, as FI_TC_BULK_DATA would turn Nagle's algorithm on.
+constexpr Profile kTcp = {
+    .provider = "tcp",
+    .rank = 5,
+    .over_ip = true,
+    .prefers_rdma = true,
+    .unexpected_size = kUnlimited,
+    .packet_size = 65536,
+    .immediate = kWithoutLength,
+};
+
+// It crashes if its endpoint closes within a peer's write with an immediate, so writes have none.
+constexpr Profile kLayeredTcp = {
+    .provider = "tcp;ofi_rxm",
+    .rank = 6,
+    .over_ip = true,
+    .prefers_rdma = true,
+    .unexpected_count = kUnlimited,
+    .unexpected_size = 16384,
+    .packet_size = 16384,
+    .truncation_is_harmful = true,
+};
+
+// A target fetches a write from its source, perhaps after that has been given up. So a write has no
+// immediate: only the writer can say that it was right.
+constexpr Profile kShm = {
+    .provider = "shm",
+    .rank = 7,
+    .only_when_named = true,
+    .prefers_rdma = true,
+    .unexpected_count = kUnlimited,
+    .packet_size = 8192,
+    .truncation_is_harmful = true,
+};
+
+// One that reaches only this host, or that offers itself on any Ethernet but is deprecated,
+// unfinished, or aborts the process when a peer is missing.
+constexpr Profile Unwanted(Profile profile) {
+  profile.rank = 8;
+  profile.only_when_named = true;
+  return profile;
+}
+
 constexpr auto kProfiles = std::to_array<Profile>({
-    // provider, rank, only when named, over IP, unexpected count and size,
-    // packet size, prefers rdma, immediate, truncation is harmful
-    {"efa-direct", 0, false, false, 0, 0, 8192, true, kWithLength},
-    {"efa", 1, false, false, kUnlimited, 16384, 8192, true, kWithLength},
-    {"cxi", 2, false, false, 64, 16384, 8192, false, kUnsupported},
-    {"verbs;ofi_rxm", 3, false, false, kUnlimited, 16384, 8192, true, kWithLength},
-    {"tcp", 5, false, true, 64, kUnlimited, 65536, true},
-    // Over sockets, ofi_rxm crashes if its endpoint closes within a peer's write with an immediate.
-    {"tcp;ofi_rxm", 6, false, true, kUnlimited, 16384, 16384, true, kUnsupported, true},
-    // These reach only this host. A target on shm fetches a write from its source, perhaps after
-    // that has been given up, so only the writer can say that it was right.
-    {"shm", 7, true, false, kUnlimited, 4096, 8192, true, kUnsupported, true},
-    {"sm2", 8, true, false, 64, 2048},
-    // These offer themselves on any Ethernet, but are deprecated, unfinished, or abort the process
-    // when a peer is missing.
-    {"psm3", 8, true, false, 64, 4096},
-    {"net", 8, true, true, 0, 0},
-    {"net;ofi_rxm", 9, true, true, kUnlimited, 16384, 16384, false, kUnsupported, true},
-    {"sockets", 9, true, true, 64, 4096},
-    {"udp;ofi_rxd", 9, true, true, 64, 1024},
-    {"verbs;ofi_rxd", 9, true, false, 64, 1024},
+    kEfa,
+    EfaDirect(),
+    kCxi,
+    kVerbs,
+    kTcp,
+    kLayeredTcp,
+    kShm,
+    Unwanted({.provider = "sm2", .unexpected_size = 2048}),
+    Unwanted({.provider = "psm3"}),
+    Unwanted({.provider = "net", .over_ip = true, .unexpected_count = 0, .unexpected_size = 0}),
+    Unwanted({.provider = "net;ofi_rxm", .over_ip = true, .truncation_is_harmful = true}),
+    Unwanted({.provider = "sockets", .over_ip = true}),
+    Unwanted({.provider = "udp;ofi_rxd", .over_ip = true, .unexpected_size = 1024}),
+    Unwanted({.provider = "verbs;ofi_rxd", .unexpected_size = 1024}),
 });
 
 uint64_t TcpSavedLimit(uint64_t usual, uint32_t libfabric_version, const Settings& settings) {
@@ -57,7 +146,7 @@ std::string_view ProviderOf(const fi_info& entry) {
 
 Profile ProfileOf(std::string_view provider, uint32_t libfabric_version, const Settings& settings) {
   const auto* known = std::ranges::find(kProfiles, provider, &Profile::provider);
-  Profile profile = known == kProfiles.end() ? kUnknown : *known;
+  Profile profile = known == kProfiles.end() ? Profile() : *known;
   profile.provider = provider;
   if (provider == "tcp") {
     profile.unexpected_count = TcpSavedLimit(profile.unexpected_count, libfabric_version, settings);
@@ -65,11 +154,18 @@ Profile ProfileOf(std::string_view provider, uint32_t libfabric_version, const S
   // Its 1024 entries serve posted receives and unmatched messages alike, and it stalls without one.
   if (provider == "shm" && libfabric_version < FI_VERSION(1, 20))
     profile.most_posted_receives = 640;
-  if (provider == "verbs;ofi_rxm") {
-    profile.confirms_delivery = false;
-    if (libfabric_version < FI_VERSION(1, 18)) profile.immediate = kWithoutLength;
+  if (provider == "verbs;ofi_rxm" && libfabric_version < FI_VERSION(1, 18)) {
+    profile.immediate = kWithoutLength;
   }
   return profile;
+}
+
+const Profile& ProfileOf(Hardware hardware) {
+  return *std::ranges::find(kProfiles, hardware, &Profile::hardware);
+}
+
+std::string_view FamilyOf(std::string_view provider) {
+  return provider.substr(0, provider.find_first_of(";-"));
 }
 
 bool IsNamed(std::string_view provider, std::string_view fi_provider) {
@@ -79,6 +175,18 @@ bool IsNamed(std::string_view provider, std::string_view fi_provider) {
   const std::vector<std::string_view> layers = absl::StrSplit(provider, ';');
   return std::ranges::all_of(
       layers, [&](std::string_view layer) { return std::ranges::count(named, layer) != 0; });
+}
+
+bool IsAllowed(std::string_view family, std::string_view fi_provider) {
+  if (fi_provider.starts_with('^')) return !IsNamed(family, fi_provider.substr(1));
+  return fi_provider.empty() || IsNamed(family, fi_provider);
+}
+
+std::optional<uint32_t> TrafficClassFor(int number, const Profile& profile) {
+  constexpr int kFirst = FI_TC_BEST_EFFORT;
+  if (number >= kFirst) number -= kFirst;
+  if (number < 0 || number >= profile.traffic_classes) return std::nullopt;
+  return kFirst + number;
 }
 
 }  // namespace weft::fabric

@@ -2,53 +2,105 @@
 
 #include <rdma/fabric.h>
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <string_view>
 
 #include "core/settings.h"
 
 namespace weft::fabric {
 
-// What Weft must know about a provider and cannot learn from fi_info.
+// The kinds of RDMA NIC.
+enum class Hardware { kNone, kEfa, kCxi, kVerbs };
+
+// What can be trusted by one who reads a buffer while a transfer is filling it.
+enum class Wholeness {
+  kNothing,
+  // Each aligned 8 bytes appear together.
+  kWords,
+  // Each aligned 128 bytes also appear in order.
+  kLines,
+};
+
+// What Weft must know about a provider and cannot learn from fi_info. The defaults are the cautious
+// ones that an unknown provider gets.
 struct Profile {
   // What the target of a write with immediate data learns.
   enum class Immediate { kUnsupported, kWithoutLength, kWithLength };
 
+  // Keeps a fork from taking registered pages away from the NIC.
+  struct ForkSafety {
+    // Each is set to 1.
+    std::array<std::string_view, 2> variables{};
+    // Even on a kernel that copies such pages at the fork.
+    bool always = false;
+  };
+
   // As from ProviderOf, such as "tcp;ofi_rxm".
   std::string_view provider;
+  Hardware hardware = Hardware::kNone;
   // The lowest wins when several providers are present.
-  int rank;
+  int rank = 4;
   // Serves only when FI_PROVIDER names it.
-  bool only_when_named;
+  bool only_when_named = false;
   // Its domains are the host's IP interfaces.
-  bool over_ip;
+  bool over_ip = false;
+  // Whether rdma is the default, provided that the NIC does not merely emulate writes.
+  bool prefers_rdma = false;
+  // What NCCL is told. 0 leaves it to NCCL.
+  double latency_microseconds = 0;
+
   // Unmatched messages per peer that it takes without stalling the others.
-  uint64_t unexpected_count;
+  uint64_t unexpected_count = 64;
   // The largest send that it completes although no receive is posted.
-  uint64_t unexpected_size;
+  uint64_t unexpected_size = 4096;
   // The rdma protocol's control packets, which hold its small messages: large where a call
   // into the provider costs more than copying.
   size_t packet_size = 4096;
-  // Whether rdma is the default, provided that the NIC does not merely emulate writes.
-  bool prefers_rdma = false;
-  Immediate immediate = Immediate::kWithoutLength;
+  // Fewer than it would accept, where posting all of those would leave unmatched messages no room.
+  uint64_t most_posted_receives = UINT64_MAX;
+  Immediate immediate = Immediate::kUnsupported;
   // A message that overruns its receive breaks the connection (ofi_rxm) or the process (shm).
   bool truncation_is_harmful = false;
   // A write's completion shows that its bytes are in the target's memory, if that is asked for.
   // On verbs it shows only that they have reached the target's NIC.
   bool confirms_delivery = true;
-  // Fewer than it would accept, where posting all of those would leave unmatched messages no room.
-  uint64_t most_posted_receives = UINT64_MAX;
+  // Once it serves GPU memory, it registers the source of each inject, and asks CUDA about it.
+  bool injects_badly_beside_gpus = false;
+
+  // Without any option; a write that is emulated counts as a send.
+  Wholeness of_writes = Wholeness::kNothing;
+  Wholeness of_sends = Wholeness::kNothing;
+  // Its endpoints can be told to keep off shm, and asked for whole lines.
+  bool has_efa_options = false;
+  bool may_emulate_writes = false;
+
+  // How many of libfabric's traffic classes it has, from FI_TC_BEST_EFFORT on.
+  int traffic_classes = 0;
+  // Every job may use FI_TC_LOW_LATENCY.
+  bool low_latency_is_open = false;
+  ForkSafety fork_safety;
 };
 
 // fi_info's name for the provider, except that efa-direct is told apart from efa.
 std::string_view ProviderOf(const fi_info& entry);
 
-// An unknown provider gets cautious limits.
 Profile ProfileOf(std::string_view provider, uint32_t libfabric_version, const Settings& settings);
+// That of the provider for such NICs, as far as it holds for every release.
+const Profile& ProfileOf(Hardware hardware);
+
+// "verbs" for "verbs;ofi_rxm", and "efa" for "efa-direct": the name that FI_PROVIDER knows.
+std::string_view FamilyOf(std::string_view provider);
 
 // Whether an FI_PROVIDER list asks for every layer of `provider`.
 bool IsNamed(std::string_view provider, std::string_view fi_provider);
+// Whether it leaves that family to choose from.
+bool IsAllowed(std::string_view family, std::string_view fi_provider);
+
+// libfabric's class for a number from 0 (best effort) to 4 (scavenger), or for its own value of
+// that class. Nothing if the provider lacks it.
+std::optional<uint32_t> TrafficClassFor(int number, const Profile& profile);
 
 }  // namespace weft::fabric

@@ -17,6 +17,7 @@ struct Remains {
 
 std::string_view OperationNameIn(uint64_t flags) {
   if ((flags & (FI_WRITE | FI_REMOTE_WRITE)) != 0) return "a write";
+  if ((flags & FI_READ) != 0) return "a read";
   return (flags & FI_RECV) != 0 ? "a receive" : "a send";
 }
 
@@ -24,14 +25,19 @@ std::string_view OperationNameIn(uint64_t flags) {
 
 absl::StatusOr<std::unique_ptr<Rail>> Rail::Open(const Library& library, const Nic& nic,
                                                  Endpoints endpoints, const Settings& settings,
-                                                 Log& log) {
+                                                 Log& log, uint32_t traffic_class) {
   WEFT_ASSIGN_OR_RETURN(
       auto objects, DomainObjects::Open(library, *nic.info, settings.cq_size, FI_CQ_FORMAT_DATA));
   auto rail = absl::WrapUnique(new Rail(library, nic, settings, log, std::move(objects)));
   // An endpoint that can never be closed alone gains nothing by being apart.
   const size_t count = endpoints == Endpoints::kOne || nic.graveyard ? 1 : 2;
   while (rail->endpoints_.size() < count) {
-    WEFT_ASSIGN_OR_RETURN(auto endpoint, Endpoint::Open(library, nic, rail->objects_, rail->keys_));
+    const bool only_control = count == 2 && rail->endpoints_.empty();
+    const bool urgent =
+        only_control && settings.use_low_latency_tc && nic.profile.low_latency_is_open;
+    WEFT_ASSIGN_OR_RETURN(auto endpoint,
+                          Endpoint::Open(library, nic, rail->objects_, rail->keys_,
+                                         urgent ? uint32_t{FI_TC_LOW_LATENCY} : traffic_class));
     rail->endpoints_.push_back(std::move(endpoint));
   }
   return rail;
@@ -69,7 +75,8 @@ bool Rail::CloseData() {
 absl::Status Rail::ReopenData() { return data().Reopen(objects_); }
 
 absl::StatusOr<Endpoint*> Rail::OpenScout() {
-  WEFT_ASSIGN_OR_RETURN(auto scout, Endpoint::Open(library_, nic_, objects_, keys_));
+  WEFT_ASSIGN_OR_RETURN(auto scout,
+                        Endpoint::Open(library_, nic_, objects_, keys_, control().traffic_class_));
   return scouts_.emplace_back(std::move(scout)).get();
 }
 
@@ -111,7 +118,7 @@ ssize_t Rail::Dispatch(ssize_t count) {
       // The context of a peer's write means nothing, and some providers report an injected
       // message, which has none.
       if ((entry.flags & FI_REMOTE_WRITE) != 0) {
-        if (listener_ != nullptr) listener_->OnWritten(entry.data, entry.len);
+        if (listener_ != nullptr) listener_->OnWritten(index_, entry.data, entry.len);
       } else if (auto* operation = static_cast<Operation*>(entry.op_context)) [[likely]] {
         operation->handler(*operation, entry.len, nullptr);
       }

@@ -19,8 +19,8 @@ class Rail : Pinned {
   // Hears of peers' writes that carried immediate data. It may post, but must not poll.
   class WriteListener {
    public:
-    // `length` is valid only where the profile says so.
-    virtual void OnWritten(uint64_t immediate, size_t length) = 0;
+    // `rail` is as given to Listen. `length` is valid only where the profile says so.
+    virtual void OnWritten(uint8_t rail, uint64_t immediate, size_t length) = 0;
 
    protected:
     ~WriteListener() = default;
@@ -28,13 +28,17 @@ class Rail : Pinned {
 
   static absl::StatusOr<std::unique_ptr<Rail>> Open(const Library& library, const Nic& nic,
                                                     Endpoints endpoints, const Settings& settings,
-                                                    Log& log);
+                                                    Log& log,
+                                                    uint32_t traffic_class = FI_TC_UNSPEC);
   ~Rail();
 
   const Nic& nic() const { return nic_; }
   Endpoint& control() { return *endpoints_.front(); }
   Endpoint& data() { return *endpoints_.back(); }
-  void Listen(WriteListener& listener) { listener_ = &listener; }
+  void Listen(WriteListener& listener, uint8_t index) {
+    listener_ = &listener;
+    index_ = index;
+  }
 
   // Makes progress, and runs the handlers of finished operations. Returns how many there were, or
   // a negative number if the queue itself has failed, as queue_failure() then explains.
@@ -51,6 +55,8 @@ class Rail : Pinned {
   [[nodiscard]] bool CloseData();
   // At another address. Routes and regions carry over.
   absl::Status ReopenData();
+  // Then only a thread that has a CUDA context may reopen.
+  bool reopening_calls_cuda() { return data().registrar().rebinds_gpu_memory(); }
 
   // A further endpoint to send from, for the sake of its new connections. Closing it polls too,
   // and then has its user `let_go` of its routes and of the operations that remain.
@@ -78,6 +84,7 @@ class Rail : Pinned {
   std::vector<std::unique_ptr<Endpoint>> endpoints_;
   std::vector<std::unique_ptr<Endpoint>> scouts_;
   WriteListener* listener_ = nullptr;
+  uint8_t index_ = 0;
   std::vector<fi_cq_data_entry> batch_;
   absl::Status queue_failure_;
 };

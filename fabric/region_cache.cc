@@ -24,7 +24,8 @@ absl::Status RegionCache::Claim::Release() {
   return entry->region->Deregister();
 }
 
-absl::StatusOr<RegionCache::Claim> RegionCache::Acquire(std::span<std::byte> bytes) {
+absl::StatusOr<RegionCache::Claim> RegionCache::Acquire(std::span<std::byte> bytes,
+                                                        const std::optional<OnGpu>& on_gpu) {
   const auto start = reinterpret_cast<uintptr_t>(bytes.data());
   const uintptr_t end = start + bytes.size();
   {
@@ -37,7 +38,7 @@ absl::StatusOr<RegionCache::Claim> RegionCache::Acquire(std::span<std::byte> byt
     }
   }
   // Outside the lock, as pinning can take seconds. Two threads may then register one range twice.
-  WEFT_ASSIGN_OR_RETURN(auto region, registrar_.Register(bytes, access_));
+  WEFT_ASSIGN_OR_RETURN(auto region, registrar_.Register(bytes, access_, on_gpu));
   auto entry = std::make_shared<Entry>(Entry{start, end, std::move(region)});
   if (share_) {
     Guard guard(mutex_);

@@ -43,8 +43,9 @@ class RegionCache : Pinned {
   RegionCache(Registrar& registrar, uint64_t access, bool share)
       : registrar_(registrar), access_(access), share_(share) {}
 
-  // `bytes` must not be empty.
-  absl::StatusOr<Claim> Acquire(std::span<std::byte> bytes);
+  // `bytes` must not be empty. One cache serves either host or GPU memory.
+  absl::StatusOr<Claim> Acquire(std::span<std::byte> bytes,
+                                const std::optional<OnGpu>& on_gpu = {});
 
  private:
   std::shared_ptr<Entry> FindCovering(uintptr_t start, uintptr_t end)

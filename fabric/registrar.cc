@@ -1,13 +1,27 @@
 #include "fabric/registrar.h"
 
+#include <fcntl.h>
 #include <rdma/fi_endpoint.h>
 #include <sys/uio.h>
 
+#include <cerrno>
 #include <utility>
 
+#include "core/pages.h"
 #include "core/status.h"
 
 namespace weft::fabric {
+namespace {
+
+// libfabric wants the address at which the dma-buf begins, and the range's offset from there.
+fi_mr_dmabuf RangeIn(OnGpu::DmaBuf dma_buf, std::span<std::byte> bytes) {
+  const size_t page = Pages::PageSize();
+  const uint64_t offset =
+      dma_buf.offset / page * page + reinterpret_cast<uintptr_t>(bytes.data()) % page;
+  return {dma_buf.descriptor, offset, bytes.size(), bytes.data() - offset};
+}
+
+}  // namespace
 
 MemoryRegion::MemoryRegion(Registrar& registrar, OpenRegions::iterator open)
     : registrar_(registrar),
@@ -22,22 +36,30 @@ absl::Status MemoryRegion::Deregister() {
   return std::exchange(closed_, true) ? absl::OkStatus() : registrar_.Close(open_);
 }
 
-Registrar::Registrar(const Library& library, const fi_domain_attr& attributes, fid_domain& domain,
-                     IdPool& keys, fid_ep& endpoint)
-    : library_(library),
-      mode_(attributes.mr_mode),
-      domain_(domain),
-      keys_(keys),
-      endpoint_(&endpoint) {}
+Registrar::Registrar(const Library& library, int mode, fid_domain& domain, IdPool& keys,
+                     fid_ep& endpoint)
+    : library_(library), mode_(mode), domain_(domain), keys_(keys), endpoint_(&endpoint) {}
 
-absl::StatusOr<std::unique_ptr<MemoryRegion>> Registrar::Register(std::span<std::byte> bytes,
-                                                                  uint64_t access) {
+absl::StatusOr<std::unique_ptr<MemoryRegion>> Registrar::Register(
+    std::span<std::byte> bytes, uint64_t access, const std::optional<OnGpu>& on_gpu) {
   const std::shared_lock endpoint_in_use(endpoint_mutex_);
   if (released_) return absl::AbortedError("the endpoint has been closed");
-  OpenRegion open{bytes, access};
+  OpenRegion open{bytes, access, on_gpu};
+  if (open.on_gpu && open.on_gpu->dma_buf && binds_to_endpoint()) {
+    int& descriptor = open.on_gpu->dma_buf->descriptor;
+    open.dma_buf = FileDescriptor(descriptor = fcntl(descriptor, F_DUPFD_CLOEXEC, 0));
+    if (!open.dma_buf.valid())
+      return absl::ErrnoToStatus(errno, "cannot keep the dma-buf's descriptor");
+  }
   if (endpoint_ != nullptr) WEFT_RETURN_IF_ERROR(Open(open));
   Guard guard(regions_mutex_);
+  if (on_gpu) ++gpu_regions_;
   return std::make_unique<MemoryRegion>(*this, regions_.insert(regions_.end(), std::move(open)));
+}
+
+bool Registrar::rebinds_gpu_memory() {
+  Guard guard(regions_mutex_);
+  return binds_to_endpoint() && gpu_regions_ != 0;
 }
 
 void Registrar::ReleaseEndpoint() {
@@ -80,6 +102,16 @@ absl::Status Registrar::Open(OpenRegion& open) {
   attributes.mr_iov = &range;
   attributes.iov_count = 1;
   attributes.access = open.access;
+  fi_mr_dmabuf dma_buf{};
+  uint64_t flags = 0;
+  if (const std::optional<OnGpu>& on_gpu = open.on_gpu) {
+    attributes.iface = FI_HMEM_CUDA;
+    attributes.device.cuda = on_gpu->gpu;
+    if (on_gpu->dma_buf) {
+      attributes.dmabuf = &(dma_buf = RangeIn(*on_gpu->dma_buf, open.bytes));
+      flags = FI_MR_DMABUF;
+    }
+  }
   if ((mode_ & FI_MR_PROV_KEY) == 0) {
     // A fresh one each time, in case a later endpoint gets an earlier one's address.
     auto key = keys_.Take();
@@ -87,7 +119,7 @@ absl::Status Registrar::Open(OpenRegion& open) {
     attributes.requested_key = open.own_key.emplace(*std::move(key)).id();
   }
   WEFT_ASSIGN_OR_RETURN(open.region, library_.Make<fid_mr>("fi_mr_regattr", [&](auto out) {
-    return fi_mr_regattr(&domain_, &attributes, 0, out);
+    return fi_mr_regattr(&domain_, &attributes, flags, out);
   }));
   fid_mr* region = open.region.get();
   if (binds_to_endpoint()) {
@@ -104,6 +136,7 @@ absl::Status Registrar::Close(OpenRegions::iterator open) {
   OpenRegions closing;
   {
     Guard guard(regions_mutex_);
+    if (open->on_gpu) --gpu_regions_;
     closing.splice(closing.end(), regions_, open);
   }
   if (open->region == nullptr) return absl::OkStatus();

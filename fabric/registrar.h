@@ -9,6 +9,7 @@
 #include <span>
 
 #include "core/entry_pool.h"
+#include "core/file_descriptor.h"
 #include "core/id_pool.h"
 #include "fabric/library.h"
 
@@ -18,9 +19,25 @@ enum class RemoteKey : uint64_t {};
 
 class Registrar;
 
+// Says that a range is GPU memory.
+struct OnGpu {
+  // The descriptor is borrowed for the call. The offset is that of the range's first page.
+  struct DmaBuf {
+    int descriptor;
+    uint64_t offset;
+  };
+
+  // CUDA's ordinal.
+  int gpu;
+  std::optional<DmaBuf> dma_buf;
+};
+
 struct OpenRegion {
   std::span<std::byte> bytes;
   uint64_t access;
+  std::optional<OnGpu> on_gpu;
+  // For registering it again.
+  FileDescriptor dma_buf;
   // Before the region, so that the key is free again only once that has closed.
   std::optional<IdPool::Lease> own_key;
   Fid<fid_mr> region;
@@ -57,8 +74,12 @@ class MemoryRegion final : public BlockRegistration {
 class Registrar : Pinned {
  public:
   // `endpoint` must be enabled. `keys` has KeyBits, and serves all of the domain's registrars.
-  Registrar(const Library& library, const fi_domain_attr& attributes, fid_domain& domain,
-            IdPool& keys, fid_ep& endpoint);
+  Registrar(const Library& library, int mode, fid_domain& domain, IdPool& keys, fid_ep& endpoint);
+
+  // Beside GPU memory, a provider would ask CUDA about each buffer that has no descriptor.
+  static int ModeOf(const fi_info& info) {
+    return info.domain_attr->mr_mode | ((info.caps & FI_HMEM) != 0 ? FI_MR_LOCAL : 0);
+  }
 
   // A provider that states no width takes any key.
   static size_t KeyBits(const fi_domain_attr& attributes) {
@@ -72,10 +93,12 @@ class Registrar : Pinned {
 
   // `access` is a set of libfabric's FI_SEND, FI_RECV, FI_REMOTE_WRITE and so on.
   absl::StatusOr<std::unique_ptr<MemoryRegion>> Register(std::span<std::byte> bytes,
-                                                         uint64_t access);
+                                                         uint64_t access,
+                                                         const std::optional<OnGpu>& on_gpu = {});
 
   // Whether a new endpoint means new keys and descriptors.
   bool binds_to_endpoint() const { return (mode_ & FI_MR_ENDPOINT) != 0; }
+  bool rebinds_gpu_memory();
   // To be called before the endpoint closes for good. Closes the regions that are bound to it,
   // which would keep it open, and refuses further ones.
   void ReleaseEndpoint();
@@ -104,6 +127,7 @@ class Registrar : Pinned {
   bool released_ = false;
 
   Mutex regions_mutex_;
+  size_t gpu_regions_ ABSL_GUARDED_BY(regions_mutex_) = 0;
   OpenRegions regions_ ABSL_GUARDED_BY(regions_mutex_);
 };
 

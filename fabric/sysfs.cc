@@ -21,6 +21,30 @@ bool IsPciAddress(std::string_view name) {
 
 }  // namespace
 
+std::string ReadLine(const std::filesystem::path& file) {
+  const FileDescriptor input(open(file.c_str(), O_RDONLY | O_CLOEXEC));
+  std::array<char, 256> text{};
+  if (read(input.get(), text.data(), text.size() - 1) <= 0) return "";
+  const std::string_view all = text.data();
+  return std::string(all.substr(0, all.find('\n')));
+}
+
+uint64_t ReadPositiveNumber(const std::filesystem::path& file) {
+  uint64_t number = 0;
+  return absl::SimpleAtoi(ReadLine(file), &number) ? number : 0;
+}
+
+std::vector<std::filesystem::path> EntriesOf(const std::filesystem::path& folder) {
+  std::vector<std::filesystem::path> entries;
+  std::error_code error;
+  for (std::filesystem::directory_iterator entry(folder, error), end; entry != end;
+       entry.increment(error)) {
+    entries.push_back(entry->path());
+  }
+  std::ranges::sort(entries);
+  return entries;
+}
+
 std::string PciPathOf(const std::filesystem::path& device) {
   std::error_code missing;
   for (auto path = std::filesystem::canonical(device, missing); path.has_relative_path();
@@ -30,13 +54,18 @@ std::string PciPathOf(const std::filesystem::path& device) {
   return "";
 }
 
-uint64_t ReadPositiveNumber(const std::filesystem::path& file) {
-  const FileDescriptor input(open(file.c_str(), O_RDONLY | O_CLOEXEC));
-  std::array<char, 32> text{};
-  uint64_t number = 0;
-  const bool found =
-      read(input.get(), text.data(), text.size() - 1) > 0 && absl::SimpleAtoi(text.data(), &number);
-  return found ? number : 0;
+std::string_view PciAddressIn(std::string_view pci_path) {
+  return pci_path.substr(pci_path.rfind('/') + 1);
+}
+
+std::vector<std::string> PciLineageOf(const std::string& pci_path) {
+  if (pci_path.empty()) return {};
+  std::vector<std::string> lineage = {pci_path};
+  while (IsPciAddress(PciAddressIn(lineage.back()))) {
+    lineage.push_back(std::filesystem::path(lineage.back()).parent_path());
+  }
+  std::ranges::reverse(lineage);
+  return lineage;
 }
 
 }  // namespace weft::fabric

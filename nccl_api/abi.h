@@ -25,6 +25,7 @@ inline constexpr size_t kHandleSize = 128;
 // Kinds of memory, as bits.
 inline constexpr int kHostMemory = 1;
 inline constexpr int kCudaMemory = 2;
+inline constexpr int kDmaBufMemory = 4;
 
 enum class LogLevel : int { kWarn = 2, kInfo = 3 };
 inline constexpr unsigned long kInitSubsystem = 0x1;
@@ -37,6 +38,7 @@ using ProfilerCallback = Result (*)(void** event, int type, void* parent, int64_
                                     void* data);
 
 struct Config {
+  // Negative if it is not set.
   int traffic_class;
 };
 // For devices that GPU kernels drive, and for advice on traffic. Weft uses neither.

@@ -36,15 +36,17 @@ template <auto kMethod>
   return Post<&Comm::Send>("isend", comm, data, size, tag, memory, request);
 }
 
-template <typename Size>
-[[gnu::noinline]] Result ReceiveGroup(void* comm, int count, void** data, const Size* sizes,
-                                      const int* tags, void** memory, void** request) {
+// `kMethod` is the station's, for a receiver's buffers.
+template <auto kMethod, typename Size>
+[[gnu::noinline]] Result PostGroup(const char* call, void* comm, int count, void** data,
+                                   const Size* sizes, const int* tags, void** memory,
+                                   void** request) {
   if (request == nullptr || comm == nullptr || data == nullptr || sizes == nullptr ||
       tags == nullptr) {
-    return RefusePost("irecv", "a pointer argument is null", request);
+    return RefusePost(call, "a pointer argument is null", request);
   }
   if (count < 1 || std::cmp_greater(count, kLargestGroup)) {
-    return RefusePost("irecv", "a group must hold from one buffer to maxRecvs", request);
+    return RefusePost(call, "a group must hold from one buffer to maxRecvs", request);
   }
   auto& end = *static_cast<Comm*>(comm);
   if (end.direction() != Comm::Direction::kReceive) return ResultOf(end.RefuseDirection(*request));
@@ -55,24 +57,25 @@ template <typename Size>
                 tags[i],
                 memory != nullptr ? static_cast<Registration*>(memory[i]) : nullptr};
   }
-  return ResultOf(end.station().PostGroup(end, group, *request));
+  return ResultOf((end.station().*kMethod)(end, group, *request));
 }
 
 template <typename Size>
 [[gnu::always_inline]] inline Result Receive(void* comm, int count, void** data, const Size* sizes,
                                              const int* tags, void** memory, void** request) {
   if (count != 1 || data == nullptr || sizes == nullptr || tags == nullptr) [[unlikely]] {
-    return ReceiveGroup(comm, count, data, sizes, tags, memory, request);
+    return PostGroup<&Station::PostGroup>("irecv", comm, count, data, sizes, tags, memory, request);
   }
   return Post<&Comm::Receive>("irecv", comm, *data, static_cast<size_t>(*sizes), *tags,
                               memory != nullptr ? *memory : nullptr, request);
 }
 
-// Host memory needs no flush, which a null request says.
-inline Result Flush(void*, int, void**, int*, void**, void** request) {
-  if (request == nullptr) return Refuse("iflush", "the request pointer is null");
-  *request = nullptr;
-  return Result::kSuccess;
+// A null request says that the flush is done.
+inline Result PostFlush(void* comm, int count, void** data, int* sizes, void** memory,
+                        void** request) {
+  constexpr std::array<int, kLargestGroup> kNoTags{};
+  return PostGroup<&Station::PostFlush>("iflush", comm, count, data, sizes, kNoTags.data(), memory,
+                                        request);
 }
 
 inline Result Test(void* request, int* done, int* size) {
@@ -82,6 +85,9 @@ inline Result Test(void* request, int* done, int* size) {
   }
   const Ticket ticket = Ticket::FromRaw(request);
   if (ticket.done()) return ResultOf(Verdict{*done, size}.Done(ticket.done_size()));
+  if (ticket.is_flush()) [[unlikely]] {
+    return ResultOf(ticket.flush().comm.station().TestFlush(ticket.flush(), {*done, size}));
+  }
   return ResultOf(ticket.request().comm.Test({*done, size}, ticket.request()));
 }
 

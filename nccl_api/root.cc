@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "absl/memory/memory.h"
+#include "protocols/startup/shortfalls.h"
 
 namespace weft::nccl {
 namespace {
@@ -24,6 +25,12 @@ Log::Sink SinkFor(Logger logger) {
 
 Owner AsOwner(const Context* context) {
   return {.key = reinterpret_cast<uintptr_t>(context), .retires = true};
+}
+
+absl::Status NoInit() { return absl::FailedPreconditionError("init has not succeeded"); }
+
+absl::Status AsRefusal(const absl::Status& cause) {
+  return MarkAlarming(absl::FailedPreconditionError(cause.message()));
 }
 
 absl::Status UnknownContext() {
@@ -45,63 +52,93 @@ Root& Root::Get() {
   return *root;
 }
 
-absl::StatusOr<Context*> Root::OpenContext(Logger logger) {
+absl::StatusOr<Context*> Root::OpenContext(Logger logger, int traffic_class) {
   Guard guard(mutex_);
-  WEFT_RETURN_IF_ERROR(StartNode(logger));
-  return contexts_.insert(std::make_unique<Context>()).first->get();
+  WEFT_ASSIGN_OR_RETURN(Context context, Admit(logger));
+  if (context.customs.ok()) context.customs->traffic_class = traffic_class;
+  return contexts_.insert(std::make_unique<Context>(std::move(context))).first->get();
 }
 
 absl::Status Root::CloseContext(Context* context) {
-  WEFT_ASSIGN_OR_RETURN(const Owner owner, OwnerOf(context));
   {
-    // Outside the lock, as it may wait for peers while other ranks connect.
-    WEFT_ASSIGN_OR_RETURN(const auto retiring_from, node());
-    retiring_from->Retire(owner);
+    Guard guard(mutex_);
+    if (!contexts_.contains(context)) return UnknownContext();
   }
+  // Outside the lock, as it may wait for peers while other ranks connect.
+  if (const auto retiring_from = node(); retiring_from.ok())
+    (*retiring_from)->Retire(AsOwner(context));
   Guard guard(mutex_);
   contexts_.erase(context);
-  if (contexts_.empty() && !used_by_threads_) {
-    fusions_ = node_->devices().fusions();
-    node_.reset();
-    log_.SetSink(nullptr);
-  }
+  if (!contexts_.empty() || of_threads_) return absl::OkStatus();
+  if (node_ != nullptr) fusions_ = node_->devices().fusions();
+  node_.reset();
+  log_.SetSink(nullptr);
+  log_.AbortOnFailure(false);
   return absl::OkStatus();
 }
 
 absl::Status Root::OpenForThreads(Logger logger) {
   Guard guard(mutex_);
-  WEFT_RETURN_IF_ERROR(StartNode(logger));
-  used_by_threads_ = true;
+  WEFT_ASSIGN_OR_RETURN(of_threads_, Admit(logger));
   return absl::OkStatus();
 }
 
 absl::StatusOr<std::shared_ptr<Node>> Root::node() {
   Guard guard(mutex_);
-  if (node_ == nullptr) return absl::FailedPreconditionError("init has not succeeded");
+  if (node_ == nullptr) return NoInit();
   return node_;
 }
 
-absl::StatusOr<Owner> Root::OwnerOf(Context* context) {
+bool Root::pretending() {
   Guard guard(mutex_);
-  if (!contexts_.contains(context)) return UnknownContext();
-  return AsOwner(context);
+  return node_ == nullptr && (!contexts_.empty() || of_threads_);
 }
 
-Owner Root::CallingThread() { return {.key = pthread_self(), .retires = false}; }
+absl::StatusOr<Caller> Root::CallerWith(std::optional<Context*> context) {
+  Guard guard(mutex_);
+  if (node_ == nullptr && contexts_.empty() && !of_threads_) return NoInit();
+  if (context) {
+    if (!contexts_.contains(*context)) return UnknownContext();
+    WEFT_ASSIGN_OR_RETURN(const Customs customs, (*context)->customs);
+    return Caller{node_, AsOwner(*context), customs};
+  }
+  if (!of_threads_) return NoInit();
+  WEFT_ASSIGN_OR_RETURN(const Customs customs, of_threads_->customs);
+  return Caller{node_, {.key = pthread_self(), .retires = false}, customs};
+}
 
 const char* Root::Intern(const std::string& text) {
   Guard guard(mutex_);
   return strings_.insert(text).first->c_str();
 }
 
-absl::Status Root::StartNode(Logger logger) {
+absl::StatusOr<Context> Root::Admit(Logger logger) {
   log_.SetSink(SinkFor(logger));
-  if (node_ != nullptr) return absl::OkStatus();
-  auto created = Node::Create(ReadProcessEnvironment(), log_);
-  // NCCL would only note it, and go on with another network.
-  if (!created.ok()) return MarkAlarming(created.status());
-  node_ = *std::move(created);
+  if (node_ == nullptr) {
+    const Environment environment = Publisher::UsersEnvironment();
+    if (const absl::Status started = StartNode(environment); !started.ok()) {
+      // NCCL would only note it, and go on with another network.
+      if (ValueOf(environment, "WEFT_REQUIRE").empty()) return MarkAlarming(started);
+      const absl::Status refusal =
+          AsRefusal(Annotate("WEFT_REQUIRE is set, and Weft cannot start", started));
+      log_.Failure(refusal);
+      return Context{refusal};
+    }
+  }
+  if (const absl::Status met = startup::CheckRequirements(node_->outfit()); !met.ok()) {
+    log_.Failure(AsRefusal(met));
+    return Context{AsRefusal(met)};
+  }
+  // Said only by listen and connect, since a job within one node makes neither call.
+  const absl::StatusOr<link::LlProtocols> allowed = node_->guidance().Give(publisher_, log_);
+  if (!allowed.ok()) return Context{AsRefusal(allowed.status())};
+  return Context{Customs{.ll_protocols = *allowed}};
+}
+
+absl::Status Root::StartNode(const Environment& environment) {
+  WEFT_ASSIGN_OR_RETURN(node_, Node::Create(environment, publisher_, log_));
   node_->devices().MakeDormant(std::exchange(fusions_, {}));
+  log_.AbortOnFailure(node_->outfit().settings.abort_on_error);
   return absl::OkStatus();
 }
 

@@ -3,6 +3,7 @@
 #include <sys/types.h>
 
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "absl/container/flat_hash_set.h"
@@ -12,8 +13,17 @@
 
 namespace weft::nccl {
 
-// What init gives to one communicator rank. Only its address matters.
-struct Context {};
+// What init gives to one communicator rank: its customs, or why it must not connect.
+struct Context {
+  absl::StatusOr<Customs> customs;
+};
+
+// A rank that may listen and connect.
+struct Caller {
+  std::shared_ptr<Node> node;
+  Owner owner;
+  Customs customs;
+};
 
 // The plugin's one global: the node, and who is using it. Thread-safe. It is never destroyed,
 // because NCCL's threads may still be running at exit.
@@ -25,15 +35,18 @@ class Root : Pinned {
   Log& log() { return log_; }
 
   // For net ABI v11 and later. The node goes with the last context.
-  absl::StatusOr<Context*> OpenContext(Logger logger);
+  absl::StatusOr<Context*> OpenContext(Logger logger, int traffic_class);
   absl::Status CloseContext(Context* context);
   // For the earlier versions, which have no finalize: the node stays for good.
   absl::Status OpenForThreads(Logger logger);
 
   // Shared, so that a call in progress survives another rank's last finalize.
   absl::StatusOr<std::shared_ptr<Node>> node();
-  absl::StatusOr<Owner> OwnerOf(Context* context);
-  static Owner CallingThread();
+  // Init has failed and hidden that, since NCCL would go on with another network. It then takes a
+  // device to bring NCCL as far as listen or connect, whose failure stops the job.
+  bool pretending();
+  // Without a context, it is the calling thread.
+  absl::StatusOr<Caller> CallerWith(std::optional<Context*> context);
 
   // A copy that lives as long as the process, for strings that NCCL keeps.
   const char* Intern(const std::string& text);
@@ -41,7 +54,8 @@ class Root : Pinned {
  private:
   Root(pid_t process, const Root* parent) : process_(process), parent_(parent) {}
 
-  absl::Status StartNode(Logger logger) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  absl::StatusOr<Context> Admit(Logger logger) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  absl::Status StartNode(const Environment& environment) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   static void OnExit();
 
   const pid_t process_;
@@ -52,7 +66,8 @@ class Root : Pinned {
   Mutex mutex_;
   std::shared_ptr<Node> node_ ABSL_GUARDED_BY(mutex_);
   absl::flat_hash_set<std::unique_ptr<Context>> contexts_ ABSL_GUARDED_BY(mutex_);
-  bool used_by_threads_ ABSL_GUARDED_BY(mutex_) = false;
+  std::optional<Context> of_threads_ ABSL_GUARDED_BY(mutex_);
+  Publisher publisher_ ABSL_GUARDED_BY(mutex_){log_};
   // Those of the last node, for the next.
   Devices::Fusions fusions_ ABSL_GUARDED_BY(mutex_);
   absl::node_hash_set<std::string> strings_ ABSL_GUARDED_BY(mutex_);

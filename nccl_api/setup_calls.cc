@@ -1,21 +1,16 @@
 #include "nccl_api/setup_calls.h"
 
 #include <algorithm>
-#include <climits>
 #include <initializer_list>
 
-#include "core/hash.h"
 #include "nccl_api/boundary.h"
+#include "nccl_api/properties.h"
 #include "nccl_api/root.h"
 
 namespace weft::nccl {
 namespace {
 
 static_assert(kHandleSize == link::kHandleSize);
-
-// Weft has no limit but memory, and NCCL enforces none.
-constexpr int kMaxComms = 1 << 20;
-constexpr int16_t kUnknownId = -1;
 
 absl::Status NotNull(std::initializer_list<const void*> arguments) {
   if (std::ranges::count(arguments, nullptr) == 0) return absl::OkStatus();
@@ -27,77 +22,35 @@ void Clear(void** output) {
   if (output != nullptr) *output = nullptr;
 }
 
-absl::StatusOr<Owner> OwnerOf(Root& root, std::optional<void*> context) {
-  if (!context) return Root::CallingThread();
-  return root.OwnerOf(static_cast<Context*>(*context));
+absl::StatusOr<Caller> CallerWith(std::optional<void*> context) {
+  return Root::Get().CallerWith(context ? std::optional(static_cast<Context*>(*context))
+                                        : std::nullopt);
 }
 
 std::span<std::byte, kHandleSize> HandleAt(void* handle) {
   return std::span<std::byte, kHandleSize>(static_cast<std::byte*>(handle), kHandleSize);
 }
 
-int MegabitsOf(const Device& device) {
-  // What NCCL assumes of a NIC that does not say.
-  constexpr uint64_t kAssumed = 10000;
-  uint64_t sum = 0;
-  for (const fabric::Nic* nic : device.nics) {
-    sum += nic->megabits_per_second == 0 ? kAssumed : nic->megabits_per_second;
+absl::StatusOr<std::span<std::byte>> RangeAt(void* data, size_t size) {
+  if (size > PTRDIFF_MAX || (data == nullptr && size != 0) ||
+      size > UINTPTR_MAX - reinterpret_cast<uintptr_t>(data)) {
+    return absl::InvalidArgumentError("the range has a null address or an impossible size");
   }
-  return static_cast<int>(std::min<uint64_t>(sum, INT_MAX));
+  return std::span(static_cast<std::byte*>(data), size);
 }
 
-FusedDevices<12> MembersOf(const Device& device) {
-  FusedDevices<12> fused{.count = static_cast<int>(device.members.size())};
-  std::ranges::copy(device.members, fused.members.begin());
-  return fused;
-}
-
-// NCCL puts devices that have one PCI path, or none, under one node of its topology. It cannot
-// place a new device that is fused from only those, and its init then fails; but under a member's
-// name the new device takes that member's place.
-std::string NameForNccl(Node& node, const Device& device) {
-  const auto beside_first = [&device](const fabric::Nic* nic) {
-    return nic->pci_path == device.nics.front()->pci_path;
-  };
-  if (!std::ranges::all_of(device.nics, beside_first)) return device.Name();
-  return node.devices().At(device.members.front()).value_or(device).Name();
-}
-
-Properties<12> Describe(Root& root, Node& node, const Device& device) {
-  const std::string name = device.Name();
-  const fabric::Nic& first = *device.nics.front();
-  return {
-      .name = root.Intern(NameForNccl(node, device)),
-      .pci_path = first.pci_path.empty() ? nullptr : root.Intern(first.pci_path),
-      .guid = StableHash(std::as_bytes(std::span(name))),
-      .memory_kinds = kHostMemory,
-      // A registration belongs to one rank's endpoint.
-      .registration_is_global = 0,
-      .force_flush = 0,
-      .megabits_per_second = MegabitsOf(device),
-      .port = 1,
-      .latency_microseconds = static_cast<float>(node.settings().net_latency),
-      .max_comms = kMaxComms,
-      .max_receives = node.protocol().dialect.max_receives,
-      .device_type = DeviceType::kHost,
-      .device_version = 0,
-      .fused = MembersOf(device),
-      .max_p2p_bytes = LargestMessageOn(first),
-      .max_collective_bytes = LargestMessageOn(first),
-      .max_multi_request_size = 1,
-      .rail = kUnknownId,
-      .plane = kUnknownId,
-  };
+int TrafficClassIn(const Config* config) {
+  return config != nullptr ? std::max(config->traffic_class, -1) : -1;
 }
 
 }  // namespace
 
-Result Init(std::optional<void**> context, Logger logger) {
+Result Init(std::optional<void**> context, const Config* config, Logger logger) {
   return Perform("init", [&]() -> absl::Status {
     if (!context) return Root::Get().OpenForThreads(logger);
     Clear(*context);
     WEFT_RETURN_IF_ERROR(NotNull({*context}));
-    WEFT_ASSIGN_OR_RETURN(**context, Root::Get().OpenContext(logger));
+    WEFT_ASSIGN_OR_RETURN(**context, Root::Get().OpenContext(logger, TrafficClassIn(config)));
     return absl::OkStatus();
   });
 }
@@ -111,7 +64,8 @@ Result Finalize(void* context) {
 Result CountDevices(int* count) {
   return Perform("devices", [&]() -> absl::Status {
     WEFT_RETURN_IF_ERROR(NotNull({count}));
-    *count = 0;
+    *count = Root::Get().pretending() ? 1 : 0;
+    if (*count != 0) return absl::OkStatus();
     WEFT_ASSIGN_OR_RETURN(const auto node, Root::Get().node());
     *count = node->devices().Count();
     return absl::OkStatus();
@@ -122,6 +76,10 @@ Result GetProperties(int device, Properties<12>* properties) {
   return Perform("getProperties", [&]() -> absl::Status {
     WEFT_RETURN_IF_ERROR(NotNull({properties}));
     Root& root = Root::Get();
+    if (device == 0 && root.pretending()) {
+      *properties = Placeholder();
+      return absl::OkStatus();
+    }
     WEFT_ASSIGN_OR_RETURN(const auto node, root.node());
     WEFT_ASSIGN_OR_RETURN(const Device found, node->devices().At(device));
     *properties = Describe(root, *node, found);
@@ -138,6 +96,11 @@ Result Fuse(int* device, int count, std::span<const int> members) {
           absl::StrCat("from 1 to ", members.size(), " devices can be fused, not ", count));
     }
     Root& root = Root::Get();
+    // Some releases ask for a virtual device even for a single one.
+    if (root.pretending() && count == 1 && members.front() == 0) {
+      *device = 0;
+      return absl::OkStatus();
+    }
     WEFT_ASSIGN_OR_RETURN(const auto node, root.node());
     // NCCL asks of its own accord, and takes no for an answer.
     declined = count > 1 && node->protocol().most_rails == 1;
@@ -155,22 +118,22 @@ Result Listen(std::optional<void*> context, int device, void* handle, void** lis
   Clear(listener);
   return Perform("listen", [&]() -> absl::Status {
     WEFT_RETURN_IF_ERROR(NotNull({handle, listener}));
-    Root& root = Root::Get();
-    WEFT_ASSIGN_OR_RETURN(const auto node, root.node());
-    WEFT_ASSIGN_OR_RETURN(const Owner owner, OwnerOf(root, context));
-    WEFT_ASSIGN_OR_RETURN(*listener, node->Listen(owner, device, HandleAt(handle)));
+    WEFT_ASSIGN_OR_RETURN(const Caller caller, CallerWith(context));
+    WEFT_ASSIGN_OR_RETURN(
+        *listener, caller.node->Listen(caller.owner, caller.customs, device, HandleAt(handle)));
     return absl::OkStatus();
   });
 }
 
-Result Connect(std::optional<void*> context, int device, void* handle, void** comm) {
+Result Connect(std::optional<void*> context, const Config* config, int device, void* handle,
+               void** comm) {
   Clear(comm);
   return Perform("connect", [&]() -> absl::Status {
     WEFT_RETURN_IF_ERROR(NotNull({handle, comm}));
-    Root& root = Root::Get();
-    WEFT_ASSIGN_OR_RETURN(const auto node, root.node());
-    WEFT_ASSIGN_OR_RETURN(const Owner owner, OwnerOf(root, context));
-    WEFT_ASSIGN_OR_RETURN(*comm, node->Connect(owner, device, HandleAt(handle)));
+    WEFT_ASSIGN_OR_RETURN(Caller caller, CallerWith(context));
+    if (config != nullptr) caller.customs.traffic_class = TrafficClassIn(config);
+    WEFT_ASSIGN_OR_RETURN(
+        *comm, caller.node->Connect(caller.owner, caller.customs, device, HandleAt(handle)));
     return absl::OkStatus();
   });
 }
@@ -220,17 +183,33 @@ Result RegisterMemory(void* comm, void* data, size_t size, int kind, void** memo
   Clear(memory);
   return Perform("regMr", [&]() -> absl::Status {
     WEFT_RETURN_IF_ERROR(NotNull({comm, memory}));
-    if (kind != kHostMemory) {
+    if (kind != kHostMemory && kind != kCudaMemory) {
+      return absl::InvalidArgumentError(absl::StrCat("there is no memory of type ", kind));
+    }
+    WEFT_ASSIGN_OR_RETURN(const auto bytes, RangeAt(data, size));
+    auto& end = *static_cast<Comm*>(comm);
+    WEFT_ASSIGN_OR_RETURN(*memory, kind == kHostMemory
+                                       ? end.station().Register(end, bytes)
+                                       : end.station().RegisterOnGpu(end, bytes, {}));
+    return absl::OkStatus();
+  });
+}
+
+Result RegisterDmaBuf(void* comm, void* data, size_t size, int kind, uint64_t offset,
+                      int descriptor, void** memory) {
+  // NCCL's own plugin takes this for regMr.
+  if (descriptor == -1) return RegisterMemory(comm, data, size, kind, memory);
+  Clear(memory);
+  return Perform("regMrDmaBuf", [&]() -> absl::Status {
+    WEFT_RETURN_IF_ERROR(NotNull({comm, memory}));
+    if (kind != kCudaMemory || descriptor < 0 || offset > reinterpret_cast<uintptr_t>(data)) {
       return absl::InvalidArgumentError(
-          absl::StrCat("only host memory can be registered, not memory of type ", kind));
+          "a dma-buf needs GPU memory, a descriptor, and an offset that is possible");
     }
-    if (size > PTRDIFF_MAX || (data == nullptr && size != 0) ||
-        size > UINTPTR_MAX - reinterpret_cast<uintptr_t>(data)) {
-      return absl::InvalidArgumentError("the range has a null address or an impossible size");
-    }
-    const auto& end = *static_cast<Comm*>(comm);
-    WEFT_ASSIGN_OR_RETURN(*memory,
-                          end.station().Register(end, {static_cast<std::byte*>(data), size}));
+    WEFT_ASSIGN_OR_RETURN(const auto bytes, RangeAt(data, size));
+    auto& end = *static_cast<Comm*>(comm);
+    WEFT_ASSIGN_OR_RETURN(*memory, end.station().RegisterOnGpu(
+                                       end, bytes, fabric::OnGpu::DmaBuf{descriptor, offset}));
     return absl::OkStatus();
   });
 }

@@ -10,7 +10,7 @@
 
 namespace weft::nccl {
 
-Result Init(std::optional<void**> context, Logger logger);
+Result Init(std::optional<void**> context, const Config* config, Logger logger);
 Result Finalize(void* context);
 
 Result CountDevices(int* count);
@@ -20,12 +20,16 @@ Result GetProperties(int device, Properties<12>* properties);
 Result Fuse(int* device, int count, std::span<const int> members);
 
 Result Listen(std::optional<void*> context, int device, void* handle, void** listener);
-Result Connect(std::optional<void*> context, int device, void* handle, void** comm);
+// Only v10 has a config here.
+Result Connect(std::optional<void*> context, const Config* config, int device, void* handle,
+               void** comm);
 Result Accept(void* listener, void** comm);
 Result CloseListener(void* listener);
 Result CloseComm(void* comm);
 
 Result RegisterMemory(void* comm, void* data, size_t size, int kind, void** memory);
+Result RegisterDmaBuf(void* comm, void* data, size_t size, int kind, uint64_t offset,
+                      int descriptor, void** memory);
 Result DeregisterMemory(void* comm, void* memory);
 
 }  // namespace weft::nccl

@@ -1,5 +1,8 @@
 // The exported tables: each version's signatures, fitted to the calls that all versions share.
 
+#include <cstdlib>
+
+#include "absl/strings/match.h"
 #include "nccl_api/abi.h"
 #include "nccl_api/convert.h"
 #include "nccl_api/data_calls.h"
@@ -15,10 +18,10 @@ template <typename... Functions>
 OneOf(Functions...) -> OneOf<Functions...>;
 
 constexpr OneOf kInit{
-    [](Logger logger) { return Init(std::nullopt, logger); },
-    [](Logger logger, ProfilerCallback) { return Init(std::nullopt, logger); },
-    [](void** context, uint64_t, Config*, Logger logger, ProfilerCallback) {
-      return Init(context, logger);
+    [](Logger logger) { return Init(std::nullopt, nullptr, logger); },
+    [](Logger logger, ProfilerCallback) { return Init(std::nullopt, nullptr, logger); },
+    [](void** context, uint64_t, Config* config, Logger logger, ProfilerCallback) {
+      return Init(context, config, logger);
     },
 };
 
@@ -30,15 +33,17 @@ constexpr OneOf kListen{
 };
 
 constexpr OneOf kConnect{
-    [](int device, void* handle, void** out) { return Connect(std::nullopt, device, handle, out); },
-    [](int device, void* handle, void** out, DeviceHandle**) {
-      return Connect(std::nullopt, device, handle, out);
+    [](int device, void* handle, void** out) {
+      return Connect(std::nullopt, nullptr, device, handle, out);
     },
-    [](int device, Config*, void* handle, void** out, DeviceHandle**) {
-      return Connect(std::nullopt, device, handle, out);
+    [](int device, void* handle, void** out, DeviceHandle**) {
+      return Connect(std::nullopt, nullptr, device, handle, out);
+    },
+    [](int device, Config* config, void* handle, void** out, DeviceHandle**) {
+      return Connect(std::nullopt, config, device, handle, out);
     },
     [](void* context, int device, void* handle, void** out, DeviceHandle**) {
-      return Connect(context, device, handle, out);
+      return Connect(context, nullptr, device, handle, out);
     },
 };
 
@@ -82,10 +87,19 @@ Result FuseAs(int* device, FusedDevices<kVersion>* fused) {
   return Fuse(device, fused->count, fused->members);
 }
 
+// NCCL skips a plugin whose name is not NCCL_NET, and scripts for aws-ofi-nccl set that.
+const char* NetworkName() {
+  const char* wanted = std::getenv("NCCL_NET");  // NOLINT(concurrency-mt-unsafe): as NCCL does
+  for (const char* alias : {"Libfabric", "AWS Libfabric", "OFI"}) {
+    if (wanted != nullptr && absl::EqualsIgnoreCase(wanted, alias)) return alias;
+  }
+  return "Weft";
+}
+
 template <int kVersion>
-constexpr Table<kVersion> MakeTable() {
+Table<kVersion> MakeTable() {
   Table<kVersion> table{
-      .name = "Weft",
+      .name = NetworkName(),
       .init = kInit,
       .devices = CountDevices,
       .get_properties = GetPropertiesAs<kVersion>,
@@ -93,10 +107,11 @@ constexpr Table<kVersion> MakeTable() {
       .connect = kConnect,
       .accept = kAccept,
       .register_memory = kRegister,
+      .register_dma_buf = RegisterDmaBuf,
       .deregister_memory = DeregisterMemory,
       .send = kSend,
       .receive = kReceive,
-      .flush = Flush,
+      .flush = PostFlush,
       .test = Test,
       .close_send = CloseComm,
       .close_receive = CloseComm,
@@ -111,13 +126,13 @@ constexpr Table<kVersion> MakeTable() {
 
 #pragma GCC visibility push(default)
 extern "C" {
-extern constinit const Table<6> ncclNetPlugin_v6 = MakeTable<6>();
-extern constinit const Table<7> ncclNetPlugin_v7 = MakeTable<7>();
-extern constinit const Table<8> ncclNetPlugin_v8 = MakeTable<8>();
-extern constinit const Table<9> ncclNetPlugin_v9 = MakeTable<9>();
-extern constinit const Table<10> ncclNetPlugin_v10 = MakeTable<10>();
-extern constinit const Table<11> ncclNetPlugin_v11 = MakeTable<11>();
-extern constinit const Table<12> ncclNetPlugin_v12 = MakeTable<12>();
+extern const Table<6> ncclNetPlugin_v6 = MakeTable<6>();
+extern const Table<7> ncclNetPlugin_v7 = MakeTable<7>();
+extern const Table<8> ncclNetPlugin_v8 = MakeTable<8>();
+extern const Table<9> ncclNetPlugin_v9 = MakeTable<9>();
+extern const Table<10> ncclNetPlugin_v10 = MakeTable<10>();
+extern const Table<11> ncclNetPlugin_v11 = MakeTable<11>();
+extern const Table<12> ncclNetPlugin_v12 = MakeTable<12>();
 }
 #pragma GCC visibility pop
 

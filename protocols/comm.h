@@ -13,6 +13,8 @@
 namespace weft {
 
 class Comm;
+class Flusher;
+struct Flush;
 class Station;
 
 // NCCL sends nothing larger, and reports sizes as int.
@@ -31,18 +33,11 @@ struct Facilities {
   const std::string& device_name;
   const fabric::Rails& rails;
   link::Link& link;
+  Flusher& flusher;
   // How many times the station has polled.
   const uint64_t& polls;
   const Settings& settings;
   Log& log;
-};
-
-// A caller's buffer, to send from or to receive into.
-struct Message {
-  std::span<std::byte> bytes;
-  // Picks a buffer among those of grouped receives.
-  int tag;
-  Registration* registration;
 };
 
 // One send or receive, from its post until the test that finds it done.
@@ -63,12 +58,13 @@ struct Request {
   Outcome outcome = Outcome::kPending;
 };
 
-// What a post gives the caller to test, in one word: nothing, a request, or the size of a message
-// that was done before its post returned and so needs no request.
+// What a post gives the caller to test, in one word: nothing, a request, a flush, or the size of a
+// message that was done before its post returned and so needs no request.
 class Ticket {
  public:
   Ticket() = default;
   static Ticket For(Request& request) { return FromRaw(&request); }
+  static Ticket For(Flush& flush) { return Ticket(reinterpret_cast<uintptr_t>(&flush) | kFlush); }
   static Ticket Done(size_t size) { return Ticket(size << 2 | kDone); }
   static Ticket FromRaw(void* raw) { return Ticket(reinterpret_cast<uintptr_t>(raw)); }
   void* raw() const { return std::bit_cast<void*>(word_); }
@@ -77,11 +73,15 @@ class Ticket {
   bool done() const { return (word_ & kDone) != 0; }
   uint32_t done_size() const { return static_cast<uint32_t>(word_ >> 2); }
   Request& request() const { return *static_cast<Request*>(raw()); }
+  // For one that is not done.
+  bool is_flush() const { return (word_ & kFlush) != 0; }
+  Flush& flush() const { return *std::bit_cast<Flush*>(word_ - kFlush); }
 
  private:
   // Not the lowest bit: NCCL gives a request of 1 a meaning of its own.
   static constexpr uintptr_t kDone = 2;
-  static_assert(alignof(Request) > kDone);
+  static constexpr uintptr_t kFlush = 4;
+  static_assert(alignof(Request) > kFlush);
 
   explicit Ticket(uintptr_t word) : word_(word) {}
 
@@ -149,6 +149,8 @@ class Comm : public link::Waiter {
   // Takes a send, or a receive of no more buffers than the protocol allows, whether or not it can
   // go now. Each has a registration, which covers its bytes if there are any.
   virtual absl::StatusOr<Ticket> Enqueue(std::span<const Message> group) = 0;
+  // GPU memory has been registered with it.
+  virtual void NoteGpuMemory() {}
   // Finishes a request that awaits a record, if that takes no poll.
   virtual void Settle(Request&) {}
   // Gives a finished request's result. One that is done is recycled; a failed one may be tested

@@ -38,12 +38,13 @@ std::string Device::Name() const {
   return absl::StrJoin(nics, "+", [](std::string* out, auto* nic) { out->append(nic->name); });
 }
 
-Devices::Devices(std::span<const fabric::Nic> nics, size_t rails) {
-  for (const fabric::Nic& nic : nics) {
-    if (devices_.empty() || devices_.back().nics.size() == rails) {
-      devices_.push_back({.members = {static_cast<int>(own_++)}});
-    }
-    devices_.back().nics.push_back(&nic);
+bool Device::Can(bool fabric::Abilities::* ability) const {
+  return std::ranges::all_of(nics, [ability](auto* nic) { return nic->abilities.*ability; });
+}
+
+Devices::Devices(std::span<const fabric::RailGroup> groups) {
+  for (const fabric::RailGroup& group : groups) {
+    if (!group.nics.empty()) devices_.push_back({group.nics, {static_cast<int>(own_++)}});
   }
 }
 

@@ -6,7 +6,7 @@
 
 #include "absl/status/statusor.h"
 #include "core/lock.h"
-#include "fabric/nic.h"
+#include "fabric/grouping.h"
 
 namespace weft {
 
@@ -14,6 +14,8 @@ namespace weft {
 struct Device {
   // "eth0+eth1".
   std::string Name() const;
+  // Whether every rail has that ability.
+  bool Can(bool fabric::Abilities::* ability) const;
 
   // Borrowed from the inventory.
   std::vector<const fabric::Nic*> nics;
@@ -31,8 +33,8 @@ class Devices : Pinned {
   // The members of each fused device.
   using Fusions = std::vector<std::vector<int>>;
 
-  // Every `rails` NICs in a row make one device, and the last takes what is left.
-  Devices(std::span<const fabric::Nic> nics, size_t rails);
+  // Each group that has a NIC is one.
+  explicit Devices(std::span<const fabric::RailGroup> groups);
 
   int Count();
   absl::StatusOr<Device> At(int index);

@@ -17,7 +17,8 @@ absl::Status Explain(Rejection rejection) {
     case Rejection::kAlreadyConnected:
       return absl::FailedPreconditionError("this handle has already been connected to");
     case Rejection::kOtherDialect:
-      return absl::FailedPreconditionError("the peer uses another protocol or maxRecvs");
+      return absl::FailedPreconditionError(
+          "the peer uses another protocol, maxRecvs or NCCL_PROTO");
   }
   return absl::UnavailableError("the peer refused");
 }

@@ -43,7 +43,7 @@ struct Listener {
 //   Listener Called    its caller is lost                         Failed
 //   Waiting or Called  Connect record        send Accept          Connected
 //   Waiting or Called  the same, of another  send Reject          Failed
-//                      protocol or maxRecvs
+//                      dialect
 //   Listener other     Connect record        send Reject
 //   Listener Connected Accept()              give the receiver    Accepted
 //   (no dial)          Connect()             send Connect         Dialing
@@ -69,7 +69,10 @@ class Handshake final : public link::Link::Client, Pinned {
   void OnRecord(link::Peer& peer, const link::Record& record) override;
   void OnDeparture(link::Peer& peer) override { protocol_.OnDeparture(peer); }
   void OnPeerLost(link::Peer& peer) override { protocol_.OnPeerLost(peer); }
-  void OnFenced(uint8_t rail) override { protocol_.OnFenced(rail); }
+  void OnFenced(uint8_t rail) override {
+    facilities_.flusher.OnFenced(rail);
+    protocol_.OnFenced(rail);
+  }
   void OnRekeyed(uint8_t rail) override { protocol_.OnRekeyed(rail); }
 
  private:

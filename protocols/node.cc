@@ -5,7 +5,6 @@
 #include <utility>
 
 #include "absl/memory/memory.h"
-#include "absl/strings/str_join.h"
 #include "protocols/rdma/rdma.h"
 #include "protocols/sendrecv/sendrecv.h"
 
@@ -17,67 +16,38 @@ constexpr Duration kUnusedStationLife = std::chrono::seconds(1);
 
 ProtocolSpec SpecFor(const fabric::Inventory& inventory, const Settings& settings) {
   if (inventory.protocol == ProtocolChoice::kSendrecv) return sendrecv::Spec();
-  return rdma::Spec(inventory.nics.front().profile, settings);
+  return rdma::Spec(inventory.profile(), settings);
 }
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Node>> Node::Create(const Environment& environment, Log& log) {
-  WEFT_ASSIGN_OR_RETURN(Settings settings, ReadSettings(environment, log));
-  WEFT_ASSIGN_OR_RETURN(fabric::Library library, fabric::Library::Open(settings.libfabric));
-  WEFT_ASSIGN_OR_RETURN(fabric::Inventory inventory, fabric::Discover(library, settings));
-  auto node = absl::WrapUnique(
-      new Node(std::move(settings), std::move(library), std::move(inventory), log));
+absl::StatusOr<std::unique_ptr<Node>> Node::Create(const Environment& environment,
+                                                   Publisher& publisher, Log& log) {
+  WEFT_ASSIGN_OR_RETURN(startup::Outfit outfit,
+                        startup::Outfit::Assemble(environment, publisher, log));
+  auto node = absl::WrapUnique(new Node(std::move(outfit), log));
   node->LogChoices();
   return node;
 }
 
-Node::Node(Settings settings, fabric::Library library, fabric::Inventory inventory, Log& log)
-    : settings_(std::move(settings)),
-      library_(std::move(library)),
-      inventory_(std::move(inventory)),
+Node::Node(startup::Outfit outfit, Log& log)
+    : outfit_(std::move(outfit)),
       protocol_(SpecFor(inventory_, settings_)),
-      devices_(inventory_.nics, std::min<size_t>(settings_.rails, protocol_.most_rails)),
+      devices_(outfit_.groups),
       log_(log),
       keeper_([this] { return Round(); }) {}
 
 Node::~Node() { keeper_.Stop(); }
 
-void Node::LogChoices() {
-  const std::string protocol = link::NameOf(protocol_.dialect.protocol);
-  std::vector<std::string> names(static_cast<size_t>(devices_.Count()));
-  for (size_t i = 0; i < names.size(); ++i) names[i] = devices_.At(static_cast<int>(i))->Name();
-  log_.Info(absl::StrCat("using ", library_.description(), ", provider ",
-                         inventory_.nics.front().profile.provider, ", protocol ", protocol, ", on ",
-                         absl::StrJoin(names, ", "), "; host memory only"));
-  if (settings_.rails > protocol_.most_rails) {
-    log_.Alert(absl::StrCat("WEFT_RAILS=", settings_.rails, " has no effect, as ", protocol,
-                            " uses one rail; WEFT_PROTOCOL=rdma uses several"));
-  }
-  if (settings_.checksum && protocol_.dialect.protocol != link::ProtocolId::kRdma) {
-    log_.Alert(
-        absl::StrCat("WEFT_CHECKSUM has no effect on ", protocol, "; it needs WEFT_PROTOCOL=rdma"));
-  }
-  log_.Info(DescribeFailover());
-}
-
-std::string Node::DescribeFailover() {
-  const auto lacking = [](std::string_view why) {
-    return absl::StrCat("failover is not available: ", why);
-  };
-  if (protocol_.most_rails == 1) return lacking("it needs WEFT_PROTOCOL=rdma");
-  if (inventory_.nics.size() == 1) return lacking("there is only one NIC");
-  std::vector<std::string> ways;
-  for (int i = 0, count = devices_.Count(); i < count; ++i) {
-    const Device device = *devices_.At(i);
-    if (const fabric::Nic* standby = StandbyFor(device)) {
-      ways.push_back(absl::StrCat("from ", device.Name(), " to ", standby->name));
-    } else if (device.nics.size() > 1) {
-      ways.push_back(absl::StrCat("within ", device.Name()));
-    }
-  }
-  if (ways.empty()) return lacking("each device has one NIC, and WEFT_STANDBY is off");
-  return absl::StrCat("failover is available: ", absl::StrJoin(ways, ", "));
+uint32_t Node::TrafficClassFor(Customs customs) {
+  if (customs.traffic_class < 0) return FI_TC_UNSPEC;
+  const fabric::Profile& profile = inventory_.profile();
+  if (const auto known = fabric::TrafficClassFor(customs.traffic_class, profile)) return *known;
+  log_.WarnOnce(absl::StrCat(
+      "the traffic class ", customs.traffic_class, " has no effect, as ", profile.provider,
+      profile.traffic_classes == 0 ? " has none"
+                                   : absl::StrCat(" has only 0 to ", profile.traffic_classes - 1)));
+  return FI_TC_UNSPEC;
 }
 
 const fabric::Nic* Node::StandbyFor(const Device& device) const {
@@ -91,18 +61,18 @@ std::shared_ptr<Patience> Node::PatienceOf(Owner owner) {
   return sibling != tenancies_.end() ? sibling->station->patience() : std::make_shared<Patience>();
 }
 
-absl::StatusOr<Listener*> Node::Listen(Owner owner, int index,
+absl::StatusOr<Listener*> Node::Listen(Owner owner, Customs customs, int index,
                                        std::span<std::byte, link::kHandleSize> handle) {
   WEFT_ASSIGN_OR_RETURN(const Device device, devices_.At(index));
-  WEFT_ASSIGN_OR_RETURN(const auto station, StationFor(owner, device));
+  WEFT_ASSIGN_OR_RETURN(const auto station, StationFor(owner, customs, device));
   return station->Listen(handle);
 }
 
-absl::StatusOr<Comm*> Node::Connect(Owner owner, int index,
+absl::StatusOr<Comm*> Node::Connect(Owner owner, Customs customs, int index,
                                     std::span<const std::byte, link::kHandleSize> handle) {
   WEFT_ASSIGN_OR_RETURN(const Device device, devices_.At(index));
   WEFT_ASSIGN_OR_RETURN(const link::Handle decoded, link::DecodeHandle(handle));
-  WEFT_ASSIGN_OR_RETURN(const auto station, StationFor(owner, device));
+  WEFT_ASSIGN_OR_RETURN(const auto station, StationFor(owner, customs, device));
   return station->Connect(decoded);
 }
 
@@ -144,14 +114,18 @@ void Node::PrepareForExit() {
   TakeLeave(unused);
 }
 
-absl::StatusOr<std::shared_ptr<Station>> Node::StationFor(Owner owner, const Device& device) {
-  if (auto station = Find(owner, device)) return station;
+absl::StatusOr<std::shared_ptr<Station>> Node::StationFor(Owner owner, Customs customs,
+                                                          const Device& device) {
+  if (auto station = Find(owner, customs, device)) return station;
   Guard opening(opening_mutex_);
-  if (auto station = Find(owner, device)) return station;
+  if (auto station = Find(owner, customs, device)) return station;
   if (exiting_) return absl::CancelledError("the process is exiting");
 
-  auto opened = Station::Open({library_, device, settings_, log_, keeper_, protocol_,
-                               StandbyFor(device), PatienceOf(owner)});
+  ProtocolSpec protocol = protocol_;
+  protocol.dialect.ll_protocols = customs.ll_protocols;
+  auto opened = Station::Open({outfit_.library, device, settings_, log_, keeper_, protocol,
+                               StandbyFor(device), PatienceOf(owner), outfit_.gpu_direct(),
+                               TrafficClassFor(customs)});
   WEFT_RETURN_IF_ERROR(MarkAlarming(opened.status()));
   std::shared_ptr<Station> station = *std::move(opened);
 
@@ -159,15 +133,17 @@ absl::StatusOr<std::shared_ptr<Station>> Node::StationFor(Owner owner, const Dev
   // A keeper that has cleared this flag needs the mutex no more, so Start can join it.
   if (!keeper_running_) WEFT_RETURN_IF_ERROR(keeper_.Start());
   keeper_running_ = true;
-  tenancies_.push_back({owner, device.nics, station, Clock::now()});
+  tenancies_.push_back({owner, customs, device.nics, station, Clock::now()});
   return station;
 }
 
-std::shared_ptr<Station> Node::Find(Owner owner, const Device& device) {
+std::shared_ptr<Station> Node::Find(Owner owner, Customs customs, const Device& device) {
   Guard guard(mutex_);
   for (const Tenancy& tenancy : tenancies_) {
-    if (tenancy.owner == owner && tenancy.nics == device.nics && !tenancy.station->failed())
+    if (tenancy.owner == owner && tenancy.customs == customs && tenancy.nics == device.nics &&
+        !tenancy.station->failed()) {
       return tenancy.station;
+    }
   }
   return nullptr;
 }

@@ -4,7 +4,7 @@
 #include <span>
 #include <vector>
 
-#include "fabric/discovery.h"
+#include "protocols/startup/guidance.h"
 #include "protocols/station.h"
 
 namespace weft {
@@ -19,21 +19,32 @@ struct Owner {
   bool operator==(const Owner&) const = default;
 };
 
+// What a communicator brings to its connections.
+struct Customs {
+  // NCCL's number; negative if there is none.
+  int traffic_class = -1;
+  link::LlProtocols ll_protocols = 0;
+
+  bool operator==(const Customs&) const = default;
+};
+
 // Weft within one process: its settings, its devices, the stations on them, and their keeper.
 // Thread-safe.
 class Node : Pinned {
  public:
-  static absl::StatusOr<std::unique_ptr<Node>> Create(const Environment& environment, Log& log);
+  static absl::StatusOr<std::unique_ptr<Node>> Create(const Environment& environment,
+                                                      Publisher& publisher, Log& log);
   ~Node();
 
-  const Settings& settings() const { return settings_; }
+  const startup::Outfit& outfit() const { return outfit_; }
+  const startup::Guidance& guidance() const { return guidance_; }
   const ProtocolSpec& protocol() const { return protocol_; }
   Devices& devices() { return devices_; }
 
-  absl::StatusOr<Listener*> Listen(Owner owner, int index,
+  absl::StatusOr<Listener*> Listen(Owner owner, Customs customs, int index,
                                    std::span<std::byte, link::kHandleSize> handle);
   // Null until the connection is made.
-  absl::StatusOr<Comm*> Connect(Owner owner, int index,
+  absl::StatusOr<Comm*> Connect(Owner owner, Customs customs, int index,
                                 std::span<const std::byte, link::kHandleSize> handle);
   void Close(Comm& comm);
 
@@ -46,6 +57,7 @@ class Node : Pinned {
  private:
   struct Tenancy {
     Owner owner;
+    Customs customs;
     std::vector<const fabric::Nic*> nics;
     // Shared with a call that is about to use it, which keeps the keeper from closing it.
     std::shared_ptr<Station> station;
@@ -53,14 +65,17 @@ class Node : Pinned {
   };
   using Stations = std::vector<std::shared_ptr<Station>>;
 
-  Node(Settings settings, fabric::Library library, fabric::Inventory inventory, Log& log);
+  Node(startup::Outfit outfit, Log& log);
 
   void LogChoices();
+  std::string DescribeGpuDirect() const;
   std::string DescribeFailover();
+  uint32_t TrafficClassFor(Customs customs);
   const fabric::Nic* StandbyFor(const Device& device) const;
   std::shared_ptr<Patience> PatienceOf(Owner owner);
-  absl::StatusOr<std::shared_ptr<Station>> StationFor(Owner owner, const Device& device);
-  std::shared_ptr<Station> Find(Owner owner, const Device& device);
+  absl::StatusOr<std::shared_ptr<Station>> StationFor(Owner owner, Customs customs,
+                                                      const Device& device);
+  std::shared_ptr<Station> Find(Owner owner, Customs customs, const Device& device);
   Stations SiblingsOf(const Station& station);
   Stations Remove(absl::FunctionRef<bool(Tenancy&)> should_go)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
@@ -68,9 +83,10 @@ class Node : Pinned {
   static void ConfirmSends(const Stations& stations);
   Keeper::Finding Round();
 
-  const Settings settings_;
-  const fabric::Library library_;
-  const fabric::Inventory inventory_;
+  const startup::Outfit outfit_;
+  const Settings& settings_ = outfit_.settings;
+  const fabric::Inventory& inventory_ = outfit_.inventory;
+  const startup::Guidance guidance_{outfit_};
   const ProtocolSpec protocol_;
   Devices devices_;
   Log& log_;

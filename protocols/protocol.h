@@ -4,6 +4,7 @@
 #include <span>
 
 #include "protocols/comm.h"
+#include "protocols/flusher.h"
 
 namespace weft {
 
@@ -41,6 +42,9 @@ class Protocol : Pinned {
   bool wants_service() const { return wants_service_; }
   virtual void Service(Instant now) = 0;
   virtual bool HasUnfinishedRequests() const = 0;
+
+  // Whether a peer is expected to ask again for a send that is done, or has and is still waiting.
+  virtual bool OwesRepeats() const { return false; }
 
   // The goodbye is near: starts no more writes into peers' memory.
   virtual void StopWriting(const absl::Status&) {}

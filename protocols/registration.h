@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -27,11 +28,23 @@ struct Registration {
   const Registry* registry;
   // On the first rail, for a protocol whose endpoint is never replaced.
   void* descriptor = nullptr;
+  // CUDA's ordinal, for memory that the CPU must not touch.
+  std::optional<int> gpu;
   // Requests that may still touch this memory.
   size_t pins = 0;
   // By rail. Empty where the provider needs no registration, or the range is empty. A standby
   // may lack one.
   std::vector<fabric::RegionCache::Claim> claims;
+};
+
+// A caller's buffer, to send from or to receive into.
+struct Message {
+  bool on_gpu() const { return registration->gpu.has_value(); }
+
+  std::span<std::byte> bytes;
+  // Picks a buffer among those of grouped receives.
+  int tag;
+  Registration* registration;
 };
 
 }  // namespace weft

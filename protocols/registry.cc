@@ -6,10 +6,10 @@
 
 namespace weft {
 
-Registry::Registry(const fabric::Rails& rails, size_t own_rails, uint64_t access,
+Registry::Registry(const fabric::Rails& rails, size_t own_rails, Access access,
                    const Settings& settings, Log& log)
     : rails_(rails), own_rails_(own_rails), log_(log) {
-  if ((access & FI_REMOTE_WRITE) == 0 &&
+  if ((access.to_host & FI_REMOTE_WRITE) == 0 &&
       !rails.front()->data().registrar().local_access_needs_registration()) {
     // Every address but null.
     unregistered_.start = 1;
@@ -19,21 +19,23 @@ Registry::Registry(const fabric::Rails& rails, size_t own_rails, uint64_t access
   for (const auto& rail : rails) {
     fabric::Registrar& registrar = rail->data().registrar();
     const bool share = registrar.pins_memory() && !settings.mr_cache_disable;
-    caches_.push_back(std::make_unique<fabric::RegionCache>(registrar, access, share));
+    caches_.push_back(std::make_unique<Caches>(registrar, access, share));
   }
 }
 
-absl::StatusOr<std::unique_ptr<Registration>> Registry::Register(std::span<std::byte> bytes) {
+absl::StatusOr<std::unique_ptr<Registration>> Registry::Register(
+    std::span<std::byte> bytes, const std::optional<fabric::OnGpu>& on_gpu) {
   const auto start = reinterpret_cast<uintptr_t>(bytes.data());
   auto registration =
       std::make_unique<Registration>(Registration{start, start + bytes.size(), this});
   if (bytes.empty()) return registration;
+  if (on_gpu) registration->gpu = on_gpu->gpu;
   registration->claims.reserve(caches_.size());
-  for (const auto& cache : caches_) {
-    auto claim = cache->Acquire(bytes);
+  for (size_t rail = 0; rail < caches_.size(); ++rail) {
+    auto claim = ClaimOn(rail, bytes, on_gpu);
     if (claim.ok()) {
       registration->claims.push_back(*std::move(claim));
-    } else if (registration->claims.size() < own_rails_) {
+    } else if (rail < own_rails_) {
       return claim.status();
     } else {
       log_.Alert(absl::StrCat("some buffers cannot fail over to the standby ",
@@ -41,6 +43,17 @@ absl::StatusOr<std::unique_ptr<Registration>> Registry::Register(std::span<std::
     }
   }
   return registration;
+}
+
+absl::StatusOr<fabric::RegionCache::Claim> Registry::ClaimOn(
+    size_t rail, std::span<std::byte> bytes, const std::optional<fabric::OnGpu>& on_gpu) {
+  if (!on_gpu) return caches_[rail]->of_host.Acquire(bytes);
+  const fabric::Nic& nic = rails_[rail]->nic();
+  if (on_gpu->dma_buf ? nic.abilities.dma_buf : nic.abilities.gpu_pointers) {
+    return caches_[rail]->of_gpu.Acquire(bytes, on_gpu);
+  }
+  return absl::InvalidArgumentError(absl::StrCat(
+      nic.name, " does not take GPU memory ", on_gpu->dma_buf ? "as a dma-buf" : "by its address"));
 }
 
 absl::Status Registry::Deregister(std::unique_ptr<Registration> registration) {

@@ -13,12 +13,18 @@ namespace weft {
 // Thread-safe.
 class Registry : Pinned {
  public:
-  // `access` is a set of libfabric's FI_SEND, FI_REMOTE_WRITE and so on.
+  // Each is a set of libfabric's FI_SEND, FI_REMOTE_WRITE and so on.
+  struct Access {
+    uint64_t to_host;
+    uint64_t to_gpu;
+  };
+
   // Beyond `own_rails` there may be a standby, whose failure is only logged.
-  Registry(const fabric::Rails& rails, size_t own_rails, uint64_t access, const Settings& settings,
+  Registry(const fabric::Rails& rails, size_t own_rails, Access access, const Settings& settings,
            Log& log);
 
-  absl::StatusOr<std::unique_ptr<Registration>> Register(std::span<std::byte> bytes);
+  absl::StatusOr<std::unique_ptr<Registration>> Register(
+      std::span<std::byte> bytes, const std::optional<fabric::OnGpu>& on_gpu = {});
   // Reports the first failure.
   static absl::Status Deregister(std::unique_ptr<Registration> registration);
 
@@ -26,10 +32,21 @@ class Registry : Pinned {
   Registration& unregistered() { return unregistered_; }
 
  private:
+  struct Caches {
+    Caches(fabric::Registrar& registrar, Access access, bool share)
+        : of_host(registrar, access.to_host, share), of_gpu(registrar, access.to_gpu, share) {}
+
+    fabric::RegionCache of_host;
+    fabric::RegionCache of_gpu;
+  };
+
+  absl::StatusOr<fabric::RegionCache::Claim> ClaimOn(size_t rail, std::span<std::byte> bytes,
+                                                     const std::optional<fabric::OnGpu>& on_gpu);
+
   const fabric::Rails& rails_;
   const size_t own_rails_;
   Log& log_;
-  std::vector<std::unique_ptr<fabric::RegionCache>> caches_;
+  std::vector<std::unique_ptr<Caches>> caches_;
   Registration unregistered_{.start = 0, .end = 0, .registry = this};
 };
 

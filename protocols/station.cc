@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "absl/cleanup/cleanup.h"
 #include "absl/memory/memory.h"
 #include "core/units.h"
 
@@ -35,7 +36,7 @@ absl::StatusOr<std::unique_ptr<Station>> Station::OpenOn(std::span<const fabric:
   fabric::Rails rails;
   for (const fabric::Nic* nic : nics) {
     auto rail = fabric::Rail::Open(needs.library, *nic, needs.protocol.endpoints, needs.settings,
-                                   needs.log);
+                                   needs.log, needs.traffic_class);
     WEFT_RETURN_IF_ERROR(Annotate(absl::StrCat("cannot open ", nic->name), rail.status()));
     rails.push_back(*std::move(rail));
   }
@@ -49,15 +50,20 @@ Station::Station(const Needs& needs, fabric::Rails rails)
     : device_name_(needs.device.Name()),
       largest_message_(LargestMessageOn(rails.front()->nic())),
       largest_group_(needs.protocol.dialect.max_receives),
+      settings_(needs.settings),
+      cuda_(needs.cuda),
       log_(needs.log),
       keeper_(needs.keeper),
       patience_(needs.patience),
       rails_(std::move(rails)),
-      own_rails_(std::span(rails_).first(needs.device.nics.size())) {
+      own_rails_(std::span(rails_).first(needs.device.nics.size())),
+      flusher_(rails_, settings_, log_) {
   const ProtocolSpec& spec = needs.protocol;
   for (const uint64_t access : {spec.send_access, spec.receive_access}) {
+    const bool is_read = access == spec.receive_access && flushes_by_reading();
+    const Registry::Access rights{access, is_read ? access | FI_REMOTE_READ : access};
     registries_.push_back(
-        std::make_unique<Registry>(rails_, own_rails_.size(), access, needs.settings, log_));
+        std::make_unique<Registry>(rails_, own_rails_.size(), rights, settings_, log_));
     if (spec.receive_access == spec.send_access) break;
   }
 }
@@ -75,8 +81,9 @@ absl::Status Station::Start(const Needs& needs) {
       .peer_timeout = needs.settings.peer_timeout,
       .stall_warning = needs.settings.stall_warning};
   WEFT_ASSIGN_OR_RETURN(link_, link::Link::Create(rails_, std::move(options), log_));
+  if (flushes_by_reading()) WEFT_RETURN_IF_ERROR(flusher_.Prepare());
   const Facilities& facilities = facilities_.emplace(
-      Facilities{*this, device_name_, rails_, *link_, polls_, needs.settings, log_});
+      Facilities{*this, device_name_, rails_, *link_, flusher_, polls_, settings_, log_});
   WEFT_ASSIGN_OR_RETURN(protocol_, needs.protocol.create(facilities));
   handshake_ = std::make_unique<Handshake>(facilities, needs.protocol.dialect, *protocol_);
   link_->Start(*handshake_);
@@ -125,22 +132,13 @@ void Station::Close(Listener& listener) {
   handshake_->Close(listener);
 }
 
-Registry& Station::RegistryFor(Comm::Direction direction) const {
-  return *(direction == Comm::Direction::kSend ? registries_.front() : registries_.back());
-}
-
-absl::StatusOr<Registration*> Station::Register(const Comm& comm, std::span<std::byte> bytes) {
-  WEFT_ASSIGN_OR_RETURN(auto registration, RegistryFor(comm.direction()).Register(bytes));
-  patience_->Restore();
-  Guard guard(lock_);
-  registration->descriptor = registration->DescriptorOn(0);
-  return registrations_.insert(std::move(registration)).first->get();
-}
-
 Station::Condition Station::Tend() {
   using enum Keeper::Finding;
   if (!lock_.TryLock()) return {.finding = kCallerPresent, .unused = false};
   Guard guard(lock_, std::adopt_lock);
+  link::Link& link = *link_;
+  link.AllowCudaCalls(false);
+  const absl::Cleanup restore = [&link] { link.AllowCudaCalls(true); };
   const bool used = std::exchange(used_since_round_, false);
   Keeper::Finding finding = kCallerPresent;
   if (polls_ != polls_at_last_round_) {
@@ -149,7 +147,7 @@ Station::Condition Station::Tend() {
   } else {
     bool work = used || protocol_->HasUnfinishedRequests();
     for (int i = 0; i < kPollsPerRound; ++i) work |= PollEverything();
-    work |= failure_.ok() && link_->busy();
+    work |= failure_.ok() && link.busy();
     finding = work ? kWork : kQuiet;
   }
   polls_at_last_round_ = polls_;
@@ -200,6 +198,7 @@ bool Station::failed() {
   }
   next_glance_ = polls_ + (now < standby_busy_until_ ? 1 : kPollsPerGlance);
   link_->Tick(now);
+  if (flusher_.busy()) flusher_.Service(now);
   return completed;
 }
 
@@ -276,6 +275,18 @@ absl::Status Station::Misfit(const Message& message, Registry& registry) const {
     problem = "has no memory handle, which it needs here";
   }
   return absl::InvalidArgumentError(absl::StrCat("a buffer of ", size, " bytes ", problem));
+}
+
+Blame Station::TestFlush(Flush& flush, Verdict verdict) noexcept try {
+  Guard guard(lock_);
+  if (flush.unfinished_reads != 0) Poll();
+  if (flush.unfinished_reads != 0) return verdict.Pending();
+  // A failed one stays until its comm closes, so that testing it again is safe.
+  if (!flush.failure.ok()) return verdict.Failed(flush.comm.Report(flush.failure));
+  flusher_.Release(flush);
+  return verdict.Done(0);
+} catch (const std::exception& error) {
+  return verdict.Failed(Survive(error));
 }
 
 Blame Station::LockAndTest(Verdict verdict, Request& request) noexcept {

@@ -7,6 +7,7 @@
 #include "absl/functional/function_ref.h"
 #include "core/fork_mark.h"
 #include "core/lock.h"
+#include "fabric/cuda.h"
 #include "protocols/devices.h"
 #include "protocols/handshake.h"
 #include "protocols/keeper.h"
@@ -31,6 +32,9 @@ class Station : Pinned {
     const fabric::Nic* standby = nullptr;
     // Shared by all of the rank's stations.
     std::shared_ptr<Patience> patience = std::make_shared<Patience>();
+    // Null unless GPU memory is on offer.
+    const fabric::Cuda* cuda = nullptr;
+    uint32_t traffic_class = FI_TC_UNSPEC;
   };
 
   static absl::StatusOr<std::unique_ptr<Station>> Open(const Needs& needs);
@@ -49,7 +53,9 @@ class Station : Pinned {
   void Close(Comm& comm);
 
   Registry& RegistryFor(Comm::Direction direction) const;
-  absl::StatusOr<Registration*> Register(const Comm& comm, std::span<std::byte> bytes);
+  absl::StatusOr<Registration*> Register(Comm& comm, std::span<std::byte> bytes);
+  absl::StatusOr<Registration*> RegisterOnGpu(Comm& comm, std::span<std::byte> bytes,
+                                              std::optional<fabric::OnGpu::DmaBuf> dma_buf);
   // If requests still use the registration, this stops `comm` and takes their buffers back.
   absl::Status Deregister(Comm& comm, Registration* registration);
 
@@ -88,11 +94,15 @@ class Station : Pinned {
     return none;
   }
 
+  // Makes received buffers visible to their GPU. Without a ticket or blame, that is done.
+  Blame PostFlush(Comm& comm, std::span<const Message> group, void*& ticket) noexcept;
+  Blame TestFlush(Flush& flush, Verdict verdict) noexcept;
+
   // Asks each peer to confirm what was sent to it, without waiting for the answer.
   void SeekConfirmations();
   // The same, for all that peers need of a rank that is about to leave.
   void SeekLastConfirmations();
-  // Waits for those answers.
+  // Waits for those answers, and for the messages that peers need again.
   void AwaitConfirmations();
   // False if the lock stays taken, as by a thread that was interrupted to exit.
   bool Responsive();
@@ -128,6 +138,11 @@ class Station : Pinned {
                    void*& ticket) noexcept;
   bool Fits(const Message& message, const Registry& registry) const;
   absl::Status Misfit(const Message& message, Registry& registry) const;
+  absl::StatusOr<Registration*> Adopt(Comm& comm,
+                                      absl::StatusOr<std::unique_ptr<Registration>> made);
+  bool flushes_by_reading() const {
+    return cuda_ != nullptr && !settings_.gdr_flush_disable && !settings_.cuda_flush_enable;
+  }
   Blame LockAndTest(Verdict verdict, Request& request) noexcept;
   Blame PollAndTest(Verdict verdict, Request& request) noexcept ABSL_UNLOCK_FUNCTION(lock_);
   absl::StatusOr<Comm*> HandOut(absl::StatusOr<Comm*> comm) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
@@ -156,6 +171,8 @@ class Station : Pinned {
   const std::string device_name_;
   const size_t largest_message_;
   const size_t largest_group_;
+  const Settings& settings_;
+  const fabric::Cuda* const cuda_;
   Log& log_;
   Keeper& keeper_;
   const std::shared_ptr<Patience> patience_;
@@ -167,6 +184,7 @@ class Station : Pinned {
   // For sending and for receiving, or one for both.
   std::vector<std::unique_ptr<Registry>> registries_;
   absl::flat_hash_set<std::unique_ptr<Registration>> registrations_ ABSL_GUARDED_BY(lock_);
+  Flusher flusher_ ABSL_GUARDED_BY(lock_);
   std::unique_ptr<link::Link> link_ ABSL_PT_GUARDED_BY(lock_);
   std::optional<Facilities> facilities_;
   std::unique_ptr<Protocol> protocol_ ABSL_PT_GUARDED_BY(lock_);

@@ -36,6 +36,7 @@ void Station::Close(Comm& comm) {
                                " has not confirmed the last sends within ",
                                FormatDuration(kPatience)));
   }
+  flusher_.Forget(comm);
   comm.Release();
   --open_comms_;
   PollEverything();
@@ -73,7 +74,11 @@ void Station::SeekLastConfirmations() {
 
 void Station::AwaitConfirmations() {
   Guard guard(lock_);
-  PollWhile([&link = *link_] { return PatienceFrom(link.LatestAwaitedConfirmation()); });
+  const Instant start = Clock::now();
+  PollWhile([&link = *link_, &protocol = *protocol_, start] {
+    const auto repeats = protocol.OwesRepeats() ? std::optional(start) : std::nullopt;
+    return PatienceFrom(std::max(link.LatestAwaitedConfirmation(), repeats));
+  });
 }
 
 bool Station::Responsive() {
@@ -150,6 +155,7 @@ void Station::Fail(const absl::Status& reason) {
                       reason);
   log_.Alert(failure_.message());
   for (const auto& rail : rails_) rail->Shut();
+  flusher_.Abandon(failure_);
   protocol_->Abandon(failure_);
 }
 

@@ -21,6 +21,8 @@ def runtime_environment(provider, library):
         "LSAN_OPTIONS": "suppressions=tests/leaks.supp print_suppressions=0",
         # One test starts the plugin in the forked child of a threaded process.
         "TSAN_OPTIONS": "die_after_fork=0 halt_on_error=1 suppressions=tests/races.supp",
+        # This machine may have a real GPU. A test with the stand-in turns it on again.
+        "WEFT_DISABLE_GDR": "1",
         "WEFT_LIBFABRIC": library,
     }
 
@@ -35,6 +37,10 @@ def sim_environment(personality, nics = 8):
       The test's `env`.
     """
     return runtime_environment(SIM_PERSONALITIES[personality], LIBFABRIC_2_6) | {
+        # Without these three, cxi gets a warning.
+        "FI_CXI_DISABLE_HOST_REGISTER": "1",
+        "FI_CXI_RX_MATCH_MODE": "hybrid",
+        "FI_MR_CACHE_MONITOR": "userfaultfd",
         "FI_PROVIDER_PATH": "tests/sim",
         "SIM_NICS": str(nics),
         "SIM_PERSONALITY": personality,

@@ -14,6 +14,13 @@ namespace {
 
 using Library = std::unique_ptr<void, decltype([](void* library) { dlclose(library); })>;
 
+template <typename T, typename Member>
+absl::InlinedVector<T, 8> Column(std::span<const Plugin::Buffer> group, Member member) {
+  absl::InlinedVector<T, 8> entries;
+  for (const Plugin::Buffer& buffer : group) entries.push_back(static_cast<T>(buffer.*member));
+  return entries;
+}
+
 template <int kVersion>
 class VersionedPlugin final : public Plugin {
  public:
@@ -22,6 +29,8 @@ class VersionedPlugin final : public Plugin {
 
   int version() const override { return kVersion; }
   const char* name() const override { return table_.name; }
+
+  void SetTrafficClass(int traffic_class) override { config_.traffic_class = traffic_class; }
 
   Result Init(nccl::Logger logger) override {
     if constexpr (kVersion >= 11) {
@@ -92,6 +101,12 @@ class VersionedPlugin final : public Plugin {
     return table_.register_memory(comm, data, static_cast<SizeFrom<8>>(size), kind, memory);
   }
 
+  Result RegisterDmaBuf(void* comm, void* data, size_t size, uint64_t offset, int descriptor,
+                        void** memory) override {
+    if (table_.register_dma_buf == nullptr) return Result::kInvalidUsage;
+    return table_.register_dma_buf(comm, data, size, nccl::kCudaMemory, offset, descriptor, memory);
+  }
+
   Result Deregister(void* comm, void* memory) override {
     return table_.deregister_memory(comm, memory);
   }
@@ -112,17 +127,18 @@ class VersionedPlugin final : public Plugin {
   }
 
   Result ReceiveGroup(void* comm, std::span<const Buffer> group, void** request) override {
-    const auto column = [group](auto member, auto entry) {
-      absl::InlinedVector<decltype(entry), 8> entries;
-      for (const Buffer& buffer : group)
-        entries.push_back(static_cast<decltype(entry)>(buffer.*member));
-      return entries;
-    };
-    void* const none = nullptr;
     absl::InlinedVector<void*, 8> profiler_handles(group.size());
-    return CallReceive(comm, static_cast<int>(group.size()), column(&Buffer::data, none).data(),
-                       column(&Buffer::size, SizeFrom<9>{}).data(), column(&Buffer::tag, 0).data(),
-                       column(&Buffer::memory, none).data(), profiler_handles.data(), request);
+    return CallReceive(
+        comm, static_cast<int>(group.size()), Column<void*>(group, &Buffer::data).data(),
+        Column<SizeFrom<9>>(group, &Buffer::size).data(), Column<int>(group, &Buffer::tag).data(),
+        Column<void*>(group, &Buffer::memory).data(), profiler_handles.data(), request);
+  }
+
+  Result Flush(void* comm, std::span<const Buffer> group, void** request) override {
+    return table_.flush(comm, static_cast<int>(group.size()),
+                        Column<void*>(group, &Buffer::data).data(),
+                        Column<int>(group, &Buffer::size).data(),
+                        Column<void*>(group, &Buffer::memory).data(), request);
   }
 
   Result Test(void* request, int* done, int* sizes) override {

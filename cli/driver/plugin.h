@@ -37,6 +37,8 @@ class Plugin : Pinned {
   virtual int version() const = 0;
   virtual const char* name() const = 0;
 
+  // For the next init, or under v10 for the next connect. Earlier versions have none.
+  virtual void SetTrafficClass(int traffic_class) = 0;
   virtual Result Init(nccl::Logger logger) = 0;
   // Succeeds without a call in the versions that have none.
   virtual Result Finalize() = 0;
@@ -49,6 +51,9 @@ class Plugin : Pinned {
   virtual Result Connect(int device, void* handle, void** comm) = 0;
   virtual Result Accept(void* listener, void** comm) = 0;
   virtual Result Register(void* comm, void* data, size_t size, int kind, void** memory) = 0;
+  // Gives ncclInvalidUsage without a call where the plugin has none.
+  virtual Result RegisterDmaBuf(void* comm, void* data, size_t size, uint64_t offset,
+                                int descriptor, void** memory) = 0;
   virtual Result Deregister(void* comm, void* memory) = 0;
 
   virtual Result Send(void* comm, void* data, size_t size, void* memory, void** request,
@@ -57,6 +62,7 @@ class Plugin : Pinned {
   virtual Result Receive(void* comm, void* data, size_t size, void* memory, void** request,
                          int tag = 0) = 0;
   virtual Result ReceiveGroup(void* comm, std::span<const Buffer> group, void** request) = 0;
+  virtual Result Flush(void* comm, std::span<const Buffer> group, void** request) = 0;
   virtual Result Test(void* request, int* done, int* sizes) = 0;
 
   virtual Result CloseSend(void* comm) = 0;

@@ -79,7 +79,10 @@ void Fence::Service(Observer& observer, Instant now) {
       observer.OnFenced(rail);
     }
     const auto* closed = std::get_if<Closed>(&states_[rail]);
-    if (closed != nullptr && now >= closed->retry_at) Reopen(observer, rail, now);
+    if (closed == nullptr || now < closed->retry_at) continue;
+    // The rail is needed only once NCCL has a request outstanding, and then NCCL calls.
+    if (hub_.may_call_cuda || !hub_.rails[rail]->reopening_calls_cuda())
+      Reopen(observer, rail, now);
   }
 }
 

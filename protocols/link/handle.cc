@@ -22,7 +22,7 @@ struct WireHandle {
   ProviderName provider;
   Dialect dialect;
   // Each after a byte that holds its size. A size of 0 ends them.
-  std::array<char, 82> addresses;
+  std::array<char, 81> addresses;
   // A damaged address would send our traffic to some other host.
   uint32_t checksum;
 };
@@ -109,7 +109,18 @@ absl::Status CheckDialect(Dialect theirs, Dialect ours) {
         absl::StrCat("the peer's maxRecvs is ", theirs.max_receives, " and ours is ",
                      ours.max_receives, "; set WEFT_MAX_RECVS alike on every node"));
   }
+  if (theirs.ll_protocols != ours.ll_protocols) {
+    return absl::FailedPreconditionError(absl::StrCat(
+        "NCCL may use ", NcclProtoFor(theirs.ll_protocols), " on the peer and ",
+        NcclProtoFor(ours.ll_protocols), " here, as their NICs or settings differ; set NCCL_PROTO=",
+        NcclProtoFor(theirs.ll_protocols & ours.ll_protocols), " on every node"));
+  }
   return absl::OkStatus();
+}
+
+std::string NcclProtoFor(LlProtocols protocols) {
+  return absl::StrCat((protocols & kLl) != 0 ? "LL," : "",
+                      (protocols & kLl128) != 0 ? "LL128," : "", "Simple");
 }
 
 std::string NameOf(ProtocolId protocol) {

@@ -33,5 +33,7 @@ absl::Status CheckProvider(const Handle& handle, Dialect dialect, std::string_vi
 absl::Status CheckDialect(Dialect theirs, Dialect ours);
 
 std::string NameOf(ProtocolId protocol);
+// "LL,Simple".
+std::string NcclProtoFor(LlProtocols protocols);
 
 }  // namespace weft::link

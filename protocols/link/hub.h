@@ -34,6 +34,8 @@ struct Hub {
   const Options options;
   Log& log;
   const EndpointId id;
+  // The thread that is inside is NCCL's, and not the keeper.
+  bool may_call_cuda = true;
   BufferStock stock;
   std::vector<std::unique_ptr<Port>> ports;
   // Of our data endpoints.

@@ -87,6 +87,8 @@ class Link final : Port::Client, Pinned {
   // To be called often, and never from a handler: it may poll.
   void Tick(Instant now);
 
+  void AllowCudaCalls(bool allowed) { hub_.may_call_cuda = allowed; }
+
   // For a protocol that writes.
   const Fence& fence() const { return fence_; }
   // A write to that epoch of the path's far end may or may not have landed, or may yet.

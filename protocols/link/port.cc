@@ -36,7 +36,7 @@ Port::Port(fabric::Rail& rail, uint8_t index, Limits limits, Client& client, Log
       endpoint_(rail.control()),
       index_(index),
       limits_(limits),
-      largest_injected_(std::min(endpoint_.inject_size(), kLargestInjected)),
+      largest_injected_(std::min(endpoint_.InjectSize(), kLargestInjected)),
       client_(client),
       log_(log),
       pool_(std::move(pool)),

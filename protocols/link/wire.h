@@ -23,6 +23,11 @@ inline constexpr Versions kWireVersions = {.newest = 1, .oldest = 1};
 // The most NICs that one connection can use.
 inline constexpr size_t kMostRails = 8;
 
+// A bit for each.
+using RailSet = uint8_t;
+static_assert(kMostRails <= 8 * sizeof(RailSet));
+constexpr RailSet OnlyRail(size_t rail) { return static_cast<RailSet>(1U << rail); }
+
 // Every station takes packets of this size, which is within one packet of every provider.
 inline constexpr size_t kSmallestPacket = 2048;
 inline constexpr size_t kLargestPacket = 65536;
@@ -34,10 +39,18 @@ enum class Token : uint64_t {};
 
 enum class ProtocolId : uint8_t { kSendrecv = 1, kRdma = 2 };
 
+// Which of NCCL's own protocols a rank may use beside Simple, as bits. Under both, a GPU reads a
+// buffer while it is being filled.
+using LlProtocols = uint8_t;
+inline constexpr LlProtocols kLl = 1;
+inline constexpr LlProtocols kLl128 = 2;
+
 // What both ends of a connection must have alike.
 struct Dialect {
   ProtocolId protocol;
   uint8_t max_receives;
+  // Ranks that differ in this would choose differently, and wait for each other for ever.
+  LlProtocols ll_protocols = 0;
 };
 
 // A protocol's optional abilities, one bit each. A connection has those that both ends name.
@@ -156,18 +169,21 @@ enum class RecordType : uint16_t {
   kSent = 39,      // to the receiver: this many were sent so far
 
   // The rdma protocol; see protocols/rdma/wire.h. Where there is a body, the value is NCCL's tag.
-  kEager = 48,     // to the receiver; body: an EagerHeader and the message
-  kAdvert = 49,    // to the sender; body: an AdvertHeader, and a Target for each rail
-  kWritten = 50,   // to the receiver; body: a Written
-  kWant = 51,      // to the receiver; body: a Want
-  kCredit = 52,    // to all senders; value: how many credits come back
-  kHalt = 53,      // to the sender: the receiver has closed; value: whether all buffers were filled
-  kHalted = 54,    // to the receiver: nothing more will come; value: the immediates sent in all
-  kDoubt = 55,     // to the receiver; body: a Doubt
-  kStanding = 56,  // to the sender; body: a Standing
-  kRetarget = 57,  // to the sender; body: a Retarget
-  kSum = 58,       // to the receiver; body: a PieceSum
-  kTally = 59,     // to the receiver; value: the immediates sent so far
+  kEager = 48,    // to the receiver; body: an EagerHeader and the message
+  kAdvert = 49,   // to the sender; body: an AdvertHeader, and a Target for each rail
+  kWritten = 50,  // to the receiver; body: a Written
+  kWant = 51,     // to the receiver; body: a Want
+  kCredit =
+      52,      // to all senders; value: how many credits come back; body: a CreditSet, if numbered
+  kHalt = 53,  // to the sender: the receiver has closed; value: whether all buffers were filled
+  kHalted = 54,     // to the receiver: nothing more will come; value: the immediates sent in all
+  kDoubt = 55,      // to the receiver; body: a Doubt
+  kStanding = 56,   // to the sender; body: a Standing
+  kRetarget = 57,   // to the sender; body: a Retarget
+  kSum = 58,        // to the receiver; body: a PieceSum
+  kTally = 59,      // to the receiver; value: the immediates sent so far
+  kGpuMemory = 60,  // to the sender: the receiver has GPU memory, so send nothing on credit
+  kRecall = 61,     // opens a sender with this token; value: its Features; body: a Recall
 };
 
 enum class Rejection : uint32_t { kNoListener = 1, kAlreadyConnected = 2, kOtherDialect = 3 };

@@ -6,15 +6,21 @@
 
 namespace weft::rdma {
 
-void Partner::Fund(uint32_t credits) {
-  if (!funds_) funds_ = credits_ = credits;
+void Partner::Fund(const Terms& terms) {
+  if (funds_) return;
+  funds_ = credits_ = terms.credits;
+  keeps_copies_ = terms.may_recall != 0;
 }
 
 void Partner::AwaitCredit(Stream& stream) {
   if (!std::exchange(stream.listed_with_partner, true)) awaiting_credit_.push_back(&stream);
 }
 
-void Partner::OnCredit(uint32_t credits) {
+void Partner::OnCredit(const link::Record& record) {
+  auto body = record.body;
+  const uint32_t credits = keeps_copies_
+                               ? keepsakes_.Release(Consume<CreditSet>(body).value_or(CreditSet()))
+                               : record.value;
   credits_ += std::min(credits, funds_.value_or(0) - credits_);
   for (Stream* stream : awaiting_credit_) {
     stream->listed_with_partner = false;
@@ -53,8 +59,12 @@ void Partner::Depart() {
   }
   awaiting_departure_.clear();
   if (credits_owed_ == 0) return;
+  const CreditSet numbers = std::exchange(numbers_owed_, {});
   workspace_.facilities.link.Send(
-      *peer_, {.type = link::RecordType::kCredit, .value = std::exchange(credits_owed_, 0)});
+      *peer_,
+      {.type = link::RecordType::kCredit,
+       .value = std::exchange(credits_owed_, 0),
+       .body = BytesOf(numbers).first(workspace_.terms.may_recall != 0 ? sizeof(numbers) : 0)});
 }
 
 void Partner::Enlist(Stream& stream) {

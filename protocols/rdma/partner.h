@@ -4,6 +4,7 @@
 #include <utility>
 #include <vector>
 
+#include "protocols/rdma/keepsakes.h"
 #include "protocols/rdma/workspace.h"
 
 namespace weft::rdma {
@@ -27,15 +28,21 @@ class Partner : Pinned, public std::enable_shared_from_this<Partner> {
   void HurryAdverts() { HurryOnce(poll_of_last_advert_); }
 
   // Sending. The peer's first terms set the credits.
-  void Fund(uint32_t credits);
+  void Fund(const Terms& terms);
   bool TakeCredit() {
     if (credits_ == 0) return false;
     --credits_;
     return true;
   }
+  // For a message that has taken one.
+  Credit NumberCredit(link::Token token, std::span<const std::byte> message) {
+    return keeps_copies_ ? keepsakes_.Keep(token, message) : Credit::kAny;
+  }
+  bool keeps_copies() const { return keeps_copies_; }
+  Keepsakes& keepsakes() { return keepsakes_; }
   // The stream is scheduled when some come back.
   void AwaitCredit(Stream& stream);
-  void OnCredit(uint32_t credits);
+  void OnCredit(const link::Record& record);
   Writer& writer() { return writer_; }
   // Pumps the writer, now and after each poll for as long as it has something left.
   void Pump();
@@ -48,11 +55,13 @@ class Partner : Pinned, public std::enable_shared_from_this<Partner> {
     ++credits_held_;
     return true;
   }
-  void ReleaseHeldCredit() {
+  void ReleaseHeldCredit(Credit credit) {
     --credits_held_;
-    OweCredit();
+    OweCredit(credit);
   }
-  void OweCredit() {
+  // Its number has been checked.
+  void OweCredit(Credit credit) {
+    if (workspace_.terms.may_recall != 0) numbers_owed_.Add(credit);
     if (++credits_owed_ >= workspace_.terms.credits / 4) [[unlikely]] {
       OfferCredits();
     }
@@ -85,12 +94,15 @@ class Partner : Pinned, public std::enable_shared_from_this<Partner> {
 
   std::optional<uint32_t> funds_;
   uint32_t credits_ = 0;
+  bool keeps_copies_ = false;
+  Keepsakes keepsakes_;
   std::vector<Stream*> awaiting_credit_;
   Writer writer_;
   bool listed_to_pump_ = false;
 
   uint32_t credits_held_ = 0;
   uint32_t credits_owed_ = 0;
+  CreditSet numbers_owed_;
   std::vector<Receiver*> awaiting_departure_;
 };
 

@@ -1,10 +1,13 @@
 #include "protocols/rdma/rdma.h"
 
 #include <algorithm>
+#include <list>
 #include <utility>
 
 #include "absl/container/flat_hash_map.h"
+#include "core/random.h"
 #include "protocols/rdma/receiver.h"
+#include "protocols/rdma/repeat.h"
 #include "protocols/rdma/sender.h"
 
 namespace weft::rdma {
@@ -18,7 +21,11 @@ class Rdma final : public Protocol, fabric::Rail::WriteListener {
  public:
   explicit Rdma(std::unique_ptr<Workspace> workspace) : workspace_(std::move(workspace)) {
     workspace_->wants_service = &wants_service_;
-    for (const auto& rail : workspace_->facilities.rails) rail->Listen(*this);
+    workspace_->open_stand_in = [this](auto partner, link::Features features) -> Receiver& {
+      return AddReceiver(std::move(partner), link::Token{RandomWord()}, features);
+    };
+    const fabric::Rails& rails = workspace_->facilities.rails;
+    for (size_t i = 0; i < rails.size(); ++i) rails[i]->Listen(*this, static_cast<uint8_t>(i));
   }
   // Their pieces go back to the workspace's pool before it goes.
   ~Rdma() override { workspace_->partners_to_pump.clear(); }
@@ -27,9 +34,7 @@ class Rdma final : public Protocol, fabric::Rail::WriteListener {
 
   Acceptance OpenReceiver(link::Peer& peer, link::Token token, link::Features agreed) override {
     WarnIfUnchecked(peer, agreed);
-    auto& receiver = receivers_[token];
-    receiver = std::make_unique<Receiver>(*workspace_, PartnerFor(peer), token, agreed);
-    return {*receiver, BytesOf(workspace_->terms)};
+    return {AddReceiver(PartnerFor(peer), token, agreed), BytesOf(workspace_->terms)};
   }
 
   absl::StatusOr<Comm*> OpenSender(link::Peer& peer, link::Token token, link::Features agreed,
@@ -39,10 +44,7 @@ class Rdma final : public Protocol, fabric::Rail::WriteListener {
       return MalformedAnswer();
     }
     WarnIfUnchecked(peer, agreed);
-    auto& sender = senders_[token];
-    sender = std::make_unique<Sender>(*workspace_, PartnerFor(peer), token, agreed, *terms);
-    if (!leaving_.ok()) sender->Stop(leaving_);
-    return sender.get();
+    return &AddSender(peer, token, agreed, *terms);
   }
 
   void OnRecord(link::Peer& peer, const link::Record& record) override {
@@ -61,7 +63,12 @@ class Rdma final : public Protocol, fabric::Rail::WriteListener {
       case RecordType::kRetarget:
         return Deliver(senders_, peer, record);
       case RecordType::kCredit:
-        return PartnerFor(peer)->OnCredit(record.value);
+        return PartnerFor(peer)->OnCredit(record);
+      case RecordType::kGpuMemory:
+        PartnerFor(peer)->keepsakes().ExpectRecalls(record.token);
+        return Deliver(senders_, peer, record);
+      case RecordType::kRecall:
+        return OnRecall(peer, record);
       default:
         return;
     }
@@ -89,6 +96,7 @@ class Rdma final : public Protocol, fabric::Rail::WriteListener {
       if (stream->Attend(now)) Destroy(*stream);
     }
     attending_.clear();
+    if (!repeats_.empty()) repeats_.remove_if([](Repeat& repeat) { return repeat.TryFinish(); });
     std::erase_if(workspace_->partners_to_pump,
                   [](auto& partner) { return !partner->PumpAgain(); });
     wants_service_ =
@@ -96,6 +104,12 @@ class Rdma final : public Protocol, fabric::Rail::WriteListener {
   }
 
   bool HasUnfinishedRequests() const override { return workspace_->buffers_held != 0; }
+
+  bool OwesRepeats() const override {
+    return !repeats_.empty() || std::ranges::any_of(partners_, [](const auto& entry) {
+      return entry.second->keepsakes().expects_recalls();
+    });
+  }
 
   void StopWriting(const absl::Status& reason) override {
     leaving_ = reason;
@@ -112,17 +126,45 @@ class Rdma final : public Protocol, fabric::Rail::WriteListener {
   }
 
  private:
-  void OnWritten(uint64_t immediate, size_t length) override {
+  void OnWritten(uint8_t rail, uint64_t immediate, size_t length) override {
     Immediate piece = Immediate::Decode(immediate);
     if ((workspace_->features & kWideImmediateFeature) == 0) {
       piece.length = static_cast<uint32_t>(std::min(length, kLargestMessage + 1));
     }
     if (Landing* landing = workspace_->slots.Find(piece.slot)) {
-      static_cast<Receiver&>(landing->receive.comm).OnPiece(*landing, piece);
+      static_cast<Receiver&>(landing->receive.comm).OnPiece(*landing, rail, piece);
     } else {
       const Facilities& facilities = workspace_->facilities;
       facilities.log.WarnOnce(absl::StrCat("ignored a stray write on ", facilities.device_name));
     }
+  }
+
+  Receiver& AddReceiver(std::shared_ptr<Partner> partner, link::Token token,
+                        link::Features features) {
+    auto& receiver = receivers_[token];
+    receiver = std::make_unique<Receiver>(*workspace_, std::move(partner), token, features);
+    return static_cast<Receiver&>(*receiver);
+  }
+
+  Sender& AddSender(link::Peer& peer, link::Token token, link::Features features,
+                    const Terms& terms) {
+    auto& sender = senders_[token];
+    sender = std::make_unique<Sender>(*workspace_, PartnerFor(peer), token, features, terms);
+    if (!leaving_.ok()) sender->Stop(leaving_);
+    return static_cast<Sender&>(*sender);
+  }
+
+  void OnRecall(link::Peer& peer, const link::Record& record) {
+    auto body = record.body;
+    const auto recall = Consume<Recall>(body);
+    if (!recall || senders_.contains(record.token)) return;
+    const auto message = PartnerFor(peer)->keepsakes().Recall(recall->token, recall->credit);
+    if (!message || !leaving_.ok()) {
+      workspace_->facilities.link.Send(peer, {RecordType::kHalted, record.token, 0});
+      return;
+    }
+    const link::Features agreed = record.value & features() & ~kEagerFeature;
+    repeats_.emplace_back(AddSender(peer, record.token, agreed, {}), *message);
   }
 
   void Deliver(const Streams& streams, link::Peer& peer, const link::Record& record) {
@@ -137,7 +179,8 @@ class Rdma final : public Protocol, fabric::Rail::WriteListener {
     auto body = record.body;
     if (record.type == RecordType::kEager) {
       const auto header = Consume<EagerHeader>(body);
-      if (header && header->on_credit != 0) PartnerFor(peer)->OweCredit();
+      if (!header || header->credit == Credit::kNone || !IsValid(header->credit)) return;
+      PartnerFor(peer)->OweCredit(header->credit);
     } else if (record.type == RecordType::kHalt) {
       // A sender that did exist has said so itself, earlier, and with its count.
       workspace_->facilities.link.Send(peer, {RecordType::kHalted, record.token, 0});
@@ -180,6 +223,7 @@ class Rdma final : public Protocol, fabric::Rail::WriteListener {
   absl::flat_hash_map<link::EndpointId, std::shared_ptr<Partner>> partners_;
   Streams senders_;
   Streams receivers_;
+  std::list<Repeat> repeats_;
   absl::Status leaving_;
   // Only keeps its capacity from one service to the next.
   std::vector<Stream*> attending_;

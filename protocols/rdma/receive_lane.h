@@ -1,8 +1,8 @@
 #pragma once
 
 #include "core/msgbuff.h"
+#include "core/pool.h"
 #include "protocols/rdma/lanes.h"
-#include "protocols/rdma/pool.h"
 #include "protocols/rdma/requests.h"
 
 namespace weft::rdma {

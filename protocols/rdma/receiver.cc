@@ -29,12 +29,15 @@ Receiver::Receiver(Workspace& workspace, std::shared_ptr<Partner> partner, link:
 
 [[gnu::always_inline]] inline void Receiver::Post(Incoming& receive, size_t index,
                                                   ReceiveLane& lane, const Message& buffer) {
+  if (buffer.on_gpu() && !has_gpu_memory_) [[unlikely]] {
+    TellOfGpuMemory();
+  }
   if (lane.has_early()) return TakeEarly(receive, index, lane, buffer);
   auto landing = workspace_.landings.Allocate(receive, receive.sizes[index] = 0, lane, buffer);
   if (!landing) [[unlikely]] {
     return Stop(workspace_.landings.failure());
   }
-  lane.Post(std::move(landing), !MayGoEagerly(buffer.bytes.size()));
+  lane.Post(std::move(landing), !MayGoUnadvertised(buffer.bytes.size()));
   ++buffers_;
   Hold(*buffer.registration);
   if (lane.owes_adverts()) partner().AwaitDeparture(*this);
@@ -63,11 +66,6 @@ Blame Receiver::Receive(std::byte* data, size_t size, int tag, Registration* reg
   CopyInOrder(message, buffer.data());
 }
 
-[[gnu::always_inline]] inline void Receiver::CountFinished(Incoming& receive) {
-  if (--receive.unfinished != 0) return;
-  receive.outcome = receive.failure.ok() ? Outcome::kDone : Outcome::kFailed;
-}
-
 [[gnu::always_inline]] inline void Receiver::Finish(ReceiveLane::LandingHandle landing) {
   ReceiveLane& lane = landing->lane;
   lane.NoteMessageOf(landing->size);
@@ -85,15 +83,22 @@ Blame Receiver::Receive(std::byte* data, size_t size, int tag, Registration* reg
 
 [[gnu::always_inline]] inline bool Receiver::OnEager(int tag, std::span<const std::byte> body) {
   const auto header = Consume<EagerHeader>(body);
-  if (!header || (checksummed() && !CheckEager(body)) || !MayGoEagerly(body.size())) return false;
+  if (!header || !IsValid(header->credit)) return false;
+  if ((checksummed() && !CheckEager(body)) || !MayGoEagerly(body.size())) return false;
   ReceiveLane& lane = lanes_.For(tag);
   if (auto landing = lane.Take(header->ordinal)) {
+    if (landing->memory.gpu) [[unlikely]] {
+      return OnEagerForGpu(std::move(landing), header->credit, body.size());
+    }
     if (!stopped()) Fill(landing->receive, landing->size, landing->bytes, body);
     Finish(std::move(landing));
   } else if (!stopped()) {
-    return header->on_credit != 0 && KeepEarly(lane, header->ordinal, body);
+    return header->credit != Credit::kNone && KeepEarly(lane, *header, body);
   }
-  if (header->on_credit != 0) partner().OweCredit();
+  if (header->credit == Credit::kNone) return true;
+  partner().OweCredit(header->credit);
+  // A sender that is leaving waits to hear that this one is not recalled.
+  if (has_gpu_memory_) partner().ReturnCreditsSoon();
   return true;
 }
 
@@ -152,14 +157,17 @@ void Receiver::Stop(const absl::Status& reason) {
   FailUnfinished(reason);
   GiveUp(Which::kUnadvertised, reason);
   for (const auto& lane : lanes_) {
-    for (; lane->has_early(); lane->TakeEarly()) partner().ReleaseHeldCredit();
+    while (lane->has_early()) partner().ReleaseHeldCredit(lane->TakeEarly()->credit);
   }
   partner().ReturnCreditsSoon();
+  for (const Recalled& recalled : recalls_) recalled.stand_in.Stop(reason);
 }
 
 void Receiver::Abandon(const absl::Status& reason) {
   Stop(reason);
   GiveUp(Which::kAll, reason);
+  // Each stand-in is abandoned in its own turn.
+  recalls_.clear();
 }
 
 void Receiver::Survey(link::Wait& wait, Instant now) {
@@ -181,7 +189,8 @@ void Receiver::Advertise() {
   }
 }
 
-void Receiver::OnPiece(Landing& landing, const Immediate& piece) {
+void Receiver::OnPiece(Landing& landing, uint8_t rail, const Immediate& piece) {
+  landing.written_over |= link::OnlyRail(rail);
   ++immediates_seen_;
   if (!open()) Schedule();
   if (piece.pieces != 0 && !landing.doubted) {
@@ -221,6 +230,7 @@ bool Receiver::OnRecord(const link::Record& record) {
 
 void Receiver::Advance(Instant now) {
   if (!questions_.empty()) AnswerDoubts(now);
+  if (!recalls_.empty()) AttendToRecalls();
   if (arrears_.age() >= kLongestLag) {
     link().Lose(peer(), absl::UnavailableError("a write that it reports as done never came"));
   }
@@ -240,10 +250,31 @@ void Receiver::Advance(Instant now) {
 void Receiver::TakeEarly(Incoming& receive, size_t index, ReceiveLane& lane,
                          const Message& buffer) {
   auto parcel = lane.TakeEarly();
-  Fill(receive, receive.sizes[index], buffer.bytes, parcel->bytes());
-  CountFinished(receive);
+  const Credit credit = parcel->credit;
+  if (buffer.on_gpu()) [[unlikely]] {
+    Recall(receive, receive.sizes[index], buffer, credit, parcel->size);
+  } else {
+    Fill(receive, receive.sizes[index], buffer.bytes, parcel->bytes());
+    CountFinished(receive);
+  }
   workspace_.parcels.Release(std::move(parcel));
-  partner().ReleaseHeldCredit();
+  partner().ReleaseHeldCredit(credit);
+  if (has_gpu_memory_) partner().ReturnCreditsSoon();
+}
+
+bool Receiver::OnEagerForGpu(ReceiveLane::LandingHandle landing, Credit credit, size_t size) {
+  // The advert said that it must be written.
+  if (credit == Credit::kNone) StopForNonsense();
+  Incoming& receive = landing->receive;
+  uint32_t& result = landing->size;
+  const Message buffer{landing->bytes, 0, &landing->memory};
+  const bool wanted = !stopped();
+  if (wanted) ++receive.unfinished;
+  Finish(std::move(landing));
+  if (wanted) Recall(receive, result, buffer, credit, size);
+  if (credit != Credit::kNone) partner().OweCredit(credit);
+  partner().ReturnCreditsSoon();
+  return true;
 }
 
 void Receiver::AdvertiseSoon() {
@@ -251,12 +282,13 @@ void Receiver::AdvertiseSoon() {
   partner().HurryAdverts();
 }
 
-bool Receiver::KeepEarly(ReceiveLane& lane, Ordinal ordinal, std::span<const std::byte> message) {
-  if (ordinal != lane.next_early() || !partner().HoldCredit()) return false;
-  if (auto parcel = workspace_.parcels.Allocate(message)) {
+bool Receiver::KeepEarly(ReceiveLane& lane, EagerHeader header,
+                         std::span<const std::byte> message) {
+  if (header.ordinal != lane.next_early() || !partner().HoldCredit()) return false;
+  if (auto parcel = workspace_.parcels.Allocate(message, header.credit)) {
     lane.Keep(std::move(parcel));
   } else {
-    partner().ReleaseHeldCredit();
+    partner().ReleaseHeldCredit(header.credit);
     Stop(workspace_.parcels.failure());
   }
   return true;
@@ -268,6 +300,7 @@ bool Receiver::OnWritten(int tag, std::span<const std::byte> body) {
   Landing* landing = lanes_.For(tag).Find(written->ordinal);
   if (landing == nullptr || !landing->advertised) return false;
   landing->size = written->size;
+  landing->written_over |= static_cast<link::RailSet>(written->rails);
   if (written->size > landing->bytes.size()) NoteTooLong(landing->receive, landing->bytes.size());
   landing->immediates_in_all = written->immediates;
   if (landing->immediates_seen >= written->immediates) FinishWritten(*landing);
@@ -348,7 +381,7 @@ void Receiver::SendAdvert(Landing& landing) {
   }
   const auto size = static_cast<uint32_t>(landing.bytes.size());
   Tell(RecordType::kAdvert, landing.lane.tag(),
-       AdvertHeader{landing.ordinal, 0, size, landing.slot},
+       AdvertHeader{landing.ordinal, landing.memory.gpu.has_value(), size, landing.slot},
        std::as_bytes(std::span(targets).first(rails)));
 }
 
@@ -357,6 +390,9 @@ void Receiver::NoteTooLong(Incoming& receive, size_t buffer_size) {
 }
 
 void Receiver::FinishWritten(Landing& landing) {
+  if (landing.memory.gpu) {
+    workspace_.facilities.flusher.NoteWritten(landing.bytes.data(), landing.written_over);
+  }
   if (checksummed()) {
     const bool has_message = !stopped() && landing.size <= landing.bytes.size();
     const absl::Status status =

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <list>
 #include <optional>
 #include <vector>
 
@@ -11,6 +12,7 @@
 namespace weft::rdma {
 
 // Advertises every buffer that a written message could need, and copies eager ones into place.
+// One that meets a buffer in GPU memory is recalled, and a stand-in receives it as a write.
 //
 // An advertised buffer cannot be taken back alone. It stays lent until it is filled, or until the
 // sender has said that it has halted and all the writes that it counts have been seen.
@@ -30,14 +32,15 @@ class Receiver final : public Stream {
   Blame Retire(Request& request, Verdict verdict) override;
   bool HasQueued() const override { return false; }
   void Stop(const absl::Status& reason) override;
-  bool LendsBuffers() const override { return buffers_ != 0; }
+  void NoteGpuMemory() override;
+  bool LendsBuffers() const override { return buffers_ != 0 || !recalls_.empty(); }
   bool OwesDelivery() const override { return false; }
   void Abandon(const absl::Status& reason) override;
   void Survey(link::Wait& wait, Instant now) override;
 
   // Queues the adverts that are owed.
   void Advertise();
-  void OnPiece(Landing& landing, const Immediate& piece);
+  void OnPiece(Landing& landing, uint8_t rail, const Immediate& piece);
   void OnRekeyed(uint8_t rail);
 
  private:
@@ -45,6 +48,14 @@ class Receiver final : public Stream {
   struct Question {
     int tag;
     Doubt doubt;
+  };
+
+  struct Recalled {
+    Incoming& receive;
+    uint32_t& size;
+    Receiver& stand_in;
+    // The stand-in's. Null once its result has been passed on.
+    Incoming* again;
   };
 
   bool OnRecord(const link::Record& record) override;
@@ -56,7 +67,15 @@ class Receiver final : public Stream {
   void TakeEarly(Incoming& receive, size_t index, ReceiveLane& lane, const Message& buffer);
   void AdvertiseSoon();
   bool OnEager(int tag, std::span<const std::byte> body);
-  bool KeepEarly(ReceiveLane& lane, Ordinal ordinal, std::span<const std::byte> message);
+  [[gnu::cold]] bool OnEagerForGpu(ReceiveLane::LandingHandle landing, Credit credit, size_t size);
+  // Counts the buffer as finished, now or later. The credit may go back afterwards.
+  void Recall(Incoming& receive, uint32_t& size, const Message& buffer, Credit credit,
+              size_t message_size);
+  [[gnu::cold]] void TellOfGpuMemory();
+  void AttendToRecalls();
+  // True when its stand-in has been given up.
+  bool AttendTo(Recalled& recalled);
+  bool KeepEarly(ReceiveLane& lane, EagerHeader header, std::span<const std::byte> message);
   bool OnWritten(int tag, std::span<const std::byte> body);
   bool OnWant(int tag, std::span<const std::byte> body);
   bool OnDoubt(int tag, std::span<const std::byte> body);
@@ -71,7 +90,10 @@ class Receiver final : public Stream {
   [[gnu::cold]] static void NoteTooLong(Incoming& receive, size_t buffer_size);
   void FinishWritten(Landing& landing);
   void Finish(ReceiveLane::LandingHandle landing);
-  static void CountFinished(Incoming& receive);
+  static void CountFinished(Incoming& receive) {
+    if (--receive.unfinished != 0) return;
+    receive.outcome = receive.failure.ok() ? Request::Outcome::kDone : Request::Outcome::kFailed;
+  }
   void GiveUp(Which buffers, const absl::Status& reason);
   void FailUnfinished(const absl::Status& reason);
 
@@ -91,6 +113,8 @@ class Receiver final : public Stream {
   // When they may be answered, unless a fence begins.
   std::optional<Instant> answers_due_;
   Sums sums_;
+  bool has_gpu_memory_ = false;
+  std::list<Recalled> recalls_;
 };
 
 }  // namespace weft::rdma

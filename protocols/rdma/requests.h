@@ -55,6 +55,7 @@ struct Landing {
   uint16_t immediates_seen = 0;
   // 0 until a piece or a Written has said.
   uint16_t immediates_in_all = 0;
+  link::RailSet written_over = 0;
   // From then on the peer may write to it, whatever happens here.
   bool advertised = false;
   // From then on only a Written can finish it.
@@ -63,7 +64,8 @@ struct Landing {
 
 // A message that came before its receive. Its bytes follow it in the pool.
 struct Parcel {
-  explicit Parcel(std::span<const std::byte> message) : size(message.size()) {
+  Parcel(std::span<const std::byte> message, Credit its_credit)
+      : size(message.size()), credit(its_credit) {
     std::ranges::copy(message, reinterpret_cast<std::byte*>(this + 1));
   }
   std::span<const std::byte> bytes() const {
@@ -71,6 +73,7 @@ struct Parcel {
   }
 
   const size_t size;
+  const Credit credit;
 };
 
 }  // namespace weft::rdma

@@ -21,11 +21,11 @@ Sender::Sender(Workspace& workspace, std::shared_ptr<Partner> partner, link::Tok
                link::Features features, const Terms& terms)
     : Stream(workspace, Direction::kSend, std::move(partner), token, features, terms.largest_eager),
       most_sends_(kReceivesPerComm * workspace.facilities.settings.max_recvs) {
-  this->partner().Fund(terms.credits);
+  this->partner().Fund(terms);
 }
 
-[[gnu::always_inline]] inline bool Sender::Clear(Lane& lane, size_t size) {
-  return !lane.adverts.empty() || (MayGoEagerly(size) && partner().TakeCredit());
+[[gnu::always_inline]] inline bool Sender::Clear(Lane& lane, const Message& message) {
+  return !lane.adverts.empty() || (MayGoOnCredit(message) && partner().TakeCredit());
 }
 
 [[gnu::always_inline]] inline void Sender::AwaitRecord(Outgoing& send, bool queued) {
@@ -38,12 +38,14 @@ Sender::Sender(Workspace& workspace, std::shared_ptr<Partner> partner, link::Tok
 [[gnu::always_inline]] inline void Sender::Start(Lane& lane, Outgoing& send) {
   const Ordinal ordinal = send.ordinal = lane.place.next;
   lane.Step();
-  const bool on_credit = lane.adverts.empty();
-  if (!on_credit) {
-    if (!MayGoEagerly(send.size)) return StartWrite(send, TakeAdvert(lane));
+  EagerHeader header{ordinal, Credit::kNone};
+  if (lane.adverts.empty()) {
+    header.credit = partner().NumberCredit(token(), send.message.bytes);
+  } else if (MayCopy(send.message, lane.adverts.front())) {
     TakeAdvert(lane);
+  } else {
+    return StartWrite(send, TakeAdvert(lane));
   }
-  const EagerHeader header{ordinal, on_credit};
   if (checksummed()) [[unlikely]] {
     return StartSummed(send, header);
   }
@@ -65,11 +67,13 @@ Sender::Sender(Workspace& workspace, std::shared_ptr<Partner> partner, link::Tok
 }
 
 // Does its accounts after the provider's call, while the message is on its way.
-[[gnu::always_inline]] inline bool Sender::TryExpress(Lane& lane,
-                                                      std::span<const std::byte> bytes) {
-  if (!partner().may_hurry_message() || !MayGoEagerly(bytes.size()) || checksummed()) return false;
-  const EagerHeader header{lane.place.next, lane.adverts.empty()};
-  if (!link().TryExpress(peer(), RecordFor(RecordType::kEager, lane.tag(), header), bytes)) {
+[[gnu::always_inline]] inline bool Sender::TryExpress(Lane& lane, const Message& message) {
+  if (!partner().may_hurry_message() || checksummed()) return false;
+  const bool on_credit = lane.adverts.empty();
+  if (on_credit ? partner().keeps_copies() : !MayCopy(message, lane.adverts.front())) return false;
+  const EagerHeader header{lane.place.next, on_credit ? Credit::kAny : Credit::kNone};
+  if (!link().TryExpress(peer(), RecordFor(RecordType::kEager, lane.tag(), header),
+                         message.bytes)) {
     return false;
   }
   lane.Step();
@@ -85,8 +89,8 @@ Sender::Sender(Workspace& workspace, std::shared_ptr<Partner> partner, link::Tok
     return {};
   }
   Lane& lane = lanes_.For(message.tag);
-  if (!lane.waiting.empty() || !Clear(lane, message.bytes.size())) return {};
-  if (TryExpress(lane, message.bytes)) return Ticket::Done(message.bytes.size());
+  if (!lane.waiting.empty() || !Clear(lane, message)) return {};
+  if (TryExpress(lane, message)) return Ticket::Done(message.bytes.size());
   return StartAtOnce(lane, workspace_.outgoing.Allocate(*this, message));
 }
 
@@ -118,7 +122,7 @@ absl::StatusOr<Ticket> Sender::Enqueue(std::span<const Message> group) {
   auto handle = workspace_.outgoing.Allocate(*this, message);
   if (!handle) return workspace_.outgoing.failure();
   Lane& lane = lanes_.For(message.tag);
-  if (lane.waiting.empty() && Clear(lane, message.bytes.size())) {
+  if (lane.waiting.empty() && Clear(lane, message)) {
     return StartAtOnce(lane, std::move(handle));
   }
   Outgoing& send = sends_.Add(std::move(handle));
@@ -181,6 +185,10 @@ bool Sender::OnRecord(const link::Record& record) {
   if (record.type == RecordType::kAdvert) return stopped() || OnAdvert(tag, record.body);
   if (record.type == RecordType::kStanding) return OnStanding(tag, record.body);
   if (record.type == RecordType::kRetarget) return OnRetarget(tag, record.body);
+  if (record.type == RecordType::kGpuMemory) {
+    AdvertiseAll();
+    return true;
+  }
   receiver_closed_ = true;
   all_received_ = record.value != 0;
   Stop(ReceiverClosed());
@@ -223,7 +231,7 @@ void Sender::OnWriteEnded(Write& write) {
   if (all_received_ || (write.failure.ok() && !write.needs_written)) {
     send.outcome = Outcome::kDone;
   } else if (write.failure.ok()) {
-    Announce(send, write.immediates_delivered);
+    Announce(send, write.immediates_delivered, write.delivered_over);
   } else {
     Fail(send, write.failure);
   }
@@ -298,7 +306,8 @@ bool Sender::OnAdvert(int tag, std::span<const std::byte> body) {
       body.size() != (header->size == 0 ? 0 : peer().rails * sizeof(Target))) {
     return false;
   }
-  Advert advert{header->size, (features_ & kAnyImmediateFeature) != 0 ? header->slot : Slot::kNone};
+  Advert advert{header->size, (features_ & kAnyImmediateFeature) != 0 ? header->slot : Slot::kNone,
+                header->on_gpu != 0};
   std::ranges::copy(body, std::as_writable_bytes(std::span(advert.targets)).begin());
   lane.adverts.Push(advert);
   ++adverts_;
@@ -315,7 +324,7 @@ void Sender::StartSummed(Outgoing& send, EagerHeader header) {
 // As when a provider truncates it, a message that is too long counts as sent, and its receiver gets
 // the error.
 void Sender::StartWrite(Outgoing& send, const Advert& advert) {
-  if (send.size == 0 || send.size > advert.size) return Announce(send, 0);
+  if (send.size == 0 || send.size > advert.size) return Announce(send, 0, 0);
   Registration& memory = *send.message.registration;
   ++writing_;
   Hold(memory);
@@ -325,7 +334,7 @@ void Sender::StartWrite(Outgoing& send, const Advert& advert) {
 
 void Sender::StartWaiting(Lane& lane, Instant now) {
   while (!lane.waiting.empty()) {
-    if (!Clear(lane, lane.waiting.front()->size)) return AskIfStuck(lane, now);
+    if (!Clear(lane, lane.waiting.front()->message)) return AskIfStuck(lane, now);
     Outgoing& send = *lane.waiting.Pop();
     LetGo(*send.message.registration);
     Start(lane, send);
@@ -335,7 +344,7 @@ void Sender::StartWaiting(Lane& lane, Instant now) {
 }
 
 void Sender::AskIfStuck(Lane& lane, Instant now) {
-  const bool small = MayGoEagerly(lane.waiting.front()->size);
+  const bool small = MayGoOnCredit(lane.waiting.front()->message);
   if (small) partner().AwaitCredit(*this);
   if (lane.place.wanted != 0) return;
   if (!lane.stuck_since) lane.stuck_since = now;
@@ -344,8 +353,8 @@ void Sender::AskIfStuck(Lane& lane, Instant now) {
   Tell(RecordType::kWant, lane.tag(), Want{lane.place.next + lane.place.wanted});
 }
 
-void Sender::Announce(Outgoing& send, uint32_t immediates) {
-  const Written written{send.ordinal, static_cast<uint16_t>(immediates), send.size};
+void Sender::Announce(Outgoing& send, uint32_t immediates, link::RailSet rails) {
+  const Written written{send.ordinal, static_cast<uint16_t>(immediates), send.size, rails};
   AwaitRecord(send, Tell(RecordType::kWritten, send.message.tag, written));
 }
 

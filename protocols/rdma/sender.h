@@ -5,7 +5,8 @@
 
 namespace weft::rdma {
 
-// Starts each tag's messages in order; they may end in any.
+// Starts each tag's messages in order; they may end in any. One that is in GPU memory, or is for a
+// buffer there, is never small.
 //
 //   message  has                  is                    and done when
 //   small    an advert or credit  copied into a record  that record has left
@@ -71,9 +72,15 @@ class Sender final : public Stream, Write::Owner {
   Write* FindWrite(int tag, Ordinal ordinal);
   void GiveUpDoubted(const absl::Status& reason);
   // Whether the lane's next message has an advert or else gets a credit.
-  bool Clear(Lane& lane, size_t size);
+  bool Clear(Lane& lane, const Message& message);
+  bool MayGoOnCredit(const Message& message) const {
+    return MayGoUnadvertised(message.bytes.size()) && !message.on_gpu();
+  }
+  bool MayCopy(const Message& message, const Advert& advert) const {
+    return MayGoEagerly(message.bytes.size()) && !message.on_gpu() && !advert.on_gpu;
+  }
   // These need that clearance.
-  bool TryExpress(Lane& lane, std::span<const std::byte> bytes);
+  bool TryExpress(Lane& lane, const Message& message);
   Ticket StartAtOnce(Lane& lane, Pool<Outgoing>::Handle handle);
   void Start(Lane& lane, Outgoing& send);
   Advert TakeAdvert(Lane& lane) {
@@ -84,7 +91,7 @@ class Sender final : public Stream, Write::Owner {
   void StartWrite(Outgoing& send, const Advert& advert);
   void StartWaiting(Lane& lane, Instant now);
   void AskIfStuck(Lane& lane, Instant now);
-  void Announce(Outgoing& send, uint32_t immediates);
+  void Announce(Outgoing& send, uint32_t immediates, link::RailSet rails);
   void AwaitRecord(Outgoing& send, bool queued);
   bool HasLeft(const Outgoing& send) const { return peer().channel.HasSentUpTo(send.record_end); }
   [[gnu::cold]] void FailUnqueued(Outgoing& send);

@@ -18,6 +18,7 @@ class Stream : public Comm {
 
   link::Token token() const { return token_; }
   Partner& partner() const { return *partner_; }
+  bool stopped() const { return !stop_reason_.ok(); }
 
   // A malformed record stops this comm, and no other.
   void Take(const link::Record& record) {
@@ -66,10 +67,13 @@ class Stream : public Comm {
     return message.bytes.size() <= largest_message_ && message.registration->registry == &registry_;
   }
   bool MayGoEagerly(size_t size) const { return size < eager_sizes_; }
+  // As both ends see it: once the receiver has GPU memory, every buffer needs an advert.
+  bool MayGoUnadvertised(size_t size) const { return size < unadvertised_sizes_; }
+  bool advertises_all() const { return unadvertised_sizes_ == 0; }
+  void AdvertiseAll() { unadvertised_sizes_ = 0; }
 
   bool checksummed() const { return (features_ & kChecksumFeature) != 0; }
 
-  bool stopped() const { return !stop_reason_.ok(); }
   const absl::Status& stop_reason() const { return stop_reason_; }
   // False if it had stopped already.
   bool MarkStopped(const absl::Status& reason) {
@@ -117,6 +121,7 @@ class Stream : public Comm {
 
   // How many sizes, from 0 on.
   const size_t eager_sizes_;
+  size_t unadvertised_sizes_ = eager_sizes_;
   const size_t largest_message_;
   const Registry& registry_;
   const std::shared_ptr<Partner> partner_;

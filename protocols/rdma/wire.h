@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 
 #include "protocols/link/wire.h"
@@ -43,13 +44,28 @@ struct Terms {
   // How many messages all of the sender's comms together may send here without an advert.
   uint32_t credits;
   uint32_t largest_eager;
+  // The receiver may post GPU memory. So credits are numbered, and the sender keeps a copy of each
+  // message until its credit is back.
+  uint32_t may_recall = 0;
 };
-static_assert(sizeof(Terms) == 8);
+static_assert(sizeof(Terms) == 12);
+
+// From 1 to kMostCredits; always 1 where they are not numbered.
+enum class Credit : uint16_t { kNone = 0, kAny = 1 };
+constexpr bool IsValid(Credit credit) { return static_cast<uint32_t>(credit) <= kMostCredits; }
+
+struct CreditSet {
+  void Add(Credit credit) { words[IndexOf(credit) / 64] |= uint64_t{1} << IndexOf(credit) % 64; }
+  static constexpr size_t IndexOf(Credit credit) { return static_cast<size_t>(credit) - 1; }
+
+  std::array<uint64_t, kMostCredits / 64> words{};
+};
+static_assert(sizeof(CreditSet) == 32);
 
 struct EagerHeader {
   Ordinal ordinal;
-  // Otherwise the sender had its advert.
-  uint16_t on_credit;
+  // With none, the sender had its advert.
+  Credit credit;
 };
 static_assert(sizeof(EagerHeader) == 4);
 
@@ -65,7 +81,8 @@ inline constexpr int kSlotBits = 28;
 
 struct AdvertHeader {
   Ordinal ordinal;
-  uint16_t reserved;
+  // Then even a small message must be written.
+  uint16_t on_gpu;
   uint32_t size;
   // With none, the sender follows its writes with a Written.
   Slot slot;
@@ -87,8 +104,20 @@ struct Written {
   // It is in place only once so many have been seen.
   uint16_t immediates;
   uint32_t size;
+  // The receiver's, that the pieces went over: a link::RailSet.
+  uint32_t rails = 0;
 };
-static_assert(sizeof(Written) == 8);
+static_assert(sizeof(Written) == 12);
+
+// A message that came on credit has met a buffer in GPU memory. It is to be written, as the only
+// message of a new connection.
+struct Recall {
+  // The connection that it came by.
+  link::Token token;
+  Credit credit;
+  std::array<uint16_t, 3> reserved{};
+};
+static_assert(sizeof(Recall) == 16);
 
 // Every write of this message has ended at the sender, but some may not have landed, or may yet.
 // The endpoints that those went to have been asked to close.

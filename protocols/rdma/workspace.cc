@@ -32,7 +32,7 @@ Terms OwnTerms(const fabric::Nic& nic, const Settings& settings) {
   const auto largest_eager = std::min<uint64_t>(
       {settings.eager_max_size.value_or(0), settings.unexpected_max_size, nic.profile.packet_size});
   return {static_cast<uint32_t>(std::min<uint64_t>(settings.unexpected_max_count, kMostCredits)),
-          static_cast<uint32_t>(largest_eager)};
+          static_cast<uint32_t>(largest_eager), nic.abilities.reaches_gpus()};
 }
 
 template <typename T>

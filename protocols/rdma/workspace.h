@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <utility>
 #include <vector>
@@ -11,6 +12,7 @@
 namespace weft::rdma {
 
 class Partner;
+class Receiver;
 class Stream;
 
 // What the comms of one station share.
@@ -43,6 +45,8 @@ struct Workspace : Pinned {
   std::vector<Stream*> streams_to_attend;
   std::vector<std::shared_ptr<Partner>> partners_to_pump;
   bool* wants_service = nullptr;
+  // Makes a receiver that no caller knows of.
+  std::function<Receiver&(std::shared_ptr<Partner>, link::Features)> open_stand_in;
 };
 
 }  // namespace weft::rdma

@@ -12,6 +12,7 @@ namespace weft::rdma {
 struct Advert {
   uint32_t size;
   Slot slot;
+  bool on_gpu;
   // By the peer's rail.
   std::array<Target, link::kMostRails> targets;
 };
@@ -49,6 +50,8 @@ struct Write {
   std::vector<std::span<std::byte>> doubted;
   bool needs_written = true;
   bool awaits_standing = false;
+  // The peer's.
+  link::RailSet delivered_over = 0;
   uint16_t attempts = 1;
   uint32_t immediates_posted = 0;
   uint32_t immediates_delivered = 0;

@@ -138,6 +138,7 @@ void Writer::OnCompletion(fabric::Operation& operation, size_t,
   outlet.path.flow.OnDelivered();
   Write& write = piece.write;
   if (piece.immediate) ++write.immediates_delivered;
+  write.delivered_over |= link::OnlyRail(outlet.path.rails.remote);
   if ((write.features & kChecksumFeature) != 0) {
     write.owner.OnPieceDelivered(write, {.rail = outlet.path.rails.remote,
                                          .offset = OffsetOf(piece),

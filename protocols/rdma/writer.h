@@ -7,8 +7,8 @@
 
 #include "absl/container/inlined_vector.h"
 #include "core/fifo.h"
+#include "core/pool.h"
 #include "core/roster.h"
-#include "protocols/rdma/pool.h"
 #include "protocols/rdma/stripes.h"
 #include "protocols/rdma/write.h"
 

@@ -21,7 +21,7 @@ Sender::Sender(Workspace& workspace, std::shared_ptr<Account> account, link::Tok
                const Terms& terms)
     : Stream(workspace, Direction::kSend, std::move(account), token, terms.tag_prefix),
       largest_on_credit_(terms.largest_on_credit),
-      largest_injected_(std::min<size_t>(workspace.endpoint.inject_size(), largest_on_credit_)),
+      largest_injected_(std::min<size_t>(workspace.endpoint.InjectSize(), largest_on_credit_)),
       route_(peer().paired.front()->data_route().index()) {
   if (!std::exchange(account_->funded, true)) account_->credits = terms.credits;
 }
@@ -29,7 +29,7 @@ Sender::Sender(Workspace& workspace, std::shared_ptr<Account> account, link::Tok
 // An injected message is done at once, which spares the poll that a completion would take.
 [[gnu::always_inline]] inline Ticket Sender::PostAtOnce(const Message& message) noexcept {
   const std::span<std::byte> bytes = message.bytes;
-  if (!clear_ || bytes.size() > largest_injected_) return {};
+  if (!clear_ || !MayInject(bytes.size(), *message.registration)) return {};
   if (!MaySendSmall() || !Inject(bytes).posted()) [[unlikely]] {
     return {};
   }
@@ -146,7 +146,7 @@ Sender::Attempt Sender::TrySend(Transfer& transfer) {
     Dequeue();
     return Attempt::kSent;
   }
-  const bool inject = transfer.size <= largest_injected_;
+  const bool inject = transfer.size == 0 || MayInject(transfer.size, transfer.registration);
   const fabric::PostResult result =
       inject ? Inject(transfer.buffer().bytes)
              : workspace_.endpoint.SendTagged(transfer.buffer(), route_, TagOf(posted_), transfer);

@@ -37,6 +37,9 @@ class Sender final : public Stream {
   bool Advance(Instant now) override;
   bool on_credit() const { return !link::Precedes(posted_, granted_); }
   bool MaySendSmall() const { return !on_credit() || account_->credits != 0; }
+  bool MayInject(size_t size, const Registration& memory) const {
+    return size <= largest_injected_ && !memory.gpu;
+  }
   fabric::PostResult Inject(std::span<const std::byte> bytes);
   void NoteSent();
   Attempt TrySend(Transfer& transfer);

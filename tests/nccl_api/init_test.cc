@@ -83,7 +83,7 @@ void CheckProperties() {
   SCOPED_TRACE(kVersion);
   const nccl::Table<kVersion>& table = TableOf<kVersion>();
   EXPECT_STREQ(table.name, "Weft");
-  EXPECT_EQ(table.register_dma_buf, nullptr);
+  EXPECT_NE(table.register_dma_buf, nullptr);
   // It arrives uninitialised, and what follows it is not the plugin's.
   struct {
     nccl::Properties<kVersion> properties;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
@@ -47,6 +48,14 @@ enum class PathState {
 struct Refusals {
   bool endpoints = false;
   bool registrations = false;
+  // The two ways to register GPU memory, and to serve it without calling CUDA.
+  bool gpu_pointers = false;
+  bool dma_bufs = false;
+  bool doing_without_cuda = false;
+  // Every read ends in FI_EACCES.
+  bool reads = false;
+  // EFA's promise to deliver each 128 bytes in order.
+  bool order = true;
 };
 
 // Flips a byte of the next send or write that is posted on the NIC and reaches that far.
@@ -71,6 +80,8 @@ struct Counters {
   // Messages that reached this NIC before their receive was posted.
   uint64_t unexpected = 0;
   uint64_t endpoints_opened = 0;
+  // Those of them that had a traffic class, by its number from FI_TC_BEST_EFFORT on.
+  std::array<uint64_t, 5> endpoints_of_class{};
 };
 
 struct LandedWrite {
@@ -79,6 +90,8 @@ struct LandedWrite {
   const std::byte* target;
   size_t length;
   bool has_immediate;
+  // Both of its endpoints have been promised 128-byte order.
+  bool in_order;
 };
 
 // Thread-safe. NICs are numbered from 0, in the order of fi_getinfo, and all ranks share them.

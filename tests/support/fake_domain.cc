@@ -14,11 +14,9 @@ fabric::Library TestLibrary() {
 FakeDomain::FakeDomain(int mode, size_t key_bytes)
     : mode_(mode), key_bytes_(key_bytes), library_(TestLibrary()) {
   fi_domain_attr attributes{};
-  attributes.mr_mode = mode;
   attributes.mr_key_size = key_bytes;
   keys_ = std::make_unique<IdPool>(fabric::Registrar::KeyBits(attributes));
-  registrar_ =
-      std::make_unique<fabric::Registrar>(library_, attributes, domain_, *keys_, endpoint_);
+  registrar_ = std::make_unique<fabric::Registrar>(library_, mode, domain_, *keys_, endpoint_);
 }
 
 size_t FakeDomain::open_regions() {

@@ -1,7 +1,5 @@
 #include "tests/support/test_rank.h"
 
-#include <sys/mman.h>
-
 #include <cstdarg>
 #include <cstring>
 #include <mutex>
@@ -12,6 +10,8 @@ namespace {
 struct CapturedLog {
   std::mutex mutex;
   std::vector<std::string> warnings;
+  std::array<std::array<char, 1024>, 32> remarks;
+  size_t remark_count = 0;
 };
 
 // Never destroyed, as the keeper may log during exit.
@@ -43,15 +43,31 @@ void Must(Result result, std::source_location where) {
 }
 
 void CaptureLog(nccl::LogLevel level, unsigned long, const char*, int, const char* format, ...) {
-  if (level != nccl::LogLevel::kWarn) return;
-  std::string text(4096, '\0');
+  std::array<char, 4096> text{};
   va_list arguments;
   va_start(arguments, format);
   std::vsnprintf(text.data(), text.size(), format, arguments);
   va_end(arguments);
-  text.resize(text.find('\0'));
-  const std::lock_guard guard(Captured().mutex);
-  Captured().warnings.push_back(std::move(text));
+  CapturedLog& log = Captured();
+  const std::lock_guard guard(log.mutex);
+  if (level == nccl::LogLevel::kWarn) {
+    log.warnings.emplace_back(text.data());
+  } else {
+    // In place, as some tests count the heap.
+    auto& remark = log.remarks[log.remark_count++ % log.remarks.size()];
+    std::copy_n(text.begin(), remark.size() - 1, remark.begin());
+  }
+}
+
+std::vector<std::string> TakeRemarks() {
+  CapturedLog& log = Captured();
+  const std::lock_guard guard(log.mutex);
+  std::vector<std::string> remarks;
+  const size_t count = std::exchange(log.remark_count, 0);
+  for (size_t i = count - std::min(count, log.remarks.size()); i < count; ++i) {
+    remarks.emplace_back(log.remarks[i % log.remarks.size()].data());
+  }
+  return remarks;
 }
 
 std::vector<std::string> TakeWarnings() {
@@ -59,9 +75,9 @@ std::vector<std::string> TakeWarnings() {
   return std::exchange(Captured().warnings, {});
 }
 
-End::End(Plugin& plugin, void* comm, bool sending, size_t buffer_size)
-    : plugin_(plugin), comm_(comm), sending_(sending), pages_(Must(Pages::Map(buffer_size))) {
-  Must(plugin_.Register(comm_, bytes().data(), bytes().size(), nccl::kHostMemory, &memory_));
+End::End(Plugin& plugin, void* comm, bool sending, size_t buffer_size, Memory memory)
+    : plugin_(plugin), comm_(comm), sending_(sending), block_(buffer_size, memory) {
+  Must(block_.Register(plugin_, comm_, &memory_));
   EXPECT_NE(memory_, nullptr);
 }
 
@@ -82,7 +98,7 @@ bool End::Holds(size_t offset, size_t size, uint64_t seed) const {
 
 Result End::TryPost(size_t offset, size_t size, void** request, int tag) {
   *request = Stale();
-  std::byte* data = bytes().data() + offset;
+  std::byte* data = address() + offset;
   const Result result = sending_ ? plugin_.Send(comm_, data, size, memory_, request, tag)
                                  : plugin_.Receive(comm_, data, size, memory_, request, tag);
   EXPECT_NE(*request, Stale());
@@ -101,14 +117,34 @@ void* End::Send(size_t offset, size_t size, uint64_t seed, int tag) {
   return Post(offset, size, tag);
 }
 
-Result End::TryPostGroup(const std::vector<Place>& group, void** request) {
+std::vector<Plugin::Buffer> End::BuffersAt(const std::vector<Place>& group) const {
   std::vector<Plugin::Buffer> buffers;
   buffers.reserve(group.size());
-  for (const Place& place : group) {
-    buffers.push_back({bytes().data() + place.offset, place.size, place.tag, memory_});
-  }
+  for (const Place& place : group)
+    buffers.push_back({address() + place.offset, place.size, place.tag, memory_});
+  return buffers;
+}
+
+Result End::TryFlush(const std::vector<Place>& group, void** request) {
   *request = Stale();
-  const Result result = plugin_.ReceiveGroup(comm_, buffers, request);
+  const Result result = plugin_.Flush(comm_, BuffersAt(group), request);
+  EXPECT_NE(*request, Stale());
+  return result;
+}
+
+void End::Flush(const std::vector<Place>& group) {
+  void* request = nullptr;
+  Must(TryFlush(group, &request));
+  Eventually([&] {
+    int done = 1;
+    if (request != nullptr) Must(plugin_.Test(request, &done, nullptr));
+    return done == 1;
+  });
+}
+
+Result End::TryPostGroup(const std::vector<Place>& group, void** request) {
+  *request = Stale();
+  const Result result = plugin_.ReceiveGroup(comm_, BuffersAt(group), request);
   EXPECT_NE(*request, Stale());
   return result;
 }
@@ -160,12 +196,14 @@ void End::Deregister() {
 void End::Close() {
   if (comm_ == nullptr) return;
   Deregister();
-  mprotect(bytes().data(), bytes().size(), PROT_NONE);
+  block_.TakeAway();
   void* comm = std::exchange(comm_, nullptr);
   EXPECT_EQ(sending_ ? plugin_.CloseSend(comm) : plugin_.CloseReceive(comm), Result::kSuccess);
 }
 
-TestRank::TestRank(int version) : plugin_(Must(Plugin::Load(kPluginPath, version))) {
+TestRank::TestRank(int version, int traffic_class)
+    : plugin_(Must(Plugin::Load(kPluginPath, version))) {
+  plugin_->SetTrafficClass(traffic_class);
   Must(plugin_->Init(&CaptureLog));
 }
 
@@ -201,7 +239,7 @@ Result TestRank::TryConnect(Handle handle, void** comm) {
 std::unique_ptr<End> TestRank::Connect(const Handle& handle, size_t buffer_size) {
   void* comm = nullptr;
   Must(TryConnect(handle, &comm));
-  return std::make_unique<End>(*plugin_, comm, true, buffer_size);
+  return std::make_unique<End>(*plugin_, comm, true, buffer_size, memory_);
 }
 
 std::unique_ptr<End> TestRank::Accept(const Listening& listening, size_t buffer_size) {
@@ -211,7 +249,7 @@ std::unique_ptr<End> TestRank::Accept(const Listening& listening, size_t buffer_
     return comm != nullptr;
   });
   Must(plugin_->CloseListen(listening.listener));
-  return std::make_unique<End>(*plugin_, comm, false, buffer_size);
+  return std::make_unique<End>(*plugin_, comm, false, buffer_size, memory_);
 }
 
 std::unique_ptr<End> TestRank::ConnectOver(driver::Line& line, size_t buffer_size) {
@@ -234,8 +272,8 @@ Connection::Connection(TestRank& from, TestRank& to, size_t buffer_size) {
     return sending != nullptr && receiving != nullptr;
   });
   Must(to.plugin().CloseListen(listening.listener));
-  sender = std::make_unique<End>(from.plugin(), sending, true, buffer_size);
-  receiver = std::make_unique<End>(to.plugin(), receiving, false, buffer_size);
+  sender = std::make_unique<End>(from.plugin(), sending, true, buffer_size, from.memory());
+  receiver = std::make_unique<End>(to.plugin(), receiving, false, buffer_size, to.memory());
 }
 
 bool Connection::Carries(size_t size, uint64_t seed) const {

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "cli/driver/plugin.h"
-#include "core/pages.h"
+#include "tests/support/memory.h"
 #include "tests/support/must.h"
 #include "tests/support/process.h"
 
@@ -27,6 +27,8 @@ void Must(Result result, std::source_location where = std::source_location::curr
 // A logger for init, and the warnings that it has been given since the last look.
 void CaptureLog(nccl::LogLevel level, unsigned long, const char*, int, const char* format, ...);
 std::vector<std::string> TakeWarnings();
+// The same for its other messages, of which only the latest are kept.
+std::vector<std::string> TakeRemarks();
 
 // Matches exactly one warning, which contains all the words.
 template <typename... Words>
@@ -49,13 +51,14 @@ struct Place {
 // A comm with a registered buffer. Messages lie at an offset in it, and hold a seeded pattern.
 class End : Pinned {
  public:
-  End(Plugin& plugin, void* comm, bool sending, size_t buffer_size);
+  End(Plugin& plugin, void* comm, bool sending, size_t buffer_size, Memory memory = Memory::kHost);
   ~End() { Close(); }
 
   Plugin& plugin() const { return plugin_; }
   void* comm() const { return comm_; }
   void* memory() const { return memory_; }
-  std::span<std::byte> bytes() const { return pages_.bytes(); }
+  std::byte* address() const { return block_.address(); }
+  std::span<std::byte> bytes() const { return block_.bytes(); }
 
   void Fill(size_t offset, size_t size, uint64_t seed);
   bool Holds(size_t offset, size_t size, uint64_t seed) const;
@@ -74,15 +77,22 @@ class End : Pinned {
   // The same for a group of `count`.
   std::vector<size_t> CompleteGroup(void* request, size_t count);
 
+  // The request is null if the flush is done.
+  Result TryFlush(const std::vector<Place>& group, void** request);
+  // Waits for it.
+  void Flush(const std::vector<Place>& group);
+
   void Deregister();
   // In NCCL's order: deregisters, takes the buffer away, and closes.
   void Close();
 
  private:
+  std::vector<Plugin::Buffer> BuffersAt(const std::vector<Place>& group) const;
+
   Plugin& plugin_;
   void* comm_;
   const bool sending_;
-  Pages pages_;
+  Block block_;
   void* memory_ = nullptr;
 };
 
@@ -94,7 +104,7 @@ struct Listening {
 // One communicator rank, from init to finalize. Must outlive its ends.
 class TestRank : Pinned {
  public:
-  explicit TestRank(int version = Plugin::kNewestVersion);
+  explicit TestRank(int version = Plugin::kNewestVersion, int traffic_class = -1);
   ~TestRank() { plugin_->Finalize(); }
 
   Plugin& plugin() { return *plugin_; }
@@ -102,6 +112,9 @@ class TestRank : Pinned {
   int device() const { return device_; }
   // Fuses several into one.
   void UseDevices(const std::vector<int>& members);
+  // For the buffers of the ends that it makes from now on: at first the host's.
+  Memory memory() const { return memory_; }
+  void UseMemory(Memory memory) { memory_ = memory; }
   nccl::Properties<Plugin::kNewestVersion> Properties();
 
   Listening Listen();
@@ -118,6 +131,7 @@ class TestRank : Pinned {
  private:
   std::unique_ptr<Plugin> plugin_;
   int device_ = 0;
+  Memory memory_ = Memory::kHost;
 };
 
 struct Connection {

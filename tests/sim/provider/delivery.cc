@@ -102,13 +102,15 @@ void Land(Transfer& transfer, Endpoint& target) {
   if (error != 0) return Acknowledge(transfer, error);
   if (!SourceIsIntact(transfer)) return Acknowledge(transfer, FI_EIO);
   if (!transfer.is_write()) {
+    if (Net().refusals(transfer.source.nic).reads) return Acknowledge(transfer, FI_EACCES);
+    if (Gpus() != nullptr) Gpus()->NoteRead(target.place.nic, remote);
     Copy(BufferOver(remote), transfer.buffer);
     return Acknowledge(transfer, 0);
   }
   CopyPayload(transfer, BufferOver(remote));
   if (const auto& observer = TheWorld().write_observer) {
     observer({transfer.source.nic, target.place.nic, remote.data(), remote.size(),
-              transfer.immediate.has_value()});
+              transfer.immediate.has_value(), transfer.in_order && target.in_order});
   }
   if (transfer.immediate) {
     Report(*target.receive_queue, {.endpoint = target.place.endpoint,

@@ -85,21 +85,29 @@ int GetOption(fid*, int level, int name, void* value, size_t* size) {
   }
 }
 
-// As on a host without CUDA, whose NICs make no promise about 128-byte blocks.
 int SetOption(fid* handle, int level, int name, const void* value, size_t size) {
-  if (As<Endpoint>(handle).enabled) {
-    return Reject(FI_EOPBADSTATE, "an option is set after fi_enable");
+  auto& endpoint = As<Endpoint>(handle);
+  if (endpoint.enabled) return Reject(FI_EOPBADSTATE, "an option is set after fi_enable");
+  if (level != FI_OPT_ENDPOINT || (name != FI_OPT_CUDA_API_PERMITTED && !Rules().efa_options)) {
+    return -FI_ENOPROTOOPT;
   }
-  if (level != FI_OPT_ENDPOINT) return -FI_ENOPROTOOPT;
-  if (name == FI_OPT_CUDA_API_PERMITTED) return -Rules().no_cuda_error;
-  if (!Rules().efa_options) return -FI_ENOPROTOOPT;
+  const auto set = [&](bool& option, bool refused, bool refused_value) {
+    if (size != sizeof(bool)) return -FI_EINVAL;
+    if (refused && *static_cast<const bool*>(value) == refused_value) return -FI_EOPNOTSUPP;
+    option = *static_cast<const bool*>(value);
+    return 0;
+  };
+  const Refusals& refusals = TheWorld().network.refusals(endpoint.place.nic);
   switch (name) {
+    case FI_OPT_CUDA_API_PERMITTED:
+      if (Gpus() == nullptr) return -Rules().no_cuda_error;
+      return set(endpoint.may_call_cuda, refusals.doing_without_cuda, false);
     case FI_OPT_SHARED_MEMORY_PERMITTED:
       return size == sizeof(bool) ? 0 : -FI_EINVAL;
     case FI_OPT_EFA_SENDRECV_IN_ORDER_ALIGNED_128_BYTES:
+      return set(endpoint.in_order, refusals.order || !Rules().bare, true);
     case FI_OPT_EFA_WRITE_IN_ORDER_ALIGNED_128_BYTES:
-      if (size != sizeof(bool)) return -FI_EINVAL;
-      return *static_cast<const bool*>(value) ? -FI_EOPNOTSUPP : 0;
+      return set(endpoint.in_order, refusals.order, true);
     default:
       return -FI_ENOPROTOOPT;
   }
@@ -126,10 +134,15 @@ constexpr fi_ops_cm kNaming = {sizeof(fi_ops_cm), NotSimulated, Locked<GetName>,
 }  // namespace
 
 int OpenEndpoint(fid_domain* domain, fi_info* info, fid_ep** out, void* context) {
-  if ((info->caps & ~Rules().caps) != 0 || info->tx_attr->size > Rules().largest_transmit_size ||
+  if ((info->caps & ~Caps()) != 0 || info->tx_attr->size > Rules().largest_transmit_size ||
       info->rx_attr->size > Rules().largest_receive_size ||
       info->tx_attr->inject_size > Rules().inject_size) {
     return Reject(FI_EINVAL, "an endpoint asks for more than fi_getinfo can offer");
+  }
+  const uint32_t traffic_class = info->tx_attr->tclass;
+  if (traffic_class != FI_TC_UNSPEC &&
+      traffic_class - FI_TC_BEST_EFFORT >= Rules().traffic_classes) {
+    return Reject(FI_EINVAL, "there is no traffic class %#x", traffic_class);
   }
   if (TheWorld().network.refusals(static_cast<Domain&>(*domain).nic).endpoints) return -FI_ENOMEM;
   auto endpoint = std::make_unique<Endpoint>();
@@ -138,7 +151,10 @@ int OpenEndpoint(fid_domain* domain, fi_info* info, fid_ep** out, void* context)
   InstallDataCalls(*endpoint);
   endpoint->domain = UseOf(static_cast<Domain&>(*domain));
   endpoint->place = {endpoint->domain->nic, EndpointId{++TheWorld().last_serial}};
-  ++TheWorld().network.counters(endpoint->place.nic).endpoints_opened;
+  Counters& counters = TheWorld().network.counters(endpoint->place.nic);
+  ++counters.endpoints_opened;
+  if (traffic_class != FI_TC_UNSPEC)
+    ++counters.endpoints_of_class.at(traffic_class - FI_TC_BEST_EFFORT);
   endpoint->caps = info->caps;
   endpoint->orders = Rules().orders_always | (info->tx_attr->msg_order & Rules().orders_if_asked);
   endpoint->default_flags = info->tx_attr->op_flags;

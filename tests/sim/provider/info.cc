@@ -101,7 +101,8 @@ size_t LargestTransfer(uint64_t caps) {
 }
 
 int MrModeFor(const Wishes& wishes) {
-  return Rules().required_mr_mode | (Rules().mr_mode_if_offered & wishes.domain.mr_mode);
+  const int for_gpus = (wishes.info.caps & FI_HMEM) != 0 && !Rules().asks_cuda ? FI_MR_HMEM : 0;
+  return Rules().required_mr_mode | for_gpus | (Rules().mr_mode_if_offered & wishes.domain.mr_mode);
 }
 
 size_t InjectSizeFor(const Wishes& wishes) {
@@ -113,8 +114,8 @@ bool CanMeet(const Wishes& wishes) {
   const Personality& rules = Rules();
   const uint64_t orders = wishes.transmit.msg_order | wishes.receive.msg_order;
   const uint32_t format = wishes.info.addr_format;
-  return (wishes.info.caps & ~rules.caps) == 0 && (rules.mode & ~wishes.info.mode) == 0 &&
-         (rules.required_mr_mode & ~wishes.domain.mr_mode) == 0 &&
+  return (wishes.info.caps & ~Caps()) == 0 && (rules.mode & ~wishes.info.mode) == 0 &&
+         (MrModeFor(wishes) & ~wishes.domain.mr_mode) == 0 &&
          (orders & ~(rules.orders_always | rules.orders_if_asked)) == 0 &&
          (format == FI_FORMAT_UNSPEC || format == rules.address_format) &&
          (wishes.endpoint.type == FI_EP_UNSPEC || wishes.endpoint.type == FI_EP_RDM) &&
@@ -183,6 +184,7 @@ fi_info* Describe(const Wishes& wishes, int nic) {
 
 int GetInfo(uint32_t, const char*, const char*, uint64_t, const fi_info* hints, fi_info** out) {
   const Wishes wishes(hints);
+  if ((wishes.info.caps & FI_HMEM) != 0) TheWorld().gpus = cuda::DriverIfLoaded();
   if (!CanMeet(wishes)) return -FI_ENODATA;
   for (int nic = 0; nic < TheWorld().nic_count; ++nic) {
     *out = Describe(wishes, nic);

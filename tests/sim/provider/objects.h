@@ -54,6 +54,7 @@ struct Domain : fid_domain, Object {
   Use<Fabric> fabric;
   int nic = 0;
   int mr_mode = 0;
+  bool has_hmem = false;
   Map<uint64_t, Region*> by_key;
   Map<void*, Region*> by_descriptor;
   // The provider's keys count up from here, so a stale key can be told from a wrong one.
@@ -130,6 +131,8 @@ struct Endpoint : fid_ep, Object {
   size_t transmit_size = 0;
   size_t receive_size = 0;
   bool enabled = false;
+  bool may_call_cuda = true;
+  bool in_order = false;
 
   Map<TransferId, Transfer*> outgoing;
   List<Receive> posted;

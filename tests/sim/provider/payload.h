@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "tests/sim/provider/transfer.h"
+#include "tests/sim/provider/world.h"
 
 // Moving a transfer's bytes.
 
@@ -13,6 +14,11 @@ inline LocalBuffer BufferOver(std::span<std::byte> bytes) {
   return {.storage = {{{bytes}}}, .count = 1, .size = bytes.size()};
 }
 
+// A NIC reaches GPU memory, though the CPU that plays it does not.
+inline std::byte* Reach(std::span<std::byte> bytes) {
+  return (Gpus() != nullptr ? Gpus()->TwinOf(bytes) : bytes).data();
+}
+
 // Copies as much as fits, and returns how much that was.
 inline size_t Copy(const LocalBuffer& from, LocalBuffer to) {
   size_t filling = 0;
@@ -20,7 +26,7 @@ inline size_t Copy(const LocalBuffer& from, LocalBuffer to) {
     while (!part.bytes.empty() && filling < to.count) {
       std::span<std::byte>& room = to.storage[filling].bytes;
       const size_t size = std::min(part.bytes.size(), room.size());
-      if (size != 0) std::memmove(room.data(), part.bytes.data(), size);
+      if (size != 0) std::memmove(Reach(room), Reach(part.bytes), size);
       part.bytes = part.bytes.subspan(size);
       room = room.subspan(size);
       if (room.empty()) ++filling;
@@ -32,7 +38,7 @@ inline size_t Copy(const LocalBuffer& from, LocalBuffer to) {
 inline void Flip(const LocalBuffer& buffer, size_t offset) {
   for (const LocalBuffer::Part& part : buffer.parts()) {
     if (offset < part.bytes.size()) {
-      part.bytes[offset] = ~part.bytes[offset];
+      Reach(part.bytes)[offset] ^= std::byte{0xff};
       return;
     }
     offset -= part.bytes.size();
@@ -42,6 +48,10 @@ inline void Flip(const LocalBuffer& buffer, size_t offset) {
 inline size_t CopyPayload(Transfer& transfer, const LocalBuffer& to) {
   const size_t size = Copy(transfer.copy ? BufferOver(*transfer.copy) : transfer.buffer, to);
   if (transfer.corrupt_at) Flip(to, *transfer.corrupt_at);
+  for (const LocalBuffer::Part& part : to.parts()) {
+    if (Gpus() != nullptr)
+      Gpus()->NoteWrite(transfer.target.nic, part.bytes.first(std::min(size, part.bytes.size())));
+  }
   return size;
 }
 

@@ -40,6 +40,7 @@ constexpr Personality kEfa = {
     .unreachable_error = FI_ECONNABORTED,
     .efa_options = true,
     .writes_may_complete_early = false,
+    .traffic_classes = 2,
 };
 
 constexpr Personality EmulatedEfa() {
@@ -97,6 +98,8 @@ constexpr Personality kCxi = {
     .no_cuda_error = FI_EOPNOTSUPP,
     .writes_with_immediate = false,
     .registers_empty_ranges = true,
+    .asks_cuda = true,
+    .traffic_classes = 5,
 };
 
 constexpr Personality kVerbs = {

@@ -63,6 +63,10 @@ struct Personality {
   bool writes_may_complete_early = true;
   bool honours_delivery_complete = true;
   bool registers_empty_ranges = false;
+  // With FI_HMEM, it asks CUDA about what is injected and registered, and needs no FI_MR_HMEM.
+  bool asks_cuda = false;
+  // From FI_TC_BEST_EFFORT on. fi_endpoint fails on any other.
+  uint32_t traffic_classes = 0;
 };
 
 // Null if there is none of that name.

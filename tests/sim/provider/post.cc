@@ -116,10 +116,10 @@ int PostTransfer(Endpoint& endpoint, const Request& request) {
     return refusal;
   }
   if (injected && (request.kind & FI_READ) != 0) return Reject(FI_EBADFLAGS, "a read is injected");
-  if (!injected) {
-    if (const int refusal = CheckDescriptors(endpoint, buffer, request.kind & kDirections)) {
-      return refusal;
-    }
+  if (const int refusal = injected
+                              ? CheckInject(endpoint, buffer)
+                              : CheckDescriptors(endpoint, buffer, request.kind & kDirections)) {
+    return refusal;
   }
   AddressVector::Slot* slot = Find(endpoint.addresses->slots, request.peer);
   if (slot == nullptr) return RejectPeer(request.peer);
@@ -139,6 +139,7 @@ int PostTransfer(Endpoint& endpoint, const Request& request) {
       .key = request.key,
       .reports_success = !request.unreported,
       .awaits_delivery = (flags & FI_DELIVERY_COMPLETE) != 0 && Rules().honours_delivery_complete,
+      .in_order = endpoint.in_order,
       .lane = LaneOf(request.kind, endpoint.orders),
   });
   if (injected) Capture(transfer);

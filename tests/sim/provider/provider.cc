@@ -37,6 +37,7 @@ int OpenDomain(fid_fabric* fabric, fi_info* info, fid_domain** out, void* contex
   domain->fabric = UseOf(static_cast<Fabric&>(*fabric));
   domain->nic = *nic;
   domain->mr_mode = info->domain_attr->mr_mode | Rules().required_mr_mode;
+  domain->has_hmem = (info->caps & FI_HMEM) != 0;
   domain->first_key = Scramble(++TheWorld().last_serial);
   return HandOut(std::move(domain), {FI_CLASS_DOMAIN, context, Table(kBase)}, out);
 }

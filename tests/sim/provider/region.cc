@@ -60,14 +60,44 @@ int Command(fid* handle, int command, void*) {
 constexpr fi_ops kBase = {sizeof(fi_ops), Locked<Close>, Locked<Bind>, Locked<Command>,
                           NotSimulated};
 
+bool IsOnGpu(std::span<const std::byte> bytes) { return Gpus() != nullptr && Gpus()->GpuOf(bytes); }
+
+bool AsksCuda(const Domain& domain) { return domain.has_hmem && Rules().asks_cuda; }
+
+iovec RangeOf(const fi_mr_attr& attributes, uint64_t flags) {
+  if ((flags & FI_MR_DMABUF) == 0) return *attributes.mr_iov;
+  return {static_cast<std::byte*>(attributes.dmabuf->base_addr) + attributes.dmabuf->offset,
+          attributes.dmabuf->len};
+}
+
+int CheckKind(const Domain& domain, const fi_mr_attr& attributes, uint64_t flags,
+              std::span<std::byte> bytes) {
+  if (attributes.iface == FI_HMEM_SYSTEM && flags == 0) {
+    return IsOnGpu(bytes) ? Reject(FI_EFAULT, "GPU memory is registered as the host's") : 0;
+  }
+  if (attributes.iface != FI_HMEM_CUDA || (flags & ~FI_MR_DMABUF) != 0) return -FI_ENOSYS;
+  if (!domain.has_hmem) return Reject(FI_EINVAL, "GPU memory is registered without FI_HMEM");
+  if (Gpus()->GpuOf(bytes) != attributes.device.cuda) {
+    return Reject(FI_EFAULT, "a range is not memory of GPU %d", attributes.device.cuda);
+  }
+  if (AsksCuda(domain)) Gpus()->NoteCall("cuPointerSetAttribute");
+  const Refusals& refusals = TheWorld().network.refusals(domain.nic);
+  if (flags == 0) return refusals.gpu_pointers ? -FI_EFAULT : 0;
+  if (Gpus()->StartOfDmaBuf(attributes.dmabuf->fd) != attributes.dmabuf->base_addr) {
+    return Reject(FI_EINVAL, "a dma-buf's descriptor is closed, or its base address is wrong");
+  }
+  return refusals.dma_bufs ? -FI_EOPNOTSUPP : 0;
+}
+
 int RegisterWithAttributes(fid* handle, const fi_mr_attr* attributes, uint64_t flags,
                            fid_mr** out) {
   auto& domain = As<Domain>(handle);
-  if (flags != 0 || attributes->iface != FI_HMEM_SYSTEM) return -FI_ENOSYS;
   if (attributes->iov_count != 1 || attributes->offset != 0) {
     return Reject(FI_EINVAL, "a registration must be one range, with no offset");
   }
-  const iovec& range = *attributes->mr_iov;
+  const iovec range = RangeOf(*attributes, flags);
+  const std::span bytes(static_cast<std::byte*>(range.iov_base), range.iov_len);
+  if (const int refusal = CheckKind(domain, *attributes, flags, bytes)) return refusal;
   if (range.iov_len == 0 && !Rules().registers_empty_ranges) {
     return Reject(FI_EINVAL, "an empty range is registered");
   }
@@ -82,7 +112,7 @@ int RegisterWithAttributes(fid* handle, const fi_mr_attr* attributes, uint64_t f
 
   auto region = std::make_unique<Region>();
   region->domain = UseOf(domain);
-  region->bytes = {static_cast<std::byte*>(range.iov_base), range.iov_len};
+  region->bytes = bytes;
   region->access = attributes->access;
   region->own_key = key;
   region->key = FI_KEY_NOTAVAIL;
@@ -137,8 +167,12 @@ const fi_ops_mr& RegistrationCalls() {
 int CheckDescriptors(Endpoint& endpoint, const LocalBuffer& buffer, uint64_t access) {
   for (const auto& [bytes, descriptor] : buffer.parts()) {
     if (bytes.empty()) continue;
+    if (endpoint.may_call_cuda && IsOnGpu(bytes)) {
+      return Reject(FI_EINVAL, "an endpoint that may call CUDA is given GPU memory");
+    }
     if (descriptor == nullptr) {
-      if (!Has(*endpoint.domain, FI_MR_LOCAL)) continue;
+      if (!Has(*endpoint.domain, FI_MR_LOCAL) && !AsksCuda(*endpoint.domain) && !IsOnGpu(bytes))
+        continue;
       return Reject(FI_EINVAL, "a buffer of %zu bytes has no descriptor", bytes.size());
     }
     Region** region = Find(endpoint.domain->by_descriptor, descriptor);
@@ -151,6 +185,15 @@ int CheckDescriptors(Endpoint& endpoint, const LocalBuffer& buffer, uint64_t acc
     if (fault != nullptr) {
       return Reject(FI_EINVAL, "a descriptor names a registration that %s", fault);
     }
+  }
+  return 0;
+}
+
+int CheckInject(const Endpoint& endpoint, const LocalBuffer& buffer) {
+  for (const auto& [bytes, descriptor] : buffer.parts()) {
+    if (IsOnGpu(bytes)) return Reject(FI_EINVAL, "GPU memory is injected");
+    if (!bytes.empty() && AsksCuda(*endpoint.domain))
+      return Reject(FI_EINVAL, "an inject makes the provider call CUDA");
   }
   return 0;
 }

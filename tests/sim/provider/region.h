@@ -10,6 +10,7 @@ const fi_ops_mr& RegistrationCalls();
 
 // At a post. `access` is the one right that the operation needs, such as FI_SEND.
 int CheckDescriptors(Endpoint& endpoint, const LocalBuffer& buffer, uint64_t access);
+int CheckInject(const Endpoint& endpoint, const LocalBuffer& buffer);
 // When the memory is touched. False is a violation.
 bool StillRegistered(Domain& domain, const LocalBuffer& buffer);
 bool SourceIsIntact(const Transfer& transfer);

@@ -78,6 +78,7 @@ struct Transfer {
   uint64_t key = 0;
   bool reports_success = true;
   bool awaits_delivery = false;
+  bool in_order = false;
 
   TransferId id{};
   Stage stage = Stage::kTravelling;

@@ -1,9 +1,11 @@
 #pragma once
 
+#include <atomic>
 #include <initializer_list>
 #include <mutex>
 
 #include "core/pinned.h"
+#include "tests/cuda/control.h"
 #include "tests/sim/control.h"
 #include "tests/sim/dice.h"
 #include "tests/sim/provider/heap.h"
@@ -21,6 +23,8 @@ struct World : Pinned {
 
   const Personality& personality;
   const int nic_count;
+  // Null until fi_getinfo finds the stand-in CUDA driver loaded.
+  std::atomic<cuda::Control*> gpus = nullptr;
   std::mutex mutex;
 
   uint64_t seed;
@@ -44,6 +48,9 @@ struct World : Pinned {
 World& TheWorld();
 
 inline const Personality& Rules() { return TheWorld().personality; }
+
+inline cuda::Control* Gpus() { return TheWorld().gpus; }
+inline uint64_t Caps() { return Rules().caps | (Gpus() != nullptr ? FI_HMEM : 0); }
 
 inline Endpoint* FindEndpoint(EndpointId id) {
   Endpoint** found = Find(TheWorld().endpoints, id);

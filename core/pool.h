@@ -4,7 +4,7 @@
 
 #include "core/freelist.h"
 
-namespace weft::rdma {
+namespace weft {
 
 // A freelist with the private cache through which its one user allocates.
 template <typename T>
@@ -29,4 +29,4 @@ class Pool : Pinned {
   Freelist<T>::Cache cache_;
 };
 
-}  // namespace weft::rdma
+}  // namespace weft

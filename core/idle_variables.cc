@@ -1,0 +1,46 @@
+#include "core/idle_variables.h"
+
+#include <array>
+
+namespace weft {
+namespace {
+
+constexpr std::string_view kPosting = "Weft sizes its posted receives itself.";
+constexpr std::string_view kNoTuner = "Weft has no tuner, so NCCL uses its own.";
+constexpr std::string_view kNoGin = "Weft has no GIN backend.";
+
+constexpr auto kIdleVariables = std::to_array<IdleVariable>({
+    {"CM_NUM_RX_BUFFERS", kPosting},
+    {"DISABLE_CLOSE_MESSAGE", "A close is always announced, and never waits for long."},
+    {"DISABLE_GDR_REQUIRED_CHECK",
+     "Without GPUDirect Weft warns and goes on; `WEFT_REQUIRE=gdr` makes it stop."},
+    {"DISABLE_NATIVE_RDMA_CHECK", "`WEFT_PROTOCOL=rdma` accepts emulated writes anyway."},
+    {"EARLY_COMPLETION", "A receive is done only when its data has arrived."},
+    {"ENDPOINT_PER_COMM", "Each communicator rank has its own endpoints."},
+    {"ERRORCHECK_MUTEX", "Weft's locks have no checking mode."},
+    {"GDAKI_EFA_HW_COUNTER", kNoGin},
+    {"GIN_CQ_PROCESS_MAX_ITER", kNoGin},
+    {"MR_KEY_SIZE", "Keys are as wide as the provider allows, up to 32 bits."},
+    {"NIC_DUP_CONNS", "Each NIC is shown once; `NCCL_MIN_NCHANNELS` gives more connections."},
+    {"NVTX_TRACE_DIMENSION", "Weft emits no NVTX events."},
+    {"PLATFORM", "The platform follows from the product name; see `WEFT_FORCE_PRODUCT_NAME`."},
+    {"PROGRESS_MODEL", "Progress is manual, and Weft's own thread covers NCCL's absences."},
+    {"RDMA_MAX_POSTED_BOUNCE_BUFFERS", kPosting},
+    {"RDMA_MAX_POSTED_CONTROL_BUFFERS", kPosting},
+    {"RDMA_MAX_POSTED_EAGER_BUFFERS", kPosting},
+    {"RDMA_MIN_POSTED_BOUNCE_BUFFERS", kPosting},
+    {"RDMA_MIN_POSTED_CONTROL_BUFFERS", kPosting},
+    {"RDMA_MIN_POSTED_EAGER_BUFFERS", kPosting},
+    {"RR_CTRL_MSG", "Control messages to a peer keep to one rail while it works."},
+    {"SCHED_MAX_SMALL_RR_SIZE", "A small write takes the rail that will deliver it first."},
+    {"TUNER_NET_COMP_OVERHEAD", kNoTuner},
+    {"TUNER_NET_LATENCY", kNoTuner},
+    {"TUNER_NUM_CHANNELS", kNoTuner},
+    {"TUNER_TYPE", kNoTuner},
+});
+
+}  // namespace
+
+std::span<const IdleVariable> IdleOfiVariables() { return kIdleVariables; }
+
+}  // namespace weft

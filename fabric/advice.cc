@@ -1,0 +1,117 @@
+#include "fabric/advice.h"
+
+#include <algorithm>
+#include <array>
+
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "core/units.h"
+
+namespace weft::fabric {
+namespace {
+
+enum class When { kSet, kUnset, kOn, kOff, kEqual };
+
+struct Rule {
+  // Empty for every provider.
+  std::string_view family;
+  std::string_view variable;
+  When when;
+  std::string_view harm;
+  // Empty to unset it.
+  std::string_view better;
+  std::string_view bad_value;
+};
+
+constexpr std::string_view kAborts = "makes libfabric abort";
+constexpr std::string_view kOverflows = "lets libfabric abort when the NIC's match entries run out";
+constexpr std::string_view kHooks = "may patch the allocator, and deadlock with CUDA";
+constexpr std::string_view kNoGpuDirect = "rules out GPUDirect";
+
+using enum When;
+
+constexpr auto kRules = std::to_array<Rule>({
+    {"", "FI_EFA_MTU_SIZE", kSet, kAborts},
+    {"", "FI_EFA_TX_IOV_LIMIT", kSet, kAborts},
+    {"", "FI_EFA_RX_IOV_LIMIT", kSet, kAborts},
+    {"", "FI_HMEM_DISABLE_P2P", kOn, kNoGpuDirect},
+    {"efa", "FI_EFA_USE_HUGE_PAGE", kOn, "can make libfabric abort at a fork"},
+    {"efa", "FI_EFA_FORK_SAFE", kOff, "can make libfabric abort at a fork"},
+    {"efa", "FI_EFA_USE_DEVICE_RDMA", kOff, "makes the CPU emulate reads and writes"},
+    {"cxi", "FI_CXI_RX_MATCH_MODE", kUnset, kOverflows, "hybrid"},
+    {"cxi", "FI_CXI_RX_MATCH_MODE", kEqual, kOverflows, "hybrid", "hardware"},
+    {"cxi", "FI_MR_CACHE_MONITOR", kUnset, kHooks, "userfaultfd"},
+    {"cxi", "FI_MR_CACHE_MONITOR", kEqual, kHooks, "userfaultfd", "memhooks"},
+    {"cxi", "FI_CXI_DISABLE_HOST_REGISTER", kUnset,
+     "lets libfabric call CUDA while kernels wait for it", "1"},
+    {"cxi", "FI_HMEM_CUDA_USE_GDRCOPY", kOff, kNoGpuDirect},
+    {"verbs", "FI_OFI_RXM_ENABLE_DIRECT_SEND", kOff, kNoGpuDirect},
+    {"tcp", "FI_TCP_IO_URING", kOn, "uses code that libfabric marks as unfinished"},
+    {"tcp", "FI_TCP_NODELAY", kOff, "delays small messages"},
+});
+
+bool MayServe(std::string_view family, const Host& host, const Environment& environment) {
+  const std::string_view fi_provider = ValueOf(environment, "FI_PROVIDER");
+  if (family.empty() || IsNamed(family, fi_provider)) return true;
+  if (!IsAllowed(family, fi_provider)) return false;
+  if (family == "tcp") return host.adapters.empty();
+  return std::ranges::any_of(host.adapters, [family](const Adapter& adapter) {
+    return FamilyOf(ProfileOf(adapter.hardware).provider) == family;
+  });
+}
+
+bool Applies(const Rule& rule, std::string_view value) {
+  switch (rule.when) {
+    case kSet:
+      return !value.empty();
+    case kUnset:
+      return value.empty();
+    case kOn:
+      return ParseBool(value) == true;
+    case kOff:
+      return ParseBool(value) == false;
+    case kEqual:
+      return absl::EqualsIgnoreCase(value, rule.bad_value);
+  }
+  return false;
+}
+
+}  // namespace
+
+std::vector<Default> ForkSafetyDefaults(const Host& host, const Environment& environment) {
+  std::vector<Default> defaults;
+  // efa aborts if it is asked for both, even by way of verbs' variable.
+  if (ParseBool(ValueOf(environment, "FI_EFA_USE_HUGE_PAGE")) == true) return defaults;
+  for (const Hardware hardware : {Hardware::kEfa, Hardware::kCxi, Hardware::kVerbs}) {
+    const Profile& profile = ProfileOf(hardware);
+    if (!MayServe(FamilyOf(profile.provider), host, environment)) continue;
+    if (host.copies_pinned_pages_at_fork && !profile.fork_safety.always) continue;
+    for (const std::string_view variable : profile.fork_safety.variables) {
+      if (variable.empty()) continue;
+      defaults.push_back(
+          {std::string(variable), "1", "data loaders fork while memory is registered"});
+    }
+  }
+  return defaults;
+}
+
+std::string AdviceOnVariables(const Host& host, const Environment& environment) {
+  std::vector<std::string> harms;
+  std::vector<std::string> commands;
+  for (const Rule& rule : kRules) {
+    const std::string_view value = ValueOf(environment, rule.variable);
+    if (!Applies(rule, value) || !MayServe(rule.family, host, environment)) continue;
+    harms.push_back(value.empty()
+                        ? absl::StrCat("leaving ", rule.variable, " unset ", rule.harm)
+                        : absl::StrCat(rule.variable, "=", Printable(value), " ", rule.harm));
+    commands.push_back(rule.better.empty()
+                           ? absl::StrCat("unset ", rule.variable)
+                           : absl::StrCat("export ", rule.variable, "=", rule.better));
+  }
+  if (harms.empty()) return "";
+  return absl::StrCat(absl::StrJoin(harms, "; "),
+                      ". Add to the job script: ", absl::StrJoin(commands, "; "));
+}
+
+}  // namespace weft::fabric

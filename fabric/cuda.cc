@@ -1,0 +1,173 @@
+#include "fabric/cuda.h"
+
+#include <cuda.h>
+#include <dlfcn.h>
+
+#include <array>
+#include <bit>
+#include <utility>
+
+#include "absl/cleanup/cleanup.h"
+#include "absl/memory/memory.h"
+#include "absl/strings/ascii.h"
+#include "core/log.h"
+#include "core/status.h"
+
+namespace weft::fabric {
+namespace {
+
+// A whole page of the GPU, which is what a dma-buf covers.
+constexpr size_t kSampleSize = size_t{2} << 20;
+
+template <typename Function>
+Function Find(void* library, const char* name, absl::Status* missing) {
+  void* symbol = dlsym(library, name);
+  if (symbol == nullptr && missing != nullptr) {
+    missing->Update(absl::NotFoundError(absl::StrCat("libcuda.so.1 has no ", name)));
+  }
+  return reinterpret_cast<Function>(symbol);
+}
+
+}  // namespace
+
+// cuda.h turns some names into those of their current versions, so they are expanded first.
+#define WEFT_TEXT_OF(name) #name
+#define WEFT_NEEDED(member, name) \
+  const decltype(&(name)) member = Find<decltype(&(name))>(library, WEFT_TEXT_OF(name), &missing)
+#define WEFT_OPTIONAL(member, name) \
+  const decltype(&(name)) member = Find<decltype(&(name))>(library, WEFT_TEXT_OF(name), nullptr)
+
+struct Cuda::Calls {
+  void* library;
+  absl::Status missing;
+
+  WEFT_NEEDED(init, cuInit);
+  WEFT_NEEDED(error_name, cuGetErrorName);
+  WEFT_NEEDED(count_devices, cuDeviceGetCount);
+  WEFT_NEEDED(device_attribute, cuDeviceGetAttribute);
+  WEFT_NEEDED(pci_address, cuDeviceGetPCIBusId);
+  WEFT_NEEDED(primary_state, cuDevicePrimaryCtxGetState);
+  WEFT_NEEDED(retain_primary, cuDevicePrimaryCtxRetain);
+  WEFT_NEEDED(release_primary, cuDevicePrimaryCtxRelease);
+  WEFT_NEEDED(current_context, cuCtxGetCurrent);
+  WEFT_NEEDED(set_context, cuCtxSetCurrent);
+  WEFT_NEEDED(allocate, cuMemAlloc);
+  WEFT_NEEDED(release, cuMemFree);
+  WEFT_NEEDED(pointer_attribute, cuPointerGetAttribute);
+  // From CUDA 11.7 and 11.3 on.
+  WEFT_OPTIONAL(export_range, cuMemGetHandleForAddressRange);
+  WEFT_OPTIONAL(flush_writes, cuFlushGPUDirectRDMAWrites);
+};
+
+Cuda::Cuda(std::unique_ptr<const Calls> calls) : calls_(std::move(calls)) {}
+Cuda::~Cuda() = default;
+
+absl::StatusOr<std::unique_ptr<Cuda>> Cuda::Open() {
+  void* library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
+  if (library == nullptr) {
+    return absl::NotFoundError(
+        absl::StrCat("there is no CUDA driver: ",
+                     Printable(dlerror())));  // NOLINT(concurrency-mt-unsafe): per thread
+  }
+  auto cuda = absl::WrapUnique(new Cuda(std::make_unique<Calls>(library)));
+  const Calls& calls = *cuda->calls_;
+  WEFT_RETURN_IF_ERROR(calls.missing);
+  WEFT_RETURN_IF_ERROR(cuda->Check("cuInit", calls.init(0)));
+  WEFT_RETURN_IF_ERROR(cuda->Check("cuDeviceGetCount", calls.count_devices(&cuda->gpus_)));
+  if (cuda->gpus_ == 0) return absl::NotFoundError("CUDA shows no GPU");
+  return cuda;
+}
+
+std::vector<std::string> Cuda::VisibleGpus() const {
+  std::vector<std::string> addresses;
+  for (int gpu = 0; gpu < gpus_; ++gpu) {
+    std::array<char, 32> text{};
+    if (calls_->pci_address(text.data(), text.size() - 1, gpu) != CUDA_SUCCESS) continue;
+    addresses.push_back(absl::AsciiStrToLower(text.data()));
+  }
+  return addresses;
+}
+
+absl::Status Cuda::WithSample(absl::FunctionRef<void(const Sample&)> trial) const {
+  CUcontext context = nullptr;
+  WEFT_RETURN_IF_ERROR(Check("cuCtxGetCurrent", calls_->current_context(&context)));
+  if (context != nullptr) return WithSampleInContext(trial);
+  const int gpu = LikeliestGpu();
+  WEFT_RETURN_IF_ERROR(Check("cuDevicePrimaryCtxRetain", calls_->retain_primary(&context, gpu)));
+  const absl::Cleanup leave = [&] {
+    calls_->set_context(nullptr);
+    calls_->release_primary(gpu);
+  };
+  WEFT_RETURN_IF_ERROR(Check("cuCtxSetCurrent", calls_->set_context(context)));
+  return WithSampleInContext(trial);
+}
+
+absl::StatusOr<int> Cuda::GpuOf(const std::byte* memory) const {
+  int gpu = 0;
+  WEFT_RETURN_IF_ERROR(Check("cuPointerGetAttribute",
+                             calls_->pointer_attribute(&gpu, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
+                                                       reinterpret_cast<CUdeviceptr>(memory))));
+  return gpu;
+}
+
+absl::Status Cuda::FlushWrites() const {
+  return Check("cuFlushGPUDirectRDMAWrites",
+               calls_->flush_writes(CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TARGET_CURRENT_CTX,
+                                    CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TO_OWNER));
+}
+
+absl::Status Cuda::Check(const char* call, int result) const {
+  if (result == CUDA_SUCCESS) return absl::OkStatus();
+  const char* name = nullptr;
+  calls_->error_name(static_cast<CUresult>(result), &name);
+  return absl::UnknownError(
+      absl::StrCat(call, ": ", name != nullptr ? name : absl::StrCat("error ", result)));
+}
+
+// 0 if the driver does not know it.
+int Cuda::Attribute(int attribute, int gpu) const {
+  int value = 0;
+  const CUresult result =
+      calls_->device_attribute(&value, static_cast<CUdevice_attribute>(attribute), gpu);
+  return result == CUDA_SUCCESS ? value : 0;
+}
+
+// A context costs hundreds of megabytes, so a node's ranks must not all make one on its first GPU.
+int Cuda::LikeliestGpu() const {
+  for (int gpu = 0; gpu < gpus_; ++gpu) {
+    unsigned flags = 0;
+    int active = 0;
+    if (calls_->primary_state(gpu, &flags, &active) == CUDA_SUCCESS && active != 0) return gpu;
+  }
+  return 0;
+}
+
+absl::Status Cuda::WithSampleInContext(absl::FunctionRef<void(const Sample&)> trial) const {
+  CUdeviceptr address = 0;
+  WEFT_RETURN_IF_ERROR(Check("cuMemAlloc", calls_->allocate(&address, kSampleSize)));
+  const absl::Cleanup give_back = [&] { calls_->release(address); };
+  const std::span bytes(std::bit_cast<std::byte*>(address), kSampleSize);
+  WEFT_ASSIGN_OR_RETURN(const int gpu, GpuOf(bytes.data()));
+  const int flushes = Attribute(CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_FLUSH_WRITES_OPTIONS, gpu);
+  trial({.bytes = bytes,
+         .gpu = gpu,
+         .dma_buf = Export(bytes, gpu),
+         .can_flush = calls_->flush_writes != nullptr &&
+                      (flushes & CU_FLUSH_GPU_DIRECT_RDMA_WRITES_OPTION_HOST) != 0});
+  return absl::OkStatus();
+}
+
+absl::StatusOr<FileDescriptor> Cuda::Export(std::span<std::byte> bytes, int gpu) const {
+  if (calls_->export_range == nullptr ||
+      Attribute(CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED, gpu) == 0) {
+    return absl::UnimplementedError("the GPU's driver exports no dma-buf");
+  }
+  int descriptor = -1;
+  WEFT_RETURN_IF_ERROR(
+      Check("cuMemGetHandleForAddressRange",
+            calls_->export_range(&descriptor, reinterpret_cast<CUdeviceptr>(bytes.data()),
+                                 bytes.size(), CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD, 0)));
+  return FileDescriptor(descriptor);
+}
+
+}  // namespace weft::fabric

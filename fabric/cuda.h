@@ -1,0 +1,58 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/statusor.h"
+#include "core/file_descriptor.h"
+#include "core/pinned.h"
+
+namespace weft::fabric {
+
+// The CUDA driver. It is opened at run time so that the plugin loads without one, and never closed.
+// Thread-safe.
+class Cuda : Pinned {
+ public:
+  // GPU memory that lives for the length of a trial.
+  struct Sample {
+    std::span<std::byte> bytes;
+    int gpu;
+    absl::StatusOr<FileDescriptor> dma_buf;
+    // Whether FlushWrites works on that GPU.
+    bool can_flush;
+  };
+
+  // Fails if there is no driver or no GPU. Makes no context.
+  static absl::StatusOr<std::unique_ptr<Cuda>> Open();
+  ~Cuda();
+
+  // The PCI addresses of the GPUs that this process may use, in sysfs's spelling.
+  std::vector<std::string> VisibleGpus() const;
+  // On the calling thread's GPU, if it has one. Freeing the sample waits for running kernels.
+  absl::Status WithSample(absl::FunctionRef<void(const Sample&)> trial) const;
+
+  // These two wait for no kernel.
+  absl::StatusOr<int> GpuOf(const std::byte* memory) const;
+  // Makes what NICs have written visible to kernels on the calling thread's GPU.
+  absl::Status FlushWrites() const;
+
+ private:
+  struct Calls;
+
+  explicit Cuda(std::unique_ptr<const Calls> calls);
+
+  absl::Status Check(const char* call, int result) const;
+  int Attribute(int attribute, int gpu) const;
+  int LikeliestGpu() const;
+  absl::Status WithSampleInContext(absl::FunctionRef<void(const Sample&)> trial) const;
+  absl::StatusOr<FileDescriptor> Export(std::span<std::byte> bytes, int gpu) const;
+
+  const std::unique_ptr<const Calls> calls_;
+  int gpus_ = 0;
+};
+
+}  // namespace weft::fabric

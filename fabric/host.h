@@ -1,0 +1,38 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "fabric/profile.h"
+
+namespace weft::fabric {
+
+// An RDMA NIC, whether or not libfabric can use it.
+struct Adapter {
+  std::string pci_path;
+  Hardware hardware;
+  // The kernel's name for it. Empty if it has no driver.
+  std::string name;
+  // Which of its card's functions an EFA is. Addresses do not show that, and differ between hosts.
+  int function = 0;
+};
+
+// What the kernel says of this machine. A container sees all of it, whatever it may use.
+struct Host {
+  // `root` holds sys and proc.
+  static Host Survey(const std::filesystem::path& root = "/");
+
+  const Adapter* AdapterAt(std::string_view pci_path) const;
+
+  // The instance type, on AWS.
+  std::string product;
+  // The same in every container on the machine.
+  std::string boot_id;
+  bool copies_pinned_pages_at_fork = false;
+  // Both in the order of their PCI addresses; the GPUs as PCI paths.
+  std::vector<std::string> gpus;
+  std::vector<Adapter> adapters;
+};
+
+}  // namespace weft::fabric

@@ -1,0 +1,71 @@
+#include "fabric/trial.h"
+
+#include "core/status.h"
+#include "fabric/endpoint.h"
+
+namespace weft::fabric {
+namespace {
+
+constexpr size_t kQueueSize = 1024;
+
+absl::Status TryRegistering(Registrar& registrar, const Cuda::Sample& sample,
+                            std::optional<OnGpu::DmaBuf> dma_buf) {
+  constexpr uint64_t kAccess = FI_SEND | FI_RECV | FI_WRITE | FI_REMOTE_WRITE | FI_REMOTE_READ;
+  return Annotate("a trial registration failed",
+                  registrar.Register(sample.bytes, kAccess, OnGpu{sample.gpu, dma_buf}).status());
+}
+
+absl::Status TryDmaBuf(const Library& library, Registrar& registrar, const Cuda::Sample& sample,
+                       const Settings& settings) {
+  if (settings.disable_dmabuf) return absl::CancelledError("WEFT_DISABLE_DMABUF is on");
+  if (library.version() < FI_VERSION(1, 20))
+    return absl::UnimplementedError("it needs libfabric 1.20");
+  WEFT_RETURN_IF_ERROR(sample.dma_buf.status());
+  return TryRegistering(registrar, sample, OnGpu::DmaBuf{sample.dma_buf->get(), 0});
+}
+
+}  // namespace
+
+absl::StatusOr<Trial> TryNic(const Library& library, const Nic& nic, ProtocolChoice protocol,
+                             const Cuda::Sample* sample, const Settings& settings) {
+  const Profile& profile = nic.profile;
+  const bool writes = protocol == ProtocolChoice::kRdma;
+  EndpointOptions options = OptionsFor(nic);
+  if (profile.has_efa_options) {
+    options.order = writes ? FI_OPT_EFA_WRITE_IN_ORDER_ALIGNED_128_BYTES
+                           : FI_OPT_EFA_SENDRECV_IN_ORDER_ALIGNED_128_BYTES;
+  }
+  WEFT_ASSIGN_OR_RETURN(const auto domain,
+                        DomainObjects::Open(library, *nic.info, kQueueSize, FI_CQ_FORMAT_DATA));
+  WEFT_ASSIGN_OR_RETURN(const auto objects,
+                        EndpointObjects::Open(library, *nic.info, domain, options));
+
+  Trial trial;
+  Abilities& abilities = trial.abilities;
+  const bool emulated = writes && profile.may_emulate_writes && objects.EmulatesWrites();
+  abilities.wholeness = writes && !emulated ? profile.of_writes : profile.of_sends;
+  if (options.order && objects.order.ok() && !emulated) {
+    abilities.wholeness = Wholeness::kLines;
+    abilities.order_option = options.order;
+  }
+  if (sample == nullptr) return trial;
+
+  if (!objects.without_cuda_calls.ok()) {
+    trial.gpu_pointers = trial.dma_buf = Annotate(
+        absl::StrCat(
+            "the provider would call CUDA while kernels wait for it, unless it has ",
+            profile.hardware == Hardware::kCxi ? "GDRCopy" : "peer-to-peer access to the GPU"),
+        objects.without_cuda_calls);
+    return trial;
+  }
+  IdPool keys(Registrar::KeyBits(*nic.info->domain_attr));
+  Registrar registrar(library, Registrar::ModeOf(*nic.info), *domain.domain, keys,
+                      *objects.endpoint);
+  trial.gpu_pointers = TryRegistering(registrar, *sample, std::nullopt);
+  trial.dma_buf = TryDmaBuf(library, registrar, *sample, settings);
+  abilities.gpu_pointers = trial.gpu_pointers.ok();
+  abilities.dma_buf = trial.dma_buf.ok();
+  return trial;
+}
+
+}  // namespace weft::fabric

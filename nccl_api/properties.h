@@ -1,0 +1,11 @@
+#pragma once
+
+#include "nccl_api/root.h"
+
+namespace weft::nccl {
+
+Properties<12> Describe(Root& root, Node& node, const Device& device);
+// Those of the one device that a root has while it is pretending.
+Properties<12> Placeholder();
+
+}  // namespace weft::nccl

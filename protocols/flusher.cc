@@ -1,0 +1,192 @@
+#include "protocols/flusher.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/memory/memory.h"
+
+namespace weft {
+namespace {
+
+constexpr size_t kReadSize = 4;
+// Thousands of times what a write takes to cross a PCI bus.
+constexpr Duration kPatience = std::chrono::milliseconds(500);
+// A rail that goes on writing and never reads would slow the job to a crawl.
+constexpr int kMostLapses = 20;
+// NCCL's own buffers have far fewer places. A user's may have any number.
+constexpr size_t kMostNotes = 16384;
+
+}  // namespace
+
+// The visitor may release the read that it is given.
+template <typename Visitor>
+void Flusher::ForEachRead(Visitor visit) {
+  for (auto i = std::ssize(reads_); i-- != 0;) visit(*reads_.begin()[i]);
+}
+
+absl::Status Flusher::Prepare() {
+  const PoolOptions options = {.initial = 64, .step = 64};
+  WEFT_ASSIGN_OR_RETURN(Pages sink, Pages::Map(kReadSize));
+  WEFT_ASSIGN_OR_RETURN(auto flushes, Freelist<Flush>::Create(options));
+  WEFT_ASSIGN_OR_RETURN(auto reads, Freelist<Read>::Create(options));
+  means_ = absl::WrapUnique(
+      new Means{std::move(sink), Pool<Flush>(std::move(flushes)), Pool<Read>(std::move(reads))});
+  for (size_t rail = 0; rail < rails_.size(); ++rail) {
+    WEFT_ASSIGN_OR_RETURN(means_->readers[rail].sink,
+                          rails_[rail]->data().registrar().Register(means_->sink.bytes(), FI_READ));
+  }
+  return absl::OkStatus();
+}
+
+void Flusher::NoteWritten(const std::byte* buffer, link::RailSet rails) {
+  if (means_ == nullptr || rails_.size() == 1) return;
+  if (written_over_.size() == kMostNotes) written_over_.clear();
+  written_over_[buffer] = rails;
+}
+
+absl::StatusOr<Flush*> Flusher::Start(Comm& receiver, std::span<const Message> buffers) {
+  auto handle = means_->flushes.Allocate(receiver);
+  if (!handle) return means_->flushes.failure();
+  Flush& flush = flushes_.Add(std::move(handle));
+  const Instant now = Clock::now();
+  // One read flushes all that its rail has written to that GPU.
+  link::RailSet read_already = 0;
+  std::optional<int> gpu;
+  for (const Message& buffer : buffers) {
+    if (std::exchange(gpu, buffer.registration->gpu) != buffer.registration->gpu) read_already = 0;
+    const link::RailSet rails = RailsOf(buffer);
+    AddReads(flush, buffer, rails & static_cast<link::RailSet>(~read_already), now);
+    read_already |= rails;
+  }
+  return &flush;
+}
+
+void Flusher::Forget(const Comm& comm) {
+  ForEachRead([&](Read& read) {
+    if (read.flush != nullptr && &read.flush->comm == &comm) End(read);
+  });
+  for (auto i = std::ssize(flushes_); i-- != 0;) {
+    if (Flush& flush = *flushes_.begin()[i]; &flush.comm == &comm) Release(flush);
+  }
+}
+
+void Flusher::Service(Instant now) {
+  ForEachRead([&](Read& read) {
+    if (read.flush == nullptr) return;
+    if (now - read.started >= kPatience) return GiveUp(read, now);
+    if (!read.posted) Post(read, now);
+  });
+}
+
+void Flusher::OnFenced(uint8_t rail) {
+  if (means_ == nullptr) return;
+  ForEachRead([&](Read& read) {
+    if (read.rail != rail || !read.posted) return;
+    TakeBack(read);
+    if (read.flush == nullptr) End(read);
+  });
+  means_->readers[rail].to_itself.reset();
+}
+
+void Flusher::Abandon(const absl::Status& reason) {
+  ForEachRead([&](Read& read) {
+    if (read.posted) TakeBack(read);
+    if (read.flush != nullptr) read.flush->failure.Update(reason);
+    End(read);
+  });
+}
+
+void Flusher::OnCompletion(fabric::Operation& operation, size_t,
+                           const fabric::OperationError* error) {
+  auto& read = static_cast<Read&>(operation);
+  Flusher& flusher = read.flusher;
+  Reader& reader = flusher.means_->readers[read.rail];
+  flusher.TakeBack(read);
+  if (error == nullptr) {
+    reader.pacer.Accepted();
+    reader.last_error = absl::OkStatus();
+    reader.lapses = 0;
+  } else {
+    reader.pacer.Refused(Clock::now());
+    reader.last_error = error->status;
+  }
+  if (error == nullptr || read.flush == nullptr) flusher.End(read);
+}
+
+link::RailSet Flusher::RailsOf(const Message& buffer) const {
+  const auto all = static_cast<link::RailSet>((1U << buffer.registration->claims.size()) - 1);
+  const auto note = written_over_.find(buffer.bytes.data());
+  const link::RailSet noted = note == written_over_.end() ? 0 : note->second & all;
+  return noted != 0 ? noted : all;
+}
+
+void Flusher::AddReads(Flush& flush, const Message& buffer, link::RailSet rails, Instant now) {
+  for (uint8_t rail = 0; size_t{rail} < rails_.size(); ++rail) {
+    if ((rails & link::OnlyRail(rail)) == 0) continue;
+    auto handle = means_->reads.Allocate(*this, flush, buffer, rail, now);
+    if (!handle) return flush.failure.Update(means_->reads.failure());
+    ++flush.unfinished_reads;
+    ++buffer.registration->pins;
+    Post(reads_.Add(std::move(handle)), now);
+  }
+}
+
+void Flusher::Post(Read& read, Instant now) {
+  Reader& reader = means_->readers[read.rail];
+  fabric::Endpoint& endpoint = rails_[read.rail]->data();
+  if (!endpoint.open() || reader.posted >= most_posted_ || !reader.pacer.Allows(now)) return;
+  if (!reader.to_itself) {
+    auto route = endpoint.addresses().Resolve(endpoint.addresses().own());
+    if (!route.ok()) {
+      reader.last_error = route.status();
+      return reader.pacer.Refused(now);
+    }
+    reader.to_itself.emplace(*std::move(route));
+  }
+  const std::span<std::byte> bytes = read.buffer.bytes;
+  const fabric::MemoryRegion& region = read.buffer.registration->claims[read.rail].region();
+  const fabric::PostResult result = endpoint.Read(
+      {means_->sink.bytes().first(std::min(kReadSize, bytes.size())), reader.sink->descriptor()},
+      reader.to_itself->index(), {region.RemoteAddressOf(bytes.data()), region.key()}, read);
+  if (result.posted()) {
+    read.posted = true;
+    ++reader.posted;
+    return;
+  }
+  reader.pacer.Refused(now);
+  if (!result.busy()) reader.last_error = endpoint.Error("fi_read", result);
+}
+
+void Flusher::TakeBack(Read& read) {
+  read.posted = false;
+  --means_->readers[read.rail].posted;
+}
+
+void Flusher::GiveUp(Read& read, Instant now) {
+  Reader& reader = means_->readers[read.rail];
+  if (read.started >= reader.lapsed_at) {
+    reader.lapsed_at = now;
+    ++reader.lapses;
+  }
+  const std::string problem =
+      absl::StrCat("a flush cannot read GPU memory over ", rails_[read.rail]->nic().name, ": ",
+                   reader.last_error.ok() ? "the read does not end" : reader.last_error.message());
+  if (reader.lapses >= kMostLapses) {
+    read.flush->failure.Update(MarkAlarming(absl::UnknownError(
+        absl::StrCat(problem, "; WEFT_CUDA_FLUSH_ENABLE=1 flushes without reading"))));
+  } else {
+    log_.AlertOnce(
+        absl::StrCat(problem, "; it has waited ", FormatDuration(kPatience), " instead"));
+  }
+  End(read);
+}
+
+void Flusher::End(Read& read) {
+  if (Flush* flush = std::exchange(read.flush, nullptr)) {
+    --flush->unfinished_reads;
+    --read.buffer.registration->pins;
+  }
+  if (!read.posted) means_->reads.Release(reads_.Remove(read));
+}
+
+}  // namespace weft

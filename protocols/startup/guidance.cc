@@ -1,0 +1,52 @@
+#include "protocols/startup/guidance.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <iterator>
+
+#include "core/status.h"
+#include "protocols/startup/ll_safety.h"
+#include "protocols/startup/topology_file.h"
+
+namespace weft::startup {
+namespace {
+
+// The file that NCCL would read without us. Empty if there is none.
+std::string SitesTopologyFile(const Environment& environment) {
+  constexpr const char* kUsual = "/var/run/nvidia-topologyd/virtualTopology.xml";
+  const std::string_view named = ValueOf(environment, "NCCL_TOPO_FILE");
+  if (!named.empty()) return Printable(named);
+  return access(kUsual, R_OK) == 0 ? kUsual : "";
+}
+
+}  // namespace
+
+Guidance::Guidance(const Outfit& outfit)
+    : outfit_(outfit),
+      safe_(SafeOn(outfit.inventory.nics)),
+      topology_(TopologyFor(outfit.groups, outfit.platform.hides_pci_switches)) {}
+
+absl::StatusOr<link::LlProtocols> Guidance::Give(Publisher& publisher, Log& log) const {
+  const Environment users = Publisher::UsersEnvironment();
+  std::vector<Default> defaults = DefaultsKeepingTo(safe_, users);
+  std::ranges::copy(outfit_.platform.nccl_defaults, std::back_inserter(defaults));
+  if (!topology_.empty()) {
+    if (const std::string file = SitesTopologyFile(users); file.empty()) {
+      defaults.push_back(
+          {"NCCL_TOPO_FILE", topology_, "it shows NCCL each device's place and full speed", true});
+    } else {
+      log.WarnOnce(absl::StrCat("NCCL reads its topology from ", file,
+                                " and not from Weft, so it may take a device to be as slow as one "
+                                "NIC, or far from its GPU"));
+    }
+  }
+  WEFT_RETURN_IF_ERROR(Offer(publisher, Publisher::Audience::kNccl, defaults, outfit_.settings));
+
+  const Environment as_nccl_sees_it = ReadProcessEnvironment();
+  if (!outfit_.settings.allow_unsafe_proto)
+    WEFT_RETURN_IF_ERROR(CheckSafety(safe_, as_nccl_sees_it));
+  return AllowedBy(as_nccl_sees_it);
+}
+
+}  // namespace weft::startup

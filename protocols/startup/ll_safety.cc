@@ -1,0 +1,110 @@
+#include "protocols/startup/ll_safety.h"
+
+#include <algorithm>
+#include <array>
+#include <string>
+
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
+
+namespace weft::startup {
+namespace {
+
+using link::kLl;
+using link::kLl128;
+using link::LlProtocols;
+
+constexpr LlProtocols kBoth = kLl | kLl128;
+constexpr std::string_view kThreshold = "NCCL_P2P_LL_THRESHOLD";
+
+// "LL,Simple" or "^LL128".
+LlProtocols AllowedByList(std::string_view list) {
+  const bool excluding = absl::ConsumePrefix(&list, "^");
+  LlProtocols named = 0;
+  for (const std::string_view name : absl::StrSplit(list, ',')) {
+    if (absl::EqualsIgnoreCase(name, "LL")) named |= kLl;
+    if (absl::EqualsIgnoreCase(name, "LL128")) named |= kLl128;
+  }
+  return excluding ? named ^ kBoth : named;
+}
+
+// "^LL128;allreduce:LL128": a list for all collectives, and others for some.
+LlProtocols AllowedInCollectives(const Environment& environment) {
+  constexpr auto kCollectives = std::to_array<std::string_view>(
+      {"broadcast", "reduce", "allgather", "reducescatter", "allreduce"});
+  const auto variable = environment.find("NCCL_PROTO");
+  if (variable == environment.end()) return kBoth;
+  LlProtocols in_any = 0;
+  for (const std::string_view collective : kCollectives) {
+    LlProtocols allowed = kBoth;
+    // As it stands, since NCCL takes off no space or quote.
+    for (const std::string_view entry : absl::StrSplit(variable->second, ';', absl::SkipEmpty())) {
+      const size_t colon = entry.find(':');
+      if (colon == std::string_view::npos ||
+          absl::EqualsIgnoreCase(entry.substr(0, colon), collective)) {
+        allowed = AllowedByList(entry.substr(colon + 1));
+      }
+    }
+    in_any |= allowed;
+  }
+  return in_any;
+}
+
+// Send and receive ignore NCCL_PROTO, and use LL whenever they have a buffer for it.
+bool HasLlBuffersForSends(const Environment& environment) {
+  return ValueOf(environment, "NCCL_ALLOC_P2P_NET_LL_BUFFERS") == "1" ||
+         ValueOf(environment, "NCCL_NET_SHARED_BUFFERS") == "0";
+}
+
+bool SendsUseLl(const Environment& environment) {
+  return HasLlBuffersForSends(environment) && ValueOf(environment, kThreshold) != "0";
+}
+
+const char* NcclProtoDefault(LlProtocols safe) { return safe == kLl ? "^LL128" : "Simple"; }
+
+}  // namespace
+
+LlProtocols SafeOn(std::span<const fabric::Nic> nics) {
+  fabric::Wholeness least = fabric::Wholeness::kLines;
+  for (const fabric::Nic& nic : nics) least = std::min(least, nic.abilities.wholeness);
+  if (least == fabric::Wholeness::kNothing) return 0;
+  return least == fabric::Wholeness::kWords ? kLl : kBoth;
+}
+
+std::vector<Default> DefaultsKeepingTo(LlProtocols safe, const Environment& environment) {
+  if (safe == kBoth) return {};
+  const char* reason = safe == kLl ? "the NICs do not promise to deliver each 128 bytes in order"
+                                   : "the provider does not promise to deliver each 8 bytes whole";
+  std::vector<Default> defaults = {{"NCCL_PROTO", NcclProtoDefault(safe), reason}};
+  if (safe == 0 && HasLlBuffersForSends(environment)) {
+    defaults.push_back({std::string(kThreshold), "0", reason});
+  }
+  return defaults;
+}
+
+LlProtocols AllowedBy(const Environment& environment) {
+  return AllowedInCollectives(environment) | (SendsUseLl(environment) ? kLl : 0);
+}
+
+absl::Status CheckSafety(LlProtocols safe, const Environment& environment) {
+  const auto refuse = [&environment](std::string_view variable, std::string_view unsafe,
+                                     std::string_view fix) {
+    const std::string_view value = ValueOf(environment, variable);
+    return absl::FailedPreconditionError(
+        absl::StrCat(value.empty() ? absl::StrCat("leaving ", variable, " unset")
+                                   : absl::StrCat(variable, "=", Printable(value)),
+                     " lets NCCL use ", unsafe, ", which can give wrong data on this network; set ",
+                     variable, "=", fix, ", or take the risk with WEFT_ALLOW_UNSAFE_PROTO=1"));
+  };
+  const int unsafe = AllowedInCollectives(environment) & ~safe;
+  if (unsafe != 0) {
+    constexpr std::array kNames = {"", "LL", "LL128", "LL and LL128"};
+    return refuse("NCCL_PROTO", kNames[static_cast<size_t>(unsafe)], NcclProtoDefault(safe));
+  }
+  if ((safe & kLl) == 0 && SendsUseLl(environment)) return refuse(kThreshold, "LL for sends", "0");
+  return absl::OkStatus();
+}
+
+}  // namespace weft::startup

@@ -1,0 +1,98 @@
+#include "protocols/startup/outfit.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "core/status.h"
+#include "fabric/advice.h"
+#include "fabric/sysfs.h"
+#include "protocols/link/wire.h"
+#include "protocols/startup/shortfalls.h"
+#include "protocols/startup/trials.h"
+
+namespace weft::startup {
+namespace {
+
+using fabric::RailGroup;
+
+std::vector<std::string> OwnGpus(const Outfit& outfit) {
+  std::vector<std::string> own = outfit.host.gpus;
+  if (outfit.cuda == nullptr) return own;
+  const std::vector<std::string> visible = outfit.cuda->VisibleGpus();
+  std::erase_if(own, [&visible](const std::string& gpu) {
+    return std::ranges::count(visible, fabric::PciAddressIn(gpu)) == 0;
+  });
+  return own;
+}
+
+// By all of the host's GPUs and not only our own, so that each of its ranks has the same devices.
+std::vector<RailGroup> Group(const Outfit& outfit) {
+  const Settings& settings = outfit.settings;
+  const bool has_rails = outfit.inventory.protocol == ProtocolChoice::kRdma;
+  if (has_rails && settings.rails != 0) {
+    return fabric::GroupInRows(outfit.inventory.nics, settings.rails);
+  }
+  return fabric::GroupByGpu(outfit.inventory.nics, outfit.host,
+                            {has_rails ? link::kMostRails : 1, outfit.platform.hides_pci_switches});
+}
+
+void Trim(std::vector<RailGroup>& groups, const Outfit& outfit) {
+  const Settings& settings = outfit.settings;
+  const auto stray = [](const RailGroup& group) { return group.gpus.empty(); };
+  const auto serves_a_gpu = [](const RailGroup& group) {
+    return !group.gpus.empty() && !group.nics.empty();
+  };
+  if (settings.skip_nics_without_gpu.value_or(outfit.platform.has_stray_nics) &&
+      std::ranges::any_of(groups, serves_a_gpu)) {
+    std::erase_if(groups, stray);
+  }
+  if (settings.force_num_rails == 0) return;
+  for (RailGroup& group : groups) {
+    if (group.nics.size() < settings.force_num_rails) continue;
+    group.nics.resize(settings.force_num_rails);
+    group.missing.clear();
+  }
+}
+
+}  // namespace
+
+absl::StatusOr<Outfit> Outfit::Assemble(const Environment& environment, Publisher& publisher,
+                                        Log& log) {
+  WEFT_ASSIGN_OR_RETURN(Settings settings, ReadSettings(environment, log));
+  fabric::Host host = fabric::Host::Survey();
+  if (!settings.force_product_name.empty()) host.product = settings.force_product_name;
+  if (const std::string advice = fabric::AdviceOnVariables(host, environment); !advice.empty()) {
+    log.AlertOnce(advice);
+  }
+  WEFT_RETURN_IF_ERROR(Offer(publisher, Publisher::Audience::kLibfabric,
+                             fabric::ForkSafetyDefaults(host, environment), settings));
+  WEFT_ASSIGN_OR_RETURN(fabric::Library library, fabric::Library::Open(settings.libfabric));
+  WEFT_ASSIGN_OR_RETURN(fabric::Inventory inventory, fabric::Discover(library, settings));
+  WEFT_RETURN_IF_ERROR(RefuseTcpBesideRdma(inventory.profile(), host, library, settings));
+
+  Outfit outfit{std::move(settings), std::move(library), std::move(host), std::move(inventory)};
+  if (outfit.inventory.profile().hardware == fabric::Hardware::kEfa) {
+    outfit.platform = PlatformOf(outfit.host.product);
+  }
+  WEFT_RETURN_IF_ERROR(TryNics(outfit, log));
+  outfit.own_gpus = OwnGpus(outfit);
+  outfit.groups = Group(outfit);
+  Trim(outfit.groups, outfit);
+  for (const std::string& shortfall : ShortfallsOf(outfit)) log.AlertOnce(shortfall);
+  return outfit;
+}
+
+double Outfit::LatencyMicroseconds() const {
+  if (settings.net_latency != 0) return settings.net_latency;
+  return platform.latency_microseconds != 0 ? platform.latency_microseconds
+                                            : inventory.profile().latency_microseconds;
+}
+
+absl::Status Offer(Publisher& publisher, Publisher::Audience audience,
+                   std::span<const Default> defaults, const Settings& settings) {
+  if (settings.set_env) return publisher.Publish(audience, defaults);
+  publisher.Print(audience, defaults);
+  return absl::OkStatus();
+}
+
+}  // namespace weft::startup

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "fabric/cuda.h"
+#include "fabric/discovery.h"
+#include "fabric/grouping.h"
+#include "protocols/startup/platform.h"
+
+namespace weft::startup {
+
+// All that a node has found at its start, and has seen to work.
+struct Outfit {
+  // Publishes libfabric's defaults on the way, and alerts of whatever is less than it should be.
+  static absl::StatusOr<Outfit> Assemble(const Environment& environment, Publisher& publisher,
+                                         Log& log);
+
+  // Null unless some NIC reaches GPU memory.
+  const fabric::Cuda* gpu_direct() const { return no_gpu_direct.ok() ? cuda.get() : nullptr; }
+  double LatencyMicroseconds() const;
+
+  Settings settings;
+  fabric::Library library;
+  fabric::Host host;
+  fabric::Inventory inventory;
+  Platform platform;
+
+  // Null without a driver.
+  std::unique_ptr<fabric::Cuda> cuda;
+  absl::Status no_gpu_direct;
+  absl::Status no_dma_buf;
+  // Those of the host's that this process may use.
+  std::vector<std::string> own_gpus;
+
+  // They borrow from the inventory and the host. Each that has a NIC is a device.
+  std::vector<fabric::RailGroup> groups;
+};
+
+// With WEFT_SET_ENV off, it only prints them.
+absl::Status Offer(Publisher& publisher, Publisher::Audience audience,
+                   std::span<const Default> defaults, const Settings& settings);
+
+}  // namespace weft::startup

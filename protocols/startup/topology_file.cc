@@ -1,0 +1,175 @@
+#include "protocols/startup/topology_file.h"
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+#include <vector>
+
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_format.h"
+#include "fabric/sysfs.h"
+
+namespace weft::startup {
+namespace {
+
+using fabric::PciAddressIn;
+using fabric::ReadLine;
+using Chain = std::vector<std::string>;
+
+// A PCI link as NCCL reckons it: the lesser of what its two ends can do.
+struct Link {
+  static Link Above(const std::string& device);
+
+  // NCCL counts 6 Gbit/s per lane at 8 GT/s, and in proportion.
+  double GigabitsPerLane() const { return gigatransfers * 0.75; }
+
+  double gigatransfers = 8;
+  uint64_t lanes = 16;
+  bool known = false;
+};
+
+Link Link::Above(const std::string& device) {
+  std::vector<double> speeds;
+  uint64_t lanes = UINT64_MAX;
+  for (const std::string& end : {device, device + "/.."}) {
+    const std::string text = ReadLine(end + "/max_link_speed");
+    if (double speed = 0; absl::SimpleAtod(text.substr(0, text.find(' ')), &speed) && speed > 0) {
+      speeds.push_back(speed);
+    }
+    lanes = std::min(lanes, fabric::ReadPositiveNumber(end + "/max_link_width"));
+  }
+  Link link{.known = !speeds.empty() && lanes != 0};
+  // NCCL 2.30 knows no faster one.
+  if (!speeds.empty()) link.gigatransfers = std::min(std::ranges::min(speeds), 64.0);
+  if (lanes != 0) link.lanes = lanes;
+  return link;
+}
+
+// From the top down. NCCL skips every second level, as a switch shows as two bridges.
+Chain ChainTo(const std::string& device) {
+  const std::vector<std::string> lineage = fabric::PciLineageOf(device);
+  Chain chain;
+  for (auto level = std::ssize(lineage) - 1; level > 0; level -= 2) {
+    chain.insert(chain.begin(), lineage[static_cast<size_t>(level)]);
+  }
+  return chain;
+}
+
+struct Element {
+  std::string attributes;
+  // 0 leaves the link to NCCL.
+  uint64_t lanes = 0;
+  double gigatransfers = 0;
+  // By bus id.
+  std::map<std::string, Element> children;
+};
+
+// What the group's NICs can move over the links from that depth down. Functions of one card share
+// its link.
+double GigabitsBelow(size_t depth, const fabric::RailGroup& group) {
+  std::map<std::string, double> by_card;
+  for (const fabric::Nic* nic : group.nics) {
+    const Chain chain = ChainTo(nic->pci_path);
+    double gigabits = INFINITY;
+    for (size_t i = std::min(depth, chain.size() - 1); i < chain.size(); ++i) {
+      const Link link = Link::Above(chain[i]);
+      const double capacity = link.GigabitsPerLane() * static_cast<double>(link.lanes);
+      const double own = static_cast<double>(nic->megabits_per_second) / 1000;
+      gigabits = std::min(gigabits, link.known ? capacity : std::max(capacity, own));
+    }
+    by_card[nic->pci_path.substr(0, nic->pci_path.rfind('.'))] = gigabits;
+  }
+  double sum = 0;
+  for (const auto& [card, gigabits] : by_card) sum += gigabits;
+  return sum;
+}
+
+size_t DepthInCommon(const Chain& chain, const fabric::RailGroup& group) {
+  auto end = chain.end();
+  for (const fabric::Nic* nic : group.nics) {
+    end = std::min(end, std::ranges::mismatch(chain, ChainTo(nic->pci_path)).in1);
+  }
+  return static_cast<size_t>(end - chain.begin());
+}
+
+class Tree {
+ public:
+  explicit Tree(bool switches_are_hidden) : switches_are_hidden_(switches_are_hidden) {}
+
+  void Add(const fabric::RailGroup& group) {
+    if (group.nics.empty() || std::ranges::count(group.nics, "", &fabric::Nic::pci_path) != 0)
+      return;
+    const Chain chain = ChainTo(group.nics.front()->pci_path);
+    const size_t common = DepthInCommon(chain, group);
+    for (size_t depth = common; depth < chain.size(); ++depth) {
+      const Link link = Link::Above(chain[depth]);
+      const auto lanes =
+          static_cast<uint64_t>(std::ceil(GigabitsBelow(common, group) / link.GigabitsPerLane()));
+      if (lanes <= link.lanes) continue;
+      Element& element = ElementFor(chain, depth);
+      element.lanes = std::max(element.lanes, lanes);
+      element.gigatransfers = link.gigatransfers;
+    }
+    if (!switches_are_hidden_ || group.gpus.empty()) return;
+    ElementFor(chain, 0);
+    for (const std::string& gpu : group.gpus) ElementFor(ChainTo(gpu), 0);
+  }
+
+  std::string Xml() const {
+    if (cpus_.empty()) return "";
+    std::string xml = R"(<system version="1">)";
+    for (const auto& [numa_node, cpu] : cpus_) {
+      absl::StrAppendFormat(&xml, R"(<cpu numaid="%d">%s</cpu>)", numa_node, ChildrenOf(cpu));
+    }
+    return xml + "</system>";
+  }
+
+ private:
+  static std::string ChildrenOf(const Element& parent) {
+    std::string xml;
+    for (const auto& [bus_id, element] : parent.children) {
+      absl::StrAppendFormat(&xml, R"(<pci busid="%s"%s)", bus_id, element.attributes);
+      if (element.lanes != 0) {
+        absl::StrAppendFormat(&xml, R"( link_speed="%.1f GT/s PCIe" link_width="%d")",
+                              element.gigatransfers, element.lanes);
+      }
+      absl::StrAppend(&xml, ">", ChildrenOf(element), "</pci>");
+    }
+    return xml;
+  }
+
+  // With all that lie above it.
+  Element& ElementFor(const Chain& chain, size_t depth) {
+    int numa_node = -1;
+    if (!absl::SimpleAtoi(ReadLine(chain.front() + "/numa_node"), &numa_node)) numa_node = -1;
+    Element* element = &cpus_[numa_node];
+    if (switches_are_hidden_) element = &SwitchAbove(chain.front(), *element);
+    for (size_t i = 0; i <= depth; ++i)
+      element = &element->children[std::string(PciAddressIn(chain[i]))];
+    return *element;
+  }
+
+  // It is named after its bus, in a domain that no machine has.
+  static Element& SwitchAbove(const std::string& device, Element& cpu) {
+    Element& hub = cpu.children[absl::StrCat("ffff:", PciAddressIn(device).substr(5, 2), ":00.0")];
+    hub.attributes =
+        R"( class="0x060400" vendor="0x0" device="0x0" subsystem_vendor="0x0" subsystem_device="0x0")";
+    const Link link = Link::Above(device);
+    hub.lanes = link.lanes;
+    hub.gigatransfers = link.gigatransfers;
+    return hub;
+  }
+
+  const bool switches_are_hidden_;
+  std::map<int, Element> cpus_;
+};
+
+}  // namespace
+
+std::string TopologyFor(std::span<const fabric::RailGroup> groups, bool switches_are_hidden) {
+  Tree tree(switches_are_hidden);
+  for (const fabric::RailGroup& group : groups) tree.Add(group);
+  return tree.Xml();
+}
+
+}  // namespace weft::startup

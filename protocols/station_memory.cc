@@ -1,0 +1,72 @@
+// The calls of a station that register memory, and that flush a GPU's.
+
+#include <utility>
+
+#include "absl/container/inlined_vector.h"
+#include "protocols/station.h"
+
+namespace weft {
+
+Registry& Station::RegistryFor(Comm::Direction direction) const {
+  return *(direction == Comm::Direction::kSend ? registries_.front() : registries_.back());
+}
+
+absl::StatusOr<Registration*> Station::Register(Comm& comm, std::span<std::byte> bytes) {
+  return Adopt(comm, RegistryFor(comm.direction()).Register(bytes));
+}
+
+absl::StatusOr<Registration*> Station::RegisterOnGpu(Comm& comm, std::span<std::byte> bytes,
+                                                     std::optional<fabric::OnGpu::DmaBuf> dma_buf) {
+  if (cuda_ == nullptr) {
+    return absl::InvalidArgumentError("only host memory can be registered, as GPUDirect is off");
+  }
+  if (bytes.empty()) return Register(comm, bytes);
+  const absl::StatusOr<int> gpu = cuda_->GpuOf(bytes.data());
+  if (!gpu.ok()) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("the range is not GPU memory: ", gpu.status().message()));
+  }
+  return Adopt(comm, RegistryFor(comm.direction()).Register(bytes, fabric::OnGpu{*gpu, dma_buf}));
+}
+
+absl::StatusOr<Registration*> Station::Adopt(Comm& comm,
+                                             absl::StatusOr<std::unique_ptr<Registration>> made) {
+  WEFT_ASSIGN_OR_RETURN(auto registration, std::move(made));
+  patience_->Restore();
+  Guard guard(lock_);
+  registration->descriptor = registration->DescriptorOn(0);
+  if (registration->gpu && failure_.ok()) {
+    NoteUse();
+    comm.NoteGpuMemory();
+  }
+  return registrations_.insert(std::move(registration)).first->get();
+}
+
+Blame Station::PostFlush(Comm& comm, std::span<const Message> group, void*& ticket) noexcept try {
+  ticket = nullptr;
+  absl::InlinedVector<Message, kLargestGroup> on_gpu;
+  Registry& registry = RegistryFor(comm.direction());
+  absl::Status status;
+  for (const Message& buffer : group) {
+    if (buffer.bytes.empty() || buffer.registration == nullptr || !buffer.on_gpu()) continue;
+    if (!Fits(buffer, registry)) status.Update(Misfit(buffer, registry));
+    on_gpu.push_back(buffer);
+  }
+  if (status.ok() && (on_gpu.empty() || settings_.gdr_flush_disable)) return Blame::kNone;
+  if (status.ok() && settings_.cuda_flush_enable) {
+    status = cuda_->FlushWrites();
+    if (status.ok()) return Blame::kNone;
+  }
+  Guard guard(lock_);
+  status.Update(failure_);
+  if (!status.ok()) return comm.Report(status);
+  NoteUse();
+  const absl::StatusOr<Flush*> flush = flusher_.Start(comm, on_gpu);
+  if (!flush.ok()) return comm.Report(flush.status());
+  ticket = Ticket::For(**flush).raw();
+  return Blame::kNone;
+} catch (const std::exception& error) {
+  return Survive(error);
+}
+
+}  // namespace weft

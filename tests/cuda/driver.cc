@@ -1,0 +1,151 @@
+// As much of CUDA's driver API as Weft calls.
+
+#pragma GCC visibility push(default)
+#include <cuda.h>
+#pragma GCC visibility pop
+
+#include <bit>
+#include <cstdio>
+#include <type_traits>
+
+#include "tests/cuda/gpus.h"
+
+namespace {
+
+using weft::cuda::Gpus;
+
+// A context is its GPU's ordinal plus one.
+CUcontext ContextOf(CUdevice gpu) {
+  return std::bit_cast<CUcontext>(static_cast<uintptr_t>(gpu) + 1);
+}
+int GpuOf(CUcontext context) { return static_cast<int>(reinterpret_cast<uintptr_t>(context) - 1); }
+
+CUcontext& Current() {
+  thread_local CUcontext context = nullptr;
+  return context;
+}
+
+// Runs `body` unless the test has made this call fail.
+template <typename Body>
+CUresult Call(const char* name, Body body) {
+  Gpus& gpus = Gpus::Get();
+  gpus.NoteCall(name);
+  if (gpus.setup().failing_call == name) return CUDA_ERROR_UNKNOWN;
+  if constexpr (std::is_void_v<decltype(body(gpus))>) {
+    body(gpus);
+    return CUDA_SUCCESS;
+  } else {
+    return body(gpus);
+  }
+}
+
+template <typename Body>
+CUresult CallInContext(const char* name, Body body) {
+  return Current() == nullptr ? CUDA_ERROR_INVALID_CONTEXT : Call(name, body);
+}
+
+}  // namespace
+
+// NOLINTBEGIN(readability-inconsistent-declaration-parameter-name): cuda.h's are in another style.
+
+CUresult cuInit(unsigned) {
+  return Call("cuInit", [](Gpus& gpus) {
+    return gpus.setup().pci_addresses.empty() ? CUDA_ERROR_NO_DEVICE : CUDA_SUCCESS;
+  });
+}
+
+CUresult cuGetErrorName(CUresult error, const char** name) {
+  *name = error == CUDA_ERROR_NO_DEVICE ? "CUDA_ERROR_NO_DEVICE"
+          : error == CUDA_ERROR_UNKNOWN ? "CUDA_ERROR_UNKNOWN"
+                                        : nullptr;
+  return *name != nullptr ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+}
+
+CUresult cuDeviceGetCount(int* count) {
+  return Call("cuDeviceGetCount",
+              [&](Gpus& gpus) { *count = static_cast<int>(gpus.setup().pci_addresses.size()); });
+}
+
+CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice) {
+  return Call("cuDeviceGetAttribute", [&](Gpus& gpus) {
+    *value = 0;
+    if (attribute == CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED) *value = gpus.setup().exports_dma_bufs;
+    if (attribute == CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_FLUSH_WRITES_OPTIONS &&
+        gpus.setup().can_flush) {
+      *value = CU_FLUSH_GPU_DIRECT_RDMA_WRITES_OPTION_HOST;
+    }
+  });
+}
+
+CUresult cuDeviceGetPCIBusId(char* text, int size, CUdevice gpu) {
+  return Call("cuDeviceGetPCIBusId", [&](Gpus& gpus) {
+    std::snprintf(text, static_cast<size_t>(size), "%s",
+                  gpus.setup().pci_addresses.at(static_cast<size_t>(gpu)).c_str());
+  });
+}
+
+CUresult cuDevicePrimaryCtxGetState(CUdevice gpu, unsigned* flags, int* active) {
+  *flags = 0;
+  return Call("cuDevicePrimaryCtxGetState",
+              [&](Gpus& gpus) { *active = gpus.Retain(gpu, 0) != 0; });
+}
+
+CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice gpu) {
+  *context = ContextOf(gpu);
+  return Call("cuDevicePrimaryCtxRetain", [&](Gpus& gpus) { gpus.Retain(gpu, 1); });
+}
+
+CUresult cuDevicePrimaryCtxRelease(CUdevice gpu) {
+  return Call("cuDevicePrimaryCtxRelease", [&](Gpus& gpus) { gpus.Retain(gpu, -1); });
+}
+
+CUresult cuCtxGetCurrent(CUcontext* context) {
+  return Call("cuCtxGetCurrent", [&](Gpus&) { *context = Current(); });
+}
+
+CUresult cuCtxSetCurrent(CUcontext context) {
+  return Call("cuCtxSetCurrent", [&](Gpus&) { Current() = context; });
+}
+
+CUresult cuMemAlloc(CUdeviceptr* address, size_t size) {
+  return CallInContext("cuMemAlloc", [&](Gpus& gpus) {
+    *address = reinterpret_cast<CUdeviceptr>(gpus.Allocate(size, GpuOf(Current())).data());
+  });
+}
+
+CUresult cuMemFree(CUdeviceptr address) {
+  return CallInContext("cuMemFree",
+                       [&](Gpus& gpus) { gpus.Free(std::bit_cast<std::byte*>(address)); });
+}
+
+CUresult cuPointerGetAttribute(void* value, CUpointer_attribute attribute, CUdeviceptr address) {
+  return Call("cuPointerGetAttribute", [&](Gpus& gpus) {
+    const std::optional<int> gpu = gpus.GpuOf({std::bit_cast<std::byte*>(address), 1});
+    if (!gpu || attribute != CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL) return CUDA_ERROR_INVALID_VALUE;
+    *static_cast<int*>(value) = *gpu;
+    return CUDA_SUCCESS;
+  });
+}
+
+CUresult cuMemGetHandleForAddressRange(void* handle, CUdeviceptr address, size_t,
+                                       CUmemRangeHandleType, unsigned long long) {
+  return CallInContext("cuMemGetHandleForAddressRange", [&](Gpus& gpus) {
+    *static_cast<int*>(handle) = gpus.Export(std::bit_cast<std::byte*>(address));
+  });
+}
+
+// Unlike the real one it needs no context, which the threads of tests lack.
+CUresult cuFlushGPUDirectRDMAWrites(CUflushGPUDirectRDMAWritesTarget,
+                                    CUflushGPUDirectRDMAWritesScope) {
+  return Call("cuFlushGPUDirectRDMAWrites", [](Gpus& gpus) {
+    if (!gpus.setup().can_flush) return CUDA_ERROR_NOT_SUPPORTED;
+    gpus.FlushAll();
+    return CUDA_SUCCESS;
+  });
+}
+
+// NOLINTEND(readability-inconsistent-declaration-parameter-name)
+
+extern "C" [[gnu::visibility("default")]] weft::cuda::Control* weft_cuda_control() {
+  return &Gpus::Get();
+}
