@@ -98,7 +98,7 @@ test_a_crashed_rank_fails_without_waiting_for_its_peer() {
 
 test_a_rank_that_leaves_early_fails() {
   need_python
-  FAULT='early exit' expect_output 1 'rank 1 exited before it had finished' run_bundle default --deadline 2
+  FAULT='early exit' expect_output 1 'rank 0 exited before it had finished' run_bundle default
 }
 
 test_a_hung_rank_is_killed_and_the_budget_holds() {

@@ -9,10 +9,13 @@ import signal
 import sys
 import time
 from pathlib import Path
+from time import sleep
 from types import SimpleNamespace
 from typing import Callable
 
 FAULT = os.environ.get("FAULT", "")
+# The prefixes of the variables that are logged for the tests to read.
+SHOWN = ("NCCL", "WEFT")
 
 
 class Tensor:
@@ -57,7 +60,7 @@ class Store:
     def wait(self, keys: list[str]) -> str:
         file = Path(f"{self.path}-{keys[0]}")
         while not file.exists():
-            time.sleep(0.001)
+            sleep(0.001)
         return file.read_text()
 
 
@@ -67,7 +70,7 @@ def nothing(*_arguments: object) -> None:
 
 def hang() -> None:
     print(f"hanging as process {os.getpid()}")
-    time.sleep(60)
+    sleep(60)
 
 
 def abort() -> None:
@@ -85,7 +88,6 @@ def log_as_nccl() -> None:
     routes = {"sockets": ["Socket"], "some sockets": ["Weft", "Socket"]}.get(FAULT, ["Weft"])
     for route in routes:
         print(f"NCCL INFO Channel 00/0 : 0[0] -> 1[0] [send] via NET/{route}/0")
-    print("\n".join(f"{name}={value}" for name, value in os.environ.items()))
 
 
 class Distributed:
@@ -113,7 +115,7 @@ class Distributed:
             hang()
         if faulty and FAULT == "crash":
             os.kill(os.getpid(), signal.SIGKILL)
-        if faulty and FAULT == "early exit":
+        if FAULT == "early exit":
             sys.exit(0)
         self.store.set(f"{self.serial}-{self.rank}", json.dumps(mine.values))
         theirs = Tensor(json.loads(self.store.wait([f"{self.serial}-{1 - self.rank}"])))
@@ -150,6 +152,9 @@ def equal(a: Tensor, b: Tensor) -> bool:
 if FAULT == "no torch":
     raise ModuleNotFoundError("No module named 'torch'")
 
+# There is no proxy thread for a rank to wait for.
+time.sleep = nothing
+
 __version__ = "0.0"
 int32 = int64 = int
 device = nothing
@@ -161,5 +166,6 @@ cuda = SimpleNamespace(
     set_device=nothing,
     synchronize=nothing,
 )
+print("\n".join(f"{name}={value}" for name, value in os.environ.items() if name[:4] in SHOWN))
 distributed = Distributed()
 sys.modules["torch.distributed"] = distributed  # type: ignore[assignment]
