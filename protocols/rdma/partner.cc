@@ -9,7 +9,7 @@ namespace weft::rdma {
 void Partner::Fund(const Terms& terms) {
   if (funds_) return;
   funds_ = credits_ = terms.credits;
-  keeps_copies_ = terms.may_recall != 0;
+  if (terms.may_recall != 0) keepsakes_ = std::make_unique<Keepsakes>();
 }
 
 void Partner::AwaitCredit(Stream& stream) {
@@ -18,8 +18,8 @@ void Partner::AwaitCredit(Stream& stream) {
 
 void Partner::OnCredit(const link::Record& record) {
   auto body = record.body;
-  const uint32_t credits = keeps_copies_
-                               ? keepsakes_.Release(Consume<CreditSet>(body).value_or(CreditSet()))
+  const uint32_t credits = keepsakes_
+                               ? keepsakes_->Release(Consume<CreditSet>(body).value_or(CreditSet()))
                                : record.value;
   credits_ += std::min(credits, funds_.value_or(0) - credits_);
   for (Stream* stream : awaiting_credit_) {

@@ -36,10 +36,10 @@ class Partner : Pinned, public std::enable_shared_from_this<Partner> {
   }
   // For a message that has taken one.
   Credit NumberCredit(link::Token token, std::span<const std::byte> message) {
-    return keeps_copies_ ? keepsakes_.Keep(token, message) : Credit::kAny;
+    return keepsakes_ ? keepsakes_->Keep(token, message) : Credit::kAny;
   }
-  bool keeps_copies() const { return keeps_copies_; }
-  Keepsakes& keepsakes() { return keepsakes_; }
+  // Null unless the peer may recall messages.
+  Keepsakes* keepsakes() const { return keepsakes_.get(); }
   // The stream is scheduled when some come back.
   void AwaitCredit(Stream& stream);
   void OnCredit(const link::Record& record);
@@ -94,8 +94,7 @@ class Partner : Pinned, public std::enable_shared_from_this<Partner> {
 
   std::optional<uint32_t> funds_;
   uint32_t credits_ = 0;
-  bool keeps_copies_ = false;
-  Keepsakes keepsakes_;
+  std::unique_ptr<Keepsakes> keepsakes_;
   std::vector<Stream*> awaiting_credit_;
   Writer writer_;
   bool listed_to_pump_ = false;

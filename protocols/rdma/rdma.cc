@@ -65,7 +65,7 @@ class Rdma final : public Protocol, fabric::Rail::WriteListener {
       case RecordType::kCredit:
         return PartnerFor(peer)->OnCredit(record);
       case RecordType::kGpuMemory:
-        PartnerFor(peer)->keepsakes().ExpectRecalls(record.token);
+        if (Keepsakes* kept = PartnerFor(peer)->keepsakes()) kept->ExpectRecalls(record.token);
         return Deliver(senders_, peer, record);
       case RecordType::kRecall:
         return OnRecall(peer, record);
@@ -107,7 +107,8 @@ class Rdma final : public Protocol, fabric::Rail::WriteListener {
 
   bool OwesRepeats() const override {
     return !repeats_.empty() || std::ranges::any_of(partners_, [](const auto& entry) {
-      return entry.second->keepsakes().expects_recalls();
+      const Keepsakes* kept = entry.second->keepsakes();
+      return kept != nullptr && kept->expects_recalls();
     });
   }
 
@@ -158,7 +159,9 @@ class Rdma final : public Protocol, fabric::Rail::WriteListener {
     auto body = record.body;
     const auto recall = Consume<Recall>(body);
     if (!recall || senders_.contains(record.token)) return;
-    const auto message = PartnerFor(peer)->keepsakes().Recall(recall->token, recall->credit);
+    Keepsakes* kept = PartnerFor(peer)->keepsakes();
+    const auto message =
+        kept != nullptr ? kept->Recall(recall->token, recall->credit) : std::nullopt;
     if (!message || !leaving_.ok()) {
       workspace_->facilities.link.Send(peer, {RecordType::kHalted, record.token, 0});
       return;

@@ -70,7 +70,8 @@ Sender::Sender(Workspace& workspace, std::shared_ptr<Partner> partner, link::Tok
 [[gnu::always_inline]] inline bool Sender::TryExpress(Lane& lane, const Message& message) {
   if (!partner().may_hurry_message() || checksummed()) return false;
   const bool on_credit = lane.adverts.empty();
-  if (on_credit ? partner().keeps_copies() : !MayCopy(message, lane.adverts.front())) return false;
+  if (on_credit ? partner().keepsakes() != nullptr : !MayCopy(message, lane.adverts.front()))
+    return false;
   const EagerHeader header{lane.place.next, on_credit ? Credit::kAny : Credit::kNone};
   if (!link().TryExpress(peer(), RecordFor(RecordType::kEager, lane.tag(), header),
                          message.bytes)) {

@@ -56,7 +56,7 @@ test_the_usable_interface_wins_in_a_real_network_namespace() {
   export PATH=$PATH:/usr/sbin:/sbin
   unshare --map-root-user --net ip link add probe type veth 2>/dev/null || skip "no network namespaces"
   # shellcheck disable=SC2016
-  expect_output 0 'protocol rdma, on wire0, wire1;' unshare --map-root-user --net bash -ec '
+  expect_output 0 $'protocol rdma, [^\n]*; on wire0, wire1\n' unshare --map-root-user --net bash -ec '
     ip link add wire0 type veth peer name wire1
     ip link add port0 type veth peer name local0
     ip link add down0 type veth peer name down1
