@@ -55,6 +55,7 @@ struct Settings {
   std::string fi_provider;
   std::string fi_tcp_iface;
   std::string fi_tcp_max_saved;
+  std::string fi_efa_use_unsolicited_write_recv;
   std::string nccl_socket_ifname;
 };
 

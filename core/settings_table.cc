@@ -226,6 +226,8 @@ std::vector<ForeignSetting> ForeignSettingsTable() {
        "names, `^` in front to exclude them."},
       {"FI_TCP_MAX_SAVED", &S::fi_tcp_max_saved,
        "How many unmatched messages tcp keeps per peer, which caps `WEFT_UNEXPECTED_MAX_COUNT`."},
+      {"FI_EFA_USE_UNSOLICITED_WRITE_RECV", &S::fi_efa_use_unsolicited_write_recv,
+       "If it is off, efa serves in place of efa-direct."},
   };
 }
 

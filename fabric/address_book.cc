@@ -51,6 +51,7 @@ absl::StatusOr<AddressBook::Route> AddressBook::Resolve(const Address& address) 
 }
 
 absl::Status AddressBook::MoveTo(fid_av& vector, Address own) {
+  absl::erase_if(slots_, [](const auto& slot) { return slot.second.routes == 0; });
   // Ordered, so that it can be replayed.
   std::map<std::string_view, fi_addr_t> indices;
   for (const auto& [address, slot] : slots_) indices[address];
@@ -87,14 +88,15 @@ absl::Status AddressBook::Validate(const Address& address) const {
     return MarkAlarming(absl::UnavailableError(absl::StrCat("the peer is lost: ", Describe(address),
                                                             " has closed, or is on another host")));
   }
-  if (format_ == FI_ADDR_STR || address.bytes.size() == own_.bytes.size()) return absl::OkStatus();
+  if (nic_.info->addr_format == FI_ADDR_STR || address.bytes.size() == own_.bytes.size())
+    return absl::OkStatus();
   return absl::FailedPreconditionError(
       absl::StrCat("the peer's address has ", address.bytes.size(), " bytes and ours has ",
                    own_.bytes.size(), "; does one side use IPv6 and the other IPv4?"));
 }
 
 void AddressBook::Drop(Slots::value_type& slot) {
-  if (--slot.second.routes != 0) return;
+  if (--slot.second.routes != 0 || nic_.profile.keeps_addresses) return;
   // An entry that the provider will not give up stays, to be used again.
   if (fi_av_remove(vector_, &slot.second.index, 1, 0) == 0) slots_.erase(slots_.find(slot.first));
 }

@@ -7,6 +7,7 @@
 
 #include "absl/container/node_hash_map.h"
 #include "core/pinned.h"
+#include "fabric/nic.h"
 #include "fabric/objects.h"
 
 namespace weft::fabric {
@@ -45,9 +46,9 @@ class AddressBook : Pinned {
     Slots::value_type* slot_;
   };
 
-  // `own` shows what an address must look like; `format` is fi_info's addr_format.
-  AddressBook(const Library& library, fid_av& vector, uint32_t format, Address own)
-      : library_(library), vector_(&vector), format_(format), own_(std::move(own)) {}
+  // `own` shows what an address must look like.
+  AddressBook(const Library& library, fid_av& vector, const Nic& nic, Address own)
+      : library_(library), vector_(&vector), nic_(nic), own_(std::move(own)) {}
 
   const Address& own() const { return own_; }
   absl::StatusOr<Route> Resolve(const Address& address);
@@ -63,7 +64,7 @@ class AddressBook : Pinned {
 
   const Library& library_;
   fid_av* vector_;
-  const uint32_t format_;
+  const Nic& nic_;
   Address own_;
   Slots slots_;
 };

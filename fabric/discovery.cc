@@ -10,6 +10,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "core/status.h"
+#include "core/units.h"
 #include "fabric/interfaces.h"
 #include "fabric/objects.h"
 #include "fabric/sysfs.h"
@@ -111,6 +112,8 @@ absl::StatusOr<std::vector<fi_info*>> OneEntryPerNic(const Offer& offer, const S
   for (fi_info* entry : offer.entries) {
     const fi_link_attr* link = entry->nic != nullptr ? entry->nic->link_attr : nullptr;
     const bool down = link != nullptr && link->state == FI_LINK_DOWN;
+    // verbs may offer each port a second time, with another kind of queue pair.
+    if (std::string_view(entry->domain_attr->name).ends_with("-xrc")) continue;
     if (!down && seen.insert(entry->domain_attr->name).second) chosen.push_back(entry);
   }
   if (chosen.empty()) return absl::NotFoundError("every link is down");
@@ -159,6 +162,11 @@ absl::StatusOr<std::vector<Nic>> NicsOf(const Offer& offer, ProtocolChoice proto
   if (offer.profile.only_when_named &&
       !IsNamed(FamilyOf(offer.profile.provider), settings.fi_provider)) {
     return absl::NotFoundError("serves only when FI_PROVIDER names it");
+  }
+  // Each write with immediate data would then wait for a posted receive.
+  if (offer.profile.provider == "efa-direct" &&
+      ParseBool(settings.fi_efa_use_unsolicited_write_recv) == false) {
+    return absl::NotFoundError("needs FI_EFA_USE_UNSOLICITED_WRITE_RECV on");
   }
   WEFT_ASSIGN_OR_RETURN(const auto entries, OneEntryPerNic(offer, settings));
   std::vector<Nic> nics;

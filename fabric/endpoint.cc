@@ -18,7 +18,7 @@ absl::StatusOr<EndpointObjects> OpenAsTried(const Library& library, const Nic& n
   options.traffic_class = traffic_class;
   WEFT_ASSIGN_OR_RETURN(auto objects, EndpointObjects::Open(library, *nic.info, domain, options));
   WEFT_RETURN_IF_ERROR(objects.order);
-  if (nic.abilities.reaches_gpus()) WEFT_RETURN_IF_ERROR(objects.without_cuda_calls);
+  if (nic.abilities.shuns_cuda) WEFT_RETURN_IF_ERROR(objects.without_cuda_calls);
   return objects;
 }
 
@@ -46,7 +46,7 @@ Endpoint::Endpoint(const Library& library, const Nic& nic, const DomainObjects& 
       nic_(nic),
       traffic_class_(traffic_class),
       objects_(std::move(objects)),
-      addresses_(library, *objects_.vector, nic.info->addr_format, std::move(own)),
+      addresses_(library, *objects_.vector, nic, std::move(own)),
       registrar_(library, Registrar::ModeOf(*nic.info), *domain.domain, keys, *objects_.endpoint) {}
 
 absl::Status Endpoint::Reopen(const DomainObjects& domain) {

@@ -19,6 +19,8 @@ struct Abilities {
   // The two ways to register GPU memory.
   bool gpu_pointers = false;
   bool dma_buf = false;
+  // Its endpoints promise to call no CUDA.
+  bool shuns_cuda = false;
   // For the operation that carries the protocol's data.
   Wholeness wholeness = Wholeness::kNothing;
   // The endpoint option that it takes to have that, if any.

@@ -40,6 +40,14 @@ absl::StatusOr<DomainObjects> DomainObjects::Open(const Library& library, fi_inf
   return objects;
 }
 
+absl::Status DomainObjects::OpenEventQueue(const Library& library) {
+  fi_eq_attr attributes{.wait_obj = FI_WAIT_NONE};
+  WEFT_ASSIGN_OR_RETURN(events, library.Make<fid_eq>("fi_eq_open", [&](auto out) {
+    return fi_eq_open(fabric.get(), &attributes, out, nullptr);
+  }));
+  return absl::OkStatus();
+}
+
 absl::StatusOr<EndpointObjects> EndpointObjects::Open(const Library& library, fi_info& info,
                                                       const DomainObjects& domain,
                                                       const EndpointOptions& options) {
@@ -56,6 +64,10 @@ absl::StatusOr<EndpointObjects> EndpointObjects::Open(const Library& library, fi
       "fi_ep_bind of the queue", fi_ep_bind(endpoint, &domain.queue->fid, FI_TRANSMIT | FI_RECV)));
   WEFT_RETURN_IF_ERROR(library.Check("fi_ep_bind of the address vector",
                                      fi_ep_bind(endpoint, &objects.vector->fid, 0)));
+  if (domain.events != nullptr) {
+    WEFT_RETURN_IF_ERROR(library.Check("fi_ep_bind of the event queue",
+                                       fi_ep_bind(endpoint, &domain.events->fid, 0)));
+  }
   // A release that does not know this one leaves no choice.
   if (options.without_shared_memory) SetOption(*endpoint, FI_OPT_SHARED_MEMORY_PERMITTED, false);
   if (options.without_cuda_calls) {

@@ -22,8 +22,12 @@ struct Address {
 struct DomainObjects {
   static absl::StatusOr<DomainObjects> Open(const Library& library, fi_info& info,
                                             size_t queue_size, fi_cq_format format);
+  // Before any endpoint.
+  absl::Status OpenEventQueue(const Library& library);
 
   Fid<fid_fabric> fabric;
+  // Null unless it has been opened.
+  Fid<fid_eq> events;
   Fid<fid_domain> domain;
   Fid<fid_cq> queue;
 };

@@ -24,7 +24,8 @@ constexpr Profile kEfa = {
     .unexpected_size = 16384,
     .packet_size = 8192,
     .immediate = kWithLength,
-    .of_writes = Wholeness::kWords,
+    .needs_event_queue = true,
+    .keeps_addresses = true,
     .has_efa_options = true,
     .may_emulate_writes = true,
     .traffic_classes = 2,
@@ -38,7 +39,7 @@ constexpr Profile EfaDirect() {
   direct.provider = "efa-direct";
   direct.rank = 0;
   direct.unexpected_count = direct.unexpected_size = 0;
-  direct.may_emulate_writes = false;
+  direct.may_emulate_writes = direct.keeps_addresses = false;
   return direct;
 }
 
@@ -50,6 +51,9 @@ constexpr Profile kCxi = {
     .unexpected_size = 16384,
     .packet_size = 8192,
     .injects_badly_beside_gpus = true,
+    .needs_to_shun_cuda = "libfabric 2.0 and GDRCopy",
+    // Earlier ones misread it as an empty range, and report success.
+    .first_release_with_dma_bufs = FI_VERSION(2, 5),
     .of_writes = Wholeness::kWords,
     // The NIC matches a message and writes it; an early one is copied in one piece.
     .of_sends = Wholeness::kWords,
@@ -67,6 +71,8 @@ constexpr Profile kVerbs = {
     .packet_size = 8192,
     .immediate = kWithLength,
     .confirms_delivery = false,
+    .needs_to_shun_cuda = "WEFT_PROTOCOL=rdma",
+    .writes_without_cuda = true,
     .of_writes = Wholeness::kWords,
     .fork_safety = {.variables = {"RDMAV_FORK_SAFE"}},
 };

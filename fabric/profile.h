@@ -70,6 +70,16 @@ struct Profile {
   // Once it serves GPU memory, it registers the source of each inject, and asks CUDA about it.
   bool injects_badly_beside_gpus = false;
 
+  // What it takes for an endpoint to promise that it calls no CUDA.
+  std::string_view needs_to_shun_cuda = "libfabric 1.18 and peer-to-peer access to the GPU";
+  // Its reads and writes go straight to the NIC, so they need no such promise.
+  bool writes_without_cuda = false;
+  uint32_t first_release_with_dma_bufs = FI_VERSION(1, 20);
+  // Without an event queue, it aborts the process when a packet of its own fails.
+  bool needs_event_queue = false;
+  // It can abort on a late packet from a peer whose address has been removed.
+  bool keeps_addresses = false;
+
   // Without any option; a write that is emulated counts as a send.
   Wholeness of_writes = Wholeness::kNothing;
   Wholeness of_sends = Wholeness::kNothing;

@@ -28,6 +28,7 @@ absl::StatusOr<std::unique_ptr<Rail>> Rail::Open(const Library& library, const N
                                                  Log& log, uint32_t traffic_class) {
   WEFT_ASSIGN_OR_RETURN(
       auto objects, DomainObjects::Open(library, *nic.info, settings.cq_size, FI_CQ_FORMAT_DATA));
+  if (nic.profile.needs_event_queue) WEFT_RETURN_IF_ERROR(objects.OpenEventQueue(library));
   auto rail = absl::WrapUnique(new Rail(library, nic, settings, log, std::move(objects)));
   // An endpoint that can never be closed alone gains nothing by being apart.
   const size_t count = endpoints == Endpoints::kOne || nic.graveyard ? 1 : 2;
@@ -63,6 +64,16 @@ Rail::~Rail() {
     remains->endpoints.push_back(std::move(endpoint->objects_));
   endpoints_.clear();
   nic_.graveyard->Bury(std::move(remains));
+}
+
+void Rail::LogEvents() {
+  if (objects_.events == nullptr) return;
+  for (fi_eq_err_entry entry{}; fi_eq_readerr(objects_.events.get(), &entry, 0) > 0; entry = {}) {
+    const absl::Status error = library_.Error(
+        absl::StrCat("the provider's own traffic failed (its code ", entry.prov_errno, ")"),
+        entry.err);
+    log_.WarnOnce(absl::StrCat(nic_.name, ": ", error.message()));
+  }
 }
 
 bool Rail::CloseData() {

@@ -47,6 +47,8 @@ class Rail : Pinned {
     return count == -FI_EAGAIN ? 0 : Dispatch(count);
   }
   const absl::Status& queue_failure() const { return queue_failure_; }
+  // Errors that belong to no operation. The watch over peers finds out what they have broken.
+  void LogEvents();
 
   // A fence, in two steps that only a rail with its own data endpoint can take. The first closes
   // that endpoint and polls: the operations that have not ended by then never will, and nothing

@@ -15,11 +15,13 @@ absl::Status TryRegistering(Registrar& registrar, const Cuda::Sample& sample,
                   registrar.Register(sample.bytes, kAccess, OnGpu{sample.gpu, dma_buf}).status());
 }
 
-absl::Status TryDmaBuf(const Library& library, Registrar& registrar, const Cuda::Sample& sample,
-                       const Settings& settings) {
+absl::Status TryDmaBuf(const Library& library, const Profile& profile, Registrar& registrar,
+                       const Cuda::Sample& sample, const Settings& settings) {
   if (settings.disable_dmabuf) return absl::CancelledError("WEFT_DISABLE_DMABUF is on");
-  if (library.version() < FI_VERSION(1, 20))
-    return absl::UnimplementedError("it needs libfabric 1.20");
+  if (const uint32_t first = profile.first_release_with_dma_bufs; library.version() < first) {
+    return absl::UnimplementedError(
+        absl::StrCat("it needs libfabric ", FI_MAJOR(first), ".", FI_MINOR(first)));
+  }
   WEFT_RETURN_IF_ERROR(sample.dma_buf.status());
   return TryRegistering(registrar, sample, OnGpu::DmaBuf{sample.dma_buf->get(), 0});
 }
@@ -50,11 +52,11 @@ absl::StatusOr<Trial> TryNic(const Library& library, const Nic& nic, ProtocolCho
   }
   if (sample == nullptr) return trial;
 
-  if (!objects.without_cuda_calls.ok()) {
+  abilities.shuns_cuda = objects.without_cuda_calls.ok();
+  if (!abilities.shuns_cuda && !(writes && profile.writes_without_cuda)) {
     trial.gpu_pointers = trial.dma_buf = Annotate(
-        absl::StrCat(
-            "the provider would call CUDA while kernels wait for it, unless it has ",
-            profile.hardware == Hardware::kCxi ? "GDRCopy" : "peer-to-peer access to the GPU"),
+        absl::StrCat("the provider would call CUDA while kernels wait for it, unless it has ",
+                     profile.needs_to_shun_cuda),
         objects.without_cuda_calls);
     return trial;
   }
@@ -62,7 +64,7 @@ absl::StatusOr<Trial> TryNic(const Library& library, const Nic& nic, ProtocolCho
   Registrar registrar(library, Registrar::ModeOf(*nic.info), *domain.domain, keys,
                       *objects.endpoint);
   trial.gpu_pointers = TryRegistering(registrar, *sample, std::nullopt);
-  trial.dma_buf = TryDmaBuf(library, registrar, *sample, settings);
+  trial.dma_buf = TryDmaBuf(library, profile, registrar, *sample, settings);
   abilities.gpu_pointers = trial.gpu_pointers.ok();
   abilities.dma_buf = trial.dma_buf.ok();
   return trial;

@@ -16,6 +16,7 @@ constexpr uint64_t kPollsPerGlance = 32;
 // A standby is polled this rarely, until something comes by it; and then always, for a while.
 constexpr Duration kStandbySpacing = std::chrono::milliseconds(1);
 constexpr Duration kStandbyAlertness = std::chrono::seconds(1);
+constexpr Duration kEventSpacing = std::chrono::milliseconds(100);
 
 }  // namespace
 
@@ -190,6 +191,10 @@ bool Station::failed() {
     standby_due_ = now + kStandbySpacing;
     completed = PollRail(*rails_.back());
     if (completed) standby_busy_until_ = now + kStandbyAlertness;
+  }
+  if (now >= events_due_) {
+    events_due_ = now + kEventSpacing;
+    for (const auto& rail : rails_) rail->LogEvents();
   }
   const auto works = [](const auto& rail) { return rail->queue_failure().ok(); };
   if (std::ranges::none_of(rails_, works)) {

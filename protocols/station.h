@@ -162,6 +162,7 @@ class Station : Pinned {
   uint64_t next_glance_ ABSL_GUARDED_BY(lock_) = 0;
   Instant standby_due_ ABSL_GUARDED_BY(lock_);
   Instant standby_busy_until_ ABSL_GUARDED_BY(lock_);
+  Instant events_due_ ABSL_GUARDED_BY(lock_);
   uint64_t polls_at_last_round_ ABSL_GUARDED_BY(lock_) = 0;
   // Set once the rails have been shut.
   absl::Status failure_ ABSL_GUARDED_BY(lock_);

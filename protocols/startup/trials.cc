@@ -54,10 +54,11 @@ absl::Status WhyNoGpuMemory(const absl::StatusOr<fabric::Trial>& trial) {
 absl::StatusOr<Trials> TryWithGpu(Outfit& outfit, Log& log) {
   Settings& settings = outfit.settings;
   if (settings.disable_gdr) return absl::CancelledError("WEFT_DISABLE_GDR is on");
-  if (settings.checksum && outfit.inventory.protocol == ProtocolChoice::kRdma) {
-    return absl::CancelledError("WEFT_CHECKSUM is on, and the CPU must read what it checks");
-  }
   WEFT_ASSIGN_OR_RETURN(outfit.cuda, fabric::Cuda::Open());
+  if (settings.checksum && outfit.inventory.protocol == ProtocolChoice::kRdma) {
+    return absl::FailedPreconditionError(
+        "WEFT_CHECKSUM is on, and the CPU must read what it checks");
+  }
   WEFT_ASSIGN_OR_RETURN(auto inventory,
                         fabric::DiscoverForGpus(outfit.library, settings, outfit.inventory));
   Trials trials;

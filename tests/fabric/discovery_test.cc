@@ -157,6 +157,26 @@ TEST_F(Providers, EveryNicThatIsUpIsADeviceOnce) {
   EXPECT_EQ(devices[1].name, "cxi2");
 }
 
+TEST_F(Providers, AVerbsPortCountsOnceThoughItIsAlsoOfferedForXrc) {
+  Offer("verbs;ofi_rxm", "mlx5_0-xrc");
+  Offer("verbs;ofi_rxm", "mlx5_0");
+  EXPECT_THAT(Must(Choose()), ElementsAre(testing::Field(&fabric::Nic::name, "mlx5_0")));
+}
+
+TEST_F(Providers, EfaDirectIsPassedOverIfEachWriteWouldUseUpAReceive) {
+  std::string direct = "efa-direct";
+  Offer("efa", "rdmap0").fabric.name = direct.data();
+  Offer("efa", "rdmap0");
+  for (const auto& [value, best] :
+       {std::pair("", "efa-direct"), {"1", "efa-direct"}, {"0", "efa"}}) {
+    const auto nics =
+        fabric::ChooseNics(&entries.front().info, ProtocolChoice::kRdma, FI_VERSION(2, 6),
+                           {.fi_efa_use_unsolicited_write_recv = value});
+    ASSERT_TRUE(nics.ok());
+    EXPECT_EQ(nics->front().profile.provider, best);
+  }
+}
+
 TEST_F(Providers, SaysWhyNoneServes) {
   EXPECT_THAT(ErrorOf(Choose("efa")), HasSubstr("with FI_PROVIDER=efa"));
   Offer("narrow", "nic0").endpoint.mem_tag_format = 0xffffffff;

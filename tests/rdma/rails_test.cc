@@ -147,6 +147,7 @@ TEST(Rails, OneThatReachesNothingIsLeftOutAndNamed) {
 }
 
 TEST(Rails, AConnectFailsWhenEveryPathDoes) {
+  const ScopedVariable timeout("WEFT_PEER_TIMEOUT", "2s");
   Simulate([] {
     Hosts hosts({0, 1}, {2, 3});
     for (const int path : {0, 1, 2, 3})

@@ -79,6 +79,7 @@ struct Counters {
   uint64_t bytes_written = 0;
   // Messages that reached this NIC before their receive was posted.
   uint64_t unexpected = 0;
+  uint64_t addresses_removed = 0;
   uint64_t endpoints_opened = 0;
   // Those of them that had a traffic class, by its number from FI_TC_BEST_EFFORT on.
   std::array<uint64_t, 5> endpoints_of_class{};
@@ -112,6 +113,9 @@ class Control {
   // As if their process had died, the domains that have an endpoint on the NIC are cut off for
   // good: to their peers they have closed, and their peers have to them.
   virtual void Kill(int nic) = 0;
+  // As when a packet of efa's own fails: each endpoint on the NIC reports that to its event queue,
+  // and it is a violation to have none.
+  virtual void FailOwnPacket(int nic) = 0;
   // The observer runs under the simulator's lock, so it must call neither libfabric nor Control.
   virtual void ObserveWrites(std::function<void(const LandedWrite&)> observer) = 0;
 

@@ -33,6 +33,10 @@ int Bind(fid* handle, fid* other, uint64_t flags) {
   auto& endpoint = As<Endpoint>(handle);
   if (endpoint.enabled) return Reject(FI_EOPBADSTATE, "an endpoint is bound after fi_enable");
   if (other->fclass == FI_CLASS_AV) return Attach(endpoint, endpoint.addresses, other);
+  if (other->fclass == FI_CLASS_EQ) {
+    endpoint.events = UseOf(As<EventQueue>(other));
+    return 0;
+  }
   if (other->fclass != FI_CLASS_CQ || (flags & FI_SELECTIVE_COMPLETION) != 0) return -FI_ENOSYS;
   if ((flags & FI_TRANSMIT) != 0) {
     if (const int refusal = Attach(endpoint, endpoint.transmit_queue, other)) return refusal;
@@ -101,7 +105,8 @@ int SetOption(fid* handle, int level, int name, const void* value, size_t size) 
   switch (name) {
     case FI_OPT_CUDA_API_PERMITTED:
       if (Gpus() == nullptr) return -Rules().no_cuda_error;
-      return set(endpoint.may_call_cuda, refusals.doing_without_cuda, false);
+      return set(endpoint.may_call_cuda, refusals.doing_without_cuda || Rules().copies_with_cuda,
+                 false);
     case FI_OPT_SHARED_MEMORY_PERMITTED:
       return size == sizeof(bool) ? 0 : -FI_EINVAL;
     case FI_OPT_EFA_SENDRECV_IN_ORDER_ALIGNED_128_BYTES:

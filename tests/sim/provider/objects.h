@@ -116,6 +116,13 @@ struct Queue : fid_cq, Object {
   std::atomic<bool> worth_reading = false;
 };
 
+struct EventQueue : fid_eq, Object {
+  using Handle = fid_eq;
+
+  Use<Fabric> fabric;
+  size_t errors = 0;
+};
+
 struct Endpoint : fid_ep, Object {
   using Handle = fid_ep;
 
@@ -123,6 +130,7 @@ struct Endpoint : fid_ep, Object {
   Use<AddressVector> addresses;
   Use<Queue> transmit_queue;
   Use<Queue> receive_queue;
+  Use<EventQueue> events;
   Place place;
   uint64_t caps = 0;
   uint64_t orders = 0;

@@ -127,6 +127,7 @@ constexpr Personality kVerbs = {
     .unreachable_error = FI_EIO,
     .connects = true,
     .honours_delivery_complete = false,
+    .copies_with_cuda = true,
 };
 
 constexpr std::array kPersonalities = {kEfa, EmulatedEfa(), DirectEfa(), kCxi, kVerbs};

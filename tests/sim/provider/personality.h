@@ -65,6 +65,8 @@ struct Personality {
   bool registers_empty_ranges = false;
   // With FI_HMEM, it asks CUDA about what is injected and registered, and needs no FI_MR_HMEM.
   bool asks_cuda = false;
+  // It copies the GPU memory of messages with CUDA, and will not promise otherwise.
+  bool copies_with_cuda = false;
   // From FI_TC_BEST_EFFORT on. fi_endpoint fails on any other.
   uint32_t traffic_classes = 0;
 };

@@ -4,6 +4,7 @@
 
 #include "tests/sim/provider/addresses.h"
 #include "tests/sim/provider/endpoint.h"
+#include "tests/sim/provider/events.h"
 #include "tests/sim/provider/info.h"
 #include "tests/sim/provider/queue.h"
 #include "tests/sim/provider/region.h"
@@ -46,7 +47,7 @@ int OpenFabric(fi_fabric_attr*, fid_fabric** out, void* context) {
   static constexpr fi_ops kBase = {sizeof(fi_ops), Locked<CloseFabric>, NotSimulated, NotSimulated,
                                    NotSimulated};
   static constexpr fi_ops_fabric kOperations = {sizeof(fi_ops_fabric), Locked<OpenDomain>,
-                                                NotSimulated,          NotSimulated,
+                                                NotSimulated,          Locked<OpenEventQueue>,
                                                 NotSimulated,          NotSimulated};
   auto fabric = std::make_unique<Fabric>();
   fabric->ops = Table(kOperations);

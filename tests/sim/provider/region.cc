@@ -167,7 +167,8 @@ const fi_ops_mr& RegistrationCalls() {
 int CheckDescriptors(Endpoint& endpoint, const LocalBuffer& buffer, uint64_t access) {
   for (const auto& [bytes, descriptor] : buffer.parts()) {
     if (bytes.empty()) continue;
-    if (endpoint.may_call_cuda && IsOnGpu(bytes)) {
+    const bool goes_to_the_nic = Rules().copies_with_cuda && (access & (FI_READ | FI_WRITE)) != 0;
+    if (endpoint.may_call_cuda && !goes_to_the_nic && IsOnGpu(bytes)) {
       return Reject(FI_EINVAL, "an endpoint that may call CUDA is given GPU memory");
     }
     if (descriptor == nullptr) {

@@ -58,6 +58,18 @@ class Steering final : public Control {
     }
   }
 
+  void FailOwnPacket(int nic) override {
+    const std::lock_guard guard(world_.mutex);
+    for (const auto& [id, endpoint] : world_.endpoints) {
+      if (endpoint->place.nic != nic) continue;
+      if (endpoint->events) {
+        ++endpoint->events->errors;
+      } else {
+        Reject(FI_ENOEQ, "the provider aborts, as an endpoint has no event queue");
+      }
+    }
+  }
+
   void ObserveWrites(std::function<void(const LandedWrite&)> observer) override {
     const std::lock_guard guard(world_.mutex);
     world_.write_observer = std::move(observer);
