@@ -12,6 +12,29 @@ _BEYOND_THE_SIMULATOR = [
     "Ways/SenderLeaves.*",
 ]
 
+# These need a send that is done before its receive is posted, or that GPUDirect is off.
+_BEYOND_GPU_MEMORY = [
+    "Abort.AReceiveFailsWhenItsSenderCloses*",
+    "BadInput.MemoryThatIsNotTheHosts*",
+    "Credit.IsSharedByAllComms*",
+    "Credit.ReturnsWhenAReceiverCloses*",
+    "GroupsOfSeveral.OneThatWaitsForATag*",
+]
+
+# These take seconds each, and hardly depend on the provider.
+_SLOW = [
+    "Lifecycle.WithoutFinalize*",
+    "Scale.*",
+]
+
+_ALSO_SLOW = [
+    "contract_rdma_efa-direct",
+    "contract_rdma_shm_2.6",
+    "contract_rdma_tcp_2.6",
+    "contract_sendrecv_tcp_2.6",
+    "contract_sendrecv_tcp_system",
+]
+
 # A sanitizer sees only Weft's code, which differs little between the other settings.
 _ALSO_SANITIZED = [
     "contract_rdma_cxi",
@@ -22,10 +45,13 @@ _ALSO_SANITIZED = [
 
 def contract_test(name, protocol, env, available = True, simulated = False):
     never = ["//tools:unavailable"]
+    left_out = (_BEYOND_THE_SIMULATOR if simulated else []) + ([] if name in _ALSO_SLOW else _SLOW)
+    if "TEST_MEMORY" in env:
+        left_out += _BEYOND_GPU_MEMORY
     suite_test(
         name = name,
         suite = ":contract",
-        args = ["--gtest_filter=-" + ":".join(_BEYOND_THE_SIMULATOR)] if simulated else [],
+        args = ["--gtest_filter=-" + ":".join(left_out)],
         env = env | {"WEFT_PROTOCOL": protocol},
         target_compatible_with = select({
             "//tools:sanitizer": [] if name in _ALSO_SANITIZED else never,

@@ -4,6 +4,8 @@
 #include <cstring>
 #include <mutex>
 
+#include "tests/cuda/control.h"
+
 namespace weft::test {
 namespace {
 
@@ -203,6 +205,10 @@ void End::Close() {
 
 TestRank::TestRank(int version, int traffic_class)
     : plugin_(Must(Plugin::Load(kPluginPath, version))) {
+  if (IsSetTo("TEST_MEMORY", "gpu")) {
+    cuda::Driver();
+    memory_ = Memory::kDmaBuf;
+  }
   plugin_->SetTrafficClass(traffic_class);
   Must(plugin_->Init(&CaptureLog));
 }

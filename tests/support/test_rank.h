@@ -112,7 +112,8 @@ class TestRank : Pinned {
   int device() const { return device_; }
   // Fuses several into one.
   void UseDevices(const std::vector<int>& members);
-  // For the buffers of the ends that it makes from now on: at first the host's.
+  // For the buffers of the ends that it makes from now on: at first the host's, or with
+  // TEST_MEMORY=gpu a dma-buf.
   Memory memory() const { return memory_; }
   void UseMemory(Memory memory) { memory_ = memory; }
   nccl::Properties<Plugin::kNewestVersion> Properties();
