@@ -32,10 +32,12 @@ Function Find(void* library, const char* name, absl::Status* missing) {
 
 // cuda.h turns some names into those of their current versions, so they are expanded first.
 #define WEFT_TEXT_OF(name) #name
+// NOLINTBEGIN(bugprone-macro-parentheses): `member` is being declared.
 #define WEFT_NEEDED(member, name) \
   const decltype(&(name)) member = Find<decltype(&(name))>(library, WEFT_TEXT_OF(name), &missing)
 #define WEFT_OPTIONAL(member, name) \
   const decltype(&(name)) member = Find<decltype(&(name))>(library, WEFT_TEXT_OF(name), nullptr)
+// NOLINTEND(bugprone-macro-parentheses)
 
 struct Cuda::Calls {
   void* library;

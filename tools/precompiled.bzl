@@ -1,7 +1,4 @@
-"""Precompiled third-party headers, which every C++ target gets through the rules_cc shim.
-
-They would hide a missing #include. The linter does without them, and so finds it.
-"""
+"""Precompiled third-party headers, which every C++ target gets through the rules_cc shim."""
 
 load("@bazel_tools//tools/build_defs/cc:action_names.bzl", "ACTION_NAMES")
 load("@bazel_tools//tools/cpp:toolchain_utils.bzl", "find_cpp_toolchain", "use_cpp_toolchain")

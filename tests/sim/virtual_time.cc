@@ -14,7 +14,7 @@
 #include "core/check.h"
 #include "tests/sim/scheduler.h"
 
-// NOLINTNEXTLINE(bugprone-reserved-identifier)
+// NOLINTNEXTLINE(clang-diagnostic-reserved-identifier)
 extern "C" [[gnu::weak]] void __sanitizer_set_death_callback(void (*)());
 
 namespace weft::sim {

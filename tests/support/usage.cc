@@ -20,7 +20,7 @@ size_t EntriesIn(const char* folder) {
 
 }  // namespace
 
-// NOLINTBEGIN(bugprone-reserved-identifier,readability-inconsistent-declaration-parameter-name)
+// NOLINTBEGIN(clang-diagnostic-reserved-identifier,readability-inconsistent-declaration-parameter-name)
 #if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
 
 extern "C" size_t __sanitizer_get_current_allocated_bytes();
@@ -80,7 +80,7 @@ int posix_memalign(void** block, size_t alignment, size_t size) noexcept {
 #pragma GCC visibility pop
 
 #endif
-// NOLINTEND(bugprone-reserved-identifier,readability-inconsistent-declaration-parameter-name)
+// NOLINTEND(clang-diagnostic-reserved-identifier,readability-inconsistent-declaration-parameter-name)
 
 namespace weft::test {
 
