@@ -1,0 +1,195 @@
+#include "tests/startup/machines.h"
+
+#include <fstream>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+
+namespace weft::test {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr const char* kGen3 = "8.0 GT/s PCIe";
+constexpr const char* kGen4 = "16.0 GT/s PCIe";
+constexpr const char* kGen5 = "32.0 GT/s PCIe";
+
+struct Make {
+  const char* pci_class;
+  const char* vendor;
+  const char* device;
+};
+
+constexpr Make kBridge = {"0x060400", "0x1d0f", "0x0200"};
+constexpr Make kGpu = {"0x030200", "0x10de", "0x2330"};
+
+Make MakeOfNics(std::string_view personality) {
+  if (personality == "cxi") return {"0x020000", "0x17db", "0x0501"};
+  if (personality == "verbs") return {"0x020700", "0x15b3", "0x101b"};
+  return {"0x020000", "0x1d0f", "0xefa1"};
+}
+
+void Put(const fs::path& file, const absl::AlphaNum& line) {
+  fs::create_directories(file.parent_path());
+  std::ofstream(file) << line.Piece() << '\n';
+}
+
+// Relative, so that the tree can be mounted anywhere.
+void Link(const fs::path& link, const fs::path& target) {
+  fs::create_directories(link.parent_path());
+  if (!fs::is_symlink(link))
+    fs::create_symlink(target.lexically_relative(link.parent_path()), link);
+}
+
+void WriteOne(const fs::path& sys, const PciDevice& device, Make make) {
+  const fs::path folder = sys / "devices" / device.path;
+  if (fs::exists(folder / "class")) return;
+  Put(folder / "class", make.pci_class);
+  for (const std::string prefix : {"", "subsystem_"}) {
+    Put(folder / (prefix + "vendor"), make.vendor);
+    Put(folder / (prefix + "device"), make.device);
+  }
+  Put(folder / "numa_node", device.numa_node);
+  Put(folder / "max_link_speed", device.link_speed);
+  Put(folder / "max_link_width", device.link_width);
+  Link(sys / "bus/pci/devices" / device.Address(), folder);
+  // NCCL finds a device by way of its bus.
+  const std::string bus = device.Address().substr(0, 7);
+  fs::create_directories(folder.parent_path() / "pci_bus" / bus);
+  Link(sys / "class/pci_bus" / bus, folder.parent_path() / "pci_bus" / bus);
+}
+
+void WriteWithBridges(const fs::path& sys, const PciDevice& device, Make make,
+                      const std::string& bridge_speed) {
+  WriteOne(sys, device, make);
+  for (fs::path above = fs::path(device.path).parent_path(); above.has_parent_path();
+       above = above.parent_path()) {
+    WriteOne(sys, {above, device.numa_node, bridge_speed}, kBridge);
+  }
+  Put(sys / absl::StrCat("devices/system/node/node", device.numa_node, "/cpumap"),
+      absl::StrFormat("%08x", 0xfU << 4 * device.numa_node));
+}
+
+// Below a root port and a switch, on that port of the switch.
+std::string OnSwitch(int root_bus, int port, int bus) {
+  return absl::StrFormat(
+      "pci0000:%02x/0000:%02x:00.0/0000:%02x:00.0/0000:%02x:01.%d/0000:%02x:00.0", root_bus,
+      root_bus, root_bus + 1, root_bus + 2, port, bus);
+}
+
+// In order, from that NIC on and round again.
+void NameNics(Machine& machine, size_t first = 0) {
+  machine.usable_nics = 0;
+  for (size_t i = 0; i < machine.nics.size(); ++i) {
+    machine.nics[(first + i) % machine.nics.size()].name =
+        absl::StrCat("rdmap", machine.usable_nics++);
+  }
+}
+
+}  // namespace
+
+void Machine::WriteTo(const fs::path& root) const {
+  const fs::path sys = root / "sys";
+  Put(sys / "devices/virtual/dmi/id/product_name", product);
+  Put(root / "proc/sys/kernel/osrelease", kernel);
+  Put(root / "proc/sys/kernel/random/boot_id", boot_id);
+  for (const PciDevice& gpu : gpus) WriteWithBridges(sys, gpu, kGpu, bridge_speed);
+  const char* kind = personality == "cxi" ? "cxi" : "infiniband";
+  for (const PciDevice& nic : nics) {
+    WriteWithBridges(sys, nic, MakeOfNics(personality), bridge_speed);
+    if (nic.name.empty()) continue;
+    const fs::path entry = sys / "devices" / nic.path / kind / nic.name;
+    Put(entry / "node_guid", absl::StrFormat("e13c:aa01:0000:03%02x", nic.function));
+    Link(entry / "device", sys / "devices" / nic.path);
+    Link(sys / "class" / kind / nic.name, entry);
+  }
+}
+
+Machine Bare(std::string personality) { return {.personality = std::move(personality)}; }
+
+Machine P4d() {
+  Machine machine{.product = "p4d.24xlarge", .personality = "efa-emulated"};
+  for (const int bus : {0x10, 0x20, 0x90, 0xa0}) {
+    const auto in_slot = [bus](int slot) {
+      return absl::StrFormat("pci0000:%02x/0000:%02x:%02x.0", bus, bus, slot);
+    };
+    const int numa_node = bus / 0x80;
+    machine.nics.push_back({in_slot(0x1b), numa_node, "Unknown", 255});
+    for (const int slot : {0x1c, 0x1d}) machine.gpus.push_back({in_slot(slot), numa_node, kGen3});
+  }
+  NameNics(machine);
+  return machine;
+}
+
+Machine P5() {
+  Machine machine{.product = "p5.48xlarge", .bridge_speed = kGen5};
+  for (int hub = 0; hub < 8; ++hub) {
+    const int root_bus = 0x44 + 0x11 * hub;
+    for (int port = 0; port < 4; ++port) {
+      machine.nics.push_back(
+          {OnSwitch(root_bus, port, root_bus + 11 + port), hub / 4, kGen4, 8, "", port % 2});
+    }
+    machine.gpus.push_back({OnSwitch(root_bus, 4, root_bus + 15), hub / 4, kGen5});
+  }
+  NameNics(machine);
+  return machine;
+}
+
+Machine P5en() {
+  Machine machine{.product = "p5en.48xlarge", .bridge_speed = kGen5};
+  for (int hub = 0; hub < 4; ++hub) {
+    const int root_bus = 0x44 + 0x19 * hub;
+    for (int port = 0; port < 6; ++port) {
+      const std::string path = OnSwitch(root_bus, port, root_bus + 17 + port);
+      if (port < 4) {
+        machine.nics.push_back({path, hub / 2, kGen5, 8, "", port % 2});
+      } else {
+        machine.gpus.push_back({path, hub / 2, kGen5});
+      }
+    }
+  }
+  NameNics(machine);
+  return machine;
+}
+
+Machine Slingshot() {
+  struct Quadrant {
+    int root_bus;
+    int gpu_bus;
+    int nic_bus;
+  };
+  Machine machine{.product = "HPE_CRAY_EX235N",
+                  .personality = "cxi",
+                  .usable_nics = 4,
+                  .kernel = "5.14.21-150500.55.65_13.0.73-cray_shasta_c"};
+  int number = 4;
+  for (const Quadrant quadrant :
+       {Quadrant{0x00, 0x03, 0x01}, {0x40, 0x41, 0x42}, {0x80, 0x82, 0x81}, {0xc0, 0xc1, 0xc2}}) {
+    const auto on_port = [root = quadrant.root_bus](int port, int bus) {
+      return absl::StrFormat("pci0000:%02x/0000:%02x:%02x.1/0000:%02x:00.0", root, root, port, bus);
+    };
+    --number;
+    machine.gpus.push_back({on_port(3, quadrant.gpu_bus), number});
+    machine.nics.push_back(
+        {on_port(1, quadrant.nic_bus), number, kGen4, 16, absl::StrCat("cxi", number)});
+  }
+  return machine;
+}
+
+Machine Container() {
+  Machine machine = P5();
+  NameNics(machine, 8);
+  machine.usable_nics = 4;
+  return machine;
+}
+
+Machine P5WithoutOneNic() {
+  Machine machine = P5();
+  // The simulated NICs' numbers have no gap.
+  machine.nics.back().name = std::exchange(machine.nics[5].name, "");
+  --machine.usable_nics;
+  return machine;
+}
+
+}  // namespace weft::test

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+// Machines as sysfs shows them, with all that Weft and NCCL read. The shapes follow public logs and
+// aws-ofi-nccl's source; none was copied from a running host.
+
+namespace weft::test {
+
+struct PciDevice {
+  std::string Address() const { return path.substr(path.rfind('/') + 1); }
+
+  // Below /sys/devices. The bridges above it follow from this.
+  std::string path;
+  int numa_node = 0;
+  std::string link_speed = "16.0 GT/s PCIe";
+  int link_width = 16;
+
+  // The rest is for a NIC. Its name is that of a simulated one, or empty if it has no driver.
+  std::string name;
+  // Which of its card's functions an EFA is.
+  int function = 0;
+};
+
+struct Machine {
+  // Makes root/sys and root/proc.
+  void WriteTo(const std::filesystem::path& root) const;
+
+  std::string product;
+  // That of the simulated provider, which also decides the make of the NICs.
+  std::string personality = "efa";
+  // How many NICs libfabric offers: those with the lowest numbers in their names.
+  int usable_nics = 2;
+  std::vector<PciDevice> gpus;
+  std::vector<PciDevice> nics;
+  std::string bridge_speed = "16.0 GT/s PCIe";
+  std::string kernel = "6.8.0-1021-aws";
+  std::string boot_id = "6f1c1d52-8a0e-4c57-9d3b-2b7f0c4e9a11";
+};
+
+// It shows neither a GPU nor a NIC, so the simulated NICs have no PCI path.
+Machine Bare(std::string personality);
+// Four root buses, each with a NIC and two GPUs.
+Machine P4d();
+// Eight switches, each with four NICs and a GPU.
+Machine P5();
+// Four switches, each with four NICs and two GPUs.
+Machine P5en();
+// Four root buses, each with a NIC and a GPU on root ports. The NICs' names run against their
+// addresses.
+Machine Slingshot();
+// A p5 on which the process has only the GPU at 0000:75:00.0 and the four NICs beside it.
+Machine Container();
+// A p5 whose NIC at 0000:61:00.0 has no driver.
+Machine P5WithoutOneNic();
+
+}  // namespace weft::test
