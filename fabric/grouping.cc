@@ -54,27 +54,50 @@ std::vector<std::string> NearestGpus(const std::string& nic, const Host& host,
   return nearest;
 }
 
-// Two EFA functions share a card, and do best with their like on other hosts. So rails take the
-// functions in turn.
+// Only a driver tells it, so a NIC without one is taken to be of the function that is short.
+std::vector<int> FunctionsOf(std::span<const Place> places) {
+  const auto has_driver = [](const Place& place) {
+    return place.adapter != nullptr && !place.adapter->name.empty();
+  };
+  std::map<int, int> counts = {{0, 0}};
+  for (const Place& place : places) {
+    if (has_driver(place)) ++counts[place.adapter->function];
+  }
+  std::vector<int> functions;
+  for (const Place& place : places) {
+    if (has_driver(place)) {
+      functions.push_back(place.adapter->function);
+    } else {
+      auto& [function, count] =
+          *std::ranges::min_element(counts, {}, [](auto& c) { return c.second; });
+      functions.push_back(function);
+      ++count;
+    }
+  }
+  return functions;
+}
+
+// Two EFA functions share a card, and do best with their like on other hosts. So a switch's NICs
+// take the functions in turn.
 void AlternateFunctions(std::span<Place> places) {
+  const std::vector<int> functions = FunctionsOf(places);
   std::map<int, int> seen;
   std::map<std::string, std::pair<int, int>> order;
-  for (const Place& place : places) {
-    const int function = place.adapter != nullptr ? place.adapter->function : 0;
-    order.try_emplace(place.pci_path, seen[function]++, function);
+  for (size_t i = 0; i < places.size(); ++i) {
+    order.try_emplace(places[i].pci_path, seen[functions[i]]++, functions[i]);
   }
   std::ranges::stable_sort(places, {},
                            [&order](const Place& place) { return order[place.pci_path]; });
 }
 
 void ShareOut(Switch& hub, size_t most_rails, std::vector<RailGroup>& groups) {
+  AlternateFunctions(hub.places);
   std::span<Place> rest = hub.places;
   const size_t gpus = std::max<size_t>(hub.gpus.size(), 1);
   const size_t per_gpu = (rest.size() + gpus * most_rails - 1) / (gpus * most_rails);
   for (size_t left = std::min(gpus * per_gpu, rest.size()); left != 0; --left) {
     const std::span<Place> share = rest.first((rest.size() + left - 1) / left);
     rest = rest.subspan(share.size());
-    AlternateFunctions(share);
     RailGroup& group = groups.emplace_back(RailGroup{.gpus = hub.gpus});
     for (const Place& place : share) {
       if (place.nic != nullptr) {
