@@ -25,7 +25,7 @@ std::string SitesTopologyFile(const Environment& environment) {
 Guidance::Guidance(const Outfit& outfit)
     : outfit_(outfit),
       safe_(SafeOn(outfit.inventory.nics)),
-      topology_(TopologyFor(outfit.groups, outfit.platform.hides_pci_switches)) {}
+      topology_(TopologyFor(outfit.groups, outfit.host, outfit.platform.hides_pci_switches)) {}
 
 absl::StatusOr<link::LlProtocols> Guidance::Give(Publisher& publisher, Log& log) const {
   const Environment users = Publisher::UsersEnvironment();

@@ -110,9 +110,11 @@ class Tree {
       element.lanes = std::max(element.lanes, lanes);
       element.gigatransfers = link.gigatransfers;
     }
-    if (!switches_are_hidden_ || group.gpus.empty()) return;
-    ElementFor(chain, 0);
-    for (const std::string& gpu : group.gpus) ElementFor(ChainTo(gpu), 0);
+    PutBackSwitchOf(group.nics.front()->pci_path);
+  }
+
+  void PutBackSwitchOf(const std::string& device) {
+    if (switches_are_hidden_) ElementFor(ChainTo(device), 0);
   }
 
   std::string Xml() const {
@@ -166,9 +168,11 @@ class Tree {
 
 }  // namespace
 
-std::string TopologyFor(std::span<const fabric::RailGroup> groups, bool switches_are_hidden) {
+std::string TopologyFor(std::span<const fabric::RailGroup> groups, const fabric::Host& host,
+                        bool switches_are_hidden) {
   Tree tree(switches_are_hidden);
   for (const fabric::RailGroup& group : groups) tree.Add(group);
+  for (const std::string& gpu : host.gpus) tree.PutBackSwitchOf(gpu);
   return tree.Xml();
 }
 

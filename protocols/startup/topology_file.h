@@ -14,6 +14,7 @@ namespace weft::startup {
 // first rail. So those links are given the width of all the rails' together. And NCCL uses
 // GPUDirect only below a PCI switch, so those that are hidden are put back. NCCL finds all else by
 // itself.
-std::string TopologyFor(std::span<const fabric::RailGroup> groups, bool switches_are_hidden);
+std::string TopologyFor(std::span<const fabric::RailGroup> groups, const fabric::Host& host,
+                        bool switches_are_hidden);
 
 }  // namespace weft::startup
