@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <array>
+#include <cstdlib>
+#include <optional>
 #include <string>
 
 #include "absl/strings/match.h"
@@ -41,10 +43,10 @@ LlProtocols AllowedInCollectives(const Environment& environment) {
     LlProtocols allowed = kBoth;
     // As it stands, since NCCL takes off no space or quote.
     for (const std::string_view entry : absl::StrSplit(variable->second, ';', absl::SkipEmpty())) {
-      const size_t colon = entry.find(':');
-      if (colon == std::string_view::npos ||
-          absl::EqualsIgnoreCase(entry.substr(0, colon), collective)) {
-        allowed = AllowedByList(entry.substr(colon + 1));
+      const std::vector<std::string_view> parts = absl::StrSplit(entry, ':', absl::SkipEmpty());
+      if (parts.size() == 1) allowed = AllowedByList(parts[0]);
+      if (parts.size() > 1 && absl::EqualsIgnoreCase(parts[0], collective)) {
+        allowed = AllowedByList(parts[1]);
       }
     }
     in_any |= allowed;
@@ -52,14 +54,21 @@ LlProtocols AllowedInCollectives(const Environment& environment) {
   return in_any;
 }
 
+// As NCCL reads one: "0x1" is 1, and "false" and "true" are both 0.
+std::optional<int64_t> NcclNumber(const Environment& environment, std::string_view name) {
+  const auto variable = environment.find(name);
+  if (variable == environment.end() || variable->second.empty()) return std::nullopt;
+  return std::strtoll(variable->second.c_str(), nullptr, 0);
+}
+
 // Send and receive ignore NCCL_PROTO, and use LL whenever they have a buffer for it.
 bool HasLlBuffersForSends(const Environment& environment) {
-  return ValueOf(environment, "NCCL_ALLOC_P2P_NET_LL_BUFFERS") == "1" ||
-         ValueOf(environment, "NCCL_NET_SHARED_BUFFERS") == "0";
+  return NcclNumber(environment, "NCCL_ALLOC_P2P_NET_LL_BUFFERS") == 1 ||
+         NcclNumber(environment, "NCCL_NET_SHARED_BUFFERS") == 0;
 }
 
 bool SendsUseLl(const Environment& environment) {
-  return HasLlBuffersForSends(environment) && ValueOf(environment, kThreshold) != "0";
+  return HasLlBuffersForSends(environment) && NcclNumber(environment, kThreshold).value_or(1) > 0;
 }
 
 const char* NcclProtoDefault(LlProtocols safe) { return safe == kLl ? "^LL128" : "Simple"; }
