@@ -81,9 +81,10 @@ bool Applies(const Rule& rule, std::string_view value) {
 
 std::vector<Default> ForkSafetyDefaults(const Host& host, const Environment& environment) {
   std::vector<Default> defaults;
-  // efa aborts if it is asked for both, even by way of verbs' variable.
-  if (ParseBool(ValueOf(environment, "FI_EFA_USE_HUGE_PAGE")) == true) return defaults;
+  const bool huge_pages = ParseBool(ValueOf(environment, "FI_EFA_USE_HUGE_PAGE")) == true;
   for (const Hardware hardware : {Hardware::kEfa, Hardware::kCxi, Hardware::kVerbs}) {
+    // efa aborts if it is asked for both, even by way of verbs' variable.
+    if (huge_pages && hardware != Hardware::kCxi) continue;
     const Profile& profile = ProfileOf(hardware);
     if (!MayServe(FamilyOf(profile.provider), host, environment)) continue;
     if (host.copies_pinned_pages_at_fork && !profile.fork_safety.always) continue;
