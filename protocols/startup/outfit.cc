@@ -75,6 +75,10 @@ absl::StatusOr<Outfit> Outfit::Assemble(const Environment& environment, Publishe
     outfit.platform = PlatformOf(outfit.host.product);
   }
   WEFT_RETURN_IF_ERROR(TryNics(outfit, log));
+  for (fabric::Nic& nic : outfit.inventory.nics) {
+    nic.megabits_per_second =
+        std::max(nic.megabits_per_second, outfit.platform.least_megabits_per_nic);
+  }
   outfit.own_gpus = OwnGpus(outfit);
   outfit.groups = Group(outfit);
   Trim(outfit.groups, outfit);

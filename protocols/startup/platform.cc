@@ -24,6 +24,7 @@ struct Row {
   const char* pattern;
   double latency_microseconds;
   unsigned traits;
+  uint64_t least_megabits_per_nic = 0;
 };
 
 // The first match counts. The figures are those that AWS ships in aws-ofi-nccl 1.21.1.
@@ -33,7 +34,7 @@ constexpr auto kRows = std::to_array<Row>({
     {"p5.4xlarge", 75, 0},
     {"p5.*", 75, kLargeBuffers | kNvls},
     {"p5e.*", 75, kLargeBuffers | kNvls},
-    {"p5en.*", 35, kLargeBuffers | kNvls | kOneDevicePerGpu},
+    {"p5en.*", 35, kLargeBuffers | kNvls | kOneDevicePerGpu, 200000},
     {"p6-b200.*", 35, kLargeBuffers | kNvls | kOneDevicePerGpu},
     {"p6e-gb200.*", 35, kLargeBuffers | kNvls | kStrayNics},
     {"p[5-9]*.*", 35, kLargeBuffers | kNvls},
@@ -65,7 +66,7 @@ Platform PlatformOf(std::string_view product) {
   });
   if (row == kRows.end()) return {};
   Platform platform{row->latency_microseconds, (row->traits & kHiddenSwitches) != 0,
-                    (row->traits & kStrayNics) != 0};
+                    (row->traits & kStrayNics) != 0, row->least_megabits_per_nic};
   for (const Variable& variable : kVariables) {
     if ((row->traits & variable.trait) == 0) continue;
     platform.nccl_defaults.push_back(

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <string_view>
 #include <vector>
 
@@ -14,6 +15,8 @@ struct Platform {
   bool hides_pci_switches = false;
   // It has NICs that share no switch with a GPU, and that are best left alone.
   bool has_stray_nics = false;
+  // An older EFA driver or libfabric says 100 Gbit/s of every NIC.
+  uint64_t least_megabits_per_nic = 0;
   std::vector<Default> nccl_defaults;
 };
 
