@@ -28,6 +28,23 @@ std::vector<const RailGroup*> OwnGroups(const Outfit& outfit) {
   return own.empty() ? all : own;
 }
 
+// A container with only some of a switch's GPUs is given only their share of its NICs.
+bool BelongsToOtherGpus(const RailGroup& group, const Outfit& outfit) {
+  const auto lacks_driver = [](const fabric::Adapter* adapter) { return adapter->name.empty(); };
+  if (!group.nics.empty() || std::ranges::any_of(group.missing, lacks_driver)) return false;
+  size_t usable = 0;
+  size_t places = 0;
+  for (const RailGroup& neighbour : outfit.groups) {
+    if (neighbour.gpus != group.gpus) continue;
+    usable += neighbour.nics.size();
+    places += neighbour.nics.size() + neighbour.missing.size();
+  }
+  size_t own = 0;
+  for (const std::string& gpu : group.gpus)
+    own += std::ranges::count(outfit.own_gpus, gpu) != 0 ? 1 : 0;
+  return own != 0 && usable * group.gpus.size() >= places * own;
+}
+
 // This process's GPUs that have fewer NICs beside them than at least half of the host's do.
 std::vector<std::string> PoorGpus(const Outfit& outfit) {
   std::vector<size_t> counts;
@@ -98,6 +115,7 @@ std::vector<std::string> ShortfallsOf(const Outfit& outfit) {
   }
   std::vector<std::string> missing;
   for (const RailGroup* group : OwnGroups(outfit)) {
+    if (BelongsToOtherGpus(*group, outfit)) continue;
     for (const fabric::Adapter* adapter : group->missing) missing.push_back(NameOf(*adapter));
   }
   if (!missing.empty()) {
