@@ -1,10 +1,15 @@
 #include "tests/startup/machines.h"
 
+#include <gtest/gtest.h>
+#include <unistd.h>
+
+#include <cstdlib>
 #include <fstream>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "core/check.h"
 
 namespace weft::test {
 namespace {
@@ -87,23 +92,37 @@ void NameNics(Machine& machine, size_t first = 0) {
   }
 }
 
-}  // namespace
-
-void Machine::WriteTo(const fs::path& root) const {
+void WriteTo(const fs::path& root, const Machine& machine) {
   const fs::path sys = root / "sys";
-  Put(sys / "devices/virtual/dmi/id/product_name", product);
-  Put(root / "proc/sys/kernel/osrelease", kernel);
-  Put(root / "proc/sys/kernel/random/boot_id", boot_id);
-  for (const PciDevice& gpu : gpus) WriteWithBridges(sys, gpu, kGpu, bridge_speed);
-  const char* kind = personality == "cxi" ? "cxi" : "infiniband";
-  for (const PciDevice& nic : nics) {
-    WriteWithBridges(sys, nic, MakeOfNics(personality), bridge_speed);
+  Put(sys / "devices/virtual/dmi/id/product_name", machine.product);
+  Put(root / "proc/sys/kernel/osrelease", machine.kernel);
+  Put(root / "proc/sys/kernel/random/boot_id", machine.boot_id);
+  for (const PciDevice& gpu : machine.gpus) WriteWithBridges(sys, gpu, kGpu, machine.bridge_speed);
+  const char* kind = machine.personality == "cxi" ? "cxi" : "infiniband";
+  for (const PciDevice& nic : machine.nics) {
+    WriteWithBridges(sys, nic, MakeOfNics(machine.personality), machine.bridge_speed);
     if (nic.name.empty()) continue;
     const fs::path entry = sys / "devices" / nic.path / kind / nic.name;
     Put(entry / "node_guid", absl::StrFormat("e13c:aa01:0000:03%02x", nic.function));
     Link(entry / "device", sys / "devices" / nic.path);
     Link(sys / "class" / kind / nic.name, entry);
   }
+}
+
+}  // namespace
+
+Tree::Tree(const Machine& machine) {
+  // A thousand small files take far longer on a disk.
+  std::string folder = access("/dev/shm", W_OK) == 0 ? "/dev/shm/" : testing::TempDir();
+  folder += "weft-tree-XXXXXX";
+  Check(mkdtemp(folder.data()) != nullptr, "the test has a temporary folder");
+  root_ = fs::canonical(folder);
+  WriteTo(root_, machine);
+}
+
+Tree::~Tree() {
+  std::error_code ignored;
+  fs::remove_all(root_, ignored);
 }
 
 Machine Bare(std::string personality) { return {.personality = std::move(personality)}; }

@@ -4,6 +4,8 @@
 #include <string>
 #include <vector>
 
+#include "core/pinned.h"
+
 // Machines as sysfs shows them, with all that Weft and NCCL read. The shapes follow public logs and
 // aws-ofi-nccl's source; none was copied from a running host.
 
@@ -25,11 +27,8 @@ struct PciDevice {
 };
 
 struct Machine {
-  // Makes root/sys and root/proc.
-  void WriteTo(const std::filesystem::path& root) const;
-
   std::string product;
-  // That of the simulated provider, which also decides the make of the NICs.
+  // That of the simulated provider, which also decides the make of the NICs; or tcp or shm.
   std::string personality = "efa";
   // How many NICs libfabric offers: those with the lowest numbers in their names.
   int usable_nics = 2;
@@ -38,6 +37,18 @@ struct Machine {
   std::string bridge_speed = "16.0 GT/s PCIe";
   std::string kernel = "6.8.0-1021-aws";
   std::string boot_id = "6f1c1d52-8a0e-4c57-9d3b-2b7f0c4e9a11";
+};
+
+// A temporary folder that holds the machine's sys and proc.
+class Tree : Pinned {
+ public:
+  explicit Tree(const Machine& machine);
+  ~Tree();
+
+  const std::filesystem::path& root() const { return root_; }
+
+ private:
+  std::filesystem::path root_;
 };
 
 // It shows neither a GPU nor a NIC, so the simulated NICs have no PCI path.
