@@ -94,23 +94,26 @@ void Node::Retire(Owner owner) {
 }
 
 void Node::PrepareForExit() {
+  Stations responsive;
   {
-    Guard guard(opening_mutex_);
+    Guard opening(opening_mutex_);
     exiting_ = true;
-    keeper_.Stop();
+    Guard guard(mutex_);
+    for (const Tenancy& tenancy : tenancies_) {
+      if (tenancy.station->Responsive()) responsive.push_back(tenancy.station);
+    }
   }
+  // While the keeper still runs, as it has to answer for a peer within this process.
+  ConfirmSends(std::exchange(responsive, {}));
   Stations unused;
-  Stations in_use;
   {
+    Guard opening(opening_mutex_);
+    keeper_.Stop();
     Guard guard(mutex_);
     unused = Remove([](const Tenancy& tenancy) {
       return tenancy.station.use_count() == 1 && tenancy.station->Tend().unused;
     });
-    for (const Tenancy& tenancy : tenancies_) {
-      if (tenancy.station->Responsive()) in_use.push_back(tenancy.station);
-    }
   }
-  ConfirmSends(in_use);
   TakeLeave(unused);
 }
 
