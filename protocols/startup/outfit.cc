@@ -25,18 +25,7 @@ std::vector<std::string> OwnGpus(const Outfit& outfit) {
   return own;
 }
 
-// By all of the host's GPUs and not only our own, so that each of its ranks has the same devices.
-std::vector<RailGroup> Group(const Outfit& outfit) {
-  const Settings& settings = outfit.settings;
-  const bool has_rails = outfit.inventory.protocol == ProtocolChoice::kRdma;
-  if (has_rails && settings.rails != 0) {
-    return fabric::GroupInRows(outfit.inventory.nics, settings.rails);
-  }
-  return fabric::GroupByGpu(outfit.inventory.nics, outfit.host,
-                            {has_rails ? link::kMostRails : 1, outfit.platform.hides_pci_switches});
-}
-
-void Trim(std::vector<RailGroup>& groups, const Outfit& outfit) {
+std::vector<RailGroup> Trimmed(std::vector<RailGroup> groups, const Outfit& outfit) {
   const Settings& settings = outfit.settings;
   const auto stray = [](const RailGroup& group) { return group.gpus.empty(); };
   const auto serves_a_gpu = [](const RailGroup& group) {
@@ -46,11 +35,26 @@ void Trim(std::vector<RailGroup>& groups, const Outfit& outfit) {
       std::ranges::any_of(groups, serves_a_gpu)) {
     std::erase_if(groups, stray);
   }
-  if (settings.force_num_rails == 0) return;
+  if (settings.force_num_rails == 0) return groups;
   for (RailGroup& group : groups) {
     if (group.nics.size() < settings.force_num_rails) continue;
     group.nics.resize(settings.force_num_rails);
     group.missing.clear();
+  }
+  return groups;
+}
+
+void FormGroups(Outfit& outfit, Log& log) {
+  const std::vector<fabric::Nic>& nics = outfit.inventory.nics;
+  const bool has_rails = outfit.inventory.protocol == ProtocolChoice::kRdma;
+  const fabric::GroupingRules rules{has_rails ? link::kMostRails : 1,
+                                    outfit.platform.hides_pci_switches};
+  // By all of the host's GPUs and not only our own, so that each of its ranks has the same devices.
+  outfit.groups = Trimmed(fabric::GroupByGpu(nics, outfit.host, rules), outfit);
+  // Only these groups show what is missing, even if the user wants others.
+  for (const std::string& shortfall : ShortfallsOf(outfit)) log.AlertOnce(shortfall);
+  if (has_rails && outfit.settings.rails != 0) {
+    outfit.groups = Trimmed(fabric::GroupInRows(nics, outfit.settings.rails), outfit);
   }
 }
 
@@ -80,9 +84,7 @@ absl::StatusOr<Outfit> Outfit::Assemble(const Environment& environment, Publishe
         std::max(nic.megabits_per_second, outfit.platform.least_megabits_per_nic);
   }
   outfit.own_gpus = OwnGpus(outfit);
-  outfit.groups = Group(outfit);
-  Trim(outfit.groups, outfit);
-  for (const std::string& shortfall : ShortfallsOf(outfit)) log.AlertOnce(shortfall);
+  FormGroups(outfit, log);
   return outfit;
 }
 
