@@ -27,6 +27,7 @@ struct Rule {
 constexpr std::string_view kAborts = "makes libfabric abort";
 constexpr std::string_view kOverflows = "lets libfabric abort when the NIC's match entries run out";
 constexpr std::string_view kHooks = "may patch the allocator, and deadlock with CUDA";
+constexpr std::string_view kNoCache = "makes each transfer map its memory again";
 constexpr std::string_view kNoGpuDirect = "rules out GPUDirect";
 
 using enum When;
@@ -36,7 +37,7 @@ constexpr auto kRules = std::to_array<Rule>({
     {"", "FI_EFA_TX_IOV_LIMIT", kSet, kAborts},
     {"", "FI_EFA_RX_IOV_LIMIT", kSet, kAborts},
     {"", "FI_HMEM_DISABLE_P2P", kOn, kNoGpuDirect},
-    {"efa", "FI_EFA_USE_HUGE_PAGE", kOn, "can make libfabric abort at a fork"},
+    {"efa", "FI_EFA_USE_HUGE_PAGE", kOn, "can make libfabric abort, at init or at a fork"},
     {"efa", "FI_EFA_FORK_SAFE", kOff, "can make libfabric abort at a fork"},
     {"efa", "FI_EFA_USE_DEVICE_RDMA", kOff, "makes the CPU emulate reads and writes"},
     {"cxi", "FI_CXI_RX_MATCH_MODE", kUnset, kOverflows, "hybrid"},
@@ -46,7 +47,10 @@ constexpr auto kRules = std::to_array<Rule>({
     {"cxi", "FI_CXI_DISABLE_HOST_REGISTER", kUnset,
      "lets libfabric call CUDA while kernels wait for it", "1"},
     {"cxi", "FI_HMEM_CUDA_USE_GDRCOPY", kOff, kNoGpuDirect},
-    {"verbs", "FI_OFI_RXM_ENABLE_DIRECT_SEND", kOff, kNoGpuDirect},
+    {"cxi", "FI_MR_CACHE_MONITOR", kEqual, kNoCache, "userfaultfd", "disabled"},
+    {"cxi", "FI_MR_CACHE_MAX_COUNT", kEqual, kNoCache, "", "0"},
+    {"cxi", "FI_MR_CUDA_CACHE_MONITOR_ENABLED", kOff, kNoCache},
+    {"verbs", "FI_MR_CACHE_MONITOR", kEqual, kHooks, "userfaultfd", "memhooks"},
     {"tcp", "FI_TCP_IO_URING", kOn, "uses code that libfabric marks as unfinished"},
     {"tcp", "FI_TCP_NODELAY", kOff, "delays small messages"},
 });
@@ -61,10 +65,11 @@ bool MayServe(std::string_view family, const Host& host, const Environment& envi
   });
 }
 
-bool Applies(const Rule& rule, std::string_view value) {
+bool Applies(const Rule& rule, const Environment& environment) {
+  const std::string_view value = ValueOf(environment, rule.variable);
   switch (rule.when) {
     case kSet:
-      return !value.empty();
+      return environment.contains(rule.variable);
     case kUnset:
       return value.empty();
     case kOn:
@@ -102,8 +107,8 @@ std::string AdviceOnVariables(const Host& host, const Environment& environment) 
   std::vector<std::string> commands;
   for (const Rule& rule : kRules) {
     const std::string_view value = ValueOf(environment, rule.variable);
-    if (!Applies(rule, value) || !MayServe(rule.family, host, environment)) continue;
-    harms.push_back(value.empty()
+    if (!Applies(rule, environment) || !MayServe(rule.family, host, environment)) continue;
+    harms.push_back(rule.when == kUnset
                         ? absl::StrCat("leaving ", rule.variable, " unset ", rule.harm)
                         : absl::StrCat(rule.variable, "=", Printable(value), " ", rule.harm));
     commands.push_back(rule.better.empty()

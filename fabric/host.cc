@@ -1,9 +1,11 @@
 #include "fabric/host.h"
 
 #include <algorithm>
+#include <fstream>
 #include <map>
 #include <utility>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
 #include "fabric/sysfs.h"
@@ -38,13 +40,25 @@ bool CopiesPinnedPages(std::string_view kernel_release) {
          absl::SimpleAtoi(parts[1], &version.second) && version >= std::pair(5, 13);
 }
 
+CpuModel FirstCpuIn(const std::filesystem::path& cpuinfo) {
+  std::map<std::string, std::string> fields;
+  std::ifstream file(cpuinfo);
+  for (std::string line; std::getline(file, line) && !line.empty();) {
+    const std::pair<std::string_view, std::string_view> field = absl::StrSplit(line, ':');
+    fields.emplace(absl::StripAsciiWhitespace(field.first),
+                   absl::StripAsciiWhitespace(field.second));
+  }
+  return {fields["vendor_id"], fields["cpu family"], fields["model"]};
+}
+
 }  // namespace
 
 Host Host::Survey(const std::filesystem::path& root) {
   Host host{.product = ReadLine(root / "sys/devices/virtual/dmi/id/product_name"),
             .boot_id = ReadLine(root / "proc/sys/kernel/random/boot_id"),
             .copies_pinned_pages_at_fork =
-                CopiesPinnedPages(ReadLine(root / "proc/sys/kernel/osrelease"))};
+                CopiesPinnedPages(ReadLine(root / "proc/sys/kernel/osrelease")),
+            .cpu = FirstCpuIn(root / "proc/cpuinfo")};
   std::map<std::string, Adapter, std::less<>> by_address;
   for (const auto& device : EntriesOf(root / "sys/bus/pci/devices")) {
     const std::string vendor = ReadLine(device / "vendor");

@@ -18,6 +18,13 @@ struct Adapter {
   int function = 0;
 };
 
+// As x86 names it. Empty on other architectures.
+struct CpuModel {
+  std::string vendor;
+  std::string family;
+  std::string model;
+};
+
 // What the kernel says of this machine. A container sees all of it, whatever it may use.
 struct Host {
   // `root` holds sys and proc.
@@ -30,6 +37,7 @@ struct Host {
   // The same in every container on the machine.
   std::string boot_id;
   bool copies_pinned_pages_at_fork = false;
+  CpuModel cpu;
   // Both in the order of their PCI addresses; the GPUs as PCI paths.
   std::vector<std::string> gpus;
   std::vector<Adapter> adapters;

@@ -52,6 +52,7 @@ constexpr Profile kCxi = {
     .packet_size = 8192,
     .injects_badly_beside_gpus = true,
     .needs_to_shun_cuda = "libfabric 2.0 and GDRCopy",
+    .meets_gpus_in_the_cpu = true,
     // Earlier ones misread it as an empty range, and report success.
     .first_release_with_dma_bufs = FI_VERSION(2, 5),
     .of_writes = Wholeness::kWords,

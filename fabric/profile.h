@@ -74,6 +74,8 @@ struct Profile {
   std::string_view needs_to_shun_cuda = "libfabric 1.18 and peer-to-peer access to the GPU";
   // Its reads and writes go straight to the NIC, so they need no such promise.
   bool writes_without_cuda = false;
+  // Its nodes are built for GPUDirect through the CPU's root complex.
+  bool meets_gpus_in_the_cpu = false;
   uint32_t first_release_with_dma_bufs = FI_VERSION(1, 20);
   // Without an event queue, it aborts the process when a packet of its own fails.
   bool needs_event_queue = false;

@@ -31,6 +31,10 @@ absl::StatusOr<link::LlProtocols> Guidance::Give(Publisher& publisher, Log& log)
   const Environment users = Publisher::UsersEnvironment();
   std::vector<Default> defaults = DefaultsKeepingTo(safe_, users);
   std::ranges::copy(outfit_.platform.nccl_defaults, std::back_inserter(defaults));
+  if (outfit_.no_gpu_direct.ok() && outfit_.inventory.profile().meets_gpus_in_the_cpu) {
+    defaults.push_back({"NCCL_NET_GDR_LEVEL", "PHB",
+                        "NCCL would not use GPUDirect where a NIC and its GPU share no switch"});
+  }
   if (!topology_.empty()) {
     if (const std::string file = SitesTopologyFile(users); file.empty()) {
       defaults.push_back(

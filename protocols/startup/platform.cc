@@ -18,6 +18,7 @@ enum Trait : unsigned {
   kOneDevicePerGpu = 4,
   kHiddenSwitches = 8,
   kStrayNics = 16,
+  kWholeWords = 32,
 };
 
 struct Row {
@@ -34,7 +35,7 @@ constexpr auto kRows = std::to_array<Row>({
     {"p5.4xlarge", 75, 0},
     {"p5.*", 75, kLargeBuffers | kNvls},
     {"p5e.*", 75, kLargeBuffers | kNvls},
-    {"p5en.*", 35, kLargeBuffers | kNvls | kOneDevicePerGpu, 200000},
+    {"p5en.*", 35, kLargeBuffers | kNvls | kOneDevicePerGpu | kWholeWords, 200000},
     {"p6-b200.*", 35, kLargeBuffers | kNvls | kOneDevicePerGpu},
     {"p6e-gb200.*", 35, kLargeBuffers | kNvls | kStrayNics},
     {"p[5-9]*.*", 35, kLargeBuffers | kNvls},
@@ -66,7 +67,8 @@ Platform PlatformOf(std::string_view product) {
   });
   if (row == kRows.end()) return {};
   Platform platform{row->latency_microseconds, (row->traits & kHiddenSwitches) != 0,
-                    (row->traits & kStrayNics) != 0, row->least_megabits_per_nic};
+                    (row->traits & kStrayNics) != 0, row->least_megabits_per_nic,
+                    (row->traits & kWholeWords) != 0};
   for (const Variable& variable : kVariables) {
     if ((row->traits & variable.trait) == 0) continue;
     platform.nccl_defaults.push_back(

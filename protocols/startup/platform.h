@@ -17,6 +17,8 @@ struct Platform {
   bool has_stray_nics = false;
   // An older EFA driver or libfabric says 100 Gbit/s of every NIC.
   uint64_t least_megabits_per_nic = 0;
+  // AWS vouches for LL on its native writes, though its NICs grant no order.
+  bool writes_whole_words = false;
   std::vector<Default> nccl_defaults;
 };
 

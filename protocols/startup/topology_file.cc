@@ -92,9 +92,41 @@ size_t DepthInCommon(const Chain& chain, const fabric::RailGroup& group) {
   return static_cast<size_t>(end - chain.begin());
 }
 
+// NCCL fills these in only for a CPU below which it finds a PCI device, and fails without them.
+std::string AttributesOf([[maybe_unused]] const fabric::CpuModel& cpu) {
+#if defined(__aarch64__)
+  return R"( arch="arm64")";
+#else
+  if (cpu.vendor.empty()) return "";
+  return absl::StrFormat(R"( arch="x86_64" vendor="%s" familyid="%s" modelid="%s")", cpu.vendor,
+                         cpu.family, cpu.model);
+#endif
+}
+
+// Its bus id is in a domain that no machine has.
+Element& MadeUpSwitch(Element& parent, const std::string& bus_id, const Link& link) {
+  Element& hub = parent.children[bus_id];
+  hub.attributes =
+      R"( class="0x060400" vendor="0x0" device="0x0" subsystem_vendor="0x0" subsystem_device="0x0")";
+  hub.lanes = link.lanes;
+  hub.gigatransfers = link.gigatransfers;
+  return hub;
+}
+
 class Tree {
  public:
   explicit Tree(bool switches_are_hidden) : switches_are_hidden_(switches_are_hidden) {}
+
+  // Before anything else is added. Nothing happens unless the two are on ports of one switch.
+  void Couple(const std::string& gpu, const std::string& nic) {
+    const Chain to_gpu = ChainTo(gpu);
+    const Chain to_nic = ChainTo(nic);
+    if (!std::equal(to_gpu.begin(), to_gpu.end() - 1, to_nic.begin(), to_nic.end() - 1)) return;
+    const OwnSwitch hub{absl::StrFormat("fffe:%02x:00.0", couples_.size() / 2), Link::Above(gpu)};
+    couples_.insert({{gpu, hub}, {nic, hub}});
+    ElementFor(to_gpu, to_gpu.size() - 1);
+    ElementFor(to_nic, to_nic.size() - 1);
+  }
 
   void Add(const fabric::RailGroup& group) {
     if (group.nics.empty() || std::ranges::count(group.nics, "", &fabric::Nic::pci_path) != 0)
@@ -117,16 +149,22 @@ class Tree {
     if (switches_are_hidden_) ElementFor(ChainTo(device), 0);
   }
 
-  std::string Xml() const {
+  std::string Xml(const fabric::CpuModel& model) const {
     if (cpus_.empty()) return "";
     std::string xml = R"(<system version="1">)";
     for (const auto& [numa_node, cpu] : cpus_) {
-      absl::StrAppendFormat(&xml, R"(<cpu numaid="%d">%s</cpu>)", numa_node, ChildrenOf(cpu));
+      absl::StrAppendFormat(&xml, R"(<cpu numaid="%d"%s>%s</cpu>)", numa_node, AttributesOf(model),
+                            ChildrenOf(cpu));
     }
     return xml + "</system>";
   }
 
  private:
+  struct OwnSwitch {
+    std::string bus_id;
+    Link link;
+  };
+
   static std::string ChildrenOf(const Element& parent) {
     std::string xml;
     for (const auto& [bus_id, element] : parent.children) {
@@ -145,35 +183,49 @@ class Tree {
     int numa_node = -1;
     if (!absl::SimpleAtoi(ReadLine(chain.front() + "/numa_node"), &numa_node)) numa_node = -1;
     Element* element = &cpus_[numa_node];
-    if (switches_are_hidden_) element = &SwitchAbove(chain.front(), *element);
-    for (size_t i = 0; i <= depth; ++i)
+    if (switches_are_hidden_) {
+      const std::string_view bus = PciAddressIn(chain.front()).substr(5, 2);
+      element =
+          &MadeUpSwitch(*element, absl::StrCat("ffff:", bus, ":00.0"), Link::Above(chain.front()));
+    }
+    for (size_t i = 0; i <= depth; ++i) {
+      if (const auto couple = couples_.find(chain[i]); couple != couples_.end()) {
+        element = &MadeUpSwitch(*element, couple->second.bus_id, couple->second.link);
+      }
       element = &element->children[std::string(PciAddressIn(chain[i]))];
+    }
     return *element;
   }
 
-  // It is named after its bus, in a domain that no machine has.
-  static Element& SwitchAbove(const std::string& device, Element& cpu) {
-    Element& hub = cpu.children[absl::StrCat("ffff:", PciAddressIn(device).substr(5, 2), ":00.0")];
-    hub.attributes =
-        R"( class="0x060400" vendor="0x0" device="0x0" subsystem_vendor="0x0" subsystem_device="0x0")";
-    const Link link = Link::Above(device);
-    hub.lanes = link.lanes;
-    hub.gigatransfers = link.gigatransfers;
-    return hub;
-  }
-
   const bool switches_are_hidden_;
+  // By the path of each GPU and NIC that has one.
+  std::map<std::string, OwnSwitch> couples_;
   std::map<int, Element> cpus_;
 };
+
+// NCCL shares out a switch's devices only among the GPUs of one communicator, so GPUs of different
+// ones would all take the first. A switch of their own ties each GPU to one group.
+void CoupleGpusToGroups(std::span<const fabric::RailGroup> groups, Tree& tree) {
+  std::map<std::vector<std::string>, std::vector<std::string>> first_nics_by_gpus;
+  for (const fabric::RailGroup& group : groups) {
+    if (group.gpus.size() < 2 || group.nics.empty()) continue;
+    first_nics_by_gpus[group.gpus].push_back(group.nics.front()->pci_path);
+  }
+  for (const auto& [gpus, nics] : first_nics_by_gpus) {
+    if (nics.size() != gpus.size()) continue;
+    for (size_t i = 0; i < gpus.size(); ++i) tree.Couple(gpus[i], nics[i]);
+  }
+}
 
 }  // namespace
 
 std::string TopologyFor(std::span<const fabric::RailGroup> groups, const fabric::Host& host,
                         bool switches_are_hidden) {
   Tree tree(switches_are_hidden);
+  CoupleGpusToGroups(groups, tree);
   for (const fabric::RailGroup& group : groups) tree.Add(group);
   for (const std::string& gpu : host.gpus) tree.PutBackSwitchOf(gpu);
-  return tree.Xml();
+  return tree.Xml(host.cpu);
 }
 
 }  // namespace weft::startup

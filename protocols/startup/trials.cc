@@ -11,11 +11,12 @@ namespace {
 
 using Trials = std::vector<absl::StatusOr<fabric::Trial>>;
 
-Trials TryEach(const fabric::Inventory& inventory, const fabric::Cuda::Sample* sample,
+Trials TryEach(fabric::Inventory& inventory, const fabric::Cuda::Sample* sample,
                const Outfit& outfit) {
   Trials trials;
   trials.reserve(inventory.nics.size());
-  for (const fabric::Nic& nic : inventory.nics) {
+  for (fabric::Nic& nic : inventory.nics) {
+    if (outfit.platform.writes_whole_words) nic.profile.of_writes = fabric::Wholeness::kWords;
     trials.push_back(
         fabric::TryNic(outfit.library, nic, inventory.protocol, sample, outfit.settings));
   }

@@ -131,9 +131,14 @@ TEST(Advice, EndsWithTheLineThatMendsAllOfIt) {
              {"FI_CXI_DISABLE_HOST_REGISTER", "1"},
              {"FI_HMEM_CUDA_USE_GDRCOPY", "0"}},
             "unset FI_HMEM_CUDA_USE_GDRCOPY"},
+           {kNone, {{"FI_EFA_MTU_SIZE", ""}}, "unset FI_EFA_MTU_SIZE"},
+           {kCxi,
+            {{"FI_MR_CACHE_MONITOR", "userfaultfd"}, {"FI_MR_CACHE_MAX_COUNT", "0"}},
+            "export FI_CXI_RX_MATCH_MODE=hybrid; export FI_CXI_DISABLE_HOST_REGISTER=1; "
+            "unset FI_MR_CACHE_MAX_COUNT"},
            {kVerbs,
-            {{"FI_OFI_RXM_ENABLE_DIRECT_SEND", "0"}, {"FI_HMEM_DISABLE_P2P", "1"}},
-            "unset FI_HMEM_DISABLE_P2P; unset FI_OFI_RXM_ENABLE_DIRECT_SEND"}}) {
+            {{"FI_MR_CACHE_MONITOR", "memhooks"}, {"FI_HMEM_DISABLE_P2P", "1"}},
+            "unset FI_HMEM_DISABLE_P2P; export FI_MR_CACHE_MONITOR=userfaultfd"}}) {
     fabric::Host host;
     if (row.hardware != kNone) host.adapters.push_back({.hardware = row.hardware});
     const std::pair<std::string, std::string> advice =

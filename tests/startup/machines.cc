@@ -95,6 +95,8 @@ void NameNics(Machine& machine, size_t first = 0) {
 void WriteTo(const fs::path& root, const Machine& machine) {
   const fs::path sys = root / "sys";
   Put(sys / "devices/virtual/dmi/id/product_name", machine.product);
+  Put(root / "proc/cpuinfo",
+      "vendor_id\t: GenuineIntel\ncpu family\t: 6\nmodel\t\t: 143\nmodel name\t: Xeon");
   Put(root / "proc/sys/kernel/osrelease", machine.kernel);
   Put(root / "proc/sys/kernel/random/boot_id", machine.boot_id);
   for (const PciDevice& gpu : machine.gpus) WriteWithBridges(sys, gpu, kGpu, machine.bridge_speed);

@@ -7,7 +7,7 @@
 #include "core/pinned.h"
 
 // Machines as sysfs shows them, with all that Weft and NCCL read. The shapes follow public logs and
-// aws-ofi-nccl's source; none was copied from a running host.
+// aws-ofi-nccl's source, with the gaps guessed; none was copied from a running host.
 
 namespace weft::test {
 

@@ -119,8 +119,8 @@ class OnMachine : public testing::Test {
     // Otherwise the mounts could spread to the real machine.
     WEFT_RETURN_IF_ERROR(
         Checked("mount", mount(nullptr, "/", nullptr, MS_REC | MS_PRIVATE, nullptr)));
-    for (const char* place :
-         {"/sys", "/proc/sys/kernel/osrelease", "/proc/sys/kernel/random/boot_id"}) {
+    for (const char* place : {"/sys", "/proc/cpuinfo", "/proc/sys/kernel/osrelease",
+                              "/proc/sys/kernel/random/boot_id"}) {
       const std::string source = tree.root().string() + place;
       WEFT_RETURN_IF_ERROR(Checked(place, mount(source.c_str(), place, nullptr, MS_BIND, nullptr)));
     }

@@ -71,10 +71,14 @@ Machine WithFunctions(Machine machine, const std::vector<int>& functions) {
   return machine;
 }
 
-std::string System(const std::string& first_cpu, const std::string& second_cpu) {
+std::string Cpu(int numa_node, const std::string& content) {
   return absl::StrFormat(
-      R"(<system version="1"><cpu numaid="0">%s</cpu><cpu numaid="1">%s</cpu></system>)", first_cpu,
-      second_cpu);
+      R"(<cpu numaid="%d" arch="x86_64" vendor="GenuineIntel" familyid="6" modelid="143">%s</cpu>)",
+      numa_node, content);
+}
+
+std::string System(const std::string& first_cpu, const std::string& second_cpu) {
+  return R"(<system version="1">)" + Cpu(0, first_cpu) + Cpu(1, second_cpu) + "</system>";
 }
 
 // A switch, with the links of those NICs widened.
@@ -96,8 +100,20 @@ std::string P5Xml(int lanes_on_second_switch = 32) {
 }
 
 std::string P5enXml() {
-  const auto hub = [](int bus) { return Widened(bus, {bus + 16, bus + 18}, 32, 16); };
-  return System(hub(0x45) + hub(0x5e), hub(0x77) + hub(0x90));
+  const auto couple = [](int number, int nic, int gpu) {
+    return absl::StrFormat(
+        R"(<pci busid="fffe:%02x:00.0" class="0x060400" vendor="0x0" device="0x0" )"
+        R"(subsystem_vendor="0x0" subsystem_device="0x0" link_speed="32.0 GT/s PCIe" link_width="16">)"
+        R"(<pci busid="0000:%02x:00.0" link_speed="32.0 GT/s PCIe" link_width="16"></pci>)"
+        R"(<pci busid="0000:%02x:00.0"></pci></pci>)",
+        number, nic, gpu);
+  };
+  const auto hub = [&couple](int number, int bus) {
+    return absl::StrFormat(R"(<pci busid="0000:%02x:00.0">%s%s</pci>)", bus,
+                           couple(2 * number, bus + 16, bus + 20),
+                           couple(2 * number + 1, bus + 18, bus + 21));
+  };
+  return System(hub(0, 0x45) + hub(1, 0x5e), hub(2, 0x77) + hub(3, 0x90));
 }
 
 std::string P4dXml() {
@@ -335,7 +351,7 @@ TEST_F(Devices, OfP5en) {
             "rdmap12+rdmap13 at 0000:a0:00.0, 400000", "rdmap14+rdmap15 at 0000:a2:00.0, 400000"));
     EXPECT_EQ(PublishedTopology(), P5enXml());
     EXPECT_EQ(Variable("WEFT_DEFAULTS_FOR_NCCL"),
-              "NCCL_PROTO=Simple NCCL_BUFFSIZE=8388608 NCCL_P2P_NET_CHUNKSIZE=524288 "
+              "NCCL_PROTO=^LL128 NCCL_BUFFSIZE=8388608 NCCL_P2P_NET_CHUNKSIZE=524288 "
               "NCCL_NVLS_CHUNKSIZE=524288 NCCL_NVLSTREE_MAX_CHUNKSIZE=524288 "
               "NCCL_NET_FORCE_FLUSH=0 NCCL_NETDEVS_POLICY=max:1 NCCL_TOPO_FILE=" +
                   Variable("NCCL_TOPO_FILE"));
@@ -355,14 +371,24 @@ TEST_F(Devices, OfSlingshotComeInTheOrderOfTheirAddresses) {
   });
 }
 
+TEST_F(Devices, OfSlingshotGetGpuDirectThoughTheyShareNoSwitchWithAGpu) {
+  for (const auto& [machine, level] : {std::pair(Slingshot(), "PHB"), {P4d(), "(unset)"}}) {
+    On(machine, {}, [&] {
+      ShowGpus({machine.gpus.front().Address()});
+      const TestRank rank;
+      EXPECT_EQ(Variable("NCCL_NET_GDR_LEVEL"), level);
+    });
+  }
+}
+
 TEST_F(Devices, OfAContainerAreThoseBesideItsGpuAndNoneIsMissed) {
   On(Container(), {{"WEFT_REQUIRE", "rails=4,gdr"}}, [] {
     ShowGpus({"0000:75:00.0"});
     TestRank rank;
     EXPECT_THAT(DevicesOf(rank, 75),
                 ElementsAre("rdmap0+rdmap1+rdmap2+rdmap3 at 0000:71:00.0, 400000"));
-    EXPECT_EQ(PublishedTopology(), R"(<system version="1"><cpu numaid="0">)" +
-                                       Widened(0x67, {0x71}, 16, 32) + "</cpu></system>");
+    EXPECT_EQ(PublishedTopology(),
+              R"(<system version="1">)" + Cpu(0, Widened(0x67, {0x71}, 16, 32)) + "</system>");
     EXPECT_THAT(NicsCarrying(0, 4), ElementsAre(0, 1, 2, 3));
   });
 }
