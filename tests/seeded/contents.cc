@@ -29,8 +29,8 @@ void Fill(std::span<std::byte> bytes, uint64_t name) {
   std::memcpy(bytes.data(), Noise(name, bytes.size()), bytes.size());
 }
 
-bool Holds(std::span<const std::byte> bytes, uint64_t name) {
-  return std::memcmp(bytes.data(), Noise(name, bytes.size()), bytes.size()) == 0;
+bool Holds(std::span<const std::byte> bytes, uint64_t name, size_t offset) {
+  return std::memcmp(bytes.data(), Noise(name, offset + bytes.size()) + offset, bytes.size()) == 0;
 }
 
 void Poison(std::span<std::byte> bytes, std::byte poison) {

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "tests/cuda/control.h"
 #include "tests/seeded/contents.h"
 #include "tests/seeded/draw.h"
 
@@ -12,6 +13,7 @@ namespace weft::seeded {
 namespace {
 
 using test::Result;
+using Stage = Story::Stage;
 
 // They differ, so that a send which is read too late shows at its receiver.
 constexpr std::byte kSendPoison{0x5e};
@@ -21,17 +23,20 @@ constexpr size_t kLargestGroup = 8;
 
 }  // namespace
 
-End::End(std::string name, test::TestRank& rank, const Flow& flow, const Habits& habits,
-         const Memory& memory, std::byte poison)
-    : name_(std::move(name)),
-      rank_(rank),
-      flow_(flow),
-      habits_(habits),
-      buffer_(memory.buffer),
-      poison_(poison),
-      registered_(memory.registered),
-      unfinished_(flow.messages.size()) {
-  Poison(buffer_, poison_);
+End::End(Side side, const Needs& needs)
+    : side_(side),
+      name_(absl::StrCat(side == Side::kSender ? "sender " : "receiver ", needs.index)),
+      rank_(needs.rank),
+      flow_(needs.flow),
+      habits_(side == Side::kSender ? flow_.sender : flow_.receiver),
+      layout_(side == Side::kSender ? flow_.sent_from : flow_.received_into),
+      story_(needs.story),
+      stages_(side == Side::kSender ? story_.sends : story_.receives),
+      poison_(side == Side::kSender ? kSendPoison : kReceivePoison),
+      unfinished_(flow_.messages.size()),
+      lots_(needs.lots),
+      handles_(lots_.size()) {
+  for (const Lot& lot : lots_) Poison(lot.bytes(), poison_);
 }
 
 Turn End::TakeTurn(sim::Dice& dice, bool pressed) {
@@ -51,9 +56,22 @@ Turn End::TakeTurn(sim::Dice& dice, bool pressed) {
 Turn End::Connect() {
   if (Open() != Result::kSuccess) return Turn::kError;
   if (comm_ == nullptr) return Turn::kIdle;
-  const Result result = rank_.plugin().Register(comm_, registered_.data(), registered_.size(),
-                                                nccl::kHostMemory, &memory_);
-  return result == Result::kSuccess ? Turn::kStep : Turn::kError;
+  for (size_t region = 0; region < lots_.size(); ++region) {
+    if (!layout_.regions[region].late && Register(region) != Result::kSuccess) return Turn::kError;
+  }
+  return Turn::kStep;
+}
+
+Result End::Register(size_t region) {
+  void*& handle = handles_[region];
+  if (handle != nullptr) return Result::kSuccess;
+  const Lot& lot = lots_[region];
+  const Result result =
+      lot.registers_whole_block
+          ? lot.block.Register(rank_.plugin(), comm_, &handle)
+          : lot.block.Register(rank_.plugin(), comm_, lot.offset, lot.size, &handle);
+  story_.receiver_has_gpu_memory |= side_ == Side::kReceiver && layout_.regions[region].on_gpu();
+  return result;
 }
 
 std::string End::Describe() const {
@@ -66,36 +84,59 @@ void End::Close() {
   closed_ = true;
   // NCCL leaves an unfinished connect, and its listener, to finalize.
   if (comm_ == nullptr) return;
-  EXPECT_EQ(rank_.plugin().Deregister(comm_, memory_), Result::kSuccess) << name_;
-  PoisonWhatIsInFlight();
+  for (size_t region = 0; region < lots_.size(); ++region) {
+    EXPECT_EQ(rank_.plugin().Deregister(comm_, handles_[region]), Result::kSuccess) << name_;
+    for (size_t message = 0; message < stages_.size(); ++message) {
+      if (stages_[message] != Stage::kInFlight || layout_.places[message].region != region)
+        continue;
+      stages_[message] = Stage::kGivenUp;
+      Poison(BytesOf(message), poison_);
+      Forsake(message);
+    }
+  }
   EXPECT_EQ(CloseComm(), Result::kSuccess) << name_;
 }
 
 void End::ExpectNoStrayBytes() const {
-  if (IsPoisoned(buffer_, poison_)) return;
-  const auto stray = std::ranges::find_if(buffer_, [&](std::byte byte) { return byte != poison_; });
-  ADD_FAILURE() << name_ << ": a byte landed at " << stray - buffer_.begin()
-                << ", outside any message or after the buffer was given back";
+  for (const Lot& lot : lots_) {
+    const std::span<std::byte> bytes = lot.bytes();
+    if (IsPoisoned(bytes, poison_)) continue;
+    const auto stray = std::ranges::find_if(bytes, [&](std::byte byte) { return byte != poison_; });
+    ADD_FAILURE() << name_ << ": a byte landed at " << stray - bytes.begin() << " of region "
+                  << &lot - lots_.data() << ", outside any message or after it was given back";
+  }
 }
 
-std::span<std::byte> End::BytesOf(const Message& message) const {
-  return buffer_.subspan(message.offset, message.size);
+std::byte* End::AddressOf(size_t message) const {
+  const auto [region, offset] = layout_.places[message];
+  return lots_[region].block.address() + lots_[region].offset + offset;
 }
 
-void End::Retire(const Message& message, int reported_size) {
-  const auto index = &message - flow_.messages.data();
-  EXPECT_EQ(reported_size, static_cast<int>(message.size)) << name_ << ", message " << index;
-  EXPECT_TRUE(Holds(BytesOf(message), message.content))
-      << name_ << ": message " << index << " of " << message.size << " bytes is done, but wrong";
-  Poison(BytesOf(message), poison_);
-  --unfinished_;
+test::Plugin::Buffer End::BufferOf(size_t message, size_t size) const {
+  return {AddressOf(message), size, flow_.messages[message].tag,
+          handles_[layout_.places[message].region]};
 }
 
-ReceiveEnd::ReceiveEnd(size_t index, test::TestRank& rank, const Flow& flow, const Memory& memory)
-    : End(absl::StrCat("receiver ", index), rank, flow, flow.receiver, memory, kReceivePoison),
-      listening_(rank.Listen()),
-      unposted_groups_(flow.groups),
-      unposted_(flow.messages) {}
+std::span<std::byte> End::BytesOf(size_t message) const {
+  const auto [region, offset] = layout_.places[message];
+  return lots_[region].bytes().subspan(offset, flow_.messages[message].size);
+}
+
+void End::Retire(size_t message, int reported_size) {
+  const std::span<std::byte> bytes = BytesOf(message);
+  EXPECT_EQ(reported_size, static_cast<int>(bytes.size())) << name_ << ", message " << message;
+  EXPECT_TRUE(Holds(bytes, flow_.messages[message].content))
+      << name_ << ": message " << message << " of " << bytes.size() << " bytes is done, but wrong";
+  Poison(bytes, poison_);
+  stages_[message] = Stage::kDone;
+}
+
+ReceiveEnd::ReceiveEnd(const Needs& needs, Landings& landings, bool flushes_may_lapse)
+    : End(Side::kReceiver, needs),
+      landings_(landings),
+      flushes_may_lapse_(flushes_may_lapse),
+      listening_(rank_.Listen()),
+      unposted_groups_(flow_.groups) {}
 
 Result ReceiveEnd::Open() {
   const Result result = rank_.plugin().Accept(listening_.listener, &comm_);
@@ -103,51 +144,101 @@ Result ReceiveEnd::Open() {
 }
 
 Turn ReceiveEnd::Post(sim::Dice&) {
-  if (unposted_groups_.empty() || in_flight_.size() == habits_.depth) return Turn::kIdle;
-  const auto group = unposted_.first(unposted_groups_.front());
+  // A flush takes the slot of its receive.
+  if (unposted_groups_.empty() || receiving_.size() + flushing_.size() == habits_.depth) {
+    return Turn::kIdle;
+  }
+  Group group{.first = posted_, .count = unposted_groups_.front()};
   std::array<test::Plugin::Buffer, kLargestGroup> buffers{};
-  std::ranges::transform(group, buffers.begin(), [this](const Message& message) {
-    return test::Plugin::Buffer{BytesOf(message).data(), message.room, message.tag, memory_};
-  });
-  void* request = nullptr;
-  if (rank_.plugin().ReceiveGroup(comm_, std::span(buffers).first(group.size()), &request) !=
+  for (size_t i = 0, message = group.first; i < group.count; ++i, ++message) {
+    if (RegisterFor(message) != Result::kSuccess) return Turn::kError;
+    buffers[i] = BufferOf(message, flow_.messages[message].room);
+    // A write can land within the call, and within one that fails.
+    if (std::exchange(stages_[message], Stage::kInFlight) == Stage::kUnposted) {
+      landings_.Open(AddressOf(message), BytesOf(message), flow_.messages[message].content);
+    }
+    if (story_.sends[message] == Stage::kDone && NeedsFlush(message)) ++group.late_gpu_receives;
+  }
+  if (rank_.plugin().ReceiveGroup(comm_, std::span(buffers).first(group.count), &group.request) !=
       Result::kSuccess) {
     return Turn::kError;
   }
-  if (request == nullptr) return Turn::kIdle;
-  in_flight_.push_back({request, group});
+  if (group.request == nullptr) return Turn::kIdle;
+  receiving_.push_back(group);
   unposted_groups_ = unposted_groups_.subspan(1);
-  unposted_ = unposted_.subspan(group.size());
+  posted_ += group.count;
   return Turn::kStep;
 }
 
 Turn ReceiveEnd::Test() {
-  if (in_flight_.empty()) return Turn::kIdle;
-  const auto [request, group] = in_flight_.front();
+  const Turn turn = TestReceive();
+  return turn == Turn::kError ? turn : std::max(turn, TestFlush());
+}
+
+Turn ReceiveEnd::TestReceive() {
+  if (receiving_.empty()) return Turn::kIdle;
   int done = 0;
   std::array<int, kLargestGroup> sizes{};
-  if (rank_.plugin().Test(request, &done, sizes.data()) != Result::kSuccess) return Turn::kError;
+  if (rank_.plugin().Test(receiving_.front().request, &done, sizes.data()) != Result::kSuccess) {
+    return Turn::kError;
+  }
   if (done == 0) return Turn::kIdle;
-  for (size_t i = 0; i < group.size(); ++i) Retire(group[i], sizes[i]);
-  in_flight_.pop_front();
+  Group& group = flushing_.emplace_back(std::move(receiving_.front()));
+  receiving_.pop_front();
+  story_.late_gpu_receives += group.late_gpu_receives;
+  bool flush = false;
+  for (size_t i = 0, message = group.first; i < group.count; ++i, ++message) {
+    Retire(message, sizes[i]);
+    const bool repeated = landings_.Close(AddressOf(message)) > flow_.messages[message].size;
+    if (!flow_.flushed || !NeedsFlush(message)) continue;
+    flush = true;
+    // A copy that came over a rail which has been fenced since needs no flush.
+    if (!repeated) group.to_flush.push_back(message);
+  }
+  group.request = nullptr;
+  return !flush || StartFlush(group) == Result::kSuccess ? Turn::kStep : Turn::kError;
+}
+
+Result ReceiveEnd::StartFlush(Group& group) {
+  std::array<test::Plugin::Buffer, kLargestGroup> buffers{};
+  for (size_t i = 0, message = group.first; i < group.count; ++i, ++message) {
+    buffers[i] = BufferOf(message, flow_.messages[message].size);
+  }
+  ++story_.flushes;
+  group.flushed_at = Clock::now();
+  return rank_.plugin().Flush(comm_, std::span(buffers).first(group.count), &group.request);
+}
+
+Turn ReceiveEnd::TestFlush() {
+  if (flushing_.empty()) return Turn::kIdle;
+  const Group& group = flushing_.front();
+  int done = 1;
+  if (group.request != nullptr &&
+      rank_.plugin().Test(group.request, &done, nullptr) != Result::kSuccess) {
+    story_.flush_failed = true;
+    return Turn::kError;
+  }
+  if (done == 0) return Turn::kIdle;
+  for (const size_t message : group.to_flush) {
+    if (!cuda::Driver().HasUnflushedWrites({AddressOf(message), flow_.messages[message].size}))
+      continue;
+    EXPECT_TRUE(flushes_may_lapse_ && Clock::now() - group.flushed_at >= kLapse)
+        << name_ << ": message " << message << " is flushed, but its GPU does not see it";
+  }
+  unfinished_ -= group.count;
+  flushing_.pop_front();
   return Turn::kStep;
 }
 
-void ReceiveEnd::PoisonWhatIsInFlight() {
-  for (const InFlight& receive : in_flight_) {
-    for (const Message& message : receive.group) Poison(BytesOf(message), poison_);
-  }
-}
+void ReceiveEnd::Forsake(size_t message) { landings_.Close(AddressOf(message)); }
 
 Result ReceiveEnd::CloseComm() { return rank_.plugin().CloseReceive(comm_); }
 
-SendEnd::SendEnd(size_t index, test::TestRank& rank, const Flow& flow, const Memory& memory,
-                 const test::Handle& handle)
-    : End(absl::StrCat("sender ", index), rank, flow, flow.sender, memory, kSendPoison),
-      handle_(handle),
-      sources_(flow.sources) {
-  for (const Message& message : flow.messages)
-    sources_[message.source].messages.push_back(&message);
+SendEnd::SendEnd(const Needs& needs, const test::Handle& handle)
+    : End(Side::kSender, needs), handle_(handle), sources_(flow_.sources) {
+  for (size_t message = 0; message < flow_.messages.size(); ++message) {
+    sources_[flow_.messages[message].source].messages.push_back(message);
+  }
 }
 
 Result SendEnd::Open() { return rank_.plugin().Connect(rank_.device(), &handle_, &comm_); }
@@ -164,17 +255,20 @@ Turn SendEnd::Post(sim::Dice& dice) {
 Turn SendEnd::PostFrom(Source& source) {
   const size_t posted = source.requests.size();
   if (posted == source.messages.size() || posted - source.done == habits_.depth) return Turn::kIdle;
-  const Message& message = *source.messages[posted];
+  const size_t message = source.messages[posted];
+  if (RegisterFor(message) != Result::kSuccess) return Turn::kError;
   const std::span<std::byte> bytes = BytesOf(message);
-  Fill(bytes, message.content);
+  Fill(bytes, flow_.messages[message].content);
+  const auto [data, size, tag, memory] = BufferOf(message, bytes.size());
   void* request = nullptr;
-  const Result result =
-      rank_.plugin().Send(comm_, bytes.data(), bytes.size(), memory_, &request, message.tag);
+  const Result result = rank_.plugin().Send(comm_, data, size, memory, &request, tag);
   if (result != Result::kSuccess || request == nullptr) {
     Poison(bytes, poison_);
     return result == Result::kSuccess ? Turn::kIdle : Turn::kError;
   }
   source.requests.push_back(request);
+  stages_[message] = Stage::kInFlight;
+  story_.sender_is_warned = story_.receiver_has_gpu_memory;
   return Turn::kStep;
 }
 
@@ -188,18 +282,11 @@ Turn SendEnd::Test() {
       return Turn::kError;
     }
     if (done == 0) continue;
-    Retire(*source.messages[source.done++], size);
+    Retire(source.messages[source.done++], size);
+    --unfinished_;
     turn = Turn::kStep;
   }
   return turn;
-}
-
-void SendEnd::PoisonWhatIsInFlight() {
-  for (const Source& source : sources_) {
-    for (size_t i = source.done; i < source.requests.size(); ++i) {
-      Poison(BytesOf(*source.messages[i]), poison_);
-    }
-  }
 }
 
 Result SendEnd::CloseComm() { return rank_.plugin().CloseSend(comm_); }

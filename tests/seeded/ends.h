@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "tests/seeded/landings.h"
 #include "tests/seeded/plan.h"
 #include "tests/support/test_rank.h"
 
@@ -12,17 +13,50 @@
 
 namespace weft::seeded {
 
+// A flush that cannot read waits this long instead.
+inline constexpr Duration kLapse = std::chrono::milliseconds(500);
+
 enum class Turn { kIdle, kStep, kError };
 
-struct Memory {
-  std::span<std::byte> buffer;
-  // The buffer, or a pool that it is part of.
-  std::span<std::byte> registered;
+// Where one of a layout's regions lies.
+struct Lot {
+  std::span<std::byte> bytes() const { return block.bytes().subspan(offset, size); }
+
+  const test::Block& block;
+  size_t offset;
+  size_t size;
+  bool registers_whole_block;
 };
 
-// Its buffer holds poison wherever no request is in flight.
+// What the ends of one flow have seen of it.
+struct Story {
+  enum class Stage : uint8_t { kUnposted, kInFlight, kDone, kGivenUp };
+
+  explicit Story(const Flow& flow) : sends(flow.messages.size()), receives(flow.messages.size()) {}
+
+  // By message.
+  std::vector<Stage> sends;
+  std::vector<Stage> receives;
+  bool receiver_has_gpu_memory = false;
+  // A send was posted after that, so a sender that waits for its confirmation hears of it.
+  bool sender_is_warned = false;
+  // Receives into GPU memory that succeeded, though their send was done before they were posted.
+  size_t late_gpu_receives = 0;
+  size_t flushes = 0;
+  bool flush_failed = false;
+};
+
+// Its memory holds poison wherever no request is in flight.
 class End : Pinned {
  public:
+  struct Needs {
+    size_t index;
+    test::TestRank& rank;
+    const Flow& flow;
+    std::vector<Lot> lots;
+    Story& story;
+  };
+
   virtual ~End() = default;
 
   // Makes a few calls. Unless it is `pressed`, it may leave out some that it could make.
@@ -33,76 +67,103 @@ class End : Pinned {
   size_t messages_done() const { return flow_.messages.size() - unfinished_; }
   std::string Describe() const;
 
-  // In NCCL's order, whatever is in flight: deregisters, reuses the buffer, and closes.
+  // In NCCL's order, whatever is in flight: deregisters, reuses the memory, and closes.
   void Close();
   bool closed() const { return closed_; }
   // For when nothing can be under way any more.
   void ExpectNoStrayBytes() const;
 
  protected:
-  End(std::string name, test::TestRank& rank, const Flow& flow, const Habits& habits,
-      const Memory& memory, std::byte poison);
+  enum class Side { kSender, kReceiver };
+
+  End(Side side, const Needs& needs);
 
   virtual test::Result Open() = 0;
   virtual Turn Post(sim::Dice& dice) = 0;
   virtual Turn Test() = 0;
-  virtual void PoisonWhatIsInFlight() = 0;
+  // For a message that was in flight when its memory was deregistered.
+  virtual void Forsake(size_t) {}
   virtual test::Result CloseComm() = 0;
 
-  std::span<std::byte> BytesOf(const Message& message) const;
+  // These take a message's index.
+  test::Result RegisterFor(size_t message) { return Register(layout_.places[message].region); }
+  std::byte* AddressOf(size_t message) const;
+  test::Plugin::Buffer BufferOf(size_t message, size_t size) const;
+  std::span<std::byte> BytesOf(size_t message) const;
   // Checks a message that is reported done, and reuses its place at once.
-  void Retire(const Message& message, int reported_size);
+  void Retire(size_t message, int reported_size);
 
+  const Side side_;
   const std::string name_;
   test::TestRank& rank_;
   const Flow& flow_;
   const Habits& habits_;
-  const std::span<std::byte> buffer_;
+  const Layout& layout_;
+  Story& story_;
+  std::vector<Story::Stage>& stages_;
   const std::byte poison_;
   void* comm_ = nullptr;
-  void* memory_ = nullptr;
+  // A receive counts until it has been flushed.
+  size_t unfinished_;
 
  private:
   Turn Connect();
+  test::Result Register(size_t region);
 
-  const std::span<std::byte> registered_;
-  size_t unfinished_;
+  const std::vector<Lot> lots_;
+  // By region. Null until it is registered.
+  std::vector<void*> handles_;
   bool closed_ = false;
 };
 
 class ReceiveEnd final : public End {
  public:
   // Listens at once.
-  ReceiveEnd(size_t index, test::TestRank& rank, const Flow& flow, const Memory& memory);
+  ReceiveEnd(const Needs& needs, Landings& landings, bool flushes_may_lapse);
 
   const test::Handle& handle() const { return listening_.handle; }
 
  private:
-  struct InFlight {
-    void* request;
-    std::span<const Message> group;
+  struct Group {
+    size_t first;
+    size_t count;
+    // Of its receive, and then of its flush.
+    void* request = nullptr;
+    size_t late_gpu_receives = 0;
+    // The messages that its flush must make visible.
+    std::vector<size_t> to_flush;
+    Instant flushed_at;
   };
 
   test::Result Open() override;
   Turn Post(sim::Dice& dice) override;
   Turn Test() override;
-  void PoisonWhatIsInFlight() override;
+  void Forsake(size_t message) override;
   test::Result CloseComm() override;
 
+  bool NeedsFlush(size_t message) const {
+    return layout_.OnGpu(message) && flow_.messages[message].size != 0;
+  }
+  Turn TestReceive();
+  test::Result StartFlush(Group& group);
+  Turn TestFlush();
+
+  Landings& landings_;
+  const bool flushes_may_lapse_;
   test::Listening listening_;
   std::span<const size_t> unposted_groups_;
-  std::span<const Message> unposted_;
-  std::deque<InFlight> in_flight_;
+  size_t posted_ = 0;
+  std::deque<Group> receiving_;
+  std::deque<Group> flushing_;
 };
 
 class SendEnd final : public End {
  public:
-  SendEnd(size_t index, test::TestRank& rank, const Flow& flow, const Memory& memory,
-          const test::Handle& handle);
+  SendEnd(const Needs& needs, const test::Handle& handle);
 
  private:
   struct Source {
-    std::vector<const Message*> messages;
+    std::vector<size_t> messages;
     // One for each message that has been posted.
     std::vector<void*> requests;
     size_t done = 0;
@@ -111,7 +172,6 @@ class SendEnd final : public End {
   test::Result Open() override;
   Turn Post(sim::Dice& dice) override;
   Turn Test() override;
-  void PoisonWhatIsInFlight() override;
   test::Result CloseComm() override;
 
   Turn PostFrom(Source& source);

@@ -1,6 +1,7 @@
 #include "tests/seeded/job.h"
 
 #include <algorithm>
+#include <array>
 #include <deque>
 #include <memory>
 #include <optional>
@@ -11,9 +12,11 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "core/check.h"
+#include "tests/cuda/control.h"
 #include "tests/seeded/ends.h"
 #include "tests/seeded/weather.h"
 #include "tests/sim/freeze.h"
+#include "tests/support/usage.h"
 
 namespace weft::seeded {
 namespace {
@@ -29,11 +32,19 @@ constexpr Duration kTimeForLateWrites = std::chrono::milliseconds(250);
 constexpr size_t kBusyRounds = 4;
 // And after which everybody makes every call that it can, so that only Weft can be stuck.
 constexpr size_t kCasualRounds = 24;
+// How long finalize waits for a recall that it has reason to expect.
+constexpr Duration kPatienceWithRecalls = std::chrono::seconds(2);
+// And how long flushes go on lapsing on a NIC that takes writes but cannot reach itself.
+constexpr Duration kPatienceWithLapses = 20 * kLapse;
 
 // Mapped once, as fresh pages would cost more than the rest of a run.
-std::span<std::byte> Arena() {
-  static const Pages kPages = test::Must(Pages::Map(size_t{512} << 20));
-  return kPages.bytes();
+const test::Block& BlockOf(size_t arena) {
+  static const auto kBlocks = [] {
+    std::deque<test::Block> blocks;
+    for (const Arena& each : kArenas) blocks.emplace_back(size_t{512} << 20, each.memory, each.gpu);
+    return blocks;
+  }();
+  return kBlocks[arena];
 }
 
 struct Rank {
@@ -65,12 +76,14 @@ class Job : Pinned {
   Outcome Run();
 
  private:
-  Memory TakeMemory(size_t rank, size_t size);
+  std::vector<Lot> TakeLots(size_t rank, const Layout& layout);
   void TakeTurn(Rank& rank);
   void Work(Rank& rank);
   void OnError(Rank& rank, End& end);
   // Closes one end, or finalizes if none is left.
   void TearDown(Rank& rank);
+  void NoteStrandedMessages(const Rank& left);
+  bool FlushesFailedWithCause() const;
   Duration Time(absl::FunctionRef<void()> call);
   void CountStep();
   void HaltIfDue();
@@ -89,9 +102,12 @@ class Job : Pinned {
   const Plan& plan_;
   const Mishaps& mishaps_ = plan_.mishaps;
   sim::Dice& dice_;
-  std::span<std::byte> arena_ = Arena();
+  std::array<size_t, kArenas.size()> taken_{};
   std::deque<test::ScopedVariable> settings_;
   Weather weather_;
+  Landings landings_{mishaps_.corruption.has_value()};
+  // By flow.
+  std::deque<Story> stories_;
   std::deque<Rank> ranks_;
   // By flow.
   std::vector<const End*> senders_;
@@ -99,6 +115,7 @@ class Job : Pinned {
   std::optional<Halt> halt_to_come_ = mishaps_.halt;
   size_t steps_ = 0;
   size_t idle_rounds_ = 0;
+  Instant started_;
   Instant now_;
   Instant active_at_;
   // Something has happened that an error may come of.
@@ -123,25 +140,33 @@ Job::Job(const Plan& plan, sim::Dice& dice) : plan_(plan), dice_(dice) {
   }
   for (const Flow& flow : plan.flows) {
     const size_t index = receivers_.size();
-    auto receiver = std::make_unique<ReceiveEnd>(index, *contexts[flow.to], flow,
-                                                 TakeMemory(flow.to, flow.buffer_size));
+    Story& story = stories_.emplace_back(flow);
+    auto receiver = std::make_unique<ReceiveEnd>(
+        End::Needs{index, *contexts[flow.to], flow, TakeLots(flow.to, flow.received_into), story},
+        landings_, mishaps_.has_faults());
     receivers_.push_back(receiver.get());
-    ranks_[flow.from].ends.push_back(
-        std::make_unique<SendEnd>(index, *contexts[flow.from], flow,
-                                  TakeMemory(flow.from, flow.buffer_size), receiver->handle()));
+    ranks_[flow.from].ends.push_back(std::make_unique<SendEnd>(
+        End::Needs{index, *contexts[flow.from], flow, TakeLots(flow.from, flow.sent_from), story},
+        receiver->handle()));
     senders_.push_back(ranks_[flow.from].ends.back().get());
     ranks_[flow.to].ends.push_back(std::move(receiver));
   }
 }
 
-Memory Job::TakeMemory(size_t rank, size_t size) {
-  Check(size <= arena_.size(), "the arena holds all buffers of a plan");
-  const auto buffer = std::exchange(arena_, arena_.subspan(size)).first(size);
-  return {buffer, plan_.ranks[rank].shares_pool ? Arena() : buffer};
+std::vector<Lot> Job::TakeLots(size_t rank, const Layout& layout) {
+  std::vector<Lot> lots;
+  for (const Layout::Region& region : layout.regions) {
+    const test::Block& block = BlockOf(region.arena);
+    size_t& taken = taken_[region.arena];
+    lots.push_back({block, taken, region.size, plan_.ranks[rank].shares_pool});
+    taken += region.size;
+    Check(taken <= block.bytes().size(), "an arena holds all buffers of a plan");
+  }
+  return lots;
 }
 
 Outcome Job::Run() {
-  now_ = Clock::now();
+  started_ = now_ = Clock::now();
   CountStep();
   while (std::ranges::any_of(ranks_, [](const Rank& rank) { return rank.context.has_value(); })) {
     ++idle_rounds_;
@@ -187,6 +212,7 @@ void Job::Work(Rank& rank) {
 }
 
 void Job::OnError(Rank& rank, End& end) {
+  harmed_ |= outcome_.stranded || FlushesFailedWithCause();
   EXPECT_TRUE(harmed_) << "an error without a cause, at step " << steps_ << ": " << end.Describe();
   if (!aborting_) outcome_.ending = Ending::kError;
   if (mishaps_.carries_on && !aborting_) {
@@ -202,11 +228,37 @@ void Job::TearDown(Rank& rank) {
   const auto open = std::ranges::find(rank.ends, false, &End::closed);
   if (open == rank.ends.end()) {
     rank.teardown += Time([&] { rank.context.reset(); });
+    NoteStrandedMessages(rank);
     return;
   }
   rank.teardown += Time([&] { (*open)->Close(); });
   // Freeing a buffer takes NCCL a while, in which a late write has its chance.
   if (aborting_) rank.aborts_at = now_ + Duration(dice_.UpTo(kLongestFreeNanoseconds));
+}
+
+// The copies that a recall needs go with their sender.
+void Job::NoteStrandedMessages(const Rank& left) {
+  for (size_t i = 0; plan_.rdma && i < plan_.flows.size(); ++i) {
+    const Flow& flow = plan_.flows[i];
+    const Story& story = stories_[i];
+    if (&ranks_[flow.from] != &left) continue;
+    if (story.sender_is_warned && left.teardown < kPatienceWithRecalls) continue;
+    for (size_t message = 0; message < flow.messages.size(); ++message) {
+      outcome_.stranded |= story.sends[message] == Story::Stage::kDone &&
+                           story.receives[message] < Story::Stage::kDone &&
+                           !flow.sent_from.OnGpu(message) && flow.received_into.OnGpu(message);
+    }
+  }
+}
+
+bool Job::FlushesFailedWithCause() const {
+  const auto cuts_a_loop = [](const Outage& outage) {
+    return std::ranges::any_of(outage.paths,
+                               [](const Path& path) { return path.first == path.second; });
+  };
+  return std::ranges::any_of(stories_, &Story::flush_failed) &&
+         std::ranges::any_of(mishaps_.outages, cuts_a_loop) &&
+         Clock::now() - started_ >= kPatienceWithLapses;
 }
 
 Duration Job::Time(absl::FunctionRef<void()> call) {
@@ -309,25 +361,46 @@ void Job::Audit() {
     outcome_.longest_teardown = std::max(outcome_.longest_teardown, rank.teardown);
   }
   for (const End* receiver : receivers_) outcome_.messages_received += receiver->messages_done();
+  for (const Story& story : stories_) {
+    if (plan_.rdma) outcome_.recalls += story.late_gpu_receives;
+    outcome_.flushes += story.flushes;
+  }
+  EXPECT_EQ(landings_.offence(), "");
   EXPECT_LT(outcome_.longest_teardown, kLongestTeardown);
+}
+
+void ExpectNoNeedlessWarning(const std::vector<std::string>& warnings, const Mishaps& mishaps,
+                             const Outcome& outcome) {
+  using testing::AnyOf;
+  using testing::HasSubstr;
+  if (outcome.stranded && outcome.ending != Ending::kFinished) return;
+  const bool only_paused = mishaps.halt && mishaps.halt->kind == Halt::Kind::kPaused &&
+                           mishaps.failure == 0 && !mishaps.corruption;
+  if ((!mishaps.has_faults() || only_paused) && !mishaps.abort_at_step) {
+    EXPECT_THAT(warnings, testing::Each(HasSubstr("rail counts differ")));
+  } else if (!mishaps.has_faults()) {
+    // An abort among live peers runs into none of the limits on waiting for them.
+    // A caller that leaves before it has had an answer knows no path for its goodbye.
+    EXPECT_THAT(warnings, testing::Each(AnyOf(testing::Not(HasSubstr(" within ")),
+                                              testing::EndsWith("awaited 1 accept"))));
+  }
+}
+
+// Those of the stand-in driver, and descriptors, as a dma-buf's may be kept.
+std::pair<size_t, size_t> OpenObjects() {
+  BlockOf(0);
+  return {cuda::Driver().OpenObjects(), test::OpenDescriptors()};
 }
 
 }  // namespace
 
 Outcome RunJob(const Plan& plan, sim::Dice& dice) {
+  cuda::Driver().Reset({});
+  const auto open_before = OpenObjects();
   const Outcome outcome = Job(plan, dice).Run();
+  EXPECT_EQ(OpenObjects(), open_before);
   const std::vector<std::string> warnings = test::TakeWarnings();
-  const Mishaps& mishaps = plan.mishaps;
-  const bool only_paused = mishaps.halt && mishaps.halt->kind == Halt::Kind::kPaused &&
-                           mishaps.failure == 0 && !mishaps.corruption;
-  if ((!mishaps.has_faults() || only_paused) && !mishaps.abort_at_step) {
-    EXPECT_THAT(warnings, testing::Each(testing::HasSubstr("rail counts differ")));
-  } else if (!mishaps.has_faults()) {
-    // An abort among live peers runs into none of the limits on waiting for them.
-    // A caller that leaves before it has had an answer knows no path for its goodbye.
-    EXPECT_THAT(warnings, testing::Each(testing::AnyOf(testing::Not(testing::HasSubstr(" within ")),
-                                                       testing::EndsWith("awaited 1 accept"))));
-  }
+  ExpectNoNeedlessWarning(warnings, plan.mishaps, outcome);
   if (testing::Test::HasFailure()) {
     ADD_FAILURE() << "The plan:\n"
                   << plan.Describe() << "\nThe warnings:\n"

@@ -14,6 +14,11 @@ struct Outcome {
   // The first thing that ended it.
   Ending ending = Ending::kFinished;
   size_t messages_received = 0;
+  // Only those that are certain: the send was done before its GPU buffer was posted.
+  size_t recalls = 0;
+  size_t flushes = 0;
+  // A rank finalized while a message of its might still be recalled, and was allowed to.
+  bool stranded = false;
   // The longest time without a step or an error, while every living rank was making calls.
   Duration longest_wait{};
   // The longest that one rank spent in its last deregMr calls, closes and finalize.

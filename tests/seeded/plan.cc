@@ -65,15 +65,13 @@ Habits DrawHabits(Dice& dice) {
 void AddMessage(Dice& dice, Flow& flow, int tag, size_t source, size_t size) {
   // NCCL often offers a whole slot.
   const size_t room = size + (dice.Chance(0.5) ? 0 : AnyMagnitude(dice, 16 * kKiB));
-  flow.messages.push_back({tag, source, size, room, flow.buffer_size, dice.Word()});
-  flow.buffer_size += room + 1 + dice.UpTo(32);
+  flow.messages.push_back({tag, source, size, room, dice.Word()});
 }
 
 Flow DrawFlow(Dice& dice, const Limits& limits, size_t ranks) {
   Flow flow{.from = dice.UpTo(ranks - 1), .sender = DrawHabits(dice), .receiver = DrawHabits(dice)};
   flow.to = dice.Chance(0.05) ? flow.from : (flow.from + 1 + dice.UpTo(ranks - 2)) % ranks;
   flow.sources = dice.Chance(0.5) ? 1 : 1 + dice.UpTo(limits.largest_group - 1);
-  flow.buffer_size = 1 + dice.UpTo(63);
   // NCCL's bootstrap tags each message with the number of its step.
   const size_t steps = flow.sources == 1 && dice.Chance(0.2) ? 1 + dice.UpTo(20) : 1;
   const size_t first_tag = AnyMagnitude(dice, 100'000);
@@ -146,11 +144,33 @@ void DrawSafeguards(Dice& dice, Plan& plan) {
   plan.settings["WEFT_PEER_TIMEOUT"] = absl::StrCat(kPeerTimeout / milliseconds(1), "ms");
 }
 
+// A sender runs ahead from the host, and its receiver registers GPU memory only then.
+void InviteRecalls(Dice& dice, Flow& flow) {
+  flow.sent_from = Layout::Draw(dice, flow, 0);
+  for (Layout::Region& region : flow.received_into.regions) region.late = region.on_gpu();
+  flow.sender.zeal = 1.0;
+  flow.sender.depth = std::max<size_t>(flow.sender.depth, 8);
+  flow.receiver.zeal = 0.1;
+}
+
+void DrawMemory(Dice& dice, Provider provider, Plan& plan) {
+  plan.gpu_direct =
+      (plan.rdma ? !plan.checksums : provider.sendrecv_reaches_gpus) && dice.Chance(0.7);
+  plan.settings["WEFT_DISABLE_GDR"] = plan.gpu_direct ? "0" : "1";
+  plan.settings["WEFT_CUDA_FLUSH_ENABLE"] = plan.gpu_direct && dice.Chance(0.1) ? "1" : "0";
+  for (Flow& flow : plan.flows) {
+    flow.sent_from = Layout::Draw(dice, flow, plan.gpu_direct ? 0.35 : 0);
+    flow.received_into = Layout::Draw(dice, flow, plan.gpu_direct ? 0.6 : 0);
+    flow.flushed = dice.Chance(0.8);
+    if (plan.gpu_direct && plan.rdma && dice.Chance(0.3)) InviteRecalls(dice, flow);
+  }
+}
+
 }  // namespace
 
-Plan Plan::Draw(Dice& dice, bool provider_has_tags) {
+Plan Plan::Draw(Dice& dice, Provider provider) {
   Plan plan;
-  plan.rdma = !provider_has_tags || dice.Chance(0.85);
+  plan.rdma = !provider.has_tags || dice.Chance(0.85);
   const Limits limits = DrawSettings(dice, plan.rdma, plan.settings);
   DrawSafeguards(dice, plan);
   DrawNetwork(dice, plan);
@@ -164,6 +184,7 @@ Plan Plan::Draw(Dice& dice, bool provider_has_tags) {
     plan.flows.push_back(flood ? DrawFlood(dice, limits)
                                : DrawFlow(dice, limits, plan.ranks.size()));
   }
+  DrawMemory(dice, provider, plan);
   plan.mishaps = Mishaps::Draw(dice, plan);
   return plan;
 }
@@ -186,7 +207,9 @@ std::string Plan::Describe() const {
   for (size_t i = 0; i < flows.size(); ++i) {
     const Flow& flow = flows[i];
     absl::StrAppend(&text, "\ncomm ", i, ": rank ", flow.from, " to ", flow.to, ", ",
-                    flow.messages.size(), " messages in ", flow.groups.size(), " receives");
+                    flow.messages.size(), " messages in ", flow.groups.size(), " receives, from ",
+                    flow.sent_from.Describe(), " into ", flow.received_into.Describe(),
+                    flow.flushed ? ", flushed" : "");
   }
   return text;
 }

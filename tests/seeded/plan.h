@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "core/clock.h"
+#include "tests/seeded/layout.h"
 #include "tests/seeded/mishaps.h"
 #include "tests/sim/control.h"
 #include "tests/sim/dice.h"
@@ -25,8 +26,6 @@ struct Message {
   size_t size;
   // The size of its receive.
   size_t room;
-  // In the buffers of both ends. No place is used twice, so a late write leaves its mark.
-  size_t offset;
   uint64_t content;
 };
 
@@ -50,7 +49,10 @@ struct Flow {
   // In the order of the receives, which take `groups[i]` messages each.
   std::vector<Message> messages;
   std::vector<size_t> groups;
-  size_t buffer_size;
+  Layout sent_from;
+  Layout received_into;
+  // NCCL flushes only under its protocol Simple, and only on some hardware.
+  bool flushed = false;
 };
 
 struct RankPlan {
@@ -62,12 +64,17 @@ struct RankPlan {
   Duration abort_lag;
   // Otherwise it finalizes only when all have finished.
   bool leaves_early;
-  // All its comms register the same pool, so the NIC's key outlives a deregMr and stops no write.
+  // All its comms register the same pools, so the NIC's key outlives a deregMr and stops no write.
   bool shares_pool;
 };
 
+struct Provider {
+  bool has_tags;
+  bool sendrecv_reaches_gpus;
+};
+
 struct Plan {
-  static Plan Draw(sim::Dice& dice, bool provider_has_tags);
+  static Plan Draw(sim::Dice& dice, Provider provider);
 
   // Its NICs, and its standby.
   std::vector<int> RailsOf(size_t rank) const;
@@ -78,6 +85,7 @@ struct Plan {
   bool rdma = false;
   bool standby = false;
   bool checksums = false;
+  bool gpu_direct = false;
   // Without the failures, which start later.
   sim::Faults faults;
   // By NIC, in bytes per second.

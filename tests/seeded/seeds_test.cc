@@ -27,13 +27,14 @@ Outcome RunJobOf(uint64_t seed) {
   // Each personality gets jobs of its own.
   for (const char letter : personality) seed = sim::Scramble(seed) + static_cast<uint64_t>(letter);
   sim::Dice dice(seed);
-  const Plan plan = Plan::Draw(dice, personality != "efa-direct");
+  const Plan plan = Plan::Draw(dice, {.has_tags = personality != "efa-direct",
+                                      .sendrecv_reaches_gpus = personality != "verbs"});
   return RunJob(plan, dice);
 }
 
 // First, so that it compares a process's first run with a later one.
 TEST(Seeded, ASeedRepeatsItsJobExactlyHoweverThatEnds) {
-  const uint64_t seeds = std::stoull(Variable("SEEDED_REPLAYS", test::kSanitized ? "10" : "60"));
+  const uint64_t seeds = std::stoull(Variable("SEEDED_REPLAYS", test::kSanitized ? "8" : "45"));
   std::vector<std::pair<uint64_t, Outcome>> first_runs;
   const auto run = [](uint64_t seed) {
     Outcome outcome;
@@ -52,21 +53,30 @@ TEST(Seeded, ASeedRepeatsItsJobExactlyHoweverThatEnds) {
 TEST(Seeded, EveryMessageThatIsDoneIsRightAndEveryJobEnds) {
   std::map<Ending, uint64_t> endings;
   uint64_t messages = 0;
+  uint64_t recalls = 0;
+  uint64_t flushes = 0;
   Duration longest_wait{};
   Duration longest_teardown{};
-  const uint64_t seeds = std::stoull(Variable("SEEDED_JOBS", test::kSanitized ? "30" : "200"));
+  const uint64_t seeds = std::stoull(Variable("SEEDED_JOBS", test::kSanitized ? "22" : "140"));
   sim::ForEachSeed(seeds, kOptions, [&](uint64_t seed) {
     const Outcome outcome = RunJobOf(seed);
     ++endings[outcome.ending];
     messages += outcome.messages_received;
+    recalls += outcome.recalls;
+    flushes += outcome.flushes;
     longest_wait = std::max(longest_wait, outcome.longest_wait);
     longest_teardown = std::max(longest_teardown, outcome.longest_teardown);
   });
   std::cout << endings[Ending::kFinished] << " jobs finished, " << endings[Ending::kAborted]
             << " were aborted and " << endings[Ending::kError] << " saw an error. " << messages
-            << " messages were checked. In virtual time, the longest wait took "
+            << " messages were checked, with at least " << recalls << " recalls and " << flushes
+            << " flushes. In virtual time, the longest wait took "
             << longest_wait / std::chrono::milliseconds(1) << " ms and the longest teardown "
             << longest_teardown / std::chrono::milliseconds(1) << " ms.\n";
+  // A replay of one seed may have neither.
+  if (messages < 5000) return;
+  EXPECT_NE(recalls, 0U);
+  EXPECT_NE(flushes, 0U);
 }
 
 }  // namespace

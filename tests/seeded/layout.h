@@ -1,0 +1,54 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <string>
+#include <vector>
+
+#include "tests/sim/dice.h"
+#include "tests/support/memory.h"
+
+// Where one end of a flow keeps its messages.
+
+namespace weft::seeded {
+
+struct Flow;
+
+struct Arena {
+  test::Memory memory;
+  int gpu;
+  const char* name;
+};
+inline constexpr auto kArenas = std::to_array<Arena>({{test::Memory::kHost, 0, "host"},
+                                                      {test::Memory::kGpu, 0, "GPU 0"},
+                                                      {test::Memory::kDmaBuf, 0, "dma-buf"},
+                                                      {test::Memory::kGpu, 1, "GPU 1"}});
+
+struct Layout {
+  // What one regMr covers.
+  struct Region {
+    bool on_gpu() const { return kArenas[arena].memory != test::Memory::kHost; }
+
+    size_t arena;
+    // It is registered when a message first needs it, as a user's buffer is.
+    bool late;
+    size_t size;
+  };
+  // No place is used twice, so a late write leaves its mark.
+  struct Place {
+    size_t region;
+    size_t offset;
+  };
+
+  // For a flow that has all its messages.
+  static Layout Draw(sim::Dice& dice, const Flow& flow, double chance_of_gpu);
+
+  bool OnGpu(size_t message) const { return regions[places[message].region].on_gpu(); }
+  std::string Describe() const;
+
+  std::vector<Region> regions;
+  // By message.
+  std::vector<Place> places;
+};
+
+}  // namespace weft::seeded
