@@ -49,7 +49,7 @@ Endpoint::Endpoint(const Library& library, const Nic& nic, const DomainObjects& 
       addresses_(library, *objects_.vector, nic, std::move(own)),
       registrar_(library, Registrar::ModeOf(*nic.info), *domain.domain, keys, *objects_.endpoint) {}
 
-absl::Status Endpoint::Reopen(const DomainObjects& domain) {
+absl::Status Endpoint::Reopen(const DomainObjects& domain, Registrar::Regions regions) {
   // What is still on its way to the old address must find nothing there.
   std::optional<EndpointObjects> squatter;
   for (;;) {
@@ -61,7 +61,7 @@ absl::Status Endpoint::Reopen(const DomainObjects& domain) {
     }
     WEFT_RETURN_IF_ERROR(addresses_.MoveTo(*fresh.vector, std::move(own)));
     objects_.vector = std::move(fresh.vector);
-    WEFT_RETURN_IF_ERROR(registrar_.Rebind(*fresh.endpoint));
+    WEFT_RETURN_IF_ERROR(registrar_.Rebind(*fresh.endpoint, regions));
     objects_.endpoint = std::move(fresh.endpoint);
     return absl::OkStatus();
   }

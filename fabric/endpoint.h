@@ -104,7 +104,7 @@ class Endpoint : Pinned {
            uint32_t traffic_class, EndpointObjects objects, Address own);
 
   // For one whose registrar is unbound, and whose libfabric endpoint has been closed.
-  absl::Status Reopen(const DomainObjects& domain);
+  absl::Status Reopen(const DomainObjects& domain, Registrar::Regions regions);
 
   const Library& library_;
   const Nic& nic_;

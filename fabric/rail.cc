@@ -83,7 +83,9 @@ bool Rail::CloseData() {
   return true;
 }
 
-absl::Status Rail::ReopenData() { return data().Reopen(objects_); }
+absl::Status Rail::ReopenData(Registrar::Regions regions) {
+  return data().Reopen(objects_, regions);
+}
 
 absl::StatusOr<Endpoint*> Rail::OpenScout() {
   WEFT_ASSIGN_OR_RETURN(auto scout,

@@ -56,8 +56,8 @@ class Rail : Pinned {
   bool can_fence() const { return endpoints_.size() > 1; }
   [[nodiscard]] bool CloseData();
   // At another address. Routes and regions carry over.
-  absl::Status ReopenData();
-  // Then only a thread that has a CUDA context may reopen.
+  absl::Status ReopenData(Registrar::Regions regions);
+  // Then only a thread that has a CUDA context may reopen with all regions.
   bool reopening_calls_cuda() { return data().registrar().rebinds_gpu_memory(); }
 
   // A further endpoint to send from, for the sake of its new connections. Closing it polls too,

@@ -75,19 +75,27 @@ bool Registrar::TryUnbind() {
   return no_one_else.owns_lock();
 }
 
-absl::Status Registrar::Rebind(fid_ep& endpoint) {
+absl::Status Registrar::Rebind(fid_ep& endpoint, Regions which) {
   if (!binds_to_endpoint()) return absl::OkStatus();
   const std::unique_lock no_one_else(endpoint_mutex_);
   endpoint_ = &endpoint;
-  absl::Status status;
-  {
-    Guard guard(regions_mutex_);
-    for (auto open = regions_.begin(); open != regions_.end() && status.ok(); ++open) {
-      status = Open(*open);
-    }
-  }
+  const absl::Status status = OpenUnbound(which);
   if (!status.ok()) Unbind();
   return status;
+}
+
+absl::Status Registrar::RebindGpuMemory() {
+  const std::shared_lock endpoint_in_use(endpoint_mutex_);
+  return endpoint_ != nullptr ? OpenUnbound(Regions::kAll) : absl::OkStatus();
+}
+
+absl::Status Registrar::OpenUnbound(Regions which) {
+  Guard guard(regions_mutex_);
+  for (OpenRegion& open : regions_) {
+    if (open.region != nullptr || (open.on_gpu && which == Regions::kOfHost)) continue;
+    WEFT_RETURN_IF_ERROR(Open(open));
+  }
+  return absl::OkStatus();
 }
 
 void Registrar::Unbind() {

@@ -73,6 +73,8 @@ class MemoryRegion final : public BlockRegistration {
 // holds up no other.
 class Registrar : Pinned {
  public:
+  enum class Regions { kAll, kOfHost };
+
   // `endpoint` must be enabled. `keys` has KeyBits, and serves all of the domain's registrars.
   Registrar(const Library& library, int mode, fid_domain& domain, IdPool& keys, fid_ep& endpoint);
 
@@ -105,13 +107,16 @@ class Registrar : Pinned {
   // The same for an endpoint that will be replaced: until Rebind, regions are only noted. False,
   // with nothing changed, while another thread is registering, as that can take seconds.
   [[nodiscard]] bool TryUnbind();
-  // Registers them all again, or none.
-  absl::Status Rebind(fid_ep& endpoint);
+  // Registers them all again, or none. Those in GPU memory can be left for RebindGpuMemory, and
+  // must not be used until then.
+  absl::Status Rebind(fid_ep& endpoint, Regions which = Regions::kAll);
+  absl::Status RebindGpuMemory();
 
  private:
   friend MemoryRegion;
 
   absl::Status Open(OpenRegion& open);
+  absl::Status OpenUnbound(Regions which);
   absl::Status Close(OpenRegions::iterator open);
   void Unbind();
 

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "core/random.h"
+#include "protocols/station.h"
 
 namespace weft {
 namespace {
@@ -84,6 +85,8 @@ void Handshake::OnRecord(link::Peer& peer, const link::Record& record) {
     protocol_.OnRecord(peer, record);
   }
 }
+
+bool Handshake::UsesGpuMemory() const { return facilities_.station.UsesGpuMemory(); }
 
 absl::Status Handshake::StartDial(const link::Handle& handle) {
   WEFT_RETURN_IF_ERROR(link::CheckProvider(handle, dialect_, provider()));

@@ -74,6 +74,7 @@ class Handshake final : public link::Link::Client, Pinned {
     protocol_.OnFenced(rail);
   }
   void OnRekeyed(uint8_t rail) override { protocol_.OnRekeyed(rail); }
+  bool UsesGpuMemory() const override;
 
  private:
   struct Dialing {

@@ -222,7 +222,9 @@ void Station::OnQueueFailure(const fabric::Rail& rail) {
 }
 
 void Station::NoteUse() {
-  if (!std::exchange(used_since_round_, true)) keeper_.Nudge();
+  if (std::exchange(used_since_round_, true)) return;
+  keeper_.Nudge();
+  link_->RebindGpuMemory();
 }
 
 Blame Station::PostSlowly(Comm& comm, std::span<std::byte> bytes, int tag,

@@ -59,6 +59,9 @@ class Station : Pinned {
   // If requests still use the registration, this stops `comm` and takes their buffers back.
   absl::Status Deregister(Comm& comm, Registration* registration);
 
+  // Whether a request may still touch any. For the station's own parts, which run under its lock.
+  bool UsesGpuMemory() const ABSL_NO_THREAD_SAFETY_ANALYSIS;
+
   // A send, or a receive of any number of buffers. A registration may be null where the provider
   // needs none.
   Blame PostGroup(Comm& comm, std::span<Message> group, void*& ticket) noexcept;

@@ -46,15 +46,19 @@ absl::Status Station::Deregister(Comm& comm, Registration* registration) {
   std::unique_ptr<Registration> owned;
   {
     Guard guard(lock_);
-    auto entry = registrations_.extract(registration);
-    if (entry.empty()) return absl::InvalidArgumentError("this memory handle is not registered");
-    owned = std::move(entry.value());
-    if (owned->pins != 0) {
+    if (!registrations_.contains(registration)) {
+      return absl::InvalidArgumentError("this memory handle is not registered");
+    }
+    // It stays listed meanwhile, so that the keeper sees it in use.
+    if (registration->pins != 0) {
       NoteUse();
       comm.Stop(absl::CancelledError("its memory was deregistered while requests were in flight"));
-      TakeBuffersBack(comm, [&owned] { return owned->pins != 0; });
+      TakeBuffersBack(comm, [registration] { return registration->pins != 0; });
     }
+    if (auto entry = registrations_.extract(registration)) owned = std::move(entry.value());
   }
+  if (owned == nullptr)
+    return absl::InvalidArgumentError("this memory handle was deregistered twice");
   return Registry::Deregister(std::move(owned));
 }
 

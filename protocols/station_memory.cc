@@ -1,5 +1,6 @@
 // The calls of a station that register memory, and that flush a GPU's.
 
+#include <algorithm>
 #include <utility>
 
 #include "absl/container/inlined_vector.h"
@@ -40,6 +41,11 @@ absl::StatusOr<Registration*> Station::Adopt(Comm& comm,
     comm.NoteGpuMemory();
   }
   return registrations_.insert(std::move(registration)).first->get();
+}
+
+bool Station::UsesGpuMemory() const {
+  return std::ranges::any_of(registrations_,
+                             [](const auto& each) { return each->gpu && each->pins != 0; });
 }
 
 Blame Station::PostFlush(Comm& comm, std::span<const Message> group, void*& ticket) noexcept try {

@@ -71,6 +71,7 @@ void Fence::Service(Observer& observer, Instant now) {
     hub_.link.Send(*pause.peer, {.type = RecordType::kEpochSeen, .body = BytesOf(pause.rail)});
     return true;
   });
+  awaits_caller_ = false;
   for (uint8_t rail = 0; size_t{rail} < hub_.rails.size(); ++rail) {
     auto* state = std::get_if<Draining>(&states_[rail]);
     if (state != nullptr && Drained(rail, *state, now) && hub_.rails[rail]->CloseData()) {
@@ -80,9 +81,23 @@ void Fence::Service(Observer& observer, Instant now) {
     }
     const auto* closed = std::get_if<Closed>(&states_[rail]);
     if (closed == nullptr || now < closed->retry_at) continue;
-    // The rail is needed only once NCCL has a request outstanding, and then NCCL calls.
-    if (hub_.may_call_cuda || !hub_.rails[rail]->reopening_calls_cuda())
+    // NCCL calls for as long as it has a request outstanding. Otherwise it may never call again,
+    // though peers need the rail.
+    if (!hub_.may_call_cuda && hub_.rails[rail]->reopening_calls_cuda() &&
+        observer.UsesGpuMemory()) {
+      awaits_caller_ = true;
+    } else {
       Reopen(observer, rail, now);
+    }
+  }
+}
+
+void Fence::RebindGpuMemory() {
+  for (uint8_t rail = 0; without_gpu_memory_ != 0; ++rail) {
+    if ((without_gpu_memory_ & OnlyRail(rail)) == 0) continue;
+    without_gpu_memory_ ^= OnlyRail(rail);
+    // Another fence keeps writes away, and its reopening tries again and reports.
+    if (!hub_.rails[rail]->data().registrar().RebindGpuMemory().ok()) Begin(rail);
   }
 }
 
@@ -146,7 +161,9 @@ bool Fence::Drained(uint8_t rail, Draining& state, Instant now) {
 
 void Fence::Reopen(Observer& observer, uint8_t rail, Instant now) {
   fabric::Rail& own = *hub_.rails[rail];
-  if (const absl::Status status = own.ReopenData(); !status.ok()) {
+  using enum fabric::Registrar::Regions;
+  if (const absl::Status status = own.ReopenData(hub_.may_call_cuda ? kAll : kOfHost);
+      !status.ok()) {
     const std::string text = absl::StrCat(
         "rail ", hub_.NameOf(rail), " carries no writes until it reopens: ", status.message());
     if (hub_.log.IsFirst(absl::StrCat("reopening ", hub_.NameOf(rail)))) hub_.log.Alert(text);
@@ -155,7 +172,10 @@ void Fence::Reopen(Observer& observer, uint8_t rail, Instant now) {
   }
   hub_.log.Info(absl::StrCat("fenced ", hub_.NameOf(rail), ": its data endpoint is a new one"));
   states_[rail] = Open{};
-  if (own.data().registrar().binds_to_endpoint()) observer.OnRekeyed(rail);
+  if (own.data().registrar().binds_to_endpoint()) {
+    if (!hub_.may_call_cuda) without_gpu_memory_ |= OnlyRail(rail);
+    observer.OnRekeyed(rail);
+  }
   Announce(rail);
 }
 

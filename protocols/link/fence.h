@@ -26,6 +26,8 @@ class Fence : Pinned {
     virtual void OnFenced(uint8_t rail) = 0;
     // Its regions have new keys. Records that are sent now precede any write that needs them.
     virtual void OnRekeyed(uint8_t rail) = 0;
+    // Whether a request may still touch GPU memory.
+    virtual bool UsesGpuMemory() const = 0;
 
    protected:
     ~Observer() = default;
@@ -48,8 +50,12 @@ class Fence : Pinned {
 
   bool draining() const { return draining_ != 0; }
   bool busy() const { return draining() || !pauses_.empty(); }
+  // A rail stays closed until a thread that may call CUDA gives this a turn.
+  bool awaits_caller() const { return awaits_caller_; }
   // Polls, if it closes an endpoint.
   void Service(Observer& observer, Instant now);
+  // The keeper reopens a rail without its GPU memory. This must follow before a request uses any.
+  void RebindGpuMemory();
 
  private:
   struct Party {
@@ -85,6 +91,8 @@ class Fence : Pinned {
   Greeter& greeter_;
   std::array<std::variant<Open, Draining, Closed>, kMostRails> states_;
   size_t draining_ = 0;
+  bool awaits_caller_ = false;
+  RailSet without_gpu_memory_ = 0;
   // By rail. Cutting a write that was only slow makes its target fence too, so each time that
   // happens, the next fence waits twice as long.
   std::array<uint32_t, kMostRails> reprieves_{};

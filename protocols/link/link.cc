@@ -325,7 +325,8 @@ void Link::DoChores() {
   const Instant now = Clock::now();
   fence_.Service(*client_, now);
   greeter_.Service(now);
-  has_chores_ = busy() || std::ranges::any_of(hub_.ports, &Port::has_unposted);
+  has_chores_ =
+      busy() || fence_.awaits_caller() || std::ranges::any_of(hub_.ports, &Port::has_unposted);
 }
 
 bool Link::FlushTo(Peer& peer) {

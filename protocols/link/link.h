@@ -88,6 +88,11 @@ class Link final : Port::Client, Pinned {
   void Tick(Instant now);
 
   void AllowCudaCalls(bool allowed) { hub_.may_call_cuda = allowed; }
+  // For a caller's first use after a round of the keeper.
+  void RebindGpuMemory() {
+    fence_.RebindGpuMemory();
+    has_chores_ |= fence_.busy();
+  }
 
   // For a protocol that writes.
   const Fence& fence() const { return fence_; }

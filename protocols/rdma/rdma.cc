@@ -184,6 +184,8 @@ class Rdma final : public Protocol, fabric::Rail::WriteListener {
       const auto header = Consume<EagerHeader>(body);
       if (!header || header->credit == Credit::kNone || !IsValid(header->credit)) return;
       PartnerFor(peer)->OweCredit(header->credit);
+      // A sender that is leaving may be waiting to hear that it is not recalled.
+      if (workspace_->terms.may_recall != 0) PartnerFor(peer)->ReturnCreditsSoon();
     } else if (record.type == RecordType::kHalt) {
       // A sender that did exist has said so itself, earlier, and with its count.
       workspace_->facilities.link.Send(peer, {RecordType::kHalted, record.token, 0});

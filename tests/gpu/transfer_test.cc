@@ -219,6 +219,8 @@ TEST_F(Failover, OfARankThatIsAwayWaitsWithCudaForItsReturn) {
     const Connection connection(alice, bob, kLarge);
     EXPECT_TRUE(connection.Carries(kLarge));
     void* receive = connection.receiver->Post(0, kLarge);
+    // Keeps GPU memory in use after the other rail has brought the first.
+    void* later = connection.receiver->Post(0, 0);
     std::this_thread::sleep_for(milliseconds(200));
     const uint64_t endpoints = Simulator().CountersOf(2).endpoints_opened;
     Simulator().SetPath(0, 2, PathState::kBrokenForWrites);
@@ -229,6 +231,8 @@ TEST_F(Failover, OfARankThatIsAwayWaitsWithCudaForItsReturn) {
     EXPECT_EQ(Outcome(*connection.sender, send), Result::kSuccess);
     EXPECT_EQ(Outcome(*connection.receiver, receive), Result::kSuccess);
     EXPECT_TRUE(connection.receiver->Holds(0, kLarge, 2));
+    EXPECT_EQ(Outcome(*connection.sender, connection.sender->Post(0, 0)), Result::kSuccess);
+    EXPECT_EQ(Outcome(*connection.receiver, later), Result::kSuccess);
     EXPECT_TRUE(connection.Carries(kLarge, 3));
     EXPECT_THAT(TakeWarnings(), testing::Each(testing::HasSubstr("rail ")));
   });

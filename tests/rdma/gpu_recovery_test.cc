@@ -1,0 +1,86 @@
+// What GPU memory must not keep a rank from doing while NCCL makes no call.
+
+#include "tests/cuda/control.h"
+#include "tests/rdma/ordeal.h"
+
+namespace weft::test {
+namespace {
+
+constexpr size_t kSize = 64 * kKiB;
+
+void SimulateWithGpus(const std::function<void()>& scenario) {
+  cuda::Driver().Reset({});
+  const ScopedVariable gpu_direct("WEFT_DISABLE_GDR", "0");
+  const ScopedVariable alone("WEFT_STANDBY", "0");
+  Simulate(scenario);
+}
+
+// The receiver makes no call until its message is in place.
+void FenceBehindTheReceiversBack(const Connection& connection) {
+  void* receive = connection.receiver->Post(0, kSize);
+  SetNic(0, PathState::kBrokenForWrites);
+  void* send = connection.sender->Send(0, kSize, 1);
+  std::this_thread::sleep_for(milliseconds(200));
+  SetNic(0, PathState::kOpen);
+  ASSERT_EQ(Outcome(*connection.sender, send), Result::kSuccess);
+  EXPECT_EQ(connection.receiver->Complete(receive), kSize);
+  EXPECT_TRUE(connection.receiver->Holds(0, kSize, 1));
+}
+
+TEST(GpuRecovery, TheKeeperEndsAFenceThoughGpuMemoryIsRegistered) {
+  SimulateWithGpus([] {
+    Host alice({0});
+    Host bob({2});
+    const Connection to_host(alice, bob, kSize);
+    bob.UseMemory(Memory::kDmaBuf);
+    const Connection to_gpu(alice, bob, kSize);
+    FenceBehindTheReceiversBack(to_host);
+    EXPECT_TRUE(to_gpu.Carries(kSize));
+    to_gpu.receiver->Flush({{0, kSize, 0}});
+    EXPECT_FALSE(cuda::Driver().HasUnflushedWrites({to_gpu.receiver->address(), kSize}));
+    TakeWarnings();
+  });
+}
+
+TEST(GpuRecovery, MemoryThatCannotBeRegisteredAgainAtOnceIsTriedLater) {
+  SimulateWithGpus([] {
+    Host alice({0});
+    Host bob({2});
+    const Connection to_host(alice, bob, kSize);
+    bob.UseMemory(Memory::kGpu);
+    const Connection to_gpu(alice, bob, kSize);
+    FenceBehindTheReceiversBack(to_host);
+    Simulator().SetRefusals(2, {.gpu_pointers = true});
+    void* receive = to_gpu.receiver->Post(0, kSize);
+    void* send = to_gpu.sender->Send(0, kSize, 2);
+    std::this_thread::sleep_for(milliseconds(200));
+    Simulator().SetRefusals(2, {});
+    EXPECT_EQ(Outcome(*to_gpu.receiver, receive), Result::kSuccess);
+    EXPECT_EQ(Outcome(*to_gpu.sender, send), Result::kSuccess);
+    EXPECT_TRUE(to_gpu.receiver->Holds(0, kSize, 2));
+    TakeWarnings();
+  });
+}
+
+TEST(GpuRecovery, FinalizeDoesNotAwaitTheRecallOfAMessageToAClosedComm) {
+  SimulateWithGpus([] {
+    std::optional<TestRank> alice(std::in_place);
+    Host bob({2});
+    const Connection connection(*alice, bob, kSize);
+    SetNic(0, PathState::kSilent);
+    const Block block(kSize, Memory::kGpu);
+    void* handle = nullptr;
+    Must(block.Register(bob.plugin(), connection.receiver->comm(), &handle));
+    Must(bob.plugin().Deregister(connection.receiver->comm(), handle));
+    connection.receiver->Close();
+    connection.sender->Complete(connection.sender->Send(0, 8, 1));
+    SetNic(0, PathState::kOpen);
+    connection.sender->Close();
+    const Instant start = Clock::now();
+    alice.reset();
+    EXPECT_LT(InSeconds(Clock::now() - start), 1);
+  });
+}
+
+}  // namespace
+}  // namespace weft::test
