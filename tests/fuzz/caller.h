@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -16,6 +17,7 @@ class Caller : Pinned {
   struct Part {
     size_t size;
     int tag = 0;
+    bool on_gpu = false;
   };
 
   explicit Caller(Comm& comm);
@@ -29,7 +31,7 @@ class Caller : Pinned {
   // comm does not take it.
   bool Post(std::span<const Part> parts, uint8_t salt = 0);
   bool Post(Part part, uint8_t salt = 0) { return Post({&part, 1}, salt); }
-  // Counts from the oldest that is outstanding.
+  // Counts from the oldest that is outstanding. A receive into GPU memory is followed by a flush.
   Outcome Test(size_t index = 0);
   // Whether that was the first message of the receive that was last found done.
   bool Received(std::span<const std::byte> message) const;
@@ -38,21 +40,33 @@ class Caller : Pinned {
   void Reregister();
   void Close();
 
-  void CheckMemory() const { memory_.CheckUntouched(); }
+  void CheckMemory() const;
 
  private:
+  struct Region {
+    explicit Region(WatchedMemory::Place place) : memory(place) {}
+
+    WatchedMemory memory;
+    // Null once the station has shut its rails.
+    Registration* registration = nullptr;
+  };
   struct Posted {
     Ticket ticket;
+    // Empty for a flush.
     std::vector<Message> group;
   };
 
-  void Register();
+  // GPU memory is registered when it is first needed, so that messages on credit can meet it.
+  Region& RegionFor(const Part& part);
+  WatchedMemory& MemoryOf(const Message& message);
+  void Register(Region& region);
+  void Renew(Region& region);
+  void Flush(std::span<Message> group);
 
   Comm* comm_;
   const bool sends_;
-  WatchedMemory memory_;
-  // Null once the station has shut its rails.
-  Registration* registration_ = nullptr;
+  Region on_host_{WatchedMemory::Place::kHost};
+  std::optional<Region> on_gpu_;
   std::vector<Posted> requests_;
   std::span<const std::byte> received_;
 };

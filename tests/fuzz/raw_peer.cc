@@ -16,19 +16,21 @@ using Direction = Comm::Direction;
 
 constexpr size_t kLongestBody = link::LargestBodyIn(link::kSmallestPacket);
 constexpr uint32_t kCredits = 4;
+constexpr link::Features kUsualFeatures = rdma::kEagerFeature | rdma::kNarrowImmediateFeature;
 
 constexpr std::array kHandshakeTypes = {kConnect, kAccept, kConnect, kAccept, kReject};
 constexpr std::array kRdmaTypes = {kEager, kAdvert, kWritten, kEager, kAdvert, kWant, kCredit};
 constexpr std::array kSendrecvTypes = {kPosted, kSizes, kAsk, kAskSizes, kTooLong};
 constexpr std::array kRecoveryTypes = {kDoubt, kStanding, kRetarget, kSum};
+constexpr std::array kGpuTypes = {kRecall, kGpuMemory, kRecall, kCredit, kHalt, kHalted};
 // These concern all comms.
 constexpr std::array kLinkWideTypes = {kPathOut, kFence, kEpoch, kEpochSeen, kSent, kTally};
 // Most of these end something, so they are chosen rarely.
 constexpr std::array kRareTypes = {kConfirm, kConfirmed, kHalt, kHalted, kEnd, kStop, kGoodbye};
 
 Direction AddresseeOf(RecordType type) {
-  constexpr std::array kToSenders = {kAccept, kReject, kPosted,   kSizes,   kStop,
-                                     kAdvert, kHalt,   kStanding, kRetarget};
+  constexpr std::array kToSenders = {kAccept, kReject, kPosted,   kSizes,    kStop,
+                                     kAdvert, kHalt,   kStanding, kRetarget, kGpuMemory};
   return std::ranges::count(kToSenders, type) != 0 ? Direction::kSend : Direction::kReceive;
 }
 
@@ -42,6 +44,15 @@ RawPeer::Connection::Advert TakeAdvert(RawPeer::Connection& connection, Input& i
   const auto oldest = adverts.front();
   adverts.pop_front();
   connection.next_ordinals[oldest.tag] = oldest.header.ordinal + 1;
+  return oldest;
+}
+
+// The same for a credit.
+rdma::Credit TakeCredit(RawPeer::Connection& connection, Input& input) {
+  auto& credits = connection.credits;
+  if (credits.empty() || input.OneIn(8)) return static_cast<rdma::Credit>(1 + input.Byte());
+  const rdma::Credit oldest = credits.front();
+  if (!input.OneIn(4)) credits.pop_front();
   return oldest;
 }
 
@@ -68,6 +79,8 @@ void RawPeer::Poll() {
 void RawPeer::SendHandshake(Input& input) { Forge(input.Pick(kHandshakeTypes), input); }
 
 void RawPeer::SendRecord(Input& input) {
+  if (stage_.rdma() && stage_.has_gpu() && input.OneIn(4))
+    return Forge(input.Pick(kGpuTypes), input);
   if (input.OneIn(32)) return Forge(static_cast<RecordType>(input.Below(64)), input);
   if (input.OneIn(8)) return Forge(input.Pick(kRareTypes), input);
   if (input.OneIn(12)) return Forge(input.Pick(kLinkWideTypes), input);
@@ -102,7 +115,8 @@ void RawPeer::Serve(Connection& connection, std::span<const std::byte> message) 
     draft = stage_.rdma() ? DraftRdma(kAdvert, connection, honest)
                           : DraftSendrecv(kSizes, connection, honest);
   } else if (stage_.rdma()) {
-    Append(draft.body, rdma::EagerHeader{TakeOrdinal(connection.next_ordinals[0], honest), 0});
+    Append(draft.body, rdma::EagerHeader{TakeOrdinal(connection.next_ordinals[0], honest),
+                                         rdma::Credit::kNone});
     draft.body.insert(draft.body.end(), message.begin(), message.end());
   } else {
     return link_.port().SendTagged(link_.data_address(), connection.tag_prefix | connection.count++,
@@ -115,7 +129,8 @@ RawPeer::Connection& RawPeer::Choose(Direction direction, Input& input) {
   const bool either = input.OneIn(32);
   std::vector<Connection*> choices;
   for (Connection& connection : connections_) {
-    if (!connection.spared && (either || connection.direction == direction))
+    if (!connection.spared && !connection.forgotten &&
+        (either || connection.direction == direction))
       choices.push_back(&connection);
   }
   if (choices.empty()) return unknown_;
@@ -128,6 +143,7 @@ link::Token RawPeer::TokenFor(const Connection& connection, Input& input) const 
 }
 
 void RawPeer::Forge(RecordType type, Input& input) {
+  if (type == kRecall) return Recall(input);
   Connection& connection = Choose(AddresseeOf(type), input);
   Draft draft{type};
   if (type == kConnect || type == kAccept) {
@@ -135,6 +151,8 @@ void RawPeer::Forge(RecordType type, Input& input) {
     draft.value = input.Near(draft.value);
   } else if (std::ranges::count(kRecoveryTypes, type) != 0) {
     draft = DraftRecovery(type, connection, input);
+  } else if (type == kCredit && stage_.has_gpu()) {
+    draft = DraftCredit(input);
   } else if (type >= kEager) {
     draft = DraftRdma(type, connection, input);
   } else if (type >= kPosted) {
@@ -161,9 +179,9 @@ void RawPeer::Forge(RecordType type, Input& input) {
 }
 
 RawPeer::Draft RawPeer::DraftOffer(Connection& connection, Input& input) const {
-  constexpr link::Features kUsual = rdma::kEagerFeature | rdma::kNarrowImmediateFeature;
-  link::Features features = stage_.rdma() ? kUsual & ~(input.OneIn(3) ? input.Below(4) : 0) : 0;
-  connection.checksummed = stage_.rdma() && input.OneIn(4);
+  link::Features features =
+      stage_.rdma() ? kUsualFeatures & ~(input.OneIn(3) ? input.Below(4) : 0) : 0;
+  connection.checksummed = stage_.rdma() && !stage_.has_gpu() && input.OneIn(4);
   if (connection.checksummed) features |= rdma::kChecksumFeature;
   Draft draft{connection.direction == Direction::kSend ? kAccept : kConnect, features};
   const uint32_t credits = input.OneIn(4) ? input.Byte() : kCredits;
@@ -171,7 +189,7 @@ RawPeer::Draft RawPeer::DraftOffer(Connection& connection, Input& input) const {
   if (draft.type == kConnect) {
     Append(draft.body, stage_.dialect());
   } else if (stage_.rdma()) {
-    Append(draft.body, rdma::Terms{credits, largest});
+    Append(draft.body, rdma::Terms{credits, largest, stage_.has_gpu()});
   } else {
     Append(draft.body, sendrecv::Terms{0, credits, largest});
   }
@@ -183,13 +201,17 @@ RawPeer::Draft RawPeer::DraftRdma(RecordType type, Connection& connection, Input
   rdma::Ordinal& next = connection.next_ordinals[tag];
   Draft draft{type, static_cast<uint32_t>(tag)};
   if (type == kEager) {
-    Append(draft.body, rdma::EagerHeader{TakeOrdinal(next, input), !input.OneIn(8)});
+    const rdma::Ordinal ordinal = TakeOrdinal(next, input);
+    const uint32_t number = stage_.has_gpu() ? input.Near(1 + input.Below(kCredits)) : 1;
+    Append(draft.body,
+           rdma::EagerHeader{ordinal, static_cast<rdma::Credit>(input.OneIn(8) ? 0 : number)});
     const uint32_t size = input.OneIn(16) ? input.Size() : input.Size() % (kEagerLimit + 1);
     const auto message = Pattern(input.Byte(), size);
     if (connection.checksummed) Append(draft.body, input.Near(Crc32c(message)));
     draft.body.insert(draft.body.end(), message.begin(), message.end());
   } else if (type == kAdvert) {
-    const rdma::AdvertHeader header{TakeOrdinal(next, input), 0, input.Size(),
+    const rdma::AdvertHeader header{TakeOrdinal(next, input), stage_.has_gpu() && input.OneIn(2),
+                                    input.Size(),
                                     input.OneIn(4) ? rdma::Slot::kNone : rdma::Slot{input.Near(0)}};
     Append(draft.body, header);
     for (size_t rail = 0; header.size != 0 && rail < link_.rails(); ++rail) {
@@ -200,13 +222,39 @@ RawPeer::Draft RawPeer::DraftRdma(RecordType type, Connection& connection, Input
     draft.value = static_cast<uint32_t>(advert.tag);
     Append(draft.body,
            rdma::Written{advert.header.ordinal, static_cast<uint16_t>(input.Below(8) / 6),
-                         input.Near(advert.header.size)});
+                         input.Near(advert.header.size), stage_.has_gpu() ? input.Near(1) : 0});
   } else if (type == kWant) {
     Append(draft.body, rdma::Want{next + input.Near(input.Byte())});
   } else {
     draft.value = input.Near(type == kCredit ? 1 : connection.count);
   }
   return draft;
+}
+
+RawPeer::Draft RawPeer::DraftCredit(Input& input) {
+  rdma::CreditSet numbers;
+  numbers.Add(TakeCredit(Choose(Direction::kSend, input), input));
+  Draft draft{kCredit, input.Near(1)};
+  Append(draft.body, numbers);
+  return draft;
+}
+
+// Its token opens a connection, at which later records aim.
+void RawPeer::Recall(Input& input) {
+  std::vector<Connection*> keeping;
+  for (Connection& connection : connections_) {
+    if (!connection.credits.empty()) keeping.push_back(&connection);
+  }
+  Connection& first = keeping.empty() ? Choose(Direction::kSend, input) : *input.Pick(keeping);
+  Bytes body;
+  Append(body, rdma::Recall{TokenFor(first, input), TakeCredit(first, input)});
+  input.Damage(body, kLongestBody);
+  link::Token token = first.token;
+  if (!input.OneIn(16)) {
+    token = link::Token{connections_.size()};
+    Add(token, Direction::kSend).for_recall = true;
+  }
+  link_.Queue({kRecall, token, input.Near(kUsualFeatures), body});
 }
 
 RawPeer::Draft RawPeer::DraftRecovery(RecordType type, Connection& connection, Input& input) {
@@ -267,12 +315,19 @@ RawPeer::Draft RawPeer::DraftSendrecv(RecordType type, Connection& connection, I
 
 void RawPeer::Hear(const link::Record& record) {
   if (record.type == kConfirm) round_to_confirm_ = record.value;
+  if (record.type == kRecall) Add(record.token, Direction::kReceive).for_recall = true;
   const auto connection = std::ranges::find(connections_, record.token, &Connection::token);
   if (connection == connections_.end()) return;
   connection->called |= record.type == kConnect;
+  connection->forgotten |=
+      connection->for_recall && (record.type == kHalt || record.type == kHalted);
   auto body = record.body;
   if (record.type == kAccept && !stage_.rdma()) {
     connection->tag_prefix = Consume<sendrecv::Terms>(body).value_or(sendrecv::Terms{}).tag_prefix;
+  } else if (record.type == kEager && stage_.has_gpu()) {
+    const rdma::Credit credit =
+        Consume<rdma::EagerHeader>(body).value_or(rdma::EagerHeader{}).credit;
+    if (credit != rdma::Credit::kNone) connection->credits.push_back(credit);
   } else if (record.type == kAdvert) {
     if (const auto header = Consume<rdma::AdvertHeader>(body)) {
       connection->adverts.push_back({static_cast<int>(record.value), *header});

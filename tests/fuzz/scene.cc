@@ -199,7 +199,9 @@ void Scene::Post(Direction direction) {
   if (caller == nullptr) return;
   const bool grouped = direction == Direction::kReceive && input_.OneIn(4);
   std::vector<Caller::Part> parts(grouped ? 1 + input_.Below(stage_.dialect().max_receives) : 1);
-  for (Caller::Part& part : parts) part = {input_.Size(), input_.Tag()};
+  for (Caller::Part& part : parts) {
+    part = {input_.Size(), input_.Tag(), stage_.has_gpu() && input_.OneIn(2)};
+  }
   // A burst fills the comm, which one step at a time would take a long input.
   for (int left = input_.OneIn(32) ? 40 : 1; left != 0 && caller->Post(parts);) --left;
 }
@@ -242,6 +244,7 @@ void Scene::Leave() {
     if (callers_[i].open()) EndComm(callers_[i], &Caller::Close);
   }
   const Instant start = Clock::now();
+  if (stage_.has_gpu()) station_->AwaitConfirmations();
   station_->TakeLeave();
   Check(Clock::now() - start < kLongestClose, "a goodbye ends in bounded time");
 }

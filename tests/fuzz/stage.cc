@@ -7,6 +7,7 @@
 #include "core/check.h"
 #include "protocols/rdma/rdma.h"
 #include "protocols/sendrecv/sendrecv.h"
+#include "tests/cuda/control.h"
 #include "tests/sim/control.h"
 
 namespace weft::fuzz {
@@ -25,50 +26,68 @@ T Must(absl::StatusOr<T> result) {
 }
 
 // Limits so low that a short input reaches them.
-Settings SmallSettings() {
+Settings SmallSettings(bool checksum) {
   Log log;
   Settings settings = Must(ReadSettings(ReadProcessEnvironment(), log));
   settings.eager_max_size = settings.unexpected_max_size = settings.min_stripe_size = kEagerLimit;
   settings.unexpected_max_count = 4;
   settings.cq_size = 1024;
-  settings.checksum = true;
+  settings.checksum = checksum;
   // No keeper answers for a station while time passes.
   settings.peer_timeout = {};
   return settings;
 }
 
-// What all runs share.
+std::unique_ptr<fabric::Cuda> OpenStandInDriver() {
+  cuda::Driver();
+  return Must(fabric::Cuda::Open());
+}
+
+ProtocolSpec SpecFor(const fabric::Inventory& inventory, const Settings& settings) {
+  if (inventory.protocol == ProtocolChoice::kSendrecv) return sendrecv::Spec();
+  return rdma::Spec(inventory.nics.front().profile, settings);
+}
+
+}  // namespace
+
+// What all runs with a GPU share, or all without.
 struct Host {
+  static const Host& Get(bool has_gpu) {
+    static const std::array<Host, 2> kHosts = {Host{nullptr}, Host{OpenStandInDriver()}};
+    return kHosts[has_gpu ? 1 : 0];
+  }
+
   fabric::Inventory Discover(ProtocolChoice protocol) const {
     Settings choice = settings;
     choice.protocol = protocol;
-    return Must(fabric::Discover(library, choice));
+    fabric::Inventory plain = Must(fabric::Discover(library, choice));
+    if (cuda == nullptr) return plain;
+    fabric::Inventory for_gpus = Must(fabric::DiscoverForGpus(library, choice, plain));
+    for (fabric::Nic& nic : for_gpus.nics) nic.abilities.gpu_pointers = true;
+    return for_gpus;
   }
 
-  Settings settings = SmallSettings();
+  std::unique_ptr<fabric::Cuda> cuda;
+  Settings settings = SmallSettings(cuda == nullptr);
   fabric::Library library = Must(fabric::Library::Open(settings.libfabric));
   std::array<fabric::Inventory, 2> inventories = {Discover(ProtocolChoice::kRdma),
                                                   Discover(ProtocolChoice::kSendrecv)};
 };
 
-const Host& TheHost() {
-  static const Host kHost;
-  return kHost;
+Stage::Choice Stage::Choice::From(Input& input) {
+  const size_t protocol = input.Below(2);
+  const size_t hardware = input.Below(8);
+  return {protocol, 1 + hardware % 2, hardware / 2 == 1};
 }
-
-ProtocolSpec SpecFor(const fabric::Inventory& inventory) {
-  if (inventory.protocol == ProtocolChoice::kSendrecv) return sendrecv::Spec();
-  return rdma::Spec(inventory.nics.front().profile, TheHost().settings);
-}
-
-}  // namespace
 
 Stage::Stage(Input& input)
-    : inventory_(input.Pick(TheHost().inventories)),
-      spec_(SpecFor(inventory_)),
-      rails_(std::min<size_t>(1 + input.Below(2), spec_.most_rails)),
+    : choice_(Choice::From(input)),
+      host_(Host::Get(choice_.has_gpu)),
+      inventory_(host_.inventories[choice_.protocol]),
+      spec_(SpecFor(inventory_, host_.settings)),
       keeper_([] { return Keeper::Finding::kNothingToKeep; }) {
   log_.SetSink([](Severity, const std::string&, Log::Where) {});
+  cuda::Driver().Reset({});
   const uint8_t seed = input.Byte();
   sim::Simulator().Reset(seed, seed % 2 == 0 ? sim::kNoFaults : sim::Faults());
 }
@@ -84,12 +103,18 @@ Stage::~Stage() {
 std::unique_ptr<Station> Stage::OpenStation(size_t rails) {
   Device device;
   for (size_t i = 0; i < rails; ++i) device.nics.push_back(&inventory_.nics.at(i));
-  return Must(Station::Open({TheHost().library, device, TheHost().settings, log_, keeper_, spec_}));
+  return Must(Station::Open({.library = host_.library,
+                             .device = device,
+                             .settings = host_.settings,
+                             .log = log_,
+                             .keeper = keeper_,
+                             .protocol = spec_,
+                             .cuda = host_.cuda.get()}));
 }
 
 std::unique_ptr<fabric::Rail> Stage::OpenRail() {
-  return Must(fabric::Rail::Open(TheHost().library, inventory_.nics.front(),
-                                 fabric::Rail::Endpoints::kOne, TheHost().settings, log_));
+  return Must(fabric::Rail::Open(host_.library, inventory_.nics.front(),
+                                 fabric::Rail::Endpoints::kOne, host_.settings, log_));
 }
 
 }  // namespace weft::fuzz

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <memory>
 
 #include "fabric/discovery.h"
@@ -9,9 +10,12 @@
 
 namespace weft::fuzz {
 
-// What one run takes place on: the simulated provider, virtual time, and a protocol and settings
-// that the input chooses. No keeper runs, so a station moves only when it is called. The destructor
-// checks that the run has left nothing open and broken none of the provider's rules.
+struct Host;
+
+// What one run takes place on: the simulated provider, virtual time, and a protocol, settings
+// and kind of host that the input chooses. No keeper runs, so a station moves only when it is
+// called. The destructor checks that the run has left nothing open and broken none of the
+// provider's rules.
 class Stage : Pinned {
  public:
   explicit Stage(Input& input);
@@ -19,8 +23,10 @@ class Stage : Pinned {
 
   link::Dialect dialect() const { return spec_.dialect; }
   bool rdma() const { return dialect().protocol == link::ProtocolId::kRdma; }
+  // Then checksums are off.
+  bool has_gpu() const { return choice_.has_gpu; }
   // How many the station under test has.
-  size_t rails() const { return rails_; }
+  size_t rails() const { return std::min(choice_.rails, spec_.most_rails); }
   std::string_view provider() const { return inventory_.nics.front().profile.provider; }
 
   std::unique_ptr<Station> OpenStation(size_t rails);
@@ -28,9 +34,18 @@ class Stage : Pinned {
   void Sleep(Duration duration) { clock_.Sleep(duration); }
 
  private:
+  struct Choice {
+    static Choice From(Input& input);
+
+    size_t protocol;
+    size_t rails;
+    bool has_gpu;
+  };
+
+  const Choice choice_;
+  const Host& host_;
   const fabric::Inventory& inventory_;
   const ProtocolSpec spec_;
-  const size_t rails_;
   VirtualClock clock_;
   Log log_;
   Keeper keeper_;

@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "core/check.h"
+#include "tests/cuda/control.h"
 
 namespace weft::fuzz {
 namespace {
@@ -15,9 +16,18 @@ constexpr int kFilling = 0xa5;
 
 }  // namespace
 
-WatchedMemory::WatchedMemory() : bytes_(kCapacity), used_(kGuard) {
+WatchedMemory::WatchedMemory(Place place)
+    : on_host_(place == Place::kHost ? kCapacity : 0),
+      addresses_(on_host_.empty() ? cuda::Driver().Allocate(kCapacity, 0) : on_host_),
+      bytes_(cuda::Driver().TwinOf(addresses_)),
+      expected_(kCapacity),
+      used_(kGuard) {
   std::memset(bytes_.data(), kFilling, kCapacity);
-  expected_ = bytes_;
+  std::memset(expected_.data(), kFilling, kCapacity);
+}
+
+WatchedMemory::~WatchedMemory() {
+  if (on_host_.empty()) cuda::Driver().Free(addresses_.data());
 }
 
 bool WatchedMemory::HasRoomFor(size_t buffers) const {
@@ -26,7 +36,7 @@ bool WatchedMemory::HasRoomFor(size_t buffers) const {
 
 WatchedMemory::Buffer WatchedMemory::TakeFilled(std::span<const std::byte> content) {
   const Buffer buffer = Take(content.size());
-  std::ranges::copy(content, buffer.begin());
+  std::ranges::copy(content, Readable(buffer).begin());
   Remember(buffer);
   return buffer;
 }
@@ -66,7 +76,7 @@ WatchedMemory::Buffer WatchedMemory::Take(size_t size) {
 }
 
 void WatchedMemory::Remember(Buffer buffer) {
-  std::ranges::copy(buffer, expected_.data() + OffsetOf(buffer));
+  std::ranges::copy(Readable(buffer), expected_.data() + OffsetOf(buffer));
 }
 
 }  // namespace weft::fuzz

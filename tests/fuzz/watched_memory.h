@@ -15,9 +15,15 @@ class WatchedMemory : Pinned {
  public:
   using Buffer = std::span<std::byte>;
 
-  WatchedMemory();
+  enum class Place { kHost, kGpu };
 
-  Buffer all() { return bytes_; }
+  explicit WatchedMemory(Place place);
+  ~WatchedMemory();
+
+  // Buffers have the addresses that the station is given, which on a GPU the CPU must not touch.
+  Buffer all() const { return addresses_; }
+  bool Holds(Buffer buffer) const { return OffsetOf(buffer) < addresses_.size(); }
+  Buffer Readable(Buffer buffer) const { return bytes_.subspan(OffsetOf(buffer), buffer.size()); }
   bool HasRoomFor(size_t buffers) const;
   Buffer TakeFilled(std::span<const std::byte> content);
   // It may change until it is sealed.
@@ -31,11 +37,15 @@ class WatchedMemory : Pinned {
  private:
   Buffer Take(size_t size);
   size_t OffsetOf(Buffer buffer) const {
-    return static_cast<size_t>(buffer.data() - bytes_.data());
+    return reinterpret_cast<uintptr_t>(buffer.data()) -
+           reinterpret_cast<uintptr_t>(addresses_.data());
   }
   void Remember(Buffer buffer);
 
-  Bytes bytes_;
+  // Empty on a GPU.
+  Bytes on_host_;
+  const Buffer addresses_;
+  const Buffer bytes_;
   Bytes expected_;
   size_t used_;
   // In order of address.
