@@ -11,6 +11,8 @@ namespace {
 constexpr size_t kReadSize = 4;
 // Thousands of times what a write takes to cross a PCI bus.
 constexpr Duration kPatience = std::chrono::milliseconds(500);
+// A longer time between two services means that the process was stopped.
+constexpr Duration kLongestGap = kPatience / 2;
 // A rail that goes on writing and never reads would slow the job to a crawl.
 constexpr int kMostLapses = 20;
 // NCCL's own buffers have far fewer places. A user's may have any number.
@@ -71,8 +73,12 @@ void Flusher::Forget(const Comm& comm) {
 }
 
 void Flusher::Service(Instant now) {
+  const Instant before = std::exchange(serviced_at_, now);
   ForEachRead([&](Read& read) {
     if (read.flush == nullptr) return;
+    if (const Duration gap = now - std::max(before, read.started); gap > kLongestGap) {
+      read.started += gap - kLongestGap;
+    }
     if (now - read.started >= kPatience) return GiveUp(read, now);
     if (!read.posted) Post(read, now);
   });

@@ -68,7 +68,8 @@ class Flusher : Pinned {
     Flush* flush;
     const Message buffer;
     const uint8_t rail;
-    const Instant started;
+    // Later by any time in which this process did not run.
+    Instant started;
     bool posted = false;
     uint32_t place = 0;
   };
@@ -106,6 +107,7 @@ class Flusher : Pinned {
   const fabric::Rails& rails_;
   const size_t most_posted_;
   Log& log_;
+  Instant serviced_at_;
   std::unique_ptr<Means> means_;
   Roster<Flush> flushes_;
   Roster<Read> reads_;

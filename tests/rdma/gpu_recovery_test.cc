@@ -82,5 +82,25 @@ TEST(GpuRecovery, FinalizeDoesNotAwaitTheRecallOfAMessageToAClosedComm) {
   });
 }
 
+TEST(GpuRecovery, AFlushDoesNotBlameItsNicForTimeInWhichTheProcessWasStopped) {
+  SimulateWithGpus([] {
+    Host alice({0});
+    Host bob({2});
+    bob.UseMemory(Memory::kGpu);
+    const Connection connection(alice, bob, kSize);
+    EXPECT_TRUE(connection.Carries(kSize));
+    Simulator().SetPath(2, 2, PathState::kSilent);
+    void* flush = nullptr;
+    Must(connection.receiver->TryFlush({{0, kSize, 0}}, &flush));
+    {
+      const sim::Freeze stop(bob);
+      std::this_thread::sleep_for(seconds(2));
+    }
+    std::this_thread::sleep_for(milliseconds(120));
+    Simulator().SetPath(2, 2, PathState::kOpen);
+    EXPECT_EQ(Outcome(*connection.receiver, flush), Result::kSuccess);
+  });
+}
+
 }  // namespace
 }  // namespace weft::test
