@@ -98,7 +98,7 @@ struct PerfCommand {
                             absl::StrJoin(workloads, "\n  "),
                             "\n\nExamples:\n"
                             "  weft perf --workload latency:8,stream:1M:2\n"
-                            "  weft perf --plugin libnccl-net-ofi.so --plugin libnccl-net-weft.so\n"
+                            "  weft perf --plugin ./other-plugin.so --plugin libnccl-net-weft.so\n"
                             "  weft perf --listen node1:7700     (on node1)\n"
                             "  weft perf --peer node1:7700       (on node2)"));
     app.callback([this] {

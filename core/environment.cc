@@ -6,10 +6,11 @@
 
 namespace weft {
 
-Environment ReadProcessEnvironment() {
+Environment ReadProcessEnvironment(std::string_view prefix) {
   Environment environment;
   for (char** entry = environ; entry != nullptr && *entry != nullptr; ++entry) {
     const std::string_view text = *entry;
+    if (!text.starts_with(prefix)) continue;
     if (const size_t equals = text.find('='); equals != std::string_view::npos) {
       environment.emplace(text.substr(0, equals), text.substr(equals + 1));
     }

@@ -6,7 +6,7 @@ namespace weft {
 namespace {
 
 constexpr std::string_view kPosting = "Weft sizes its posted receives itself.";
-constexpr std::string_view kNoTuner = "Weft has no tuner, so NCCL uses its own.";
+constexpr std::string_view kNoTuner = "Weft has no tuner.";
 constexpr std::string_view kNoGin = "Weft has no GIN backend.";
 
 constexpr auto kIdleVariables = std::to_array<IdleVariable>({

@@ -138,7 +138,7 @@ std::vector<Setting> SettingsOfTheNode() {
       {"USE_IPV6_TCP", Switch(&S::use_ipv6_tcp), "off", kAlsoOfi,
        "Use an interface's IPv6 address even if it also has an IPv4 one."},
       {"NET_LATENCY", Number(&S::net_latency, 100000), "0", kAlsoOfi,
-       "The latency reported to NCCL, in microseconds. 0 means 35 or 75 on EFA, by the instance "
+       "The latency reported to NCCL, in microseconds. 0 means 35 to 150 on EFA, by the instance "
        "type, and NCCL's own estimate elsewhere."},
   };
 }

@@ -125,11 +125,11 @@ std::vector<RailGroup> GroupByGpu(std::span<const Nic> nics, const Host& host,
   return groups;
 }
 
-std::vector<RailGroup> GroupInRows(std::span<const Nic> nics, size_t rails) {
+std::vector<RailGroup> GroupInRows(std::span<const Nic* const> nics, size_t rails) {
   std::vector<RailGroup> groups;
-  for (const Nic& nic : nics) {
+  for (const Nic* nic : nics) {
     if (groups.empty() || groups.back().nics.size() == rails) groups.emplace_back();
-    groups.back().nics.push_back(&nic);
+    groups.back().nics.push_back(nic);
   }
   return groups;
 }

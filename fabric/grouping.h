@@ -32,7 +32,7 @@ struct GroupingRules {
 std::vector<RailGroup> GroupByGpu(std::span<const Nic> nics, const Host& host, GroupingRules rules);
 
 // Every `rails` NICs in a row make one group, and the last takes what is left.
-std::vector<RailGroup> GroupInRows(std::span<const Nic> nics, size_t rails);
+std::vector<RailGroup> GroupInRows(std::span<const Nic* const> nics, size_t rails);
 
 // How many NICs those groups have that are nearest to the GPU.
 size_t NicsBeside(const std::string& gpu, std::span<const RailGroup> groups);

@@ -35,6 +35,9 @@ EXCERPT_LINES = 8
 DEFAULTS = {
     "FI_PROVIDER": "tcp",
     "FI_TCP_IFACE": "lo",
+    # So that GPUDirect and its flush run wherever Weft offers them.
+    "NCCL_NET_GDR_LEVEL": "SYS",
+    "NCCL_NET_FORCE_FLUSH": "1",
     "WEFT_LIBFABRIC": str(BUNDLE / "libfabric" / "libfabric.so.1"),
 }
 FIXED = {
@@ -204,7 +207,16 @@ def fault_of(run: Run, outcome: Outcome) -> str:
         return "did not log Weft's choice of libfabric and provider"
     if run.weft and not re.search(rf"protocol {run.weft}\b", outcome.weft_line()):
         return f"did not use Weft's {run.weft} protocol"
+    if "GPUDirect on" in outcome.weft_line() and "GDRDMA" not in outcome.log:
+        return "did not use the GPUDirect that Weft offered"
     return ""
+
+
+def is_foreseen(run: Run, outcome: Outcome) -> bool:
+    """Whether the rank got wrong data from a protocol that Weft had called unsafe."""
+    safe = re.search(r"safe for ([\w,]+)", outcome.weft_line())
+    unsafe = safe is not None and run.nccl not in safe[1].split(",")
+    return run.forced and unsafe and outcome.last("error").startswith("wrong data")
 
 
 def perform(run: Run, logs: Path, max_bytes: int, seconds: float) -> bool:
@@ -227,6 +239,9 @@ def perform(run: Run, logs: Path, max_bytes: int, seconds: float) -> bool:
     faults = [fault_of(run, outcome) for outcome in outcomes]
     if not any(faults):
         print(f"  passed in {elapsed:.1f} s: {outcomes[0].last('passed')}")
+        return True
+    if any(is_foreseen(run, outcome) for outcome in outcomes):
+        print(f"  passed: the data was wrong, so Weft is right to refuse {run.nccl} here")
         return True
     one_failed = any(outcome.status for outcome in outcomes)
     for rank, (outcome, fault) in enumerate(zip(outcomes, faults)):

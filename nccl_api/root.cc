@@ -55,6 +55,7 @@ Root& Root::Get() {
 absl::StatusOr<Context*> Root::OpenContext(Logger logger, int traffic_class) {
   Guard guard(mutex_);
   WEFT_ASSIGN_OR_RETURN(Context context, Admit(logger));
+  context.customs = Judged(context.customs);
   if (context.customs.ok()) context.customs->traffic_class = traffic_class;
   return contexts_.insert(std::make_unique<Context>(std::move(context))).first->get();
 }
@@ -103,7 +104,8 @@ absl::StatusOr<Caller> Root::CallerWith(std::optional<Context*> context) {
     return Caller{node_, AsOwner(*context), customs};
   }
   if (!of_threads_) return NoInit();
-  WEFT_ASSIGN_OR_RETURN(const Customs customs, of_threads_->customs);
+  // These versions have no init for each communicator, though NCCL reads its variables for each.
+  WEFT_ASSIGN_OR_RETURN(const Customs customs, Judged(of_threads_->customs));
   return Caller{node_, {.key = pthread_self(), .retires = false}, customs};
 }
 
@@ -129,10 +131,19 @@ absl::StatusOr<Context> Root::Admit(Logger logger) {
     log_.Failure(AsRefusal(met));
     return Context{AsRefusal(met)};
   }
-  // Said only by listen and connect, since a job within one node makes neither call.
-  const absl::StatusOr<link::LlProtocols> allowed = node_->guidance().Give(publisher_, log_);
-  if (!allowed.ok()) return Context{AsRefusal(allowed.status())};
-  return Context{Customs{.ll_protocols = *allowed}};
+  if (const absl::Status given = node_->guidance().Give(publisher_, log_); !given.ok()) {
+    return Context{AsRefusal(given)};
+  }
+  return Context{Customs()};
+}
+
+// Said only by listen and connect, since a job within one node makes neither call.
+absl::StatusOr<Customs> Root::Judged(absl::StatusOr<Customs> customs) const {
+  if (!customs.ok()) return customs;
+  const absl::StatusOr<link::LlProtocols> allowed = node_->guidance().Judge();
+  if (!allowed.ok()) return AsRefusal(allowed.status());
+  customs->ll_protocols = *allowed;
+  return customs;
 }
 
 absl::Status Root::StartNode(const Environment& environment) {

@@ -55,6 +55,8 @@ class Root : Pinned {
   Root(pid_t process, const Root* parent) : process_(process), parent_(parent) {}
 
   absl::StatusOr<Context> Admit(Logger logger) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  absl::StatusOr<Customs> Judged(absl::StatusOr<Customs> customs) const
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   absl::Status StartNode(const Environment& environment) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   static void OnExit();
 

@@ -27,7 +27,7 @@ Guidance::Guidance(const Outfit& outfit)
       safe_(SafeOn(outfit.inventory.nics)),
       topology_(TopologyFor(outfit.groups, outfit.host, outfit.platform.hides_pci_switches)) {}
 
-absl::StatusOr<link::LlProtocols> Guidance::Give(Publisher& publisher, Log& log) const {
+absl::Status Guidance::Give(Publisher& publisher, Log& log) const {
   const Environment users = Publisher::UsersEnvironment();
   std::vector<Default> defaults = DefaultsKeepingTo(safe_, users);
   std::ranges::copy(outfit_.platform.nccl_defaults, std::back_inserter(defaults));
@@ -45,9 +45,11 @@ absl::StatusOr<link::LlProtocols> Guidance::Give(Publisher& publisher, Log& log)
                                 "NIC, or far from its GPU"));
     }
   }
-  WEFT_RETURN_IF_ERROR(Offer(publisher, Publisher::Audience::kNccl, defaults, outfit_.settings));
+  return Offer(publisher, Publisher::Audience::kNccl, defaults, outfit_.settings);
+}
 
-  const Environment as_nccl_sees_it = ReadProcessEnvironment();
+absl::StatusOr<link::LlProtocols> Guidance::Judge() const {
+  const Environment as_nccl_sees_it = ReadProcessEnvironment("NCCL_");
   if (!outfit_.settings.allow_unsafe_proto)
     WEFT_RETURN_IF_ERROR(CheckSafety(safe_, as_nccl_sees_it));
   return AllowedBy(as_nccl_sees_it);

@@ -12,9 +12,10 @@ class Guidance {
 
   link::LlProtocols safe() const { return safe_; }
 
-  // For a communicator that is starting: publishes the defaults, and gives what NCCL may then use.
-  // Fails if some of that is not safe.
-  absl::StatusOr<link::LlProtocols> Give(Publisher& publisher, Log& log) const;
+  // For a communicator that is starting.
+  absl::Status Give(Publisher& publisher, Log& log) const;
+  // What NCCL's variables let it use as they stand now. Fails if some of that is not safe.
+  absl::StatusOr<link::LlProtocols> Judge() const;
 
  private:
   const Outfit& outfit_;

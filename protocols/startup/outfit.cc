@@ -25,23 +25,33 @@ std::vector<std::string> OwnGpus(const Outfit& outfit) {
   return own;
 }
 
-std::vector<RailGroup> Trimmed(std::vector<RailGroup> groups, const Outfit& outfit) {
-  const Settings& settings = outfit.settings;
-  const auto stray = [](const RailGroup& group) { return group.gpus.empty(); };
+std::vector<RailGroup> WithoutStrays(std::vector<RailGroup> groups, const Outfit& outfit) {
   const auto serves_a_gpu = [](const RailGroup& group) {
     return !group.gpus.empty() && !group.nics.empty();
   };
-  if (settings.skip_nics_without_gpu.value_or(outfit.platform.has_stray_nics) &&
+  if (outfit.settings.skip_nics_without_gpu.value_or(outfit.platform.has_stray_nics) &&
       std::ranges::any_of(groups, serves_a_gpu)) {
-    std::erase_if(groups, stray);
+    std::erase_if(groups, [](const RailGroup& group) { return group.gpus.empty(); });
   }
-  if (settings.force_num_rails == 0) return groups;
+  return groups;
+}
+
+std::vector<RailGroup> Capped(std::vector<RailGroup> groups, size_t most_rails) {
   for (RailGroup& group : groups) {
-    if (group.nics.size() < settings.force_num_rails) continue;
-    group.nics.resize(settings.force_num_rails);
+    if (most_rails == 0 || group.nics.size() < most_rails) continue;
+    group.nics.resize(most_rails);
     group.missing.clear();
   }
   return groups;
+}
+
+// In the inventory's order.
+std::vector<const fabric::Nic*> NicsIn(const std::vector<RailGroup>& groups) {
+  std::vector<const fabric::Nic*> nics;
+  for (const RailGroup& group : groups)
+    nics.insert(nics.end(), group.nics.begin(), group.nics.end());
+  std::ranges::sort(nics);
+  return nics;
 }
 
 void FormGroups(Outfit& outfit, Log& log) {
@@ -50,11 +60,13 @@ void FormGroups(Outfit& outfit, Log& log) {
   const fabric::GroupingRules rules{has_rails ? link::kMostRails : 1,
                                     outfit.platform.hides_pci_switches};
   // By all of the host's GPUs and not only our own, so that each of its ranks has the same devices.
-  outfit.groups = Trimmed(fabric::GroupByGpu(nics, outfit.host, rules), outfit);
+  const auto by_gpu = WithoutStrays(fabric::GroupByGpu(nics, outfit.host, rules), outfit);
+  outfit.groups = Capped(by_gpu, outfit.settings.force_num_rails);
   // Only these groups show what is missing, even if the user wants others.
   for (const std::string& shortfall : ShortfallsOf(outfit)) log.AlertOnce(shortfall);
   if (has_rails && outfit.settings.rails != 0) {
-    outfit.groups = Trimmed(fabric::GroupInRows(nics, outfit.settings.rails), outfit);
+    outfit.groups = Capped(fabric::GroupInRows(NicsIn(by_gpu), outfit.settings.rails),
+                           outfit.settings.force_num_rails);
   }
 }
 

@@ -63,22 +63,36 @@ size_t FewestRails(const Outfit& outfit) {
   if (std::ranges::any_of(PoorGpus(outfit), has_none)) return 0;
   size_t fewest = SIZE_MAX;
   for (const RailGroup* group : OwnGroups(outfit)) {
-    if (!group->nics.empty()) fewest = std::min(fewest, group->nics.size());
+    if (!BelongsToOtherGpus(*group, outfit)) fewest = std::min(fewest, group->nics.size());
   }
   return fewest == SIZE_MAX ? 0 : fewest;
 }
 
-// The reason that some device lacks the ability, if one does.
-absl::Status Lack(const Outfit& outfit, const absl::Status& of_all,
-                  bool (*able)(const fabric::Abilities&)) {
+// Null if all of its NICs have the ability.
+const fabric::Nic* FirstWithout(bool fabric::Abilities::* ability, const RailGroup& group) {
+  const auto lacking = std::ranges::find_if(
+      group.nics, [ability](const fabric::Nic* nic) { return !(nic->abilities.*ability); });
+  return lacking == group.nics.end() ? nullptr : *lacking;
+}
+
+// Why some device offers no dma-buf or, if pointers would do, no GPU memory at all.
+absl::Status Lack(const Outfit& outfit, const absl::Status& of_all, bool pointers_would_do) {
   if (!of_all.ok()) return of_all;
   for (const RailGroup* group : OwnGroups(outfit)) {
-    for (const fabric::Nic* nic : group->nics) {
-      if (!able(nic->abilities))
-        return absl::UnavailableError(absl::StrCat("its trial failed on ", nic->name));
+    if (pointers_would_do && FirstWithout(&fabric::Abilities::gpu_pointers, *group) == nullptr)
+      continue;
+    if (const fabric::Nic* nic = FirstWithout(&fabric::Abilities::dma_buf, *group)) {
+      return absl::UnavailableError(absl::StrCat("its trial failed on ", nic->name));
     }
   }
   return absl::OkStatus();
+}
+
+// A NIC that reaches no GPU at all has had an alert of its own.
+bool TakesNoOneKind(const RailGroup& group) {
+  return std::ranges::all_of(group.nics, [](auto* nic) { return nic->abilities.reaches_gpus(); }) &&
+         FirstWithout(&fabric::Abilities::gpu_pointers, group) != nullptr &&
+         FirstWithout(&fabric::Abilities::dma_buf, group) != nullptr;
 }
 
 }  // namespace
@@ -115,6 +129,11 @@ std::vector<std::string> ShortfallsOf(const Outfit& outfit) {
   }
   std::vector<std::string> missing;
   for (const RailGroup* group : OwnGroups(outfit)) {
+    if (TakesNoOneKind(*group)) {
+      shortfalls.push_back(absl::StrCat("GPUDirect is off for the device of ",
+                                        group->nics.front()->name,
+                                        ": some of its NICs take only dma-bufs, and others none"));
+    }
     if (BelongsToOtherGpus(*group, outfit)) continue;
     for (const fabric::Adapter* adapter : group->missing) missing.push_back(NameOf(*adapter));
   }
@@ -140,9 +159,8 @@ absl::Status CheckRequirements(const Outfit& outfit) {
   const bool rdma = inventory.protocol == ProtocolChoice::kRdma;
   const std::string_view protocol = rdma ? "rdma" : "sendrecv";
   const size_t rails = FewestRails(outfit);
-  const absl::Status gdr =
-      Lack(outfit, outfit.no_gpu_direct, [](auto& a) { return a.reaches_gpus(); });
-  const absl::Status dmabuf = Lack(outfit, outfit.no_dma_buf, [](auto& a) { return a.dma_buf; });
+  const absl::Status gdr = Lack(outfit, outfit.no_gpu_direct, true);
+  const absl::Status dmabuf = Lack(outfit, outfit.no_dma_buf, false);
 
   std::vector<std::string> unmet;
   const auto lack = [&unmet](bool lacking, const auto&... words) {

@@ -52,6 +52,20 @@ test_bad_arguments_get_one_line_and_status_2() {
   done
 }
 
+test_the_names_of_aws_ofi_nccl_lead_to_the_plugin_and_its_library_is_kept() {
+  local lib=$TEST_TMPDIR/lib name
+  install -D -t "$lib" $PLUGIN
+  echo theirs >"$lib/libnccl-net-ofi.so"
+  ln -s libnccl-net-ofi.so "$lib/libnccl-net.so"
+  tools/link_aliases.sh "$lib"
+  expect_output 0 '^$' tools/link_aliases.sh "$lib"
+  for name in libnccl-net.so libnccl-net-ofi.so libnccl-net-aws-ofi.so; do
+    cmp "$lib/$name" $PLUGIN
+  done
+  expect_output 0 '^theirs$' cat "$lib/replaced-by-weft/libnccl-net.so"
+  expect_output 0 '^5$' grep -c . <(ls "$lib")
+}
+
 test_the_usable_interface_wins_in_a_real_network_namespace() {
   export PATH=$PATH:/usr/sbin:/sbin
   unshare --map-root-user --net ip link add probe type veth 2>/dev/null || skip "no network namespaces"

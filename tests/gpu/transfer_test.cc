@@ -211,6 +211,31 @@ TEST_F(Failover, KeepsGpuTrafficExactAndItsOrderPromised) {
   }
 }
 
+TEST_F(Failover, LeavesAFencedRailAbleToFlush) {
+  Simulate([] {
+    GpuHost alice{0, 1};
+    GpuHost bob{2, 3};
+    const Connection connection(alice, bob, kLarge);
+    const auto expect_flush_over_both_rails = [&] {
+      SecondsUntil([&] {
+        const WriteLog log;
+        EXPECT_TRUE(connection.Carries(kLarge));
+        return log.Routes() == traffic::Routes{{0, 2}, {1, 3}};
+      });
+      connection.receiver->Flush({{0, kLarge, 0}});
+      EXPECT_FALSE(HasUnflushedWrites(*connection.receiver));
+    };
+    expect_flush_over_both_rails();
+    const uint64_t endpoints = Simulator().CountersOf(2).endpoints_opened;
+    Simulator().SetPath(0, 2, PathState::kBrokenForWrites);
+    EXPECT_TRUE(connection.Carries(kLarge));
+    Simulator().SetPath(0, 2, PathState::kOpen);
+    EXPECT_GT(Simulator().CountersOf(2).endpoints_opened, endpoints);
+    expect_flush_over_both_rails();
+    EXPECT_THAT(TakeWarnings(), testing::Each(testing::HasSubstr("rail ")));
+  });
+}
+
 // The stand-in driver ends the process if the keeper calls it.
 TEST_F(Failover, OfARankThatIsAwayWaitsWithCudaForItsReturn) {
   Simulate([] {

@@ -91,6 +91,17 @@ test_one_wrong_bit_fails() {
   done
 }
 
+test_wrong_data_is_excused_only_under_a_protocol_that_weft_calls_unsafe() {
+  need_python
+  FAULT='wrong all-reduce' expect_output 1 'right to refuse LL128.*1 passed, 1 failed: rdma-LL$' \
+    run_bundle rdma-LL rdma-LL128
+}
+
+test_gpudirect_that_is_offered_must_be_used() {
+  need_python
+  FAULT='unused GPUDirect' expect_output 1 'did not use the GPUDirect' run_bundle default
+}
+
 test_a_crashed_rank_fails_without_waiting_for_its_peer() {
   need_python
   FAULT=crash expect_output 1 'rank 0 was stopped.*rank 1 died of signal 9 in all-reduce' run_bundle default

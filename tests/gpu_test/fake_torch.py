@@ -84,7 +84,9 @@ def log_as_nccl() -> None:
     ctypes.CDLL(f"libnccl-net-{os.environ['NCCL_NET_PLUGIN']}.so")
     protocol = "rdma" if FAULT == "other protocol" else os.environ.get("WEFT_PROTOCOL", "rdma")
     library, provider = os.environ["WEFT_LIBFABRIC"], os.environ["FI_PROVIDER"]
-    print(f"NCCL INFO NET/Weft : using ({library}), provider {provider}, protocol {protocol}")
+    direct = "on" if FAULT == "unused GPUDirect" else "off"
+    choice = f"provider {provider}, protocol {protocol}, GPUDirect {direct}, safe for LL,Simple"
+    print(f"NCCL INFO NET/Weft : using ({library}), {choice}")
     routes = {"sockets": ["Socket"], "some sockets": ["Weft", "Socket"]}.get(FAULT, ["Weft"])
     for route in routes:
         print(f"NCCL INFO Channel 00/0 : 0[0] -> 1[0] [send] via NET/{route}/0")

@@ -293,6 +293,16 @@ TEST_F(Defaults, EachCommunicatorIsJudgedByTheVariablesAtItsOwnInit) {
   });
 }
 
+TEST_F(Defaults, WithoutAnInitForEachCommunicatorEachConnectionIsJudged) {
+  On(Bare("efa-emulated"), {}, [] {
+    TestRank rank(10);
+    Export({{"NCCL_PROTO", "^LL128"}});
+    ExpectRefusal(rank, Unsafe("NCCL_PROTO=^LL128", "LL", "NCCL_PROTO=Simple"));
+    Export({{"NCCL_PROTO", "Simple"}});
+    EXPECT_TRUE(Connection(rank, rank, kKiB).Carries(kKiB));
+  });
+}
+
 TEST_F(Defaults, TheUserMayTakeTheRisk) {
   On(Bare("efa-emulated"), {{"WEFT_ALLOW_UNSAFE_PROTO", "1"}}, [] {
     const TestRank without_a_choice;

@@ -171,7 +171,7 @@ TEST_F(DropIn, AdviceAndIdleVariablesAreSaidOnceHoweverOftenTheNodeStarts) {
        EXPECT_THAT(
            Warnings(),
            ElementsAre(
-               "OFI_NCCL_TUNER_TYPE has no effect. Weft has no tuner, so NCCL uses its own.",
+               "OFI_NCCL_TUNER_TYPE has no effect. Weft has no tuner.",
                "FI_CXI_RX_MATCH_MODE=hardware lets libfabric abort when the NIC's match entries "
                "run out; leaving FI_MR_CACHE_MONITOR unset may patch the allocator, and deadlock "
                "with CUDA. Add to the job script: export FI_CXI_RX_MATCH_MODE=hybrid; export "

@@ -95,6 +95,34 @@ TEST_F(Require, EachTermIsMetOrNamed) {
   });
 }
 
+TEST_F(Require, ADeviceThatHasLostEveryNicHasNoRails) {
+  for (Machine machine : {P5en(), Slingshot()}) {
+    machine.usable_nics -= machine.personality == "cxi" ? 1 : 2;
+    for (PciDevice& nic : machine.nics) {
+      const int number = std::stoi(nic.name.substr(nic.name.find_first_of("0123456789")));
+      if (number >= machine.usable_nics) nic.name = "";
+    }
+    On(machine, {}, [] {
+      {
+        const TestRank warned;
+      }
+      EXPECT_THAT(Warnings(), ElementsAre(StartsWith("the node has NICs that are down")));
+      ExpectVerdicts({{"rails=1", "rails=1, but a device has only 0"}});
+    });
+  }
+}
+
+TEST_F(Require, GdrNeedsOneKindOfMemoryThatAllOfADevicesNicsTake) {
+  On(TwoSwitchesOfP5(8), {}, [] {
+    sim::Simulator().SetRefusals(0, {.gpu_pointers = true});
+    sim::Simulator().SetRefusals(1, {.dma_bufs = true});
+    ShowGpus({"0000:53:00.0"});
+    EXPECT_EQ(TestRank().Properties().memory_kinds, nccl::kHostMemory);
+    EXPECT_THAT(Warnings(), ElementsAre(StartsWith("GPUDirect is off for the device of rdmap0")));
+    ExpectVerdicts({{"gdr", "gdr, but its trial failed on rdmap1"}});
+  });
+}
+
 TEST_F(Require, AProviderAnswersToItsFamilyToo) {
   On(Bare("efa-direct"), {}, [] { ExpectVerdicts({{"provider=efa"}, {"provider=efa-direct"}}); });
   On(Bare("verbs"), {}, [] { ExpectVerdicts({{"provider=verbs"}, {"provider=verbs;ofi_rxm"}}); });

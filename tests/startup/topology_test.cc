@@ -161,7 +161,8 @@ TEST(Grouping, P4dHasItsSwitchesPutBack) {
   EXPECT_THAT(node.Groups({1, true}),
               ElementsAre("10 by 10 by 10", "20 by 20 by 20", "90 by 90 by 90", "a0 by a0 by a0"));
   EXPECT_EQ(node.Xml({1, true}), P4dXml());
-  EXPECT_EQ(startup::TopologyFor(fabric::GroupInRows(node.nics, 1), node.host, true), P4dXml());
+  const std::array nics = {&node.nics[0], &node.nics[1], &node.nics[2], &node.nics[3]};
+  EXPECT_EQ(startup::TopologyFor(fabric::GroupInRows(nics, 1), node.host, true), P4dXml());
   EXPECT_THAT(node.Groups({1, false}), ElementsAre("10", "20", "90", "a0"));
 }
 
@@ -477,6 +478,8 @@ TEST_F(Devices, FollowTheSettings) {
       for (std::string& name : names) name.resize(name.find(' '));
       EXPECT_EQ(names, expected.names) << expected.variable;
     }
+    Export({{"WEFT_RAILS", "8"}, {"WEFT_SKIP_NICS_WITHOUT_ACCEL_AT_SAME_PCI_LEVEL", "1"}});
+    EXPECT_STREQ(TestRank().Properties().name, "rdmap0+rdmap1+rdmap2+rdmap3");
   });
 }
 
