@@ -44,6 +44,15 @@ _ALSO_SANITIZED = [
 ]
 
 def contract_test(name, protocol, env, available = True, simulated = False):
+    """Runs the contract suite in one setting, without the cases that the setting cannot serve.
+
+    Args:
+      name: Of the test.
+      protocol: For WEFT_PROTOCOL.
+      env: Chooses the provider and the kind of memory.
+      available: Whether this host has what the setting needs.
+      simulated: Whether the provider is the simulator.
+    """
     never = ["//tools:unavailable"]
     left_out = (_BEYOND_THE_SIMULATOR if simulated else []) + ([] if name in _ALSO_SLOW else _SLOW)
     if "TEST_MEMORY" in env:
