@@ -27,7 +27,9 @@ absl::StatusOr<std::unique_ptr<EntryPool>> EntryPool::Create(size_t entry_size,
     return absl::InvalidArgumentError(absl::StrCat(
         "a pool's alignment must be a power of two up to a page, not ", options.alignment));
   }
-  if (options.initial == 0) return absl::InvalidArgumentError("a pool needs a first entry");
+  if (options.initial == 0 && !(options.starts_empty && options.step != 0)) {
+    return absl::InvalidArgumentError("a pool needs a first entry");
+  }
   const size_t alignment = std::max(options.alignment, kSmallestAlignment);
   if (__builtin_add_overflow(entry_size, options.trailing_bytes, &entry_size) ||
       entry_size > SIZE_MAX - alignment) {
@@ -36,7 +38,7 @@ absl::StatusOr<std::unique_ptr<EntryPool>> EntryPool::Create(size_t entry_size,
   const size_t stride = (std::max(entry_size, kSmallestStride) + alignment - 1) & ~(alignment - 1);
 
   auto pool = absl::WrapUnique(new EntryPool(entry_size, stride, std::move(options)));
-  {
+  if (pool->options_.initial != 0) {
     Guard guard(pool->growth_mutex_);
     WEFT_RETURN_IF_ERROR(pool->Grow(pool->options_.initial));
   }

@@ -27,6 +27,8 @@ class BlockRegistration : Pinned {
 
 struct PoolOptions {
   size_t initial = 0;
+  // Lets `initial` be 0, for a pool that may never be used.
+  bool starts_empty = false;
   // 0 keeps the pool at its initial size.
   size_t step = 0;
   // 0 means unbounded.

@@ -30,6 +30,7 @@ struct Wishes {
   ProtocolChoice protocol;
   bool gpu_memory = false;
   uint64_t order = 0;
+  bool atomics = false;
 };
 
 absl::StatusOr<InfoList> Query(const Library& library, Wishes wishes) {
@@ -50,6 +51,7 @@ absl::StatusOr<InfoList> Query(const Library& library, Wishes wishes) {
       FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY | FI_MR_ENDPOINT;
   fi_info hints{};
   hints.caps = FI_MSG | (wishes.protocol == ProtocolChoice::kRdma ? FI_RMA : FI_TAGGED);
+  if (wishes.atomics) hints.caps |= FI_ATOMIC;
   if (wishes.gpu_memory) {
     // Under either protocol, a flush is a read.
     hints.caps |= FI_HMEM | FI_RMA;
@@ -193,17 +195,23 @@ absl::StatusOr<Inventory> DiscoverWith(Wishes wishes, const Library& library,
   return Inventory{std::move(entries), *std::move(nics), wishes.protocol};
 }
 
-// An injected message has no completion, so sendrecv knows that it has arrived only by the echo of
-// a record sent after it. That is proof only where sends keep their order.
+// Each further wish would turn some providers away, so it is put only to the one that has won.
 absl::StatusOr<Inventory> DiscoverFor(Wishes wishes, const Library& library,
                                       const Settings& settings) {
   auto plain = DiscoverWith(wishes, library, settings);
-  if (wishes.protocol == ProtocolChoice::kRdma || !plain.ok()) return plain;
-  if ((plain->nics.front().info->tx_attr->msg_order & FI_ORDER_SAS) != 0) return plain;
-  wishes.order = FI_ORDER_SAS;
-  auto ordered = DiscoverWith(wishes, library, settings);
-  const bool same = ordered.ok() && ordered->profile().provider == plain->profile().provider;
-  return std::move(same ? ordered : plain);
+  if (!plain.ok()) return plain;
+  if (wishes.protocol == ProtocolChoice::kRdma) {
+    if (!plain->profile().native_atomics) return plain;
+    wishes.atomics = true;
+  } else {
+    // An injected message has no completion, so sendrecv knows that it has arrived only by the echo
+    // of a record sent after it. That is proof only where sends keep their order.
+    if ((plain->nics.front().info->tx_attr->msg_order & FI_ORDER_SAS) != 0) return plain;
+    wishes.order = FI_ORDER_SAS;
+  }
+  auto more = DiscoverWith(wishes, library, settings);
+  const bool same = more.ok() && more->profile().provider == plain->profile().provider;
+  return std::move(same ? more : plain);
 }
 
 // Only an endpoint can tell, so the first NIC that gives one speaks for all.

@@ -1,5 +1,6 @@
 #include "fabric/endpoint.h"
 
+#include <rdma/fi_atomic.h>
 #include <rdma/fi_rma.h>
 
 #include <array>
@@ -107,6 +108,33 @@ PostResult Endpoint::Read(Buffer buffer, fi_addr_t from, RemoteBuffer source,
   return PostResult(fi_read(objects_.endpoint.get(), buffer.bytes.data(), buffer.bytes.size(),
                             buffer.descriptor, from, source.address,
                             static_cast<uint64_t>(source.key), &operation));
+}
+
+PostResult Endpoint::Atomic(AtomicCall call, fi_addr_t to, RemoteBuffer target,
+                            Operation& operation) {
+  constexpr std::array kOperations = {FI_SUM, FI_ATOMIC_WRITE, FI_CSWAP};
+  constexpr uint64_t kFlags = FI_COMPLETION | FI_DELIVERY_COMPLETE;
+  const fi_ioc operand{&call.words.operand, 1};
+  const fi_ioc expected{&call.words.expected, 1};
+  fi_ioc old{&call.words.old, 1};
+  const fi_rma_ioc word{target.address, 1, static_cast<uint64_t>(target.key)};
+  const fi_msg_atomic message{.msg_iov = &operand,
+                              .desc = &call.descriptor,
+                              .iov_count = 1,
+                              .addr = to,
+                              .rma_iov = &word,
+                              .rma_iov_count = 1,
+                              .datatype = call.width == 4 ? FI_UINT32 : FI_UINT64,
+                              .op = kOperations[static_cast<size_t>(call.kind)],
+                              .context = &operation};
+  fid_ep* endpoint = objects_.endpoint.get();
+  if (call.kind == AtomicKind::kCompareSwap) {
+    return PostResult(fi_compare_atomicmsg(endpoint, &message, &expected, &call.descriptor, 1, &old,
+                                           &call.descriptor, 1, kFlags));
+  }
+  return PostResult(call.fetches
+                        ? fi_fetch_atomicmsg(endpoint, &message, &old, &call.descriptor, 1, kFlags)
+                        : fi_atomicmsg(endpoint, &message, kFlags));
 }
 
 }  // namespace weft::fabric

@@ -41,6 +41,23 @@ struct RemoteBuffer {
   RemoteKey key;
 };
 
+enum class AtomicKind : uint8_t { kAdd, kSwap, kCompareSwap };
+
+// An atomic's words in host memory, which one descriptor covers. Of each, `width` bytes count.
+struct AtomicCall {
+  struct Words {
+    uint64_t operand;
+    uint64_t expected;
+    uint64_t old;
+  };
+
+  AtomicKind kind;
+  size_t width;
+  bool fetches;
+  Words& words;
+  void* descriptor;
+};
+
 // Those that every endpoint on the NIC is opened with.
 EndpointOptions OptionsFor(const Nic& nic);
 
@@ -96,6 +113,8 @@ class Endpoint : Pinned {
   PostResult Write(Buffer buffer, fi_addr_t to, RemoteBuffer target,
                    std::optional<uint64_t> immediate, Operation& operation);
   PostResult Read(Buffer buffer, fi_addr_t from, RemoteBuffer source, Operation& operation);
+  // Completes only once it has been applied.
+  PostResult Atomic(AtomicCall call, fi_addr_t to, RemoteBuffer target, Operation& operation);
 
  private:
   friend class Rail;

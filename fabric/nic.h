@@ -30,6 +30,7 @@ struct Abilities {
 // One NIC, as one provider offers it. Immutable after its trial.
 struct Nic {
   bool has_hmem() const { return (info->caps & FI_HMEM) != 0; }
+  bool applies_atomics() const { return profile.native_atomics && (info->caps & FI_ATOMIC) != 0; }
 
   // Unique in this process.
   std::string name;

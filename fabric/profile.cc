@@ -50,6 +50,7 @@ constexpr Profile kCxi = {
     .rank = 2,
     .unexpected_size = 16384,
     .packet_size = 8192,
+    .native_atomics = true,
     .injects_badly_beside_gpus = true,
     .needs_to_shun_cuda = "libfabric 2.0 and GDRCopy",
     .meets_gpus_in_the_cpu = true,

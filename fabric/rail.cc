@@ -16,6 +16,7 @@ struct Remains {
 };
 
 std::string_view OperationNameIn(uint64_t flags) {
+  if ((flags & FI_ATOMIC) != 0) return "an atomic";
   if ((flags & (FI_WRITE | FI_REMOTE_WRITE)) != 0) return "a write";
   if ((flags & FI_READ) != 0) return "a read";
   return (flags & FI_RECV) != 0 ? "a receive" : "a send";

@@ -46,7 +46,7 @@ void Flusher::NoteWritten(const std::byte* buffer, link::RailSet rails) {
   written_over_[buffer] = rails;
 }
 
-absl::StatusOr<Flush*> Flusher::Start(Comm& receiver, std::span<const Message> buffers) {
+absl::StatusOr<Flush*> Flusher::Start(Comm* receiver, std::span<const Message> buffers) {
   auto handle = means_->flushes.Allocate(receiver);
   if (!handle) return means_->flushes.failure();
   Flush& flush = flushes_.Add(std::move(handle));
@@ -65,10 +65,10 @@ absl::StatusOr<Flush*> Flusher::Start(Comm& receiver, std::span<const Message> b
 
 void Flusher::Forget(const Comm& comm) {
   ForEachRead([&](Read& read) {
-    if (read.flush != nullptr && &read.flush->comm == &comm) End(read);
+    if (read.flush != nullptr && read.flush->comm == &comm) End(read);
   });
   for (auto i = std::ssize(flushes_); i-- != 0;) {
-    if (Flush& flush = *flushes_.begin()[i]; &flush.comm == &comm) Release(flush);
+    if (Flush& flush = *flushes_.begin()[i]; flush.comm == &comm) Release(flush);
   }
 }
 

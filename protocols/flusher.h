@@ -16,9 +16,10 @@ namespace weft {
 
 // One flush, from its post until the test that finds it done.
 struct Flush {
-  explicit Flush(Comm& receiver) : comm(receiver) {}
+  explicit Flush(Comm* receiver) : comm(receiver) {}
 
-  Comm& comm;
+  // Null under a protocol that has none.
+  Comm* const comm;
   uint32_t unfinished_reads = 0;
   uint32_t place = 0;
   absl::Status failure;
@@ -40,7 +41,7 @@ class Flusher : Pinned {
   // Without such a note, every rail reads.
   void NoteWritten(const std::byte* buffer, link::RailSet rails);
   // The buffers are in GPU memory, and not empty.
-  absl::StatusOr<Flush*> Start(Comm& receiver, std::span<const Message> buffers);
+  absl::StatusOr<Flush*> Start(Comm* receiver, std::span<const Message> buffers);
   // For one that has no unfinished reads.
   void Release(Flush& flush) { means_->flushes.Release(flushes_.Remove(flush)); }
   // Ends and releases the comm's flushes.

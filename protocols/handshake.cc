@@ -138,17 +138,19 @@ void Handshake::OnConnect(link::Peer& peer, const link::Record& record) {
   const auto found = listeners_.find(record.token);
   if (found == listeners_.end()) return reject(Rejection::kNoListener);
   Listener& listener = found->second;
-  if (!listener.unanswered()) return reject(Rejection::kAlreadyConnected);
+  const bool standing = std::holds_alternative<Listener::Standing>(listener.state);
+  if (!standing && !listener.unanswered()) return reject(Rejection::kAlreadyConnected);
   auto body = record.body;
   const auto theirs = Consume<link::Dialect>(body);
   if (!theirs) return reject(Rejection::kOtherDialect);
   if (const absl::Status alike = link::CheckDialect(*theirs, dialect_); !alike.ok()) {
-    listener.state = Listener::Failed{Annotate(absl::StrCat("from ", peer.name), alike)};
+    if (!standing)
+      listener.state = Listener::Failed{Annotate(absl::StrCat("from ", peer.name), alike)};
     return reject(Rejection::kOtherDialect);
   }
   const link::Features agreed = record.value & protocol_.features();
   const Protocol::Acceptance acceptance = protocol_.OpenReceiver(peer, record.token, agreed);
-  listener.state = Listener::Connected{&acceptance.receiver};
+  if (!standing) listener.state = Listener::Connected{acceptance.receiver};
   facilities_.link.Send(peer, {RecordType::kAccept, record.token, agreed, acceptance.terms});
   // The peer's connect depends on it, however soon this rank finalizes.
   peer.confirmation.due_on_leaving = true;

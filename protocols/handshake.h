@@ -10,7 +10,7 @@
 
 namespace weft {
 
-// Waits for one connection.
+// Waits for one connection, unless it is standing.
 struct Listener {
   struct Waiting {
     // When to say that nobody has come. Set by the first accept.
@@ -23,6 +23,7 @@ struct Listener {
     Comm* receiver;
   };
   struct Accepted {};
+  struct Standing {};
   struct Failed {
     absl::Status status;
   };
@@ -33,7 +34,7 @@ struct Listener {
 
   Station& station;
   const link::Token token;
-  std::variant<Waiting, Called, Connected, Accepted, Failed> state;
+  std::variant<Waiting, Called, Connected, Accepted, Standing, Failed> state;
 };
 
 // Makes connections for any protocol, without blocking. Not thread-safe.
@@ -44,6 +45,7 @@ struct Listener {
 //   Waiting or Called  Connect record        send Accept          Connected
 //   Waiting or Called  the same, of another  send Reject          Failed
 //                      dialect
+//   Listener Standing  Connect record        send Accept or Reject
 //   Listener other     Connect record        send Reject
 //   Listener Connected Accept()              give the receiver    Accepted
 //   (no dial)          Connect()             send Connect         Dialing
@@ -58,6 +60,10 @@ class Handshake final : public link::Link::Client, Pinned {
       : facilities_(facilities), dialect_(dialect), protocol_(protocol) {}
 
   Listener& Listen(std::span<std::byte, link::kHandleSize> handle);
+  // For a protocol without comms: takes every caller, for as long as the station lives.
+  void Stand(std::span<std::byte, link::kHandleSize> handle) {
+    Listen(handle).state = Listener::Standing{};
+  }
   // These give null until the connection is made; the caller asks again.
   absl::StatusOr<Comm*> Connect(const link::Handle& handle);
   absl::StatusOr<Comm*> Accept(Listener& listener);

@@ -30,6 +30,20 @@ absl::StatusOr<std::unique_ptr<Node>> Node::Create(const Environment& environmen
   return node;
 }
 
+absl::StatusOr<std::unique_ptr<Node>> Node::CreateForOneSided(Environment environment,
+                                                              Publisher& publisher, Log& log) {
+  environment["WEFT_PROTOCOL"] = "rdma";
+  // It covers only messages, and would turn GPUDirect off.
+  environment.erase("WEFT_CHECKSUM");
+  WEFT_ASSIGN_OR_RETURN(startup::Outfit outfit,
+                        startup::Outfit::Assemble(environment, publisher, log));
+  auto node = absl::WrapUnique(new Node(std::move(outfit), log));
+  log.Info(absl::StrCat("one-sided communication uses ", node->outfit_.library.description(),
+                        ", provider ", node->inventory_.profile().provider, ", GPUDirect ",
+                        node->DescribeGpuDirect()));
+  return node;
+}
+
 Node::Node(startup::Outfit outfit, Log& log)
     : outfit_(std::move(outfit)),
       protocol_(SpecFor(inventory_, settings_)),
@@ -64,7 +78,7 @@ std::shared_ptr<Patience> Node::PatienceOf(Owner owner) {
 absl::StatusOr<Listener*> Node::Listen(Owner owner, Customs customs, int index,
                                        std::span<std::byte, link::kHandleSize> handle) {
   WEFT_ASSIGN_OR_RETURN(const Device device, devices_.At(index));
-  WEFT_ASSIGN_OR_RETURN(const auto station, StationFor(owner, customs, device));
+  WEFT_ASSIGN_OR_RETURN(const auto station, StationFor(owner, customs, device, protocol_));
   return station->Listen(handle);
 }
 
@@ -72,7 +86,7 @@ absl::StatusOr<Comm*> Node::Connect(Owner owner, Customs customs, int index,
                                     std::span<const std::byte, link::kHandleSize> handle) {
   WEFT_ASSIGN_OR_RETURN(const Device device, devices_.At(index));
   WEFT_ASSIGN_OR_RETURN(const link::Handle decoded, link::DecodeHandle(handle));
-  WEFT_ASSIGN_OR_RETURN(const auto station, StationFor(owner, customs, device));
+  WEFT_ASSIGN_OR_RETURN(const auto station, StationFor(owner, customs, device, protocol_));
   return station->Connect(decoded);
 }
 
@@ -82,6 +96,12 @@ void Node::Close(Comm& comm) {
     for (const auto& station : SiblingsOf(comm.station())) station->SeekConfirmations();
   }
   comm.station().Close(comm);
+}
+
+absl::StatusOr<std::shared_ptr<Station>> Node::OpenStation(Owner owner, Customs customs, int index,
+                                                           const ProtocolSpec& protocol) {
+  WEFT_ASSIGN_OR_RETURN(const Device device, devices_.At(index));
+  return StationFor(owner, customs, device, protocol);
 }
 
 void Node::Retire(Owner owner) {
@@ -118,13 +138,13 @@ void Node::PrepareForExit() {
 }
 
 absl::StatusOr<std::shared_ptr<Station>> Node::StationFor(Owner owner, Customs customs,
-                                                          const Device& device) {
+                                                          const Device& device,
+                                                          ProtocolSpec protocol) {
   if (auto station = Find(owner, customs, device)) return station;
   Guard opening(opening_mutex_);
   if (auto station = Find(owner, customs, device)) return station;
   if (exiting_) return absl::CancelledError("the process is exiting");
 
-  ProtocolSpec protocol = protocol_;
   protocol.dialect.ll_protocols = customs.ll_protocols;
   auto opened = Station::Open({outfit_.library, device, settings_, log_, keeper_, protocol,
                                StandbyFor(device), PatienceOf(owner), outfit_.gpu_direct(),

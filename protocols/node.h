@@ -34,12 +34,17 @@ class Node : Pinned {
  public:
   static absl::StatusOr<std::unique_ptr<Node>> Create(const Environment& environment,
                                                       Publisher& publisher, Log& log);
+  // With NICs that can read and write, whichever protocol the environment names for messages.
+  static absl::StatusOr<std::unique_ptr<Node>> CreateForOneSided(Environment environment,
+                                                                 Publisher& publisher, Log& log);
   ~Node();
 
   const startup::Outfit& outfit() const { return outfit_; }
   const startup::Guidance& guidance() const { return guidance_; }
   const ProtocolSpec& protocol() const { return protocol_; }
   Devices& devices() { return devices_; }
+  Log& log() { return log_; }
+  bool serves_one_sided() const { return inventory_.protocol == ProtocolChoice::kRdma; }
 
   absl::StatusOr<Listener*> Listen(Owner owner, Customs customs, int index,
                                    std::span<std::byte, link::kHandleSize> handle);
@@ -47,6 +52,9 @@ class Node : Pinned {
   absl::StatusOr<Comm*> Connect(Owner owner, Customs customs, int index,
                                 std::span<const std::byte, link::kHandleSize> handle);
   void Close(Comm& comm);
+  // A station that runs `protocol`, for an owner that has no other.
+  absl::StatusOr<std::shared_ptr<Station>> OpenStation(Owner owner, Customs customs, int index,
+                                                       const ProtocolSpec& protocol);
 
   // Closes the owner's stations, with whatever is still open on them.
   void Retire(Owner owner);
@@ -74,7 +82,7 @@ class Node : Pinned {
   const fabric::Nic* StandbyFor(const Device& device) const;
   std::shared_ptr<Patience> PatienceOf(Owner owner);
   absl::StatusOr<std::shared_ptr<Station>> StationFor(Owner owner, Customs customs,
-                                                      const Device& device);
+                                                      const Device& device, ProtocolSpec protocol);
   std::shared_ptr<Station> Find(Owner owner, Customs customs, const Device& device);
   Stations SiblingsOf(const Station& station);
   Stations Remove(absl::FunctionRef<bool(Tenancy&)> should_go)

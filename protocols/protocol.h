@@ -17,7 +17,8 @@ inline absl::Status MalformedAnswer() {
 class Protocol : Pinned {
  public:
   struct Acceptance {
-    Comm& receiver;
+    // Null if the protocol has no comms.
+    Comm* receiver;
     // For the other side's OpenSender. Valid until the next call.
     std::span<const std::byte> terms;
   };
@@ -49,6 +50,8 @@ class Protocol : Pinned {
   // The goodbye is near: starts no more writes into peers' memory.
   virtual void StopWriting(const absl::Status&) {}
   virtual bool writing() const { return false; }
+  // Whether peers may touch GPU memory although no request is outstanding.
+  virtual bool ExposesGpuMemory() const { return false; }
   // The endpoint has been shut: every buffer is back, and every comm fails with `reason`.
   virtual void Abandon(const absl::Status& reason) = 0;
 

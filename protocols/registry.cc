@@ -9,7 +9,7 @@ namespace weft {
 Registry::Registry(const fabric::Rails& rails, size_t own_rails, Access access,
                    const Settings& settings, Log& log)
     : rails_(rails), own_rails_(own_rails), log_(log) {
-  if ((access.to_host & FI_REMOTE_WRITE) == 0 &&
+  if ((access.to_host & (FI_REMOTE_READ | FI_REMOTE_WRITE)) == 0 &&
       !rails.front()->data().registrar().local_access_needs_registration()) {
     // Every address but null.
     unregistered_.start = 1;

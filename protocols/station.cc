@@ -184,6 +184,8 @@ bool Station::failed() {
   return completed;
 }
 
+void Station::PollOnce() { Poll(); }
+
 [[gnu::noinline]] bool Station::Glance() {
   const Instant now = Clock::now();
   bool completed = false;
@@ -289,7 +291,7 @@ Blame Station::TestFlush(Flush& flush, Verdict verdict) noexcept try {
   if (flush.unfinished_reads != 0) Poll();
   if (flush.unfinished_reads != 0) return verdict.Pending();
   // A failed one stays until its comm closes, so that testing it again is safe.
-  if (!flush.failure.ok()) return verdict.Failed(flush.comm.Report(flush.failure));
+  if (!flush.failure.ok()) return verdict.Failed(flush.comm->Report(flush.failure));
   flusher_.Release(flush);
   return verdict.Done(0);
 } catch (const std::exception& error) {

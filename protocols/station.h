@@ -100,6 +100,32 @@ class Station : Pinned {
   // Makes received buffers visible to their GPU. Without a ticket or blame, that is done.
   Blame PostFlush(Comm& comm, std::span<const Message> group, void*& ticket) noexcept;
   Blame TestFlush(Flush& flush, Verdict verdict) noexcept;
+  // The same, at once. It takes a round trip through each NIC.
+  absl::Status FlushNow(const Message& buffer);
+
+  // For a protocol without comms, which has calls of its own. Both run `work` under the lock.
+  template <typename Work>
+  [[gnu::always_inline]] auto Run(Work work) {
+    const Guard guard(lock_);
+    if (!used_since_round_) NoteUse();
+    return work();
+  }
+  template <typename Work>
+  [[gnu::always_inline]] auto PollAndRun(Work work) {
+    const Guard guard(lock_);
+    if (!used_since_round_) NoteUse();
+    PollOnce();
+    return work();
+  }
+  // These two may be used only under the lock.
+  Protocol& protocol() ABSL_NO_THREAD_SAFETY_ANALYSIS { return *protocol_; }
+  Handshake& handshake() ABSL_NO_THREAD_SAFETY_ANALYSIS { return *handshake_; }
+  size_t own_rails() const { return own_rails_.size(); }
+  absl::StatusOr<int> GpuOf(const std::byte* memory) const;
+  // Polls while `busy`, which runs under the lock, for as long as closing may take.
+  void Linger(absl::FunctionRef<bool()> busy);
+  // Closes the rails, which takes every buffer back and fails whatever is unfinished.
+  void Shut(const absl::Status& reason);
 
   // Asks each peer to confirm what was sent to it, without waiting for the answer.
   void SeekConfirmations();
@@ -131,6 +157,7 @@ class Station : Pinned {
 
   // True if anything completed.
   bool Poll() ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
+  void PollOnce() ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
   bool PollRail(fabric::Rail& rail) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
   // What is too dear for every poll: the clock, and a standby that is not in use.
   bool Glance() ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
@@ -158,6 +185,7 @@ class Station : Pinned {
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
   void SayGoodbye(const absl::Status& reason) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
   void Fail(const absl::Status& reason) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
+  void ShutRails(const absl::Status& failure) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
 
   PollingLock lock_;
   bool used_since_round_ ABSL_GUARDED_BY(lock_) = false;

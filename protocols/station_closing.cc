@@ -85,6 +85,12 @@ void Station::AwaitConfirmations() {
   });
 }
 
+void Station::Linger(absl::FunctionRef<bool()> busy) {
+  Guard guard(lock_);
+  const Instant start = Clock::now();
+  PollWhile([&] { return busy() ? PatienceFrom(start) : std::nullopt; });
+}
+
 bool Station::Responsive() {
   const Instant deadline = Clock::now() + kGoodbyePatience;
   for (Backoff backoff; Clock::now() < deadline; backoff.Wait()) {
@@ -155,9 +161,18 @@ void Station::TakeBuffersBack(const Comm& comm, absl::FunctionRef<bool()> still_
 
 void Station::Fail(const absl::Status& reason) {
   if (!failure_.ok()) return;
-  failure_ = Annotate(absl::StrCat("this communicator's endpoint on ", device_name_, " is closed"),
-                      reason);
+  ShutRails(Annotate(absl::StrCat("this communicator's endpoint on ", device_name_, " is closed"),
+                     reason));
   log_.Alert(failure_.message());
+}
+
+void Station::Shut(const absl::Status& reason) {
+  Guard guard(lock_);
+  if (failure_.ok()) ShutRails(reason);
+}
+
+void Station::ShutRails(const absl::Status& failure) {
+  failure_ = failure;
   for (const auto& rail : rails_) rail->Shut();
   flusher_.Abandon(failure_);
   protocol_->Abandon(failure_);

@@ -18,16 +18,19 @@ absl::StatusOr<Registration*> Station::Register(Comm& comm, std::span<std::byte>
 
 absl::StatusOr<Registration*> Station::RegisterOnGpu(Comm& comm, std::span<std::byte> bytes,
                                                      std::optional<fabric::OnGpu::DmaBuf> dma_buf) {
+  if (cuda_ != nullptr && bytes.empty()) return Register(comm, bytes);
+  WEFT_ASSIGN_OR_RETURN(const int gpu, GpuOf(bytes.data()));
+  return Adopt(comm, RegistryFor(comm.direction()).Register(bytes, fabric::OnGpu{gpu, dma_buf}));
+}
+
+absl::StatusOr<int> Station::GpuOf(const std::byte* memory) const {
   if (cuda_ == nullptr) {
     return absl::InvalidArgumentError("only host memory can be registered, as GPUDirect is off");
   }
-  if (bytes.empty()) return Register(comm, bytes);
-  const absl::StatusOr<int> gpu = cuda_->GpuOf(bytes.data());
-  if (!gpu.ok()) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("the range is not GPU memory: ", gpu.status().message()));
-  }
-  return Adopt(comm, RegistryFor(comm.direction()).Register(bytes, fabric::OnGpu{*gpu, dma_buf}));
+  absl::StatusOr<int> gpu = cuda_->GpuOf(memory);
+  if (gpu.ok()) return gpu;
+  return absl::InvalidArgumentError(
+      absl::StrCat("the range is not GPU memory: ", gpu.status().message()));
 }
 
 absl::StatusOr<Registration*> Station::Adopt(Comm& comm,
@@ -44,8 +47,9 @@ absl::StatusOr<Registration*> Station::Adopt(Comm& comm,
 }
 
 bool Station::UsesGpuMemory() const {
-  return std::ranges::any_of(registrations_,
-                             [](const auto& each) { return each->gpu && each->pins != 0; });
+  return protocol_->ExposesGpuMemory() || std::ranges::any_of(registrations_, [](const auto& each) {
+           return each->gpu && each->pins != 0;
+         });
 }
 
 Blame Station::PostFlush(Comm& comm, std::span<const Message> group, void*& ticket) noexcept try {
@@ -67,12 +71,30 @@ Blame Station::PostFlush(Comm& comm, std::span<const Message> group, void*& tick
   status.Update(failure_);
   if (!status.ok()) return comm.Report(status);
   NoteUse();
-  const absl::StatusOr<Flush*> flush = flusher_.Start(comm, on_gpu);
+  const absl::StatusOr<Flush*> flush = flusher_.Start(&comm, on_gpu);
   if (!flush.ok()) return comm.Report(flush.status());
   ticket = Ticket::For(**flush).raw();
   return Blame::kNone;
 } catch (const std::exception& error) {
   return Survive(error);
+}
+
+absl::Status Station::FlushNow(const Message& buffer) {
+  if (settings_.gdr_flush_disable) return absl::OkStatus();
+  if (settings_.cuda_flush_enable) return cuda_->FlushWrites();
+  Guard guard(lock_);
+  WEFT_RETURN_IF_ERROR(failure_);
+  NoteUse();
+  WEFT_ASSIGN_OR_RETURN(Flush* const flush, flusher_.Start(nullptr, {&buffer, 1}));
+  // The flusher gives up by itself.
+  while (flush->unfinished_reads != 0) {
+    PollOnce();
+    lock_.Unlock();
+    lock_.Lock();
+  }
+  absl::Status outcome = flush->failure;
+  flusher_.Release(*flush);
+  return outcome;
 }
 
 }  // namespace weft

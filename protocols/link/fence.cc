@@ -111,7 +111,8 @@ void Fence::Begin(uint8_t rail) {
     Wait wait;
     for (Waiter* waiter : peer->waiters) waiter->Survey(wait, now);
     const size_t writes = HealthyWrites(*peer, &RailPair::local, rail);
-    if (wait.receives != 0 || writes != 0) state.awaited.push_back({peer, wait.receives != 0});
+    const bool may_write = wait.receives != 0 || wait.exposed;
+    if (may_write || writes != 0) state.awaited.push_back({peer, may_write});
     state.writes_at_last_deadline += writes;
   }
   states_[rail] = std::move(state);

@@ -60,7 +60,7 @@ class Fence : Pinned {
  private:
   struct Party {
     std::shared_ptr<Peer> peer;
-    // It may hold adverts.
+    // It may hold adverts or keys.
     bool must_pause;
   };
   struct Open {};

@@ -126,6 +126,7 @@ std::string NcclProtoFor(LlProtocols protocols) {
 std::string NameOf(ProtocolId protocol) {
   if (protocol == ProtocolId::kSendrecv) return "sendrecv";
   if (protocol == ProtocolId::kRdma) return "rdma";
+  if (protocol == ProtocolId::kOnesided) return "onesided";
   return absl::StrCat("number ", static_cast<unsigned>(protocol));
 }
 

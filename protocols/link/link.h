@@ -96,6 +96,7 @@ class Link final : Port::Client, Pinned {
 
   // For a protocol that writes.
   const Fence& fence() const { return fence_; }
+  Epoch EpochOf(size_t rail) const { return hub_.epochs[rail]; }
   // A write to that epoch of the path's far end may or may not have landed, or may yet.
   void DoubtWrite(Peer& peer, Path& path, Epoch epoch, const absl::Status& error);
   // Fences the rails that hold writes to it which will not end: all, if it is lost.

@@ -17,7 +17,8 @@ std::string Wait::Describe() const {
                                     {aborts, "abort"}}) {
     if (count != 0) parts.push_back(absl::StrCat(count, " ", noun, count == 1 ? "" : "s"));
   }
-  return parts.empty() ? "nothing" : absl::StrJoin(parts, " and ");
+  if (parts.empty()) return presence ? "its messages" : "nothing";
+  return absl::StrJoin(parts, " and ");
 }
 
 Waiter::Waiter(std::shared_ptr<Peer> peer) : peer_(std::move(peer)), place_(peer_->waiters.size()) {

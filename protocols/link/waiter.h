@@ -13,7 +13,8 @@ struct Peer;
 
 // What callers are waiting for from one peer.
 struct Wait {
-  bool any() const { return (connects | accepts | sends | receives | aborts) != 0; }
+  bool for_progress() const { return (connects | accepts | sends | receives | aborts) != 0; }
+  bool any() const { return for_progress() || presence; }
   // "2 sends and 1 receive", or "nothing".
   std::string Describe() const;
 
@@ -25,6 +26,10 @@ struct Wait {
   // Sums of counts of the messages that bypass the channel: those posted, and those that came.
   uint32_t posted = 0;
   uint32_t arrived = 0;
+  // It must stay alive, though it may have nothing to say for any length of time.
+  bool presence = false;
+  // It may write to our memory at any time, without a receive.
+  bool exposed = false;
   // A waiter has work for the next survey.
   bool unsettled = false;
 };

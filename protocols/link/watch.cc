@@ -127,7 +127,7 @@ void Watch::KeepTime(Peer& peer, const Wait& wait, bool heard, Duration step) {
   // From the start of the round, so that it never falls short.
   vigil.waited = wait.any() ? (heard ? Duration() : vigil.waited) + step : Duration();
   const uint32_t progress = peer.channel.sent() + peer.channel.consumed() + wait.posted;
-  if (std::exchange(vigil.progress, progress) == progress && wait.any()) {
+  if (std::exchange(vigil.progress, progress) == progress && wait.for_progress()) {
     vigil.stalled += step;
   } else {
     vigil.stalled = {};

@@ -37,7 +37,7 @@ enum class EndpointId : uint64_t {};
 // Random. Names one connection, from its listen on.
 enum class Token : uint64_t {};
 
-enum class ProtocolId : uint8_t { kSendrecv = 1, kRdma = 2 };
+enum class ProtocolId : uint8_t { kSendrecv = 1, kRdma = 2, kOnesided = 3 };
 
 // Which of NCCL's own protocols a rank may use beside Simple, as bits. Under both, a GPU reads a
 // buffer while it is being filled.
@@ -184,6 +184,19 @@ enum class RecordType : uint16_t {
   kTally = 59,      // to the receiver; value: the immediates sent so far
   kGpuMemory = 60,  // to the sender: the receiver has GPU memory, so send nothing on credit
   kRecall = 61,     // opens a sender with this token; value: its Features; body: a Recall
+
+  // The one-sided layer; see protocols/onesided/wire.h. In each, the value counts the puts, gets
+  // and atomics that its sender has served for its addressee.
+  kMessage = 64,        // token: a MessageLabel; body: the message, or its next part
+  kMessageCredit = 65,  // token: how many bytes of credit come back
+  kPut = 66,            // body: a Spot and the bytes
+  kPutAndSignal = 67,   // token: the addend; body: a Spot for each, and the bytes
+  kGet = 68,            // token: the size; body: a Spot
+  kAtomic = 69,         // body: an AtomicRequest
+  kServed = 70,         // only the count
+  kResult = 71,         // of the request after that count; token: a Refusal; body: what was read
+  kKeyQuery = 72,       // token: a RegionId
+  kKey = 73,            // for the oldest query; body: the region's Key, unless it is gone
 };
 
 enum class Rejection : uint32_t { kNoListener = 1, kAlreadyConnected = 2, kOtherDialect = 3 };

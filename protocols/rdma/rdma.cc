@@ -34,7 +34,7 @@ class Rdma final : public Protocol, fabric::Rail::WriteListener {
 
   Acceptance OpenReceiver(link::Peer& peer, link::Token token, link::Features agreed) override {
     WarnIfUnchecked(peer, agreed);
-    return {AddReceiver(PartnerFor(peer), token, agreed), BytesOf(workspace_->terms)};
+    return {&AddReceiver(PartnerFor(peer), token, agreed), BytesOf(workspace_->terms)};
   }
 
   absl::StatusOr<Comm*> OpenSender(link::Peer& peer, link::Token token, link::Features agreed,

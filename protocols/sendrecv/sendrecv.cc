@@ -44,7 +44,7 @@ class Sendrecv final : public Protocol {
     }
     auto& receiver = receivers_[token];
     receiver = std::make_unique<Receiver>(workspace_, AccountWith(peer), token, terms_.tag_prefix);
-    return {*receiver, BytesOf(terms_)};
+    return {receiver.get(), BytesOf(terms_)};
   }
 
   absl::StatusOr<Comm*> OpenSender(link::Peer& peer, link::Token token, link::Features,

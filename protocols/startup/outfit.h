@@ -6,6 +6,7 @@
 
 #include "fabric/cuda.h"
 #include "fabric/discovery.h"
+#include "fabric/gdrcopy.h"
 #include "fabric/grouping.h"
 #include "protocols/startup/platform.h"
 
@@ -31,6 +32,9 @@ struct Outfit {
   std::unique_ptr<fabric::Cuda> cuda;
   absl::Status no_gpu_direct;
   absl::Status no_dma_buf;
+  // Null unless atomics in GPU memory need it, and it works.
+  std::unique_ptr<fabric::GdrCopy> gdrcopy;
+  absl::Status no_gpu_atomics;
   // Those of the host's that this process may use.
   std::vector<std::string> own_gpus;
 

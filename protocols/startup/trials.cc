@@ -51,6 +51,21 @@ absl::Status WhyNoGpuMemory(const absl::StatusOr<fabric::Trial>& trial) {
                                              trial->dma_buf.message()));
 }
 
+absl::Status TryGpuAtomics(Outfit& outfit, const fabric::Inventory& inventory,
+                           const fabric::Cuda::Sample& sample) {
+  if (inventory.protocol != ProtocolChoice::kRdma) {
+    return absl::FailedPreconditionError("sendrecv has no atomics");
+  }
+  if (inventory.nics.front().applies_atomics()) return absl::OkStatus();
+  auto gdrcopy = fabric::GdrCopy::Open();
+  const absl::Status works =
+      gdrcopy.ok() ? (*gdrcopy)->Map(sample.bytes).status() : gdrcopy.status();
+  if (works.ok()) outfit.gdrcopy = *std::move(gdrcopy);
+  return Annotate(absl::StrCat(inventory.profile().provider,
+                               " has no atomics in the NIC, and GDRCopy does not work"),
+                  works);
+}
+
 // On success the outfit has the inventory that the trials are of.
 absl::StatusOr<Trials> TryWithGpu(Outfit& outfit, Log& log) {
   Settings& settings = outfit.settings;
@@ -67,6 +82,7 @@ absl::StatusOr<Trials> TryWithGpu(Outfit& outfit, Log& log) {
   WEFT_RETURN_IF_ERROR(outfit.cuda->WithSample([&](const fabric::Cuda::Sample& sample) {
     trials = TryEach(inventory, &sample, outfit);
     can_flush = sample.can_flush;
+    outfit.no_gpu_atomics = TryGpuAtomics(outfit, inventory, sample);
   }));
   const auto reaches_gpus = [](const auto& trial) {
     return trial.ok() && trial->abilities.reaches_gpus();
@@ -96,7 +112,7 @@ absl::StatusOr<Trials> TryWithGpu(Outfit& outfit, Log& log) {
 absl::Status TryNics(Outfit& outfit, Log& log) {
   const absl::StatusOr<Trials> with_gpu = TryWithGpu(outfit, log);
   if (with_gpu.ok()) return Accept(*with_gpu, outfit.inventory, log);
-  outfit.no_gpu_direct = outfit.no_dma_buf = with_gpu.status();
+  outfit.no_gpu_direct = outfit.no_dma_buf = outfit.no_gpu_atomics = with_gpu.status();
   // Another provider has no ability to find, and an endpoint of shm or ofi_rxm is dear.
   if (outfit.inventory.profile().hardware == fabric::Hardware::kNone) return absl::OkStatus();
   return Accept(TryEach(outfit.inventory, nullptr, outfit), outfit.inventory, log);

@@ -88,6 +88,7 @@ TEST(Freelist, TheLastBlockMayBeShort) {
 
 TEST(Freelist, RefusesImpossibleOptions) {
   EXPECT_THAT(ErrorOf(Freelist<Byte>::Create({.initial = 0, .step = 8})), HasSubstr("first entry"));
+  EXPECT_THAT(ErrorOf(Freelist<Byte>::Create({.starts_empty = true})), HasSubstr("first entry"));
   EXPECT_THAT(ErrorOf(Freelist<Byte>::Create({.initial = 1, .alignment = 24})), HasSubstr("power"));
   EXPECT_THAT(ErrorOf(Freelist<Byte>::Create({.initial = 1, .alignment = 0})), HasSubstr("power"));
   EXPECT_THAT(ErrorOf(EntryPool::Create(SIZE_MAX - 3, {.initial = 1})), HasSubstr("overflows"));

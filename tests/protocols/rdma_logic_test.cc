@@ -5,17 +5,17 @@
 #include <random>
 #include <thread>
 
+#include "protocols/link/stripes.h"
 #include "protocols/rdma/ordered_copy.h"
 #include "protocols/rdma/slot_table.h"
-#include "protocols/rdma/stripes.h"
 #include "tests/support/must.h"
 
 namespace weft::test {
 namespace {
 
-using rdma::Load;
-using rdma::ShareOut;
-using rdma::Shares;
+using link::Load;
+using link::ShareOut;
+using link::Shares;
 using rdma::Slot;
 
 TEST(Stripes, FollowRatesAndBacklogs) {
@@ -53,7 +53,7 @@ TEST(Stripes, AlwaysAddUpAndStartOn128ByteBoundaries) {
 
 TEST(Gauge, CountsOnlyBusyTimeAndForgets) {
   using namespace std::chrono_literals;
-  rdma::Gauge gauge;
+  link::Gauge gauge;
   Instant now;
   const auto deliver = [&](Duration each) {
     for (int i = 0; i < 500; ++i) {

@@ -1,10 +1,10 @@
-#include "protocols/rdma/stripes.h"
+#include "protocols/link/stripes.h"
 
 #include <algorithm>
 
 #include "absl/container/inlined_vector.h"
 
-namespace weft::rdma {
+namespace weft::link {
 namespace {
 
 // A gauge remembers about this many pieces, since they complete in bursts, but no more time.
@@ -21,7 +21,7 @@ struct Candidate {
   double backlog;
   double rate;
 };
-using Candidates = absl::InlinedVector<Candidate, link::kMostRails>;
+using Candidates = absl::InlinedVector<Candidate, kMostRails>;
 
 // A path that has not been measured counts as the best, so that it is.
 Candidates CandidatesFrom(std::span<const Load> paths) {
@@ -92,4 +92,4 @@ Shares ShareOut(size_t size, size_t min_stripe, std::span<const Load> paths) {
   return shares;
 }
 
-}  // namespace weft::rdma
+}  // namespace weft::link

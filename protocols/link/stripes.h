@@ -10,7 +10,7 @@
 
 // How a message is shared out among paths.
 
-namespace weft::rdma {
+namespace weft::link {
 
 // LL128's flag vouches for its own 128 bytes, so those must travel together.
 inline constexpr size_t kStripeAlignment = 128;
@@ -42,7 +42,7 @@ class Gauge {
 // Bytes for each path, such that those which get any will be done at about the same time. There is
 // one piece at most for each time that `min_stripe` fits into `size`, and every piece but the last
 // is a multiple of kStripeAlignment.
-using Shares = std::array<size_t, link::kMostRails>;
+using Shares = std::array<size_t, kMostRails>;
 Shares ShareOut(size_t size, size_t min_stripe, std::span<const Load> paths);
 
-}  // namespace weft::rdma
+}  // namespace weft::link

@@ -1,0 +1,93 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/container/flat_hash_set.h"
+#include "core/pages.h"
+#include "protocols/onesided/connection.h"
+#include "protocols/protocol.h"
+
+namespace weft::onesided {
+
+// The one-sided layer as a station runs it: owns the peers, and brings them their records and their
+// turns. Needs the station's lock, except where it says otherwise.
+class Engine final : public Protocol {
+ public:
+  static ProtocolSpec Spec(const fabric::Profile& profile);
+
+  // Each of these says for itself what needs no lock.
+  Regions& regions() { return regions_; }
+  Fragments& fragments() { return *fragments_; }
+  Workspace& workspace() { return *workspace_; }
+
+  Peer& AddPeer(const link::Handle& handle);
+  void RemovePeer(Peer* peer);
+  // Dials on first use. Null if the peer cannot be used, as `why` then says.
+  Connection* ConnectionTo(Peer& peer, absl::Status& why) {
+    Connection* connection = peer.connection.get();
+    if (connection != nullptr && peer.added && connection->usable()) [[likely]] {
+      return connection;
+    }
+    why = Prepare(peer);
+    return why.ok() ? peer.connection.get() : nullptr;
+  }
+
+  // Null if there is none. A bag is given back once it is empty, and keeps every peer until then.
+  std::unique_ptr<Mailbag> CollectMail() {
+    return workspace_->mail->empty() && to_reap_.empty() ? nullptr : TakeMail();
+  }
+  void GiveBack(std::unique_ptr<Mailbag> bag);
+  // The first since the last call, among all peers.
+  absl::Status TakeFailure();
+  bool busy() const;
+
+  Acceptance OpenReceiver(link::Peer& peer, link::Token, link::Features) override;
+  absl::StatusOr<Comm*> OpenSender(link::Peer& peer, link::Token, link::Features,
+                                   std::span<const std::byte> terms) override;
+  void OnRecord(link::Peer& peer, const link::Record& record) override;
+  void OnPeerLost(link::Peer& peer) override;
+  void OnFenced(uint8_t rail) override { Mover::OnFenced(workspace_->moving, rail); }
+  void Service(Instant now) override;
+  bool HasUnfinishedRequests() const override;
+  void StopWriting(const absl::Status& reason) override;
+  bool writing() const override { return workspace_->moving.any_posted(); }
+  bool ExposesGpuMemory() const override { return regions_.any_on_gpu(); }
+  void Abandon(const absl::Status& reason) override;
+
+ private:
+  explicit Engine(const Facilities& facilities) : facilities_(facilities), regions_(facilities) {}
+
+  static absl::StatusOr<std::unique_ptr<Protocol>> Create(const Facilities& facilities);
+  absl::Status MakeProbe();
+  Peer& PeerWith(link::EndpointId id);
+  Connection& Connect(Peer& peer, std::shared_ptr<link::Peer> remote);
+  // Null if there is none.
+  Connection* ConnectionWith(const link::Peer& remote);
+  std::vector<Connection*> InOrder() const;
+  absl::Status Prepare(Peer& peer);
+  std::unique_ptr<Mailbag> TakeMail();
+  void Reap();
+
+  const Facilities& facilities_;
+  std::optional<Pages> probe_page_;
+  // Each of these borrows from those above it.
+  Regions regions_;
+  std::unique_ptr<Fragments> fragments_;
+  std::unique_ptr<Workspace> workspace_;
+  absl::flat_hash_map<link::EndpointId, std::unique_ptr<Peer>> peers_;
+
+  absl::flat_hash_set<const Peer*> added_;
+  Connection* latest_sender_ = nullptr;
+  // Those that have been removed or lost, and may be of no more use.
+  std::vector<link::EndpointId> to_reap_;
+  std::vector<std::unique_ptr<Mailbag>> spare_bags_;
+  size_t bags_out_ = 0;
+  bool serving_ = false;
+  absl::Status failure_;
+  // Only keeps its capacity from one service to the next.
+  std::vector<Connection*> attending_;
+};
+
+}  // namespace weft::onesided

@@ -1,0 +1,116 @@
+#include "protocols/onesided/initiator.h"
+
+#include <utility>
+
+#include "protocols/onesided/connection.h"
+
+namespace weft::onesided {
+
+bool Initiator::Accept(Order& order) {
+  auto handle = workspace_.op_pool.Allocate(order, workspace_.next_serial);
+  if (!handle) return false;
+  ++workspace_.next_serial;
+  ++unfinished_;
+  Op& op = workspace_.ops.Add(std::move(handle));
+  if (op.local.region != nullptr) ++op.local.region->registration->pins;
+  if (connected_) {
+    Start(op, Haste::kFirst);
+  } else {
+    awaiting_connection_.Push(&op);
+  }
+  return true;
+}
+
+absl::Status Initiator::OnConnected(std::span<const std::byte> terms) {
+  WEFT_RETURN_IF_ERROR(mover_.AcceptTerms(terms));
+  connected_ = true;
+  while (!awaiting_connection_.empty()) Start(*awaiting_connection_.Pop(), Haste::kNone);
+  return absl::OkStatus();
+}
+
+void Initiator::Fail(const absl::Status& reason) {
+  failure_.Update(reason);
+  while (!awaiting_connection_.empty()) Issue(*awaiting_connection_.Pop(), Haste::kNone);
+  requester_.Fail(failure_);
+  mover_.Fail(failure_);
+}
+
+absl::Status Initiator::TakeFailure() {
+  put_has_failed_ = false;
+  return std::exchange(unflushed_failure_, {});
+}
+
+void Initiator::OnAnswered(Op& op) { Finish(op); }
+
+void Initiator::OnMoved(Op& op) {
+  if (op.kind != Op::Kind::kPut) return Finish(op);
+  const bool signals = op.failure.ok() && op.BecomeSignal();
+  if (signals && op.strong) {
+    ledger_.MarkReady(op);
+  } else {
+    ledger_.Strike(op);
+    signals ? Issue(op, Haste::kNone) : Finish(op);
+  }
+  while (Op* signal = ledger_.Release()) Issue(*signal, Haste::kNone);
+}
+
+void Initiator::OnMoverHasWork() { connection_.Schedule(); }
+
+bool Initiator::IsCarried(const Op& op) const {
+  if (op.kind == Op::Kind::kAtomic) return !op.target.key.Has(Key::kNativeAtomics);
+  if (op.target.key.Has(Key::kOnGpu) || (op.local.region != nullptr && op.local.region->on_gpu()) ||
+      op.bytes().size() > requester_.largest()) {
+    return false;
+  }
+  if (op.signal_word) return !op.signal_word->key.Has(Key::kNativeAtomics);
+  // An RDMA NIC needs nothing of its target's CPU, which may be busy.
+  return workspace_.facilities.rails.front()->nic().profile.hardware == fabric::Hardware::kNone;
+}
+
+// Carried puts need no entry, since a signal that follows them is carried too.
+void Initiator::Start(Op& op, Haste haste) {
+  if (op.kind == Op::Kind::kPut && !IsCarried(op)) {
+    ledger_.Enter(op);
+    mover_.Add(op);
+  } else if (op.strong && !ledger_.empty()) {
+    ledger_.Enter(op);
+    ledger_.MarkReady(op);
+  } else {
+    Issue(op, haste);
+  }
+}
+
+void Initiator::Issue(Op& op, Haste haste) {
+  if (!failure_.ok() || (op.strong && put_has_failed_)) [[unlikely]] {
+    op.failure = !failure_.ok()
+                     ? failure_
+                     : absl::Status(unflushed_failure_.code(),
+                                    "the strong signal was withheld, as an earlier put has failed");
+    return Finish(op);
+  }
+  IsCarried(op) ? requester_.Ask(op, haste) : mover_.Add(op);
+}
+
+void Initiator::Finish(Op& op) {
+  absl::Status status;
+  if (!op.failure.ok()) [[unlikely]] {
+    status = connection_.Report(op.failure);
+    put_has_failed_ |= op.kind == Op::Kind::kPut;
+    unflushed_failure_.Update(status);
+    workspace_.unflushed_failure.Update(status);
+  } else if (op.bounce && op.kind == Op::Kind::kGet) {
+    Emit(op.bounce.bytes(), op.local.bytes.data());
+  }
+  if (op.local.region != nullptr) --op.local.region->registration->pins;
+  if (op.callback.run != nullptr) {
+    workspace_.mail->Add({op.callback, &connection_.user(), std::move(status),
+                          op.local.bytes.data(), op.local.region});
+  }
+  for (PendingFlush* flush : workspace_.flushes) {
+    if (op.serial < flush->before && (flush->only == nullptr || flush->only == this)) --flush->left;
+  }
+  --unfinished_;
+  workspace_.op_pool.Release(workspace_.ops.Remove(op));
+}
+
+}  // namespace weft::onesided

@@ -1,0 +1,187 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "absl/container/inlined_vector.h"
+#include "core/fifo.h"
+#include "core/roster.h"
+#include "protocols/link/stripes.h"
+#include "protocols/protocol.h"
+
+namespace weft {
+
+// One path, with the pieces that wait for the provider to take them.
+template <typename Piece>
+struct Outlet {
+  link::Path& path;
+  link::Gauge gauge;
+  link::RetryPacer pacer;
+  Fifo<typename Freelist<Piece>::Handle> unposted;
+};
+
+// The base of a piece: one read, write or atomic over one path.
+template <typename Piece>
+struct Leg : fabric::Operation {
+  Leg(Handler on_completion, std::span<std::byte> part) : Operation(on_completion), bytes(part) {}
+
+  link::Path& path() const { return outlet->path; }
+
+  const std::span<std::byte> bytes;
+  Outlet<Piece>* outlet = nullptr;
+  // Once posted. The path may have moved on to another endpoint before it ends.
+  std::optional<fabric::AddressBook::Route> route;
+  link::Epoch epoch{};
+  uint32_t place = 0;
+};
+
+// A station's pieces that are with the provider, by our rail.
+template <typename Piece>
+using PostedPieces = std::array<Roster<Piece>, link::kMostRails>;
+
+// Spreads pieces over the paths that are paired with one peer, and keeps the counts by which the
+// link judges those paths. A piece that the provider has not taken can change its path freely.
+// Not thread-safe.
+template <typename Piece>
+class Outlets : Pinned {
+ public:
+  using Handle = Freelist<Piece>::Handle;
+  using Usable = absl::InlinedVector<Outlet<Piece>*, link::kMostRails>;
+  struct Round {
+    size_t size;
+    // In the order of the usable outlets.
+    link::Shares shares;
+  };
+
+  Outlets(const Facilities& facilities, link::Peer& peer, PostedPieces<Piece>& posted)
+      : facilities_(facilities), peer_(peer), posted_(posted) {}
+
+  // Gives those that take pieces now, and moves to them what waits on the others.
+  Usable Gather() {
+    const auto failing = [](const link::Path* path) { return path->flow.failing(); };
+    Usable usable;
+    if (peer_.loss) return usable;
+    for (link::Path* path : peer_.paired) {
+      const link::Flow& flow = path->flow;
+      if (flow.failures != 0 && (Clock::now() < flow.rests_until ||
+                                 (flow.failing() && !std::ranges::all_of(peer_.paired, failing)))) {
+        continue;
+      }
+      if (facilities_.link.fence().Allows(peer_, *path)) usable.push_back(&Over(*path));
+    }
+    for (const auto& outlet : outlets_) {
+      if (!outlet->unposted.empty()) Reroute(*outlet, usable);
+    }
+    return usable;
+  }
+
+  // How to cut the next of `left` bytes. Nothing while all paths have enough to do.
+  std::optional<Round> NextRound(const Usable& usable, size_t left) const {
+    const size_t paths = usable.size();
+    const size_t size = std::min(left, paths * kRound);
+    if (paths == 1) return Round{size, {size}};
+    std::array<link::Load, link::kMostRails> all_loads{};
+    const auto loads = std::span(all_loads).first(paths);
+    for (size_t i = 0; i < paths; ++i) loads[i] = usable[i]->gauge.load();
+    if (std::ranges::min(loads, {}, &link::Load::backlog).backlog >= kHorizon) return std::nullopt;
+    return Round{size, link::ShareOut(size, facilities_.settings.min_stripe_size, loads)};
+  }
+
+  static void Assign(Outlet<Piece>& outlet, Handle piece, Instant now) {
+    piece->outlet = &outlet;
+    ++outlet.path.flow.pieces;
+    outlet.gauge.OnGiven(piece->bytes.size(), now);
+    outlet.unposted.Push(std::move(piece));
+  }
+
+  // Offers the outlet's pieces to `post`, which gives the provider's answer, or nothing if it has
+  // withdrawn the piece instead.
+  template <typename Poster>
+  void Post(Outlet<Piece>& outlet, Poster post) {
+    link::Path& path = outlet.path;
+    Roster<Piece>& posted = posted_[path.rails.local];
+    while (!outlet.unposted.empty() &&
+           posted.size() < MostWritesInFlight(facilities_.settings.cq_size) &&
+           outlet.pacer.AllowsNow()) {
+      const std::optional<fabric::PostResult> result = post(outlet.unposted.front());
+      if (result && !result->posted()) return OnRefusal(outlet, *result);
+      Handle handle = outlet.unposted.Pop();
+      if (!result) continue;
+      outlet.pacer.Accepted();
+      Piece& piece = posted.Add(std::move(handle));
+      piece.route.emplace(path.data_route());
+      piece.epoch = peer_.remote[path.rails.remote].epoch;
+      path.flow.largest_posted = std::max(path.flow.posted++ == 0 ? 0 : path.flow.largest_posted,
+                                          static_cast<uint32_t>(piece.bytes.size()));
+    }
+  }
+
+  // For a posted piece that the provider has let go of. It stays assigned.
+  Handle TakeBack(Piece& piece) {
+    link::Path& path = piece.path();
+    if (--path.flow.posted == 0) path.flow.abandoned = false;
+    return posted_[path.rails.local].Remove(piece);
+  }
+
+  // One of these ends each assignment.
+  static void OnDelivered(Piece& piece) {
+    piece.outlet->gauge.OnDelivered(piece.bytes.size(), Clock::now());
+    piece.path().flow.OnDelivered();
+    --piece.path().flow.pieces;
+  }
+  static void OnWithdrawn(Piece& piece) {
+    piece.outlet->gauge.OnWithdrawn(piece.bytes.size());
+    --piece.path().flow.pieces;
+  }
+
+  bool has_unposted() const {
+    return std::ranges::any_of(outlets_, [](const auto& each) { return !each->unposted.empty(); });
+  }
+  // `withdraw` is shown each unposted piece, and says whether it has taken it.
+  template <typename Predicate>
+  void WithdrawIf(Predicate withdraw) {
+    for (const auto& outlet : outlets_) outlet->unposted.EraseIf(withdraw);
+  }
+
+ private:
+  // A huge transfer is shared out in rounds of this much per path: the paths' rates may change, and
+  // only the end of a piece shows that a path is alive.
+  static constexpr size_t kRound = size_t{4} << 20;
+  // No round is cut while every path has this much to do.
+  static constexpr size_t kHorizon = 2 * kRound;
+
+  Outlet<Piece>& Over(link::Path& path) {
+    for (const auto& outlet : outlets_) {
+      if (&outlet->path == &path) return *outlet;
+    }
+    return *outlets_.emplace_back(std::make_unique<Outlet<Piece>>(Outlet<Piece>{path}));
+  }
+
+  static void Reroute(Outlet<Piece>& from, const Usable& usable) {
+    if (usable.empty() || std::ranges::count(usable, &from) != 0) return;
+    const auto backlog = [](const auto* outlet) { return outlet->gauge.load().backlog; };
+    while (!from.unposted.empty()) {
+      OnWithdrawn(*from.unposted.front());
+      Assign(*std::ranges::min(usable, {}, backlog), from.unposted.Pop(), Clock::now());
+    }
+  }
+
+  void OnRefusal(Outlet<Piece>& outlet, fabric::PostResult result) {
+    outlet.pacer.Refused(Clock::now());
+    if (result.busy()) return;
+    // A link that is down gives such errors, and may come back.
+    peer_.last_error =
+        facilities_.rails[outlet.path.rails.local]->data().Error(Piece::kCall, result);
+    outlet.path.flow.MarkFailing();
+  }
+
+  const Facilities& facilities_;
+  link::Peer& peer_;
+  PostedPieces<Piece>& posted_;
+  std::vector<std::unique_ptr<Outlet<Piece>>> outlets_;
+};
+
+}  // namespace weft
