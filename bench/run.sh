@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Usage: run.sh BAZEL_BIN [all|perf|rails|checksum|failover|instructions|blocks] [OPTION]...
+# Usage: run.sh BAZEL_BIN [all|perf|onesided|rails|checksum|failover|instructions|blocks] [OPTION]...
 # The measurements of docs/performance.md. Options go to `weft perf`, or for `blocks` to the
 # benchmark program; `instructions` takes further plugins.
 set -euo pipefail
@@ -22,6 +22,12 @@ export FI_PROVIDER=${FI_PROVIDER:-tcp}
 
 run_perf() {
   "$here/two_hosts.sh" "$bin/cli/weft" --plugin "$floor" --plugin "$rdma" --plugin "$sendrecv" "$@"
+}
+
+run_onesided() {
+  local workloads=(--workload "signal:8,echo:8,message:64:64,atomic:1,atomic:64,put:8:64,put:1M:8,get:8:1,get:1M:8")
+  [[ " $* " != *" --workload"* ]] || workloads=()
+  "$bin/cli/weft" perf "${workloads[@]}" "$@"
 }
 
 # The floor knows one rail, and takes the first.
@@ -56,10 +62,10 @@ run_blocks() {
 }
 
 case $part in
-  perf | rails | checksum | failover | instructions | blocks) "run_$part" "$@" ;;
-  all) for part in perf rails checksum failover blocks instructions; do "run_$part"; echo; done ;;
+  perf | onesided | rails | checksum | failover | instructions | blocks) "run_$part" "$@" ;;
+  all) for part in perf onesided rails checksum failover blocks instructions; do "run_$part"; echo; done ;;
   *)
-    echo "bench: there is no part '$part'; say perf, rails, checksum, failover, instructions or blocks" >&2
+    echo "bench: there is no part '$part'; say perf, onesided, rails, checksum, failover, instructions or blocks" >&2
     exit 2
     ;;
 esac

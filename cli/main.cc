@@ -1,6 +1,7 @@
 // The weft command: turns arguments into options, and statuses into exit codes.
 
 #include <CLI/CLI.hpp>
+#include <algorithm>
 #include <filesystem>
 #include <iostream>
 
@@ -71,7 +72,8 @@ struct DemoCommand {
 
 struct PerfCommand {
   explicit PerfCommand(CLI::App& parent)
-      : app(*parent.add_subcommand("perf", "Measure NCCL net plugins side by side")) {
+      : app(*parent.add_subcommand("perf",
+                                   "Measure NCCL net plugins side by side, and one-sided access")) {
     app.add_option("--plugin", plugins,
                    "[LABEL=]PATH[,NAME=VALUE]...: a plugin, and variables for it alone. Repeat to "
                    "compare; ratios are to the first. Default: Weft");
@@ -98,6 +100,7 @@ struct PerfCommand {
                             absl::StrJoin(workloads, "\n  "),
                             "\n\nExamples:\n"
                             "  weft perf --workload latency:8,stream:1M:2\n"
+                            "  weft perf --workload signal:8,put:1M:8,message:64:64\n"
                             "  weft perf --plugin ./other-plugin.so --plugin libnccl-net-weft.so\n"
                             "  weft perf --listen node1:7700     (on node1)\n"
                             "  weft perf --peer node1:7700       (on node2)"));
@@ -108,6 +111,9 @@ struct PerfCommand {
       if (plugins.empty()) options.contenders.push_back({"weft", InstalledPlugin(), {}});
       for (const std::string& text : workloads) {
         options.workloads.push_back(ValueOf("--workload", perf::ParseWorkload(text)));
+      }
+      if (!plugins.empty() && std::ranges::all_of(options.workloads, perf::IsOneSided)) {
+        throw CLI::ValidationError("--plugin", "one-sided workloads take no plugin");
       }
     });
   }

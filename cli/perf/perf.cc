@@ -7,6 +7,7 @@
 #include <cstring>
 
 #include "cli/driver/child.h"
+#include "cli/perf/onesided.h"
 #include "cli/perf/overhead.h"
 #include "cli/perf/traffic.h"
 
@@ -18,7 +19,7 @@ using driver::Line;
 
 struct Greeting {
   // Changes whenever what the two sides say does.
-  uint32_t dialect = 0x77667001;
+  uint32_t dialect = 0x77667002;
   uint32_t contenders = 0;
 };
 
@@ -58,30 +59,49 @@ absl::StatusOr<double> RunWorkload(Side& side, const Workload& workload) {
       return MeasureSetup(side, workload);
     case Workload::Kind::kMemory:
       return MeasureMemory(side, workload);
+    default:
+      return absl::InvalidArgumentError("the workload is not one for a plugin");
   }
-  return Validate(workload);
+}
+
+std::vector<std::string> LabelsFor(const Options& options, const Workload& workload) {
+  if (IsOneSided(workload)) return {kOneSidedContenders.begin(), kOneSidedContenders.end()};
+  std::vector<std::string> labels;
+  labels.reserve(options.contenders.size());
+  for (const Contender& contender : options.contenders) labels.push_back(contender.label);
+  return labels;
+}
+
+absl::StatusOr<double> RunInThisProcess(const Options& options, const Job& job, Line& line,
+                                        bool client) {
+  if (IsOneSided(job.workload)) {
+    return MeasureOneSided(job.workload, job.contender, options.devices, line, client,
+                           options.effort);
+  }
+  const Contender& contender = options.contenders[job.contender];
+  for (const auto& [name, value] : contender.variables) {
+    // NOLINTNEXTLINE(concurrency-mt-unsafe): there is one thread so far.
+    setenv(name.c_str(), value.c_str(), 1);
+  }
+  WEFT_ASSIGN_OR_RETURN(const auto rank, driver::Rank::Start(contender.path, options.devices));
+  WEFT_ASSIGN_OR_RETURN(const auto side, Side::Join(*rank, line, client, options.effort));
+  WEFT_ASSIGN_OR_RETURN(const double figure, RunWorkload(*side, job.workload));
+  WEFT_RETURN_IF_ERROR(line.Meet());
+  return figure;
 }
 
 absl::StatusOr<double> RunJob(const Options& options, const Job& job, Line& line, bool client) {
-  const Contender& contender = options.contenders[job.contender];
   WEFT_ASSIGN_OR_RETURN(const Pages result,
                         Pages::Map(sizeof(double), Pages::Sharing::kWithChildren));
-  WEFT_ASSIGN_OR_RETURN(
-      Child child, Child::Fork([&]() -> absl::Status {
-        for (const auto& [name, value] : contender.variables) {
-          // NOLINTNEXTLINE(concurrency-mt-unsafe): there is one thread so far.
-          setenv(name.c_str(), value.c_str(), 1);
-        }
-        WEFT_ASSIGN_OR_RETURN(const auto rank,
-                              driver::Rank::Start(contender.path, options.devices));
-        WEFT_ASSIGN_OR_RETURN(const auto side, Side::Join(*rank, line, client, options.effort));
-        WEFT_ASSIGN_OR_RETURN(const double figure, RunWorkload(*side, job.workload));
-        std::memcpy(result.bytes().data(), &figure, sizeof(figure));
-        return line.Meet();
-      }));
-  WEFT_RETURN_IF_ERROR(
-      Annotate(absl::StrCat(NameOf(job.workload), " on ", contender.label),
-               child.Await(options.time_limit, [&line] { return line.hung_up(); })));
+  const auto body = [&]() -> absl::Status {
+    WEFT_ASSIGN_OR_RETURN(const double figure, RunInThisProcess(options, job, line, client));
+    std::memcpy(result.bytes().data(), &figure, sizeof(figure));
+    return absl::OkStatus();
+  };
+  WEFT_ASSIGN_OR_RETURN(Child child, Child::Fork(body));
+  WEFT_RETURN_IF_ERROR(Annotate(
+      absl::StrCat(NameOf(job.workload), " on ", LabelsFor(options, job.workload)[job.contender]),
+      child.Await(options.time_limit, [&line] { return line.hung_up(); })));
   double figure = 0;
   std::memcpy(&figure, result.bytes().data(), sizeof(figure));
   return figure;
@@ -92,7 +112,7 @@ absl::Status Follow(const Options& options, Line line) {
   while (true) {
     WEFT_ASSIGN_OR_RETURN(const Job job, line.Read<Job>());
     if (job.contender == Job::kNoMore) return line.Meet();
-    if (job.contender >= options.contenders.size()) {
+    if (job.contender >= LabelsFor(options, job.workload).size()) {
       return absl::OutOfRangeError("the client asked for a plugin that is not in the list");
     }
     WEFT_RETURN_IF_ERROR(Validate(job.workload));
@@ -102,16 +122,17 @@ absl::Status Follow(const Options& options, Line line) {
 
 absl::StatusOr<Report> Lead(const Options& options, Line line) {
   WEFT_RETURN_IF_ERROR(Greet(options, line));
-  const size_t contenders = options.contenders.size();
   Report report;
-  for (const Contender& contender : options.contenders) report.labels.push_back(contender.label);
   for (const Workload& workload : options.workloads) {
-    report.rows.push_back({workload, std::vector<std::vector<double>>(contenders)});
+    Report::Row& row =
+        report.rows.emplace_back(Report::Row{workload, LabelsFor(options, workload)});
+    row.samples.resize(row.labels.size());
   }
   for (size_t round = 0; round < options.rounds; ++round) {
     if (isatty(STDERR_FILENO))
       std::fprintf(stderr, "round %zu of %zu\r", round + 1, options.rounds);
     for (Report::Row& row : report.rows) {
+      const size_t contenders = row.labels.size();
       for (size_t turn = 0; turn < contenders; ++turn) {
         // No plugin always goes first.
         const Job job{(round + turn) % contenders, row.workload};

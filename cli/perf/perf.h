@@ -7,8 +7,8 @@
 #include "cli/perf/report.h"
 #include "cli/perf/side.h"
 
-// Measures plugins through the net ABI. Every measurement has a fresh pair of processes, and each
-// round takes all plugins in turn, so that a noisy spell falls on all alike.
+// Measures plugins through the net ABI, and the one-sided layer. Every measurement has a fresh pair
+// of processes, and each round takes all plugins in turn, so that a noisy spell falls on all alike.
 
 namespace weft::perf {
 

@@ -25,29 +25,45 @@ std::string ThreeDigits(double figure) {
   return absl::StrFormat("%.*f", decimals, figure);
 }
 
+int WidthOf(const Report::Row& row, size_t plugin) {
+  return std::max(8, static_cast<int>(row.labels[plugin].size()));
+}
+
+std::string HeadingFor(const Report::Row& row) {
+  std::string line = absl::StrFormat("%-18s %-8s", "workload", "unit");
+  for (size_t plugin = 0; plugin < row.labels.size(); ++plugin) {
+    absl::StrAppendFormat(&line, "  %*s%s", WidthOf(row, plugin), Printable(row.labels[plugin]),
+                          plugin == 0 ? "" : "    ratio");
+  }
+  return line + "\n";
+}
+
+std::string LineFor(const Report::Row& row) {
+  std::string line = absl::StrFormat("%-18s %-8s", NameOf(row.workload), UnitOf(row.workload));
+  for (size_t plugin = 0; plugin < row.labels.size(); ++plugin) {
+    absl::StrAppendFormat(&line, "  %*s", WidthOf(row, plugin),
+                          ThreeDigits(Median(row.samples[plugin])));
+    if (plugin == 0) continue;
+    const double ratio = Ratio(row, plugin);
+    absl::StrAppendFormat(&line, " %8s",
+                          std::isfinite(ratio) ? absl::StrFormat("%.2fx", ratio) : "-");
+  }
+  return line + "\n";
+}
+
 }  // namespace
 
 std::string AsTable(const Report& report) {
-  const auto width = [&](size_t plugin) {
-    return std::max(8, static_cast<int>(report.labels[plugin].size()));
-  };
-  std::string table = absl::StrFormat("%-18s %-8s", "workload", "unit");
-  for (size_t plugin = 0; plugin < report.labels.size(); ++plugin) {
-    absl::StrAppendFormat(&table, "  %*s%s", width(plugin), Printable(report.labels[plugin]),
-                          plugin == 0 ? "" : "    ratio");
-  }
+  std::string table;
+  const Report::Row* above = nullptr;
   for (const Report::Row& row : report.rows) {
-    absl::StrAppendFormat(&table, "\n%-18s %-8s", NameOf(row.workload), UnitOf(row.workload));
-    for (size_t plugin = 0; plugin < report.labels.size(); ++plugin) {
-      absl::StrAppendFormat(&table, "  %*s", width(plugin),
-                            ThreeDigits(Median(row.samples[plugin])));
-      if (plugin == 0) continue;
-      const double ratio = Ratio(row, plugin);
-      absl::StrAppendFormat(&table, " %8s",
-                            std::isfinite(ratio) ? absl::StrFormat("%.2fx", ratio) : "-");
+    if (above == nullptr || above->labels != row.labels) {
+      absl::StrAppend(&table, above == nullptr ? "" : "\n", HeadingFor(row));
     }
+    table += LineFor(row);
+    above = &row;
   }
-  return table + "\n";
+  return table;
 }
 
 std::string AsJson(const Report& report) {
@@ -55,8 +71,8 @@ std::string AsJson(const Report& report) {
   Json workloads = Json::array();
   for (const Report::Row& row : report.rows) {
     Json results = Json::array();
-    for (size_t plugin = 0; plugin < report.labels.size(); ++plugin) {
-      results.push_back({{"plugin", report.labels[plugin]},
+    for (size_t plugin = 0; plugin < row.labels.size(); ++plugin) {
+      results.push_back({{"plugin", row.labels[plugin]},
                          {"median", Median(row.samples[plugin])},
                          {"ratio", Ratio(row, plugin)},
                          {"samples", row.samples[plugin]}});

@@ -10,12 +10,12 @@ namespace weft::perf {
 struct Report {
   struct Row {
     Workload workload;
+    // Ratios are to the first of these.
+    std::vector<std::string> labels;
     // By plugin, then by round.
     std::vector<std::vector<double>> samples;
   };
 
-  // Ratios are to the first of these.
-  std::vector<std::string> labels;
   std::vector<Row> rows;
 };
 

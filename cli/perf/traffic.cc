@@ -117,13 +117,6 @@ absl::Status PingPong(Lane& in, Lane& out, bool serves_first, uint64_t round_tri
   return absl::OkStatus();
 }
 
-// `seconds` is for one message on every comm.
-double RateOf(const Workload& workload, double seconds) {
-  const double messages_per_second = seconds == 0 ? 0 : workload.count / seconds;
-  return CountsBytes(workload) ? messages_per_second * static_cast<double>(workload.size) / 1e9
-                               : messages_per_second / 1e3;
-}
-
 }  // namespace
 
 absl::StatusOr<double> MeasureLatency(Side& side, const Workload& workload) {
@@ -131,14 +124,14 @@ absl::StatusOr<double> MeasureLatency(Side& side, const Workload& workload) {
   WEFT_ASSIGN_OR_RETURN(const double seconds, side.TimeTogether([&](uint64_t round_trips) {
     return PingPong(lanes[0], lanes[1], side.client(), round_trips);
   }));
-  return seconds / 2 * 1e6;
+  return FigureOf(workload, seconds);
 }
 
 absl::StatusOr<double> MeasureStream(Side& side, const Workload& workload) {
   WEFT_ASSIGN_OR_RETURN(auto lanes, LanesOf(side.Connect(workload.count, 0), workload.size));
   WEFT_ASSIGN_OR_RETURN(const double seconds,
                         side.TimeTogether([&](uint64_t each) { return Flow(lanes, each); }));
-  return RateOf(workload, seconds);
+  return FigureOf(workload, seconds);
 }
 
 absl::StatusOr<double> MeasureLoop(Side& side, const Workload& workload) {
@@ -148,7 +141,7 @@ absl::StatusOr<double> MeasureLoop(Side& side, const Workload& workload) {
                         LanesOf(side.rank().Connect(workload.count, to_self), workload.size));
   WEFT_ASSIGN_OR_RETURN(const double seconds,
                         side.TimeAlone([&](uint64_t each) { return Flow(lanes, each); }));
-  return RateOf(workload, seconds);
+  return FigureOf(workload, seconds);
 }
 
 }  // namespace weft::perf

@@ -31,17 +31,45 @@ constexpr auto kForms = std::to_array<Form>({
     {"register", false, "REGIONS", "us", "deregister and register one of that many live regions"},
     {"setup", false, "COMMS", "us", "time per comm, when that many are opened at once"},
     {"memory", false, "COMMS", "KiB", "resident memory per idle comm, at the costlier end"},
+    {"put", true, "DEPTH", "k op/s", "puts, with that many in flight"},
+    {"get", true, "DEPTH", "k op/s", "gets, likewise"},
+    {"signal", true, "", "us", "half a round trip of puts with a signal"},
+    {"atomic", false, "DEPTH", "k op/s", "64-bit fetch-and-adds on one word"},
+    {"message", true, "DEPTH", "k msg/s", "active messages, one way"},
+    {"echo", true, "", "us", "half a round trip of active messages"},
 });
 
 constexpr uint64_t kLargestMessage = uint64_t{1} << 30;
 constexpr uint64_t kMostInFlight = uint64_t{8} << 30;
 constexpr uint64_t kLargestCount = 1000000;
+// The floor posts a receive for each, and shm takes few more.
+constexpr uint64_t kLargestDepth = 512;
 
 const Form& FormOf(const Workload& workload) { return kForms[static_cast<size_t>(workload.kind)]; }
 
 std::string SyntaxOf(const Form& form) {
   return absl::StrCat(form.name, form.has_size ? ":SIZE" : "", form.count.empty() ? "" : ":",
                       form.count);
+}
+
+bool CountsBytes(const Workload& workload) {
+  return !IsLatency(workload) && workload.size >= 64 << 10;
+}
+
+absl::Status ValidateOneSided(const Workload& workload) {
+  if (workload.count == 0 || workload.count > kLargestDepth) {
+    return absl::InvalidArgumentError(absl::StrCat("the depth must be from 1 to ", kLargestDepth));
+  }
+  // Each begins with its number.
+  const uint64_t least = FormOf(workload).has_size ? sizeof(uint64_t) : 0;
+  const uint64_t most = SendsActiveMessages(workload) ? kLargestActiveMessage : kLargestMessage;
+  if (workload.size < least || workload.size > most ||
+      workload.size * workload.count > kMostInFlight) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("the size must be from ", FormatSize(least), " to ", FormatSize(most),
+                     ", and all in flight at most ", FormatSize(kMostInFlight)));
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace
@@ -68,6 +96,7 @@ absl::Status Validate(const Workload& workload) {
   if (static_cast<size_t>(workload.kind) >= kForms.size()) {
     return absl::InvalidArgumentError("the workload is of an unknown kind");
   }
+  if (IsOneSided(workload)) return ValidateOneSided(workload);
   if (workload.count == 0 || workload.count > kLargestCount) {
     return absl::InvalidArgumentError(absl::StrCat("the count must be from 1 to ", kLargestCount));
   }
@@ -92,8 +121,15 @@ std::string NameOf(const Workload& workload) {
   return name;
 }
 
-bool CountsBytes(const Workload& workload) {
-  return workload.kind != Workload::Kind::kLatency && workload.size >= 64 << 10;
+bool IsLatency(const Workload& workload) {
+  using enum Workload::Kind;
+  return workload.kind == kLatency || workload.kind == kSignal || workload.kind == kEcho;
+}
+
+double FigureOf(const Workload& workload, double seconds) {
+  if (IsLatency(workload)) return seconds / 2 * 1e6;
+  const double rate = seconds == 0 ? 0 : (IsOneSided(workload) ? 1 : workload.count) / seconds;
+  return CountsBytes(workload) ? rate * static_cast<double>(workload.size) / 1e9 : rate / 1e3;
 }
 
 std::string_view UnitOf(const Workload& workload) {
@@ -108,6 +144,9 @@ std::vector<std::string> StandardWorkloads() {
 std::string WorkloadHelp() {
   std::string help = "Workloads:\n";
   for (const Form& form : kForms) {
+    if (&form == &FormOf({Workload::Kind::kPut})) {
+      help += "\nOne-sided workloads, of Weft beside bare libfabric calls; they take no plugin:\n";
+    }
     absl::StrAppendFormat(&help, "  %-19s %s\n", SyntaxOf(form), form.meaning);
   }
   return help;

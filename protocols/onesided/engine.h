@@ -34,6 +34,11 @@ class Engine final : public Protocol {
     return why.ok() ? peer.connection.get() : nullptr;
   }
 
+  // Sends the records that wait for the next poll, unless the rails have been shut.
+  void Push() {
+    if (facilities_.link.wants_flush() && failure_.ok()) facilities_.link.Flush();
+  }
+
   // Null if there is none. A bag is given back once it is empty, and keeps every peer until then.
   std::unique_ptr<Mailbag> CollectMail() {
     return workspace_->mail->empty() && to_reap_.empty() ? nullptr : TakeMail();

@@ -108,6 +108,10 @@ size_t Transport::Progress() {
   return count;
 }
 
+void Transport::Push() {
+  station_->Run([this] { engine_.Push(); });
+}
+
 absl::StatusOr<Region*> Transport::Register(std::span<std::byte> bytes, unsigned rights,
                                             const std::optional<GpuMemory>& on_gpu) {
   if (closed_) return absl::CancelledError("the transport has been closed");

@@ -62,6 +62,8 @@ class Transport : Pinned {
   // Polls, and runs handlers and callbacks, which may make any call but Close and Abort. Gives
   // their number.
   size_t Progress();
+  // Sends what has been held back to share packets, for a caller that may not poll again soon.
+  void Push();
 
   // These give an empty fragment if its class is spent, or if there is none so large.
   Fragment Allocate(size_t size) { return fragments_.Allocate(size); }

@@ -27,11 +27,22 @@ test_perf_runs_every_kind_of_workload_beside_the_floor() {
   [[ $(grep -cE '^[a-z]+(:[0-9K]+)+ .* ([0-9.]+x|-)$' <<<"$table") == 7 ]] || fail "$table"
 }
 
+test_perf_runs_the_one_sided_workloads_beside_bare_calls() {
+  local table provider
+  # Sizes on either side of the limits for injecting, for records and for copying out.
+  for provider in tcp shm; do
+    table=$(FI_PROVIDER=$provider $WEFT perf --plugin $PLUGIN "${BRIEFLY[@]}" \
+      --workload latency:8,put:8:3,put:1M:2,get:100:3,get:128K:2,signal:8,signal:20000,atomic:5,message:64:8,message:64K:3,echo:8)
+    [[ $table =~ unit\ +weft$'\n'latency.*unit\ +floor\ +weft\ +ratio ]] || fail "$table"
+    [[ $(grep -cE '^[a-z]+(:[0-9KM]+)+ .* [0-9.]+x$' <<<"$table") == 10 ]] || fail "$table"
+  done
+}
+
 test_perf_gives_json_between_a_server_and_a_client() {
   local address=127.0.0.1:$((20000 + RANDOM % 10000))
   $WEFT perf --plugin $PLUGIN --listen "$address" --timeout 60s &
-  expect_output 0 '"workload": "latency:8",.*"unit": "us",.*"plugin": "weft",.*"ratio": 1.0' \
-    $WEFT perf --plugin $PLUGIN --peer "$address" --json --workload latency:8 "${BRIEFLY[@]}"
+  expect_output 0 '"workload": "latency:8",.*"unit": "us",.*"plugin": "weft",.*"ratio": 1.0.*"atomic:1",.*"floor",.*"weft"' \
+    $WEFT perf --plugin $PLUGIN --peer "$address" --json --workload latency:8,atomic:1 "${BRIEFLY[@]}"
   wait $!
 }
 
@@ -39,6 +50,7 @@ test_perf_says_what_went_wrong() {
   expect_output 1 'missing.so' $WEFT perf --plugin ./missing.so "${BRIEFLY[@]}"
   expect_output 1 'exports none of' $WEFT perf --plugin libm.so.6 "${BRIEFLY[@]}"
   expect_output 1 'WEFT_CQ_SIZE is "x"' $WEFT perf --plugin $PLUGIN,WEFT_CQ_SIZE=x "${BRIEFLY[@]}"
+  expect_output 1 'there is no device 9' $WEFT perf --workload put:8:1 --device 9 "${BRIEFLY[@]}"
   expect_output 1 'no one connected' $WEFT perf --listen 127.0.0.1:$((20000 + RANDOM % 10000)) --timeout 50ms
 }
 
@@ -46,7 +58,9 @@ test_bad_arguments_get_one_line_and_status_2() {
   local one_line=$'^weft: [^\n]+$' arguments
   for arguments in '' 'dance' 'demo --ranks 1' 'demo --max-size lots' 'perf --workload stream:64' \
     'perf --workload latency:2G' 'perf --workload sprint' 'perf --time 0' 'perf --peer nowhere' \
-    'perf --plugin x.so,y'; do
+    'perf --plugin x.so,y' 'perf --workload put:8' 'perf --workload put:4:1' 'perf --workload get:8:0' \
+    'perf --workload atomic:513' 'perf --workload message:65537:1' 'perf --workload put:1G:9' \
+    'perf --workload signal:8 --plugin x.so'; do
     # shellcheck disable=SC2086
     expect_output 2 "$one_line" $WEFT $arguments
   done

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <memory>
+
+#include "absl/functional/function_ref.h"
+#include "cli/perf/carrier.h"
+#include "cli/perf/timekeeper.h"
+#include "cli/perf/workload.h"
+
+namespace weft::perf {
+
+using CarrierOpener =
+    absl::FunctionRef<absl::StatusOr<std::unique_ptr<Carrier>>(const Carrier::Plan&)>;
+
+// Runs a one-sided workload, checks its data, and gives the client its figure in the workload's
+// unit. The carrier closes only after `meet`, which waits for the other side.
+absl::StatusOr<double> MeasureAccess(const Workload& workload, bool client, Effort effort,
+                                     CarrierOpener open, absl::FunctionRef<absl::Status()> meet);
+
+}  // namespace weft::perf

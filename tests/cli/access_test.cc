@@ -1,0 +1,147 @@
+// The one-sided workloads must notice a carrier that gets anything wrong.
+
+#include "cli/perf/access.h"
+
+#include <gtest/gtest.h>
+
+#include <array>
+#include <deque>
+#include <functional>
+#include <mutex>
+#include <thread>
+#include <vector>
+
+#include "core/bytes.h"
+
+namespace weft::perf {
+namespace {
+
+enum class Fault { kNone, kFirstByte, kLastByte };
+
+// What joins two carriers in one process. Each side's memory is touched only by its own polls.
+class Wire {
+ public:
+  using Errand = std::function<void(const Carrier::Plan&)>;
+
+  void Post(bool to_client, Errand errand) {
+    const std::lock_guard guard(mutex_);
+    errands_[to_client].push_back(std::move(errand));
+  }
+  absl::Status Serve(bool client, const Carrier::Plan& plan) {
+    std::unique_lock guard(mutex_);
+    const std::deque<Errand> errands = std::exchange(errands_[client], {});
+    if (errands.empty() && cut_) return absl::CancelledError("the other side has left");
+    guard.unlock();
+    for (const Errand& errand : errands) errand(plan);
+    std::this_thread::yield();
+    return absl::OkStatus();
+  }
+  void Cut() {
+    const std::lock_guard guard(mutex_);
+    cut_ = true;
+  }
+
+ private:
+  std::mutex mutex_;
+  std::array<std::deque<Errand>, 2> errands_;
+  bool cut_ = false;
+};
+
+class FaultyCarrier final : public Carrier {
+ public:
+  FaultyCarrier(Wire& wire, bool client, const Plan& plan, Fault fault)
+      : wire_(wire), client_(client), plan_(plan), fault_(fault) {}
+
+  absl::StatusOr<bool> Put(const Transfer& transfer) override { return Write(transfer, 0); }
+  absl::StatusOr<bool> PutAndSignal(const Transfer& transfer) override {
+    return Write(transfer, 1);
+  }
+  absl::StatusOr<bool> Get(const Transfer& transfer) override { return Read(transfer, 0); }
+  absl::StatusOr<bool> FetchAdd(const Transfer& transfer) override { return Read(transfer, 1); }
+  absl::StatusOr<bool> Send(std::span<const std::byte> message) override {
+    const Fault fault = message.size() == kShortMessage ? Fault::kNone : fault_;
+    wire_.Post(!client_, [bytes = Carried(message, fault)](const Plan& there) {
+      there.user.OnMessage(bytes);
+    });
+    return true;
+  }
+  absl::Status Poll() override { return wire_.Serve(client_, plan_); }
+
+ private:
+  static std::vector<std::byte> Carried(std::span<const std::byte> bytes, Fault fault) {
+    std::vector<std::byte> copy(bytes.begin(), bytes.end());
+    if (fault != Fault::kNone)
+      (fault == Fault::kFirstByte ? copy.front() : copy.back()) |= std::byte{0x80};
+    return copy;
+  }
+  static uint64_t& WordOf(const Plan& plan) {
+    return *reinterpret_cast<uint64_t*>(plan.memory.data());
+  }
+
+  bool Write(const Transfer& transfer, uint64_t addend) {
+    wire_.Post(!client_, [=, bytes = Carried(transfer.local, fault_)](const Plan& there) {
+      Emit(bytes, &there.memory[transfer.remote_offset]);
+      WordOf(there) += addend;
+    });
+    plan_.user.OnDone(transfer.slot);
+    return true;
+  }
+  bool Read(const Transfer& transfer, uint64_t addend) {
+    wire_.Post(!client_, [=, &wire = wire_, client = client_, fault = fault_](const Plan& there) {
+      auto bytes =
+          Carried(there.memory.subspan(transfer.remote_offset, transfer.local.size()), fault);
+      WordOf(there) += addend;
+      wire.Post(client, [transfer, bytes](const Plan& here) {
+        Emit(bytes, transfer.local.data());
+        here.user.OnDone(transfer.slot);
+      });
+    });
+    return true;
+  }
+
+  Wire& wire_;
+  const bool client_;
+  const Plan plan_;
+  const Fault fault_;
+};
+
+// The client's and the server's.
+std::array<absl::Status, 2> OutcomesOf(const Workload& workload, Fault fault) {
+  Wire wire;
+  const auto run = [&](bool client) {
+    const auto open = [&](const Carrier::Plan& plan) -> absl::StatusOr<std::unique_ptr<Carrier>> {
+      return std::make_unique<FaultyCarrier>(wire, client, plan, fault);
+    };
+    const auto figure = MeasureAccess(workload, client, {.operations = 21}, open, absl::OkStatus);
+    wire.Cut();
+    return figure.status();
+  };
+  std::array<absl::Status, 2> outcomes;
+  std::thread server([&] { outcomes[1] = run(false); });
+  outcomes[0] = run(true);
+  server.join();
+  return outcomes;
+}
+
+TEST(Access, EachWorkloadPassesOnlyIfItsDataIsRight) {
+  for (const char* name :
+       {"put:40:3", "get:40:3", "signal:40", "atomic:3", "message:40:3", "echo:40"}) {
+    SCOPED_TRACE(name);
+    const Workload workload = ParseWorkload(name).value();
+    EXPECT_EQ(OutcomesOf(workload, Fault::kNone), (std::array<absl::Status, 2>()));
+    for (const Fault fault : {Fault::kFirstByte, Fault::kLastByte}) {
+      const auto [client, server] = OutcomesOf(workload, fault);
+      EXPECT_TRUE(absl::IsDataLoss(client) || absl::IsDataLoss(server)) << client << ", " << server;
+    }
+  }
+}
+
+TEST(Access, AFigureCountsOperationsAndNotTheirDepth) {
+  EXPECT_DOUBLE_EQ(FigureOf(ParseWorkload("put:1M:8").value(), 1e-3), 1.048576);
+  EXPECT_DOUBLE_EQ(FigureOf(ParseWorkload("stream:1M:8").value(), 1e-3), 8 * 1.048576);
+  EXPECT_DOUBLE_EQ(FigureOf(ParseWorkload("message:64:64").value(), 1e-6), 1000);
+  EXPECT_DOUBLE_EQ(FigureOf(ParseWorkload("signal:1M").value(), 1e-3), 500);
+}
+
+}  // namespace
+}  // namespace weft::perf
