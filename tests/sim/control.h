@@ -75,6 +75,7 @@ struct Counters {
   uint64_t injects = 0;
   uint64_t writes = 0;
   uint64_t reads = 0;
+  uint64_t atomics = 0;
   uint64_t bytes_sent = 0;
   uint64_t bytes_written = 0;
   // Messages that reached this NIC before their receive was posted.

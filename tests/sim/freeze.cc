@@ -36,9 +36,12 @@ void PollOnce(test::TestRank& rank) {
 }  // namespace
 
 Freeze::Freeze(test::TestRank& rank, std::optional<std::chrono::nanoseconds> length)
-    : length_(length), thread_([this, &rank] {
+    : Freeze([&rank] { PollOnce(rank); }, length) {}
+
+Freeze::Freeze(std::function<void()> poll, std::optional<std::chrono::nanoseconds> length)
+    : length_(length), thread_([this, call = std::move(poll)] {
         AskedOfThisThread() = this;
-        PollOnce(rank);
+        call();
         Raise(arrived_);
       }) {
   Await(arrived_);

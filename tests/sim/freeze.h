@@ -1,6 +1,7 @@
 #pragma once
 
 #include <chrono>
+#include <functional>
 #include <optional>
 #include <thread>
 
@@ -16,6 +17,8 @@ class Freeze : Pinned {
  public:
   // Returns when the rank stands still. It goes on after `length`, or else with the destructor.
   explicit Freeze(test::TestRank& rank, std::optional<std::chrono::nanoseconds> length = {});
+  // The same for any rank, with a call of its that polls.
+  explicit Freeze(std::function<void()> poll, std::optional<std::chrono::nanoseconds> length = {});
   ~Freeze();
 
   // For the provider's hook.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "tests/sim/provider/atomics.h"
 #include "tests/sim/provider/context.h"
 #include "tests/sim/provider/objects.h"
 #include "tests/sim/provider/payload.h"
@@ -101,6 +102,7 @@ void Land(Transfer& transfer, Endpoint& target) {
   const auto [remote, error] = RemoteBytes(target, transfer);
   if (error != 0) return Acknowledge(transfer, error);
   if (!SourceIsIntact(transfer)) return Acknowledge(transfer, FI_EIO);
+  if (transfer.atomic) return Acknowledge(transfer, ApplyAtomic(transfer, remote));
   if (!transfer.is_write()) {
     if (Net().refusals(transfer.source.nic).reads) return Acknowledge(transfer, FI_EACCES);
     if (Gpus() != nullptr) Gpus()->NoteRead(target.place.nic, remote);
@@ -122,7 +124,7 @@ void Land(Transfer& transfer, Endpoint& target) {
 }
 
 void ArriveAsRma(Transfer& transfer, Endpoint& target) {
-  const bool early = transfer.is_write() && Rules().writes_may_complete_early &&
+  const bool early = (transfer.kind & FI_WRITE) != 0 && Rules().writes_may_complete_early &&
                      !transfer.awaits_delivery && transfer.buffer.size <= kLargestEarlyWrite &&
                      (Rules().emulates_rma || TheWorld().dice.Chance(TheWorld().faults.delay));
   if (early) {

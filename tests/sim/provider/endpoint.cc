@@ -6,6 +6,7 @@
 #include <cstring>
 
 #include "tests/sim/provider/addresses.h"
+#include "tests/sim/provider/atomics.h"
 #include "tests/sim/provider/data_calls.h"
 #include "tests/sim/provider/delivery.h"
 #include "tests/sim/provider/objects.h"
@@ -154,6 +155,7 @@ int OpenEndpoint(fid_domain* domain, fi_info* info, fid_ep** out, void* context)
   endpoint->ops = Table(kOperations);
   endpoint->cm = Table(kNaming);
   InstallDataCalls(*endpoint);
+  InstallAtomicCalls(*endpoint);
   endpoint->domain = UseOf(static_cast<Domain&>(*domain));
   endpoint->place = {endpoint->domain->nic, EndpointId{++TheWorld().last_serial}};
   Counters& counters = TheWorld().network.counters(endpoint->place.nic);

@@ -92,7 +92,7 @@ uint64_t CapsFor(uint64_t asked) {
   if ((asked & (FI_MSG | FI_TAGGED)) != 0 && (asked & kMessageDirections) == 0) {
     caps |= kMessageDirections;
   }
-  if ((asked & FI_RMA) != 0 && (asked & kRmaDirections) == 0) caps |= kRmaDirections;
+  if ((asked & (FI_RMA | FI_ATOMIC)) != 0 && (asked & kRmaDirections) == 0) caps |= kRmaDirections;
   return caps;
 }
 

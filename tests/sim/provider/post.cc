@@ -45,7 +45,8 @@ int CheckForm(const Endpoint& endpoint, const Request& request) {
     return Reject(FI_EINVAL, "the tag %#" PRIx64 " is wider than %d bits", request.tag,
                   Rules().tag_bits);
   }
-  if (request.immediate && (request.kind & FI_RMA) != 0 && !Rules().writes_with_immediate) {
+  if (request.immediate && (request.kind & (FI_RMA | FI_ATOMIC)) != 0 &&
+      !Rules().writes_with_immediate) {
     return Reject(FI_ENOSYS, "a write cannot carry immediate data");
   }
   if (IsWider(request.immediate.value_or(0), 8 * Rules().cq_data_size)) {
@@ -66,6 +67,20 @@ int CheckSize(const Endpoint& endpoint, bool rma, bool injected, size_t size) {
   return 0;
 }
 
+int CheckMemory(Endpoint& endpoint, const Request& request, const LocalBuffer& buffer,
+                bool injected) {
+  uint64_t access = request.kind & kDirections;
+  if (request.atomic) {
+    const LocalBuffer::Part& old = request.atomic->old;
+    const LocalBuffer result{.storage = {old}, .count = 1, .size = old.bytes.size()};
+    if (const int refusal = CheckDescriptors(endpoint, result, FI_READ)) return refusal;
+    access = FI_WRITE;
+  }
+  if (!injected) return CheckDescriptors(endpoint, buffer, access);
+  return access == FI_READ ? Reject(FI_EBADFLAGS, "a read is injected")
+                           : CheckInject(endpoint, buffer);
+}
+
 bool RefusesForNow(const Endpoint& endpoint, bool full) {
   if (!full && !TheWorld().dice.Chance(TheWorld().faults.busy)) return false;
   Trace(Event::kRefusal, {static_cast<uint64_t>(endpoint.place.endpoint)});
@@ -83,7 +98,7 @@ int LaneOf(uint64_t kind, uint64_t orders) {
   // Only one queue pair for everything gives a send after a write.
   if ((orders & FI_ORDER_SAW) != 0) return 1;
   if ((kind & FI_SEND) != 0) return (orders & FI_ORDER_SAS) != 0 ? 1 : 0;
-  return (kind & FI_WRITE) != 0 && (orders & (FI_ORDER_WAW | FI_ORDER_RMA_WAW)) != 0 ? 2 : 0;
+  return kind == (FI_RMA | FI_WRITE) && (orders & (FI_ORDER_WAW | FI_ORDER_RMA_WAW)) != 0 ? 2 : 0;
 }
 
 void Count(const Transfer& transfer) {
@@ -92,6 +107,8 @@ void Count(const Transfer& transfer) {
   if (transfer.is_message()) {
     ++counters.sends;
     counters.bytes_sent += transfer.buffer.size;
+  } else if (transfer.atomic) {
+    ++counters.atomics;
   } else if (transfer.is_write()) {
     ++counters.writes;
     counters.bytes_written += transfer.buffer.size;
@@ -115,12 +132,7 @@ int PostTransfer(Endpoint& endpoint, const Request& request) {
           CheckSize(endpoint, (request.kind & FI_RMA) != 0, injected, buffer.size)) {
     return refusal;
   }
-  if (injected && (request.kind & FI_READ) != 0) return Reject(FI_EBADFLAGS, "a read is injected");
-  if (const int refusal = injected
-                              ? CheckInject(endpoint, buffer)
-                              : CheckDescriptors(endpoint, buffer, request.kind & kDirections)) {
-    return refusal;
-  }
+  if (const int refusal = CheckMemory(endpoint, request, buffer, injected)) return refusal;
   AddressVector::Slot* slot = Find(endpoint.addresses->slots, request.peer);
   if (slot == nullptr) return RejectPeer(request.peer);
   const bool full = endpoint.outgoing.size() >= endpoint.transmit_size;
@@ -137,6 +149,7 @@ int PostTransfer(Endpoint& endpoint, const Request& request) {
       .immediate = request.immediate,
       .remote_address = request.remote_address,
       .key = request.key,
+      .atomic = request.atomic,
       .reports_success = !request.unreported,
       .awaits_delivery = (flags & FI_DELIVERY_COMPLETE) != 0 && Rules().honours_delivery_complete,
       .in_order = endpoint.in_order,

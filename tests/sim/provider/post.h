@@ -6,6 +6,8 @@
 #include <optional>
 #include <span>
 
+#include "tests/sim/provider/transfer.h"
+
 namespace weft::sim {
 
 // The arguments of any of libfabric's data calls.
@@ -23,6 +25,7 @@ struct Request {
   std::optional<uint64_t> immediate;
   uint64_t remote_address = 0;
   uint64_t key = 0;
+  std::optional<AtomicTerms> atomic;
   // fi_inject and its kin, which have no completion.
   bool unreported = false;
 };

@@ -145,7 +145,7 @@ int Register(fid* domain, const void* start, size_t size, uint64_t access, uint6
 const char* FaultOf(const Region& region, const Endpoint& endpoint, uint64_t access) {
   if (!region.enabled) return "is not bound and enabled";
   if (region.endpoint && region.endpoint.get() != &endpoint) return "is bound to another endpoint";
-  return (region.access & access) == 0 ? "lacks the access right" : nullptr;
+  return (access & ~region.access) != 0 ? "lacks the access right" : nullptr;
 }
 
 RemoteAccess Refuse(const char* reason, const Transfer& transfer) {
@@ -230,9 +230,12 @@ RemoteAccess RemoteBytes(Endpoint& target, const Transfer& transfer) {
     return Refuse("the target never had", transfer);
   }
   const Region& region = **found;
-  const uint64_t access = transfer.is_write() ? FI_REMOTE_WRITE : FI_REMOTE_READ;
+  const uint64_t access = (transfer.is_write() ? FI_REMOTE_WRITE : 0) |
+                          ((transfer.kind & FI_READ) != 0 ? FI_REMOTE_READ : 0);
   if (const char* fault = FaultOf(region, target, access)) return Refuse(fault, transfer);
-  if ((target.caps & access) == 0) return Refuse("its endpoint has no caps to serve", transfer);
+  if (((access | (transfer.kind & FI_ATOMIC)) & ~target.caps) != 0) {
+    return Refuse("its endpoint has no caps to serve", transfer);
+  }
   const uint64_t origin = Has(*target.domain, FI_MR_VIRT_ADDR) ? StartOf(region.bytes) : 0;
   const uint64_t offset = transfer.remote_address - origin;
   if (!Fits(offset, transfer.buffer.size, region)) return Refuse("does not cover it", transfer);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <rdma/fabric.h>
+#include <rdma/fi_domain.h>
 
 #include <array>
 #include <cstdint>
@@ -46,7 +47,15 @@ struct Receive {
   std::optional<EndpointId> only_from;
 };
 
-// A send, write or read, from its post until nothing more can come of it.
+// What an atomic has beside its operand, which is its transfer's buffer.
+struct AtomicTerms {
+  fi_op op;
+  uint64_t expected = 0;
+  // Empty unless it fetches.
+  LocalBuffer::Part old;
+};
+
+// A send, write, read or atomic, from its post until nothing more can come of it.
 struct Transfer {
   enum class Stage {
     kTravelling,
@@ -61,7 +70,8 @@ struct Transfer {
   enum class Fate { kSucceeds, kLost, kUnconfirmed };
 
   bool is_message() const { return (kind & FI_SEND) != 0; }
-  bool is_write() const { return (kind & FI_WRITE) != 0; }
+  // Any atomic is one, even if it also fetches.
+  bool is_write() const { return (kind & (FI_WRITE | FI_ATOMIC)) != 0; }
 
   // The flags of its completion, such as FI_TAGGED | FI_SEND.
   uint64_t kind = 0;
@@ -76,6 +86,7 @@ struct Transfer {
   std::optional<uint64_t> immediate;
   uint64_t remote_address = 0;
   uint64_t key = 0;
+  std::optional<AtomicTerms> atomic;
   bool reports_success = true;
   bool awaits_delivery = false;
   bool in_order = false;
