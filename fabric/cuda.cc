@@ -91,17 +91,22 @@ std::vector<std::string> Cuda::VisibleGpus() const {
 }
 
 absl::Status Cuda::WithSample(absl::FunctionRef<void(const Sample&)> trial) const {
+  return InContext([this] { return LikeliestGpu(); }, [&] { return WithSampleInContext(trial); });
+}
+
+absl::Status Cuda::InContext(absl::FunctionRef<int()> choose_gpu,
+                             absl::FunctionRef<absl::Status()> work) const {
   CUcontext context = nullptr;
   WEFT_RETURN_IF_ERROR(Check("cuCtxGetCurrent", calls_->current_context(&context)));
-  if (context != nullptr) return WithSampleInContext(trial);
-  const int gpu = LikeliestGpu();
+  if (context != nullptr) return work();
+  const int gpu = choose_gpu();
   WEFT_RETURN_IF_ERROR(Check("cuDevicePrimaryCtxRetain", calls_->retain_primary(&context, gpu)));
   const absl::Cleanup leave = [&] {
     calls_->set_context(nullptr);
     calls_->release_primary(gpu);
   };
   WEFT_RETURN_IF_ERROR(Check("cuCtxSetCurrent", calls_->set_context(context)));
-  return WithSampleInContext(trial);
+  return work();
 }
 
 absl::StatusOr<int> Cuda::GpuOf(const std::byte* memory) const {
@@ -116,6 +121,10 @@ absl::Status Cuda::FlushWrites() const {
   return Check("cuFlushGPUDirectRDMAWrites",
                calls_->flush_writes(CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TARGET_CURRENT_CTX,
                                     CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TO_OWNER));
+}
+
+absl::Status Cuda::FlushWritesTo(int gpu) const {
+  return InContext([gpu] { return gpu; }, [this] { return FlushWrites(); });
 }
 
 absl::Status Cuda::Check(const char* call, int result) const {

@@ -39,6 +39,9 @@ class Cuda : Pinned {
   absl::StatusOr<int> GpuOf(const std::byte* memory) const;
   // Makes what NICs have written visible to kernels on the calling thread's GPU.
   absl::Status FlushWrites() const;
+  // The same for a thread that may have no context, as those of NCCL's one-sided interfaces have
+  // none.
+  absl::Status FlushWritesTo(int gpu) const;
 
  private:
   struct Calls;
@@ -48,6 +51,9 @@ class Cuda : Pinned {
   absl::Status Check(const char* call, int result) const;
   int Attribute(int attribute, int gpu) const;
   int LikeliestGpu() const;
+  // Runs `work` in the calling thread's context, or else in the primary one of that GPU.
+  absl::Status InContext(absl::FunctionRef<int()> choose_gpu,
+                         absl::FunctionRef<absl::Status()> work) const;
   absl::Status WithSampleInContext(absl::FunctionRef<void(const Sample&)> trial) const;
   absl::StatusOr<FileDescriptor> Export(std::span<std::byte> bytes, int gpu) const;
 

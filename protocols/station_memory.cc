@@ -80,8 +80,9 @@ Blame Station::PostFlush(Comm& comm, std::span<const Message> group, void*& tick
 }
 
 absl::Status Station::FlushNow(const Message& buffer) {
-  if (settings_.gdr_flush_disable) return absl::OkStatus();
-  if (settings_.cuda_flush_enable) return cuda_->FlushWrites();
+  const std::optional<int> gpu = buffer.registration->gpu;
+  if (settings_.gdr_flush_disable || !gpu) return absl::OkStatus();
+  if (settings_.cuda_flush_enable) return cuda_->FlushWritesTo(*gpu);
   Guard guard(lock_);
   WEFT_RETURN_IF_ERROR(failure_);
   NoteUse();
