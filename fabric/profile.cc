@@ -112,6 +112,7 @@ constexpr Profile kShm = {
     .unexpected_count = kUnlimited,
     .packet_size = 8192,
     .truncation_is_harmful = true,
+    .ignores_bad_keys = true,
 };
 
 // One that reaches only this host, or that offers itself on any Ethernet but is deprecated,

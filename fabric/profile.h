@@ -67,6 +67,8 @@ struct Profile {
   // A write's completion shows that its bytes are in the target's memory, if that is asked for.
   // On verbs it shows only that they have reached the target's NIC.
   bool confirms_delivery = true;
+  // A write that its key does not allow is dropped and reported as done, and a read is not checked.
+  bool ignores_bad_keys = false;
   // Its NIC applies atomics. Other providers' are messages, as our own are, and cost them orders.
   bool native_atomics = false;
   // Once it serves GPU memory, it registers the source of each inject, and asks CUDA about it.

@@ -37,10 +37,22 @@ absl::Status Mover::AcceptTerms(std::span<const std::byte> terms) {
 }
 
 void Mover::Add(Op& op) {
+  means_.facilities.link.KeepWatch(line_.peer());
+  if (!means_.facilities.rails.front()->nic().profile.ignores_bad_keys) return Start(op);
+  op.motion.needs_key = true;
+  AskForKey(op, Haste::kFirst);
+}
+
+void Mover::AskForKey(Op& op, Haste haste) {
+  awaiting_keys_.Push(&op);
+  line_.Send(link::RecordType::kKeyQuery, static_cast<uint64_t>(op.target.key.region), {}, {},
+             haste);
+}
+
+void Mover::Start(Op& op) {
   op.motion.cut = 0;
   op.motion.awaits_cutting = true;
   uncut_.Push(&op);
-  means_.facilities.link.KeepWatch(line_.peer());
   owner_.OnMoverHasWork();
 }
 
@@ -74,7 +86,8 @@ void Mover::OnKey(const link::Record& record) {
   } else if (const auto key = Key::Unpack(record.body);
              key.ok() && key->region == op.target.key.region) {
     if (fresh_keys_.size() == kMostFreshKeys) fresh_keys_.clear();
-    op.target.key = fresh_keys_[key->region] = *key;
+    op.target.key = *key;
+    if (key->Has(Key::kBoundToEndpoint)) fresh_keys_[key->region] = *key;
     const Rights right = op.kind == Kind::kPut   ? kRemoteWrite
                          : op.kind == Kind::kGet ? kRemoteRead
                                                  : kRemoteAtomic;
@@ -87,7 +100,7 @@ void Mover::OnKey(const link::Record& record) {
   awaiting_keys_.Pop();
   motion.needs_key = false;
   motion.doubted_over = nullptr;
-  op.failure.ok() ? Add(op) : owner_.OnMoved(op);
+  op.failure.ok() ? Start(op) : owner_.OnMoved(op);
 }
 
 void Mover::Fail(const absl::Status& reason) {
@@ -174,7 +187,11 @@ bool Mover::CutAtomic(Op& op, const Usable& usable) {
     AddPiece(**outlet, op, op.words.bytes());
     return true;
   }
-  if (line_.peer().loss || std::ranges::any_of(line_.peer().paired, leads_there)) return false;
+  const link::Peer& peer = line_.peer();
+  if (peer.loss || std::ranges::any_of(peer.paired, leads_there)) return false;
+  // A connection is made as soon as any rail answers, and the first may still do so.
+  const auto failed = [&](const auto& path) { return path->out() && leads_there(path.get()); };
+  if (!peer.search.shortfall_checked && std::ranges::none_of(peer.paths, failed)) return false;
   op.failure = absl::UnavailableError(
       "the atomic was not applied: the peer's first NIC, which applies them all, is out of reach");
   return true;
@@ -288,10 +305,7 @@ void Mover::Finish(PieceHandle piece) {
 void Mover::EndIfOver(Op& op) {
   const Op::Motion& motion = op.motion;
   if (motion.unfinished_pieces != 0 || motion.awaits_cutting) return;
-  if (motion.needs_key && failure_.ok()) {
-    awaiting_keys_.Push(&op);
-    return line_.Send(link::RecordType::kKeyQuery, static_cast<uint64_t>(op.target.key.region));
-  }
+  if (motion.needs_key && failure_.ok()) return AskForKey(op, Haste::kNone);
   if (motion.needs_key) op.failure.Update(failure_);
   owner_.OnMoved(op);
 }

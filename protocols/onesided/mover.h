@@ -16,7 +16,8 @@ namespace weft::onesided {
 // A piece that the provider has taken and not delivered is in doubt. Its operation then has the
 // peer close the endpoint that the piece went to, and asks for the region's key. With the answer,
 // nothing of it can land any more, and it starts anew; unless the region is gone, or it is an
-// atomic, which may have been applied.
+// atomic, which may have been applied. Where the provider ignores bad keys, each operation asks
+// before its first start too.
 class Mover : Pinned {
  public:
   struct Piece : Leg<Piece> {
@@ -85,6 +86,8 @@ class Mover : Pinned {
   static void OnCompletion(fabric::Operation& operation, size_t,
                            const fabric::OperationError* error);
 
+  void AskForKey(Op& op, Haste haste);
+  void Start(Op& op);
   // These give false if the operation has to wait.
   bool Cut(Op& op, const Usable& usable);
   bool CutAtomic(Op& op, const Usable& usable);
