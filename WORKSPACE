@@ -1,5 +1,6 @@
 workspace(name = "weft")
 
+load("//third_party:open_mpi.bzl", "open_mpi")
 load("//third_party:repositories.bzl", "pinned_clang", "pinned_packages")
 
 local_repository(
@@ -10,5 +11,7 @@ local_repository(
 pinned_packages(name = "pinned")
 
 pinned_clang(name = "clang")
+
+open_mpi(name = "open_mpi")
 
 register_toolchains("@pinned//:toolchain")

@@ -1,0 +1,17 @@
+#pragma once
+
+// Open MPI's interface for a byte-transfer layer (BTL). Its other headers go after this one.
+
+// clang-format off
+#include "opal_config.h"
+// This one does not say that it is C.
+extern "C" {
+#include "opal/util/proc.h"
+}
+#include "opal/mca/btl/btl.h"
+// clang-format on
+
+#if !defined(BTL_VERSION) || BTL_VERSION != 310
+#error \
+    "Weft's Open MPI component needs BTL API 3.1, as Open MPI 4.1 has, and these headers have another version. Point OPEN_MPI_ROOT at a 4.1 installation, or set it to 'none' to build without the component."
+#endif

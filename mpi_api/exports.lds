@@ -1,0 +1,4 @@
+{
+  global: mca_btl_weft_component;
+  local: *;
+};

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <string>
+
+#include "core/freelist.h"
+#include "mpi_api/directory.h"
+
+namespace weft::mpi {
+
+// The calls for active messages, with Open MPI's arguments and results. Thread-safe.
+class Messages : Pinned {
+ public:
+  // Open MPI borrows it from Allocate or Prepare until Free, or until it is sent.
+  struct Descriptor : mca_btl_base_descriptor_t {
+    Descriptor(onesided::Fragment taken, uint32_t flags);
+
+    onesided::Fragment fragment;
+    // Its own bytes, and those that it has borrowed.
+    std::array<mca_btl_base_segment_t, 2> segments{};
+    // What its pool needs to take it back.
+    void* handle = nullptr;
+  };
+
+  Messages(Carrier& carrier, Directory& directory, Freelist<Descriptor> descriptors)
+      : carrier_(carrier), directory_(directory), descriptors_(std::move(descriptors)) {}
+
+  // Hands the messages of every tag to the callbacks that Open MPI has for them.
+  absl::Status Listen();
+
+  mca_btl_base_descriptor_t* Allocate(Endpoint* endpoint, uint8_t order, size_t size,
+                                      uint32_t flags);
+  mca_btl_base_descriptor_t* Prepare(Endpoint* endpoint, opal_convertor_t* convertor, uint8_t order,
+                                     size_t header_room, size_t* size, uint32_t flags);
+  int Free(mca_btl_base_descriptor_t* descriptor);
+  int Send(Endpoint* endpoint, mca_btl_base_descriptor_t* descriptor, mca_btl_base_tag_t tag);
+  int SendImmediate(Endpoint* endpoint, opal_convertor_t* convertor, void* header,
+                    size_t header_size, size_t payload_size, uint8_t order, uint32_t flags,
+                    mca_btl_base_tag_t tag, mca_btl_base_descriptor_t** instead);
+
+  std::string DescribeTraffic() const { return sent_.Describe("messages"); }
+
+ private:
+  static void OnMessage(void* context, onesided::Peer* from, onesided::Tag tag,
+                        std::span<std::byte> message);
+  static void OnSent(const onesided::Callback::Report& report);
+
+  // Null if the fragment, which was to have `size` bytes, is empty because all are in use.
+  Descriptor* Lend(onesided::Fragment fragment, size_t size, uint32_t flags);
+  [[noreturn]] void Fail(const onesided::Peer& peer, const absl::Status& cause);
+
+  Carrier& carrier_;
+  Directory& directory_;
+  Freelist<Descriptor> descriptors_;
+  Tally sent_;
+};
+
+}  // namespace weft::mpi

@@ -1,0 +1,24 @@
+#pragma once
+
+#include "absl/status/status.h"
+#include "mpi_api/btl_api.h"
+
+// The MCA parameters, btl_weft_*. Open MPI writes their values straight into these structs.
+
+namespace weft::mpi {
+
+// Those that are not fields of the module.
+struct Parameters {
+  // Negative: spread a host's ranks over its devices.
+  int device = -1;
+  // ob1 soon gives up on a get that is refused, so this is far more than the NICs need.
+  size_t max_operations = 65536;
+};
+
+// Sets the module's defaults, and lets the user replace them. Gives one of Open MPI's codes.
+int RegisterParameters(mca_base_component_t& component, mca_btl_base_module_t& module,
+                       Parameters& parameters);
+
+absl::Status CheckParameters(const mca_btl_base_module_t& module, const Parameters& parameters);
+
+}  // namespace weft::mpi

@@ -1,0 +1,75 @@
+#include "mpi_api/session.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/memory/memory.h"
+
+namespace weft::mpi {
+namespace {
+
+// Interfaces for IP may be on networks that do not meet, so all ranks take the first.
+int DefaultDevice(Node& node) {
+  if (node.outfit().inventory.profile().over_ip) return 0;
+  return std::max(opal_process_info.my_local_rank, 0) % std::max(node.devices().Count(), 1);
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Session>> Session::Open(mca_btl_base_module_t& module,
+                                                       const Parameters& parameters,
+                                                       Publisher& publisher, Log& log) {
+  WEFT_RETURN_IF_ERROR(CheckParameters(module, parameters));
+  Environment environment = Publisher::UsersEnvironment();
+  // Open MPI gives this component only host memory, so MPI_Init has no cause to start CUDA.
+  environment["WEFT_DISABLE_GDR"] = "1";
+  WEFT_ASSIGN_OR_RETURN(auto node, Node::CreateForOneSided(std::move(environment), publisher, log));
+  log.AbortOnFailure(node->outfit().settings.abort_on_error);
+  auto session = absl::WrapUnique(new Session(std::move(node)));
+  WEFT_RETURN_IF_ERROR(session->Start(module, parameters));
+  return session;
+}
+
+Session::~Session() {
+  if (carrier_) carrier_->Close();
+  if (!messages_ || !accesses_) return;
+  node_->log().Info(absl::StrCat("rank ", OPAL_PROC_MY_NAME.vpid, " has started ",
+                                 messages_->DescribeTraffic(), ", ", accesses_->DescribeTraffic()));
+}
+
+void Session::PrepareForExit() {
+  if (!fork_mark_.inherited()) node_->PrepareForExit();
+}
+
+void Session::OnPeerLost(const onesided::Callback::Report& report) {
+  Session& self = *static_cast<Session*>(report.opaque[0]);
+  const Carrier& carrier = self.part<Carrier>();
+  if (carrier.closed()) return;
+  const std::string name = self.part<Directory>().NameOf(report.peer);
+  carrier.EndJob(Annotate(absl::StrCat("it has lost ", name), report.status));
+}
+
+absl::Status Session::Start(mca_btl_base_module_t& module, const Parameters& parameters) {
+  const PoolOptions growing{.starts_empty = true, .step = 128};
+  WEFT_ASSIGN_OR_RETURN(auto descriptors, Freelist<Messages::Descriptor>::Create(growing));
+  WEFT_ASSIGN_OR_RETURN(auto completions, Freelist<Accesses::Completion>::Create(growing));
+  const onesided::Transport::Options options{
+      .device = parameters.device >= 0 ? parameters.device : DefaultDevice(*node_),
+      .most_operations = parameters.max_operations,
+      .on_peer_lost = {OnPeerLost, {this}}};
+  WEFT_ASSIGN_OR_RETURN(auto transport, onesided::Transport::Open(node_, options));
+  node_->log().Info(
+      absl::StrCat("rank ", OPAL_PROC_MY_NAME.vpid, " uses ", transport->device_name()));
+
+  if (transport->atomics_agree_with_cpu()) module.btl_atomic_flags |= MCA_BTL_ATOMIC_SUPPORTS_GLOB;
+  // Otherwise a rank that only receives from another never adds it, and so would not miss it.
+  module.btl_flags |= MCA_BTL_FLAGS_SINGLE_ADD_PROCS;
+
+  Carrier& carrier = carrier_.emplace(module, std::move(transport), node_->log());
+  Directory& directory = directory_.emplace(carrier);
+  accesses_.emplace(carrier, directory, std::move(completions));
+  WEFT_RETURN_IF_ERROR(messages_.emplace(carrier, directory, std::move(descriptors)).Listen());
+  return directory.PublishCard();
+}
+
+}  // namespace weft::mpi

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <memory>
+#include <tuple>
+
+#include "mpi_api/accesses.h"
+#include "mpi_api/messages.h"
+#include "mpi_api/parameters.h"
+
+namespace weft::mpi {
+
+// All that lives from MPI_Init to MPI_Finalize.
+class Session : Pinned {
+ public:
+  // Completes the module with what the device can do, and publishes this rank's address.
+  static absl::StatusOr<std::unique_ptr<Session>> Open(mca_btl_base_module_t& module,
+                                                       const Parameters& parameters,
+                                                       Publisher& publisher, Log& log);
+  ~Session();
+
+  template <typename Part>
+  Part& part() {
+    return *std::get<std::optional<Part>&>(std::tie(carrier_, directory_, messages_, accesses_));
+  }
+
+  // For a process that exits without MPI_Finalize.
+  void PrepareForExit();
+
+ private:
+  explicit Session(std::shared_ptr<Node> node) : node_(std::move(node)) {}
+
+  static void OnPeerLost(const onesided::Callback::Report& report);
+  absl::Status Start(mca_btl_base_module_t& module, const Parameters& parameters);
+
+  const ForkMark fork_mark_;
+  // Each of these borrows from those above it.
+  const std::shared_ptr<Node> node_;
+  std::optional<Carrier> carrier_;
+  std::optional<Directory> directory_;
+  std::optional<Messages> messages_;
+  std::optional<Accesses> accesses_;
+};
+
+}  // namespace weft::mpi
