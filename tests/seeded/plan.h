@@ -70,7 +70,7 @@ struct RankPlan {
 
 struct Provider {
   bool has_tags;
-  bool sendrecv_reaches_gpus;
+  bool sendrecv_reaches_gpus = false;
 };
 
 struct Plan {

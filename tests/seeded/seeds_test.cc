@@ -1,4 +1,4 @@
-// The built plugin under jobs that a seed makes up.
+// The built plugin, and the one-sided layer, under jobs that a seed makes up.
 
 #include <algorithm>
 #include <cstdlib>
@@ -6,6 +6,7 @@
 #include <map>
 
 #include "tests/seeded/job.h"
+#include "tests/seeded/onesided_job.h"
 #include "tests/sim/virtual_time.h"
 #include "tests/support/test_rank.h"
 
@@ -20,13 +21,26 @@ std::string Variable(const char* name, const char* otherwise) {
   return value != nullptr ? value : otherwise;
 }
 
+// Each personality gets jobs of its own.
+sim::Dice DiceFor(uint64_t seed) {
+  for (const char letter : Variable("SIM_PERSONALITY", "")) {
+    seed = sim::Scramble(seed) + static_cast<uint64_t>(letter);
+  }
+  return sim::Dice(seed);
+}
+
+Tally RunOneSidedJobOf(uint64_t seed) {
+  sim::Dice dice = DiceFor(seed);
+  // Without tags, the plan is one for rdma.
+  const Plan plan = Plan::Draw(dice, {.has_tags = false});
+  return RunOneSidedJob(plan, dice);
+}
+
 Outcome RunJobOf(uint64_t seed) {
   // Otherwise every run would load it anew.
   static const auto kLoaded = test::Must(test::Plugin::Load(test::kPluginPath));
   const std::string personality = Variable("SIM_PERSONALITY", "");
-  // Each personality gets jobs of its own.
-  for (const char letter : personality) seed = sim::Scramble(seed) + static_cast<uint64_t>(letter);
-  sim::Dice dice(seed);
+  sim::Dice dice = DiceFor(seed);
   const Plan plan = Plan::Draw(dice, {.has_tags = personality != "efa-direct",
                                       .sendrecv_reaches_gpus = personality != "verbs"});
   return RunJob(plan, dice);
@@ -77,6 +91,36 @@ TEST(Seeded, EveryMessageThatIsDoneIsRightAndEveryJobEnds) {
   if (messages < 5000) return;
   EXPECT_NE(recalls, 0U);
   EXPECT_NE(flushes, 0U);
+}
+
+TEST(OneSided, ASeedRepeatsItsJobExactly) {
+  const uint64_t seeds = std::stoull(Variable("SEEDED_REPLAYS", test::kSanitized ? "3" : "10"));
+  const auto run = [](uint64_t seed) {
+    Tally tally;
+    const uint64_t trace = sim::RunSeed(seed, kOptions, [&] { tally = RunOneSidedJobOf(seed); });
+    return std::pair(trace, tally);
+  };
+  std::vector<std::pair<uint64_t, Tally>> first_runs;
+  for (uint64_t seed = 1; seed <= seeds && !HasFailure(); ++seed) first_runs.push_back(run(seed));
+  for (uint64_t seed = seeds; seed != 0 && !HasFailure(); --seed) {
+    EXPECT_TRUE(run(seed) == first_runs[seed - 1]) << "seed " << seed;
+  }
+}
+
+TEST(OneSided, EveryOperationEndsOnceAndWhatSucceedsIsExact) {
+  Tally all;
+  const uint64_t seeds = std::stoull(Variable("SEEDED_JOBS", test::kSanitized ? "12" : "80"));
+  sim::ForEachSeed(seeds, kOptions, [&](uint64_t seed) {
+    const Tally tally = RunOneSidedJobOf(seed);
+    all.successes += tally.successes;
+    all.failures += tally.failures;
+    all.longest_wait = std::max(all.longest_wait, tally.longest_wait);
+  });
+  std::cout << all.successes << " operations succeeded and " << all.failures
+            << " failed with cause. In virtual time, the longest wait took "
+            << all.longest_wait / std::chrono::milliseconds(1) << " ms.\n";
+  // A replay of one seed may have none.
+  EXPECT_TRUE(all.successes < 3000 || all.failures != 0);
 }
 
 }  // namespace

@@ -1,0 +1,105 @@
+#pragma once
+
+#include <atomic>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/environment.h"
+#include "core/pages.h"
+#include "protocols/onesided/transport.h"
+#include "tests/support/must.h"
+#include "tests/support/process.h"
+
+// The parts of a one-sided test. A step that should work and does not ends the test.
+
+namespace weft::onesided {
+
+using test::Eventually;
+using test::Must;
+
+inline constexpr size_t kKiB = 1024;
+inline constexpr size_t kMiB = 1024 * kKiB;
+
+// A node, and the warnings that it has given.
+class Site : Pinned {
+ public:
+  // The settings go on top of the process's.
+  explicit Site(const Environment& settings = {});
+
+  // Over these NICs as its rails.
+  std::unique_ptr<Transport> Open(Transport::Options options = {},
+                                  const std::vector<int>& nics = {0});
+  std::vector<std::string> TakeWarnings();
+
+ private:
+  std::mutex mutex_;
+  std::vector<std::string> warnings_;
+  Log log_;
+  std::shared_ptr<Node> node_;
+};
+
+Peer& Add(Transport& transport, const Card& card);
+
+// Zeroed, registered memory of the host, or of the stand-in CUDA driver. It is not deregistered
+// when it goes, so nothing may use it then.
+class Area : Pinned {
+ public:
+  Area(Transport& owner, size_t size, Rights rights = kAllRights, std::optional<int> gpu = {});
+  ~Area();
+
+  Region* region() const { return region_; }
+  // These three stay valid once it is deregistered.
+  const Key& key() const { return key_; }
+  Remote at(size_t offset = 0) const { return {key_, key_.address + offset}; }
+  // Where a test reads and writes it.
+  std::span<std::byte> bytes() const { return twin_; }
+
+  Local part(size_t offset, size_t size) const { return {own_.subspan(offset, size), region_}; }
+  Local all() const { return {own_, region_}; }
+  std::atomic_ref<uint64_t> word(size_t index) const {
+    return std::atomic_ref(reinterpret_cast<uint64_t*>(twin_.data())[index]);
+  }
+
+ private:
+  std::optional<Pages> pages_;
+  std::span<std::byte> own_;
+  std::span<std::byte> twin_;
+  Region* region_;
+  Key key_;
+};
+
+// What became of one operation. A second callback fails the test.
+class Ending : Pinned {
+ public:
+  Callback callback() { return {Note, {this}}; }
+
+  bool came() const { return came_; }
+  // Runs Progress until it comes.
+  const absl::Status& Await(Transport& transport);
+
+  absl::Status status;
+  Peer* peer = nullptr;
+  std::byte* local = nullptr;
+  Region* region = nullptr;
+
+ private:
+  static void Note(const Callback::Report& report);
+
+  std::atomic<bool> came_ = false;
+};
+
+// Repeats a call for as long as the transport is busy.
+template <typename Call>
+Outcome Insist(Transport& transport, Call call) {
+  Outcome outcome = Outcome::kBusy;
+  Eventually([&] {
+    outcome = Must(call());
+    if (outcome == Outcome::kBusy) transport.Progress();
+    return outcome != Outcome::kBusy;
+  });
+  return outcome;
+}
+
+}  // namespace weft::onesided

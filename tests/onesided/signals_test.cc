@@ -1,0 +1,110 @@
+// A signal is never visible before its data.
+
+#include "tests/onesided/pair.h"
+
+namespace weft::onesided {
+namespace {
+
+// Each put has a slot and a signal word of its own. Simulated, they go over two rails, of which one
+// is slow, and most steps are delayed.
+class Signals : public Pair {
+ protected:
+  static constexpr size_t kPuts = 96;
+  static constexpr size_t kSlot = 48 * kKiB;
+
+  Signals()
+      : Pair({{"WEFT_MIN_STRIPE_SIZE", "4096"}}, Simulated() ? std::vector{0, 1} : std::vector{0}) {
+    ExpectUsable();
+    if (!Simulated()) return;
+    sim::Simulator().SetFaults({.delay = 0.7, .longest_delay_polls = 200, .busy = 0.1});
+    sim::Simulator().SetRate(1, 400'000'000);
+  }
+
+  static size_t SizeOf(size_t put) { return kSlot >> (put * 5 % 13); }
+  Local Source(size_t put) {
+    Fill(here.bytes().subspan(put * kSlot, SizeOf(put)), put);
+    return here.part(put * kSlot, SizeOf(put));
+  }
+  bool Landed(size_t put) const {
+    return Holds(there.bytes().subspan(put * kSlot, SizeOf(put)), put);
+  }
+  // Calls `check` for each of the words as soon as it is seen to be raised.
+  void Watch(std::vector<size_t> awaited, absl::FunctionRef<void(size_t)> check) {
+    Until([&] {
+      std::erase_if(awaited, [&](size_t put) {
+        if (words.word(put) == 0) return false;
+        check(put);
+        EXPECT_EQ(words.word(put), put + 1);
+        return true;
+      });
+      return awaited.empty();
+    });
+    Must(alice->Flush());
+  }
+
+  Area& here = Make(*alice, kPuts* kSlot, 0);
+  Area& there = Make(*bob, kPuts* kSlot, kRemoteWrite);
+  Area& words = Make(*bob, kPuts * 8, kRemoteAtomic);
+};
+
+TEST_F(Signals, AWeakOneFollowsItsOwnData) {
+  std::vector<size_t> all;
+  for (size_t put = 0; put < kPuts; ++put) {
+    Must(
+        alice->Put(to_bob, Source(put), there.at(put * kSlot), Signal{words.at(8 * put), put + 1}));
+    all.push_back(put);
+  }
+  size_t overtakers = 0;
+  Watch(all, [&](size_t put) {
+    EXPECT_TRUE(Landed(put)) << put;
+    if (put != 0 && words.word(put - 1) == 0) ++overtakers;
+  });
+  // Otherwise this would prove little.
+  EXPECT_TRUE(!Simulated() || overtakers != 0);
+}
+
+TEST_F(Signals, AStrongOneFollowsAllEarlierPuts) {
+  std::vector<size_t> strong;
+  for (size_t put = 0; put < kPuts; ++put) {
+    const Remote target = there.at(put * kSlot);
+    const Signal signal{words.at(8 * put), put + 1, put % 4 >= 2};
+    if (put % 4 == 1 || put % 4 == 2) {
+      Must(alice->Put(to_bob, Source(put), target, signal));
+    } else {
+      Must(alice->Put(to_bob, Source(put), target));
+    }
+    if (put % 8 == 3) Must(alice->Raise(to_bob, signal));
+    if (put % 8 == 7) Must(alice->Put(to_bob, {}, target, signal));
+    if (signal.strong) strong.push_back(put);
+  }
+  Watch(strong, [&](size_t put) {
+    for (size_t earlier = 0; earlier <= put; ++earlier) {
+      ASSERT_TRUE(Landed(earlier)) << earlier << " before " << put;
+    }
+  });
+}
+
+TEST_F(Signals, OfAPutThatFailsAreWithheldAndSoAreStrongOnesUntilAFlush) {
+  Area& gone = Make(*bob, kSlot);
+  Must(bob->Deregister(gone.region()));
+  for (const size_t size : {size_t{8}, kSlot}) {
+    const Signal strong{words.at(8), 1, true};
+    const uint64_t before = words.word(1);
+    Ending& put = Expect();
+    Must(alice->Put(to_bob, here.part(0, size), gone.at(), Signal{words.at()}, put.callback()));
+    // A signal that follows a record leaves at once, before the target can refuse that.
+    if (size <= kEagerLimit) put.Await(*alice).IgnoreError();
+    EXPECT_THAT(
+        Do([&](const Callback& done) { return alice->Raise(to_bob, strong, done); }).message(),
+        HasSubstr("withheld"));
+    EXPECT_EQ(words.word(0), 0U);
+    EXPECT_EQ(words.word(1), before);
+    EXPECT_THAT(alice->Flush(&to_bob).message(), HasSubstr("stale"));
+    Must(Do([&](const Callback& done) { return alice->Raise(to_bob, strong, done); }));
+    EXPECT_EQ(words.word(1), before + 1);
+  }
+  site.TakeWarnings();
+}
+
+}  // namespace
+}  // namespace weft::onesided

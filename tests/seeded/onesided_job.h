@@ -1,0 +1,20 @@
+#pragma once
+
+#include "tests/seeded/plan.h"
+
+namespace weft::seeded {
+
+struct Tally {
+  bool operator==(const Tally&) const = default;
+
+  size_t successes = 0;
+  size_t failures = 0;
+  // The longest time in which no operation started or ended, though every living rank made calls.
+  Duration longest_wait{};
+};
+
+// Runs the ranks, flows and mishaps of a plan for the rdma protocol on the one-sided layer instead,
+// within RunSeed. Whatever must not happen fails the test.
+Tally RunOneSidedJob(const Plan& plan, sim::Dice& dice);
+
+}  // namespace weft::seeded
