@@ -7,7 +7,6 @@
 namespace weft::sim {
 namespace {
 
-constexpr std::byte kMark{0x6d};
 constexpr Faults kLingering = {.delay = 0, .busy = 0, .linger = 1, .longest_linger = {}};
 
 class Mishaps : public testing::Test, public TwoPorts {};

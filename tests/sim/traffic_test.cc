@@ -9,8 +9,6 @@
 namespace weft::sim {
 namespace {
 
-constexpr std::byte kMark{0x6d};
-
 class Traffic : public testing::Test, public TwoPorts {};
 
 // The first bytes of 64 messages, in the order in which they met their receives.

@@ -11,6 +11,8 @@
 
 namespace weft::sim {
 
+inline constexpr std::byte kMark{0x6d};
+
 inline bool Plays(std::string_view personality) {
   // NOLINTNEXTLINE(concurrency-mt-unsafe): nothing changes the environment
   const char* chosen = std::getenv("SIM_PERSONALITY");

@@ -88,10 +88,11 @@ const char* Describe(fid_av*, const void* address, char* text, size_t* size) {
   return text;
 }
 
-int Close(fid* handle) { return CloseUnused<AddressVector>(handle, "an address vector"); }
+int CloseVector(fid* handle) { return CloseUnused<AddressVector>(handle, "an address vector"); }
 
-constexpr fi_ops kBase = {sizeof(fi_ops), Locked<Close>, NotSimulated, NotSimulated, NotSimulated};
-constexpr fi_ops_av kOperations = {
+constexpr fi_ops kVectorBase = {sizeof(fi_ops), Locked<CloseVector>, NotSimulated, NotSimulated,
+                                NotSimulated};
+constexpr fi_ops_av kVectorOperations = {
     .size = sizeof(fi_ops_av),
     .insert = Locked<Insert>,
     .insertsvc = NotSimulated,
@@ -105,9 +106,9 @@ constexpr fi_ops_av kOperations = {
 
 int OpenAddressVector(fid_domain* domain, fi_av_attr*, fid_av** out, void* context) {
   auto vector = std::make_unique<AddressVector>();
-  vector->ops = Table(kOperations);
+  vector->ops = Table(kVectorOperations);
   vector->domain = UseOf(static_cast<Domain&>(*domain));
-  return HandOut(std::move(vector), {FI_CLASS_AV, context, Table(kBase)}, out);
+  return HandOut(std::move(vector), {FI_CLASS_AV, context, Table(kVectorBase)}, out);
 }
 
 int WriteAddress(Place place, void* address, size_t* size) {

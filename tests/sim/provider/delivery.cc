@@ -107,6 +107,9 @@ void Land(Transfer& transfer, Endpoint& target) {
     if (Net().refusals(transfer.source.nic).reads) return Acknowledge(transfer, FI_EACCES);
     if (Gpus() != nullptr) Gpus()->NoteRead(target.place.nic, remote);
     Copy(BufferOver(remote), transfer.buffer);
+    for (const LocalBuffer::Part& part : transfer.buffer.parts()) {
+      if (Gpus() != nullptr) Gpus()->NoteWrite(transfer.source.nic, part.bytes);
+    }
     return Acknowledge(transfer, 0);
   }
   CopyPayload(transfer, BufferOver(remote));

@@ -14,7 +14,7 @@
 namespace weft::sim {
 namespace {
 
-int Close(fid* handle) {
+int CloseEndpoint(fid* handle) {
   auto& endpoint = As<Endpoint>(handle);
   if (endpoint.users == 0 && endpoint.enabled) Withdraw(endpoint);
   return CloseUnused<Endpoint>(handle, "an endpoint");
@@ -125,9 +125,9 @@ int GetName(fid* handle, void* address, size_t* size) {
   return WriteAddress(endpoint.place, address, size);
 }
 
-constexpr fi_ops kBase = {sizeof(fi_ops), Locked<Close>, Locked<Bind>, Locked<Command>,
-                          NotSimulated};
-constexpr fi_ops_ep kOperations = {
+constexpr fi_ops kEndpointBase = {sizeof(fi_ops), Locked<CloseEndpoint>, Locked<Bind>,
+                                  Locked<Command>, NotSimulated};
+constexpr fi_ops_ep kEndpointOperations = {
     .size = sizeof(fi_ops_ep),
     .cancel = Locked<CancelReceive>,
     .getopt = GetOption,
@@ -152,7 +152,7 @@ int OpenEndpoint(fid_domain* domain, fi_info* info, fid_ep** out, void* context)
   }
   if (TheWorld().network.refusals(static_cast<Domain&>(*domain).nic).endpoints) return -FI_ENOMEM;
   auto endpoint = std::make_unique<Endpoint>();
-  endpoint->ops = Table(kOperations);
+  endpoint->ops = Table(kEndpointOperations);
   endpoint->cm = Table(kNaming);
   InstallDataCalls(*endpoint);
   InstallAtomicCalls(*endpoint);
@@ -168,7 +168,7 @@ int OpenEndpoint(fid_domain* domain, fi_info* info, fid_ep** out, void* context)
   endpoint->inject_size = info->tx_attr->inject_size;
   endpoint->transmit_size = info->tx_attr->size;
   endpoint->receive_size = info->rx_attr->size;
-  return HandOut(std::move(endpoint), {FI_CLASS_EP, context, Table(kBase)}, out);
+  return HandOut(std::move(endpoint), {FI_CLASS_EP, context, Table(kEndpointBase)}, out);
 }
 
 }  // namespace weft::sim

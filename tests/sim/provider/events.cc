@@ -13,19 +13,20 @@ ssize_t ReadError(fid_eq* handle, fi_eq_err_entry* entry, uint64_t) {
   return sizeof(*entry);
 }
 
-int Close(fid* handle) { return CloseUnused<EventQueue>(handle, "an event queue"); }
+int CloseEventQueue(fid* handle) { return CloseUnused<EventQueue>(handle, "an event queue"); }
 
-constexpr fi_ops kBase = {sizeof(fi_ops), Locked<Close>, NotSimulated, NotSimulated, NotSimulated};
-constexpr fi_ops_eq kOperations = {sizeof(fi_ops_eq), NotSimulated, Locked<ReadError>, NotSimulated,
-                                   NotSimulated};
+constexpr fi_ops kEventQueueBase = {sizeof(fi_ops), Locked<CloseEventQueue>, NotSimulated,
+                                    NotSimulated, NotSimulated};
+constexpr fi_ops_eq kEventQueueOperations = {sizeof(fi_ops_eq), NotSimulated, Locked<ReadError>,
+                                             NotSimulated, NotSimulated};
 
 }  // namespace
 
 int OpenEventQueue(fid_fabric* fabric, fi_eq_attr*, fid_eq** out, void* context) {
   auto queue = std::make_unique<EventQueue>();
-  queue->ops = Table(kOperations);
+  queue->ops = Table(kEventQueueOperations);
   queue->fabric = UseOf(static_cast<Fabric&>(*fabric));
-  return HandOut(std::move(queue), {FI_CLASS_EQ, context, Table(kBase)}, out);
+  return HandOut(std::move(queue), {FI_CLASS_EQ, context, Table(kEventQueueBase)}, out);
 }
 
 }  // namespace weft::sim

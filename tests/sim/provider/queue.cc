@@ -86,10 +86,11 @@ const char* DescribeError(fid_cq*, int code, const void*, char* text, size_t siz
   return text;
 }
 
-int Close(fid* handle) { return CloseUnused<Queue>(handle, "a completion queue"); }
+int CloseQueue(fid* handle) { return CloseUnused<Queue>(handle, "a completion queue"); }
 
-constexpr fi_ops kBase = {sizeof(fi_ops), Locked<Close>, NotSimulated, NotSimulated, NotSimulated};
-constexpr fi_ops_cq kOperations = {
+constexpr fi_ops kQueueBase = {sizeof(fi_ops), Locked<CloseQueue>, NotSimulated, NotSimulated,
+                               NotSimulated};
+constexpr fi_ops_cq kQueueOperations = {
     .size = sizeof(fi_ops_cq),
     .read = Read,
     .readfrom = NotSimulated,
@@ -105,11 +106,11 @@ constexpr fi_ops_cq kOperations = {
 int OpenQueue(fid_domain* domain, fi_cq_attr* attributes, fid_cq** out, void* context) {
   if (attributes->wait_obj != FI_WAIT_NONE) return -FI_ENOSYS;
   auto queue = std::make_unique<Queue>();
-  queue->ops = Table(kOperations);
+  queue->ops = Table(kQueueOperations);
   queue->domain = UseOf(static_cast<Domain&>(*domain));
   queue->capacity = attributes->size != 0 ? attributes->size : kUsualCapacity;
   queue->entry_size = EntrySize(attributes->format);
-  return HandOut(std::move(queue), {FI_CLASS_CQ, context, Table(kBase)}, out);
+  return HandOut(std::move(queue), {FI_CLASS_CQ, context, Table(kQueueBase)}, out);
 }
 
 void Report(Queue& queue, const Completion& completion) {

@@ -30,7 +30,7 @@ void Enable(Region& region) {
   region.key = region.own_key;
 }
 
-int Close(fid* handle) {
+int CloseRegion(fid* handle) {
   auto& region = As<Region>(handle);
   region.domain->by_key.erase(region.own_key);
   region.domain->by_descriptor.erase(region.mem_desc);
@@ -57,8 +57,8 @@ int Command(fid* handle, int command, void*) {
   return 0;
 }
 
-constexpr fi_ops kBase = {sizeof(fi_ops), Locked<Close>, Locked<Bind>, Locked<Command>,
-                          NotSimulated};
+constexpr fi_ops kRegionBase = {sizeof(fi_ops), Locked<CloseRegion>, Locked<Bind>, Locked<Command>,
+                                NotSimulated};
 
 bool IsOnGpu(std::span<const std::byte> bytes) { return Gpus() != nullptr && Gpus()->GpuOf(bytes); }
 
@@ -121,7 +121,7 @@ int RegisterWithAttributes(fid* handle, const fi_mr_attr* attributes, uint64_t f
   if (!Has(domain, FI_MR_ENDPOINT)) Enable(*region);
   domain.by_key.emplace(key, region.get());
   domain.by_descriptor.emplace(region->mem_desc, region.get());
-  return HandOut(std::move(region), {FI_CLASS_MR, attributes->context, Table(kBase)}, out);
+  return HandOut(std::move(region), {FI_CLASS_MR, attributes->context, Table(kRegionBase)}, out);
 }
 
 int RegisterRanges(fid* domain, const iovec* ranges, size_t count, uint64_t access, uint64_t offset,
