@@ -12,6 +12,22 @@ _FLAGS = TARGET_FLAGS + [
     "-Wno-missing-field-initializers",
 ]
 
+# The linter disregards #line, so this gives each finding in joined sources its true place.
+_RUN = """
+stamp=$1 source=$4
+shift
+"$@" >"$stamp" 2>&1 && exit
+sed "s|$PWD/||" "$stamp" | awk -F: -v OFS=: -v source="$source" '
+  NR == FNR {
+    if (split($0, word, "\\"") && word[1] == "#line 1 ") { part = word[2]; start = FNR }
+    if (part) place[FNR] = part ":" FNR - start
+    next
+  }
+  $1 == source && $2 in place { $0 = place[$2] substr($0, length($1 $2) + 2) }
+  { print }' "$source" -
+exit 1
+"""
+
 def _header_for_clang_tidy(ctx):
     output = ctx.actions.declare_file(ctx.label.name + ".pch")
     args = ctx.actions.args()
@@ -57,7 +73,7 @@ def _clang_tidy(target, ctx):
             inputs = [source, precompiled, ctx.file._tool, ctx.file._config] + headers,
             outputs = [stamp],
             arguments = [args],
-            command = 'stamp=$1; shift; "$@" >"$stamp" 2>&1 || { sed "s|$PWD/||" "$stamp"; exit 1; }',
+            command = _RUN,
             mnemonic = "ClangTidy",
             progress_message = "clang-tidy " + source.short_path,
         )

@@ -267,7 +267,8 @@ TEST(Freelist, HasNoRegistrationWithoutACallback) {
 // The model is two plain stacks, and a count of the entries never yet handed out.
 void CompareWithModel(uint32_t seed) {
   std::mt19937 random(seed);
-  const PoolOptions options{1 + random() % 9, random() % 6, random() % 40};
+  const PoolOptions options{
+      .initial = 1 + random() % 9, .step = random() % 6, .maximum = random() % 40};
   const size_t maximum = options.maximum == 0 ? SIZE_MAX : options.maximum;
   auto list = Must(Freelist<uint64_t>::Create(options));
   Freelist<uint64_t>::Cache cache(list);

@@ -175,7 +175,7 @@ struct Model {
   std::set<int64_t> completed;
 };
 
-void CompareWithModel(uint32_t seed) {
+void CompareWindowWithModel(uint32_t seed) {
   std::mt19937 random(seed);
   // Close to the wrap, so that most runs cross it.
   Model model{.size = int64_t{1} << (seed % 7), .tail = seed % 2 == 0 ? 65500 : 0};
@@ -210,7 +210,7 @@ void CompareWithModel(uint32_t seed) {
 
 TEST(MsgBuff, AgreesWithAPlainModel) {
   for (uint32_t seed = 0; seed < 28; ++seed) {
-    ASSERT_NO_FATAL_FAILURE(CompareWithModel(seed)) << "seed " << seed;
+    ASSERT_NO_FATAL_FAILURE(CompareWindowWithModel(seed)) << "seed " << seed;
   }
 }
 

@@ -8,7 +8,7 @@
 namespace weft::fuzz {
 namespace {
 
-constexpr int kMostRounds = 1000;
+constexpr int kBystandersRounds = 1000;
 constexpr int kRoundsWithoutPause = 200;
 
 }  // namespace
@@ -33,7 +33,7 @@ Bystander::Connection Bystander::Connect(Station& from, Station& to) {
   Listener& listener = *to.Listen(bytes).value();
   Connection connection{link::DecodeHandle(bytes).value()};
   for (int round = 0; !connection.sender || !connection.receiver; ++round) {
-    Check(round < kMostRounds, "the bystander connects");
+    Check(round < kBystandersRounds, "the bystander connects");
     if (Comm* comm = connection.sender ? nullptr : from.Connect(connection.handle).value()) {
       connection.sender = std::make_unique<Caller>(*comm);
     }
@@ -55,7 +55,7 @@ void Bystander::Carry(Connection& connection) {
   Check(connection.sender->Post({size}, salt), "the bystander's comms take a send");
   for (int round = 0; connection.sender->outstanding() + connection.receiver->outstanding() != 0;
        ++round) {
-    Check(round < kMostRounds, "the bystander's message arrives");
+    Check(round < kBystandersRounds, "the bystander's message arrives");
     // A fence takes time.
     if (round > kRoundsWithoutPause) std::this_thread::sleep_for(std::chrono::milliseconds(50));
     for (Caller* caller : {connection.sender.get(), connection.receiver.get()}) {

@@ -8,17 +8,17 @@ namespace {
 using driver::Line;
 
 // As many messages as one peer's credit covers, small enough for every provider to take them.
-constexpr size_t kMessages = 64;
-constexpr size_t kSize = 4 * kKiB;
+constexpr size_t kWithinCredit = 64;
+constexpr size_t kSmallSize = 4 * kKiB;
 
 void SendAll(End& sender) {
-  for (size_t i = 0; i < kMessages; ++i) sender.Complete(sender.Send(0, kSize, i));
+  for (size_t i = 0; i < kWithinCredit; ++i) sender.Complete(sender.Send(0, kSmallSize, i));
 }
 
 void ExpectAll(End& receiver) {
-  for (size_t i = 0; i < kMessages; ++i) {
-    ASSERT_EQ(receiver.Complete(receiver.Post(0, kSize)), kSize);
-    ASSERT_TRUE(receiver.Holds(0, kSize, i));
+  for (size_t i = 0; i < kWithinCredit; ++i) {
+    ASSERT_EQ(receiver.Complete(receiver.Post(0, kSmallSize)), kSmallSize);
+    ASSERT_TRUE(receiver.Holds(0, kSmallSize, i));
   }
 }
 
@@ -28,10 +28,10 @@ TEST(Absence, AConnectNeedsNoCallFromTheListener) {
     const Listening listening = rank.Listen();
     Must(parent.Write(listening.handle));
     Must(parent.Meet());
-    ExpectAll(*rank.Accept(listening, kSize));
+    ExpectAll(*rank.Accept(listening, kSmallSize));
   });
   TestRank rank;
-  const auto sender = rank.ConnectOver(listener.line, kSize);
+  const auto sender = rank.ConnectOver(listener.line, kSmallSize);
   SendAll(*sender);
   Must(listener.line.Meet());
   listener.Finish();
@@ -73,20 +73,20 @@ TEST_P(SenderLeaves, AndItsDoneSendsStillArriveBeforeAnyError) {
     // Static, so that what is not closed is not leaked either.
     static TestRank* const kRank =
         std::make_unique<TestRank>(how == Departure::kClosesWithoutContexts ? 8 : 12).release();
-    static End* const kEnd = kRank->ConnectOver(parent, kSize).release();
+    static End* const kEnd = kRank->ConnectOver(parent, kSmallSize).release();
     SendAll(*kEnd);
     if (how == Departure::kJustExits) return;
     if (how != Departure::kFinalizesOnly) kEnd->Close();
     if (how != Departure::kClosesOnly) Must(kRank->plugin().Finalize());
   });
   TestRank rank;
-  const auto receiver = rank.AcceptOver(sender.line, kSize);
+  const auto receiver = rank.AcceptOver(sender.line, kSmallSize);
   sender.Finish();
   TakeWarnings();
 
   ExpectAll(*receiver);
   if (how == Departure::kJustExits) return;
-  void* beyond = receiver->Post(0, kSize);
+  void* beyond = receiver->Post(0, kSmallSize);
   EXPECT_EQ(receiver->Await(beyond).result, Result::kRemoteError);
   EXPECT_EQ(receiver->Await(beyond).result, Result::kRemoteError);
   EXPECT_THAT(TakeWarnings(), OneWarningWith("receive from", "process", "closed"));
@@ -119,11 +119,11 @@ TEST(Absence, CloseWaitsForDoneSendsThatAreStillOnTheirWay) {
 TEST(Absence, CloseGivesUpOnAFrozenReceiverAndSaysSo) {
   Remote receiver = Remote::Start([](Line& parent) {
     TestRank rank;
-    const auto end = rank.AcceptOver(parent, kSize);
+    const auto end = rank.AcceptOver(parent, kSmallSize);
     Must(parent.Meet());
   });
   TestRank rank;
-  const auto sender = rank.ConnectOver(receiver.line, kSize);
+  const auto sender = rank.ConnectOver(receiver.line, kSmallSize);
   receiver.Freeze();
   TakeWarnings();
   sender->Complete(sender->Send(0, 8, 1));
@@ -146,8 +146,8 @@ TEST(Absence, DeregisteringASendToAFrozenPeerClosesOnlyThatRanksEndpoint) {
   });
   TestRank rank;
   TestRank other;
-  const Connection bystander(other, other, kSize);
-  const Connection sibling(rank, rank, kSize);
+  const Connection bystander(other, other, kSmallSize);
+  const Connection sibling(rank, rank, kSmallSize);
   const auto sender = rank.ConnectOver(receiver.line, kHuge);
   // The report that lets the first one go also covers the second.
   sender->Complete(sender->Post(0, 2 * kMiB));
@@ -160,8 +160,8 @@ TEST(Absence, DeregisteringASendToAFrozenPeerClosesOnlyThatRanksEndpoint) {
   EXPECT_THAT(TakeWarnings(), OneWarningWith("endpoint on", "is closed", "aborted"));
   void* request = nullptr;
   EXPECT_EQ(sibling.sender->TryPost(0, 8, &request), Result::kRemoteError);
-  EXPECT_TRUE(bystander.Carries(kSize));
-  EXPECT_TRUE(Connection(rank, other, kSize).Carries(kSize));
+  EXPECT_TRUE(bystander.Carries(kSmallSize));
+  EXPECT_TRUE(Connection(rank, other, kSmallSize).Carries(kSmallSize));
 }
 
 // On shm the receiver fetches the bytes itself, whenever it gets to it.

@@ -10,7 +10,7 @@ Variables TwoRails() { return {{"WEFT_PROTOCOL", "rdma"}, {"WEFT_RAILS", "2"}}; 
 // Either rail may be the one with the control packets, so each fault is tried on both.
 using FaultOnRail = std::tuple<Fault, size_t>;
 
-std::string CaseName(const testing::TestParamInfo<FaultOnRail>& info) {
+std::string FaultAndRailName(const testing::TestParamInfo<FaultOnRail>& info) {
   return absl::StrCat(NameOf(std::get<Fault>(info.param)), "OnRail", std::get<size_t>(info.param));
 }
 
@@ -40,9 +40,9 @@ TEST_P(LostRail, TrafficMovesAndReturns) {
 INSTANTIATE_TEST_SUITE_P(Central, LostRail,
                          testing::Combine(testing::Values(Fault::kSilence, Fault::kLinkDown),
                                           testing::Values(0, 1)),
-                         CaseName);
+                         FaultAndRailName);
 INSTANTIATE_TEST_SUITE_P(OneWay, LostRail, testing::Values(FaultOnRail{Fault::kDeafness, 0}),
-                         CaseName);
+                         FaultAndRailName);
 
 using ResetRail = InNamespacesWith<FaultOnRail>;
 
@@ -63,7 +63,7 @@ TEST_P(ResetRail, LosesNothingAndStaysInUse) {
 
 INSTANTIATE_TEST_SUITE_P(Central, ResetRail,
                          testing::Combine(testing::Values(Fault::kReset), testing::Values(0, 1)),
-                         CaseName);
+                         FaultAndRailName);
 
 using Failover = InNamespaces;
 

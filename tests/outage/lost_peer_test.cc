@@ -11,7 +11,7 @@ enum class Fate { kKilled, kStopped, kCutOff };
 
 using ProtocolAndFate = std::tuple<std::string, Fate>;
 
-std::string CaseName(const testing::TestParamInfo<ProtocolAndFate>& info) {
+std::string ProtocolAndFateName(const testing::TestParamInfo<ProtocolAndFate>& info) {
   constexpr std::array kNames = {"Killed", "Stopped", "CutOff"};
   return absl::StrCat(std::get<0>(info.param),
                       kNames[static_cast<size_t>(std::get<1>(info.param))]);
@@ -76,11 +76,11 @@ TEST_P(LostPeer, DoesNotHoldUpAnAbortInMidTransfer) {
 INSTANTIATE_TEST_SUITE_P(Central, LostPeer,
                          testing::Combine(testing::Values("rdma", "sendrecv"),
                                           testing::Values(Fate::kKilled, Fate::kStopped)),
-                         CaseName);
+                         ProtocolAndFateName);
 INSTANTIATE_TEST_SUITE_P(Unreachable, LostPeer,
                          testing::Combine(testing::Values("rdma", "sendrecv"),
                                           testing::Values(Fate::kCutOff)),
-                         CaseName);
+                         ProtocolAndFateName);
 
 using Liveness = InNamespacesWith<std::string>;
 

@@ -8,7 +8,7 @@ namespace {
 
 enum class Buffers { kResting, kPostedAgain, kBusy };
 
-std::string CaseName(const testing::TestParamInfo<Buffers>& info) {
+std::string BuffersName(const testing::TestParamInfo<Buffers>& info) {
   constexpr std::array kNames = {"Resting", "PostedAgain", "Busy"};
   return kNames[static_cast<size_t>(info.param)];
 }
@@ -53,7 +53,7 @@ TEST_P(StaleData, NeverLandsAfterTheRepair) {
 
 INSTANTIATE_TEST_SUITE_P(Central, StaleData,
                          testing::Values(Buffers::kResting, Buffers::kPostedAgain, Buffers::kBusy),
-                         CaseName);
+                         BuffersName);
 
 }  // namespace
 }  // namespace weft::test

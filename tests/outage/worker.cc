@@ -9,7 +9,7 @@ namespace weft::test {
 namespace {
 
 // NCCL would spin, but dozens of ranks share the machine.
-constexpr Duration kNap = std::chrono::milliseconds(5);
+constexpr Duration kWorkersNap = std::chrono::milliseconds(5);
 
 void PublishWarnings(Desk& desk) {
   for (const std::string& text : TakeWarnings()) {
@@ -26,7 +26,8 @@ void Work(Board& board, size_t rank) {
   Desk& desk = board.desks.at(rank);
   auto plugin = std::make_unique<TestRank>();
   std::deque<FlowEnd> ends;
-  for (size_t known = 0; desk.state != Desk::State::kLeaving; std::this_thread::sleep_for(kNap)) {
+  for (size_t known = 0; desk.state != Desk::State::kLeaving;
+       std::this_thread::sleep_for(kWorkersNap)) {
     desk.state = desk.ordered.load();
     if (desk.state == Desk::State::kWorking) {
       for (; known < board.flow_count; ++known) {

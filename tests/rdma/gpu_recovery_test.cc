@@ -6,7 +6,7 @@
 namespace weft::test {
 namespace {
 
-constexpr size_t kSize = 64 * kKiB;
+constexpr size_t kMessageSize = 64 * kKiB;
 
 void SimulateWithGpus(const std::function<void()>& scenario) {
   cuda::Driver().Reset({});
@@ -17,27 +17,27 @@ void SimulateWithGpus(const std::function<void()>& scenario) {
 
 // The receiver makes no call until its message is in place.
 void FenceBehindTheReceiversBack(const Connection& connection) {
-  void* receive = connection.receiver->Post(0, kSize);
+  void* receive = connection.receiver->Post(0, kMessageSize);
   SetNic(0, PathState::kBrokenForWrites);
-  void* send = connection.sender->Send(0, kSize, 1);
+  void* send = connection.sender->Send(0, kMessageSize, 1);
   std::this_thread::sleep_for(milliseconds(200));
   SetNic(0, PathState::kOpen);
   ASSERT_EQ(Outcome(*connection.sender, send), Result::kSuccess);
-  EXPECT_EQ(connection.receiver->Complete(receive), kSize);
-  EXPECT_TRUE(connection.receiver->Holds(0, kSize, 1));
+  EXPECT_EQ(connection.receiver->Complete(receive), kMessageSize);
+  EXPECT_TRUE(connection.receiver->Holds(0, kMessageSize, 1));
 }
 
 TEST(GpuRecovery, TheKeeperEndsAFenceThoughGpuMemoryIsRegistered) {
   SimulateWithGpus([] {
     Host alice({0});
     Host bob({2});
-    const Connection to_host(alice, bob, kSize);
+    const Connection to_host(alice, bob, kMessageSize);
     bob.UseMemory(Memory::kDmaBuf);
-    const Connection to_gpu(alice, bob, kSize);
+    const Connection to_gpu(alice, bob, kMessageSize);
     FenceBehindTheReceiversBack(to_host);
-    EXPECT_TRUE(to_gpu.Carries(kSize));
-    to_gpu.receiver->Flush({{0, kSize, 0}});
-    EXPECT_FALSE(cuda::Driver().HasUnflushedWrites({to_gpu.receiver->address(), kSize}));
+    EXPECT_TRUE(to_gpu.Carries(kMessageSize));
+    to_gpu.receiver->Flush({{0, kMessageSize, 0}});
+    EXPECT_FALSE(cuda::Driver().HasUnflushedWrites({to_gpu.receiver->address(), kMessageSize}));
     TakeWarnings();
   });
 }
@@ -46,18 +46,18 @@ TEST(GpuRecovery, MemoryThatCannotBeRegisteredAgainAtOnceIsTriedLater) {
   SimulateWithGpus([] {
     Host alice({0});
     Host bob({2});
-    const Connection to_host(alice, bob, kSize);
+    const Connection to_host(alice, bob, kMessageSize);
     bob.UseMemory(Memory::kGpu);
-    const Connection to_gpu(alice, bob, kSize);
+    const Connection to_gpu(alice, bob, kMessageSize);
     FenceBehindTheReceiversBack(to_host);
     Simulator().SetRefusals(2, {.gpu_pointers = true});
-    void* receive = to_gpu.receiver->Post(0, kSize);
-    void* send = to_gpu.sender->Send(0, kSize, 2);
+    void* receive = to_gpu.receiver->Post(0, kMessageSize);
+    void* send = to_gpu.sender->Send(0, kMessageSize, 2);
     std::this_thread::sleep_for(milliseconds(200));
     Simulator().SetRefusals(2, {});
     EXPECT_EQ(Outcome(*to_gpu.receiver, receive), Result::kSuccess);
     EXPECT_EQ(Outcome(*to_gpu.sender, send), Result::kSuccess);
-    EXPECT_TRUE(to_gpu.receiver->Holds(0, kSize, 2));
+    EXPECT_TRUE(to_gpu.receiver->Holds(0, kMessageSize, 2));
     TakeWarnings();
   });
 }
@@ -66,9 +66,9 @@ TEST(GpuRecovery, FinalizeDoesNotAwaitTheRecallOfAMessageToAClosedComm) {
   SimulateWithGpus([] {
     std::optional<TestRank> alice(std::in_place);
     Host bob({2});
-    const Connection connection(*alice, bob, kSize);
+    const Connection connection(*alice, bob, kMessageSize);
     SetNic(0, PathState::kSilent);
-    const Block block(kSize, Memory::kGpu);
+    const Block block(kMessageSize, Memory::kGpu);
     void* handle = nullptr;
     Must(block.Register(bob.plugin(), connection.receiver->comm(), &handle));
     Must(bob.plugin().Deregister(connection.receiver->comm(), handle));
@@ -87,11 +87,11 @@ TEST(GpuRecovery, AFlushDoesNotBlameItsNicForTimeInWhichTheProcessWasStopped) {
     Host alice({0});
     Host bob({2});
     bob.UseMemory(Memory::kGpu);
-    const Connection connection(alice, bob, kSize);
-    EXPECT_TRUE(connection.Carries(kSize));
+    const Connection connection(alice, bob, kMessageSize);
+    EXPECT_TRUE(connection.Carries(kMessageSize));
     Simulator().SetPath(2, 2, PathState::kSilent);
     void* flush = nullptr;
-    Must(connection.receiver->TryFlush({{0, kSize, 0}}, &flush));
+    Must(connection.receiver->TryFlush({{0, kMessageSize, 0}}, &flush));
     {
       const sim::Freeze stop(bob);
       std::this_thread::sleep_for(seconds(2));

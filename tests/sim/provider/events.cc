@@ -5,7 +5,7 @@
 namespace weft::sim {
 namespace {
 
-ssize_t ReadError(fid_eq* handle, fi_eq_err_entry* entry, uint64_t) {
+ssize_t ReadEventError(fid_eq* handle, fi_eq_err_entry* entry, uint64_t) {
   auto& queue = static_cast<EventQueue&>(*handle);
   if (queue.errors == 0) return -FI_EAGAIN;
   --queue.errors;
@@ -17,8 +17,8 @@ int CloseEventQueue(fid* handle) { return CloseUnused<EventQueue>(handle, "an ev
 
 constexpr fi_ops kEventQueueBase = {sizeof(fi_ops), Locked<CloseEventQueue>, NotSimulated,
                                     NotSimulated, NotSimulated};
-constexpr fi_ops_eq kEventQueueOperations = {sizeof(fi_ops_eq), NotSimulated, Locked<ReadError>,
-                                             NotSimulated, NotSimulated};
+constexpr fi_ops_eq kEventQueueOperations = {sizeof(fi_ops_eq), NotSimulated,
+                                             Locked<ReadEventError>, NotSimulated, NotSimulated};
 
 }  // namespace
 

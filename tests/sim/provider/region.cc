@@ -37,7 +37,7 @@ int CloseRegion(fid* handle) {
   return CloseUnused<Region>(handle, "a registration");
 }
 
-int Bind(fid* handle, fid* other, uint64_t) {
+int BindRegion(fid* handle, fid* other, uint64_t) {
   auto& region = As<Region>(handle);
   if (!Has(*region.domain, FI_MR_ENDPOINT) || other->fclass != FI_CLASS_EP) return -FI_ENOSYS;
   auto& endpoint = As<Endpoint>(other);
@@ -49,7 +49,7 @@ int Bind(fid* handle, fid* other, uint64_t) {
   return 0;
 }
 
-int Command(fid* handle, int command, void*) {
+int CommandRegion(fid* handle, int command, void*) {
   auto& region = As<Region>(handle);
   if (command != FI_ENABLE || !Has(*region.domain, FI_MR_ENDPOINT)) return -FI_ENOSYS;
   if (!region.endpoint) return Reject(FI_EINVAL, "an unbound registration is enabled");
@@ -57,8 +57,8 @@ int Command(fid* handle, int command, void*) {
   return 0;
 }
 
-constexpr fi_ops kRegionBase = {sizeof(fi_ops), Locked<CloseRegion>, Locked<Bind>, Locked<Command>,
-                                NotSimulated};
+constexpr fi_ops kRegionBase = {sizeof(fi_ops), Locked<CloseRegion>, Locked<BindRegion>,
+                                Locked<CommandRegion>, NotSimulated};
 
 bool IsOnGpu(std::span<const std::byte> bytes) { return Gpus() != nullptr && Gpus()->GpuOf(bytes); }
 
