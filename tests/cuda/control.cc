@@ -17,6 +17,12 @@ Control& Driver() {
   return *kControl;
 }
 
+void LoadGdrCopy() {
+  Driver();
+  Check(dlopen("tests/cuda/libgdrapi.so.2", RTLD_NOW | RTLD_LOCAL) != nullptr,
+        "the stand-in for GDRCopy is among the test's data");
+}
+
 Control* DriverIfLoaded() {
   void* driver = dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD);
   void* entry = driver != nullptr ? dlsym(driver, "weft_cuda_control") : nullptr;

@@ -12,12 +12,15 @@
 
 namespace weft::cuda {
 
+// Every allocation starts at a multiple of this.
+inline constexpr size_t kGpuPage = size_t{64} << 10;
+
 struct Setup {
   // One for each GPU, as CUDA spells it.
   std::vector<std::string> pci_addresses = {"0000:B1:00.0", "0000:B2:00.0"};
   bool exports_dma_bufs = true;
   bool can_flush = true;
-  // The call of this name fails.
+  // The call of this name fails, be it CUDA's or GDRCopy's.
   std::string failing_call;
 };
 
@@ -46,6 +49,7 @@ class Control {
 
   // For a provider that would call CUDA here.
   virtual void NoteCall(const char* name) = 0;
+  virtual bool ShouldFail(const char* call) = 0;
   // Their names, since the last look. A call from the keeper thread ends the process.
   virtual std::vector<std::string> TakeCalls() = 0;
   // Allocations, and contexts that have been retained.
@@ -59,5 +63,7 @@ class Control {
 Control& Driver();
 // Null if that has not happened.
 Control* DriverIfLoaded();
+// Loads the stand-in for GDRCopy, libgdrapi.so.2, which maps that driver's memory.
+void LoadGdrCopy();
 
 }  // namespace weft::cuda

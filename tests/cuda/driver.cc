@@ -30,7 +30,7 @@ template <typename Body>
 CUresult Call(const char* name, Body body) {
   Gpus& gpus = Gpus::Get();
   gpus.NoteCall(name);
-  if (gpus.setup().failing_call == name) return CUDA_ERROR_UNKNOWN;
+  if (gpus.ShouldFail(name)) return CUDA_ERROR_UNKNOWN;
   if constexpr (std::is_void_v<decltype(body(gpus))>) {
     body(gpus);
     return CUDA_SUCCESS;

@@ -17,9 +17,15 @@ namespace weft::cuda {
 namespace {
 
 std::byte* Map(const FileDescriptor& file, size_t size, int protection) {
-  void* start = mmap(nullptr, size, protection, MAP_SHARED, file.get(), 0);
-  Check(start != MAP_FAILED, "device memory can be mapped");
-  return static_cast<std::byte*>(start);
+  void* room = mmap(nullptr, size + kGpuPage, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  Check(room != MAP_FAILED, "there are addresses for device memory");
+  const size_t before = -reinterpret_cast<uintptr_t>(room) % kGpuPage;
+  std::byte* start = static_cast<std::byte*>(room) + before;
+  Check(mmap(start, size, protection, MAP_SHARED | MAP_FIXED, file.get(), 0) == start,
+        "device memory can be mapped");
+  if (before != 0) munmap(room, before);
+  munmap(start + size, kGpuPage - before);
+  return start;
 }
 
 std::optional<std::pair<dev_t, ino_t>> IdentityOf(int descriptor) {

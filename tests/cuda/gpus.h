@@ -27,6 +27,7 @@ class Gpus final : public Control {
   void NoteRead(int nic, std::span<const std::byte> bytes) override;
   bool HasUnflushedWrites(std::span<const std::byte> bytes) override;
   void NoteCall(const char* name) override;
+  bool ShouldFail(const char* call) override { return setup().failing_call == call; }
   std::vector<std::string> TakeCalls() override;
   size_t OpenObjects() override;
 

@@ -1,0 +1,110 @@
+// As much of GDRCopy's API as Weft calls. A misuse ends the process.
+
+#include <atomic>
+#include <bit>
+#include <cerrno>
+#include <cstring>
+#include <memory>
+
+#include "core/check.h"
+#include "tests/cuda/control.h"
+
+namespace {
+
+using weft::Check;
+
+struct Driver {
+  std::atomic<int> pins = 0;
+};
+
+struct Buffer {
+  std::byte* start;
+  size_t size;
+  std::byte* window = nullptr;
+};
+
+// It is passed by value, as one word.
+struct Pin {
+  Buffer* buffer;
+};
+
+weft::cuda::Control& Gpus() {
+  static weft::cuda::Control* const kGpus = weft::cuda::DriverIfLoaded();
+  return *kGpus;
+}
+
+// Whole, as on the PCI bus, and in order with the writes before it.
+template <typename Access>
+int OnWord(Pin pin, const void* in_window, size_t size, Access access) {
+  Check(pin.buffer->window != nullptr, "what is copied has been mapped");
+  const auto offset =
+      static_cast<size_t>(static_cast<const std::byte*>(in_window) - pin.buffer->window);
+  Check(offset < pin.buffer->size && Gpus().GpuOf({pin.buffer->start + offset, size}).has_value(),
+        "a copy stays within live GPU memory that has been pinned");
+  Check((size == 4 || size == 8) && offset % size == 0, "a copy is of one aligned word");
+  std::byte* word = pin.buffer->window + offset;
+  size == 4 ? access(*reinterpret_cast<uint32_t*>(word))
+            : access(*reinterpret_cast<uint64_t*>(word));
+  return 0;
+}
+
+}  // namespace
+
+#pragma GCC visibility push(default)
+extern "C" {
+
+Driver* gdr_open() {
+  return Gpus().ShouldFail("gdr_open") ? nullptr : std::make_unique<Driver>().release();
+}
+
+int gdr_close(Driver* driver) {
+  Check(std::unique_ptr<Driver>(driver)->pins == 0, "all is unpinned before the driver closes");
+  return 0;
+}
+
+int gdr_pin_buffer(Driver* driver, unsigned long address, size_t size, uint64_t, uint32_t,
+                   Pin* pin) {
+  auto* start = std::bit_cast<std::byte*>(address);
+  if (Gpus().ShouldFail("gdr_pin_buffer") || address % weft::cuda::kGpuPage != 0 ||
+      !Gpus().GpuOf({start, 1})) {
+    return EINVAL;
+  }
+  ++driver->pins;
+  pin->buffer = std::make_unique<Buffer>(start, size).release();
+  return 0;
+}
+
+int gdr_unpin_buffer(Driver* driver, Pin pin) {
+  Check(std::unique_ptr<Buffer>(pin.buffer)->window == nullptr, "what is unpinned is not mapped");
+  --driver->pins;
+  return 0;
+}
+
+int gdr_map(Driver*, Pin pin, void** window, size_t size) {
+  if (Gpus().ShouldFail("gdr_map") || size > pin.buffer->size) return EINVAL;
+  *window = pin.buffer->window = Gpus().TwinOf({pin.buffer->start, 1}).data();
+  return 0;
+}
+
+int gdr_unmap(Driver*, Pin pin, void* window, size_t) {
+  Check(window == pin.buffer->window, "what is unmapped has been mapped");
+  pin.buffer->window = nullptr;
+  return 0;
+}
+
+int gdr_copy_to_mapping(Pin pin, void* in_window, const void* source, size_t size) {
+  return OnWord(pin, in_window, size, [source]<typename Word>(Word& word) {
+    Word value = 0;
+    std::memcpy(&value, source, sizeof(value));
+    std::atomic_ref(word).store(value);
+  });
+}
+
+int gdr_copy_from_mapping(Pin pin, void* destination, const void* in_window, size_t size) {
+  return OnWord(pin, in_window, size, [destination]<typename Word>(Word& word) {
+    const Word value = std::atomic_ref(word).load();
+    std::memcpy(destination, &value, sizeof(value));
+  });
+}
+}
+#pragma GCC visibility pop
