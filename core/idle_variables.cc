@@ -7,7 +7,6 @@ namespace {
 
 constexpr std::string_view kPosting = "Weft sizes its posted receives itself.";
 constexpr std::string_view kNoTuner = "Weft has no tuner.";
-constexpr std::string_view kNoGin = "Weft has no GIN backend.";
 
 constexpr auto kIdleVariables = std::to_array<IdleVariable>({
     {"CM_NUM_RX_BUFFERS", kPosting},
@@ -18,8 +17,10 @@ constexpr auto kIdleVariables = std::to_array<IdleVariable>({
     {"EARLY_COMPLETION", "A receive is done only when its data has arrived."},
     {"ENDPOINT_PER_COMM", "Each communicator rank has its own endpoints."},
     {"ERRORCHECK_MUTEX", "Weft's locks have no checking mode."},
-    {"GDAKI_EFA_HW_COUNTER", kNoGin},
-    {"GIN_CQ_PROCESS_MAX_ITER", kNoGin},
+    {"GDAKI_EFA_HW_COUNTER",
+     "Weft's GIN goes through NCCL's host proxy; kernels do not drive the NIC."},
+    {"GIN_CQ_PROCESS_MAX_ITER",
+     "One-sided communication polls as the rest does; see `WEFT_CQ_READ_COUNT`."},
     {"MR_KEY_SIZE", "Keys are as wide as the provider allows, up to 32 bits."},
     {"NIC_DUP_CONNS", "Each NIC is shown once; `NCCL_MIN_NCHANNELS` gives more connections."},
     {"NVTX_TRACE_DIMENSION", "Weft emits no NVTX events."},

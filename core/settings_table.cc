@@ -122,6 +122,9 @@ std::vector<Setting> SettingsOfTheNode() {
       {"SET_ENV", Switch(&S::set_env), "on", kOursOnly,
        "Give NCCL and libfabric the defaults that only a variable can carry. Off, they are "
        "printed instead."},
+      {"ONE_SIDED", Switch(&S::one_sided), "on", kOursOnly,
+       "Serve NCCL's one-sided interfaces, GIN and RMA. Off, NCCL uses its own for InfiniBand, or "
+       "none."},
       {"RAILS", CountOrAuto(&S::rails, 8), "auto", kOursOnly,
        "rdma: how many NICs, in their order, make one device. `auto` groups those beside each "
        "GPU. NCCL can also fuse devices itself."},

@@ -45,7 +45,7 @@ struct Config {
 struct DeviceHandle;
 struct Attributes;
 
-enum class DeviceType : int { kHost = 0 };
+enum class DeviceType : int { kHost = 0, kOneSidedProxy = 2 };
 
 // Stands for a member that a version lacks, and takes no room. Each needs a type of its own, as
 // two objects of one type may not share an address.

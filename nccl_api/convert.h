@@ -41,4 +41,13 @@ Properties<kTo> Convert(const Properties<kFrom>& from) {
   return to;
 }
 
+// A table's getProperties, made from one that gives the newest layout.
+template <int kVersion, Result (*kGetNewest)(int device, Properties<12>*)>
+Result GetPropertiesAs(int device, Properties<kVersion>* out) {
+  Properties<12> all{};
+  const Result result = kGetNewest(device, out != nullptr ? &all : nullptr);
+  if (result == Result::kSuccess && out != nullptr) *out = Convert<kVersion>(all);
+  return result;
+}
+
 }  // namespace weft::nccl

@@ -89,4 +89,19 @@ Properties<12> Describe(Root& root, Node& node, const Device& device) {
   return properties;
 }
 
+absl::StatusOr<Properties<12>> DescribeOneSided(Root& root, const team::Offer& offer, int device) {
+  WEFT_ASSIGN_OR_RETURN(const int index, offer.IndexOf(device));
+  WEFT_ASSIGN_OR_RETURN(const Device found, offer.node()->devices().At(index));
+  Properties<12> properties = Describe(root, *offer.node(), found);
+  properties.device_type = DeviceType::kOneSidedProxy;
+  // Only sizes NCCL's queues, at 32 times this, and must be a power of two.
+  properties.max_receives = 8;
+  if (!offer.shared()) {
+    // NCCL merges devices of one name, and would then use this one's GPUDirect for messages too.
+    properties.name = root.Intern(absl::StrCat(properties.name, ":one-sided"));
+    properties.fused = {.count = 1, .members = {device}};
+  }
+  return properties;
+}
+
 }  // namespace weft::nccl

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "absl/memory/memory.h"
+#include "absl/strings/match.h"
 #include "protocols/startup/shortfalls.h"
 
 namespace weft::nccl {
@@ -39,6 +40,13 @@ absl::Status UnknownContext() {
 
 }  // namespace
 
+std::optional<const char*> NameAnsweringTo(std::string_view wanted) {
+  for (const char* name : {"Weft", "Libfabric", "AWS Libfabric", "OFI"}) {
+    if (absl::EqualsIgnoreCase(wanted, name)) return name;
+  }
+  return std::nullopt;
+}
+
 Root& Root::Get() {
   static constinit std::atomic<Root*> current = nullptr;
   Root* root = current.load();
@@ -52,9 +60,11 @@ Root& Root::Get() {
   return *root;
 }
 
-absl::StatusOr<Context*> Root::OpenContext(Logger logger, int traffic_class) {
+absl::StatusOr<Context*> Root::OpenContext(Logger logger, uint64_t communicator,
+                                           int traffic_class) {
   Guard guard(mutex_);
   WEFT_ASSIGN_OR_RETURN(Context context, Admit(logger));
+  context.communicator = communicator;
   context.customs = Judged(context.customs);
   if (context.customs.ok()) context.customs->traffic_class = traffic_class;
   return contexts_.insert(std::make_unique<Context>(std::move(context))).first->get();
@@ -73,8 +83,7 @@ absl::Status Root::CloseContext(Context* context) {
   if (!contexts_.empty() || of_threads_) return absl::OkStatus();
   if (node_ != nullptr) fusions_ = node_->devices().fusions();
   node_.reset();
-  log_.SetSink(nullptr);
-  log_.AbortOnFailure(false);
+  ReleaseIfUnused();
   return absl::OkStatus();
 }
 
@@ -107,6 +116,37 @@ absl::StatusOr<Caller> Root::CallerWith(std::optional<Context*> context) {
   // These versions have no init for each communicator, though NCCL reads its variables for each.
   WEFT_ASSIGN_OR_RETURN(const Customs customs, Judged(of_threads_->customs));
   return Caller{node_, {.key = pthread_self(), .retires = false}, customs};
+}
+
+team::League::Sponsor* Root::OpenOneSided(Logger logger, uint64_t communicator) {
+  Guard guard(mutex_);
+  log_.SetSink(SinkFor(logger));
+  if (!CurrentOffer().ok()) {
+    ReleaseIfUnused();
+    return nullptr;
+  }
+  one_sided_has_started_ = true;
+  // These tables are told of a traffic class only once their endpoints are open.
+  int traffic_class = -1;
+  for (const auto& context : contexts_) {
+    if (context->communicator != communicator || !context->customs.ok()) continue;
+    traffic_class = context->customs->traffic_class;
+  }
+  return league_.AddSponsor(traffic_class);
+}
+
+absl::Status Root::CloseOneSided(const team::League::Sponsor* sponsor) {
+  if (sponsor != nullptr) WEFT_RETURN_IF_ERROR(league_.Remove(sponsor));
+  Guard guard(mutex_);
+  ReleaseIfUnused();
+  return absl::OkStatus();
+}
+
+// NCCL 2.29.7 may go on with other communicators after the finalize of the one that had the init.
+absl::StatusOr<team::Offer> Root::offer() {
+  Guard guard(mutex_);
+  if (!one_sided_has_started_) return NoInit();
+  return CurrentOffer();
 }
 
 const char* Root::Intern(const std::string& text) {
@@ -153,8 +193,53 @@ absl::Status Root::StartNode(const Environment& environment) {
   return absl::OkStatus();
 }
 
+const absl::StatusOr<team::Offer>& Root::CurrentOffer() {
+  if (offer_) return *offer_;
+  const absl::StatusOr<team::Offer>& offer = offer_.emplace(MakeOffer());
+  if (offer.ok()) {
+    log_.Info("NCCL's one-sided interfaces, GIN and RMA, are on");
+  } else {
+    // Most jobs never use them, so nothing goes to stderr.
+    const std::string text = absl::StrCat("NCCL's one-sided interfaces, GIN and RMA, are off: ",
+                                          offer.status().message());
+    IsAlarming(offer.status()) ? log_.Warn(text) : log_.Info(text);
+  }
+  return offer;
+}
+
+absl::StatusOr<team::Offer> Root::MakeOffer() {
+  const Environment environment = Publisher::UsersEnvironment();
+  if (node_ == nullptr && (!contexts_.empty() || of_threads_)) {
+    return absl::FailedPreconditionError("Weft could not start");
+  }
+  // NCCL looks for these tables in a network plugin even if NCCL_NET has made it skip that.
+  const std::string_view network = ValueOf(environment, "NCCL_NET");
+  if (node_ == nullptr && !network.empty() && !NameAnsweringTo(network) &&
+      ValueOf(environment, "NCCL_GIN_PLUGIN").empty() &&
+      ValueOf(environment, "NCCL_RMA_PLUGIN").empty()) {
+    return absl::CancelledError("NCCL_NET names another network");
+  }
+  return team::Offer::Make(node_, environment, publisher_, log_);
+}
+
+void Root::ReleaseIfUnused() {
+  if (!contexts_.empty() || of_threads_ || !league_.empty()) return;
+  offer_.reset();
+  log_.SetSink(nullptr);
+  log_.AbortOnFailure(false);
+}
+
 void Root::OnExit() {
-  if (const auto node = Get().node(); node.ok()) (*node)->PrepareForExit();
+  Root& root = Get();
+  std::shared_ptr<Node> for_messages;
+  std::shared_ptr<Node> one_sided;
+  {
+    Guard guard(root.mutex_);
+    for_messages = root.node_;
+    if (root.offer_ && root.offer_->ok()) one_sided = (*root.offer_)->node();
+  }
+  if (one_sided != nullptr && one_sided != for_messages) one_sided->PrepareForExit();
+  if (for_messages != nullptr) for_messages->PrepareForExit();
 }
 
 }  // namespace weft::nccl

@@ -1,8 +1,8 @@
 #include "nccl_api/setup_calls.h"
 
 #include <algorithm>
-#include <initializer_list>
 
+#include "nccl_api/arguments.h"
 #include "nccl_api/boundary.h"
 #include "nccl_api/properties.h"
 #include "nccl_api/root.h"
@@ -11,16 +11,6 @@ namespace weft::nccl {
 namespace {
 
 static_assert(kHandleSize == link::kHandleSize);
-
-absl::Status NotNull(std::initializer_list<const void*> arguments) {
-  if (std::ranges::count(arguments, nullptr) == 0) return absl::OkStatus();
-  return absl::InvalidArgumentError("a pointer argument is null");
-}
-
-// NCCL may have left anything there, and acts on it even after an error.
-void Clear(void** output) {
-  if (output != nullptr) *output = nullptr;
-}
 
 absl::StatusOr<Caller> CallerWith(std::optional<void*> context) {
   return Root::Get().CallerWith(context ? std::optional(static_cast<Context*>(*context))
@@ -31,26 +21,20 @@ std::span<std::byte, kHandleSize> HandleAt(void* handle) {
   return std::span<std::byte, kHandleSize>(static_cast<std::byte*>(handle), kHandleSize);
 }
 
-absl::StatusOr<std::span<std::byte>> RangeAt(void* data, size_t size) {
-  if (size > PTRDIFF_MAX || (data == nullptr && size != 0) ||
-      size > UINTPTR_MAX - reinterpret_cast<uintptr_t>(data)) {
-    return absl::InvalidArgumentError("the range has a null address or an impossible size");
-  }
-  return std::span(static_cast<std::byte*>(data), size);
-}
-
 int TrafficClassIn(const Config* config) {
   return config != nullptr ? std::max(config->traffic_class, -1) : -1;
 }
 
 }  // namespace
 
-Result Init(std::optional<void**> context, const Config* config, Logger logger) {
+Result Init(std::optional<void**> context, uint64_t communicator, const Config* config,
+            Logger logger) {
   return Perform("init", [&]() -> absl::Status {
     if (!context) return Root::Get().OpenForThreads(logger);
     Clear(*context);
     WEFT_RETURN_IF_ERROR(NotNull({*context}));
-    WEFT_ASSIGN_OR_RETURN(**context, Root::Get().OpenContext(logger, TrafficClassIn(config)));
+    WEFT_ASSIGN_OR_RETURN(**context,
+                          Root::Get().OpenContext(logger, communicator, TrafficClassIn(config)));
     return absl::OkStatus();
   });
 }
@@ -183,9 +167,7 @@ Result RegisterMemory(void* comm, void* data, size_t size, int kind, void** memo
   Clear(memory);
   return Perform("regMr", [&]() -> absl::Status {
     WEFT_RETURN_IF_ERROR(NotNull({comm, memory}));
-    if (kind != kHostMemory && kind != kCudaMemory) {
-      return absl::InvalidArgumentError(absl::StrCat("there is no memory of type ", kind));
-    }
+    WEFT_RETURN_IF_ERROR(CheckKind(kind));
     WEFT_ASSIGN_OR_RETURN(const auto bytes, RangeAt(data, size));
     auto& end = *static_cast<Comm*>(comm);
     WEFT_ASSIGN_OR_RETURN(*memory, kind == kHostMemory
@@ -202,14 +184,10 @@ Result RegisterDmaBuf(void* comm, void* data, size_t size, int kind, uint64_t of
   Clear(memory);
   return Perform("regMrDmaBuf", [&]() -> absl::Status {
     WEFT_RETURN_IF_ERROR(NotNull({comm, memory}));
-    if (kind != kCudaMemory || descriptor < 0 || offset > reinterpret_cast<uintptr_t>(data)) {
-      return absl::InvalidArgumentError(
-          "a dma-buf needs GPU memory, a descriptor, and an offset that is possible");
-    }
+    WEFT_ASSIGN_OR_RETURN(const auto dma_buf, DmaBufOf(data, kind, offset, descriptor));
     WEFT_ASSIGN_OR_RETURN(const auto bytes, RangeAt(data, size));
     auto& end = *static_cast<Comm*>(comm);
-    WEFT_ASSIGN_OR_RETURN(*memory, end.station().RegisterOnGpu(
-                                       end, bytes, fabric::OnGpu::DmaBuf{descriptor, offset}));
+    WEFT_ASSIGN_OR_RETURN(*memory, end.station().RegisterOnGpu(end, bytes, dma_buf));
     return absl::OkStatus();
   });
 }

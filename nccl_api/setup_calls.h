@@ -10,7 +10,8 @@
 
 namespace weft::nccl {
 
-Result Init(std::optional<void**> context, const Config* config, Logger logger);
+Result Init(std::optional<void**> context, uint64_t communicator, const Config* config,
+            Logger logger);
 Result Finalize(void* context);
 
 Result CountDevices(int* count);

@@ -2,26 +2,21 @@
 
 #include <cstdlib>
 
-#include "absl/strings/match.h"
 #include "nccl_api/abi.h"
 #include "nccl_api/convert.h"
 #include "nccl_api/data_calls.h"
+#include "nccl_api/one_of.h"
+#include "nccl_api/root.h"
 #include "nccl_api/setup_calls.h"
 
 namespace weft::nccl {
 namespace {
 
-// Converts to whichever of its functions has the signature that a table's slot wants.
-template <typename... Functions>
-struct OneOf : Functions... {};
-template <typename... Functions>
-OneOf(Functions...) -> OneOf<Functions...>;
-
 constexpr OneOf kInit{
-    [](Logger logger) { return Init(std::nullopt, nullptr, logger); },
-    [](Logger logger, ProfilerCallback) { return Init(std::nullopt, nullptr, logger); },
-    [](void** context, uint64_t, Config* config, Logger logger, ProfilerCallback) {
-      return Init(context, config, logger);
+    [](Logger logger) { return Init(std::nullopt, 0, nullptr, logger); },
+    [](Logger logger, ProfilerCallback) { return Init(std::nullopt, 0, nullptr, logger); },
+    [](void** context, uint64_t communicator, Config* config, Logger logger, ProfilerCallback) {
+      return Init(context, communicator, config, logger);
     },
 };
 
@@ -74,26 +69,14 @@ constexpr OneOf kReceive{
 };
 
 template <int kVersion>
-Result GetPropertiesAs(int device, Properties<kVersion>* out) {
-  Properties<12> all{};
-  const Result result = GetProperties(device, out != nullptr ? &all : nullptr);
-  if (result == Result::kSuccess) *out = Convert<kVersion>(all);
-  return result;
-}
-
-template <int kVersion>
 Result FuseAs(int* device, FusedDevices<kVersion>* fused) {
   if (fused == nullptr) return Fuse(device, 0, {});
   return Fuse(device, fused->count, fused->members);
 }
 
-// NCCL skips a plugin whose name is not NCCL_NET, and scripts for aws-ofi-nccl set that.
 const char* NetworkName() {
   const char* wanted = std::getenv("NCCL_NET");  // NOLINT(concurrency-mt-unsafe): as NCCL does
-  for (const char* alias : {"Libfabric", "AWS Libfabric", "OFI"}) {
-    if (wanted != nullptr && absl::EqualsIgnoreCase(wanted, alias)) return alias;
-  }
-  return "Weft";
+  return NameAnsweringTo(wanted != nullptr ? wanted : "").value_or("Weft");
 }
 
 template <int kVersion>
@@ -102,7 +85,7 @@ Table<kVersion> MakeTable() {
       .name = NetworkName(),
       .init = kInit,
       .devices = CountDevices,
-      .get_properties = GetPropertiesAs<kVersion>,
+      .get_properties = GetPropertiesAs<kVersion, GetProperties>,
       .listen = kListen,
       .connect = kConnect,
       .accept = kAccept,

@@ -1,0 +1,132 @@
+#include "tests/team/squad.h"
+
+#include <atomic>
+#include <cstring>
+#include <future>
+#include <utility>
+
+#include "tests/cuda/control.h"
+#include "tests/sim/control.h"
+
+namespace weft::test {
+namespace {
+
+bool OnSimulatedGpus() { return IsSetTo("TEST_MEMORY", "gpu"); }
+
+// Repeats after a prime number of bytes, so that no misplaced piece matches.
+template <typename Visitor>
+bool ForEachStretch(std::span<std::byte> bytes, uint64_t seed, Visitor visit) {
+  std::array<std::byte, 509> pattern{};
+  for (std::byte& byte : pattern) {
+    seed = seed * 6364136223846793005 + 1442695040888963407;
+    byte = static_cast<std::byte>(seed >> 56 | 1);
+  }
+  for (size_t at = 0; at < bytes.size(); at += pattern.size()) {
+    if (!visit(&bytes[at], pattern.data(), std::min(pattern.size(), bytes.size() - at)))
+      return false;
+  }
+  return true;
+}
+
+}  // namespace
+
+Memory MemoryFor(Memory on_gpu) { return OnSimulatedGpus() ? on_gpu : Memory::kHost; }
+
+Squad::Squad(size_t size, Stage stage, Edition edition) : edition_(edition) {
+  for (size_t rank = 0; rank < size; ++rank) {
+    networks_.emplace_back();
+    Must(members_.emplace_back(edition).Init());
+  }
+  if (stage >= Stage::kListening) Listen();
+  if (stage >= Stage::kReady) Connect();
+}
+
+std::vector<Handle> Squad::Handles() const {
+  std::vector<Handle> handles;
+  for (const Member& member : members_) handles.push_back(member.handle);
+  return handles;
+}
+
+void Squad::Listen() {
+  for (int device = 0; Member& member : members_) {
+    Must(member.Listen(device % member.Devices()));
+    device += 2;
+  }
+}
+
+void Squad::Connect() {
+  const auto connect = [this](Member& member, uint32_t rank) {
+    const Result result = member.Connect(Handles(), static_cast<int>(rank));
+    return result != Result::kSuccess || edition_.version < 13 ? result : member.CreateContext(2);
+  };
+  for (const Result result : Each(connect)) Must(result);
+}
+
+std::vector<Result> Squad::Each(const std::function<Result(Member&, uint32_t rank)>& call,
+                                uint32_t count) {
+  std::vector<std::future<Result>> calls;
+  for (uint32_t rank = 0; rank < std::min(count, size()); ++rank) {
+    calls.push_back(std::async(std::launch::async, call, std::ref(members_[rank]), rank));
+  }
+  std::vector<Result> results;
+  results.reserve(calls.size());
+  for (auto& each : calls) results.push_back(each.get());
+  return results;
+}
+
+Window::Window(Squad& squad, size_t size, Memory memory, uint64_t flags)
+    : squad_(squad), handles_(squad.size()) {
+  for (uint32_t rank = 0; rank < squad.size(); ++rank) blocks_.emplace_back(size, memory);
+  const auto enter = [&](Member& member, uint32_t rank) {
+    return member.Register(blocks_[rank], size, flags, &handles_[rank]);
+  };
+  for (const Result result : squad.Each(enter)) Must(result);
+}
+
+Window::~Window() {
+  for (uint32_t rank = 0; rank < squad_.size(); ++rank) {
+    EXPECT_EQ(Deregister(rank), Result::kSuccess);
+  }
+}
+
+void Window::Fill(uint32_t rank, size_t offset, size_t size, uint64_t seed) {
+  ForEachStretch(blocks_[rank].bytes().subspan(offset, size), seed,
+                 [](auto... range) { return std::memcpy(range...) != nullptr; });
+}
+
+bool Window::Holds(uint32_t rank, size_t offset, size_t size, uint64_t seed) const {
+  return ForEachStretch(blocks_[rank].bytes().subspan(offset, size), seed,
+                        [](auto... range) { return std::memcmp(range...) == 0; });
+}
+
+bool Window::IsBlank(uint32_t rank, size_t offset, size_t size) const {
+  return std::ranges::all_of(blocks_[rank].bytes().subspan(offset, size),
+                             [](std::byte byte) { return byte == std::byte{0}; });
+}
+
+uint64_t Window::Word(uint32_t rank, size_t offset) const {
+  return std::atomic_ref(*reinterpret_cast<uint64_t*>(&blocks_[rank].bytes()[offset])).load();
+}
+
+Result Window::Deregister(uint32_t rank) {
+  return squad_[rank].Deregister(std::exchange(handles_[rank], nullptr));
+}
+
+void OneSided::SetUp() {
+  TakeWarnings();
+  TakeRemarks();
+  if (!OnSimulatedGpus()) return;
+  cuda::LoadGdrCopy();
+  cuda::Driver().Reset({});
+  sim::Simulator().Reset(1, {});
+}
+
+void OneSided::TearDown() {
+  EXPECT_THAT(TakeWarnings(), testing::IsEmpty());
+  if (!OnSimulatedGpus()) return;
+  EXPECT_THAT(sim::Simulator().TakeViolations(), testing::IsEmpty());
+  EXPECT_EQ(sim::Simulator().OpenObjects(), 0);
+  EXPECT_EQ(cuda::Driver().OpenObjects(), 0);
+}
+
+}  // namespace weft::test
