@@ -48,8 +48,12 @@ class Rdma final : public Protocol, fabric::Rail::WriteListener {
   }
 
   void OnRecord(link::Peer& peer, const link::Record& record) override {
+    if (record.type == RecordType::kEager) return Deliver(receivers_, peer, record);
+    OnRarerRecord(peer, record);
+  }
+
+  [[gnu::noinline]] void OnRarerRecord(link::Peer& peer, const link::Record& record) {
     switch (record.type) {
-      case RecordType::kEager:
       case RecordType::kWritten:
       case RecordType::kWant:
       case RecordType::kHalted:
@@ -170,7 +174,8 @@ class Rdma final : public Protocol, fabric::Rail::WriteListener {
     repeats_.emplace_back(AddSender(peer, record.token, agreed, {}), *message);
   }
 
-  void Deliver(const Streams& streams, link::Peer& peer, const link::Record& record) {
+  [[gnu::always_inline]] void Deliver(const Streams& streams, link::Peer& peer,
+                                      const link::Record& record) {
     const auto found = streams.find(record.token);
     if (found != streams.end() && &found->second->peer() == &peer) [[likely]] {
       return found->second->Take(record);
