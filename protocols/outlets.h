@@ -26,8 +26,6 @@ struct Outlet {
 // The base of a piece: one read, write or atomic over one path.
 template <typename Piece>
 struct Leg : fabric::Operation {
-  Leg(Handler on_completion, std::span<std::byte> part) : Operation(on_completion), bytes(part) {}
-
   link::Path& path() const { return outlet->path; }
 
   const std::span<std::byte> bytes;
@@ -36,6 +34,10 @@ struct Leg : fabric::Operation {
   std::optional<fabric::AddressBook::Route> route;
   link::Epoch epoch{};
   uint32_t place = 0;
+
+ private:
+  friend Piece;
+  Leg(Handler on_completion, std::span<std::byte> part) : Operation(on_completion), bytes(part) {}
 };
 
 // A station's pieces that are with the provider, by our rail.

@@ -100,8 +100,9 @@ class Doomed : public testing::Test {
 
   Doomed() {
     if (!Simulated()) process_.emplace(test::Remote::Start(Serve));
-    site.emplace(Environment{{"WEFT_PEER_TIMEOUT", "700ms"}, {"WEFT_STANDBY", "0"}});
-    if (!Simulated()) {
+    site =
+        std::make_unique<Site>(Environment{{"WEFT_PEER_TIMEOUT", "700ms"}, {"WEFT_STANDBY", "0"}});
+    if (process_) {
       offer = Must(process_->line.Read<Offer>());
       return;
     }
@@ -118,7 +119,7 @@ class Doomed : public testing::Test {
   }
   void Kill() { process_ ? process_.reset() : sim::Simulator().Kill(1); }
 
-  std::optional<Site> site;
+  std::unique_ptr<Site> site;
   Offer offer{};
 
  private:

@@ -91,11 +91,10 @@ void InstallAtomicCalls(fid_ep& endpoint) {
   endpoint.atomic = Table(kCalls);
 }
 
-int ApplyAtomic(Transfer& transfer, std::span<std::byte> word) {
+int ApplyAtomic(Transfer& transfer, const AtomicTerms& terms, std::span<std::byte> word) {
   if (reinterpret_cast<uintptr_t>(word.data()) % word.size() != 0) {
     return -Reject(FI_EINVAL, "an atomic's word is not aligned to its width");
   }
-  const AtomicTerms& terms = *transfer.atomic;
   uint64_t operand = 0;
   Copy(transfer.copy ? BufferOver(*transfer.copy) : transfer.buffer,
        BufferOver(std::as_writable_bytes(std::span(&operand, 1))));

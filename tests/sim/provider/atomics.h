@@ -13,6 +13,6 @@ namespace weft::sim {
 // Only the three calls that take a message are simulated.
 void InstallAtomicCalls(fid_ep& endpoint);
 // Returns the error for its source, or 0.
-int ApplyAtomic(Transfer& transfer, std::span<std::byte> word);
+int ApplyAtomic(Transfer& transfer, const AtomicTerms& terms, std::span<std::byte> word);
 
 }  // namespace weft::sim

@@ -102,7 +102,9 @@ void Land(Transfer& transfer, Endpoint& target) {
   const auto [remote, error] = RemoteBytes(target, transfer);
   if (error != 0) return Acknowledge(transfer, error);
   if (!SourceIsIntact(transfer)) return Acknowledge(transfer, FI_EIO);
-  if (transfer.atomic) return Acknowledge(transfer, ApplyAtomic(transfer, remote));
+  if (transfer.atomic) {
+    return Acknowledge(transfer, ApplyAtomic(transfer, *transfer.atomic, remote));
+  }
   if (!transfer.is_write()) {
     if (Net().refusals(transfer.source.nic).reads) return Acknowledge(transfer, FI_EACCES);
     if (Gpus() != nullptr) Gpus()->NoteRead(target.place.nic, remote);
