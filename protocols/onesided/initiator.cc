@@ -1,5 +1,6 @@
 #include "protocols/onesided/initiator.h"
 
+#include <tuple>
 #include <utility>
 
 #include "protocols/onesided/connection.h"
@@ -14,7 +15,10 @@ bool Initiator::Accept(Order& order) {
   Op& op = workspace_.ops.Add(std::move(handle));
   if (op.local.region != nullptr) ++op.local.region->registration->pins;
   if (connected_) {
+    const bool carried = IsCarried(op);
     Start(op, Haste::kFirst);
+    // If anything is left, the connection is due to be attended anyway.
+    if (!carried) std::ignore = mover_.Pump();
   } else {
     awaiting_connection_.Push(&op);
   }
@@ -56,7 +60,7 @@ void Initiator::OnMoved(Op& op) {
 
 void Initiator::OnMoverHasWork() { connection_.Schedule(); }
 
-bool Initiator::IsCarried(const Op& op) const {
+inline bool Initiator::IsCarried(const Op& op) const {
   if (op.kind == Op::Kind::kAtomic) return !op.target.key.Has(Key::kNativeAtomics);
   if (op.target.key.Has(Key::kOnGpu) || (op.local.region != nullptr && op.local.region->on_gpu()) ||
       op.bytes().size() > requester_.largest()) {

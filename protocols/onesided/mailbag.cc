@@ -3,6 +3,13 @@
 #include <utility>
 
 namespace weft::onesided {
+namespace {
+
+[[gnu::cold, gnu::noinline]] void AlertOfDropped(Tag tag, Log& log) {
+  log.AlertOnce(absl::StrCat("dropped messages with the tag ", tag, ", which has no handler"));
+}
+
+}  // namespace
 
 size_t Mailbag::DeliverMessages(const Handlers& handlers, Log& log) {
   size_t count = 0;
@@ -13,7 +20,7 @@ size_t Mailbag::DeliverMessages(const Handlers& handlers, Log& log) {
     if (const Handler& handler = handlers[tag]; handler.run != nullptr) [[likely]] {
       handler.run(handler.context, from, tag, message);
     } else {
-      log.AlertOnce(absl::StrCat("dropped messages with the tag ", tag, ", which has no handler"));
+      AlertOfDropped(tag, log);
     }
   }
   return count;

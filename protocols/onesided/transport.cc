@@ -9,6 +9,11 @@
 #include "protocols/onesided/engine.h"
 
 namespace weft::onesided {
+namespace {
+
+absl::Status Closed() { return absl::CancelledError("the transport has been closed"); }
+
+}  // namespace
 
 absl::StatusOr<std::unique_ptr<Transport>> Transport::Open(std::shared_ptr<Node> node,
                                                            const Options& options) {
@@ -55,7 +60,7 @@ void Transport::Close() {
 void Transport::Abort() {
   if (closed_.exchange(true)) return;
   node_->Retire(owner_);
-  station_->Shut(absl::CancelledError("the transport has been closed"));
+  station_->Shut(Closed());
   if (auto bag = station_->Run([this] { return engine_.CollectMail(); })) bag->DeliverNotices();
 }
 
@@ -66,7 +71,7 @@ const std::string& Transport::device_name() const {
 bool Transport::atomics_agree_with_cpu() const { return !engine_.regions().native_atomics(); }
 
 absl::StatusOr<std::vector<Peer*>> Transport::AddPeers(std::span<const Card> cards) {
-  if (closed_) return absl::CancelledError("the transport has been closed");
+  if (closed_) return Closed();
   const fabric::Profile& profile = node_->outfit().inventory.profile();
   const link::Dialect dialect = Engine::Spec(profile).dialect;
   std::vector<link::Handle> handles;
@@ -101,7 +106,11 @@ absl::Status Transport::SetHandler(Tag tag, Handler handler) {
 
 size_t Transport::Progress() {
   std::unique_ptr<Mailbag> bag = station_->PollAndRun([this] { return engine_.CollectMail(); });
-  if (bag == nullptr) return 0;
+  return bag == nullptr ? 0 : Deliver(std::move(bag));
+}
+
+// Apart, so that an idle poll pays nothing for it.
+[[gnu::noinline]] size_t Transport::Deliver(std::unique_ptr<Mailbag> bag) {
   size_t count = bag->DeliverMessages(handlers_, node_->log());
   count += bag->DeliverNotices();
   station_->Run([&] { engine_.GiveBack(std::move(bag)); });
@@ -112,9 +121,13 @@ void Transport::Push() {
   station_->Run([this] { engine_.Push(); });
 }
 
+absl::Status Transport::WhyNoFragment(size_t size) const {
+  return closed_ ? Closed() : fragments_.FailureFor(size);
+}
+
 absl::StatusOr<Region*> Transport::Register(std::span<std::byte> bytes, unsigned rights,
                                             const std::optional<GpuMemory>& on_gpu) {
-  if (closed_) return absl::CancelledError("the transport has been closed");
+  if (closed_) return Closed();
   const auto start = reinterpret_cast<uintptr_t>(bytes.data());
   if (!bytes.empty() && (start == 0 || start + bytes.size() < start)) {
     return absl::InvalidArgumentError("the range is at a null address, or wraps around");

@@ -73,7 +73,7 @@ class Transport : Pinned {
     return fragments_.Prepare(header_room, data);
   }
   // Why those gave nothing. OK if it is only that all are in use.
-  absl::Status WhyNoFragment(size_t size) const { return fragments_.FailureFor(size); }
+  absl::Status WhyNoFragment(size_t size) const;
   // Gives kDone or kQueued. The caller keeps the fragment, untouched until the send is over.
   absl::StatusOr<Outcome> Send(Peer& peer, Tag tag, const Fragment& fragment,
                                const Callback& callback = {}, SendFlags flags = {});
@@ -117,6 +117,7 @@ class Transport : Pinned {
   Transport(std::shared_ptr<Node> node, Owner owner, std::shared_ptr<Station> station,
             Engine& engine, const Options& options);
 
+  size_t Deliver(std::unique_ptr<Mailbag> bag);
   absl::StatusOr<Outcome> Dispatch(Peer& peer, Tag tag, const Fragment& fragment, Fragment* to_take,
                                    const Callback& callback, SendFlags flags);
   absl::Status CheckLocal(const Order& order) const;

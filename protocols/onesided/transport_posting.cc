@@ -14,12 +14,16 @@ absl::Status BadTag() { return absl::InvalidArgumentError("tags go from 0 to 254
 
 Haste HasteFor(SendFlags flags) { return flags.priority ? Haste::kPriority : Haste::kFirst; }
 
-absl::Status CheckRemote(const Peer& peer, const Remote& remote, size_t size, Rights right) {
+[[gnu::always_inline]] inline absl::Status CheckRemote(const Peer& peer, const Remote& remote,
+                                                       size_t size, Rights right) {
   if (!remote.key.sound() || remote.key.owner != peer.id) [[unlikely]] {
     return absl::InvalidArgumentError("the key is not one of that peer's");
   }
   const Refusal refusal = remote.key.Judge(remote.address, size, right);
-  return refusal == Refusal::kNone ? absl::OkStatus() : Explain(refusal);
+  if (refusal != Refusal::kNone) [[unlikely]] {
+    return Explain(refusal);
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace
@@ -130,7 +134,7 @@ absl::StatusOr<Outcome> Transport::Apply(Peer& peer, Remote word, const Atomic& 
   return Submit(peer, order);
 }
 
-absl::Status Transport::CheckLocal(const Order& order) const {
+[[gnu::always_inline]] inline absl::Status Transport::CheckLocal(const Order& order) const {
   const auto& [bytes, region] = order.local;
   if (bytes.empty()) return absl::OkStatus();
   if (region == nullptr) {
@@ -152,7 +156,7 @@ absl::Status Transport::CheckLocal(const Order& order) const {
   return absl::OkStatus();
 }
 
-absl::StatusOr<bool> Transport::Equip(Order& order) {
+[[gnu::always_inline]] inline absl::StatusOr<bool> Transport::Equip(Order& order) {
   const auto lacking = [this](size_t size) -> absl::StatusOr<bool> {
     WEFT_RETURN_IF_ERROR(WhyNoFragment(size));
     return false;
@@ -185,8 +189,6 @@ absl::StatusOr<Outcome> Transport::Submit(Peer& peer, Order& order) {
     Workspace& workspace = engine_.workspace();
     if (!equipped || workspace.ops.size() >= most_operations_) return Outcome::kBusy;
     if (!connection->initiator().Accept(order)) return workspace.op_pool.failure();
-    // If anything is left, the connection is due to be attended anyway.
-    std::ignore = connection->initiator().mover().Pump();
     return Outcome::kQueued;
   });
 }

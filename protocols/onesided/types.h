@@ -89,7 +89,7 @@ struct Atomic {
     if (kind == Kind::kAdd) return Narrowed(old + operand);
     return kind == Kind::kSwap || old == Narrowed(expected) ? Narrowed(operand) : old;
   }
-  uint64_t Narrowed(uint64_t value) const { return width == 4 ? uint32_t(value) : value; }
+  uint64_t Narrowed(uint64_t value) const { return width == 4 ? value & UINT32_MAX : value; }
   bool available() const { return (width == 4 || width == 8) && kind <= Kind::kCompareSwap; }
 
   Kind kind = Kind::kAdd;
