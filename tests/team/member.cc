@@ -23,13 +23,10 @@ void* Leftover() { return std::bit_cast<void*>(uintptr_t{1}); }
 
 }  // namespace
 
-Member::Member(Edition edition) : version_(edition.version) {
-  const void* table = dlsym(dlopen(kPluginPath, RTLD_NOW | RTLD_LOCAL), edition.symbol);
-  if (table == nullptr) Must(absl::NotFoundError(edition.symbol));
-  if (version_ == 11) table_ = static_cast<Table<11>>(table);
-  if (version_ == 12) table_ = static_cast<Table<12>>(table);
-  if (version_ == 13) table_ = static_cast<Table<13>>(table);
-  if (version_ == 14) table_ = static_cast<Table<14>>(table);
+Member::Member(Edition edition)
+    : table_(dlsym(dlopen(kPluginPath, RTLD_NOW | RTLD_LOCAL), edition.symbol)),
+      version_(edition.version) {
+  if (table_ == nullptr) Must(absl::NotFoundError(edition.symbol));
 }
 
 Member::~Member() {

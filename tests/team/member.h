@@ -2,7 +2,6 @@
 
 #include <optional>
 #include <ostream>
-#include <variant>
 #include <vector>
 
 #include "nccl_api/rma_abi.h"
@@ -52,7 +51,10 @@ class Member : Pinned {
   // Runs `call` with the table, for what all versions have alike.
   template <typename Call>
   Result With(Call call) const {
-    return std::visit([&](const auto* table) -> Result { return call(*table); }, table_);
+    if (version_ == 11) return call(*static_cast<const nccl::RmaTable<11>*>(table_));
+    if (version_ == 12) return call(*static_cast<const nccl::RmaTable<12>*>(table_));
+    if (version_ == 13) return call(*static_cast<const nccl::RmaTable<13>*>(table_));
+    return call(*static_cast<const nccl::RmaTable<14>*>(table_));
   }
 
   Result Init();
@@ -89,11 +91,8 @@ class Member : Pinned {
   void* lane = nullptr;
 
  private:
-  template <int kVersion>
-  using Table = const nccl::RmaTable<kVersion>*;
-
-  std::variant<Table<11>, Table<12>, Table<13>, Table<14>> table_;
-  int version_;
+  const void* const table_;
+  const int version_;
 };
 
 }  // namespace weft::test

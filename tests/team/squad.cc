@@ -43,6 +43,7 @@ Squad::Squad(size_t size, Stage stage, Edition edition) : edition_(edition) {
 
 std::vector<Handle> Squad::Handles() const {
   std::vector<Handle> handles;
+  handles.reserve(members_.size());
   for (const Member& member : members_) handles.push_back(member.handle);
   return handles;
 }
@@ -118,7 +119,9 @@ void OneSided::SetUp() {
   if (!OnSimulatedGpus()) return;
   cuda::LoadGdrCopy();
   cuda::Driver().Reset({});
-  sim::Simulator().Reset(1, {});
+  // Otherwise a signal would hardly ever overtake a write of rank 0's.
+  sim::Simulator().Reset(1, {.stall = 0.2});
+  sim::Simulator().SetRate(0, 200'000'000);
 }
 
 void OneSided::TearDown() {
