@@ -1,5 +1,7 @@
 #include "mpi_api/parameters.h"
 
+#include <algorithm>
+
 #include "core/status.h"
 #include "opal/mca/btl/base/base.h"
 #include "protocols/onesided/types.h"
@@ -61,6 +63,14 @@ int RegisterParameters(mca_base_component_t& component, mca_btl_base_module_t& m
       add("max_operations", "How many puts, gets and atomics may be unfinished (must be >= 1)",
           MCA_BASE_VAR_TYPE_SIZE_T, &parameters.max_operations);
   return added ? mca_btl_base_param_register(&component, &module) : OPAL_ERROR;
+}
+
+void FitToPackets(mca_btl_base_module_t& module, size_t packet_size) {
+  const int index = mca_base_var_find("opal", "btl", "weft", "eager_limit");
+  mca_base_var_source_t source = MCA_BASE_VAR_SOURCE_MAX;
+  mca_base_var_get_value(index, nullptr, &source, nullptr);
+  if (source != MCA_BASE_VAR_SOURCE_DEFAULT) return;
+  module.btl_eager_limit = std::clamp(packet_size, kEagerLimit, kLargestSend);
 }
 
 absl::Status CheckParameters(const mca_btl_base_module_t& module, const Parameters& parameters) {

@@ -19,6 +19,9 @@ struct Parameters {
 int RegisterParameters(mca_base_component_t& component, mca_btl_base_module_t& module,
                        Parameters& parameters);
 
+// Raises the eager limit to what a packet holds, unless the user has set it.
+void FitToPackets(mca_btl_base_module_t& module, size_t packet_size);
+
 absl::Status CheckParameters(const mca_btl_base_module_t& module, const Parameters& parameters);
 
 }  // namespace weft::mpi

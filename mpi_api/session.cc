@@ -61,6 +61,7 @@ absl::Status Session::Start(mca_btl_base_module_t& module, const Parameters& par
   node_->log().Info(
       absl::StrCat("rank ", OPAL_PROC_MY_NAME.vpid, " uses ", transport->device_name()));
 
+  FitToPackets(module, node_->outfit().inventory.profile().packet_size);
   if (transport->atomics_agree_with_cpu()) module.btl_atomic_flags |= MCA_BTL_ATOMIC_SUPPORTS_GLOB;
   // Otherwise a rank that only receives from another never adds it, and so would not miss it.
   module.btl_flags |= MCA_BTL_FLAGS_SINGLE_ADD_PROCS;

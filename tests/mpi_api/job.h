@@ -1,0 +1,53 @@
+#pragma once
+
+#include <mpi.h>
+
+#include <atomic>
+#include <cstdint>
+#include <source_location>
+#include <span>
+#include <string_view>
+#include <vector>
+
+// An ordinary MPI program, which knows nothing of Weft. Its arguments name the parts to run.
+
+namespace weft::test {
+
+using Bytes = std::vector<uint8_t>;
+
+struct Job {
+  int Next() const { return (rank + 1) % size; }
+  int Previous() const { return (rank + size - 1) % size; }
+
+  int rank = 0;
+  int size = 0;
+  // The least that some transport must have carried between this rank and others.
+  std::atomic<uint64_t> bytes = 0;
+  std::atomic<uint64_t> atomics = 0;
+};
+
+// Ends the job unless it holds.
+void Expect(bool holds, std::string_view what,
+            std::source_location where = std::source_location::current());
+
+// Bytes that differ with the seed and with their place.
+Bytes Pattern(size_t size, size_t seed);
+inline int CountOf(const Bytes& bytes) { return static_cast<int>(bytes.size()); }
+
+// Both sides of each size at which Open MPI or Weft changes its way, with any header of ob1's.
+std::vector<size_t> Sizes(size_t most);
+
+void RunSizes(Job& job);
+void RunModes(Job& job);
+void RunDatatypes(Job& job);
+void RunFlood(Job& job);
+void RunBursts(Job& job);
+void RunCollectives(Job& job);
+void RunWindows(Job& job);
+// Between hosts, Open MPI 4.1.4 waits there for a lock that it holds itself.
+void RunDynamicWindows(Job& job);
+// Within one host, Open MPI puts these windows into shared memory.
+void RunAllocatedWindows(Job& job);
+void RunThreads(Job& job);
+
+}  // namespace weft::test
