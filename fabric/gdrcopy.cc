@@ -13,10 +13,6 @@ namespace {
 constexpr const char* kLibrary = "libgdrapi.so.2";
 constexpr uintptr_t kGpuPage = uintptr_t{64} << 10;
 
-struct Pin {
-  unsigned long number;
-};
-
 template <typename Function>
 void Find(void* library, const char* name, Function& function, absl::Status& missing) {
   function = reinterpret_cast<Function>(dlsym(library, name));
@@ -32,6 +28,10 @@ absl::Status Failure(const char* call, int code) {
 }  // namespace
 
 struct GdrCopy::Calls {
+  struct Pin {
+    unsigned long number;
+  };
+
   void* (*open)();
   int (*close)(void* driver);
   int (*pin)(void* driver, unsigned long address, size_t size, uint64_t token, uint32_t space,
@@ -76,7 +76,7 @@ absl::StatusOr<std::unique_ptr<GdrCopy::Mapping>> GdrCopy::Map(std::span<std::by
   // Before the guard, since dropping it takes the same lock.
   std::unique_ptr<Mapping> mapping;
   Guard guard(pin_mutex_);
-  Pin pin{};
+  Calls::Pin pin{};
   if (const int code = calls_->pin(driver_, start, size, 0, 0, &pin); code != 0) {
     return Failure("gdr_pin_buffer", code);
   }
