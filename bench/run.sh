@@ -25,7 +25,7 @@ run_perf() {
 }
 
 run_onesided() {
-  local workloads=(--workload "signal:8,echo:8,message:64:64,atomic:1,atomic:64,put:8:64,put:1M:8,get:8:1,get:1M:8")
+  local workloads=(--workload "signal:8,echo:8,message:64:64,atomic:1,atomic:64,put:8:64,put:1M:8,get:8:1,get:1M:8,message:64K:8")
   [[ " $* " != *" --workload"* ]] || workloads=()
   "$bin/cli/weft" perf "${workloads[@]}" "$@"
 }
