@@ -3,6 +3,7 @@
 #include <rdma/fi_atomic.h>
 #include <rdma/fi_rma.h>
 
+#include <algorithm>
 #include <array>
 #include <utility>
 
@@ -21,6 +22,17 @@ absl::StatusOr<EndpointObjects> OpenAsTried(const Library& library, const Nic& n
   WEFT_RETURN_IF_ERROR(objects.order);
   if (nic.abilities.shuns_cuda) WEFT_RETURN_IF_ERROR(objects.without_cuda_calls);
   return objects;
+}
+
+// tcp answers a read with 16 bytes of header and then the data, which the kernel copies into fresh
+// pages. AMD's Zen 3 is three times slower at a copy that lies 1 to 31 bytes further into its page
+// than the original, as it would for page-aligned data. Reading so many bytes last aligns the two.
+size_t HeadToReadLast(const Nic& nic, uint64_t address_in_owner, size_t size) {
+  constexpr size_t kLeastWorthIt = 4096;
+  const fi_tx_attr& limits = *nic.info->tx_attr;
+  const size_t lag = (16 - address_in_owner) % 4096;
+  const bool possible = std::min(limits.iov_limit, limits.rma_iov_limit) >= 2;
+  return nic.profile.over_ip && possible && size >= kLeastWorthIt && lag < 32 ? lag : 0;
 }
 
 }  // namespace
@@ -108,6 +120,26 @@ PostResult Endpoint::Read(Buffer buffer, fi_addr_t from, RemoteBuffer source,
   return PostResult(fi_read(objects_.endpoint.get(), buffer.bytes.data(), buffer.bytes.size(),
                             buffer.descriptor, from, source.address,
                             static_cast<uint64_t>(source.key), &operation));
+}
+
+PostResult Endpoint::Read(Buffer buffer, fi_addr_t from, RemoteBuffer source,
+                          uint64_t address_in_owner, Operation& operation) {
+  const size_t head = HeadToReadLast(nic_, address_in_owner, buffer.bytes.size());
+  if (head == 0) return Read(buffer, from, source, operation);
+  const size_t rest = buffer.bytes.size() - head;
+  const auto key = static_cast<uint64_t>(source.key);
+  const std::array here = {iovec{&buffer.bytes[head], rest}, iovec{buffer.bytes.data(), head}};
+  const std::array there = {fi_rma_iov{source.address + head, rest, key},
+                            fi_rma_iov{source.address, head, key}};
+  std::array descriptors = {buffer.descriptor, buffer.descriptor};
+  const fi_msg_rma message{.msg_iov = here.data(),
+                           .desc = descriptors.data(),
+                           .iov_count = here.size(),
+                           .addr = from,
+                           .rma_iov = there.data(),
+                           .rma_iov_count = there.size(),
+                           .context = &operation};
+  return PostResult(fi_readmsg(objects_.endpoint.get(), &message, FI_COMPLETION));
 }
 
 PostResult Endpoint::Atomic(AtomicCall call, fi_addr_t to, RemoteBuffer target,

@@ -113,6 +113,9 @@ class Endpoint : Pinned {
   PostResult Write(Buffer buffer, fi_addr_t to, RemoteBuffer target,
                    std::optional<uint64_t> immediate, Operation& operation);
   PostResult Read(Buffer buffer, fi_addr_t from, RemoteBuffer source, Operation& operation);
+  // The same for a source whose address in its own process is known, which can make it faster.
+  PostResult Read(Buffer buffer, fi_addr_t from, RemoteBuffer source, uint64_t address_in_owner,
+                  Operation& operation);
   // Completes only once it has been applied.
   PostResult Atomic(AtomicCall call, fi_addr_t to, RemoteBuffer target, Operation& operation);
 

@@ -248,7 +248,10 @@ fabric::PostResult Mover::Post(Piece& piece) {
   void* descriptor = memory != nullptr ? memory->DescriptorOn(path.rails.local) : nullptr;
   if (op.kind == Kind::kPut)
     return endpoint.Write({piece.bytes, descriptor}, peer, remote, {}, piece);
-  if (op.kind == Kind::kGet) return endpoint.Read({piece.bytes, descriptor}, peer, remote, piece);
+  if (op.kind == Kind::kGet) {
+    return endpoint.Read({piece.bytes, descriptor}, peer, remote, op.target.address + piece.offset,
+                         piece);
+  }
   return endpoint.Atomic({op.atomic.kind, op.atomic.width, op.fetches, WordsOf(op), descriptor},
                          peer, remote, piece);
 }
