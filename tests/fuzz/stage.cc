@@ -17,6 +17,7 @@ namespace {
 constexpr auto kPeersViolations = std::to_array<std::string_view>({
     "an address is inserted twice",
     "a write of",
+    "a read of",
 });
 
 template <typename T>
