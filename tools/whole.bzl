@@ -4,7 +4,7 @@ Sources of one target reach the same headers and instantiate the same templates.
 """
 
 def as_one_source(name, attributes):
-    """Joins a target's sources under a sanitizer, and for the linter.
+    """Joins a target's sources, except in the optimised build of the product.
 
     Args:
       name: The target's.
@@ -31,7 +31,8 @@ def as_one_source(name, attributes):
         tags = ["manual"],
         visibility = ["//visibility:private"],
     )
+    joined = [whole] + [source for source in sources if source not in parts]
     return attributes | {"srcs": select({
-        Label(":whole"): [whole] + [source for source in sources if source not in parts],
-        "//conditions:default": sources,
+        Label(":whole"): joined,
+        "//conditions:default": joined if native.package_name().startswith("tests/") else sources,
     })}

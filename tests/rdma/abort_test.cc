@@ -9,13 +9,13 @@ namespace weft::test {
 namespace {
 
 constexpr double kLongestAbort = 5;
-constexpr size_t kSize = 64 * kKiB;
+constexpr size_t kAbortedSize = 64 * kKiB;
 
 enum class Stage { kCalled, kGreeted, kUnaccepted, kIdle, kPosted, kUnconfirmed, kMidTransfer };
 
 // One rank's part in a connection.
-struct Side {
-  explicit Side(int own_nic) : nic(own_nic) { rank.UseDevices({nic}); }
+struct AbortingSide {
+  explicit AbortingSide(int own_nic) : nic(own_nic) { rank.UseDevices({nic}); }
 
   const int nic;
   std::unique_ptr<TestRank> owner = std::make_unique<TestRank>();
@@ -25,7 +25,7 @@ struct Side {
 };
 
 // Brings a connection as far as the stage. Of the two, only `aborting` posts a lone request.
-void Reach(Stage stage, Side& from, Side& to, Side& aborting) {
+void Reach(Stage stage, AbortingSide& from, AbortingSide& to, AbortingSide& aborting) {
   Listening listening = to.rank.Listen();
   if (stage <= Stage::kGreeted) {
     void* comm = nullptr;
@@ -36,51 +36,51 @@ void Reach(Stage stage, Side& from, Side& to, Side& aborting) {
     } while (Simulator().CountersOf(to.nic).sends == 0);
     return;
   }
-  from.end = from.rank.Connect(listening.handle, kSize);
+  from.end = from.rank.Connect(listening.handle, kAbortedSize);
   if (stage == Stage::kUnaccepted) return;
-  to.end = to.rank.Accept(listening, kSize);
-  if (stage == Stage::kPosted) aborting.request = aborting.end->Post(0, kSize);
+  to.end = to.rank.Accept(listening, kAbortedSize);
+  if (stage == Stage::kPosted) aborting.request = aborting.end->Post(0, kAbortedSize);
   if (stage == Stage::kUnconfirmed) from.end->Complete(from.end->Post(0, 8));
   if (stage != Stage::kMidTransfer) return;
-  Simulator().SetRate(from.nic, 10 * kSize);
-  to.request = to.end->Post(0, kSize);
-  from.request = from.end->Post(0, kSize);
+  Simulator().SetRate(from.nic, 10 * kAbortedSize);
+  to.request = to.end->Post(0, kAbortedSize);
+  from.request = from.end->Post(0, kAbortedSize);
   std::this_thread::sleep_for(milliseconds(20));
   Simulator().SetRate(from.nic, 0);
 }
 
 // The transfer that was under way may yet succeed, but no later one.
-void ExpectAnError(Side& side) {
+void ExpectAnError(AbortingSide& side) {
   if (side.end == nullptr) return;
   if (side.request != nullptr && Outcome(*side.end, side.request) == Result::kRemoteError) return;
   Result result = Result::kSuccess;
   for (int i = 0; i < 2 && result == Result::kSuccess; ++i) {
-    result = side.end->TryPost(0, kSize, &side.request);
+    result = side.end->TryPost(0, kAbortedSize, &side.request);
     if (side.request != nullptr) result = Outcome(*side.end, side.request);
   }
   EXPECT_EQ(result, Result::kRemoteError);
 }
 
 void AbortAt(Stage stage, Fate fate, bool sending) {
-  Side alice(0);
-  Side bob(2);
+  AbortingSide alice(0);
+  AbortingSide bob(2);
   // Another communicator, on the same NIC.
   Host twin({0});
   Host carol({4});
-  const Connection bystander(twin, carol, kSize);
-  Connection sibling(alice.rank, carol, kSize);
+  const Connection bystander(twin, carol, kAbortedSize);
+  Connection sibling(alice.rank, carol, kAbortedSize);
   Reach(stage, sending ? alice : bob, sending ? bob : alice, alice);
   {
     const Affliction affliction(bob.rank, fate);
     const Instant start = Clock::now();
     if (alice.end != nullptr) alice.end->Close();
     if (fate == Fate::kAlive) {
-      EXPECT_TRUE(sibling.Carries(kSize));
+      EXPECT_TRUE(sibling.Carries(kAbortedSize));
     }
     sibling.sender->Close();
     alice.owner.reset();
     EXPECT_LT(InSeconds(Clock::now() - start), fate == Fate::kAlive ? 0.5 : kLongestAbort);
-    EXPECT_TRUE(bystander.Carries(kSize));
+    EXPECT_TRUE(bystander.Carries(kAbortedSize));
   }
   if (fate != Fate::kKilled) ExpectAnError(bob);
 }
@@ -109,15 +109,15 @@ TEST(Abort, TakesNoLongerOverSeveralDevices) {
     std::list<Connection> large;
     for (int nic = 0; nic < 5; ++nic) {
       alice->UseDevices({nic});
-      small.emplace_back(*alice, bob, kSize);
-      large.emplace_back(*alice, bob, kSize).receiver->Post(0, kSize);
+      small.emplace_back(*alice, bob, kAbortedSize);
+      large.emplace_back(*alice, bob, kAbortedSize).receiver->Post(0, kAbortedSize);
     }
     std::this_thread::sleep_for(milliseconds(200));
     for (const Connection& connection : small) {
       connection.sender->Complete(connection.sender->Post(0, 8));
     }
     const Affliction affliction(bob, Fate::kCutOff);
-    for (const Connection& connection : large) connection.sender->Post(0, kSize);
+    for (const Connection& connection : large) connection.sender->Post(0, kAbortedSize);
     const Instant start = Clock::now();
     for (auto one = small.begin(), other = large.begin(); one != small.end(); ++one, ++other) {
       one->sender->Close();
@@ -137,8 +137,8 @@ TEST(Closing, WaitsForManyIdlePeersAtOnce) {
     std::list<TestRank> peers(30);
     std::list<Connection> connections;
     for (TestRank& peer : peers) {
-      ASSERT_TRUE(connections.emplace_back(peer, *alice, kSize).Carries(kSize));
-      ASSERT_TRUE(connections.emplace_back(*alice, peer, kSize).Carries(8));
+      ASSERT_TRUE(connections.emplace_back(peer, *alice, kAbortedSize).Carries(kAbortedSize));
+      ASSERT_TRUE(connections.emplace_back(*alice, peer, kAbortedSize).Carries(8));
     }
     LetSettle();
     const Instant start = Clock::now();
