@@ -24,9 +24,8 @@ absl::StatusOr<EndpointObjects> OpenAsTried(const Library& library, const Nic& n
   return objects;
 }
 
-// tcp answers a read with 16 bytes of header and then the data, which the kernel copies into fresh
-// pages. AMD's Zen 3 is three times slower at a copy that lies 1 to 31 bytes further into its page
-// than the original, as it would for page-aligned data. Reading so many bytes last aligns the two.
+}  // namespace
+
 size_t HeadToReadLast(const Nic& nic, uint64_t address_in_owner, size_t size) {
   constexpr size_t kLeastWorthIt = 4096;
   const fi_tx_attr& limits = *nic.info->tx_attr;
@@ -34,8 +33,6 @@ size_t HeadToReadLast(const Nic& nic, uint64_t address_in_owner, size_t size) {
   const bool possible = std::min(limits.iov_limit, limits.rma_iov_limit) >= 2;
   return nic.profile.over_ip && possible && size >= kLeastWorthIt && lag < 32 ? lag : 0;
 }
-
-}  // namespace
 
 EndpointOptions OptionsFor(const Nic& nic) {
   // Within a host efa would go through shm, and so meet all of that provider's faults.

@@ -61,6 +61,11 @@ struct AtomicCall {
 // Those that every endpoint on the NIC is opened with.
 EndpointOptions OptionsFor(const Nic& nic);
 
+// tcp answers a read with 16 bytes of header and then the data, which the kernel copies into fresh
+// pages. AMD's Zen 3 is three times slower at a copy that lies 1 to 31 bytes further into its page
+// than the original, as it would for page-aligned data. Reading so many bytes last aligns the two.
+size_t HeadToReadLast(const Nic& nic, uint64_t address_in_owner, size_t size);
+
 // A reliable-datagram endpoint, whose completions its rail reads. Not thread-safe, except for
 // registrar().
 class Endpoint : Pinned {
