@@ -50,7 +50,8 @@ struct Settings {
   bool allow_unsafe_proto{};
   bool set_env{};
   bool abort_on_error{};
-  bool one_sided{};
+  // Nothing leaves it to the provider.
+  std::optional<bool> one_sided;
 
   // Variables that belong to libfabric and NCCL, and that Weft honours too.
   std::string fi_provider;

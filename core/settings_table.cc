@@ -122,9 +122,10 @@ std::vector<Setting> SettingsOfTheNode() {
       {"SET_ENV", Switch(&S::set_env), "on", kOursOnly,
        "Give NCCL and libfabric the defaults that only a variable can carry. Off, they are "
        "printed instead."},
-      {"ONE_SIDED", Switch(&S::one_sided), "on", kOursOnly,
-       "Serve NCCL's one-sided interfaces, GIN and RMA. Off, NCCL uses its own for InfiniBand, or "
-       "none."},
+      {"ONE_SIDED", SwitchOrAuto(&S::one_sided), "auto", kOursOnly,
+       "Serve NCCL's one-sided interfaces, GIN and RMA. `auto` means on, except on verbs, for "
+       "which "
+       "NCCL has its own. Off, GDRCopy is not loaded either."},
       {"RAILS", CountOrAuto(&S::rails, 8), "auto", kOursOnly,
        "rdma: how many NICs, in their order, make one device. `auto` groups those beside each "
        "GPU. NCCL can also fuse devices itself."},

@@ -124,7 +124,11 @@ Result CloseGroup(void* group) {
 
 Result DestroyContext(void* context) {
   if (context == nullptr) return Result::kSuccess;
-  return Perform("destroyContext", [&] { return TeamAt(context).status(); });
+  return Perform("destroyContext", [&]() -> absl::Status {
+    WEFT_ASSIGN_OR_RETURN(Team* const team, TeamAt(context));
+    team->DropContexts();
+    return absl::OkStatus();
+  });
 }
 
 Result Deregister(void* group, void* window) {

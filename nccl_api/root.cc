@@ -212,6 +212,11 @@ absl::StatusOr<team::Offer> Root::MakeOffer() {
   if (node_ == nullptr && (!contexts_.empty() || of_threads_)) {
     return absl::FailedPreconditionError("Weft could not start");
   }
+  // Some releases would fail on a kind that was not asked for, and others take it all the same.
+  const std::string_view kind = ValueOf(environment, "NCCL_GIN_TYPE");
+  if (!kind.empty() && kind != "-1" && kind != "2") {
+    return absl::CancelledError("NCCL_GIN_TYPE asks for another kind than the host proxy, 2");
+  }
   // NCCL looks for these tables in a network plugin even if NCCL_NET has made it skip that.
   const std::string_view network = ValueOf(environment, "NCCL_NET");
   if (node_ == nullptr && !network.empty() && !NameAnsweringTo(network) &&

@@ -57,6 +57,7 @@ absl::Status TryGpuAtomics(Outfit& outfit, const fabric::Inventory& inventory,
     return absl::FailedPreconditionError("sendrecv has no atomics");
   }
   if (inventory.nics.front().applies_atomics()) return absl::OkStatus();
+  if (outfit.settings.one_sided == false) return absl::CancelledError("WEFT_ONE_SIDED is off");
   auto gdrcopy = fabric::GdrCopy::Open();
   const absl::Status works =
       gdrcopy.ok() ? (*gdrcopy)->Map(sample.bytes).status() : gdrcopy.status();

@@ -36,22 +36,28 @@ bool HasCudaDriver(const startup::Outfit& outfit) {
   return driver != nullptr && outfit.settings.disable_gdr;
 }
 
-absl::Status CheckWanted(const Node& node) {
-  if (node.outfit().settings.one_sided) return absl::OkStatus();
-  return absl::CancelledError("WEFT_ONE_SIDED is off");
+// NCCL takes a plugin's tables in place of its own for InfiniBand, which can do more.
+absl::Status CheckNeeded(const startup::Outfit& outfit) {
+  if (outfit.inventory.profile().hardware != fabric::Hardware::kVerbs ||
+      outfit.settings.one_sided.has_value() || !HasCudaDriver(outfit)) {
+    return absl::OkStatus();
+  }
+  return absl::CancelledError("NCCL has its own for verbs; WEFT_ONE_SIDED=1 takes Weft's");
 }
 
 }  // namespace
 
 absl::StatusOr<Offer> Offer::Make(const std::shared_ptr<Node>& for_messages,
                                   Environment environment, Publisher& publisher, Log& log) {
+  WEFT_ASSIGN_OR_RETURN(const Settings settings, ReadSettings(environment, log));
+  if (settings.one_sided == false) return absl::CancelledError("WEFT_ONE_SIDED is off");
   std::shared_ptr<Node> node = for_messages;
-  if (node != nullptr) WEFT_RETURN_IF_ERROR(CheckWanted(*node));
+  if (node != nullptr) WEFT_RETURN_IF_ERROR(CheckNeeded(node->outfit()));
   if (node == nullptr || !node->serves_one_sided()) {
     // As sendrecv's devices have.
     if (node != nullptr) environment["WEFT_RAILS"] = "1";
     WEFT_ASSIGN_OR_RETURN(node, Node::CreateForOneSided(std::move(environment), publisher, log));
-    WEFT_RETURN_IF_ERROR(CheckWanted(*node));
+    WEFT_RETURN_IF_ERROR(CheckNeeded(node->outfit()));
   }
   WEFT_ASSIGN_OR_RETURN(auto indices,
                         IndicesIn(*node, for_messages != nullptr ? *for_messages : *node));

@@ -1,5 +1,6 @@
 #include "protocols/team/requests.h"
 
+#include <algorithm>
 #include <bit>
 #include <utility>
 
@@ -72,6 +73,12 @@ void Requests::Progress() {
     const uint32_t index = backlog_.Pop();
     if (!outcome.ok() || *outcome == Outcome::kDone) OnMoved(index, outcome.status());
   }
+}
+
+bool Requests::AnyMoving(uint64_t mark) const {
+  return std::ranges::any_of(requests_, [mark](const Request& request) {
+    return request.state == Request::State::kMoving && request.serial <= mark;
+  });
 }
 
 uint32_t Requests::Occupy(Request::State state) {

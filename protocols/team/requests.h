@@ -55,6 +55,9 @@ class Requests : Pinned {
   absl::StatusOr<Standing> Test(Ticket ticket);
   void Progress();
 
+  // For asking later about the transfers that have started by now.
+  uint64_t mark() const { return last_serial_; }
+  bool AnyMoving(uint64_t mark) const;
   bool any_failed() const { return any_failed_; }
 
  private:

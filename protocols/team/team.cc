@@ -83,12 +83,28 @@ absl::Status Team::AddContexts(const absl::StatusOr<int>& count, int traffic_cla
                                                       *count));
   }
   contexts_ = std::max(contexts_.load(), *count);
+  ++sets_of_contexts_;
   if (traffic_class >= 0 && traffic_class != traffic_class_) {
     log_.WarnOnce(
         absl::StrCat("the traffic class ", traffic_class,
                      " of a one-sided context has no effect; the communicator's is used"));
   }
   return absl::OkStatus();
+}
+
+void Team::DropContexts() {
+  const bool last = --sets_of_contexts_ <= 0;
+  const Instant deadline = Clock::now() + kPatience;
+  std::optional<uint64_t> mark;
+  for (Backoff backoff;; backoff.Wait()) {
+    Guard guard(lock_);
+    if (!mark) mark = requests_->mark();
+    requests_->Progress();
+    if (!requests_->AnyMoving(*mark)) return;
+    if (Clock::now() < deadline) continue;
+    if (last) TakeMemoryBack();
+    return;
+  }
 }
 
 absl::Status Team::CheckContext(int index) const {
@@ -124,9 +140,7 @@ absl::Status Team::Deregister(WindowId id) {
       region = window->own;
       windows_.Remove(id);
     } else if (Clock::now() >= deadline) {
-      // Only closing its endpoints makes a provider let go.
-      log_.Warn("closing a one-sided group, as memory is deregistered that its requests still use");
-      transport_->Abort();
+      TakeMemoryBack();
     }
   }
   return transport_->Deregister(region);
@@ -184,6 +198,12 @@ absl::StatusOr<onesided::Region*> Team::RegisterOwn(const Memory& memory) {
                                full.status().message()));
   }
   return plain;
+}
+
+// Only closing its endpoints makes a provider let go.
+void Team::TakeMemoryBack() {
+  log_.Warn("closing a one-sided group, as memory is released that its requests still use");
+  transport_->Abort();
 }
 
 // A kernel may be waiting for that rank's signal, with no request that could fail.

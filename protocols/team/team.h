@@ -36,6 +36,9 @@ class Team : Pinned {
   absl::Status Connect(std::span<const onesided::Card> cards, int rank);
   // Contexts share all, and so order more than they must.
   absl::Status AddContexts(const absl::StatusOr<int>& count, int traffic_class);
+  // Undoes one of those, for this rank alone. NCCL then frees sources before it deregisters them,
+  // so earlier requests get a moment to end. After the last, the team fails if they do not.
+  void DropContexts();
   absl::Status CheckContext(int index) const;
 
   absl::StatusOr<WindowId> Register(const absl::StatusOr<Memory>& memory);
@@ -55,6 +58,7 @@ class Team : Pinned {
 
   absl::StatusOr<Exchange::Shares> Gather(Topic topic, const absl::StatusOr<std::string>& share);
   absl::StatusOr<onesided::Region*> RegisterOwn(const Memory& memory);
+  void TakeMemoryBack() ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
   void OnPeerLost(const onesided::Peer& peer, const absl::Status& reason);
 
   const Settings& settings_;
@@ -64,6 +68,7 @@ class Team : Pinned {
   // Fixed by Connect.
   std::vector<onesided::Peer*> peers_;
   std::atomic<int> contexts_ = 0;
+  std::atomic<int> sets_of_contexts_ = 0;
   std::atomic<bool> lost_a_rank_ = false;
 
   Mutex gathering_mutex_ ABSL_ACQUIRED_BEFORE(lock_);

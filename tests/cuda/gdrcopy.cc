@@ -50,10 +50,15 @@ int OnWord(Pin pin, const void* in_window, size_t size, Access access) {
 
 }  // namespace
 
+// Like the real library, which is C, it has its own names for the types that it is called with.
+#ifdef __clang__
+#pragma clang attribute push([[clang::no_sanitize("function")]], apply_to = function)
+#endif
 #pragma GCC visibility push(default)
 extern "C" {
 
 Driver* gdr_open() {
+  Gpus().NoteCall("gdr_open");
   return Gpus().ShouldFail("gdr_open") ? nullptr : std::make_unique<Driver>().release();
 }
 
@@ -108,3 +113,6 @@ int gdr_copy_from_mapping(Pin pin, void* destination, const void* in_window, siz
 }
 }
 #pragma GCC visibility pop
+#ifdef __clang__
+#pragma clang attribute pop
+#endif

@@ -235,7 +235,7 @@ TEST_F(SimulatedRanks, AnAbortTakesMemoryBackFromRequestsThatCannotEnd) {
   sim::Simulator().SetPath(0, 2, sim::PathState::kOpen);
   EXPECT_NE(squad[0].Await(request), Result::kSuccess);
   EXPECT_TRUE(squad[0].HasFailed());
-  EXPECT_THAT(TakeWarnings(), AnyWith("memory is deregistered that its requests still use"));
+  EXPECT_THAT(TakeWarnings(), AnyWith("memory is released that its requests still use"));
 }
 
 TEST_F(Processes, AKilledOneFailsTheRegistrationThatWaitsForIt) {

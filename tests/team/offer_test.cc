@@ -45,6 +45,17 @@ TEST_F(Offer, IsNotMadeBesideAnotherNetworkUnlessItIsNamed) {
   EXPECT_THAT(member.Properties(0).name, testing::EndsWith(":one-sided"));
 }
 
+TEST_F(Offer, IsNotMadeIfNcclIsToldToUseAnotherKind) {
+  for (const char* kind : {"0", "3"}) {
+    const ScopedVariable type("NCCL_GIN_TYPE", kind);
+    ExpectToDecline("NCCL_GIN_TYPE");
+  }
+  for (const char* kind : {"-1", "2"}) {
+    const ScopedVariable type("NCCL_GIN_TYPE", kind);
+    Must(Member().Init());
+  }
+}
+
 TEST_F(Offer, IsNotMadeWhereWeftCannotStart) {
   const ScopedVariable library("WEFT_LIBFABRIC", "/nowhere/libfabric.so.1");
   ExpectToDecline("");
@@ -97,6 +108,45 @@ TEST_F(Offer, FinalizeClosesWhatWasLeftOpenAndTheClosedAreRefused) {
   expect_refusal("context", [&](auto& table) { return table.finalize(context); });
   Must(member.With([](auto& table) { return table.close_listen(nullptr); }));
   Must(member.With([](auto& table) { return table.close_group(nullptr); }));
+}
+
+TEST_F(SimulatedOffer, LeavesVerbsToNcclUnlessItIsAskedFor) {
+  const ScopedVariable unasked("WEFT_ONE_SIDED", "auto");
+  if (!IsSetTo("SIM_PERSONALITY", "verbs")) return Must(Member().Init());
+  ExpectToDecline("NCCL has its own for verbs");
+  const TestRank network;
+  ExpectToDecline("NCCL has its own for verbs");
+}
+
+TEST_F(SimulatedOffer, TurnedOffOpensNeitherGdrCopyNorANic) {
+  const ScopedVariable protocol("WEFT_PROTOCOL", "rdma");
+  for (const bool on : {false, true}) {
+    const ScopedVariable setting("WEFT_ONE_SIDED", on ? "1" : "0");
+    EXPECT_EQ(Member().Init() == Result::kSuccess, on);
+    EXPECT_EQ(sim::Simulator().CountersOf(0).endpoints_opened != 0, on);
+    const TestRank network;
+    const std::vector<std::string> calls = cuda::Driver().TakeCalls();
+    EXPECT_EQ(std::ranges::count(calls, "gdr_open") != 0, on && !IsSetTo("SIM_PERSONALITY", "cxi"));
+  }
+}
+
+// NCCL passes the index of a device that it has fused for the network.
+TEST_F(SimulatedOffer, ServesAFusedDevice) {
+  const ScopedVariable protocol("WEFT_PROTOCOL", "rdma");
+  Squad squad(2, Squad::Stage::kInitialised);
+  const int count = squad[0].Devices();
+  for (const int rank : {0, 1}) {
+    squad.network().UseDevices({2 * rank, 2 * rank + 1});
+    const int fused = squad.network().device();
+    EXPECT_EQ(squad[0].Properties(fused).fused.count, 2);
+    Must(squad[static_cast<size_t>(rank)].Listen(fused));
+  }
+  EXPECT_EQ(squad[0].Devices(), count);
+  squad.Connect();
+  ExpectASignal(squad);
+  Window data(squad, 4 * kMiB);
+  Must(squad[1].Await(squad[1].Put({0, data.At(1), data.At(1), 4 * kMiB})));
+  for (const int nic : {2, 3}) EXPECT_GT(sim::Simulator().CountersOf(nic).bytes_written, 0);
 }
 
 TEST_F(SimulatedOffer, LaterInitsOpenNothing) {

@@ -169,6 +169,19 @@ TEST_F(Requests, DeregisteringLetsThemEndFirst) {
   Must(squad[0].Await(request));
 }
 
+// NCCL frees the source of its inline puts next.
+TEST_F(Requests, DestroyingTheirContextLetsThemEndFirst) {
+  Squad squad(2);
+  Window source(squad, kMiB, Memory::kHost);
+  Window target(squad, kMiB);
+  source.Fill(0, 0, kMiB, 4);
+  squad[0].Put({1, source.At(0), target.At(0), kMiB});
+  Must(squad[0].With(
+      [&](auto& table) { return table.destroy_context(std::exchange(squad[0].lane, {})); }));
+  source.block(0).TakeAway();
+  EXPECT_TRUE(target.Holds(1, 0, kMiB, 4));
+}
+
 bool Unflushed(Window& window, uint32_t rank) {
   const Block& block = window.block(rank);
   return cuda::Driver().HasUnflushedWrites({block.address(), block.bytes().size()});
