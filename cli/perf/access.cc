@@ -155,7 +155,7 @@ class Party final : public Timekeeper, Carrier::User {
   }
   absl::Status Tell(uint64_t label, uint64_t value) {
     const std::array message = {label, value};
-    return Insist([&] { return carrier_->Send(BytesOf(message)); });
+    return Insist([&] { return carrier_->SendShort(BytesOf(message)); });
   }
 
   absl::Status Step(uint64_t number) {
@@ -196,9 +196,7 @@ class Party final : public Timekeeper, Carrier::User {
   }
 
   absl::Status SendMessage(uint64_t number) {
-    const std::span<std::byte> message = Outgoing(slot_);
-    Emit(BytesOf(number), message.data());
-    return Insist([&] { return carrier_->Send(message); });
+    return Transfer(&Carrier::Send, number, Outgoing(slot_), 0);
   }
 
   // Confirms each half of the window, so that the sender need not pause.

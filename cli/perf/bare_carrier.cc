@@ -32,6 +32,7 @@ class BareCarrier final : public Carrier {
   BareCarrier(std::shared_ptr<Node> node, const fabric::Nic& nic, const Plan& plan, Pages buffers)
       : node_(std::move(node)),
         library_(node_->outfit().library),
+        nic_(nic),
         plan_(plan),
         info_(nic.info),
         buffers_(std::move(buffers)),
@@ -45,19 +46,18 @@ class BareCarrier final : public Carrier {
   // A receive for each message under way, and a few for words; before them, an atomic's operand.
   static size_t BuffersFor(const Plan& plan) { return 1 + plan.slots + 4; }
 
-  absl::Status Open(const fabric::Nic& nic) {
-    if (plan_.has_atomics) {
+  absl::Status Open() {
+    if (plan_.has_atomics && !nic_.applies_atomics()) {
       WEFT_ASSIGN_OR_RETURN(with_atomics_, EntryWithAtomics(library_, *info_));
       if (with_atomics_ != nullptr) info_ = with_atomics_.get();
-    }
-    if (info_->tx_attr->inject_size < kShortMessage) {
-      return absl::UnimplementedError("the floor needs a provider that injects 16 bytes");
     }
     WEFT_ASSIGN_OR_RETURN(
         domain_, fabric::DomainObjects::Open(library_, *info_, node_->outfit().settings.cq_size,
                                              FI_CQ_FORMAT_DATA));
+    if (nic_.profile.needs_event_queue) WEFT_RETURN_IF_ERROR(domain_.OpenEventQueue(library_));
     WEFT_ASSIGN_OR_RETURN(objects_, fabric::EndpointObjects::Open(library_, *info_, domain_,
-                                                                  fabric::OptionsFor(nic)));
+                                                                  fabric::OptionsFor(nic_)));
+    WEFT_RETURN_IF_ERROR(LearnLimits());
     registrar_.emplace(library_, fabric::Registrar::ModeOf(*info_), *domain_.domain, keys_,
                        *objects_.endpoint);
     constexpr uint64_t kLocal = FI_SEND | FI_RECV | FI_READ | FI_WRITE;
@@ -86,60 +86,62 @@ class BareCarrier final : public Carrier {
     return line.Meet();
   }
 
-  absl::StatusOr<bool> Put(const Transfer& transfer) override {
-    return Post("fi_writemsg", transfer.slot, [&](Context* context) {
-      const iovec source{transfer.local.data(), transfer.local.size()};
-      const fi_rma_iov target{AddressOf(transfer), source.iov_len, theirs_.key};
-      void* descriptor = region_->descriptor();
-      const fi_msg_rma message{&source, &descriptor, 1, peer_, &target, 1, context, 0};
-      return fi_writemsg(endpoint(), &message, FI_COMPLETION | FI_DELIVERY_COMPLETE);
-    });
-  }
+  absl::StatusOr<bool> Put(const Transfer& transfer) override { return Write(transfer, false); }
 
   // The target's poll adds to the word. Unlike the layer, it never tells the initiator.
   absl::StatusOr<bool> PutAndSignal(const Transfer& transfer) override {
-    const auto& [slot, local, offset] = transfer;
-    if (local.size() <= info_->tx_attr->inject_size && injects_writes_) {
-      const ssize_t code = fi_inject_writedata(endpoint(), local.data(), local.size(), 1, peer_,
-                                               AddressOf(transfer), theirs_.key);
-      if (code == 0) plan_.user.OnDone(slot);
-      if (code == 0 || code == -FI_EAGAIN) return code == 0;
-      injects_writes_ = false;
+    // cxi's writes carry no data, so an atomic follows.
+    if (nic_.applies_atomics()) return Write(transfer, true);
+    const std::span<std::byte> bytes = transfer.local;
+    if (bytes.size() <= largest_injected_write_) {
+      return Injected("fi_inject_writedata", transfer,
+                      fi_inject_writedata(endpoint(), bytes.data(), bytes.size(), 1, peer_,
+                                          AddressOf(transfer), theirs_.key));
     }
-    return Post("fi_writedata", slot, [&](Context* context) {
-      return fi_writedata(endpoint(), transfer.local.data(), transfer.local.size(),
-                          region_->descriptor(), 1, peer_, AddressOf(transfer), theirs_.key,
-                          context);
+    return Post("fi_writedata", transfer.slot, [&](Context* context) {
+      return fi_writedata(endpoint(), bytes.data(), bytes.size(), region_->descriptor(), 1, peer_,
+                          AddressOf(transfer), theirs_.key, context);
     });
   }
 
   absl::StatusOr<bool> Get(const Transfer& transfer) override {
-    return Post("fi_read", transfer.slot, [&](Context* context) {
-      return fi_read(endpoint(), transfer.local.data(), transfer.local.size(),
-                     region_->descriptor(), peer_, AddressOf(transfer), theirs_.key, context);
+    // The other side's memory begins a page, as ours does.
+    const size_t head = fabric::HeadToReadLast(nic_, transfer.remote_offset, transfer.local.size());
+    const size_t rest = transfer.local.size() - head;
+    const std::array here = {iovec{&transfer.local[head], rest},
+                             iovec{transfer.local.data(), head}};
+    const std::array there = {fi_rma_iov{AddressOf(transfer) + head, rest, theirs_.key},
+                              fi_rma_iov{AddressOf(transfer), head, theirs_.key}};
+    std::array descriptors = {region_->descriptor(), region_->descriptor()};
+    const size_t parts = head == 0 ? 1 : 2;
+    return Post("fi_readmsg", transfer.slot, [&](Context* context) {
+      const fi_msg_rma message{
+          here.data(), descriptors.data(), parts, peer_, there.data(), parts, context, 0};
+      return fi_readmsg(endpoint(), &message, FI_COMPLETION);
     });
   }
 
   absl::StatusOr<bool> FetchAdd(const Transfer& transfer) override {
-    if (with_atomics_ == nullptr) {
+    if (with_atomics_ == nullptr && !nic_.applies_atomics()) {
       old_values_[transfer.slot] = transfer.local.data();
       return Inject({1, static_cast<uint32_t>(transfer.slot << 1)});
     }
-    return Post("fi_fetch_atomic", transfer.slot, [&](Context* context) {
-      return fi_fetch_atomic(endpoint(), buffers_.bytes().data(), 1, buffer_region_->descriptor(),
-                             transfer.local.data(), region_->descriptor(), peer_, theirs_.start,
-                             theirs_.key, FI_UINT64, FI_SUM, context);
+    return Add(transfer.slot, transfer.local.data());
+  }
+
+  absl::StatusOr<bool> Send(const Transfer& transfer) override {
+    const std::span<std::byte> bytes = transfer.local;
+    if (bytes.size() <= info_->tx_attr->inject_size) {
+      return Injected("fi_inject", transfer,
+                      fi_inject(endpoint(), bytes.data(), bytes.size(), peer_));
+    }
+    return Post("fi_send", transfer.slot, [&](Context* context) {
+      return fi_send(endpoint(), bytes.data(), bytes.size(), region_->descriptor(), peer_, context);
     });
   }
 
-  absl::StatusOr<bool> Send(std::span<const std::byte> message) override {
-    if (message.size() <= info_->tx_attr->inject_size) {
-      return Taken("fi_inject", fi_inject(endpoint(), message.data(), message.size(), peer_));
-    }
-    return Post("fi_send", kNoSlot, [&](Context* context) {
-      return fi_send(endpoint(), message.data(), message.size(), region_->descriptor(), peer_,
-                     context);
-    });
+  absl::StatusOr<bool> SendShort(std::span<const std::byte> message) override {
+    return Taken("fi_inject", fi_inject(endpoint(), message.data(), message.size(), peer_));
   }
 
   absl::Status Poll() override {
@@ -160,12 +162,14 @@ class BareCarrier final : public Carrier {
       WEFT_ASSIGN_OR_RETURN(const bool sent, Inject(answers_.back()));
       if (!sent) break;
     }
+    for (; !to_signal_.empty(); to_signal_.pop_back()) {
+      WEFT_ASSIGN_OR_RETURN(const bool posted, Add(to_signal_.back(), nullptr));
+      if (!posted) break;
+    }
     return absl::OkStatus();
   }
 
  private:
-  static constexpr size_t kNoSlot = SIZE_MAX;
-
   struct Whereabouts {
     std::array<char, fabric::Address::kLongest + 1> name;
     uint64_t start;
@@ -174,6 +178,7 @@ class BareCarrier final : public Carrier {
   struct Context {
     fi_context2 scratch;
     size_t slot;
+    bool then_signal;
     // For a receive.
     std::byte* buffer;
   };
@@ -195,13 +200,58 @@ class BareCarrier final : public Carrier {
     return library_.Error(call, code);
   }
 
+  absl::StatusOr<bool> Injected(std::string_view call, const Transfer& transfer, ssize_t code) {
+    if (code == 0) plan_.user.OnDone(transfer.slot);
+    return Taken(call, code);
+  }
+
+  absl::Status LearnLimits() {
+    const size_t injected = info_->tx_attr->inject_size;
+    largest_injected_write_ = objects_.Option<size_t>(FI_OPT_INJECT_RMA_SIZE).value_or(injected);
+    if (injected < kShortMessage) {
+      return absl::UnimplementedError("the floor needs a provider that injects 16 bytes");
+    }
+    const size_t largest = objects_.Option<size_t>(FI_OPT_MAX_MSG_SIZE).value_or(SIZE_MAX);
+    if (plan_.largest_message <= largest) return absl::OkStatus();
+    return absl::UnimplementedError(absl::StrCat("there is no floor for such messages, as ",
+                                                 nic_.profile.provider, " sends at most ", largest,
+                                                 " bytes"));
+  }
+
   template <typename Call>
   absl::StatusOr<bool> Post(std::string_view name, size_t slot, Call call) {
     if (spare_.empty()) spare_.push_back(&contexts_.emplace_back());
     spare_.back()->slot = slot;
+    spare_.back()->then_signal = false;
     const ssize_t code = call(spare_.back());
     if (code == 0) spare_.pop_back();
     return Taken(name, code);
+  }
+
+  absl::StatusOr<bool> Write(const Transfer& transfer, bool then_signal) {
+    return Post("fi_writemsg", transfer.slot, [&](Context* context) {
+      context->then_signal = then_signal;
+      const iovec source{transfer.local.data(), transfer.local.size()};
+      const fi_rma_iov target{AddressOf(transfer), source.iov_len, theirs_.key};
+      void* descriptor = region_->descriptor();
+      const fi_msg_rma message{&source, &descriptor, 1, peer_, &target, 1, context, 0};
+      return fi_writemsg(endpoint(), &message, FI_COMPLETION | FI_DELIVERY_COMPLETE);
+    });
+  }
+
+  // `old` may be null.
+  absl::StatusOr<bool> Add(size_t slot, std::byte* old) {
+    return Post("an atomic", slot, [&](Context* context) {
+      const fi_ioc one{buffers_.bytes().data(), 1};
+      const fi_rma_ioc target{theirs_.start, 1, theirs_.key};
+      void* of_one = buffer_region_->descriptor();
+      const fi_msg_atomic message{&one, &of_one,   1,      peer_,   &target,
+                                  1,    FI_UINT64, FI_SUM, context, 0};
+      if (old == nullptr) return fi_atomicmsg(endpoint(), &message, FI_COMPLETION);
+      fi_ioc result{old, 1};
+      void* of_result = region_->descriptor();
+      return fi_fetch_atomicmsg(endpoint(), &message, &result, &of_result, 1, FI_COMPLETION);
+    });
   }
 
   absl::StatusOr<bool> Inject(const Note& note) const {
@@ -223,7 +273,7 @@ class BareCarrier final : public Carrier {
       OnNote(note);
     } else if (context != nullptr) {
       spare_.push_back(context);
-      if (context->slot != kNoSlot) plan_.user.OnDone(context->slot);
+      context->then_signal ? to_signal_.push_back(context->slot) : plan_.user.OnDone(context->slot);
     }
   }
 
@@ -246,6 +296,7 @@ class BareCarrier final : public Carrier {
 
   const std::shared_ptr<Node> node_;
   const fabric::Library& library_;
+  const fabric::Nic& nic_;
   const Plan plan_;
   fabric::InfoList with_atomics_{nullptr, nullptr};
   fi_info* info_;
@@ -260,12 +311,12 @@ class BareCarrier final : public Carrier {
 
   Whereabouts theirs_{};
   fi_addr_t peer_ = FI_ADDR_UNSPEC;
-  // efa-direct injects only sends.
-  bool injects_writes_ = true;
+  size_t largest_injected_write_ = 0;
   std::vector<Context*> spare_;
   std::vector<Context*> unposted_;
   std::vector<std::byte*> old_values_ = std::vector<std::byte*>(plan_.slots);
   std::vector<Note> answers_;
+  std::vector<size_t> to_signal_;
 };
 
 }  // namespace
@@ -278,7 +329,7 @@ absl::StatusOr<std::unique_ptr<Carrier>> OpenBareCarrier(std::shared_ptr<Node> n
   WEFT_ASSIGN_OR_RETURN(Pages buffers,
                         Pages::Map(BareCarrier::BuffersFor(plan) * plan.largest_message));
   auto carrier = std::make_unique<BareCarrier>(std::move(node), nic, plan, std::move(buffers));
-  WEFT_RETURN_IF_ERROR(carrier->Open(nic));
+  WEFT_RETURN_IF_ERROR(carrier->Open());
   WEFT_RETURN_IF_ERROR(carrier->Meet(line));
   return carrier;
 }

@@ -11,7 +11,6 @@ namespace weft::perf {
 // One-sided access to the other side's memory, which is laid out as our own is. For one thread.
 class Carrier : Pinned {
  public:
-  // Every carrier takes a message of this size from any memory.
   static constexpr size_t kShortMessage = 16;
 
   class User {
@@ -48,8 +47,10 @@ class Carrier : Pinned {
   virtual absl::StatusOr<bool> Get(const Transfer& transfer) = 0;
   // The local bytes get the word's old value.
   virtual absl::StatusOr<bool> FetchAdd(const Transfer& transfer) = 0;
-  // One that is not short lies in the plan's memory, untouched until it has arrived.
-  virtual absl::StatusOr<bool> Send(std::span<const std::byte> message) = 0;
+  // The local bytes are the message.
+  virtual absl::StatusOr<bool> Send(const Transfer& transfer) = 0;
+  // Copies the message out, and reports nothing.
+  virtual absl::StatusOr<bool> SendShort(std::span<const std::byte> message) = 0;
 
   virtual absl::Status Poll() = 0;
 };

@@ -41,14 +41,14 @@ class LayerCarrier final : public Carrier {
     return Taken(transport_->Apply(*peer_, At(0), {.operand = 1}, {transfer.local, region_},
                                    CallbackFor(transfer)));
   }
-  absl::StatusOr<bool> Send(std::span<const std::byte> message) override {
-    if (message.size() <= onesided::kEagerLimit) {
-      return Taken(transport_->SendImmediate(*peer_, kTag, {}, message));
-    }
-    onesided::Fragment fragment = transport_->Prepare(0, message);
-    if (fragment) return Taken(transport_->Send(*peer_, kTag, std::move(fragment)));
-    WEFT_RETURN_IF_ERROR(transport_->WhyNoFragment(message.size()));
-    return false;
+  absl::StatusOr<bool> Send(const Transfer& transfer) override {
+    const bool eager = transfer.local.size() <= onesided::kEagerLimit;
+    absl::StatusOr<bool> copied = eager ? SendShort(transfer.local) : SendLong(transfer.local);
+    if (copied.value_or(false)) user_.OnDone(transfer.slot);
+    return copied;
+  }
+  absl::StatusOr<bool> SendShort(std::span<const std::byte> message) override {
+    return Taken(transport_->SendImmediate(*peer_, kTag, {}, message));
   }
 
   absl::Status Poll() override {
@@ -72,6 +72,12 @@ class LayerCarrier final : public Carrier {
     self.user_.OnDone(std::bit_cast<size_t>(report.opaque[1]));
   }
 
+  absl::StatusOr<bool> SendLong(std::span<const std::byte> message) {
+    onesided::Fragment fragment = transport_->Prepare(0, message);
+    if (fragment) return Taken(transport_->Send(*peer_, kTag, std::move(fragment)));
+    WEFT_RETURN_IF_ERROR(transport_->WhyNoFragment(message.size()));
+    return false;
+  }
   onesided::Remote At(size_t offset) const { return {key_, key_.address + offset}; }
   onesided::Callback CallbackFor(const Transfer& transfer) {
     return {OnOver, {this, std::bit_cast<void*>(transfer.slot)}};

@@ -1,4 +1,5 @@
-// The one-sided workloads must notice a carrier that gets anything wrong.
+// The one-sided workloads must notice a carrier that gets anything wrong, and must run on the
+// simulated NICs, which join no two processes.
 
 #include "cli/perf/access.h"
 
@@ -11,6 +12,7 @@
 #include <thread>
 #include <vector>
 
+#include "cli/perf/carriers.h"
 #include "core/bytes.h"
 
 namespace weft::perf {
@@ -58,9 +60,12 @@ class FaultyCarrier final : public Carrier {
   }
   absl::StatusOr<bool> Get(const Transfer& transfer) override { return Read(transfer, 0); }
   absl::StatusOr<bool> FetchAdd(const Transfer& transfer) override { return Read(transfer, 1); }
-  absl::StatusOr<bool> Send(std::span<const std::byte> message) override {
-    const Fault fault = message.size() == kShortMessage ? Fault::kNone : fault_;
-    wire_.Post(!client_, [bytes = Carried(message, fault)](const Plan& there) {
+  absl::StatusOr<bool> Send(const Transfer& transfer) override {
+    plan_.user.OnDone(transfer.slot);
+    return SendShort(Carried(transfer.local, fault_));
+  }
+  absl::StatusOr<bool> SendShort(std::span<const std::byte> message) override {
+    wire_.Post(!client_, [bytes = Carried(message, Fault::kNone)](const Plan& there) {
       there.user.OnMessage(bytes);
     });
     return true;
@@ -106,21 +111,55 @@ class FaultyCarrier final : public Carrier {
 };
 
 // The client's and the server's.
-std::array<absl::Status, 2> OutcomesOf(const Workload& workload, Fault fault) {
+using Outcomes = std::array<absl::Status, 2>;
+
+Outcomes OnBothSides(absl::FunctionRef<absl::Status(bool client)> run) {
+  Outcomes outcomes;
+  std::thread server([&] { outcomes[1] = run(false); });
+  outcomes[0] = run(true);
+  server.join();
+  return outcomes;
+}
+
+Outcomes OutcomesOf(const Workload& workload, Fault fault) {
   Wire wire;
-  const auto run = [&](bool client) {
+  return OnBothSides([&](bool client) {
     const auto open = [&](const Carrier::Plan& plan) -> absl::StatusOr<std::unique_ptr<Carrier>> {
       return std::make_unique<FaultyCarrier>(wire, client, plan, fault);
     };
     const auto figure = MeasureAccess(workload, client, {.operations = 21}, open, absl::OkStatus);
     wire.Cut();
     return figure.status();
-  };
-  std::array<absl::Status, 2> outcomes;
-  std::thread server([&] { outcomes[1] = run(false); });
-  outcomes[0] = run(true);
-  server.join();
-  return outcomes;
+  });
+}
+
+Outcomes OutcomesOf(const Workload& workload, const std::shared_ptr<Node>& node,
+                    decltype(&OpenBareCarrier) opener) {
+  auto lines = driver::Line::Pair(std::chrono::seconds(30)).value();
+  return OnBothSides([&](bool client) {
+    driver::Line& line = client ? lines.first : lines.second;
+    const auto open = [&](const Carrier::Plan& plan) { return opener(node, 0, line, plan); };
+    const auto meet = [&line] { return line.Meet(); };
+    return MeasureAccess(workload, client, {.operations = 21}, open, meet).status();
+  });
+}
+
+TEST(Access, TheFloorAndTheLayerKeepTheNicsRules) {
+  // The process's environment may lie in the publisher.
+  static Log log;
+  static Publisher publisher(log);
+  const std::shared_ptr<Node> node =
+      Node::CreateForOneSided(Publisher::UsersEnvironment(), publisher, log).value();
+  for (const char* name : {"put:8:3", "put:20000:3", "get:20000:3", "signal:8", "signal:20000",
+                           "atomic:3", "message:300:8", "echo:8"}) {
+    SCOPED_TRACE(name);
+    EXPECT_EQ(OutcomesOf(ParseWorkload(name).value(), node, OpenBareCarrier), Outcomes());
+    EXPECT_EQ(OutcomesOf(ParseWorkload(name).value(), node, OpenLayerCarrier), Outcomes());
+  }
+  const bool fits = node->outfit().inventory.profile().provider != "efa-direct";
+  for (const auto& outcome : OutcomesOf(ParseWorkload("echo:64K").value(), node, OpenBareCarrier)) {
+    EXPECT_EQ(outcome.code(), fits ? absl::StatusCode::kOk : absl::StatusCode::kUnimplemented);
+  }
 }
 
 TEST(Access, EachWorkloadPassesOnlyIfItsDataIsRight) {
@@ -128,7 +167,7 @@ TEST(Access, EachWorkloadPassesOnlyIfItsDataIsRight) {
        {"put:40:3", "get:40:3", "signal:40", "atomic:3", "message:40:3", "echo:40"}) {
     SCOPED_TRACE(name);
     const Workload workload = ParseWorkload(name).value();
-    EXPECT_EQ(OutcomesOf(workload, Fault::kNone), (std::array<absl::Status, 2>()));
+    EXPECT_EQ(OutcomesOf(workload, Fault::kNone), Outcomes());
     for (const Fault fault : {Fault::kFirstByte, Fault::kLastByte}) {
       const auto [client, server] = OutcomesOf(workload, fault);
       EXPECT_TRUE(absl::IsDataLoss(client) || absl::IsDataLoss(server)) << client << ", " << server;

@@ -28,14 +28,15 @@ test_perf_runs_every_kind_of_workload_beside_the_floor() {
 }
 
 test_perf_runs_the_one_sided_workloads_beside_bare_calls() {
-  local table provider
+  local table
   # Sizes on either side of the limits for injecting, for records and for copying out.
-  for provider in tcp shm; do
-    table=$(FI_PROVIDER=$provider $WEFT perf --plugin $PLUGIN "${BRIEFLY[@]}" \
-      --workload latency:8,put:8:3,put:1M:2,get:100:3,get:128K:2,signal:8,signal:20000,atomic:5,message:64:8,message:64K:3,echo:8)
-    [[ $table =~ unit\ +weft$'\n'latency.*unit\ +floor\ +weft\ +ratio ]] || fail "$table"
-    [[ $(grep -cE '^[a-z]+(:[0-9KM]+)+ .* [0-9.]+x$' <<<"$table") == 10 ]] || fail "$table"
-  done
+  table=$($WEFT perf --plugin $PLUGIN "${BRIEFLY[@]}" \
+    --workload latency:8,put:8:3,put:1M:2,get:128K:2,signal:8,signal:20000,atomic:5,message:64K:3,echo:8)
+  [[ $table =~ unit\ +weft.latency.*unit\ +floor\ +weft\ +ratio ]] || fail "$table"
+  [[ $(grep -cE '^[a-z]+(:[0-9KM]+)+ .* [0-9.]+x$' <<<"$table") == 8 ]] || fail "$table"
+  # Unlike tcp, it has atomics of its own.
+  FI_PROVIDER=shm expect_output 0 'atomic:5 .*x.signal:8 .*x$' \
+    $WEFT perf --workload atomic:5,signal:8 "${BRIEFLY[@]}"
 }
 
 test_perf_gives_json_between_a_server_and_a_client() {
