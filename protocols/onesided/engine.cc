@@ -7,21 +7,23 @@
 
 namespace weft::onesided {
 
-ProtocolSpec Engine::Spec(const fabric::Profile& profile) {
+ProtocolSpec Engine::Spec(const fabric::Profile& profile, Fragments::Supply supply) {
+  using enum Fragments::Supply;
   return {.dialect = {link::ProtocolId::kOnesided, 1},
           .most_rails = link::kMostRails,
           .endpoints = fabric::Rail::Endpoints::kControlAndData,
           .packet_size = profile.packet_size,
           .send_access = FI_WRITE,
           .receive_access = FI_WRITE,
-          .create = Create};
+          .create = supply == kLimited ? Create<kLimited> : Create<kUnlimited>};
 }
 
+template <Fragments::Supply kSupply>
 absl::StatusOr<std::unique_ptr<Protocol>> Engine::Create(const Facilities& facilities) {
   auto engine = absl::WrapUnique(new Engine(facilities));
   fabric::Rail& rail = *facilities.rails.front();
   WEFT_ASSIGN_OR_RETURN(Fragments fragments,
-                        Fragments::Create(engine->regions_, rail.control().InjectSize()));
+                        Fragments::Create(engine->regions_, rail.control().InjectSize(), kSupply));
   engine->fragments_ = std::make_unique<Fragments>(std::move(fragments));
   const PoolOptions options{.starts_empty = true, .step = 128};
   WEFT_ASSIGN_OR_RETURN(auto ops, Freelist<Op>::Create(options));

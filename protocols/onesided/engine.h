@@ -15,7 +15,8 @@ namespace weft::onesided {
 // turns. Needs the station's lock, except where it says otherwise.
 class Engine final : public Protocol {
  public:
-  static ProtocolSpec Spec(const fabric::Profile& profile);
+  static ProtocolSpec Spec(const fabric::Profile& profile,
+                           Fragments::Supply supply = Fragments::Supply::kLimited);
 
   // Each of these says for itself what needs no lock.
   Regions& regions() { return regions_; }
@@ -64,6 +65,7 @@ class Engine final : public Protocol {
  private:
   explicit Engine(const Facilities& facilities) : facilities_(facilities), regions_(facilities) {}
 
+  template <Fragments::Supply kSupply>
   static absl::StatusOr<std::unique_ptr<Protocol>> Create(const Facilities& facilities);
   absl::Status MakeProbe();
   Peer& PeerWith(link::EndpointId id);

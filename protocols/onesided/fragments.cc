@@ -24,7 +24,7 @@ const Registration& Fragment::registration() const {
   return *static_cast<const Block*>(storage_.registration())->region->registration;
 }
 
-absl::StatusOr<Fragments> Fragments::Create(Regions& regions, size_t inline_size) {
+absl::StatusOr<Fragments> Fragments::Create(Regions& regions, size_t inline_size, Supply supply) {
   const auto register_block =
       [&regions](std::span<std::byte> block) -> absl::StatusOr<std::unique_ptr<BlockRegistration>> {
     WEFT_ASSIGN_OR_RETURN(auto region, regions.Make(block, kLocalWrite));
@@ -35,13 +35,14 @@ absl::StatusOr<Fragments> Fragments::Create(Regions& regions, size_t inline_size
   Fragments fragments;
   for (const Shape shape :
        {Shape{short_size, 64, 1024}, Shape{kEagerLimit, 64, 1024}, Shape{kLargestSend, 8, 128}}) {
+    const size_t most = supply == Supply::kLimited ? shape.most : 0;
     WEFT_ASSIGN_OR_RETURN(
         auto list, Freelist<Fragment::Storage>::Create({.starts_empty = true,
                                                         .step = shape.step,
-                                                        .maximum = shape.most,
+                                                        .maximum = most,
                                                         .trailing_bytes = shape.size - kLeast,
                                                         .register_block = register_block}));
-    fragments.classes_.push_back({shape.size, shape.most, std::move(list)});
+    fragments.classes_.push_back({shape.size, most, std::move(list)});
   }
   return fragments;
 }
@@ -77,8 +78,8 @@ absl::Status Fragments::FailureFor(size_t size) const {
     return absl::UnimplementedError(
         absl::StrCat("a message holds at most ", kLargestSend, " bytes, and not ", size));
   }
-  return fitting->list.capacity() == fitting->most ? absl::OkStatus()
-                                                   : fitting->list.growth_failure();
+  const bool spent = fitting->most != 0 && fitting->list.capacity() == fitting->most;
+  return spent ? absl::OkStatus() : fitting->list.growth_failure();
 }
 
 }  // namespace weft::onesided

@@ -46,7 +46,10 @@ class Fragment {
 // growing registers memory, it is used outside the station's lock.
 class Fragments {
  public:
-  static absl::StatusOr<Fragments> Create(Regions& regions, size_t inline_size);
+  // Whether a class can be spent, or grows for as long as there is memory.
+  enum class Supply { kLimited, kUnlimited };
+
+  static absl::StatusOr<Fragments> Create(Regions& regions, size_t inline_size, Supply supply);
 
   // From the smallest class that fits. Empty if none does, or if that class is spent.
   Fragment Allocate(size_t size);
@@ -59,6 +62,7 @@ class Fragments {
  private:
   struct Class {
     size_t size;
+    // 0 if there is no limit.
     size_t most;
     Freelist<Fragment::Storage> list;
   };

@@ -22,9 +22,10 @@ absl::StatusOr<std::unique_ptr<Transport>> Transport::Open(std::shared_ptr<Node>
   }
   // Odd, so that it is no address, as other owners' keys are.
   const Owner owner{.key = RandomWord() | 1, .retires = true};
-  WEFT_ASSIGN_OR_RETURN(auto station,
-                        node->OpenStation(owner, {options.traffic_class}, options.device,
-                                          Engine::Spec(node->outfit().inventory.profile())));
+  WEFT_ASSIGN_OR_RETURN(
+      auto station,
+      node->OpenStation(owner, {options.traffic_class}, options.device,
+                        Engine::Spec(node->outfit().inventory.profile(), options.fragments)));
   auto& engine = static_cast<Engine&>(station->protocol());
   auto transport =
       absl::WrapUnique(new Transport(std::move(node), owner, station, engine, options));

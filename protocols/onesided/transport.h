@@ -29,6 +29,8 @@ class Transport : Pinned {
     // With a callback here, a peer that has been added and has connected is watched even while
     // nothing waits for it. It runs if that peer dies or is cut off, but not if it closes.
     Callback on_peer_lost;
+    // For a user that cannot keep its messages in order once one has been refused.
+    Fragments::Supply fragments = Fragments::Supply::kLimited;
   };
 
   // The node must serve one-sided communication.
