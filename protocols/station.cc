@@ -199,8 +199,9 @@ void Station::PollOnce() { Poll(); }
     for (const auto& rail : rails_) rail->LogEvents();
   }
   const auto works = [](const auto& rail) { return rail->queue_failure().ok(); };
-  if (std::ranges::none_of(rails_, works)) {
-    Fail(rails_.front()->queue_failure());
+  if (std::ranges::none_of(rails_, works)) doom_.Update(rails_.front()->queue_failure());
+  if (!doom_.ok()) {
+    Fail(doom_);
     return false;
   }
   next_glance_ = polls_ + (now < standby_busy_until_ ? 1 : kPollsPerGlance);

@@ -117,7 +117,11 @@ class Station : Pinned {
     PollOnce();
     return work();
   }
-  // These two may be used only under the lock.
+  // These three may be used only under the lock. The first has the next poll close the rails.
+  void FailSoon(const absl::Status& reason) ABSL_NO_THREAD_SAFETY_ANALYSIS {
+    doom_.Update(reason);
+    next_glance_ = 0;
+  }
   Protocol& protocol() ABSL_NO_THREAD_SAFETY_ANALYSIS { return *protocol_; }
   Handshake& handshake() ABSL_NO_THREAD_SAFETY_ANALYSIS { return *handshake_; }
   size_t own_rails() const { return own_rails_.size(); }
@@ -197,6 +201,7 @@ class Station : Pinned {
   uint64_t polls_at_last_round_ ABSL_GUARDED_BY(lock_) = 0;
   // Set once the rails have been shut.
   absl::Status failure_ ABSL_GUARDED_BY(lock_);
+  absl::Status doom_ ABSL_GUARDED_BY(lock_);
   size_t open_comms_ ABSL_GUARDED_BY(lock_) = 0;
 
   const ForkMark fork_mark_;

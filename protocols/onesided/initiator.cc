@@ -40,7 +40,7 @@ void Initiator::Fail(const absl::Status& reason) {
 }
 
 absl::Status Initiator::TakeFailure() {
-  put_has_failed_ = false;
+  if (std::exchange(put_has_failed_, false)) ledger_.WithholdAll();
   return std::exchange(unflushed_failure_, {});
 }
 
@@ -85,11 +85,11 @@ void Initiator::Start(Op& op, Haste haste) {
 }
 
 void Initiator::Issue(Op& op, Haste haste) {
-  if (!failure_.ok() || (op.strong && put_has_failed_)) [[unlikely]] {
-    op.failure = !failure_.ok()
-                     ? failure_
-                     : absl::Status(unflushed_failure_.code(),
-                                    "the strong signal was withheld, as an earlier put has failed");
+  if (!failure_.ok() || (op.strong && (put_has_failed_ || op.withheld))) [[unlikely]] {
+    op.failure =
+        !failure_.ok()
+            ? failure_
+            : absl::AbortedError("the strong signal was withheld, as an earlier put has failed");
     return Finish(op);
   }
   IsCarried(op) ? requester_.Ask(op, haste) : mover_.Add(op);

@@ -22,6 +22,13 @@ class Ledger {
   // It waits only for those before it.
   void MarkReady(const Op& op) { entries_[op.entry - first_].ready = true; }
 
+  // For a put that has failed. Its flush may return while signals that came after it still wait.
+  void WithholdAll() {
+    for (size_t i = 0; i < entries_.size(); ++i) {
+      if (Op* op = entries_[i].op) op->withheld = true;
+    }
+  }
+
   // The next signal that may go, or null.
   Op* Release() {
     while (!entries_.empty() && entries_.front().ready) {

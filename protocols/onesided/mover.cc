@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "protocols/station.h"
+
 namespace weft::onesided {
 namespace {
 
@@ -126,6 +128,11 @@ void Mover::GiveUpPosted() {
   for (const Roster<Piece>& posted : means_.posted) {
     for (const PieceHandle& piece : posted) {
       if (&piece->mover != this || piece->op == nullptr) continue;
+      // Should the peer wake, our own polls would go on filling the buffer.
+      if (piece->op->kind == Kind::kGet) {
+        return facilities.station.FailSoon(absl::UnavailableError(absl::StrCat(
+            "a get from ", line_.peer().name, ", which is lost, cannot be taken back otherwise")));
+      }
       Op& op = *std::exchange(piece->op, nullptr);
       op.failure.Update(failure_);
       --op.motion.unfinished_pieces;
@@ -193,7 +200,7 @@ bool Mover::CutAtomic(Op& op, const Usable& usable) {
   const auto failed = [&](const auto& path) { return path->out() && leads_there(path.get()); };
   if (!peer.search.shortfall_checked && std::ranges::none_of(peer.paths, failed)) return false;
   op.failure = absl::UnavailableError(
-      "the atomic was not applied: the peer's first NIC, which applies them all, is out of reach");
+      "the atomic was not applied: only the peer's first NIC may do that, and it or ours is out");
   return true;
 }
 

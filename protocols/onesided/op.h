@@ -95,6 +95,8 @@ struct Op : Pinned {
   const uint64_t serial;
   // In the ledger.
   uint64_t entry = 0;
+  // It was there when a put failed.
+  bool withheld = false;
   uint32_t place = 0;
   absl::Status failure;
   Motion motion;

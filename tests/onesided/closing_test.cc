@@ -117,6 +117,10 @@ class Doomed : public testing::Test {
     if (process_) return process_->Freeze();
     sim::Simulator().SetPath(0, 1, sim::PathState::kSilent);
   }
+  void Resume() {
+    if (process_) return process_->Thaw();
+    sim::Simulator().SetPath(0, 1, sim::PathState::kOpen);
+  }
   void Kill() { process_ ? process_.reset() : sim::Simulator().Kill(1); }
 
   std::unique_ptr<Site> site;
@@ -162,6 +166,29 @@ TEST_F(Doomed, APeerThatStopsFailsEachOperationOnceAndNoOtherPeer) {
   Must(alice->Flush(&to_carol));
   EXPECT_TRUE(Holds(hers.bytes(), 1));
   Must(alice->Deregister(here.region()));
+}
+
+TEST_F(Doomed, APeerThatWakesAfterItsLossAddsNothingToAGet) {
+  const auto alice = site->Open();
+  const Area here(*alice, Volley::kSize);
+  Peer& doomed = Add(*alice, offer.card);
+  Fill(here.bytes(), 1);
+  for (int i = 0; i < 64; ++i) Must(alice->Get(doomed, here.all(), {offer.key, offer.key.address}));
+  Ending first;
+  Must(alice->Raise(doomed, {{offer.key, offer.key.address}, 0}, first.callback()));
+  Must(first.Await(*alice));
+  alice->Progress();
+  Stop();
+  // Where they need nothing more of the peer, they succeed.
+  alice->Flush().IgnoreError();
+  Fill(here.bytes(), 2);
+  Resume();
+  const Instant start = Clock::now();
+  Eventually([&] {
+    alice->Progress();
+    return Clock::now() - start > std::chrono::milliseconds(100);
+  });
+  EXPECT_TRUE(Holds(here.bytes(), 2));
 }
 
 TEST_F(Doomed, APeerThatDiesIsReportedOnceEvenIfNothingWaitsForIt) {

@@ -1,5 +1,7 @@
 // A signal is never visible before its data.
 
+#include <thread>
+
 #include "tests/onesided/pair.h"
 
 namespace weft::onesided {
@@ -103,6 +105,27 @@ TEST_F(Signals, OfAPutThatFailsAreWithheldAndSoAreStrongOnesUntilAFlush) {
     Must(Do([&](const Callback& done) { return alice->Raise(to_bob, strong, done); }));
     EXPECT_EQ(words.word(1), before + 1);
   }
+  site.TakeWarnings();
+}
+
+TEST_F(Signals, ThatWaitBehindAFailedPutStayWithheldWhenAnotherThreadsFlushReturns) {
+  if (!Simulated()) GTEST_SKIP() << "only a simulated path can be held up";
+  Area& gone = Make(*bob, 8);
+  Must(bob->Deregister(gone.region()));
+  const auto set_paths = [](sim::PathState state) {
+    for (const int nic : {0, 1}) sim::Simulator().SetPath(nic, nic, state);
+  };
+  set_paths(sim::PathState::kSilent);
+  Must(alice->Put(to_bob, here.part(0, 8), gone.at(), Signal{words.at()}));
+  std::thread flusher([this] { EXPECT_FALSE(alice->Flush(&to_bob).ok()); });
+  std::this_thread::sleep_for(std::chrono::milliseconds(20));
+  for (const int nic : {0, 1}) sim::Simulator().SetRate(nic, 20'000'000);
+  Ending& signal = Expect();
+  Must(alice->Put(to_bob, here.all(), there.at(), {words.at(8), 1, true}, signal.callback()));
+  set_paths(sim::PathState::kOpen);
+  flusher.join();
+  EXPECT_THAT(signal.Await(*alice).message(), HasSubstr("withheld"));
+  EXPECT_EQ(words.word(1), 0U);
   site.TakeWarnings();
 }
 
