@@ -153,8 +153,8 @@ void Messages::OnSent(const onesided::Callback::Report& report) {
 Messages::Descriptor* Messages::Lend(Fragment fragment, size_t size, uint32_t flags) {
   if (!fragment) [[unlikely]] {
     const absl::Status why = carrier_.transport().WhyNoFragment(size);
-    if (!why.ok()) carrier_.EndJob(Annotate("there is no room for a message", why));
-    return nullptr;
+    carrier_.EndJob(absl::ResourceExhaustedError(
+        absl::StrCat("there is no room for a message: ", why.message())));
   }
   auto handle = descriptors_.Allocate(std::move(fragment), flags);
   if (!handle) carrier_.EndJob(descriptors_.growth_failure());

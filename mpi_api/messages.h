@@ -44,7 +44,7 @@ class Messages : Pinned {
                         std::span<std::byte> message);
   static void OnSent(const onesided::Callback::Report& report);
 
-  // Null if the fragment, which was to have `size` bytes, is empty because all are in use.
+  // The fragment was to have `size` bytes. If it is empty, memory has run out.
   Descriptor* Lend(onesided::Fragment fragment, size_t size, uint32_t flags);
   [[noreturn]] void Fail(const onesided::Peer& peer, const absl::Status& cause);
 

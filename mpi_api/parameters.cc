@@ -54,7 +54,7 @@ int RegisterParameters(mca_base_component_t& component, mca_btl_base_module_t& m
   const auto add = [&component](const char* name, const char* help, mca_base_var_type_t type,
                                 void* storage) {
     return mca_base_component_var_register(&component, name, help, type, nullptr, 0,
-                                           mca_base_var_flag_t{}, OPAL_INFO_LVL_4,
+                                           MCA_BASE_VAR_FLAG_SETTABLE, OPAL_INFO_LVL_4,
                                            MCA_BASE_VAR_SCOPE_READONLY, storage) >= 0;
   };
   const bool added =

@@ -31,8 +31,8 @@ absl::StatusOr<std::unique_ptr<Session>> Session::Open(mca_btl_base_module_t& mo
 }
 
 Session::~Session() {
-  if (carrier_) carrier_->Close();
-  if (!messages_ || !accesses_) return;
+  if (carrier_ != nullptr) carrier_->Close();
+  if (accesses_ == nullptr) return;
   node_->log().Info(absl::StrCat("rank ", OPAL_PROC_MY_NAME.vpid, " has started ",
                                  messages_->DescribeTraffic(), ", ", accesses_->DescribeTraffic()));
 }
@@ -43,10 +43,9 @@ void Session::PrepareForExit() {
 
 void Session::OnPeerLost(const onesided::Callback::Report& report) {
   Session& self = *static_cast<Session*>(report.opaque[0]);
-  const Carrier& carrier = self.part<Carrier>();
-  if (carrier.closed()) return;
-  const std::string name = self.part<Directory>().NameOf(report.peer);
-  carrier.EndJob(Annotate(absl::StrCat("it has lost ", name), report.status));
+  if (self.carrier_->closed()) return;
+  const std::string name = self.directory_->NameOf(report.peer);
+  self.carrier_->EndJob(Annotate(absl::StrCat("it has lost ", name), report.status));
 }
 
 absl::Status Session::Start(mca_btl_base_module_t& module, const Parameters& parameters) {
@@ -56,7 +55,9 @@ absl::Status Session::Start(mca_btl_base_module_t& module, const Parameters& par
   const onesided::Transport::Options options{
       .device = parameters.device >= 0 ? parameters.device : DefaultDevice(*node_),
       .most_operations = parameters.max_operations,
-      .on_peer_lost = {OnPeerLost, {this}}};
+      .on_peer_lost = {OnPeerLost, {this}},
+      // ob1 lets later sends overtake one that is refused, until its sequence numbers wrap.
+      .fragments = onesided::Fragments::Supply::kUnlimited};
   WEFT_ASSIGN_OR_RETURN(auto transport, onesided::Transport::Open(node_, options));
   node_->log().Info(
       absl::StrCat("rank ", OPAL_PROC_MY_NAME.vpid, " uses ", transport->device_name()));
@@ -66,11 +67,12 @@ absl::Status Session::Start(mca_btl_base_module_t& module, const Parameters& par
   // Otherwise a rank that only receives from another never adds it, and so would not miss it.
   module.btl_flags |= MCA_BTL_FLAGS_SINGLE_ADD_PROCS;
 
-  Carrier& carrier = carrier_.emplace(module, std::move(transport), node_->log());
-  Directory& directory = directory_.emplace(carrier);
-  accesses_.emplace(carrier, directory, std::move(completions));
-  WEFT_RETURN_IF_ERROR(messages_.emplace(carrier, directory, std::move(descriptors)).Listen());
-  return directory.PublishCard();
+  carrier_ = std::make_unique<Carrier>(module, std::move(transport), node_->log());
+  directory_ = std::make_unique<Directory>(*carrier_);
+  messages_ = std::make_unique<Messages>(*carrier_, *directory_, std::move(descriptors));
+  accesses_ = std::make_unique<Accesses>(*carrier_, *directory_, std::move(completions));
+  WEFT_RETURN_IF_ERROR(messages_->Listen());
+  return directory_->PublishCard();
 }
 
 }  // namespace weft::mpi

@@ -20,7 +20,7 @@ class Session : Pinned {
 
   template <typename Part>
   Part& part() {
-    return *std::get<std::optional<Part>&>(std::tie(carrier_, directory_, messages_, accesses_));
+    return *std::get<std::unique_ptr<Part>&>(std::tie(carrier_, directory_, messages_, accesses_));
   }
 
   // For a process that exits without MPI_Finalize.
@@ -35,10 +35,10 @@ class Session : Pinned {
   const ForkMark fork_mark_;
   // Each of these borrows from those above it.
   const std::shared_ptr<Node> node_;
-  std::optional<Carrier> carrier_;
-  std::optional<Directory> directory_;
-  std::optional<Messages> messages_;
-  std::optional<Accesses> accesses_;
+  std::unique_ptr<Carrier> carrier_;
+  std::unique_ptr<Directory> directory_;
+  std::unique_ptr<Messages> messages_;
+  std::unique_ptr<Accesses> accesses_;
 };
 
 }  // namespace weft::mpi

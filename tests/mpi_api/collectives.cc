@@ -8,7 +8,7 @@ namespace {
 
 void Broadcast(Job& job, size_t size) {
   for (int root = 0; root < job.size; ++root) {
-    const Bytes expected = Pattern(size, size_t(root));
+    const Bytes expected = Pattern(size, static_cast<size_t>(root));
     Bytes bytes = job.rank == root ? expected : Bytes(size);
     MPI_Bcast(bytes.data(), CountOf(bytes), MPI_BYTE, root, MPI_COMM_WORLD);
     Expect(bytes == expected, "a broadcast");
@@ -18,7 +18,7 @@ void Broadcast(Job& job, size_t size) {
 
 void Exchange(Job& job, size_t size) {
   const auto between = [&](int from, int to) {
-    return Pattern(size, size_t(from) * 100 + size_t(to));
+    return Pattern(size, static_cast<size_t>(from) * 100 + static_cast<size_t>(to));
   };
   const auto append = [](Bytes& to, const Bytes& more) {
     to.insert(to.end(), more.begin(), more.end());
@@ -32,11 +32,13 @@ void Exchange(Job& job, size_t size) {
     append(firsts, between(rank, 0));
   }
   Bytes in(out.size());
-  MPI_Alltoall(out.data(), int(size), MPI_BYTE, in.data(), int(size), MPI_BYTE, MPI_COMM_WORLD);
+  MPI_Alltoall(out.data(), static_cast<int>(size), MPI_BYTE, in.data(), static_cast<int>(size),
+               MPI_BYTE, MPI_COMM_WORLD);
   Expect(in == expected, "an all-to-all");
-  MPI_Allgather(out.data(), int(size), MPI_BYTE, in.data(), int(size), MPI_BYTE, MPI_COMM_WORLD);
+  MPI_Allgather(out.data(), static_cast<int>(size), MPI_BYTE, in.data(), static_cast<int>(size),
+                MPI_BYTE, MPI_COMM_WORLD);
   Expect(in == firsts, "an all-gather");
-  job.bytes += 2 * size * size_t(job.size - 1);
+  job.bytes += 2 * size * static_cast<size_t>(job.size - 1);
 }
 
 // Over all ranks, and without blocking over those of the same parity.
@@ -48,14 +50,16 @@ void Reduce(Job& job, size_t count) {
   std::vector<int64_t> sums(count);
   std::vector<int64_t> least(count);
   MPI_Request request = MPI_REQUEST_NULL;
-  MPI_Iallreduce(own.data(), least.data(), int(count), MPI_INT64_T, MPI_MIN, half, &request);
-  MPI_Allreduce(own.data(), sums.data(), int(count), MPI_INT64_T, MPI_SUM, MPI_COMM_WORLD);
+  MPI_Iallreduce(own.data(), least.data(), static_cast<int>(count), MPI_INT64_T, MPI_MIN, half,
+                 &request);
+  MPI_Allreduce(own.data(), sums.data(), static_cast<int>(count), MPI_INT64_T, MPI_SUM,
+                MPI_COMM_WORLD);
   MPI_Wait(&request, MPI_STATUS_IGNORE);
   MPI_Comm_free(&half);
   const int64_t ranks = job.size;
   for (size_t i = 0; i < count; ++i) {
-    Expect(sums[i] == int64_t(i) * ranks + ranks * (ranks - 1) / 2, "a sum");
-    Expect(least[i] == int64_t(i) + job.rank % 2, "a minimum");
+    Expect(sums[i] == static_cast<int64_t>(i) * ranks + ranks * (ranks - 1) / 2, "a sum");
+    Expect(least[i] == static_cast<int64_t>(i) + job.rank % 2, "a minimum");
   }
   job.bytes += count * sizeof(int64_t);
 }

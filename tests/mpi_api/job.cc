@@ -76,6 +76,7 @@ int main(int count, char** arguments) {
       {"windows", RunWindows},
       {"allocated-windows", RunAllocatedWindows},
       {"dynamic-windows", RunDynamicWindows},
+      {"absent-target", RunAbsentTarget},
       {"threads", RunThreads},
       {"kill", RunLoss<SIGKILL>},
       {"stop", RunLoss<SIGSTOP>},

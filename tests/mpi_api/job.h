@@ -44,6 +44,7 @@ void RunFlood(Job& job);
 void RunBursts(Job& job);
 void RunCollectives(Job& job);
 void RunWindows(Job& job);
+void RunAbsentTarget(Job& job);
 // Between hosts, Open MPI 4.1.4 waits there for a lock that it holds itself.
 void RunDynamicWindows(Job& job);
 // Within one host, Open MPI puts these windows into shared memory.

@@ -5,9 +5,10 @@ source tests/cli/checks.sh
 
 # shellcheck disable=SC2034
 readonly JOB=$PWD/tests/mpi_api/job LOG=$TEST_TMPDIR/log
-# Two hosts to Open MPI, with two ranks each, and in truth both on loopback.
+# Two hosts to Open MPI, and in truth both on loopback. It lays windows out differently for a rank that
+# is alone on its host.
 # shellcheck disable=SC2034,SC2054
-readonly TWO_HOSTS=(--host 127.0.0.2:2,127.0.0.3:2 --mca plm_rsh_agent "$PWD/tests/mpi_api/local_shell.sh"
+readonly TWO_HOSTS=(--host 127.0.0.2:2,127.0.0.3:1 --mca plm_rsh_agent "$PWD/tests/mpi_api/local_shell.sh"
   --mca plm_rsh_no_tree_spawn 1)
 
 # Open MPI's sockets need a short path.
@@ -26,7 +27,11 @@ export OMPI_MCA_btl_base_verbose=1 OMPI_MCA_mpi_yield_when_idle=1 OMPI_MCA_odls_
 
 # Usage: launch RANKS [MPIRUN OPTION]... PROGRAM [ARGUMENT]...
 launch() {
-  timeout --kill-after=5 50 "$MPIRUN" --oversubscribe --bind-to none -n "$@" </dev/null >"$LOG" 2>&1
+  local status=0
+  LC_ALL=C timeout --verbose --kill-after=5 50 "$MPIRUN" --oversubscribe --bind-to none -n "$@" \
+    </dev/null >"$LOG" 2>&1 || status=$?
+  ! grep -q 'timeout: sending signal' "$LOG" || fail "mpirun -n $* hung: $(<"$LOG")"
+  return $status
 }
 
 # Usage: weft_has_carried RANKS [BYTES]
@@ -56,8 +61,6 @@ passes_over_weft() {
 
 # Usage: fails_with PATTERN LAUNCH_ARGUMENT...
 fails_with() {
-  local status=0
-  launch "${@:2}" || status=$?
-  [[ $status != @(0|124) ]] || fail "mpirun exited with $status: $(<"$LOG")"
+  ! launch "${@:2}" || fail "the job has passed: $(<"$LOG")"
   grep -Eq "$1" "$LOG" || fail "there is no /$1/ in: $(<"$LOG")"
 }

@@ -4,6 +4,8 @@
 
 #include <algorithm>
 #include <csignal>
+#include <cstring>
+#include <numeric>
 #include <string>
 
 #include "tests/mpi_api/job.h"
@@ -17,7 +19,7 @@ enum class Order { kReceiveFirst, kSendFirst };
 constexpr uint8_t kUntouched = 0xee;
 
 void PassOn(Job& job, size_t size, Isend isend, Order order) {
-  const Bytes out = Pattern(size, size + size_t(job.rank));
+  const Bytes out = Pattern(size, size + static_cast<size_t>(job.rank));
   Bytes in(size + 16, kUntouched);
   MPI_Request receive = MPI_REQUEST_NULL;
   MPI_Request send = MPI_REQUEST_NULL;
@@ -39,9 +41,10 @@ void PassOn(Job& job, size_t size, Isend isend, Order order) {
 
   int received = 0;
   MPI_Get_count(&status, MPI_BYTE, &received);
-  Bytes expected = Pattern(size, size + size_t(job.Previous()));
+  Bytes expected = Pattern(size, size + static_cast<size_t>(job.Previous()));
   expected.resize(in.size(), kUntouched);
-  Expect(size_t(received) == size && in == expected, "a message of " + std::to_string(size));
+  Expect(static_cast<size_t>(received) == size && in == expected,
+         "a message of " + std::to_string(size));
   job.bytes += size;
 }
 
@@ -58,27 +61,57 @@ Bytes Spread(const Bytes& packed, size_t stride) {
 
 MPI_Datatype VectorOf(size_t blocks, size_t stride) {
   MPI_Datatype type = MPI_DATATYPE_NULL;
-  MPI_Type_vector(int(blocks), kBlock / 8, int(stride / 8), MPI_UINT64_T, &type);
+  MPI_Type_vector(static_cast<int>(blocks), kBlock / 8, static_cast<int>(stride / 8), MPI_UINT64_T,
+                  &type);
   MPI_Type_commit(&type);
   return type;
 }
 
 // All are started before any is received.
 void Flood(Job& job, size_t count, size_t size) {
-  const Bytes out = Pattern(count * size, size_t(job.rank));
+  const Bytes out = Pattern(count * size, static_cast<size_t>(job.rank));
   Bytes in(out.size());
   std::vector<MPI_Request> requests(2 * count);
   for (size_t i = 0; i < count; ++i) {
-    MPI_Isend(&out[i * size], int(size), MPI_BYTE, job.Next(), 2, MPI_COMM_WORLD, &requests[i]);
+    MPI_Isend(&out[i * size], static_cast<int>(size), MPI_BYTE, job.Next(), 2, MPI_COMM_WORLD,
+              &requests[i]);
   }
   MPI_Barrier(MPI_COMM_WORLD);
   for (size_t i = 0; i < count; ++i) {
-    MPI_Irecv(&in[i * size], int(size), MPI_BYTE, job.Previous(), 2, MPI_COMM_WORLD,
+    MPI_Irecv(&in[i * size], static_cast<int>(size), MPI_BYTE, job.Previous(), 2, MPI_COMM_WORLD,
               &requests[count + i]);
   }
-  MPI_Waitall(int(requests.size()), requests.data(), MPI_STATUSES_IGNORE);
-  Expect(in == Pattern(in.size(), size_t(job.Previous())), "a flood of " + std::to_string(size));
+  MPI_Waitall(static_cast<int>(requests.size()), requests.data(), MPI_STATUSES_IGNORE);
+  Expect(in == Pattern(in.size(), static_cast<size_t>(job.Previous())),
+         "a flood of " + std::to_string(size));
   job.bytes += in.size();
+}
+
+// ob1 numbers its messages with 16 bits, so a large one must not overtake this many small ones.
+void KeepOrder(Job& job) {
+  constexpr int kSmall = 70000;
+  constexpr size_t kLarge = 20000;
+  std::vector<int> numbers(kSmall);
+  std::iota(numbers.begin(), numbers.end(), 0);
+  const Bytes large = Pattern(kLarge, 0);
+  if (job.rank == 0) {
+    std::vector<MPI_Request> requests;
+    for (const int& number : numbers) {
+      MPI_Isend(&number, sizeof(number), MPI_BYTE, 1, 6, MPI_COMM_WORLD, &requests.emplace_back());
+    }
+    MPI_Isend(large.data(), CountOf(large), MPI_BYTE, 1, 6, MPI_COMM_WORLD,
+              &requests.emplace_back());
+    MPI_Waitall(kSmall + 1, requests.data(), MPI_STATUSES_IGNORE);
+  } else if (job.rank == 1) {
+    Bytes in(kLarge);
+    for (const int number : numbers) {
+      MPI_Recv(in.data(), CountOf(in), MPI_BYTE, 0, 6, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+      Expect(std::memcmp(in.data(), &number, sizeof(number)) == 0, "the order of small messages");
+    }
+    MPI_Recv(in.data(), CountOf(in), MPI_BYTE, 0, 6, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+    Expect(in == large, "the large message behind them");
+    job.bytes += kSmall * sizeof(int) + kLarge;
+  }
 }
 
 // Rank 0 stops itself, and so every thread of its own, as soon as its sends are over.
@@ -94,7 +127,7 @@ void SendAndStop(Job& job, size_t count, bool blocking) {
       blocking ? MPI_Send(&out[i], 1, MPI_BYTE, 1, 3, MPI_COMM_WORLD)
                : MPI_Isend(&out[i], 1, MPI_BYTE, 1, 3, MPI_COMM_WORLD, &requests[i]);
     }
-    MPI_Waitall(int(count), requests.data(), MPI_STATUSES_IGNORE);
+    MPI_Waitall(static_cast<int>(count), requests.data(), MPI_STATUSES_IGNORE);
     std::raise(SIGSTOP);
     MPI_Send(nullptr, 0, MPI_BYTE, 1, 4, MPI_COMM_WORLD);
   } else if (job.rank == 1) {
@@ -136,13 +169,13 @@ void RunDatatypes(Job& job) {
   using Strides = std::pair<size_t, size_t>;
   for (const size_t blocks : {2U, 10U, 11U, 339U, 340U, 342U, 2728U, 2731U, 40000U}) {
     for (const auto& [from, to] : {Strides{40, kBlock}, Strides{kBlock, 56}, Strides{40, 56}}) {
-      const Bytes out = Spread(Pattern(blocks * kBlock, size_t(job.rank)), from);
+      const Bytes out = Spread(Pattern(blocks * kBlock, static_cast<size_t>(job.rank)), from);
       Bytes in(blocks * to, kUntouched);
       MPI_Datatype sent = VectorOf(blocks, from);
       MPI_Datatype received = VectorOf(blocks, to);
       MPI_Sendrecv(out.data(), 1, sent, job.Next(), 5, in.data(), 1, received, job.Previous(), 5,
                    MPI_COMM_WORLD, MPI_STATUS_IGNORE);
-      Expect(in == Spread(Pattern(blocks * kBlock, size_t(job.Previous())), to),
+      Expect(in == Spread(Pattern(blocks * kBlock, static_cast<size_t>(job.Previous())), to),
              "a vector of " + std::to_string(blocks));
       MPI_Type_free(&sent);
       MPI_Type_free(&received);
@@ -151,12 +184,13 @@ void RunDatatypes(Job& job) {
   }
 }
 
-// Each is beyond the credit for messages, and beyond a pool of fragments.
+// Each is far beyond the credit for messages.
 void RunFlood(Job& job) {
   Flood(job, 10000, 8);
   Flood(job, 1500, 4000);
   Flood(job, 200, 60000);
   Flood(job, 200, 70000);
+  KeepOrder(job);
 }
 
 void RunBursts(Job& job) {

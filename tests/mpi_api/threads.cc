@@ -17,13 +17,14 @@ void Work(Job& job, const Window& window, size_t thread) {
   for (size_t round = 0; round < kRounds; ++round) {
     const size_t size = kSizes[(round + thread) % kSizes.size()];
     const auto from = [&](int rank) {
-      return Pattern(size, (round * kThreads + thread) * 100 + size_t(rank));
+      return Pattern(size, (round * kThreads + thread) * 100 + static_cast<size_t>(rank));
     };
     const Bytes out = from(job.rank);
     const int count = CountOf(out);
     Bytes in(size);
-    MPI_Sendrecv(out.data(), count, MPI_BYTE, next, int(thread), in.data(), count, MPI_BYTE,
-                 job.Previous(), int(thread), MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+    MPI_Sendrecv(out.data(), count, MPI_BYTE, next, static_cast<int>(thread), in.data(), count,
+                 MPI_BYTE, job.Previous(), static_cast<int>(thread), MPI_COMM_WORLD,
+                 MPI_STATUS_IGNORE);
     Expect(in == from(job.Previous()), "a thread's message");
 
     const int64_t one = 1;

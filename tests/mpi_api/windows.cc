@@ -1,3 +1,5 @@
+#include <unistd.h>
+
 #include <array>
 #include <string>
 
@@ -16,13 +18,13 @@ void PutAndGet(Job& job, Flavor flavor) {
   const int next = job.Next();
   MPI_Win_fence(0, window.handle());
   for (const size_t size : {1U, 8U, 300U, 8191U, 8192U, 8193U, 16384U, 16385U, 70000U, 1U << 20}) {
-    const Bytes out = Pattern(size, size + size_t(job.rank));
+    const Bytes out = Pattern(size, size + static_cast<size_t>(job.rank));
     const int count = CountOf(out);
     MPI_Put(out.data(), count, MPI_BYTE, next, window.At(next, 3), count, MPI_BYTE,
             window.handle());
     MPI_Win_fence(0, window.handle());
     Expect(std::ranges::equal(window.bytes().subspan(3, size),
-                              Pattern(size, size + size_t(job.Previous()))) &&
+                              Pattern(size, size + static_cast<size_t>(job.Previous()))) &&
                window.bytes()[2] == 0 && window.bytes()[3 + size] == 0,
            "a put of " + std::to_string(size));
     Bytes back(size);
@@ -40,11 +42,11 @@ void GetAroundAPageEdge(Job& job, Flavor flavor) {
   constexpr int kSize = 20000;
   const Window window(job, flavor, kSize + 3 * kPage);
   const size_t size = window.bytes().size();
-  std::ranges::copy(Pattern(size, size_t(job.rank)), window.bytes().begin());
+  std::ranges::copy(Pattern(size, static_cast<size_t>(job.rank)), window.bytes().begin());
   uint64_t edge = 2 * kPage - reinterpret_cast<uintptr_t>(window.bytes().data()) % kPage;
   MPI_Sendrecv_replace(&edge, 1, MPI_UINT64_T, job.Previous(), 0, job.Next(), 0, MPI_COMM_WORLD,
                        MPI_STATUS_IGNORE);
-  const Bytes expected = Pattern(size, size_t(job.Next()));
+  const Bytes expected = Pattern(size, static_cast<size_t>(job.Next()));
   MPI_Win_lock(MPI_LOCK_SHARED, job.Next(), 0, window.handle());
   for (size_t first = edge - 17; first <= edge + 17; ++first) {
     Bytes back(kSize);
@@ -65,7 +67,7 @@ void Scatter(Job& job, Flavor flavor) {
   MPI_Datatype sparse = MPI_DATATYPE_NULL;
   MPI_Type_vector(kWords, 1, 2, MPI_UINT64_T, &sparse);
   MPI_Type_commit(&sparse);
-  const Bytes out = Pattern(size_t{kWords} * 8, size_t(job.rank));
+  const Bytes out = Pattern(size_t{kWords} * 8, static_cast<size_t>(job.rank));
   Bytes back(out.size());
   MPI_Request request = MPI_REQUEST_NULL;
   MPI_Win_lock(MPI_LOCK_EXCLUSIVE, next, 0, window.handle());
@@ -78,7 +80,7 @@ void Scatter(Job& job, Flavor flavor) {
   MPI_Win_unlock(next, window.handle());
   MPI_Type_free(&sparse);
   MPI_Barrier(MPI_COMM_WORLD);
-  const Bytes expected = Pattern(out.size(), size_t(job.Previous()));
+  const Bytes expected = Pattern(out.size(), static_cast<size_t>(job.Previous()));
   for (size_t i = 0; i < kWords; ++i) {
     Expect(std::memcmp(&window.bytes()[16 * i], &expected[8 * i], 8) == 0 &&
                window.Read<uint64_t>(16 * i + 8) == 0,
@@ -133,7 +135,7 @@ void DrawTickets(Job& job, Flavor flavor, MPI_Datatype type) {
   MPI_Win_lock_all(0, window.handle());
   for (int i = 0; i < kUpdates; ++i) {
     const Word one = 1;
-    const auto own = Word(i * job.size + job.rank + 1);
+    const auto own = Word{i} * job.size + job.rank + 1;
     MPI_Fetch_and_op(&one, &drawn[0].emplace_back(), type, 0, at(0), MPI_SUM, window.handle());
     MPI_Fetch_and_op(&own, &drawn[1].emplace_back(), type, 0, at(1), MPI_REPLACE, window.handle());
     MPI_Win_flush(0, window.handle());
@@ -150,13 +152,13 @@ void DrawTickets(Job& job, Flavor flavor, MPI_Datatype type) {
   // Open MPI makes a narrow compare-and-swap out of a get and a put.
   if (job.rank != 0) job.atomics += (sizeof(Word) == 8 ? 3 : 2) * uint64_t{kUpdates};
   for (size_t way = 0; way < drawn.size(); ++way) {
-    std::vector<Word> all(size_t(job.size) * kUpdates);
+    std::vector<Word> all(static_cast<size_t>(job.size) * kUpdates);
     MPI_Gather(drawn[way].data(), kUpdates, type, all.data(), kUpdates, type, 0, MPI_COMM_WORLD);
     if (job.rank != 0) continue;
     all.push_back(window.Read<Word>(way * sizeof(Word)));
     std::ranges::sort(all);
     for (size_t i = 0; i < all.size(); ++i)
-      Expect(all[i] == Word(i), "tickets " + std::to_string(way));
+      Expect(all[i] == static_cast<Word>(i), "tickets " + std::to_string(way));
   }
 }
 
@@ -189,6 +191,27 @@ void RunWindowsOf(Job& job, Flavor flavor) {
 }  // namespace
 
 void RunWindows(Job& job) { RunWindowsOf(job, Flavor::kCreated); }
+
+// Rank 0 makes no call until the last rank has put a large block into its memory, and then a flag.
+void RunAbsentTarget(Job& job) {
+  const Bytes block = Pattern(70000, 1);
+  const int count = CountOf(block);
+  const Window window(job, Flavor::kCreated, 8 + block.size());
+  MPI_Win_lock_all(0, window.handle());
+  MPI_Barrier(MPI_COMM_WORLD);
+  if (job.rank == 0) {
+    while (std::atomic_ref(window.bytes().front()).load() == 0) usleep(100);
+    MPI_Win_sync(window.handle());
+    Expect(std::ranges::equal(window.bytes().subspan(8), block), "a put to a rank outside MPI");
+  } else if (job.rank == job.size - 1) {
+    const uint8_t flag = 1;
+    MPI_Put(block.data(), count, MPI_BYTE, 0, window.At(0, 8), count, MPI_BYTE, window.handle());
+    MPI_Win_flush(0, window.handle());
+    MPI_Put(&flag, 1, MPI_BYTE, 0, window.At(0, 0), 1, MPI_BYTE, window.handle());
+    job.bytes += block.size();
+  }
+  MPI_Win_unlock_all(window.handle());
+}
 
 void RunDynamicWindows(Job& job) { RunWindowsOf(job, Flavor::kDynamic); }
 
