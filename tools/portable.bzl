@@ -30,14 +30,14 @@ def portable_binary(name, deps = [], linkopts = [], **kwargs):
         **kwargs
     )
 
-def nccl_plugin(name, deps):
-    """A library that exports only NCCL's tables, and stays mapped after dlclose.
+def plugin_library(name, deps, exports = "//nccl_api:exports.lds"):
+    """A library that exports only what its host looks up, and stays mapped after dlclose.
 
     Args:
       name: The library's file name.
-      deps: The libraries that define the tables, marked alwayslink.
+      deps: The libraries that define those symbols, marked alwayslink.
+      exports: The linker script that lists them.
     """
-    exports = "//nccl_api:exports.lds"
 
     # A RUNPATH, unlike an RPATH, still lets LD_LIBRARY_PATH win.
     site_path = ["-Wl,--enable-new-dtags,-rpath," + SITE_LIBFABRIC.rpartition("/")[0]]
