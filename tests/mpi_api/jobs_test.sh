@@ -87,6 +87,10 @@ test_a_killed_rank_ends_the_job() {
   expect_output 0 'Weft: rank [01] ends the job: it has lost rank 2' cat "$LOG"
 }
 
+test_a_killed_rank_fails_a_job_with_default_settings() {
+  fails_with 'rank 2 .* signal 9|it has lost rank 2' 3 "$JOB" kill
+}
+
 test_a_stopped_rank_ends_the_job() {
   WEFT_PEER_TIMEOUT=1s fails_with 'Weft: rank 0 ends the job: it has lost rank 1' 2 "$JOB" stop
 }
