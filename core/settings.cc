@@ -19,12 +19,6 @@ namespace {
 constexpr std::string_view kPrefix = "WEFT_";
 constexpr std::string_view kOfiPrefix = "OFI_NCCL_";
 
-std::vector<std::string> VariablesOf(const Setting& setting) {
-  std::vector<std::string> variables = {absl::StrCat(kPrefix, setting.name)};
-  if (setting.has_ofi_name) variables.push_back(absl::StrCat(kOfiPrefix, setting.name));
-  return variables;
-}
-
 void WarnOfUnknownNames(const Environment& environment, const std::vector<Setting>& table,
                         Log& log) {
   std::vector<std::string_view> names;
@@ -51,6 +45,12 @@ void WarnOfUnknownNames(const Environment& environment, const std::vector<Settin
 }
 
 }  // namespace
+
+std::vector<std::string> VariablesOf(const Setting& setting) {
+  std::vector<std::string> variables = {absl::StrCat(kPrefix, setting.name)};
+  if (setting.has_ofi_name) variables.push_back(absl::StrCat(kOfiPrefix, setting.name));
+  return variables;
+}
 
 absl::StatusOr<Settings> ReadSettings(const Environment& environment, Log& log) {
   const std::vector<Setting> table = SettingsTable();

@@ -33,6 +33,9 @@ struct ForeignSetting {
   std::string_view meaning;
 };
 
+// The variables that can set it, in the order in which they are read.
+std::vector<std::string> VariablesOf(const Setting& setting);
+
 std::vector<Setting> SettingsTable();
 std::vector<ForeignSetting> ForeignSettingsTable();
 
