@@ -12,6 +12,9 @@ def portable_binary(name, deps = [], linkopts = [], **kwargs):
       linkopts: As for cc_binary.
       **kwargs: Passed to cc_binary.
     """
+
+    # A RUNPATH, unlike an RPATH, still lets LD_LIBRARY_PATH win.
+    site_path = ["-Wl,--enable-new-dtags,-rpath," + SITE_LIBFABRIC.rpartition("/")[0]]
     cc_binary(
         name = name,
         # Its own source only reads the command line, and CLI11 is very slow to optimise.
@@ -23,7 +26,7 @@ def portable_binary(name, deps = [], linkopts = [], **kwargs):
             "//tools:sanitizer": ["@pinned//:shared_runtimes"],
             "//conditions:default": [],
         }),
-        linkopts = linkopts + select({
+        linkopts = linkopts + (site_path if SITE_LIBFABRIC else []) + select({
             "//tools:sanitizer": [],
             "//conditions:default": ["-static-libstdc++", "-static-libgcc"],
         }),
@@ -38,9 +41,6 @@ def plugin_library(name, deps, exports = "//nccl_api:exports.lds"):
       deps: The libraries that define those symbols, marked alwayslink.
       exports: The linker script that lists them.
     """
-
-    # A RUNPATH, unlike an RPATH, still lets LD_LIBRARY_PATH win.
-    site_path = ["-Wl,--enable-new-dtags,-rpath," + SITE_LIBFABRIC.rpartition("/")[0]]
     portable_binary(
         name = name,
         linkshared = True,
@@ -48,7 +48,7 @@ def plugin_library(name, deps, exports = "//nccl_api:exports.lds"):
         linkopts = [
             "-Wl,--version-script=$(location %s)" % exports,
             "-Wl,-z,nodelete",
-        ] + (site_path if SITE_LIBFABRIC else []) + select({
+        ] + select({
             # clang puts a sanitizer's runtime into the program alone.
             "//tools:sanitizer": [],
             "//conditions:default": ["-Wl,-z,defs"],

@@ -8,6 +8,7 @@
 #include "cli/driver/child.h"
 #include "cli/driver/line.h"
 #include "cli/driver/rank.h"
+#include "cli/terminal/json.h"
 #include "core/pages.h"
 #include "core/units.h"
 
@@ -16,6 +17,7 @@ namespace {
 
 using driver::Handle;
 using driver::Line;
+using terminal::Json;
 
 // For any one size.
 constexpr Duration kPatience = std::chrono::minutes(2);
@@ -88,26 +90,46 @@ absl::Status FormRing(std::vector<Line>& lines) {
   return absl::OkStatus();
 }
 
+// The slowest rank's time, and everyone's errors.
+absl::StatusOr<Row> Gather(std::vector<Line>& lines) {
+  Row total{};
+  for (Line& line : lines) {
+    WEFT_ASSIGN_OR_RETURN(const Row row, line.Read<Row>());
+    total.nanoseconds = std::max(total.nanoseconds, row.nanoseconds);
+    total.wrong_values += row.wrong_values;
+  }
+  return total;
+}
+
 absl::Status PrintRows(const Options& options, std::vector<Line>& lines, std::ostream& out) {
   const auto ranks = static_cast<double>(options.ranks);
-  out << absl::StrFormat("Ring all-reduce of 32-bit integers among %d processes\n\n", options.ranks)
-      << absl::StrFormat("%9s %12s %14s %14s %8s\n", "size", "time (us)", "algbw (GB/s)",
-                         "busbw (GB/s)", "errors");
+  if (!options.json) {
+    out << absl::StrFormat("Ring all-reduce of 32-bit integers among %d processes\n\n",
+                           options.ranks)
+        << absl::StrFormat("%9s %12s %14s %14s %8s\n", "size", "time (us)", "algbw (GB/s)",
+                           "busbw (GB/s)", "errors");
+  }
+  Json sizes = Json::Array();
   uint64_t all_wrong = 0;
   for (const uint64_t size : SizesUpTo(options.largest_size)) {
-    Row total{};
-    for (Line& line : lines) {
-      WEFT_ASSIGN_OR_RETURN(const Row row, line.Read<Row>());
-      total.nanoseconds = std::max(total.nanoseconds, row.nanoseconds);
-      total.wrong_values += row.wrong_values;
+    WEFT_ASSIGN_OR_RETURN(const Row row, Gather(lines));
+    const double microseconds = static_cast<double>(row.nanoseconds) / 1000;
+    const double rate = static_cast<double>(size) / static_cast<double>(row.nanoseconds);
+    const double bus_rate = rate * 2 * (ranks - 1) / ranks;
+    if (options.json) {
+      sizes.Append(Json::Object({{"bytes", size},
+                                 {"time_us", microseconds},
+                                 {"algbw_gb_per_s", rate},
+                                 {"busbw_gb_per_s", bus_rate},
+                                 {"errors", row.wrong_values}}));
+    } else {
+      out << absl::StrFormat("%9s %12.1f %14.4f %14.4f %8d\n", FormatSize(size), microseconds, rate,
+                             bus_rate, row.wrong_values)
+          << std::flush;
     }
-    const auto nanoseconds = static_cast<double>(total.nanoseconds);
-    const double rate = static_cast<double>(size) / nanoseconds;
-    out << absl::StrFormat("%9s %12.1f %14.4f %14.4f %8d\n", FormatSize(size), nanoseconds / 1000,
-                           rate, rate * 2 * (ranks - 1) / ranks, total.wrong_values)
-        << std::flush;
-    all_wrong += total.wrong_values;
+    all_wrong += row.wrong_values;
   }
+  if (options.json) out << Json::Object({{"ranks", options.ranks}, {"sizes", sizes}}).Text();
   if (all_wrong != 0) return absl::DataLossError(absl::StrCat(all_wrong, " values were wrong"));
   return absl::OkStatus();
 }

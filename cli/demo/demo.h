@@ -12,9 +12,10 @@ struct Options {
   std::string plugin;
   size_t ranks = 4;
   uint64_t largest_size = uint64_t{64} << 20;
+  bool json = false;
 };
 
-// Runs a checked ring all-reduce of each size among local processes, and prints a table. Fails if
+// Runs a checked ring all-reduce of each size among local processes, and prints the times. Fails if
 // any value is wrong. Uses tcp on loopback unless the environment says otherwise.
 absl::Status Run(const Options& options, std::ostream& out);
 

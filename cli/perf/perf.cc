@@ -1,8 +1,5 @@
 #include "cli/perf/perf.h"
 
-#include <unistd.h>
-
-#include <cstdio>
 #include <cstdlib>
 #include <cstring>
 
@@ -10,6 +7,7 @@
 #include "cli/perf/onesided.h"
 #include "cli/perf/overhead.h"
 #include "cli/perf/traffic.h"
+#include "cli/terminal/progress.h"
 
 namespace weft::perf {
 namespace {
@@ -128,10 +126,10 @@ absl::StatusOr<Report> Lead(const Options& options, Line line) {
         report.rows.emplace_back(Report::Row{workload, LabelsFor(options, workload)});
     row.samples.resize(row.labels.size());
   }
+  terminal::Progress progress(options.rounds * report.rows.size());
   for (size_t round = 0; round < options.rounds; ++round) {
-    if (isatty(STDERR_FILENO))
-      std::fprintf(stderr, "round %zu of %zu\r", round + 1, options.rounds);
     for (Report::Row& row : report.rows) {
+      progress.Step(absl::StrCat("round ", round + 1, ": ", NameOf(row.workload)));
       const size_t contenders = row.labels.size();
       for (size_t turn = 0; turn < contenders; ++turn) {
         // No plugin always goes first.

@@ -2,13 +2,16 @@
 
 #include <algorithm>
 #include <cmath>
-#include <nlohmann/json.hpp>
 
 #include "absl/strings/str_format.h"
-#include "core/log.h"
+#include "cli/terminal/json.h"
+#include "cli/terminal/table.h"
 
 namespace weft::perf {
 namespace {
+
+using terminal::Json;
+using terminal::Table;
 
 double Median(std::vector<double> samples) {
   std::ranges::sort(samples);
@@ -20,67 +23,54 @@ double Ratio(const Report::Row& row, size_t plugin) {
   return Median(row.samples[plugin]) / Median(row.samples.front());
 }
 
-std::string ThreeDigits(double figure) {
-  const int decimals = figure >= 100 ? 0 : figure >= 10 ? 1 : figure >= 1 ? 2 : 3;
-  return absl::StrFormat("%.*f", decimals, figure);
-}
-
-int WidthOf(const Report::Row& row, size_t plugin) {
-  return std::max(8, static_cast<int>(row.labels[plugin].size()));
-}
-
-std::string HeadingFor(const Report::Row& row) {
-  std::string line = absl::StrFormat("%-18s %-8s", "workload", "unit");
+Table TableFor(const Report::Row& row) {
+  std::vector<Table::Column> columns = {{"workload"}, {"unit"}};
   for (size_t plugin = 0; plugin < row.labels.size(); ++plugin) {
-    absl::StrAppendFormat(&line, "  %*s%s", WidthOf(row, plugin), Printable(row.labels[plugin]),
-                          plugin == 0 ? "" : "    ratio");
+    columns.push_back({row.labels[plugin], Table::Align::kRight});
+    if (plugin != 0) columns.push_back({"ratio", Table::Align::kRight});
   }
-  return line + "\n";
+  return Table(columns);
 }
 
-std::string LineFor(const Report::Row& row) {
-  std::string line = absl::StrFormat("%-18s %-8s", NameOf(row.workload), UnitOf(row.workload));
+std::vector<Table::Cell> CellsOf(const Report::Row& row) {
+  std::vector<Table::Cell> cells = {{NameOf(row.workload)}, {std::string(UnitOf(row.workload))}};
   for (size_t plugin = 0; plugin < row.labels.size(); ++plugin) {
-    absl::StrAppendFormat(&line, "  %*s", WidthOf(row, plugin),
-                          ThreeDigits(Median(row.samples[plugin])));
+    cells.push_back({terminal::ThreeDigits(Median(row.samples[plugin]))});
     if (plugin == 0) continue;
     const double ratio = Ratio(row, plugin);
-    absl::StrAppendFormat(&line, " %8s",
-                          std::isfinite(ratio) ? absl::StrFormat("%.2fx", ratio) : "-");
+    cells.push_back({std::isfinite(ratio) ? absl::StrFormat("%.2fx", ratio) : "-"});
   }
-  return line + "\n";
+  return cells;
 }
 
 }  // namespace
 
 std::string AsTable(const Report& report) {
-  std::string table;
-  const Report::Row* above = nullptr;
-  for (const Report::Row& row : report.rows) {
-    if (above == nullptr || above->labels != row.labels) {
-      absl::StrAppend(&table, above == nullptr ? "" : "\n", HeadingFor(row));
-    }
-    table += LineFor(row);
-    above = &row;
+  std::string text;
+  for (auto row = report.rows.begin(); row != report.rows.end();) {
+    Table table = TableFor(*row);
+    const std::vector<std::string>& labels = row->labels;
+    for (; row != report.rows.end() && row->labels == labels; ++row) table.Add(CellsOf(*row));
+    absl::StrAppend(&text, text.empty() ? "" : "\n", table.Text(terminal::Palette::ForStdout()));
   }
-  return table;
+  return text;
 }
 
 std::string AsJson(const Report& report) {
-  using Json = nlohmann::ordered_json;
-  Json workloads = Json::array();
+  Json workloads = Json::Array();
   for (const Report::Row& row : report.rows) {
-    Json results = Json::array();
+    Json results = Json::Array();
     for (size_t plugin = 0; plugin < row.labels.size(); ++plugin) {
-      results.push_back({{"plugin", row.labels[plugin]},
-                         {"median", Median(row.samples[plugin])},
-                         {"ratio", Ratio(row, plugin)},
-                         {"samples", row.samples[plugin]}});
+      results.Append(Json::Object({{"plugin", row.labels[plugin]},
+                                   {"median", Median(row.samples[plugin])},
+                                   {"ratio", Ratio(row, plugin)},
+                                   {"samples", row.samples[plugin]}}));
     }
-    workloads.push_back(
-        {{"workload", NameOf(row.workload)}, {"unit", UnitOf(row.workload)}, {"results", results}});
+    workloads.Append(Json::Object({{"workload", NameOf(row.workload)},
+                                   {"unit", UnitOf(row.workload)},
+                                   {"results", results}}));
   }
-  return Json{{"workloads", workloads}}.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
+  return Json::Object({{"workloads", workloads}}).Text();
 }
 
 }  // namespace weft::perf

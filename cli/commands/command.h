@@ -1,0 +1,71 @@
+#pragma once
+
+#include <CLI/CLI.hpp>
+#include <filesystem>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "core/pinned.h"
+#include "core/units.h"
+
+// The headers of this folder turn arguments into options. Only main.cc includes them, since CLI11
+// is slow to compile.
+
+namespace weft::commands {
+
+// One subcommand of weft.
+class Command : Pinned {
+ public:
+  virtual ~Command() = default;
+
+  bool chosen() const { return app_.parsed(); }
+  // InvalidArgument means exit status 2, and any other failure 1.
+  virtual absl::Status Run() const = 0;
+
+ protected:
+  // `footer` ends the help, with examples.
+  Command(CLI::App& parent, const char* name, const char* purpose, const std::string& footer)
+      : app_(*parent.add_subcommand(name, purpose)) {
+    app_.footer(footer);
+    app_.add_flag("--json", json_, "Print JSON");
+  }
+
+  CLI::App& app() { return app_; }
+  bool json() const { return json_; }
+
+  CLI::Option* AddTime(const char* option, Duration& target, const std::string& meaning) {
+    const auto assign = [option, &target](const std::string& text) {
+      const std::optional<Duration> time = ParseDuration(text);
+      if (!time || *time < std::chrono::milliseconds(1)) {
+        throw CLI::ValidationError(option, "must be a time of 1ms or more, such as 500ms or 2s");
+      }
+      target = *time;
+    };
+    return app_.add_option_function<std::string>(option, assign, meaning)
+        ->type_name("TIME")
+        ->default_str(FormatDuration(target));
+  }
+
+ private:
+  CLI::App& app_;
+  bool json_ = false;
+};
+
+// For use while the arguments are parsed.
+template <typename T>
+T ValueOf(const char* option, absl::StatusOr<T> parsed) {
+  if (!parsed.ok()) throw CLI::ValidationError(option, std::string(parsed.status().message()));
+  return *std::move(parsed);
+}
+
+// PREFIX/lib for a command in PREFIX/bin; otherwise wherever the loader finds it.
+inline std::string InstalledPlugin() {
+  constexpr const char* kFile = "libnccl-net-weft.so";
+  std::error_code error;
+  const auto beside =
+      std::filesystem::read_symlink("/proc/self/exe", error).parent_path().parent_path() / "lib" /
+      kFile;
+  return std::filesystem::exists(beside, error) ? beside.string() : kFile;
+}
+
+}  // namespace weft::commands

@@ -1,0 +1,11 @@
+#pragma once
+
+#include <string>
+
+namespace weft::settings {
+
+// The facts of SettingsReference and OfiVariablesReference, as JSON.
+std::string SettingsAsJson();
+std::string OfiVariablesAsJson();
+
+}  // namespace weft::settings

@@ -1,0 +1,48 @@
+#include "cli/terminal/progress.h"
+
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include <cstdio>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "cli/terminal/colour.h"
+#include "core/log.h"
+
+namespace weft::terminal {
+namespace {
+
+constexpr Duration kBetweenLogLines = std::chrono::seconds(30);
+
+// A line that wraps could not be wiped.
+int UsableColumns() {
+  winsize window{};
+  const bool known = ioctl(STDERR_FILENO, TIOCGWINSZ, &window) == 0 && window.ws_col > 0;
+  return (known ? window.ws_col : 80) - 1;
+}
+
+}  // namespace
+
+Progress::Progress(size_t steps)
+    : steps_(steps),
+      interactive_(IsInteractive(STDERR_FILENO)),
+      next_line_(Clock::now() + kBetweenLogLines) {}
+
+void Progress::Step(std::string_view what) {
+  const std::string line = absl::StrCat("[", ++step_, "/", steps_, "] ", Printable(what));
+  if (interactive_) {
+    // The cursor goes back, so that a message from another process overwrites the line.
+    std::fprintf(stderr, "\033[K%.*s\r", UsableColumns(), line.c_str());
+    shown_ = true;
+  } else if (Clock::now() >= next_line_) {
+    std::fprintf(stderr, "%s\n", line.c_str());
+    next_line_ = Clock::now() + kBetweenLogLines;
+  }
+}
+
+void Progress::Wipe() {
+  if (std::exchange(shown_, false)) std::fputs("\033[K", stderr);
+}
+
+}  // namespace weft::terminal

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "cli/terminal/colour.h"
+
+namespace weft::terminal {
+
+// Columns as wide as their contents. Cells may hold outside text.
+class Table {
+ public:
+  enum class Align { kLeft, kRight };
+  struct Column {
+    std::string heading;
+    Align align = Align::kLeft;
+  };
+  struct Cell {
+    std::string text;
+    Tone tone = Tone::kPlain;
+  };
+
+  explicit Table(const std::vector<Column>& columns);
+
+  // At most one cell per column.
+  void Add(std::vector<Cell> row);
+  bool empty() const { return rows_.size() == 1; }
+  // The headings are left out if all are empty.
+  std::string Text(const Palette& palette, std::string_view indent = "") const;
+
+ private:
+  std::vector<Align> aligns_;
+  // The headings first.
+  std::vector<std::vector<Cell>> rows_;
+};
+
+// With three significant digits, or all that stand before the point.
+std::string ThreeDigits(double figure);
+
+}  // namespace weft::terminal
