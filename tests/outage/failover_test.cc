@@ -82,6 +82,26 @@ TEST_F(Failover, ARailReturnsPromptlyFromALongOutage) {
   job.Finish();
 }
 
+TEST_F(Failover, ARailThatHealsWhileAllIsIdleReturnsWithTheTraffic) {
+  Network network(2, 2);
+  Job job(network, TwoRails());
+  Flow& flow = job.Open(0, 1, {});
+  AwaitPayload(job, network, {0, 1});
+  network.Break({1, 1}, Fault::kSilence);
+  job.AwaitWarning(0, IsOut(job, 1, 1));
+  flow.Limit(flow.receiver.posted + 16);
+  job.Await("the end of the traffic", [&] { return flow.drained(); });
+  sleep_for(seconds(3));
+  // Otherwise a call that the kernel still holds might wake the ranks.
+  for (const size_t host : {0U, 1U}) network.Break({host, 1}, Fault::kReset);
+  network.Repair({1, 1}, Fault::kSilence);
+
+  flow.Limit(Traffic::kEndless);
+  EXPECT_LT(AwaitReturn(job, 1), kTimeToReturn);
+  AwaitPayload(job, network, {0, 1});
+  job.Finish();
+}
+
 // Small messages use one rail, so the second outage hits the one that they have moved to.
 TEST_F(Failover, SmallMessagesSurviveTheLossOfEachRailInTurn) {
   Network network(2, 2);

@@ -38,7 +38,10 @@ TEST_P(StaleData, NeverLandsAfterTheRepair) {
   network.Repair({1, 1}, Fault::kDeafness);
   // The kernel doubles its pauses, so it tries again before the outage's length has passed anew.
   const Instant retried = Clock::now() + (Clock::now() - broken) + seconds(1);
-  EXPECT_LT(AwaitReturn(job, 1), kTimeToReturn);
+  // A rail that is out is called only while something is going on.
+  if (GetParam() != Buffers::kResting) {
+    EXPECT_LT(AwaitReturn(job, 1), kTimeToReturn);
+  }
   std::this_thread::sleep_until(retried);
   if (GetParam() != Buffers::kBusy) {
     EXPECT_EQ(flow.receiver.done, 2 * kRound);
@@ -46,6 +49,7 @@ TEST_P(StaleData, NeverLandsAfterTheRepair) {
 
   // The receiver checks each buffer before it posts it again, and each message when it arrives.
   flow.Limit(Traffic::kEndless);
+  EXPECT_LT(AwaitReturn(job, 1), kTimeToReturn);
   AwaitPayload(job, network, {0, 1});
   ExpectOneOutage(job, 1);
   job.Finish();
