@@ -45,6 +45,8 @@ class Node : Pinned {
   Devices& devices() { return devices_; }
   Log& log() { return log_; }
   bool serves_one_sided() const { return inventory_.protocol == ProtocolChoice::kRdma; }
+  std::string DescribeGpuDirect() const;
+  std::string DescribeFailover();
 
   absl::StatusOr<Listener*> Listen(Owner owner, Customs customs, int index,
                                    std::span<std::byte, link::kHandleSize> handle);
@@ -76,8 +78,6 @@ class Node : Pinned {
   Node(startup::Outfit outfit, Log& log);
 
   void LogChoices();
-  std::string DescribeGpuDirect() const;
-  std::string DescribeFailover();
   uint32_t TrafficClassFor(Customs customs);
   const fabric::Nic* StandbyFor(const Device& device) const;
   std::shared_ptr<Patience> PatienceOf(Owner owner);
