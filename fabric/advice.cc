@@ -1,6 +1,5 @@
 #include "fabric/advice.h"
 
-#include <algorithm>
 #include <array>
 
 #include "absl/strings/match.h"
@@ -55,16 +54,6 @@ constexpr auto kRules = std::to_array<Rule>({
     {"tcp", "FI_TCP_NODELAY", kOff, "delays small messages"},
 });
 
-bool MayServe(std::string_view family, const Host& host, const Environment& environment) {
-  const std::string_view fi_provider = ValueOf(environment, "FI_PROVIDER");
-  if (family.empty() || IsNamed(family, fi_provider)) return true;
-  if (!IsAllowed(family, fi_provider)) return false;
-  if (family == "tcp") return host.adapters.empty();
-  return std::ranges::any_of(host.adapters, [family](const Adapter& adapter) {
-    return FamilyOf(ProfileOf(adapter.hardware).provider) == family;
-  });
-}
-
 bool Applies(const Rule& rule, const Environment& environment) {
   const std::string_view value = ValueOf(environment, rule.variable);
   switch (rule.when) {
@@ -84,30 +73,13 @@ bool Applies(const Rule& rule, const Environment& environment) {
 
 }  // namespace
 
-std::vector<Default> ForkSafetyDefaults(const Host& host, const Environment& environment) {
-  std::vector<Default> defaults;
-  const bool huge_pages = ParseBool(ValueOf(environment, "FI_EFA_USE_HUGE_PAGE")) == true;
-  for (const Hardware hardware : {Hardware::kEfa, Hardware::kCxi, Hardware::kVerbs}) {
-    // efa aborts if it is asked for both, even by way of verbs' variable.
-    if (huge_pages && hardware != Hardware::kCxi) continue;
-    const Profile& profile = ProfileOf(hardware);
-    if (!MayServe(FamilyOf(profile.provider), host, environment)) continue;
-    if (host.copies_pinned_pages_at_fork && !profile.fork_safety.always) continue;
-    for (const std::string_view variable : profile.fork_safety.variables) {
-      if (variable.empty()) continue;
-      defaults.push_back(
-          {std::string(variable), "1", "data loaders fork while memory is registered"});
-    }
-  }
-  return defaults;
-}
-
 std::string AdviceOnVariables(const Host& host, const Environment& environment) {
+  const std::string_view fi_provider = ValueOf(environment, "FI_PROVIDER");
   std::vector<std::string> harms;
   std::vector<std::string> commands;
   for (const Rule& rule : kRules) {
     const std::string_view value = ValueOf(environment, rule.variable);
-    if (!Applies(rule, environment) || !MayServe(rule.family, host, environment)) continue;
+    if (!Applies(rule, environment) || !host.MayBeServedBy(rule.family, fi_provider)) continue;
     harms.push_back(rule.when == kUnset
                         ? absl::StrCat("leaving ", rule.variable, " unset ", rule.harm)
                         : absl::StrCat(rule.variable, "=", Printable(value), " ", rule.harm));

@@ -12,6 +12,7 @@
 #include "absl/strings/ascii.h"
 #include "core/log.h"
 #include "core/status.h"
+#include "fabric/loaded_path.h"
 
 namespace weft::fabric {
 namespace {
@@ -56,6 +57,7 @@ struct Cuda::Calls {
   WEFT_NEEDED(allocate, cuMemAlloc);
   WEFT_NEEDED(release, cuMemFree);
   WEFT_NEEDED(pointer_attribute, cuPointerGetAttribute);
+  WEFT_OPTIONAL(driver_version, cuDriverGetVersion);
   // From CUDA 11.7 and 11.3 on.
   WEFT_OPTIONAL(export_range, cuMemGetHandleForAddressRange);
   WEFT_OPTIONAL(flush_writes, cuFlushGPUDirectRDMAWrites);
@@ -74,10 +76,26 @@ absl::StatusOr<std::unique_ptr<Cuda>> Cuda::Open() {
   auto cuda = absl::WrapUnique(new Cuda(std::make_unique<Calls>(library)));
   const Calls& calls = *cuda->calls_;
   WEFT_RETURN_IF_ERROR(calls.missing);
-  WEFT_RETURN_IF_ERROR(cuda->Check("cuInit", calls.init(0)));
+  const CUresult started = calls.init(0);
+  if (started == CUDA_ERROR_NO_DEVICE || started == CUDA_ERROR_STUB_LIBRARY) {
+    return absl::NotFoundError(cuda->Check("cuInit", started).message());
+  }
+  WEFT_RETURN_IF_ERROR(cuda->Check("cuInit", started));
   WEFT_RETURN_IF_ERROR(cuda->Check("cuDeviceGetCount", calls.count_devices(&cuda->gpus_)));
   if (cuda->gpus_ == 0) return absl::NotFoundError("CUDA shows no GPU");
   return cuda;
+}
+
+std::string Cuda::DriverPath() const {
+  return LoadedPathOf(reinterpret_cast<void*>(calls_->init), "libcuda.so.1");
+}
+
+std::string Cuda::DriverVersion() const {
+  int version = 0;
+  if (calls_->driver_version == nullptr || calls_->driver_version(&version) != CUDA_SUCCESS) {
+    return "";
+  }
+  return absl::StrCat(version / 1000, ".", version % 1000 / 10);
 }
 
 std::vector<std::string> Cuda::VisibleGpus() const {

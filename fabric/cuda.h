@@ -26,10 +26,13 @@ class Cuda : Pinned {
     bool can_flush;
   };
 
-  // Fails if there is no driver or no GPU. Makes no context.
+  // Fails with NotFound if there is no driver or no GPU. Makes no context.
   static absl::StatusOr<std::unique_ptr<Cuda>> Open();
   ~Cuda();
 
+  std::string DriverPath() const;
+  // The newest CUDA that the driver serves, such as "12.8". Empty if it does not say.
+  std::string DriverVersion() const;
   // The PCI addresses of the GPUs that this process may use, in sysfs's spelling.
   std::vector<std::string> VisibleGpus() const;
   // On the calling thread's GPU, if it has one. Freeing the sample waits for running kernels.

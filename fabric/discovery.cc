@@ -99,24 +99,33 @@ InterfaceAddress InterfaceOf(const fi_info& entry) {
   return address;
 }
 
-absl::StatusOr<std::vector<fi_info*>> OneEntryPerNic(const Offer& offer, const Settings& settings) {
+absl::StatusOr<std::vector<fi_info*>> OneEntryPerNic(const Offer& offer, const Settings& settings,
+                                                     Rejections& rejected) {
   std::vector<fi_info*> chosen;
   if (offer.profile.over_ip) {
     std::vector<InterfaceAddress> addresses;
     addresses.reserve(offer.entries.size());
     for (const fi_info* entry : offer.entries) addresses.push_back(InterfaceOf(*entry));
-    WEFT_ASSIGN_OR_RETURN(const auto indices, ChooseInterfaces(addresses, settings));
+    WEFT_ASSIGN_OR_RETURN(const auto indices, ChooseInterfaces(addresses, settings, &rejected));
     for (const size_t i : indices) chosen.push_back(offer.entries[i]);
     return chosen;
   }
   // A provider lists its preferred form of each domain first.
   std::set<std::string_view> seen;
+  std::set<std::string_view> down;
   for (fi_info* entry : offer.entries) {
     const fi_link_attr* link = entry->nic != nullptr ? entry->nic->link_attr : nullptr;
-    const bool down = link != nullptr && link->state == FI_LINK_DOWN;
+    const std::string_view name = entry->domain_attr->name;
     // verbs may offer each port a second time, with another kind of queue pair.
-    if (std::string_view(entry->domain_attr->name).ends_with("-xrc")) continue;
-    if (!down && seen.insert(entry->domain_attr->name).second) chosen.push_back(entry);
+    if (name.ends_with("-xrc")) continue;
+    if (link != nullptr && link->state == FI_LINK_DOWN) {
+      down.insert(name);
+    } else if (seen.insert(name).second) {
+      chosen.push_back(entry);
+    }
+  }
+  for (const std::string_view name : down) {
+    if (!seen.contains(name)) rejected.push_back({std::string(name), "is down"});
   }
   if (chosen.empty()) return absl::NotFoundError("every link is down");
   return chosen;
@@ -160,7 +169,7 @@ Nic Describe(fi_info& entry, const Profile& profile) {
 }
 
 absl::StatusOr<std::vector<Nic>> NicsOf(const Offer& offer, ProtocolChoice protocol,
-                                        const Settings& settings) {
+                                        const Settings& settings, Rejections& rejected) {
   if (offer.profile.only_when_named &&
       !IsNamed(FamilyOf(offer.profile.provider), settings.fi_provider)) {
     return absl::NotFoundError("serves only when FI_PROVIDER names it");
@@ -170,7 +179,7 @@ absl::StatusOr<std::vector<Nic>> NicsOf(const Offer& offer, ProtocolChoice proto
       ParseBool(settings.fi_efa_use_unsolicited_write_recv) == false) {
     return absl::NotFoundError("needs FI_EFA_USE_UNSOLICITED_WRITE_RECV on");
   }
-  WEFT_ASSIGN_OR_RETURN(const auto entries, OneEntryPerNic(offer, settings));
+  WEFT_ASSIGN_OR_RETURN(const auto entries, OneEntryPerNic(offer, settings, rejected));
   std::vector<Nic> nics;
   for (fi_info* entry : entries) {
     nics.push_back(Describe(*entry, offer.profile));
@@ -189,10 +198,11 @@ absl::StatusOr<std::vector<Nic>> NicsOf(const Offer& offer, ProtocolChoice proto
 absl::StatusOr<Inventory> DiscoverWith(Wishes wishes, const Library& library,
                                        const Settings& settings) {
   WEFT_ASSIGN_OR_RETURN(InfoList entries, Query(library, wishes));
-  auto nics = ChooseNics(entries.get(), wishes.protocol, library.version(), settings);
+  Rejections rejected;
+  auto nics = ChooseNics(entries.get(), wishes.protocol, library.version(), settings, &rejected);
   WEFT_RETURN_IF_ERROR(
       Annotate(absl::StrCat("no usable NIC in ", library.description()), nics.status()));
-  return Inventory{std::move(entries), *std::move(nics), wishes.protocol};
+  return Inventory{std::move(entries), *std::move(nics), wishes.protocol, std::move(rejected)};
 }
 
 // Each further wish would turn some providers away, so it is put only to the one that has won.
@@ -230,11 +240,19 @@ bool EmulatesWrites(const Library& library, const Inventory& inventory, const Se
 }  // namespace
 
 absl::StatusOr<std::vector<Nic>> ChooseNics(fi_info* entries, ProtocolChoice protocol,
-                                            uint32_t libfabric_version, const Settings& settings) {
+                                            uint32_t libfabric_version, const Settings& settings,
+                                            Rejections* rejected) {
   std::vector<std::string> reasons;
+  Rejections providers;
   for (const Offer& offer : RankOffers(entries, libfabric_version, settings)) {
-    auto nics = NicsOf(offer, protocol, settings);
-    if (nics.ok()) return nics;
+    Rejections passed_over = providers;
+    auto nics = NicsOf(offer, protocol, settings, passed_over);
+    if (nics.ok()) {
+      if (rejected != nullptr) *rejected = std::move(passed_over);
+      return nics;
+    }
+    providers.push_back({absl::StrCat("provider ", offer.profile.provider),
+                         absl::StrCat("is passed over (", nics.status().message(), ")")});
     reasons.push_back(absl::StrCat(offer.profile.provider, " (", nics.status().message(), ")"));
   }
   if (!reasons.empty()) {

@@ -6,6 +6,7 @@
 #include "core/settings.h"
 #include "fabric/library.h"
 #include "fabric/nic.h"
+#include "fabric/rejection.h"
 
 namespace weft::fabric {
 
@@ -17,6 +18,8 @@ struct Inventory {
   std::vector<Nic> nics;
   // The one that they were chosen for; never kAuto.
   ProtocolChoice protocol;
+  // That provider's other NICs, and the better providers that were passed over.
+  Rejections rejected;
 };
 
 // Fails with what was found and why none of it serves.
@@ -28,6 +31,7 @@ absl::StatusOr<Inventory> DiscoverForGpus(const Library& library, const Settings
 
 // The choice that Discover makes among libfabric's entries, which the NICs borrow.
 absl::StatusOr<std::vector<Nic>> ChooseNics(fi_info* entries, ProtocolChoice protocol,
-                                            uint32_t libfabric_version, const Settings& settings);
+                                            uint32_t libfabric_version, const Settings& settings,
+                                            Rejections* rejected = nullptr);
 
 }  // namespace weft::fabric

@@ -90,4 +90,13 @@ const Adapter* Host::AdapterAt(std::string_view pci_path) const {
   return found == adapters.end() ? nullptr : &*found;
 }
 
+bool Host::MayBeServedBy(std::string_view family, std::string_view fi_provider) const {
+  if (family.empty() || IsNamed(family, fi_provider)) return true;
+  if (!IsAllowed(family, fi_provider)) return false;
+  if (family == "tcp") return adapters.empty();
+  return std::ranges::any_of(adapters, [family](const Adapter& adapter) {
+    return FamilyOf(ProfileOf(adapter.hardware).provider) == family;
+  });
+}
+
 }  // namespace weft::fabric

@@ -31,6 +31,9 @@ struct Host {
   static Host Survey(const std::filesystem::path& root = "/");
 
   const Adapter* AdapterAt(std::string_view pci_path) const;
+  // Whether a provider of that family may be chosen, as far as that shows before libfabric is
+  // asked. An empty family stands for any.
+  bool MayBeServedBy(std::string_view family, std::string_view fi_provider) const;
 
   // The instance type, on AWS.
   std::string product;

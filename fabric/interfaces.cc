@@ -50,14 +50,26 @@ bool MatchesNcclList(std::string_view list, std::string_view name) {
          });
 }
 
-// Empty if nothing speaks against the address.
-std::string Objection(const InterfaceAddress& address, const Settings& settings) {
+std::string_view NameOf(Kind kind) {
+  constexpr auto kNames = std::to_array<std::string_view>(
+      {"ordinary", "a bridge", "a container network", "link-local", "loopback"});
+  return kNames[static_cast<size_t>(kind)];
+}
+
+}  // namespace
+
+bool UserNamesInterfaces(const Settings& settings) {
+  return !settings.fi_tcp_iface.empty() ||
+         (!settings.nccl_socket_ifname.empty() && !settings.nccl_socket_ifname.starts_with('^'));
+}
+
+std::string ObjectionTo(const InterfaceAddress& address, const Settings& settings) {
   if (!address.running) return "is down";
   // Its scope id means nothing on another host.
   if (address.ipv6 && address.link_local) return "has a link-local IPv6 address";
   if (!settings.fi_tcp_iface.empty()) {
     if (address.name == settings.fi_tcp_iface) return "";
-    return absl::StrCat("is not FI_TCP_IFACE=", settings.fi_tcp_iface);
+    return absl::StrCat("is ruled out by FI_TCP_IFACE=", settings.fi_tcp_iface);
   }
   if (std::ranges::count(settings.exclude_tcp_if, address.name) != 0) {
     return "is in WEFT_EXCLUDE_TCP_IF";
@@ -68,13 +80,6 @@ std::string Objection(const InterfaceAddress& address, const Settings& settings)
   }
   return "";
 }
-
-bool UserNamesInterfaces(const Settings& settings) {
-  return !settings.fi_tcp_iface.empty() ||
-         (!settings.nccl_socket_ifname.empty() && !settings.nccl_socket_ifname.starts_with('^'));
-}
-
-}  // namespace
 
 void InspectInterface(InterfaceAddress& address) {
   // Not sysfs, which may show another network namespace than ours.
@@ -92,17 +97,20 @@ void InspectInterface(InterfaceAddress& address) {
 }
 
 absl::StatusOr<std::vector<size_t>> ChooseInterfaces(const std::vector<InterfaceAddress>& addresses,
-                                                     const Settings& settings) {
+                                                     const Settings& settings,
+                                                     Rejections* rejected) {
   const auto rank = [&](size_t i) {
     return std::pair(KindOf(addresses[i]), addresses[i].ipv6 != settings.use_ipv6_tcp);
   };
   // By name, so that like hosts number their devices alike.
   std::map<std::string, size_t> best_of_nic;
   std::set<std::string> objections;
+  std::map<std::string, std::string> why_not;
   Kind best_kind = Kind::kLoopback;
   for (size_t i = 0; i < addresses.size(); ++i) {
-    if (const std::string objection = Objection(addresses[i], settings); !objection.empty()) {
+    if (const std::string objection = ObjectionTo(addresses[i], settings); !objection.empty()) {
       objections.insert(absl::StrCat(addresses[i].name, " ", objection));
+      why_not.try_emplace(NicOf(addresses[i]), objection);
       continue;
     }
     size_t& best = best_of_nic.try_emplace(NicOf(addresses[i]), i).first->second;
@@ -111,9 +119,18 @@ absl::StatusOr<std::vector<size_t>> ChooseInterfaces(const std::vector<Interface
   }
   std::vector<size_t> chosen;
   for (const auto& [nic, i] : best_of_nic) {
-    if (UserNamesInterfaces(settings) || KindOf(addresses[i]) == best_kind) chosen.push_back(i);
+    if (const Kind kind = KindOf(addresses[i]);
+        UserNamesInterfaces(settings) || kind == best_kind) {
+      chosen.push_back(i);
+      why_not.erase(nic);
+    } else {
+      why_not[nic] = absl::StrCat("is ", NameOf(kind), ", and the node has a better interface");
+    }
   }
   if (chosen.empty()) return absl::NotFoundError(absl::StrJoin(objections, ", "));
+  if (rejected != nullptr) {
+    for (const auto& [nic, why] : why_not) rejected->push_back({nic, why});
+  }
   return chosen;
 }
 

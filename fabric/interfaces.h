@@ -5,6 +5,7 @@
 
 #include "absl/status/statusor.h"
 #include "core/settings.h"
+#include "fabric/rejection.h"
 
 namespace weft::fabric {
 
@@ -21,10 +22,15 @@ struct InterfaceAddress {
 // Fills in what the kernel says of `address.name`: loopback, running and bridge.
 void InspectInterface(InterfaceAddress& address);
 
+bool UserNamesInterfaces(const Settings& settings);
+// Empty if nothing speaks against the address by itself.
+std::string ObjectionTo(const InterfaceAddress& address, const Settings& settings);
+
 // The indices of the addresses to use, one per NIC. An interface that the user names is taken
 // whatever its kind; otherwise only those of the best kind present. Fails with the reason that
-// each one was passed over.
+// each one was passed over; otherwise adds those that were to `rejected`.
 absl::StatusOr<std::vector<size_t>> ChooseInterfaces(const std::vector<InterfaceAddress>& addresses,
-                                                     const Settings& settings);
+                                                     const Settings& settings,
+                                                     Rejections* rejected = nullptr);
 
 }  // namespace weft::fabric

@@ -8,6 +8,7 @@
 
 #include "core/log.h"
 #include "core/status.h"
+#include "fabric/loaded_path.h"
 
 namespace weft::fabric {
 namespace {
@@ -20,11 +21,6 @@ absl::Status Bind(void* library, const char* name, const char* version, Function
   function = reinterpret_cast<Function>(dlvsym(library, name, version));
   if (function != nullptr) return absl::OkStatus();
   return absl::NotFoundError(absl::StrCat("it has no ", name, "@", version));
-}
-
-std::string PathOf(void* symbol, const std::string& fallback) {
-  Dl_info info;
-  return dladdr(symbol, &info) != 0 && info.dli_fname != nullptr ? info.dli_fname : fallback;
 }
 
 }  // namespace
@@ -51,9 +47,9 @@ absl::StatusOr<Library> Library::Open(const std::string& file) {
   WEFT_RETURN_IF_ERROR(Annotate(absl::StrCat(file, " is not libfabric 1.17 or newer"), status));
 
   library.version_ = version();
-  library.description_ =
-      absl::StrCat("libfabric ", FI_MAJOR(library.version_), ".", FI_MINOR(library.version_), " (",
-                   PathOf(reinterpret_cast<void*>(version), file), ")");
+  library.path_ = LoadedPathOf(reinterpret_cast<void*>(version), file);
+  library.description_ = absl::StrCat("libfabric ", FI_MAJOR(library.version_), ".",
+                                      FI_MINOR(library.version_), " (", library.path_, ")");
   if (library.version_ < kOldestVersion) {
     return absl::NotFoundError(absl::StrCat(library.description_, " is older than 1.17"));
   }

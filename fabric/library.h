@@ -22,6 +22,8 @@ class Library {
 
   // As from FI_VERSION.
   uint32_t version() const { return version_; }
+  // As the loader has found it.
+  const std::string& path() const { return path_; }
   // "libfabric 2.6 (/usr/lib/libfabric.so.1)".
   const std::string& description() const { return description_; }
 
@@ -49,6 +51,7 @@ class Library {
   Library() = default;
 
   uint32_t version_ = 0;
+  std::string path_;
   std::string description_;
   decltype(&fi_getinfo) getinfo_ = nullptr;
   decltype(&fi_dupinfo) dupinfo_ = nullptr;

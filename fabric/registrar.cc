@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <rdma/fi_endpoint.h>
+#include <rdma/fi_errno.h>
 #include <sys/uio.h>
 
 #include <cerrno>
@@ -126,9 +127,15 @@ absl::Status Registrar::Open(OpenRegion& open) {
     if (!key) return absl::ResourceExhaustedError("every registration key is in use");
     attributes.requested_key = open.own_key.emplace(*std::move(key)).id();
   }
-  WEFT_ASSIGN_OR_RETURN(open.region, library_.Make<fid_mr>("fi_mr_regattr", [&](auto out) {
-    return fi_mr_regattr(&domain_, &attributes, flags, out);
-  }));
+  int code = 0;
+  auto made = library_.Make<fid_mr>("fi_mr_regattr", [&](auto out) {
+    return code = fi_mr_regattr(&domain_, &attributes, flags, out);
+  });
+  if (!open.on_gpu && (code == -FI_ENOMEM || code == -FI_EPERM)) {
+    return absl::UnknownError(
+        absl::StrCat(made.status().message(), "; is the locked-memory limit (ulimit -l) too low?"));
+  }
+  WEFT_ASSIGN_OR_RETURN(open.region, std::move(made));
   fid_mr* region = open.region.get();
   if (binds_to_endpoint()) {
     WEFT_RETURN_IF_ERROR(library_.Check("fi_mr_bind", fi_mr_bind(region, &endpoint_->fid, 0)));

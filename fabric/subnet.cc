@@ -1,11 +1,15 @@
 #include "fabric/subnet.h"
 
+#include <arpa/inet.h>
 #include <ifaddrs.h>
 #include <netinet/in.h>
 
 #include <algorithm>
+#include <array>
+#include <bit>
 #include <memory>
 
+#include "absl/strings/str_cat.h"
 #include "core/bytes.h"
 
 namespace weft::fabric {
@@ -27,6 +31,13 @@ std::span<const std::byte> AsBytes(const sockaddr* address) {
   if (address == nullptr) return {};
   return {reinterpret_cast<const std::byte*>(address),
           address->sa_family == AF_INET6 ? sizeof(sockaddr_in6) : sizeof(sockaddr)};
+}
+
+std::string TextOf(std::span<const std::byte> ip) {
+  if (ip.empty()) return "";
+  std::array<char, INET6_ADDRSTRLEN> text{};
+  inet_ntop(ip.size() == sizeof(in_addr) ? AF_INET : AF_INET6, ip.data(), text.data(), text.size());
+  return text.data();
 }
 
 }  // namespace
@@ -58,6 +69,19 @@ bool Subnet::Holds(std::span<const std::byte> socket_address) const {
     if (((ip[i] ^ member_[i]) & mask_[i]) != std::byte{0}) return false;
   }
   return true;
+}
+
+std::string Subnet::Member() const { return TextOf(member_); }
+
+std::string Subnet::Name() const {
+  if (member_.empty()) return "";
+  std::vector<std::byte> first = member_;
+  int bits = 0;
+  for (size_t i = 0; i < first.size(); ++i) {
+    first[i] &= mask_[i];
+    bits += std::popcount(static_cast<uint8_t>(mask_[i]));
+  }
+  return absl::StrCat(TextOf(first), "/", bits);
 }
 
 }  // namespace weft::fabric

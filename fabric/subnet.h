@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <span>
+#include <string>
 #include <vector>
 
 namespace weft::fabric {
@@ -16,6 +17,9 @@ class Subnet {
   static Subnet Of(std::span<const std::byte> socket_address);
 
   bool Holds(std::span<const std::byte> socket_address) const;
+  // "10.0.3.7", and "10.0.3.0/24". Both are empty for one that holds no address.
+  std::string Member() const;
+  std::string Name() const;
 
  private:
   std::vector<std::byte> member_;

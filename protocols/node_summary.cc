@@ -28,7 +28,7 @@ void Node::LogChoices() {
                             " uses one rail; WEFT_PROTOCOL=rdma uses several"));
   }
   if (settings_.force_num_rails > most) {
-    log_.WarnOnce(absl::StrCat("FORCE_NUM_RAILS=", settings_.force_num_rails,
+    log_.WarnOnce(absl::StrCat("WEFT_FORCE_NUM_RAILS=", settings_.force_num_rails,
                                " has no effect, as no device has more NICs than ", most));
   }
   if (settings_.checksum && protocol_.dialect.protocol != link::ProtocolId::kRdma) {

@@ -5,6 +5,7 @@
 
 #include "core/status.h"
 #include "fabric/advice.h"
+#include "fabric/fork_safety.h"
 #include "fabric/sysfs.h"
 #include "protocols/link/wire.h"
 #include "protocols/startup/shortfalls.h"
@@ -54,20 +55,34 @@ std::vector<const fabric::Nic*> NicsIn(const std::vector<RailGroup>& groups) {
   return nics;
 }
 
+// Notes the NICs that are in `before` and not in `after`.
+void Reject(const std::vector<RailGroup>& before, const std::vector<RailGroup>& after,
+            const std::string& why, fabric::Inventory& inventory) {
+  const std::vector<const fabric::Nic*> kept = NicsIn(after);
+  for (const fabric::Nic* nic : NicsIn(before)) {
+    if (!std::ranges::binary_search(kept, nic)) inventory.rejected.push_back({nic->name, why});
+  }
+}
+
 void FormGroups(Outfit& outfit, Log& log) {
   const std::vector<fabric::Nic>& nics = outfit.inventory.nics;
   const bool has_rails = outfit.inventory.protocol == ProtocolChoice::kRdma;
   const fabric::GroupingRules rules{has_rails ? link::kMostRails : 1,
                                     outfit.platform.hides_pci_switches};
   // By all of the host's GPUs and not only our own, so that each of its ranks has the same devices.
-  const auto by_gpu = WithoutStrays(fabric::GroupByGpu(nics, outfit.host, rules), outfit);
+  const auto all = fabric::GroupByGpu(nics, outfit.host, rules);
+  const auto by_gpu = WithoutStrays(all, outfit);
+  Reject(all, by_gpu, "shares no PCI switch with a GPU", outfit.inventory);
   outfit.groups = Capped(by_gpu, outfit.settings.force_num_rails);
   // Only these groups show what is missing, even if the user wants others.
-  for (const std::string& shortfall : ShortfallsOf(outfit)) log.AlertOnce(shortfall);
+  for (Shortfall& shortfall : ShortfallsOf(outfit)) outfit.Note(std::move(shortfall), log);
   if (has_rails && outfit.settings.rails != 0) {
     outfit.groups = Capped(fabric::GroupInRows(NicsIn(by_gpu), outfit.settings.rails),
                            outfit.settings.force_num_rails);
   }
+  Reject(by_gpu, outfit.groups,
+         absl::StrCat("is beyond WEFT_FORCE_NUM_RAILS=", outfit.settings.force_num_rails),
+         outfit.inventory);
 }
 
 }  // namespace
@@ -104,6 +119,11 @@ double Outfit::LatencyMicroseconds() const {
   if (settings.net_latency != 0) return settings.net_latency;
   return platform.latency_microseconds != 0 ? platform.latency_microseconds
                                             : inventory.profile().latency_microseconds;
+}
+
+void Outfit::Note(Shortfall shortfall, Log& log) {
+  log.AlertOnce(shortfall.text);
+  shortfalls.push_back(std::move(shortfall));
 }
 
 absl::Status Offer(Publisher& publisher, Publisher::Audience audience,

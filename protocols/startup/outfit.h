@@ -12,6 +12,14 @@
 
 namespace weft::startup {
 
+// Where a node offers less than its hardware should.
+struct Shortfall {
+  std::string text;
+  std::string fix;
+  // It may be just what the user has arranged, such as a container without GPUs.
+  bool may_be_meant = false;
+};
+
 // All that a node has found at its start, and has seen to work.
 struct Outfit {
   // Publishes libfabric's defaults on the way, and alerts of whatever is less than it should be.
@@ -21,6 +29,8 @@ struct Outfit {
   // Null unless some NIC reaches GPU memory.
   const fabric::Cuda* gpu_direct() const { return no_gpu_direct.ok() ? cuda.get() : nullptr; }
   double LatencyMicroseconds() const;
+  // Alerts of it, and keeps it.
+  void Note(Shortfall shortfall, Log& log);
 
   Settings settings;
   fabric::Library library;
@@ -40,7 +50,11 @@ struct Outfit {
 
   // They borrow from the inventory and the host. Each that has a NIC is a device.
   std::vector<fabric::RailGroup> groups;
+  std::vector<Shortfall> shortfalls;
 };
+
+// Fails with all of WEFT_REQUIRE that is not met.
+absl::Status CheckRequirements(const Outfit& outfit);
 
 // With WEFT_SET_ENV off, it only prints them.
 absl::Status Offer(Publisher& publisher, Publisher::Audience audience,

@@ -5,7 +5,7 @@
 
 #include "protocols/startup/outfit.h"
 
-// Where a node offers less than its hardware should, or than the job demands.
+// Where a node offers less than its hardware should.
 
 namespace weft::startup {
 
@@ -13,10 +13,13 @@ namespace weft::startup {
 absl::Status RefuseTcpBesideRdma(const fabric::Profile& chosen, const fabric::Host& host,
                                  const fabric::Library& library, const Settings& settings);
 
-// One alert each.
-std::vector<std::string> ShortfallsOf(const Outfit& outfit);
+// Those that the groups show, and a lack of GPUDirect on every NIC.
+std::vector<Shortfall> ShortfallsOf(const Outfit& outfit);
 
-// Fails with all of WEFT_REQUIRE that is not met.
-absl::Status CheckRequirements(const Outfit& outfit);
+inline constexpr const char* kFixForGpuDirect =
+    "use a libfabric that was built with CUDA, and load nvidia-peermem or a driver with dma-buf; "
+    "or accept the loss with WEFT_DISABLE_GDR=1";
+inline constexpr const char* kFixForNic =
+    "check the NIC's link and driver (dmesg), and that this container has its device";
 
 }  // namespace weft::startup

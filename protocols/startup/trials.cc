@@ -5,6 +5,7 @@
 
 #include "core/status.h"
 #include "fabric/trial.h"
+#include "protocols/startup/shortfalls.h"
 
 namespace weft::startup {
 namespace {
@@ -23,7 +24,8 @@ Trials TryEach(fabric::Inventory& inventory, const fabric::Cuda::Sample* sample,
   return trials;
 }
 
-absl::Status Accept(const Trials& trials, fabric::Inventory& inventory, Log& log) {
+absl::Status Accept(const Trials& trials, Outfit& outfit, Log& log) {
+  fabric::Inventory& inventory = outfit.inventory;
   if (std::ranges::none_of(trials, &Trials::value_type::ok)) {
     return Annotate(absl::StrCat("no NIC can be opened; ", inventory.nics.front().name),
                     trials.front().status());
@@ -35,8 +37,9 @@ absl::Status Accept(const Trials& trials, fabric::Inventory& inventory, Log& log
       nic.abilities = trials[i]->abilities;
       working.push_back(std::move(nic));
     } else {
-      log.AlertOnce(absl::StrCat(
-          nic.name, " is left out, as it cannot be opened: ", trials[i].status().message()));
+      const std::string why = absl::StrCat("cannot be opened: ", trials[i].status().message());
+      outfit.Note({absl::StrCat(nic.name, " is left out, as it ", why), kFixForNic}, log);
+      inventory.rejected.push_back({nic.name, why});
     }
   }
   inventory.nics = std::move(working);
@@ -94,8 +97,10 @@ absl::StatusOr<Trials> TryWithGpu(Outfit& outfit, Log& log) {
     if (reaches_gpus(trials[i])) {
       outfit.no_dma_buf.Update(trials[i]->dma_buf);
     } else if (trials[i].ok()) {
-      log.AlertOnce(absl::StrCat("GPUDirect is off for the device of ", inventory.nics[i].name,
-                                 ": ", WhyNoGpuMemory(trials[i]).message()));
+      outfit.Note({absl::StrCat("GPUDirect is off for the device of ", inventory.nics[i].name, ": ",
+                                WhyNoGpuMemory(trials[i]).message()),
+                   "compare its driver, firmware and PCI settings (ACS) with the other NICs'"},
+                  log);
     }
   }
   if (settings.cuda_flush_enable && !can_flush) {
@@ -112,11 +117,11 @@ absl::StatusOr<Trials> TryWithGpu(Outfit& outfit, Log& log) {
 
 absl::Status TryNics(Outfit& outfit, Log& log) {
   const absl::StatusOr<Trials> with_gpu = TryWithGpu(outfit, log);
-  if (with_gpu.ok()) return Accept(*with_gpu, outfit.inventory, log);
+  if (with_gpu.ok()) return Accept(*with_gpu, outfit, log);
   outfit.no_gpu_direct = outfit.no_dma_buf = outfit.no_gpu_atomics = with_gpu.status();
   // Another provider has no ability to find, and an endpoint of shm or ofi_rxm is dear.
   if (outfit.inventory.profile().hardware == fabric::Hardware::kNone) return absl::OkStatus();
-  return Accept(TryEach(outfit.inventory, nullptr, outfit), outfit.inventory, log);
+  return Accept(TryEach(outfit.inventory, nullptr, outfit), outfit, log);
 }
 
 }  // namespace weft::startup

@@ -77,6 +77,19 @@ TEST(Interfaces, FollowsTheOtherSettings) {
               ElementsAre("lo"));
 }
 
+TEST(Interfaces, SaysWhyEachOtherNicIsLeftOut) {
+  fabric::Rejections rejected;
+  Must(fabric::ChooseInterfaces(CrowdedHost(), {.exclude_tcp_if = {"eth1"}}, &rejected));
+  const auto is = [](const char* name, const char* why) {
+    return testing::FieldsAre(name, testing::StartsWith(why));
+  };
+  EXPECT_THAT(rejected,
+              ElementsAre(is("br0", "is a bridge"), is("docker0", "is a container network"),
+                          is("eth1", "is in WEFT_EXCLUDE_TCP_IF"), is("eth2", "is down"),
+                          is("idrac", "is link-local"), is("lo", "is loopback"),
+                          is("veth1a2b", "has a link-local IPv6 address")));
+}
+
 TEST(Interfaces, SaysWhyNoneServes) {
   EXPECT_THAT(
       ErrorOf(fabric::ChooseInterfaces(CrowdedHost(), {.nccl_socket_ifname = "eth2"})),
@@ -113,13 +126,14 @@ class Providers : public testing::Test {
   absl::StatusOr<std::vector<fabric::Nic>> Choose(const char* fi_provider = "") {
     return fabric::ChooseNics(entries.empty() ? nullptr : &entries.front().info,
                               ProtocolChoice::kSendrecv, FI_VERSION(1, 22),
-                              {.fi_provider = fi_provider});
+                              {.fi_provider = fi_provider}, &rejected);
   }
   std::string_view Best(const char* fi_provider = "") {
     return Must(Choose(fi_provider)).front().profile.provider;
   }
 
   std::deque<Entry> entries;
+  fabric::Rejections rejected;
 };
 
 TEST_F(Providers, HardwareBeatsNativeTcpWhichBeatsLayeredTcp) {
@@ -155,6 +169,7 @@ TEST_F(Providers, EveryNicThatIsUpIsADeviceOnce) {
   EXPECT_EQ(devices[0].tag_bits, 48);
   EXPECT_EQ(devices[0].megabits_per_second, 100000);
   EXPECT_EQ(devices[1].name, "cxi2");
+  EXPECT_THAT(rejected, ElementsAre(testing::FieldsAre("cxi1", "is down")));
 }
 
 TEST_F(Providers, AVerbsPortCountsOnceThoughItIsAlsoOfferedForXrc) {
@@ -195,6 +210,8 @@ TEST(Subnet, HoldsTheAddressesThatItsInterfacesMaskAllows) {
     return sockaddr_in{.sin_family = AF_INET, .sin_addr = {htonl(ip)}};
   };
   const auto loopback = fabric::Subnet::Of(BytesOf(socket(0x7f000001)));
+  EXPECT_EQ(loopback.Member(), "127.0.0.1");
+  EXPECT_EQ(loopback.Name(), "127.0.0.0/8");
   EXPECT_TRUE(loopback.Holds(BytesOf(socket(0x7f090807))));
   EXPECT_FALSE(loopback.Holds(BytesOf(socket(0x7e000001))));
   EXPECT_FALSE(loopback.Holds(BytesOf(socket(0x7f000001)).first(7)));

@@ -64,9 +64,11 @@ TEST_F(RegistrarTest, KeysFitTheProviderAndAreNotReusedSoon) {
 TEST_F(RegistrarTest, AFailedStepLeaksNeitherRegionNorKey) {
   FakeDomain domain(FI_MR_ENDPOINT, 1);
   for (int round = 0; round < 300; ++round) {
-    for (const auto& [step, call] : {std::pair("register", "fi_mr_regattr: "),
-                                     {"bind", "fi_mr_bind: "},
-                                     {"enable", "fi_mr_enable: "}}) {
+    for (const auto& [step, call] :
+         {std::pair("register",
+                    "fi_mr_regattr: Cannot allocate memory; is the locked-memory limit"),
+          {"bind", "fi_mr_bind: "},
+          {"enable", "fi_mr_enable: "}}) {
       domain.FailNext(step);
       ASSERT_THAT(ErrorOf(Register(domain)), HasSubstr(call));
     }

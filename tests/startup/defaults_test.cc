@@ -1,6 +1,6 @@
 // The variables that Weft sets for NCCL and libfabric, and above all NCCL_PROTO.
 
-#include "fabric/advice.h"
+#include "fabric/fork_safety.h"
 #include "protocols/startup/ll_safety.h"
 #include "tests/startup/on_machine.h"
 
