@@ -3,6 +3,7 @@
 #include <netdb.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
+#include <poll.h>
 #include <sys/socket.h>
 
 #include <array>
@@ -17,12 +18,13 @@
 namespace weft::driver {
 namespace {
 
-constexpr Duration kDialFor = std::chrono::seconds(10);
+constexpr Duration kLongestAttempt = std::chrono::seconds(10);
+constexpr uint32_t kLongestText = 1 << 20;
 constexpr int kOn = 1;
 
 using AddressList = std::unique_ptr<addrinfo, decltype(&freeaddrinfo)>;
 
-absl::StatusOr<AddressList> Resolve(const std::string& address) {
+absl::StatusOr<std::pair<std::string, uint32_t>> HostAndPortIn(const std::string& address) {
   const size_t colon = address.rfind(':');
   uint32_t port = 0;
   if (colon == std::string::npos || colon == 0 ||
@@ -30,6 +32,12 @@ absl::StatusOr<AddressList> Resolve(const std::string& address) {
     return absl::InvalidArgumentError(absl::StrCat("'", address, "' is not HOST:PORT"));
   }
   const std::string host(absl::StripSuffix(absl::StripPrefix(address.substr(0, colon), "["), "]"));
+  return std::pair(host, port);
+}
+
+absl::StatusOr<AddressList> Resolve(const std::string& address) {
+  WEFT_ASSIGN_OR_RETURN(const auto parts, HostAndPortIn(address));
+  const auto& [host, port] = parts;
   const addrinfo hints{.ai_socktype = SOCK_STREAM};
   addrinfo* found = nullptr;
   if (const int code = getaddrinfo(host.c_str(), absl::StrCat(port).c_str(), &hints, &found)) {
@@ -51,11 +59,23 @@ FileDescriptor SocketFor(const addrinfo& address, Duration patience) {
   return made;
 }
 
+// False if there is still nothing to read or accept at the deadline.
+bool AwaitInput(const FileDescriptor& socket, Instant deadline) {
+  for (pollfd wanted{.fd = socket.get(), .events = POLLIN};;) {
+    const Duration left = deadline - Clock::now();
+    if (left <= Duration::zero()) return false;
+    const timespec limit = absl::ToTimespec(absl::FromChrono(left));
+    if (ppoll(&wanted, 1, &limit, nullptr) > 0) return true;
+  }
+}
+
+absl::Status Silence() { return absl::DeadlineExceededError("the other side is silent"); }
+
 // `moved` is what send or recv returned.
 absl::StatusOr<size_t> Progress(ssize_t moved) {
   if (moved > 0) return static_cast<size_t>(moved);
   if (moved < 0 && errno == EINTR) return 0;
-  if (moved < 0 && errno == EAGAIN) return absl::DeadlineExceededError("the other side is silent");
+  if (moved < 0 && errno == EAGAIN) return Silence();
   return absl::UnavailableError("the other side has gone; its output says why");
 }
 
@@ -76,28 +96,38 @@ absl::StatusOr<std::pair<Line, Line>> Line::Pair(Duration patience) {
 }
 
 absl::StatusOr<Line> Line::AcceptOne(const std::string& address, Duration patience) {
+  return AcceptOne(address, patience, [](Line&) { return true; });
+}
+
+absl::StatusOr<Line> Line::AcceptOne(const std::string& address, Duration patience,
+                                     absl::FunctionRef<bool(Line&)> welcome) {
   WEFT_ASSIGN_OR_RETURN(const AddressList local, Resolve(address));
   const std::string context = absl::StrCat("cannot listen on ", address);
   const FileDescriptor listener = SocketFor(*local, patience);
   setsockopt(listener.get(), SOL_SOCKET, SO_REUSEADDR, &kOn, sizeof(kOn));
   if (bind(listener.get(), local->ai_addr, local->ai_addrlen) != 0 ||
-      listen(listener.get(), 1) != 0) {
+      listen(listener.get(), 16) != 0) {
     return absl::ErrnoToStatus(errno, context);
   }
-  FileDescriptor caller(accept4(listener.get(), nullptr, nullptr, SOCK_CLOEXEC));
-  if (caller.valid()) return Line(std::move(caller), patience);
-  if (errno != EAGAIN) return absl::ErrnoToStatus(errno, context);
+  for (const Instant deadline = Clock::now() + patience; AwaitInput(listener, deadline);) {
+    FileDescriptor caller(accept4(listener.get(), nullptr, nullptr, SOCK_CLOEXEC));
+    if (caller.valid()) {
+      if (Line line(std::move(caller), patience); welcome(line)) return line;
+    } else if (errno != EAGAIN && errno != EINTR && errno != ECONNABORTED) {
+      return absl::ErrnoToStatus(errno, context);
+    }
+  }
   return absl::DeadlineExceededError(
       absl::StrCat("no one connected to ", address, " within ", FormatDuration(patience)));
 }
 
-absl::StatusOr<Line> Line::Dial(const std::string& address, Duration patience) {
+absl::StatusOr<Line> Line::Dial(const std::string& address, Duration patience, Duration at_most) {
   WEFT_ASSIGN_OR_RETURN(const AddressList remote, Resolve(address));
-  const Instant deadline = Clock::now() + std::min(kDialFor, patience);
+  const Instant deadline = Clock::now() + std::min(at_most, patience);
   int error = 0;
   do {
     for (const addrinfo* option = remote.get(); option != nullptr; option = option->ai_next) {
-      FileDescriptor socket = SocketFor(*option, kDialFor);
+      FileDescriptor socket = SocketFor(*option, std::min(kLongestAttempt, patience));
       if (connect(socket.get(), option->ai_addr, option->ai_addrlen) == 0) {
         return Line(std::move(socket), patience);
       }
@@ -106,6 +136,26 @@ absl::StatusOr<Line> Line::Dial(const std::string& address, Duration patience) {
     std::this_thread::sleep_for(std::chrono::milliseconds(100));
   } while (Clock::now() < deadline);
   return absl::ErrnoToStatus(error, absl::StrCat("cannot connect to ", address));
+}
+
+absl::Status Line::CheckAddress(const std::string& address) {
+  return HostAndPortIn(address).status();
+}
+
+absl::Status Line::WriteText(std::string_view text) {
+  if (text.size() > kLongestText) return absl::OutOfRangeError("a message is too long to send");
+  WEFT_RETURN_IF_ERROR(Write(static_cast<uint32_t>(text.size())));
+  return WriteBytes(std::as_bytes(std::span(text)));
+}
+
+absl::StatusOr<std::string> Line::ReadText(Duration limit) {
+  const Instant deadline = Clock::now() + limit;
+  uint32_t size = 0;
+  WEFT_RETURN_IF_ERROR(ReadBytesBy(deadline, std::as_writable_bytes(std::span(&size, 1))));
+  if (size > kLongestText) return absl::DataLossError("the other side speaks another protocol");
+  std::string text(size, '\0');
+  WEFT_RETURN_IF_ERROR(ReadBytesBy(deadline, std::as_writable_bytes(std::span(text))));
+  return text;
 }
 
 absl::Status Line::Meet() {
@@ -130,6 +180,16 @@ absl::Status Line::WriteBytes(std::span<const std::byte> bytes) {
 
 absl::Status Line::ReadBytes(std::span<std::byte> bytes) {
   while (!bytes.empty()) {
+    WEFT_ASSIGN_OR_RETURN(const size_t moved,
+                          Progress(recv(socket_.get(), bytes.data(), bytes.size(), 0)));
+    bytes = bytes.subspan(moved);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Line::ReadBytesBy(Instant deadline, std::span<std::byte> bytes) {
+  while (!bytes.empty()) {
+    if (!AwaitInput(socket_, deadline)) return Silence();
     WEFT_ASSIGN_OR_RETURN(const size_t moved,
                           Progress(recv(socket_.get(), bytes.data(), bytes.size(), 0)));
     bytes = bytes.subspan(moved);

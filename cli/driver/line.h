@@ -5,6 +5,7 @@
 #include <utility>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "core/bytes.h"
 #include "core/clock.h"
 #include "core/file_descriptor.h"
@@ -19,8 +20,14 @@ class Line {
   static absl::StatusOr<std::pair<Line, Line>> Pair(Duration patience);
   // `address` is HOST:PORT or [IPV6]:PORT. Binds only that address, and takes one caller.
   static absl::StatusOr<Line> AcceptOne(const std::string& address, Duration patience);
-  // Keeps trying for a while, as the other side may still be starting.
-  static absl::StatusOr<Line> Dial(const std::string& address, Duration patience);
+  // The same, but it hangs up on each caller that is not `welcome`, and waits on for another.
+  static absl::StatusOr<Line> AcceptOne(const std::string& address, Duration patience,
+                                        absl::FunctionRef<bool(Line&)> welcome);
+  // Keeps trying for `patience`, or `at_most`, as the other side may still be starting.
+  static absl::StatusOr<Line> Dial(const std::string& address, Duration patience,
+                                   Duration at_most = std::chrono::seconds(10));
+  // Only its form.
+  static absl::Status CheckAddress(const std::string& address);
 
   template <Packed T>
   absl::Status Write(const T& value) {
@@ -44,6 +51,10 @@ class Line {
     return values;
   }
 
+  // Up to 1 MiB, with its length. A read ends within `limit`, however slowly the bytes come.
+  absl::Status WriteText(std::string_view text);
+  absl::StatusOr<std::string> ReadText(Duration limit);
+
   // Returns once the other side has called it too.
   absl::Status Meet();
   // Whether the other side has closed, and left nothing to read.
@@ -54,6 +65,7 @@ class Line {
 
   absl::Status WriteBytes(std::span<const std::byte> bytes);
   absl::Status ReadBytes(std::span<std::byte> bytes);
+  absl::Status ReadBytesBy(Instant deadline, std::span<std::byte> bytes);
 
   FileDescriptor socket_;
 };
