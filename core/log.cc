@@ -12,7 +12,7 @@ namespace weft {
 namespace {
 
 void WriteToStderr(std::string_view text) {
-  std::fprintf(stderr, "Weft: %.*s\n", static_cast<int>(text.size()), text.data());
+  std::fprintf(stderr, "Weft: %s\n", Printable(text).c_str());
 }
 
 }  // namespace
@@ -58,7 +58,7 @@ void Log::Failure(const absl::Status& status, Where where) {
 bool Log::WriteToSink(Severity severity, std::string_view text, Where where) {
   Guard guard(mutex_);
   if (!sink_) return false;
-  sink_(severity, std::string(text), where);
+  sink_(severity, Printable(text), where);
   return true;
 }
 

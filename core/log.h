@@ -14,7 +14,8 @@ namespace weft {
 
 enum class Severity { kInfo, kWarning };
 
-// Where Weft's messages go. Thread-safe.
+// Where Weft's messages go. Each is made Printable, so no name within one can forge a line or steer
+// a terminal. Thread-safe.
 class Log : Pinned {
  public:
   using Where = std::source_location;

@@ -61,6 +61,18 @@ TEST(Log, AnAlertReachesTheSinkEachTimeAndStderrOnce) {
   EXPECT_EQ(heard, 3);
 }
 
+TEST(Log, OutsideTextCanNeitherForgeALineNorSteerATerminal) {
+  Log log;
+  std::vector<std::string> heard;
+  log.SetSink([&heard](Severity, const std::string& text, Log::Where) { heard.push_back(text); });
+  const std::string name("a\nb\x1b[2J\r\0\x9b", 10);
+  testing::internal::CaptureStderr();
+  log.Info(name);
+  log.Alert(name);
+  EXPECT_EQ(testing::internal::GetCapturedStderr(), "Weft: a?b?[2J???\n");
+  EXPECT_EQ(heard, std::vector<std::string>(2, "a?b?[2J???"));
+}
+
 TEST(Log, WithoutASinkOnlyWarningsAreShown) {
   Log log;
   testing::internal::CaptureStderr();
