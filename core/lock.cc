@@ -25,6 +25,15 @@ void PollingLock::LockSlowly() noexcept {
   waiters_.fetch_sub(1, std::memory_order_relaxed);
 }
 
+bool PollingLock::TryLockFor(Duration time) {
+  const Instant deadline = Clock::now() + time;
+  waiters_.fetch_add(1, std::memory_order_relaxed);
+  bool taken = Take();
+  for (Backoff backoff; !taken && Clock::now() < deadline; taken = Take()) backoff.Wait();
+  waiters_.fetch_sub(1, std::memory_order_relaxed);
+  return taken;
+}
+
 void Backoff::Wait() {
   if (sleeping()) {
     std::this_thread::sleep_for(std::chrono::microseconds(50));

@@ -5,6 +5,7 @@
 #include <mutex>
 
 #include "absl/base/thread_annotations.h"
+#include "core/clock.h"
 #include "core/pinned.h"
 
 namespace weft {
@@ -30,6 +31,8 @@ class ABSL_LOCKABLE PollingLock : Pinned {
     }
   }
   [[nodiscard]] bool TryLock() ABSL_EXCLUSIVE_TRYLOCK_FUNCTION(true) { return Take(); }
+  // For a thread that must outlast a holder that is stuck.
+  [[nodiscard]] bool TryLockFor(Duration time) ABSL_EXCLUSIVE_TRYLOCK_FUNCTION(true);
   bool awaited() const { return waiters_.load(std::memory_order_relaxed) != 0; }
   // Pairs with the acquire in Take.
   void Unlock() ABSL_UNLOCK_FUNCTION() { held_.store(false, std::memory_order_release); }

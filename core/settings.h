@@ -52,6 +52,10 @@ struct Settings {
   bool abort_on_error{};
   // Nothing leaves it to the provider.
   std::optional<bool> one_sided;
+  // Empty for no metrics and no traces.
+  std::string metrics_dir;
+  Duration metrics_interval{};
+  bool trace_messages{};
 
   // Variables that belong to libfabric and NCCL, and that Weft honours too.
   std::string fi_provider;

@@ -76,6 +76,15 @@ SettingType Time(Duration Settings::* field) {
   return Typed(field, "a time, such as 30s, 500ms or 2min", ParseDuration);
 }
 
+SettingType TimeBetween(Duration Settings::* field, Duration least, Duration most) {
+  return Typed(field,
+               absl::StrCat("a time from ", FormatDuration(least), " to ", FormatDuration(most)),
+               [least, most](std::string_view text) {
+                 const std::optional<Duration> time = ParseDuration(text);
+                 return time && *time >= least && *time <= most ? time : std::nullopt;
+               });
+}
+
 SettingType Number(double Settings::* field, double most) {
   return Typed(field, absl::StrCat("a number from 0 to ", most), [most](std::string_view text) {
     const std::optional<double> value = ParseNumber(text);
@@ -181,6 +190,23 @@ std::vector<Setting> SettingsOfFaults() {
   };
 }
 
+std::vector<Setting> SettingsOfMonitoring() {
+  return {
+      {"METRICS_DIR", Text(&S::metrics_dir, "a path"), "", kOursOnly,
+       "A folder in which each process keeps its metrics, and the traces of "
+       "its errors and stalls."},
+      {"METRICS_INTERVAL",
+       TimeBetween(&S::metrics_interval, std::chrono::milliseconds(10), std::chrono::hours(1)),
+       "5s", kOursOnly,
+       "How often the metrics are written, and a request for a trace is looked "
+       "for."},
+      {"TRACE_MESSAGES", Switch(&S::trace_messages), "off", kOursOnly,
+       "Time and trace every message, and not a sample. It slows small ones, "
+       "and needs "
+       "`WEFT_METRICS_DIR`."},
+  };
+}
+
 std::vector<Setting> SettingsOfTraffic() {
   return {
       {"MAX_RECVS", Count(&S::max_recvs, 1, 8), "8", kOursOnly,
@@ -211,8 +237,8 @@ std::vector<Setting> SettingsOfTraffic() {
 
 std::vector<Setting> SettingsTable() {
   std::vector<Setting> table;
-  for (const auto part :
-       {SettingsOfTheNode, SettingsOfGpuMemory, SettingsOfFaults, SettingsOfTraffic}) {
+  for (const auto part : {SettingsOfTheNode, SettingsOfGpuMemory, SettingsOfFaults,
+                          SettingsOfMonitoring, SettingsOfTraffic}) {
     std::ranges::move(part(), std::back_inserter(table));
   }
   return table;

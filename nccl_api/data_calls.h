@@ -85,8 +85,8 @@ inline Result Test(void* request, int* done, int* size) {
   }
   const Ticket ticket = Ticket::FromRaw(request);
   if (ticket.done()) return ResultOf(Verdict{*done, size}.Done(ticket.done_size()));
-  if (ticket.is_flush()) [[unlikely]] {
-    return ResultOf(ticket.flush().comm->station().TestFlush(ticket.flush(), {*done, size}));
+  if (ticket.is_rare()) [[unlikely]] {
+    return ResultOf(Station::TestRare(ticket, {*done, size}));
   }
   return ResultOf(ticket.request().comm.Test({*done, size}, ticket.request()));
 }

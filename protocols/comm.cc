@@ -1,5 +1,7 @@
 #include "protocols/comm.h"
 
+#include <utility>
+
 #include "core/status.h"
 
 namespace weft {
@@ -34,9 +36,17 @@ Blame Comm::RefuseDirection(void*& ticket) noexcept try {
   return Survive(error);
 }
 
+void Comm::HandInCounts() {
+  telemetry::Counts& counts = peer().counts;
+  (direction_ == Direction::kSend ? counts.sent : counts.received) += std::exchange(done_, {});
+}
+
 Blame Comm::Report(const absl::Status& failure) {
   if (failure == last_reported_) return BlameFor(failure);
   last_reported_ = failure;
+  facilities_.meter.OnError(direction_ == Direction::kSend ? "send failed" : "receive failed",
+                            &peer(), failure);
+  facilities_.meter.BeforeReturningError();
   facilities_.log.Failure(
       Annotate(absl::StrCat(direction_ == Direction::kSend ? "send to " : "receive from ",
                             peer().name, " over ", facilities_.device_name),

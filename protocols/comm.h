@@ -33,6 +33,7 @@ struct Facilities {
   const std::string& device_name;
   const fabric::Rails& rails;
   link::Link& link;
+  link::Meter& meter;
   Flusher& flusher;
   // How many times the station has polled.
   const uint64_t& polls;
@@ -56,6 +57,8 @@ struct Request {
   // The bytes sent, or received once done.
   uint32_t size;
   Outcome outcome = Outcome::kPending;
+  // When it was posted, if it is timed; or else when it was first seen to wait.
+  Instant since;
 };
 
 // What a post gives the caller to test, in one word: nothing, a request, a flush, or the size of a
@@ -65,6 +68,7 @@ class Ticket {
   Ticket() = default;
   static Ticket For(Request& request) { return FromRaw(&request); }
   static Ticket For(Flush& flush) { return Ticket(reinterpret_cast<uintptr_t>(&flush) | kFlush); }
+  static Ticket Timed(Request& request) { return Ticket(For(request).word_ | kTimed); }
   static Ticket Done(size_t size) { return Ticket(size << 2 | kDone); }
   static Ticket FromRaw(void* raw) { return Ticket(reinterpret_cast<uintptr_t>(raw)); }
   void* raw() const { return std::bit_cast<void*>(word_); }
@@ -73,15 +77,18 @@ class Ticket {
   bool done() const { return (word_ & kDone) != 0; }
   uint32_t done_size() const { return static_cast<uint32_t>(word_ >> 2); }
   Request& request() const { return *static_cast<Request*>(raw()); }
-  // For one that is not done.
-  bool is_flush() const { return (word_ & kFlush) != 0; }
+  // For one that is not done. The two rare kinds share a bit, so the rest pay for one test.
+  bool is_rare() const { return (word_ & kFlush) != 0; }
+  bool is_flush() const { return (word_ & kTimed) == kFlush; }
+  Request& timed_request() const { return *std::bit_cast<Request*>(word_ - kTimed); }
   Flush& flush() const { return *std::bit_cast<Flush*>(word_ - kFlush); }
 
  private:
   // Not the lowest bit: NCCL gives a request of 1 a meaning of its own.
   static constexpr uintptr_t kDone = 2;
   static constexpr uintptr_t kFlush = 4;
-  static_assert(alignof(Request) > kFlush);
+  static constexpr uintptr_t kTimed = kFlush | 1;
+  static_assert(alignof(Request) > kTimed);
 
   explicit Ticket(uintptr_t word) : word_(word) {}
 
@@ -128,6 +135,8 @@ class Comm : public link::Waiter {
  public:
   enum class Direction : uint8_t { kSend, kReceive };
 
+  ~Comm() override { Comm::HandInCounts(); }
+
   Station& station() const { return station_; }
   Direction direction() const { return direction_; }
 
@@ -168,6 +177,10 @@ class Comm : public link::Waiter {
   // Hands a stopped comm back to its protocol, which destroys it once the peer is done with it.
   virtual void Release() = 0;
 
+  // For each message that is done.
+  void Count(size_t size) { done_.Add(size); }
+  void HandInCounts() final;
+
   // Logs a failure that is about to be returned, unless it is the same as the last.
   Blame Report(const absl::Status& failure);
   bool has_reported_loss() const { return peer().loss && last_reported_ == peer().loss->status; }
@@ -182,6 +195,7 @@ class Comm : public link::Waiter {
 
  private:
   Station& station_;
+  telemetry::Volume done_;
   const Direction direction_;
   const Facilities& facilities_;
   absl::Status last_reported_;

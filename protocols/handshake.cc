@@ -125,10 +125,12 @@ void Handshake::RemarkOnSilence(Listener::Waiting& waiting) const {
   if (!waiting.remark_at) waiting.remark_at = now + limit;
   if (limit == Duration::zero() || now < *waiting.remark_at) return;
   waiting.remark_at = Instant::max();
-  facilities_.log.Alert(absl::StrCat(
+  const std::string text = absl::StrCat(
       "for ", FormatDuration(limit),
       " (WEFT_STALL_WARNING) no peer has connected to a listener on ", facilities_.device_name,
-      "; the rank that should is late, has died, or cannot reach us"));
+      "; the rank that should is late, has died, or cannot reach us");
+  facilities_.meter.OnStall(nullptr, text);
+  facilities_.log.Alert(text);
 }
 
 void Handshake::OnConnect(link::Peer& peer, const link::Record& record) {

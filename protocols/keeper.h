@@ -6,8 +6,8 @@
 
 #include "absl/status/status.h"
 #include "core/clock.h"
-#include "core/file_descriptor.h"
 #include "core/pinned.h"
+#include "core/thread.h"
 
 namespace weft {
 
@@ -36,10 +36,9 @@ class Keeper : Pinned {
   enum class State { kAwake, kNudged, kDozing };
 
   void Run();
-  void Sleep(Duration duration);
 
   const std::function<Finding()> round_;
-  FileDescriptor alarm_;
+  Alarm alarm_;
   // Both sides exchange it, so one of them always sees the other's word, and no nudge is missed.
   std::atomic<State> state_ = State::kAwake;
   std::atomic<bool> stopping_ = false;

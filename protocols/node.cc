@@ -135,6 +135,8 @@ void Node::PrepareForExit() {
     });
   }
   TakeLeave(unused);
+  unused.clear();
+  reporting_.End();
 }
 
 absl::StatusOr<std::shared_ptr<Station>> Node::StationFor(Owner owner, Customs customs,
@@ -148,7 +150,7 @@ absl::StatusOr<std::shared_ptr<Station>> Node::StationFor(Owner owner, Customs c
   protocol.dialect.ll_protocols = customs.ll_protocols;
   auto opened = Station::Open({outfit_.library, device, settings_, log_, keeper_, protocol,
                                StandbyFor(device), PatienceOf(owner), outfit_.gpu_direct(),
-                               TrafficClassFor(customs)});
+                               TrafficClassFor(customs), reporting_.reporter()});
   WEFT_RETURN_IF_ERROR(MarkAlarming(opened.status()));
   std::shared_ptr<Station> station = *std::move(opened);
 
@@ -217,6 +219,7 @@ Keeper::Finding Node::Round() {
       });
     }
     TakeLeave(expired);
+    if (reporting_.reporter() != nullptr) reporting_.reporter()->CheckPulse(Clock::now());
   } catch (const std::exception& error) {
     log_.Alert(absl::StrCat("the keeper thread failed a round: ", error.what()));
   }

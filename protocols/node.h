@@ -6,6 +6,7 @@
 
 #include "protocols/startup/guidance.h"
 #include "protocols/station.h"
+#include "protocols/telemetry/reporter.h"
 
 namespace weft {
 
@@ -98,6 +99,8 @@ class Node : Pinned {
   const ProtocolSpec protocol_;
   Devices devices_;
   Log& log_;
+  // Outlasts the stations, whose last counts belong in the last file.
+  telemetry::Reporter::Membership reporting_{settings_, log_};
 
   // Held while a station opens, which is slow, and while the keeper starts or stops.
   Mutex opening_mutex_ ABSL_ACQUIRED_BEFORE(mutex_);

@@ -18,6 +18,7 @@ namespace weft {
 template <typename Piece>
 struct Outlet {
   link::Path& path;
+  telemetry::RailReading& meter;
   link::Gauge gauge;
   link::RetryPacer pacer;
   Fifo<typename Freelist<Piece>::Handle> unposted;
@@ -32,6 +33,7 @@ struct Leg : fabric::Operation {
   Outlet<Piece>* outlet = nullptr;
   // Once posted. The path may have moved on to another endpoint before it ends.
   std::optional<fabric::AddressBook::Route> route;
+  Instant given_at;
   link::Epoch epoch{};
   uint32_t place = 0;
 
@@ -94,7 +96,8 @@ class Outlets : Pinned {
 
   static void Assign(Outlet<Piece>& outlet, Handle piece, Instant now) {
     piece->outlet = &outlet;
-    ++outlet.path.flow.pieces;
+    piece->given_at = now;
+    if (outlet.path.flow.pieces++ == 0) outlet.path.flow.moved_at = now;
     outlet.gauge.OnGiven(piece->bytes.size(), now);
     outlet.unposted.Push(std::move(piece));
   }
@@ -130,13 +133,23 @@ class Outlets : Pinned {
 
   // One of these ends each assignment.
   static void OnDelivered(Piece& piece) {
-    piece.outlet->gauge.OnDelivered(piece.bytes.size(), Clock::now());
+    const Instant now = Clock::now();
+    piece.outlet->gauge.OnDelivered(piece.bytes.size(), now);
+    piece.outlet->meter.counts.sent.Add(piece.bytes.size());
+    piece.outlet->meter.latency.Add(now - piece.given_at);
+    piece.path().flow.moved_at = now;
     piece.path().flow.OnDelivered();
     --piece.path().flow.pieces;
   }
   static void OnWithdrawn(Piece& piece) {
     piece.outlet->gauge.OnWithdrawn(piece.bytes.size());
     --piece.path().flow.pieces;
+  }
+
+  // For a piece that has failed, or that a fence has taken back.
+  void NoteDoubt(const Piece& piece, const absl::Status& error) const {
+    if (!error.ok()) facilities_.meter.OnProviderError(peer_, piece.path().rails.local, error);
+    if (!peer_.loss) facilities_.meter.OnRetry(peer_, piece.path(), piece.bytes.size());
   }
 
   bool has_unposted() const {
@@ -159,7 +172,8 @@ class Outlets : Pinned {
     for (const auto& outlet : outlets_) {
       if (&outlet->path == &path) return *outlet;
     }
-    return *outlets_.emplace_back(std::make_unique<Outlet<Piece>>(Outlet<Piece>{path}));
+    return *outlets_.emplace_back(std::make_unique<Outlet<Piece>>(
+        Outlet<Piece>{path, facilities_.meter.rail(path.rails.local)}));
   }
 
   static void Reroute(Outlet<Piece>& from, const Usable& usable) {
@@ -177,6 +191,7 @@ class Outlets : Pinned {
     // A link that is down gives such errors, and may come back.
     peer_.last_error =
         facilities_.rails[outlet.path.rails.local]->data().Error(Piece::kCall, result);
+    facilities_.meter.OnProviderError(peer_, outlet.path.rails.local, peer_.last_error);
     outlet.path.flow.MarkFailing();
   }
 

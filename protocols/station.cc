@@ -6,6 +6,7 @@
 #include "absl/cleanup/cleanup.h"
 #include "absl/memory/memory.h"
 #include "core/units.h"
+#include "protocols/telemetry/reporter.h"
 
 namespace weft {
 namespace {
@@ -17,6 +18,20 @@ constexpr uint64_t kPollsPerGlance = 32;
 constexpr Duration kStandbySpacing = std::chrono::milliseconds(1);
 constexpr Duration kStandbyAlertness = std::chrono::seconds(1);
 constexpr Duration kEventSpacing = std::chrono::milliseconds(100);
+// No call holds the lock for that long, unless it is stuck.
+constexpr Duration kPatienceWithLock = std::chrono::milliseconds(100);
+
+std::vector<std::string> NamesOf(const fabric::Rails& rails) {
+  std::vector<std::string> names;
+  names.reserve(rails.size());
+  for (const auto& rail : rails) names.push_back(rail->nic().name);
+  return names;
+}
+
+link::Meter::Kind KindOf(const Comm& comm) {
+  using enum link::Meter::Kind;
+  return comm.direction() == Comm::Direction::kSend ? kSend : kReceive;
+}
 
 }  // namespace
 
@@ -44,6 +59,7 @@ absl::StatusOr<std::unique_ptr<Station>> Station::OpenOn(std::span<const fabric:
   auto station = absl::WrapUnique(new Station(needs, std::move(rails)));
   WEFT_RETURN_IF_ERROR(
       Annotate(absl::StrCat("cannot start on ", station->device_name_), station->Start(needs)));
+  if (needs.reporter != nullptr) needs.reporter->Add(*station);
   return station;
 }
 
@@ -57,6 +73,9 @@ Station::Station(const Needs& needs, fabric::Rails rails)
       keeper_(needs.keeper),
       patience_(needs.patience),
       rails_(std::move(rails)),
+      meter_({device_name_, NamesOf(rails_), rails_.size() != needs.device.nics.size(),
+              needs.protocol.dialect.protocol},
+             settings_, needs.reporter),
       own_rails_(std::span(rails_).first(needs.device.nics.size())),
       flusher_(rails_, settings_, log_) {
   const ProtocolSpec& spec = needs.protocol;
@@ -81,10 +100,10 @@ absl::Status Station::Start(const Needs& needs) {
                    !rail.control().registrar().local_access_needs_registration(),
       .peer_timeout = needs.settings.peer_timeout,
       .stall_warning = needs.settings.stall_warning};
-  WEFT_ASSIGN_OR_RETURN(link_, link::Link::Create(rails_, std::move(options), log_));
+  WEFT_ASSIGN_OR_RETURN(link_, link::Link::Create(rails_, std::move(options), meter_, log_));
   if (flushes_by_reading()) WEFT_RETURN_IF_ERROR(flusher_.Prepare());
   const Facilities& facilities = facilities_.emplace(
-      Facilities{*this, device_name_, rails_, *link_, flusher_, polls_, settings_, log_});
+      Facilities{*this, device_name_, rails_, *link_, meter_, flusher_, polls_, settings_, log_});
   WEFT_ASSIGN_OR_RETURN(protocol_, needs.protocol.create(facilities));
   handshake_ = std::make_unique<Handshake>(facilities, needs.protocol.dialect, *protocol_);
   link_->Start(*handshake_);
@@ -94,6 +113,7 @@ absl::Status Station::Start(const Needs& needs) {
 
 // The provider lets go of every buffer before any is freed.
 Station::~Station() {
+  if (meter_.reporter() != nullptr) meter_.reporter()->Remove(*this);
   for (const auto& rail : rails_) rail->Shut();
 }
 
@@ -123,7 +143,14 @@ absl::StatusOr<Comm*> Station::Accept(Listener& listener) {
 
 absl::StatusOr<Comm*> Station::HandOut(absl::StatusOr<Comm*> comm) {
   WEFT_RETURN_IF_ERROR(failure_);
-  if (comm.ok() && *comm != nullptr) ++open_comms_;
+  if (!comm.ok()) {
+    meter_.OnError("connection failed", nullptr, comm.status());
+    meter_.BeforeReturningError();
+  } else if (*comm != nullptr) {
+    ++open_comms_;
+    meter_.Note(KindOf(**comm) == link::Meter::Kind::kSend ? "connected" : "accepted",
+                &(*comm)->peer());
+  }
   return comm;
 }
 
@@ -141,6 +168,7 @@ Station::Condition Station::Tend() {
   link.AllowCudaCalls(false);
   const absl::Cleanup restore = [&link] { link.AllowCudaCalls(true); };
   const bool used = std::exchange(used_since_round_, false);
+  may_post_at_once_ = false;
   Keeper::Finding finding = kCallerPresent;
   if (polls_ != polls_at_last_round_) {
     // The caller may just have left.
@@ -153,6 +181,12 @@ Station::Condition Station::Tend() {
   }
   polls_at_last_round_ = polls_;
   return {finding, open_comms_ == 0 && handshake_->idle()};
+}
+
+std::optional<telemetry::Reading> Station::TryRead() {
+  if (!lock_.TryLockFor(kPatienceWithLock)) return std::nullopt;
+  Guard guard(lock_, std::adopt_lock);
+  return meter_.Read();
 }
 
 bool Station::failed() {
@@ -206,6 +240,8 @@ void Station::PollOnce() { Poll(); }
   }
   next_glance_ = polls_ + (now < standby_busy_until_ ? 1 : kPollsPerGlance);
   link_->Tick(now);
+  meter_.Tick(now);
+  if (meter_.wants_sample()) may_post_at_once_ = false;
   if (flusher_.busy()) flusher_.Service(now);
   return completed;
 }
@@ -226,6 +262,7 @@ void Station::OnQueueFailure(const fabric::Rail& rail) {
 
 void Station::NoteUse() {
   if (std::exchange(used_since_round_, true)) return;
+  may_post_at_once_ = !meter_.wants_sample();
   keeper_.Nudge();
   link_->RebindGpuMemory();
 }
@@ -254,16 +291,48 @@ Blame Station::PostGroup(Comm& comm, std::span<Message> group, void*& ticket) no
   NoteUse();
   patience_->Restore();
   link_->KeepWatch(comm.peer());
+  const Instant start = meter_.TakeSample() ? Clock::now() : Instant();
+  may_post_at_once_ = !meter_.wants_sample();
   const absl::StatusOr<Ticket> taken = comm.Enqueue(group);
   if (!taken.ok()) [[unlikely]] {
     return comm.Report(taken.status());
   }
-  ticket = taken->raw();
+  ticket = (start == Instant() ? *taken : StartTiming(comm, *taken, start)).raw();
   // After a refusal the caller may have nothing to test.
   if (!*taken || comm.HasQueued()) Poll();
   return Blame::kNone;
 } catch (const std::exception& error) {
   return Survive(error);
+}
+
+Ticket Station::StartTiming(Comm& comm, Ticket ticket, Instant start) {
+  if (ticket.done()) meter_.OnTimed(comm.peer(), KindOf(comm), start, ticket.done_size());
+  if (!ticket || ticket.done()) return ticket;
+  ticket.request().since = start;
+  return Ticket::Timed(ticket.request());
+}
+
+Blame Station::TestRare(Ticket ticket, Verdict verdict) noexcept {
+  if (ticket.is_flush()) return ticket.flush().comm->station().TestFlush(ticket.flush(), verdict);
+  return ticket.timed_request().comm.station().TestTimed(ticket.timed_request(), verdict);
+}
+
+Blame Station::TestTimed(Request& request, Verdict verdict) noexcept {
+  // Neither changes while the request lives, which a test may end.
+  Comm& comm = request.comm;
+  const Instant start = request.since;
+  std::array<int, kLargestGroup> sizes;
+  sizes.fill(-1);
+  const Blame blame = comm.Test({verdict.done, sizes.data()}, request);
+  if (blame != Blame::kNone || verdict.done == 0) return blame;
+  size_t bytes = 0;
+  for (size_t i = 0; i < sizes.size() && sizes[i] >= 0; ++i) {
+    bytes += static_cast<size_t>(sizes[i]);
+    if (verdict.size != nullptr) verdict.size[i] = sizes[i];
+  }
+  const Guard guard(lock_);
+  meter_.OnTimed(comm.peer(), KindOf(comm), start, bytes);
+  return blame;
 }
 
 bool Station::Fits(const Message& message, const Registry& registry) const {

@@ -13,13 +13,14 @@
 #include "protocols/keeper.h"
 #include "protocols/patience.h"
 #include "protocols/registry.h"
+#include "protocols/telemetry/source.h"
 
 namespace weft {
 
 // One communicator rank's presence on one device: its rails, and all that runs over them. Every
 // call from outside comes through here and takes the one lock, so nothing below needs another.
 // Thread-safe. Only closing and deregistering can wait, and they let go of the lock while they do.
-class Station : Pinned {
+class Station final : telemetry::Source, Pinned {
  public:
   struct Needs {
     const fabric::Library& library;
@@ -35,6 +36,8 @@ class Station : Pinned {
     // Null unless GPU memory is on offer.
     const fabric::Cuda* cuda = nullptr;
     uint32_t traffic_class = FI_TC_UNSPEC;
+    // May be null.
+    telemetry::Reporter* reporter = nullptr;
   };
 
   static absl::StatusOr<std::unique_ptr<Station>> Open(const Needs& needs);
@@ -73,7 +76,7 @@ class Station : Pinned {
     if (message.registration != nullptr && message.registration->Covers(message.bytes) &&
         lock_.TryLock()) [[likely]] {
       const Guard guard(lock_, std::adopt_lock);
-      const Ticket posted = used_since_round_ ? comm.PostAtOnce(message) : Ticket();
+      const Ticket posted = may_post_at_once_ ? comm.PostAtOnce(message) : Ticket();
       ticket = posted.raw();
       if (posted) [[likely]] {
         return Blame::kNone;
@@ -96,6 +99,9 @@ class Station : Pinned {
     lock_.Unlock();
     return none;
   }
+
+  // The same for a ticket that `is_rare`.
+  static Blame TestRare(Ticket ticket, Verdict verdict) noexcept;
 
   // Makes received buffers visible to their GPU. Without a ticket or blame, that is done.
   Blame PostFlush(Comm& comm, std::span<const Message> group, void*& ticket) noexcept;
@@ -159,6 +165,8 @@ class Station : Pinned {
                                                          const Needs& needs);
   absl::Status Start(const Needs& needs);
 
+  std::optional<telemetry::Reading> TryRead() override;
+
   // True if anything completed.
   bool Poll() ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
   void PollOnce() ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
@@ -170,6 +178,7 @@ class Station : Pinned {
   void NoteUse() ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
   Blame PostSlowly(Comm& comm, std::span<std::byte> bytes, int tag, Registration* registration,
                    void*& ticket) noexcept;
+  Ticket StartTiming(Comm& comm, Ticket ticket, Instant start) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
   bool Fits(const Message& message, const Registry& registry) const;
   absl::Status Misfit(const Message& message, Registry& registry) const;
   absl::StatusOr<Registration*> Adopt(Comm& comm,
@@ -177,6 +186,7 @@ class Station : Pinned {
   bool flushes_by_reading() const {
     return cuda_ != nullptr && !settings_.gdr_flush_disable && !settings_.cuda_flush_enable;
   }
+  Blame TestTimed(Request& request, Verdict verdict) noexcept;
   Blame LockAndTest(Verdict verdict, Request& request) noexcept;
   Blame PollAndTest(Verdict verdict, Request& request) noexcept ABSL_UNLOCK_FUNCTION(lock_);
   absl::StatusOr<Comm*> HandOut(absl::StatusOr<Comm*> comm) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
@@ -193,6 +203,8 @@ class Station : Pinned {
 
   PollingLock lock_;
   bool used_since_round_ ABSL_GUARDED_BY(lock_) = false;
+  // The keeper knows of the caller, and no message is to be timed.
+  bool may_post_at_once_ ABSL_GUARDED_BY(lock_) = false;
   uint64_t polls_ = 0;
   uint64_t next_glance_ ABSL_GUARDED_BY(lock_) = 0;
   Instant standby_due_ ABSL_GUARDED_BY(lock_);
@@ -216,6 +228,7 @@ class Station : Pinned {
 
   // Each of these borrows from those above it.
   const fabric::Rails rails_;
+  link::Meter meter_;
   // All but the standby.
   const std::span<const std::unique_ptr<fabric::Rail>> own_rails_;
   // For sending and for receiving, or one for both.

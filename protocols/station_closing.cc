@@ -25,6 +25,7 @@ std::optional<Instant> PatienceFrom(std::optional<Instant> since) {
 void Station::Close(Comm& comm) {
   Guard guard(lock_);
   NoteUse();
+  meter_.Note("comm closed", &comm.peer());
   comm.Stop(absl::CancelledError("the comm was closed"));
   TakeBuffersBack(comm, [&comm] { return comm.LendsBuffers(); });
   const bool confirmed = PollWhile([&comm] {
@@ -104,6 +105,7 @@ bool Station::Responsive() {
 
 void Station::TakeLeave() {
   Guard guard(lock_);
+  meter_.Note("endpoint closed", nullptr);
   SayGoodbye(absl::CancelledError("the communicator was finalized"));
 }
 
@@ -143,6 +145,7 @@ void Station::TakeBuffersBack(const Comm& comm, absl::FunctionRef<bool()> still_
   if (!still_lent()) return;
   link::Peer& peer = comm.peer();
   const link::Awaiting abort(peer.shared_from_this(), &link::Wait::aborts);
+  meter_.Note("abort", &peer);
   link_->KeepWatch(peer);
   const Instant start = Clock::now();
   const auto deadline = [&]() -> std::optional<Instant> {
@@ -163,6 +166,7 @@ void Station::Fail(const absl::Status& reason) {
   if (!failure_.ok()) return;
   ShutRails(Annotate(absl::StrCat("this communicator's endpoint on ", device_name_, " is closed"),
                      reason));
+  meter_.OnError("endpoint failed", nullptr, failure_);
   log_.Alert(failure_.message());
 }
 

@@ -115,6 +115,7 @@ void Fence::Begin(uint8_t rail) {
     if (may_write || writes != 0) state.awaited.push_back({peer, may_write});
     state.writes_at_last_deadline += writes;
   }
+  hub_.meter.Note("fence begun", nullptr, hub_.NameOf(rail));
   states_[rail] = std::move(state);
   ++draining_;
   Announce(rail);
@@ -172,6 +173,7 @@ void Fence::Reopen(Observer& observer, uint8_t rail, Instant now) {
     return;
   }
   hub_.log.Info(absl::StrCat("fenced ", hub_.NameOf(rail), ": its data endpoint is a new one"));
+  hub_.meter.Note("fence ended", nullptr, hub_.NameOf(rail));
   states_[rail] = Open{};
   if (own.data().registrar().binds_to_endpoint()) {
     if (!hub_.may_call_cuda) without_gpu_memory_ |= OnlyRail(rail);

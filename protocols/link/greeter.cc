@@ -100,6 +100,8 @@ void Greeter::Introduce(Peer& peer, const Greeting& greeting) {
   peer.has_standby = introduction.has_standby != 0;
   peer.name =
       absl::StrCat(Printable(introduction.host.view()), " (process ", introduction.process, ")");
+  peer.process = introduction.process;
+  hub_.meter.Note("peer met", &peer);
   peer.remote.clear();
   peer.remote.reserve(peer.rails);
   for (const RailIntroduction& rail : greeting.rails) {

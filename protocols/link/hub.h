@@ -33,6 +33,7 @@ struct Hub {
   const fabric::Rails& rails;
   const Options options;
   Log& log;
+  Meter& meter;
   const EndpointId id;
   // The thread that is inside is NCCL's, and not the keeper.
   bool may_call_cuda = true;

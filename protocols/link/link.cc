@@ -18,22 +18,25 @@ constexpr uint8_t kMostDoublings = 7;
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Link>> Link::Create(const fabric::Rails& rails, Options options,
-                                                   Log& log) {
+                                                   Meter& meter, Log& log) {
   size_t& packet_size = options.limits.packet_size;
   for (const auto& rail : rails) packet_size = std::min(packet_size, rail->control().LargestSend());
   packet_size = std::clamp(packet_size, kSmallestPacket, kLargestPacket);
-  auto link = absl::WrapUnique(new Link(rails, std::move(options), log));
+  auto link = absl::WrapUnique(new Link(rails, std::move(options), meter, log));
   Hub& hub = link->hub_;
   for (const auto& rail : rails) {
     const auto index = static_cast<uint8_t>(hub.ports.size());
-    WEFT_ASSIGN_OR_RETURN(auto port, Port::Create(*rail, index, hub.options.limits, *link, log));
+    WEFT_ASSIGN_OR_RETURN(auto port,
+                          Port::Create(*rail, index, hub.options.limits, *link, meter, log));
     hub.ports.push_back(std::move(port));
   }
   return link;
 }
 
-Link::Link(const fabric::Rails& rails, Options options, Log& log)
-    : hub_{*this, rails, std::move(options), log, EndpointId{RandomWord()}} {}
+Link::Link(const fabric::Rails& rails, Options options, Meter& meter, Log& log)
+    : hub_{*this, rails, std::move(options), log, meter, EndpointId{RandomWord()}} {
+  meter.OnOpened(hub_.id);
+}
 
 std::vector<std::string> Link::ControlAddresses() const {
   std::vector<std::string> addresses;
@@ -221,6 +224,7 @@ bool Link::OnPacket(const Port& port, std::span<const std::byte> bytes) {
 void Link::OnUndelivered(Peer& peer, const Path& path, PacketKind kind, uint32_t sequence,
                          const fabric::OperationError& error) {
   if (peer.loss) return;
+  hub_.meter.OnProviderError(peer, path.rails.local, error.status);
   // The far NIC says that the endpoint is gone. On tcp this only means a broken connection.
   if (error.code == FI_ENOTCONN && !hub_.over_ip()) peer.remote[path.rails.remote].gone = true;
   if (std::ranges::all_of(peer.remote, &RemoteRail::gone)) {
@@ -236,7 +240,7 @@ void Link::OnUndelivered(Peer& peer, const Path& path, PacketKind kind, uint32_t
 
 std::shared_ptr<Peer> Link::Meet(EndpointId id, uint16_t version) {
   if (const auto known = hub_.peers.find(id); known != hub_.peers.end()) return known->second;
-  auto peer = std::make_shared<Peer>(id, version, hub_.stock);
+  auto peer = std::make_shared<Peer>(id, version, hub_.stock, hub_.meter);
   // Any greeting that it gets from now on has these or later ones.
   peer->epochs_seen = hub_.epochs;
   return hub_.peers.emplace(id, std::move(peer)).first->second;
@@ -338,6 +342,9 @@ bool Link::FlushTo(Peer& peer) {
     const Channel::Packet content = peer.channel.NextPacket();
     Port& port = *hub_.ports[path.rails.local];
     if (!port.Send(peer, path, HeaderFor(peer, path, content), content.records)) return false;
+    if (content.sequence != peer.channel.sent()) [[unlikely]] {
+      hub_.meter.OnRetry(peer, path, content.records.size());
+    }
     peer.channel.MarkSent(content);
   }
   return true;
@@ -346,6 +353,11 @@ bool Link::FlushTo(Peer& peer) {
 const Loss& Link::MarkLost(Peer& peer, Loss loss) {
   if (peer.loss) return *peer.loss;
   const Loss& own = peer.loss.emplace(std::move(loss));
+  if (peer.said_goodbye) {
+    hub_.meter.Note("peer left", &peer);
+  } else {
+    hub_.meter.OnError("peer lost", &peer, own.status);
+  }
   peer.channel.Discard();
   pathfinder_.Forget(peer);
   client_->OnPeerLost(peer);

@@ -29,7 +29,7 @@ class Link final : Port::Client, Pinned {
 
   // Packets are as near to the size in `options` as the rails allow.
   static absl::StatusOr<std::unique_ptr<Link>> Create(const fabric::Rails& rails, Options options,
-                                                      Log& log);
+                                                      Meter& meter, Log& log);
 
   // The next Flush begins to receive.
   void Start(Client& client) { client_ = &client; }
@@ -132,7 +132,7 @@ class Link final : Port::Client, Pinned {
   bool drained() const;
 
  private:
-  Link(const fabric::Rails& rails, Options options, Log& log);
+  Link(const fabric::Rails& rails, Options options, Meter& meter, Log& log);
 
   bool OnPacket(const Port& port, std::span<const std::byte> bytes) override;
   void OnUndelivered(Peer& peer, const Path& path, PacketKind kind, uint32_t sequence,

@@ -69,6 +69,8 @@ struct Flow {
   uint8_t rounds_barred = 0;
   Duration stalled_for{};
   Instant rests_until;
+  // When a piece last ended, or the first was given.
+  Instant moved_at;
 };
 
 // The way from one of our rails to one of a peer's.

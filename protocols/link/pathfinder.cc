@@ -304,6 +304,7 @@ void Pathfinder::MarkUp(Peer& peer, Path& path) {
   health.changed_at = now;
   const std::string text = absl::StrCat("rail ", hub_.NameOf(path.rails.local), " to ", peer.name,
                                         " is back in use after ", FormatDuration(outage));
+  hub_.meter.Note("rail back", &peer, text);
   --paths_out_[path.rails.local] == 0 ? hub_.log.Alert(text) : hub_.log.Warn(text);
 }
 
@@ -319,7 +320,7 @@ void Pathfinder::MarkOut(Path& path, const Peer& peer, Instant now) {
   ++paths_out_[path.rails.local];
 }
 
-void Pathfinder::ReportOut(const Peer& peer, const Path& path, std::string_view why) {
+void Pathfinder::ReportOut(Peer& peer, const Path& path, std::string_view why) {
   const auto name_of = [this](std::string* out, const Path* used) {
     out->append(hub_.NameOf(used->rails.local));
     if (used->rails.local != used->rails.remote) {
@@ -333,6 +334,7 @@ void Pathfinder::ReportOut(const Peer& peer, const Path& path, std::string_view 
     absl::StrAppend(&text, "; this is outage ", path.health.outages, ", and it rests for ",
                     FormatDuration(path.health.hold));
   }
+  hub_.meter.OnRailOut(peer, path, text);
   paths_out_[path.rails.local] == 1 ? hub_.log.Alert(text) : hub_.log.Warn(text);
 }
 
@@ -353,7 +355,9 @@ void Pathfinder::ReportShortfall(Peer& peer, Instant now) {
     }
     silent.push_back(hub_.NameOf(pair.local));
     // So that its return is logged.
-    if (path != nullptr && !path->up()) MarkOut(*path, peer, now);
+    if (path == nullptr || path->up()) continue;
+    MarkOut(*path, peer, now);
+    hub_.meter.OnRailOut(peer, *path, absl::StrCat("rail ", silent.back(), " has never answered"));
   }
   if (silent.empty()) return;
   hub_.log.Alert(absl::StrCat(

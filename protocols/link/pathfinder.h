@@ -56,7 +56,7 @@ class Pathfinder : Pinned {
 
   void MarkUp(Peer& peer, Path& path);
   void MarkOut(Path& path, const Peer& peer, Instant now);
-  void ReportOut(const Peer& peer, const Path& path, std::string_view why);
+  void ReportOut(Peer& peer, const Path& path, std::string_view why);
   void ReportShortfall(Peer& peer, Instant now);
 
   Hub& hub_;

@@ -14,6 +14,8 @@
 
 namespace weft::link {
 
+class Meter;
+
 // Why nothing more will be heard from a peer.
 struct Loss {
   absl::Status status;
@@ -84,8 +86,8 @@ struct Vigil {
 // A remote station. Shared, because its addresses must stay resolved until the last comm and the
 // last packet for it are gone, in whatever order they go.
 struct Peer : Pinned, std::enable_shared_from_this<Peer> {
-  Peer(EndpointId peer_id, uint16_t wire_version, BufferStock& stock)
-      : id(peer_id), version(wire_version), channel(stock) {}
+  Peer(EndpointId peer_id, uint16_t wire_version, BufferStock& stock, Meter& its_meter);
+  ~Peer();
 
   // These give null if there is none.
   Path* PathOver(RailPair pair) const {
@@ -101,6 +103,7 @@ struct Peer : Pinned, std::enable_shared_from_this<Peer> {
   const uint16_t version;
   // Its address at first; its host and process once it has introduced itself.
   std::string name;
+  uint32_t process = 0;
   // How many it has, with any standby; 0 until it has introduced itself.
   size_t rails = 0;
   bool has_standby = false;
@@ -127,6 +130,12 @@ struct Peer : Pinned, std::enable_shared_from_this<Peer> {
   uint32_t its_receives = 0;
   // The provider's latest complaint about it.
   absl::Status last_error;
+
+  // Since the meter last read them.
+  telemetry::Counts counts;
+  Meter& meter;
+  uint32_t place_in_meter = 0;
+  bool has_been_read = false;
 
   bool watched = false;
   // A packet has come since the last round.

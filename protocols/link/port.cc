@@ -22,22 +22,24 @@ constexpr Duration kScoutFreshness = std::chrono::seconds(1);
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Port>> Port::Create(fabric::Rail& rail, uint8_t index, Limits limits,
-                                                   Client& client, Log& log) {
+                                                   Client& client, Meter& meter, Log& log) {
   const PoolOptions options{.initial = PostedReceives(limits.packet_size) + Channel::kWindow,
                             .step = Channel::kWindow,
                             .trailing_bytes = limits.packet_size};
   WEFT_ASSIGN_OR_RETURN(
       auto pool, Pool::Create(fabric::MessagePoolOptions(rail.control().registrar(), options)));
-  return absl::WrapUnique(new Port(rail, index, limits, client, log, std::move(pool)));
+  return absl::WrapUnique(new Port(rail, index, limits, client, meter, log, std::move(pool)));
 }
 
-Port::Port(fabric::Rail& rail, uint8_t index, Limits limits, Client& client, Log& log, Pool pool)
+Port::Port(fabric::Rail& rail, uint8_t index, Limits limits, Client& client, Meter& meter, Log& log,
+           Pool pool)
     : rail_(rail),
       endpoint_(rail.control()),
       index_(index),
       limits_(limits),
       largest_injected_(std::min(endpoint_.InjectSize(), kLargestInjected)),
       client_(client),
+      sent_(meter.rail(index).counts.sent),
       log_(log),
       pool_(std::move(pool)),
       cache_(pool_) {
@@ -72,13 +74,16 @@ bool Port::Send(Peer& peer, Path& path, const PacketHeader& header,
   const std::span bytes(packet.bytes(), Emit(body, Emit(BytesOf(header), packet.bytes())));
   const fabric::PostResult result = endpoint.Send({bytes, descriptor}, IndexFor(path), packet);
   if (result.posted()) [[likely]] {
+    sent_.Add(bytes.size());
     path.pacer.Accepted();
     return true;
   }
   cache_.ReleaseOwn(sends_.Remove(packet));
   path.pacer.Refused(Clock::now());
   // A link that is down gives such errors, and may come back.
-  if (!result.busy()) peer.last_error = endpoint.Error("fi_send", result);
+  if (result.busy()) return false;
+  peer.last_error = endpoint.Error("fi_send", result);
+  peer.meter.OnProviderError(peer, index_, peer.last_error);
   return false;
 }
 

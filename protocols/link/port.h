@@ -8,7 +8,7 @@
 #include "core/freelist.h"
 #include "core/roster.h"
 #include "fabric/rail.h"
-#include "protocols/link/peer.h"
+#include "protocols/link/meter.h"
 
 namespace weft::link {
 
@@ -45,7 +45,8 @@ class Port : Pinned {
   };
 
   static absl::StatusOr<std::unique_ptr<Port>> Create(fabric::Rail& rail, uint8_t index,
-                                                      Limits limits, Client& client, Log& log);
+                                                      Limits limits, Client& client, Meter& meter,
+                                                      Log& log);
 
   uint8_t rail() const { return index_; }
 
@@ -65,7 +66,9 @@ class Port : Pinned {
   static constexpr size_t kLargestInjected = 256;
   size_t largest_injected() const { return largest_injected_; }
   bool Inject(const Path& path, std::span<const std::byte> packet) {
-    return EndpointFor(path).Inject(packet, IndexFor(path)).posted();
+    if (!EndpointFor(path).Inject(packet, IndexFor(path)).posted()) return false;
+    sent_.Add(packet.size());
+    return true;
   }
   // Whether records that can still arrive are with the provider.
   bool sending_records() const;
@@ -91,7 +94,8 @@ class Port : Pinned {
   };
   using Pool = Freelist<Packet>;
 
-  Port(fabric::Rail& rail, uint8_t index, Limits limits, Client& client, Log& log, Pool pool);
+  Port(fabric::Rail& rail, uint8_t index, Limits limits, Client& client, Meter& meter, Log& log,
+       Pool pool);
 
   static void OnSent(fabric::Operation& operation, size_t, const fabric::OperationError* error);
   static void OnReceived(fabric::Operation& operation, size_t length,
@@ -112,6 +116,7 @@ class Port : Pinned {
   const Limits limits_;
   const size_t largest_injected_;
   Client& client_;
+  telemetry::Volume& sent_;
   Log& log_;
 
   Pool pool_;

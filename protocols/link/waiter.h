@@ -6,6 +6,7 @@
 
 #include "core/clock.h"
 #include "core/pinned.h"
+#include "protocols/telemetry/counts.h"
 
 namespace weft::link {
 
@@ -32,6 +33,8 @@ struct Wait {
   bool exposed = false;
   // A waiter has work for the next survey.
   bool unsettled = false;
+  // The same requests, by what holds them up.
+  telemetry::Backlogs backlogs;
 };
 
 // Something that may be waiting for a peer, which knows of it for as long as it lives.
@@ -43,6 +46,8 @@ class Waiter : Pinned {
   Peer& peer() const { return *peer_; }
   // Adds what it waits for. A watched peer's waiters are asked a few times a second.
   virtual void Survey(Wait& wait, Instant now) = 0;
+  // Moves what it has counted to its peer.
+  virtual void HandInCounts() {}
 
  private:
   const std::shared_ptr<Peer> peer_;
@@ -55,10 +60,15 @@ class Awaiting final : public Waiter {
   Awaiting(std::shared_ptr<Peer> peer, uint32_t Wait::* kind)
       : Waiter(std::move(peer)), kind_(kind) {}
 
-  void Survey(Wait& wait, Instant) override { ++(wait.*kind_); }
+  void Survey(Wait& wait, Instant now) override {
+    using enum telemetry::Awaits;
+    ++(wait.*kind_);
+    wait.backlogs.Note(kind_ == &Wait::aborts ? kDelivery : kConnect, since_, now);
+  }
 
  private:
   uint32_t Wait::* const kind_;
+  Instant since_;
 };
 
 }  // namespace weft::link

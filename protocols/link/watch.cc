@@ -268,6 +268,7 @@ void Watch::ReportStall(Peer& peer, Instant now) {
       : theirs.any()
           ? absl::StrCat("it is alive, and awaits ", theirs.Describe(), " with us")
           : "it is alive, and has posted nothing for us: it is late, or waits for others");
+  hub_.meter.OnStall(&peer, text);
   // A rank that is late keeps many peers waiting, and each of those many more.
   if (now < next_stall_alert_) return hub_.log.Warn(text);
   next_stall_alert_ = now + limit;

@@ -73,14 +73,21 @@ absl::Status Connection::Report(const absl::Status& failure) {
   last_failure_ = failure;
   last_report_ = Annotate(
       absl::StrCat("one-sided access to ", peer().name, " over ", facilities.device_name), failure);
-  if (!absl::IsCancelled(failure)) facilities.log.Failure(last_report_);
+  if (absl::IsCancelled(failure)) return last_report_;
+  facilities.meter.OnError("access failed", &peer(), failure);
+  facilities.meter.BeforeReturningError();
+  facilities.log.Failure(last_report_);
   return last_report_;
 }
 
-void Connection::Survey(link::Wait& wait, Instant) {
+void Connection::Survey(link::Wait& wait, Instant now) {
+  using enum telemetry::Awaits;
   const uint32_t delivered = initiator_.mover().pieces_delivered();
-  wait.sends += static_cast<uint32_t>(initiator_.unfinished() + messenger_.waiting());
-  if (std::exchange(send_refused_, false)) ++wait.sends;
+  const telemetry::Backlog operations = initiator_.Survey(now);
+  const telemetry::Backlog messages = messenger_.Survey(now);
+  wait.sends += static_cast<uint32_t>(operations.requests + messages.requests);
+  wait.backlogs[dial_ == Dial::kRinging ? kConnect : kDelivery] += operations;
+  wait.backlogs[dial_ == Dial::kRinging ? kConnect : kReceive] += messages;
   wait.posted += delivered;
   wait.arrived += delivered;
   wait.presence |= workspace_.watches_peers && user_.added;

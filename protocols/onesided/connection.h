@@ -42,7 +42,7 @@ class Connection final : public link::Waiter {
 
   // A caller that only retries must still learn of a peer that has died.
   void NoteRefusedSend() {
-    send_refused_ = true;
+    messenger_.NoteRefusal();
     workspace_.facilities.link.KeepWatch(peer());
   }
 
@@ -82,7 +82,6 @@ class Connection final : public link::Waiter {
   Dial dial_ = Dial::kNotYet;
   bool serves_ = false;
   bool scheduled_ = false;
-  bool send_refused_ = false;
   bool loss_announced_ = false;
   absl::Status failure_;
   absl::Status last_failure_;

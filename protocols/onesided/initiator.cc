@@ -1,5 +1,6 @@
 #include "protocols/onesided/initiator.h"
 
+#include <algorithm>
 #include <tuple>
 #include <utility>
 
@@ -8,11 +9,15 @@
 namespace weft::onesided {
 
 bool Initiator::Accept(Order& order) {
-  auto handle = workspace_.op_pool.Allocate(order, workspace_.next_serial);
+  auto handle = workspace_.op_pool.Allocate(order, *this, workspace_.next_serial);
   if (!handle) return false;
   ++workspace_.next_serial;
   ++unfinished_;
   Op& op = workspace_.ops.Add(std::move(handle));
+  if (workspace_.facilities.meter.TakeSample()) [[unlikely]] {
+    op.timed = true;
+    op.since = Clock::now();
+  }
   if (op.local.region != nullptr) ++op.local.region->registration->pins;
   if (connected_) {
     const bool carried = IsCarried(op);
@@ -37,6 +42,17 @@ void Initiator::Fail(const absl::Status& reason) {
   while (!awaiting_connection_.empty()) Issue(*awaiting_connection_.Pop(), Haste::kNone);
   requester_.Fail(failure_);
   mover_.Fail(failure_);
+}
+
+telemetry::Backlog Initiator::Survey(Instant now) {
+  if (std::exchange(workspace_.surveyed_at, now) != now) {
+    for (const auto& op : workspace_.ops) op->initiator.oldest_ = {};
+    for (const auto& op : workspace_.ops) {
+      if (op->since == Instant()) op->since = now;
+      op->initiator.oldest_ = std::max(op->initiator.oldest_, now - op->since);
+    }
+  }
+  return {unfinished_, unfinished_ != 0 ? oldest_ : Duration()};
 }
 
 absl::Status Initiator::TakeFailure() {
@@ -95,6 +111,22 @@ void Initiator::Issue(Op& op, Haste haste) {
   IsCarried(op) ? requester_.Ask(op, haste) : mover_.Add(op);
 }
 
+inline void Initiator::Count(const Op& op) {
+  using enum link::Meter::Kind;
+  link::Peer& peer = connection_.peer();
+  // A put may have become its signal by now.
+  const bool atomic = op.kind == Op::Kind::kAtomic && (op.fetches || op.local.bytes.empty());
+  const size_t size = atomic ? op.atomic.width : op.local.bytes.size();
+  (op.kind == Op::Kind::kGet ? peer.counts.received : peer.counts.sent).Add(size);
+  if (op.timed) [[unlikely]] {
+    peer.meter.OnTimed(peer,
+                       atomic                      ? kAtomic
+                       : op.kind == Op::Kind::kGet ? kGet
+                                                   : kPut,
+                       op.since, size);
+  }
+}
+
 void Initiator::Finish(Op& op) {
   absl::Status status;
   if (!op.failure.ok()) [[unlikely]] {
@@ -102,8 +134,9 @@ void Initiator::Finish(Op& op) {
     put_has_failed_ |= op.kind == Op::Kind::kPut;
     unflushed_failure_.Update(status);
     workspace_.unflushed_failure.Update(status);
-  } else if (op.bounce && op.kind == Op::Kind::kGet) {
-    Emit(op.bounce.bytes(), op.local.bytes.data());
+  } else {
+    if (op.bounce && op.kind == Op::Kind::kGet) Emit(op.bounce.bytes(), op.local.bytes.data());
+    Count(op);
   }
   if (op.local.region != nullptr) --op.local.region->registration->pins;
   if (op.callback.run != nullptr) {

@@ -23,6 +23,7 @@ class Initiator final : Mover::Owner, Pinned {
   void Fail(const absl::Status& reason);
 
   size_t unfinished() const { return unfinished_; }
+  telemetry::Backlog Survey(Instant now);
   // The first since the last call. After that, strong signals go again.
   absl::Status TakeFailure();
 
@@ -39,6 +40,7 @@ class Initiator final : Mover::Owner, Pinned {
   void Start(Op& op, Haste haste);
   void Issue(Op& op, Haste haste);
   void Finish(Op& op);
+  void Count(const Op& op);
 
   Workspace& workspace_;
   Connection& connection_;
@@ -48,6 +50,8 @@ class Initiator final : Mover::Owner, Pinned {
   bool connected_ = false;
   Fifo<Op*> awaiting_connection_;
   size_t unfinished_ = 0;
+  // As of the workspace's last survey.
+  Duration oldest_{};
   // Set once nothing can be started.
   absl::Status failure_;
   absl::Status unflushed_failure_;

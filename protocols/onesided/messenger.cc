@@ -36,6 +36,20 @@ void Messenger::Fail(const absl::Status& reason, Mailbag& mail) {
   }
 }
 
+telemetry::Backlog Messenger::Survey(Instant now) {
+  for (size_t i = waiting_.size(); i-- != 0 && waiting_[i].since == Instant();)
+    waiting_[i].since = now;
+  telemetry::Backlog backlog{waiting_.size()};
+  if (!waiting_.empty()) backlog.oldest = now - waiting_.front().since;
+  if (!std::exchange(refused_, false)) {
+    refused_since_ = {};
+    return backlog;
+  }
+  if (refused_since_ == Instant()) refused_since_ = now;
+  backlog += {1, now - refused_since_};
+  return backlog;
+}
+
 void Messenger::OnMessage(const link::Record& record, Peer* from, Mailbag& mail) {
   const auto [tag, size] = std::bit_cast<MessageLabel>(record.token);
   std::span<const std::byte> message = record.body;
@@ -50,6 +64,7 @@ void Messenger::OnMessage(const link::Record& record, Peer* from, Mailbag& mail)
   }
   mail.Add(from, static_cast<Tag>(tag), message);
   uncollected_ += CostOf(size);
+  line_.peer().counts.received.Add(size);
   partial_.clear();
 }
 
@@ -64,12 +79,19 @@ void Messenger::Transmit(Tag tag, std::span<const std::byte> head, std::span<con
   const size_t size = head.size() + tail.size();
   const auto label = std::bit_cast<uint64_t>(MessageLabel{tag, static_cast<uint32_t>(size)});
   credit_ -= CostOf(size);
+  refused_since_ = {};
+  link::Peer& peer = line_.peer();
+  peer.counts.sent.Add(size);
+  const Instant start = peer.meter.TakeSample() ? Clock::now() : Instant();
   const size_t most = line_.largest_body();
   while (head.size() + tail.size() > most) {
     const auto body = TakeFront(head, most);
     line_.Send(RecordType::kMessage, label, body, TakeFront(tail, most - body.size()));
   }
   line_.Send(RecordType::kMessage, label, head, tail, haste);
+  if (start != Instant()) [[unlikely]] {
+    peer.meter.OnTimed(peer, link::Meter::Kind::kSend, start, size);
+  }
 }
 
 void Messenger::AddCredit(size_t bytes, Mailbag& mail) {

@@ -19,6 +19,7 @@ class Messenger : Pinned {
     std::span<const std::byte> head;
     std::span<const std::byte> tail;
     Mailbag::Notice notice;
+    Instant since;
   };
 
   explicit Messenger(Line& line) : line_(line) {}
@@ -33,6 +34,9 @@ class Messenger : Pinned {
   }
   void Queue(Parcel parcel) { waiting_.Push(std::move(parcel)); }
   size_t waiting() const { return waiting_.size(); }
+  void NoteRefusal() { refused_ = true; }
+  // Those that wait; and a send that has been refused since the last survey, if any has.
+  telemetry::Backlog Survey(Instant now);
 
   void OnConnected(Mailbag& mail) { AddCredit(kMessageCredit, mail); }
   void OnCredit(const link::Record& record, Mailbag& mail);
@@ -51,6 +55,9 @@ class Messenger : Pinned {
   Line& line_;
   size_t credit_ = 0;
   Fifo<Parcel> waiting_;
+  bool refused_ = false;
+  // Zero unless every survey since the last message has found a refusal.
+  Instant refused_since_;
 
   // The credit that the peer has spent: on what is in the mail, and on what has left it.
   size_t uncollected_ = 0;

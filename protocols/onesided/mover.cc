@@ -265,6 +265,7 @@ fabric::PostResult Mover::Post(Piece& piece) {
 
 void Mover::PutInDoubt(PieceHandle piece, const absl::Status& error) {
   if (piece->op == nullptr) return Drop(std::move(piece));
+  outlets_.NoteDoubt(*piece, error);
   Op& op = *piece->op;
   Op::Motion& motion = op.motion;
   link::Path& path = piece->path();

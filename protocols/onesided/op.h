@@ -26,6 +26,8 @@ struct Order {
   Fragment words;
 };
 
+class Initiator;
+
 // The same, from its acceptance until its end.
 struct Op : Pinned {
   using Kind = Order::Kind;
@@ -49,7 +51,7 @@ struct Op : Pinned {
     Instant first_doubted;
   };
 
-  Op(Order& order, uint64_t number)
+  Op(Order& order, Initiator& its_initiator, uint64_t number)
       : kind(order.kind),
         fetches(kind == Kind::kAtomic && !order.local.bytes.empty()),
         strong(order.strong),
@@ -59,6 +61,7 @@ struct Op : Pinned {
         atomic(order.atomic),
         bounce(std::move(order.bounce)),
         words(std::move(order.words)),
+        initiator(its_initiator),
         serial(number) {
     if (order.signal_word != nullptr) signal_word.emplace(*order.signal_word);
   }
@@ -91,13 +94,17 @@ struct Op : Pinned {
   const Atomic atomic;
   const Fragment bounce;
   const Fragment words;
+  Initiator& initiator;
   // Counts a transport's operations.
   const uint64_t serial;
   // In the ledger.
   uint64_t entry = 0;
   // It was there when a put failed.
   bool withheld = false;
+  bool timed = false;
   uint32_t place = 0;
+  // When it was accepted, if it is timed; or else when it was first seen to wait.
+  Instant since;
   absl::Status failure;
   Motion motion;
 };

@@ -39,6 +39,8 @@ struct Workspace : Pinned {
   Pool<Op> op_pool;
   Roster<Op> ops;
   uint64_t next_serial = 0;
+  // When the operations were last looked through, for all peers at once.
+  Instant surveyed_at;
   Mover::Means moving;
   std::vector<PendingFlush*> flushes;
   // The first since all peers were last flushed.

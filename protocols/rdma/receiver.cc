@@ -104,9 +104,15 @@ Blame Receiver::Receive(std::byte* data, size_t size, int tag, Registration* reg
 
 [[gnu::always_inline]] inline Blame Receiver::Recycle(Request& request, Verdict verdict) {
   auto& receive = static_cast<Incoming&>(request);
-  const Blame none = receive.buffers == 1
-                         ? verdict.Done(receive.sizes[0])
-                         : verdict.Done(std::span(receive.sizes).first(receive.buffers));
+  Blame none = Blame::kNone;
+  if (receive.buffers == 1) {
+    Count(receive.sizes[0]);
+    none = verdict.Done(receive.sizes[0]);
+  } else {
+    const auto sizes = std::span(receive.sizes).first(receive.buffers);
+    for (const uint32_t size : sizes) Count(size);
+    none = verdict.Done(sizes);
+  }
   workspace_.incoming.Release(receives_.Remove(receive));
   return none;
 }
@@ -172,7 +178,9 @@ void Receiver::Abandon(const absl::Status& reason) {
 
 void Receiver::Survey(link::Wait& wait, Instant now) {
   for (const auto& receive : receives_) {
-    if (!receive->finished()) ++wait.receives;
+    if (receive->finished()) continue;
+    ++wait.receives;
+    wait.backlogs.Note(telemetry::Awaits::kMessage, receive->since, now);
   }
   wait.arrived += immediates_seen_;
   // Keeps the two within the range in which they can be compared.

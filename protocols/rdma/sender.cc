@@ -61,6 +61,7 @@ Sender::Sender(Workspace& workspace, std::shared_ptr<Partner> partner, link::Tok
   } else if (partner().HurryMessage() && HasLeft(send)) {
     const uint32_t size = send.size;
     workspace_.outgoing.Release(sends_.Remove(send));
+    Count(size);
     return Ticket::Done(size);
   }
   return Ticket::For(send);
@@ -79,6 +80,7 @@ Sender::Sender(Workspace& workspace, std::shared_ptr<Partner> partner, link::Tok
   }
   lane.Step();
   if (!lane.adverts.empty()) TakeAdvert(lane);
+  Count(message.bytes.size());
   partner().NoteMessageHurried();
   link().NoteDataSent(peer());
   return true;
@@ -107,6 +109,7 @@ Blame Sender::Send(std::byte* data, size_t size, int tag, Registration* registra
 
 [[gnu::always_inline]] inline Blame Sender::Recycle(Request& request, Verdict verdict) {
   const uint32_t size = request.size;
+  Count(size);
   workspace_.outgoing.Release(sends_.Remove(static_cast<Outgoing&>(request)));
   return verdict.Done(size);
 }
@@ -168,9 +171,13 @@ void Sender::Abandon(const absl::Status& reason) {
   GiveUpDoubted(reason);
 }
 
-void Sender::Survey(link::Wait& wait, Instant) {
+void Sender::Survey(link::Wait& wait, Instant now) {
+  using enum telemetry::Awaits;
   for (const auto& send : sends_) {
-    if (!send->finished() && !IsDone(*send)) ++wait.sends;
+    if (send->finished() || IsDone(*send)) continue;
+    ++wait.sends;
+    const bool started = send->write || send->outcome == Outcome::kAwaitsRecord;
+    wait.backlogs.Note(started ? kDelivery : kReceive, send->since, now);
   }
   // Where a write ends before it lands, a fence may have swallowed its immediate.
   const auto fenced = [](const link::RemoteRail& rail) { return rail.epoch != link::Epoch{}; };

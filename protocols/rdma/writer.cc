@@ -197,6 +197,7 @@ void Writer::PutInDoubt(PieceHandle piece, const absl::Status& error) {
   link::Link& link = means_.facilities.link;
   link::Path& path = piece->path();
   if (!means_.facilities.rails[path.rails.local]->can_fence()) link.Lose(peer_, error);
+  outlets_.NoteDoubt(*piece, error);
   if (peer_.loss) return Drop(std::move(piece), peer_.loss->status);
   link.DoubtWrite(peer_, path, piece->epoch, error);
   Write& write = piece->write;

@@ -118,7 +118,7 @@ void Receiver::OnRecord(const link::Record& record) {
 }
 
 void Receiver::Survey(link::Wait& wait, Instant now) {
-  const uint32_t unfinished = Unfinished();
+  const uint32_t unfinished = SurveyUnfinished(wait, now);
   wait.receives += unfinished;
   wait.posted += admitted_;
   wait.arrived += admitted_ - unfinished;
@@ -131,6 +131,8 @@ void Receiver::Survey(link::Wait& wait, Instant now) {
   arrears_.Note(oldest != sent_ ? std::optional(oldest) : std::nullopt, now);
   if (arrears_.age() >= kLongestLag) Schedule();
 }
+
+telemetry::Awaits Receiver::AwaitedBy(const Transfer&) const { return telemetry::Awaits::kMessage; }
 
 void Receiver::OnWithheld(uint32_t sequence) {
   ForEachWithProvider([&](Transfer& transfer) {
@@ -196,6 +198,7 @@ void Receiver::OnUnusualCompletion(Transfer& transfer, size_t length,
   } else if (error == nullptr || error->code == FI_ETRUNC) {
     Fail(transfer, TooLongFor(transfer.size));
   } else {
+    workspace_.facilities.meter.OnProviderError(peer(), 0, error->status);
     Fail(transfer, workspace_.facilities.link.Lose(peer(), error->status).status);
   }
 }

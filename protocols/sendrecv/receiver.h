@@ -34,6 +34,7 @@ class Receiver final : public Stream {
                            const fabric::OperationError* error);
 
   bool Advance(Instant now) override;
+  telemetry::Awaits AwaitedBy(const Transfer& transfer) const override;
   bool open() const override { return Stream::open() && !end_; }
   fabric::PostResult PostToProvider(Transfer& transfer);
   [[gnu::cold, gnu::noinline]] void PutBack(Transfer& transfer) noexcept;

@@ -36,6 +36,7 @@ Sender::Sender(Workspace& workspace, std::shared_ptr<Account> account, link::Tok
   NoteSent();
   ++posted_;
   ++admitted_;
+  Count(bytes.size());
   return Ticket::Done(bytes.size());
 }
 
@@ -70,7 +71,7 @@ void Sender::OnRecord(const link::Record& record) {
 }
 
 void Sender::Survey(link::Wait& wait, Instant now) {
-  wait.sends += Unfinished();
+  wait.sends += SurveyUnfinished(wait, now);
   wait.posted += posted_;
   if (std::exchange(posted_at_last_survey_, posted_) == posted_) TellSent();
   wait.unsettled |= told_sent_ != posted_ && !LendsBuffers();
@@ -80,6 +81,11 @@ void Sender::Survey(link::Wait& wait, Instant now) {
   });
   arrears_.Note(oldest, now);
   if (SendIsStuck()) Schedule();
+}
+
+telemetry::Awaits Sender::AwaitedBy(const Transfer& transfer) const {
+  using enum telemetry::Awaits;
+  return Precedes(transfer.sequence, granted_) || transfer.with_provider() ? kDelivery : kReceive;
 }
 
 // Beyond the timeout, so that a silent peer is reported as that.
@@ -104,6 +110,7 @@ void Sender::OnCompletion(fabric::Operation& operation, size_t,
   if (error == nullptr || error->code == FI_ETRUNC || error->code == FI_EMSGSIZE) [[likely]] {
     return sender.Succeed(transfer);
   }
+  sender.workspace_.facilities.meter.OnProviderError(sender.peer(), 0, error->status);
   // Whatever broke may have taken other messages with it, and there is no telling which.
   sender.Fail(transfer,
               sender.workspace_.facilities.link.Lose(sender.peer(), error->status).status);

@@ -35,6 +35,7 @@ class Sender final : public Stream {
                            const fabric::OperationError* error);
 
   bool Advance(Instant now) override;
+  telemetry::Awaits AwaitedBy(const Transfer& transfer) const override;
   bool on_credit() const { return !link::Precedes(posted_, granted_); }
   bool MaySendSmall() const { return !on_credit() || account_->credits != 0; }
   bool MayInject(size_t size, const Registration& memory) const {

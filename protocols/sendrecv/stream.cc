@@ -17,6 +17,7 @@ Stream::Stream(Workspace& workspace, Direction direction, std::shared_ptr<Accoun
 
 [[gnu::always_inline]] inline Blame Stream::Recycle(Request& request, Verdict verdict) {
   const uint32_t size = request.size;
+  Count(size);
   workspace_.transfers().ReleaseOwn(std::move(SlotOf(static_cast<Transfer&>(request).sequence)));
   return verdict.Done(size);
 }
@@ -38,9 +39,14 @@ bool Stream::LendsBuffers() const {
                              [](const Slot& slot) { return slot && slot->with_provider(); });
 }
 
-uint32_t Stream::Unfinished() const {
-  return static_cast<uint32_t>(
-      std::ranges::count_if(slots_, [](const Slot& slot) { return slot && !slot->finished(); }));
+uint32_t Stream::SurveyUnfinished(link::Wait& wait, Instant now) {
+  uint32_t unfinished = 0;
+  for (Slot& slot : slots_) {
+    if (!slot || slot->finished()) continue;
+    ++unfinished;
+    wait.backlogs.Note(AwaitedBy(*slot), slot->since, now);
+  }
+  return unfinished;
 }
 
 void Stream::Release() {

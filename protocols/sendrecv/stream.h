@@ -79,7 +79,9 @@ class Stream : public Comm {
     ++posted_;
   }
 
-  uint32_t Unfinished() const;
+  // Notes and counts the unfinished transfers.
+  uint32_t SurveyUnfinished(link::Wait& wait, Instant now);
+  virtual telemetry::Awaits AwaitedBy(const Transfer& transfer) const = 0;
   Slot& SlotOf(uint32_t sequence) { return slots_[sequence % kRequestsPerComm]; }
   Transfer& NextQueued() { return *SlotOf(posted_); }
 

@@ -1,0 +1,86 @@
+#include "protocols/telemetry/folder.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <array>
+#include <cerrno>
+#include <climits>
+#include <cstdio>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "core/file_descriptor.h"
+
+namespace weft::telemetry {
+namespace {
+
+// A failure shows when the file cannot be made.
+void MakeFolders(const std::string& path) {
+  for (size_t end = 0; end != std::string::npos;) {
+    end = path.find('/', end + 1);
+    mkdir(path.substr(0, end).c_str(), 0777);
+  }
+}
+
+// Others may write to the folder, so it follows no link that lies in wait.
+int CreateAnew(const std::string& path) {
+  return open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644);
+}
+
+// Gives the errno, or 0. NFS reports a full disk only at the close.
+int WriteAndClose(int file, std::string_view text) {
+  int error = 0;
+  while (!text.empty() && error == 0) {
+    const ssize_t written = write(file, text.data(), text.size());
+    if (written > 0) {
+      text.remove_prefix(static_cast<size_t>(written));
+    } else if (written == 0 || errno != EINTR) {
+      error = written == 0 ? ENOSPC : errno;
+    }
+  }
+  return close(file) != 0 && error == 0 ? errno : error;
+}
+
+}  // namespace
+
+Folder::Folder(const std::string& path) : path_(path) {
+  std::array<char, PATH_MAX> here{};
+  if (!path.starts_with('/') && getcwd(here.data(), here.size()) != nullptr) {
+    path_ = absl::StrCat(here.data(), "/", path);
+  }
+}
+
+absl::Status Folder::Replace(std::string_view name, std::string_view text) const {
+  const std::string draft = absl::StrCat(path_, "/.", name, ".tmp");
+  int file = CreateAnew(draft);
+  if (file < 0) {
+    errno == ENOENT ? MakeFolders(path_) : static_cast<void>(unlink(draft.c_str()));
+    file = CreateAnew(draft);
+  }
+  if (file < 0) return absl::ErrnoToStatus(errno, "cannot make a file");
+  int error = WriteAndClose(file, text);
+  if (error == 0 && std::rename(draft.c_str(), absl::StrCat(path_, "/", name).c_str()) != 0) {
+    error = errno;
+  }
+  if (error == 0) return absl::OkStatus();
+  unlink(draft.c_str());
+  return absl::ErrnoToStatus(error, "cannot write a file");
+}
+
+// Times are only compared with each other, as the clocks of hosts and server may differ.
+bool Folder::TakeRequest() {
+  // Unlike a stat, an open makes NFS ask its server.
+  const FileDescriptor file(open(absl::StrCat(path_, "/trace.request").c_str(),
+                                 O_RDONLY | O_NONBLOCK | O_NOFOLLOW | O_NOCTTY | O_CLOEXEC));
+  struct stat facts{};
+  if (!file.valid() || fstat(file.get(), &facts) != 0) {
+    if (!request_) request_.emplace();
+    return false;
+  }
+  const Stamp stamp{facts.st_ino, facts.st_mtim.tv_sec, facts.st_mtim.tv_nsec};
+  return std::exchange(request_, stamp).value_or(stamp) != stamp;
+}
+
+}  // namespace weft::telemetry

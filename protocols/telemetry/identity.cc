@@ -1,0 +1,73 @@
+#include "protocols/telemetry/identity.h"
+
+#include <unistd.h>
+
+#include <climits>
+#include <initializer_list>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+#include "core/environment.h"
+#include "core/log.h"
+#include "core/random.h"
+
+namespace weft::telemetry {
+namespace {
+
+constexpr size_t kLongestVariable = 128;
+
+std::string FirstSet(const Environment& environment, std::initializer_list<const char*> names) {
+  for (const char* name : names) {
+    const std::string_view value = ValueOf(environment, name);
+    if (!value.empty()) return std::string(value.substr(0, kLongestVariable));
+  }
+  return "";
+}
+
+std::string FitForAFileName(std::string text) {
+  const auto unfit = [](unsigned char c) { return !absl::ascii_isalnum(c) && c != '-'; };
+  std::ranges::replace_if(text, unfit, '_');
+  if (!text.empty() && text.front() == '-') text.front() = '_';
+  return text;
+}
+
+}  // namespace
+
+Identity Identity::OfThisProcess() {
+  std::array<char, HOST_NAME_MAX + 1> host{};
+  gethostname(host.data(), HOST_NAME_MAX);
+  const Environment environment = ReadProcessEnvironment();
+  const auto suffix = static_cast<uint32_t>(RandomWord());
+  // An outer launcher's variables are inherited, so the innermost comes first.
+  return {.name = absl::StrCat(FitForAFileName(host.data()), "-", getpid(), "-",
+                               absl::Hex(suffix, absl::kZeroPad8)),
+          .host = host.data(),
+          .pid = getpid(),
+          .rank = FirstSet(environment, {"RANK", "OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK",
+                                         "SLURM_PROCID"}),
+          .job = FirstSet(environment, {"SLURM_JOB_ID", "PMIX_NAMESPACE", "TORCHELASTIC_RUN_ID"}),
+          .started = WallClock::now()};
+}
+
+Alias AliasOf(uint64_t endpoint_id) {
+  constexpr uint64_t kOdd = 0x9e3779b97f4a7c15;
+  uint64_t hash = endpoint_id;
+  // Adding the id back in each round keeps the rounds from being undone.
+  for (int round = 0; round < 4; ++round) hash = (hash ^ hash >> 29) * kOdd + endpoint_id;
+  return Alias{hash >> 16};
+}
+
+std::string Format(Alias alias) {
+  return absl::StrCat(absl::Hex(static_cast<uint64_t>(alias), absl::kZeroPad12));
+}
+
+std::string Quoted(std::string_view text) {
+  std::string quoted = "\"";
+  for (const char c : Printable(text)) {
+    if (c == '"' || c == '\\') quoted += '\\';
+    quoted += c;
+  }
+  return quoted + '"';
+}
+
+}  // namespace weft::telemetry

@@ -1,0 +1,72 @@
+// Folders that fail, and the job that must not notice.
+
+#include <fcntl.h>
+
+#include <atomic>
+#include <cstdio>
+
+#include "tests/telemetry/observed.h"
+
+namespace weft::test {
+namespace {
+
+std::atomic<bool>& FolderHangs() {
+  static std::atomic<bool> hangs = false;
+  return hangs;
+}
+
+TEST(Folder, OneThatCannotBeMadeCostsOneWarningAndIsUsedOnceItCan) {
+  Simulate([] {
+    const Observed folder;
+    const std::string parent = folder.path().substr(0, folder.path().rfind('/'));
+    std::ofstream(parent) << "a file in the way";
+    Host alice({0});
+    Host bob({2});
+    EXPECT_TRUE(Connection(alice, bob, kMiB).Carries(8));
+    std::this_thread::sleep_for(seconds(1));
+    EXPECT_THAT(TakeWarnings(), OneWarningWith(folder.path(), "Not a directory"));
+    unlink(parent.c_str());
+    EXPECT_EQ(folder.Next().Sum("device_bytes_total"), 16);
+  });
+}
+
+TEST(Folder, OneThatHangsHoldsUpNeitherTrafficNorLivenessAndFinalizeOnlyOnce) {
+  const ScopedVariable timeout("WEFT_PEER_TIMEOUT", "2s");
+  for (const Duration life : {seconds(0), seconds(11)}) {
+    Simulate([life] {
+      const Observed folder;
+      FolderHangs() = true;
+      const Instant start = Clock::now();
+      for (const Duration wait : {life, Duration()}) {
+        Host alice({0});
+        Host bob({2});
+        const Connection connection(alice, bob, kMiB);
+        void* receive = connection.receiver->Post(0, 8);
+        for (const Instant until = Clock::now() + wait; Clock::now() < until;) {
+          ASSERT_FALSE(connection.receiver->Test(receive));
+          std::this_thread::sleep_for(milliseconds(100));
+        }
+        connection.sender->Complete(connection.sender->Post(0, 8));
+        connection.receiver->Complete(receive);
+        if (wait != Duration()) {
+          EXPECT_THAT(TakeWarnings(), OneWarningWith("WEFT_METRICS_DIR", "does not answer"));
+        }
+      }
+      EXPECT_LT(InSeconds(Clock::now() - start - life), life == Duration() ? 1.3 : 0.3);
+      EXPECT_EQ(TakeWarnings().size(), life == Duration() ? 1U : 0U);
+      const TestRank later;
+      FolderHangs() = false;
+      EXPECT_EQ(folder.Next().Sum("device_bytes_total"), 32);
+    });
+  }
+}
+
+}  // namespace
+}  // namespace weft::test
+
+// Takes the place of glibc's, for the plugin too.
+// NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name)
+extern "C" [[gnu::visibility("default")]] int rename(const char* from, const char* to) noexcept {
+  while (weft::test::FolderHangs()) std::this_thread::sleep_for(std::chrono::milliseconds(50));
+  return renameat(AT_FDCWD, from, AT_FDCWD, to);
+}

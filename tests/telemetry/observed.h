@@ -1,0 +1,131 @@
+#pragma once
+
+#include <dirent.h>
+
+#include <cstdlib>
+#include <fstream>
+#include <map>
+#include <sstream>
+
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_split.h"
+#include "tests/rdma/traffic.h"
+
+namespace weft::test {
+
+// The series of one metrics file. One that comes twice fails the test.
+class Page {
+ public:
+  explicit Page(std::string_view text) {
+    for (const std::string_view line : absl::StrSplit(text, '\n', absl::SkipEmpty())) {
+      if (line.starts_with('#')) continue;
+      const size_t space = line.rfind(' ');
+      double value = 0;
+      EXPECT_TRUE(absl::SimpleAtod(line.substr(space + 1), &value)) << line;
+      EXPECT_TRUE(series.emplace(line.substr(0, space), value).second) << line;
+    }
+  }
+
+  // Of the series of that name which have all these labels, each as name=value.
+  std::vector<std::string> Find(std::string_view name,
+                                const std::vector<std::string>& labels = {}) const {
+    std::vector<std::string> found;
+    for (const auto& [key, value] : series) {
+      const auto has = [&key](const std::string& label) {
+        const size_t equals = label.find('=') + 1;
+        return absl::StrContains(
+            key, absl::StrCat(",", label.substr(0, equals), "\"", label.substr(equals), "\""));
+      };
+      if (key.starts_with(absl::StrCat("weft_", name, "{")) && std::ranges::all_of(labels, has)) {
+        found.push_back(key);
+      }
+    }
+    return found;
+  }
+  double Sum(std::string_view name, const std::vector<std::string>& labels = {}) const {
+    double sum = 0;
+    for (const std::string& key : Find(name, labels)) sum += series.at(key);
+    return sum;
+  }
+  // The label by which its peers know the one endpoint on that device.
+  std::string PeerOn(const std::string& device) const {
+    const std::vector<std::string> found = Find("endpoint_info", {device});
+    if (found.size() != 1) return absl::StrCat("peer=", found.size(), " endpoints");
+    return "peer=" + found[0].substr(found[0].find("endpoint=\"") + 10, 12);
+  }
+
+  void ExpectNoCounterBelow(const Page& earlier) const {
+    for (const auto& [key, value] : earlier.series) {
+      if (!absl::StrContains(key, "_total{") && !absl::StrContains(key, "_latency_")) continue;
+      if (const auto now = series.find(key); now != series.end()) {
+        EXPECT_GE(now->second, value) << key;
+      }
+    }
+  }
+
+  std::map<std::string, double> series;
+};
+
+// A new folder, in which the ranks that start from now on keep their files.
+class Observed : Pinned {
+ public:
+  static constexpr Duration kInterval = milliseconds(100);
+
+  const std::string& path() const { return path_; }
+
+  std::vector<std::string> Names(std::string_view suffix = "") const {
+    std::vector<std::string> names;
+    DIR* folder = opendir(path_.c_str());
+    if (folder == nullptr) return names;
+    // NOLINTNEXTLINE(concurrency-mt-unsafe): no other thread has this stream.
+    while (const dirent* entry = readdir(folder)) {
+      const std::string_view name = entry->d_name;
+      if (entry->d_type != DT_DIR && name.ends_with(suffix)) names.emplace_back(name);
+    }
+    closedir(folder);
+    return names;
+  }
+  // Empty unless there is just one such file.
+  std::string Text(std::string_view suffix) const {
+    const std::vector<std::string> names = Names(suffix);
+    std::ostringstream text;
+    if (names.size() == 1) text << std::ifstream(path_ + "/" + names[0]).rdbuf();
+    return text.str();
+  }
+  Page Last() const { return Page(Text(".prom")); }
+  Page Next() const {
+    std::this_thread::sleep_for(3 * kInterval);
+    return Last();
+  }
+  std::string AskForTrace() const {
+    // The first look at the folder is for what has been there before.
+    Next();
+    std::ofstream(path_ + "/trace.request") << "";
+    Next();
+    return Text(".request.trace.json");
+  }
+
+ private:
+  // Two levels of it are missing.
+  static std::string NewPath() {
+    std::string parent = testing::TempDir() + "XXXXXX";
+    EXPECT_NE(mkdtemp(parent.data()), nullptr);
+    return parent + "/of/job";
+  }
+
+  const std::string path_ = NewPath();
+  const ScopedVariable folder_{"WEFT_METRICS_DIR", path_.c_str()};
+  const ScopedVariable interval_{"WEFT_METRICS_INTERVAL", "100ms"};
+};
+
+inline std::string DeviceOf(TestRank& rank) {
+  return absl::StrCat("device=", rank.Properties().name);
+}
+
+inline size_t Occurrences(std::string_view text, std::string_view words) {
+  size_t count = 0;
+  for (size_t at = 0; (at = text.find(words, at)) != std::string_view::npos; ++at) ++count;
+  return count;
+}
+
+}  // namespace weft::test
