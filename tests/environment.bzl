@@ -11,6 +11,16 @@ SIM_PERSONALITIES = {
     "verbs": "verbs;ofi_rxm",
 }
 
+# For a test's `target_compatible_with`.
+WITHOUT_SANITIZERS = select({
+    "//tools:sanitizer": ["//tools:unavailable"],
+    "//conditions:default": [],
+})
+WITHOUT_TSAN = select({
+    "//tools:tsan": ["//tools:unavailable"],
+    "//conditions:default": [],
+})
+
 def runtime_environment(provider, library):
     return {
         "FI_PROVIDER": provider,

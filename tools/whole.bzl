@@ -1,10 +1,11 @@
-"""Compiles a target's sources as one file, where only the time of a full build matters.
+"""Compiles a target's sources as one file.
 
-Sources of one target reach the same headers and instantiate the same templates.
+Sources of one target reach the same headers and instantiate the same templates, so this takes a
+fraction of the time. It also lets the compiler inline across them.
 """
 
 def as_one_source(name, attributes):
-    """Joins a target's sources, except in the optimised build of the product.
+    """Joins a target's sources.
 
     Args:
       name: The target's.
@@ -31,8 +32,4 @@ def as_one_source(name, attributes):
         tags = ["manual"],
         visibility = ["//visibility:private"],
     )
-    joined = [whole] + [source for source in sources if source not in parts]
-    return attributes | {"srcs": select({
-        Label(":whole"): joined,
-        "//conditions:default": joined if native.package_name().startswith("tests/") else sources,
-    })}
+    return attributes | {"srcs": [whole] + [source for source in sources if source not in parts]}
