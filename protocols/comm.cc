@@ -36,8 +36,7 @@ Blame Comm::RefuseDirection(void*& ticket) noexcept try {
   return Survive(error);
 }
 
-void Comm::HandInCounts() {
-  telemetry::Counts& counts = peer().counts;
+void Comm::HandIn(telemetry::Counts& counts) {
   (direction_ == Direction::kSend ? counts.sent : counts.received) += std::exchange(done_, {});
 }
 

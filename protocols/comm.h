@@ -135,7 +135,9 @@ class Comm : public link::Waiter {
  public:
   enum class Direction : uint8_t { kSend, kReceive };
 
-  ~Comm() override { Comm::HandInCounts(); }
+  ~Comm() override {
+    if (peer().dossier != nullptr) Comm::HandIn(peer().dossier->counts);
+  }
 
   Station& station() const { return station_; }
   Direction direction() const { return direction_; }
@@ -179,7 +181,7 @@ class Comm : public link::Waiter {
 
   // For each message that is done.
   void Count(size_t size) { done_.Add(size); }
-  void HandInCounts() final;
+  void HandIn(telemetry::Counts& counts) final;
 
   // Logs a failure that is about to be returned, unless it is the same as the last.
   Blame Report(const absl::Status& failure);

@@ -18,7 +18,6 @@ namespace weft {
 template <typename Piece>
 struct Outlet {
   link::Path& path;
-  telemetry::RailReading& meter;
   link::Gauge gauge;
   link::RetryPacer pacer;
   Fifo<typename Freelist<Piece>::Handle> unposted;
@@ -132,11 +131,12 @@ class Outlets : Pinned {
   }
 
   // One of these ends each assignment.
-  static void OnDelivered(Piece& piece) {
+  void OnDelivered(Piece& piece) const {
     const Instant now = Clock::now();
     piece.outlet->gauge.OnDelivered(piece.bytes.size(), now);
-    piece.outlet->meter.counts.sent.Add(piece.bytes.size());
-    piece.outlet->meter.latency.Add(now - piece.given_at);
+    telemetry::RailReading& rail = facilities_.meter.rail(piece.path().rails.local);
+    rail.counts.sent.Add(piece.bytes.size());
+    rail.latency.Add(now - piece.given_at);
     piece.path().flow.moved_at = now;
     piece.path().flow.OnDelivered();
     --piece.path().flow.pieces;
@@ -172,8 +172,7 @@ class Outlets : Pinned {
     for (const auto& outlet : outlets_) {
       if (&outlet->path == &path) return *outlet;
     }
-    return *outlets_.emplace_back(std::make_unique<Outlet<Piece>>(
-        Outlet<Piece>{path, facilities_.meter.rail(path.rails.local)}));
+    return *outlets_.emplace_back(std::make_unique<Outlet<Piece>>(Outlet<Piece>{path}));
   }
 
   static void Reroute(Outlet<Piece>& from, const Usable& usable) {

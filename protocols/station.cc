@@ -59,7 +59,9 @@ absl::StatusOr<std::unique_ptr<Station>> Station::OpenOn(std::span<const fabric:
   auto station = absl::WrapUnique(new Station(needs, std::move(rails)));
   WEFT_RETURN_IF_ERROR(
       Annotate(absl::StrCat("cannot start on ", station->device_name_), station->Start(needs)));
-  if (needs.reporter != nullptr) needs.reporter->Add(*station);
+  if (needs.reporter != nullptr) {
+    needs.reporter->Add(station.get(), [own = station.get()] { return own->TryRead(); });
+  }
   return station;
 }
 
@@ -113,7 +115,7 @@ absl::Status Station::Start(const Needs& needs) {
 
 // The provider lets go of every buffer before any is freed.
 Station::~Station() {
-  if (meter_.reporter() != nullptr) meter_.reporter()->Remove(*this);
+  if (meter_.reporter() != nullptr) meter_.reporter()->Remove(this);
   for (const auto& rail : rails_) rail->Shut();
 }
 

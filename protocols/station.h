@@ -13,14 +13,13 @@
 #include "protocols/keeper.h"
 #include "protocols/patience.h"
 #include "protocols/registry.h"
-#include "protocols/telemetry/source.h"
 
 namespace weft {
 
 // One communicator rank's presence on one device: its rails, and all that runs over them. Every
 // call from outside comes through here and takes the one lock, so nothing below needs another.
 // Thread-safe. Only closing and deregistering can wait, and they let go of the lock while they do.
-class Station final : telemetry::Source, Pinned {
+class Station : Pinned {
  public:
   struct Needs {
     const fabric::Library& library;
@@ -165,7 +164,7 @@ class Station final : telemetry::Source, Pinned {
                                                          const Needs& needs);
   absl::Status Start(const Needs& needs);
 
-  std::optional<telemetry::Reading> TryRead() override;
+  std::optional<telemetry::Reading> TryRead();
 
   // True if anything completed.
   bool Poll() ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);

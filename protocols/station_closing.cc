@@ -178,6 +178,7 @@ void Station::Shut(const absl::Status& reason) {
 void Station::ShutRails(const absl::Status& failure) {
   failure_ = failure;
   for (const auto& rail : rails_) rail->Shut();
+  meter_.OnShut();
   flusher_.Abandon(failure_);
   protocol_->Abandon(failure_);
 }

@@ -108,8 +108,7 @@ void Fence::Begin(uint8_t rail) {
       .deadline = now + kPatience, .writes_at_last_deadline = 0, .reprieves = reprieves_[rail]};
   for (const auto& [id, peer] : hub_.peers) {
     if (peer->loss) continue;
-    Wait wait;
-    for (Waiter* waiter : peer->waiters) waiter->Survey(wait, now);
+    const Wait wait = peer->Survey(now);
     const size_t writes = HealthyWrites(*peer, &RailPair::local, rail);
     const bool may_write = wait.receives != 0 || wait.exposed;
     if (may_write || writes != 0) state.awaited.push_back({peer, may_write});

@@ -240,7 +240,8 @@ void Link::OnUndelivered(Peer& peer, const Path& path, PacketKind kind, uint32_t
 
 std::shared_ptr<Peer> Link::Meet(EndpointId id, uint16_t version) {
   if (const auto known = hub_.peers.find(id); known != hub_.peers.end()) return known->second;
-  auto peer = std::make_shared<Peer>(id, version, hub_.stock, hub_.meter);
+  auto peer = std::make_shared<Peer>(id, version, hub_.stock);
+  hub_.meter.Enlist(*peer);
   // Any greeting that it gets from now on has these or later ones.
   peer->epochs_seen = hub_.epochs;
   return hub_.peers.emplace(id, std::move(peer)).first->second;

@@ -22,12 +22,9 @@ telemetry::PeerName PartsOfName(const Peer& peer) {
 
 }  // namespace
 
-Peer::Peer(EndpointId peer_id, uint16_t wire_version, BufferStock& stock, Meter& its_meter)
-    : id(peer_id), version(wire_version), channel(stock), meter(its_meter) {
-  meter.Enlist(*this);
+Peer::~Peer() {
+  if (dossier != nullptr) dossier->meter.Discharge(*this);
 }
-
-Peer::~Peer() { meter.Discharge(*this); }
 
 Meter::Meter(const Subject& subject, const Settings& settings, telemetry::Reporter* reporter)
     : reporter_(reporter),
@@ -56,14 +53,14 @@ void Meter::OnOpened(EndpointId endpoint) {
 
 void Meter::Enlist(Peer& peer) {
   if (reporter_ == nullptr) return;
-  peer.place_in_meter = static_cast<uint32_t>(peers_.size());
+  auto dossier = std::make_unique<Dossier>(Dossier{*this, peers_.size()});
   peers_.push_back(&peer);
+  peer.dossier = std::move(dossier);
 }
 
 void Meter::Discharge(Peer& peer) try {
-  if (reporter_ == nullptr) return;
-  peers_.back()->place_in_meter = peer.place_in_meter;
-  peers_[peer.place_in_meter] = peers_.back();
+  peers_.back()->dossier->place = peer.dossier->place;
+  peers_[peer.dossier->place] = peers_.back();
   peers_.pop_back();
   telemetry::PeerReading last = ReadPeer(peer);
   last.name = PartsOfName(peer);
@@ -76,8 +73,8 @@ void Meter::Discharge(Peer& peer) try {
 void Meter::OnTimed(Peer& peer, Kind kind, Instant start, size_t size) {
   const Instant now = Clock::now();
   reading_.latency.Add(now - start);
-  ++peer.counts.timed;
-  peer.counts.time += now - start;
+  ++CountsOf(&peer).timed;
+  CountsOf(&peer).time += now - start;
   recorder_->Note(kind, start, now, size, peer.name);
 }
 
@@ -87,7 +84,7 @@ void Meter::Note(std::string_view what, const Peer* peer, std::string_view detai
 }
 
 void Meter::OnRetry(Peer& peer, const Path& path, size_t size) {
-  ++peer.counts.retries;
+  ++CountsOf(&peer).retries;
   ++rail(path.rails.local).counts.retries;
   if (recorder_ == nullptr) return;
   const Instant now = Clock::now();
@@ -102,7 +99,7 @@ void Meter::OnProviderError(const Peer& peer, size_t index, const absl::Status& 
 }
 
 void Meter::OnRailOut(Peer& peer, const Path& path, std::string_view text) {
-  ++peer.counts.failovers;
+  ++CountsOf(&peer).failovers;
   ++rail(path.rails.local).counts.failovers;
   Note("rail out", &peer, text);
   AskForTrace(Cause::kFailover);
@@ -114,9 +111,13 @@ void Meter::OnStall(const Peer* peer, std::string_view text) {
 }
 
 void Meter::OnError(std::string_view what, Peer* peer, const absl::Status& error) {
-  ++(peer != nullptr ? peer->counts : reading_.counts).errors;
+  ++CountsOf(peer).errors;
   Note(what, peer, error.message());
   AskForTrace(Cause::kError);
+}
+
+telemetry::Counts& Meter::CountsOf(const Peer* peer) {
+  return peer != nullptr && peer->dossier != nullptr ? peer->dossier->counts : reading_.counts;
 }
 
 void Meter::AskForTrace(Cause cause) {
@@ -163,13 +164,14 @@ telemetry::Reading Meter::Read() {
 }
 
 telemetry::PeerReading Meter::ReadPeer(Peer& peer) {
-  for (Waiter* waiter : peer.waiters) waiter->HandInCounts();
-  if (bypasses_link_) rail(0).counts.sent += peer.counts.sent;
+  Dossier& dossier = *peer.dossier;
+  for (Waiter* waiter : peer.waiters) waiter->HandIn(dossier.counts);
+  if (bypasses_link_) rail(0).counts.sent += dossier.counts.sent;
   telemetry::PeerReading reading{.alias = telemetry::AliasOf(static_cast<uint64_t>(peer.id)),
-                                 .counts = std::exchange(peer.counts, {}),
+                                 .counts = std::exchange(dossier.counts, {}),
                                  .lost = peer.loss && !peer.said_goodbye,
-                                 .first = !std::exchange(peer.has_been_read, true)};
-  if (peer.watched && !peer.loss) reading.state = {peer.vigil.wait.backlogs, peer.vigil.silence};
+                                 .first = !std::exchange(dossier.has_been_read, true)};
+  if (peer.watched && !peer.loss && !shut_) reading.state = {dossier.backlogs, peer.vigil.silence};
   return reading;
 }
 

@@ -38,6 +38,8 @@ class Meter : Pinned {
   telemetry::Reporter* reporter() const { return reporter_; }
   telemetry::RailReading& rail(size_t index) { return reading_.rails[index]; }
   void OnOpened(EndpointId endpoint);
+  // Nothing is awaited from then on, though no survey says so.
+  void OnShut() { shut_ = true; }
 
   void Enlist(Peer& peer);
   void Discharge(Peer& peer);
@@ -70,6 +72,7 @@ class Meter : Pinned {
   static constexpr Duration kSampleSpacing = std::chrono::milliseconds(10);
 
   telemetry::PeerReading ReadPeer(Peer& peer);
+  telemetry::Counts& CountsOf(const Peer* peer);
   void AskForTrace(telemetry::Cause cause);
 
   telemetry::Reporter* const reporter_;
@@ -79,6 +82,7 @@ class Meter : Pinned {
   // sendrecv's messages go by no piece or packet.
   const bool bypasses_link_;
   bool wants_sample_ = times_all_;
+  bool shut_ = false;
   Instant sample_due_;
   // The next one, but for its peers.
   telemetry::Reading reading_;

@@ -94,6 +94,11 @@ struct Path : Pinned {
   bool out() const { return health.state == Health::State::kOut; }
 
   const RailPair rails;
+  // At most one greeting of each kind waits for the provider, and one Hello is with it.
+  bool hello_pending = false;
+  bool reply_pending = false;
+  uint32_t round_to_echo = 0;
+
   const fabric::AddressBook::Route control;
   // Known once the peer has introduced itself.
   std::optional<fabric::AddressBook::Route> data;
@@ -102,11 +107,6 @@ struct Path : Pinned {
   RetryPacer pacer;
   Health health;
   Flow flow;
-
-  // At most one greeting of each kind waits for the provider, and one Hello is with it.
-  bool hello_pending = false;
-  bool reply_pending = false;
-  uint32_t round_to_echo = 0;
   std::unique_ptr<fabric::Knock> knock;
 };
 

@@ -62,8 +62,8 @@ struct Search {
 
 // The watch's notes on a peer, since it was last put under watch.
 struct Vigil {
-  size_t place = 0;
   Instant last_round;
+  uint32_t place = 0;
   uint8_t ticks_to_round = 0;
   bool had_undelivered = false;
   bool stall_logged = false;
@@ -83,11 +83,26 @@ struct Vigil {
   Duration barred{};
 };
 
+// The meter's notes on a peer.
+struct Dossier {
+  Meter& meter;
+  size_t place;
+  // Since they were last read.
+  telemetry::Counts counts;
+  // As of the last survey.
+  telemetry::Backlogs backlogs;
+  bool has_been_read = false;
+};
+
 // A remote station. Shared, because its addresses must stay resolved until the last comm and the
 // last packet for it are gone, in whatever order they go.
 struct Peer : Pinned, std::enable_shared_from_this<Peer> {
-  Peer(EndpointId peer_id, uint16_t wire_version, BufferStock& stock, Meter& its_meter);
+  Peer(EndpointId peer_id, uint16_t wire_version, BufferStock& stock)
+      : id(peer_id), version(wire_version), channel(stock) {}
   ~Peer();
+
+  // Asks each of its waiters.
+  Wait Survey(Instant now);
 
   // These give null if there is none.
   Path* PathOver(RailPair pair) const {
@@ -101,12 +116,12 @@ struct Peer : Pinned, std::enable_shared_from_this<Peer> {
 
   const EndpointId id;
   const uint16_t version;
+  bool has_standby = false;
+  uint32_t process = 0;
   // Its address at first; its host and process once it has introduced itself.
   std::string name;
-  uint32_t process = 0;
   // How many it has, with any standby; 0 until it has introduced itself.
   size_t rails = 0;
-  bool has_standby = false;
   // Until then, only the control addresses from its handle.
   std::vector<RemoteRail> remote;
   // By our rail: the epoch that it is known to know.
@@ -131,11 +146,8 @@ struct Peer : Pinned, std::enable_shared_from_this<Peer> {
   // The provider's latest complaint about it.
   absl::Status last_error;
 
-  // Since the meter last read them.
-  telemetry::Counts counts;
-  Meter& meter;
-  uint32_t place_in_meter = 0;
-  bool has_been_read = false;
+  // Null unless metrics are kept.
+  std::unique_ptr<Dossier> dossier;
 
   bool watched = false;
   // A packet has come since the last round.

@@ -39,6 +39,7 @@ Port::Port(fabric::Rail& rail, uint8_t index, Limits limits, Client& client, Met
       limits_(limits),
       largest_injected_(std::min(endpoint_.InjectSize(), kLargestInjected)),
       client_(client),
+      meter_(meter),
       sent_(meter.rail(index).counts.sent),
       log_(log),
       pool_(std::move(pool)),
@@ -83,7 +84,7 @@ bool Port::Send(Peer& peer, Path& path, const PacketHeader& header,
   // A link that is down gives such errors, and may come back.
   if (result.busy()) return false;
   peer.last_error = endpoint.Error("fi_send", result);
-  peer.meter.OnProviderError(peer, index_, peer.last_error);
+  meter_.OnProviderError(peer, index_, peer.last_error);
   return false;
 }
 

@@ -116,6 +116,7 @@ class Port : Pinned {
   const Limits limits_;
   const size_t largest_injected_;
   Client& client_;
+  Meter& meter_;
   telemetry::Volume& sent_;
   Log& log_;
 

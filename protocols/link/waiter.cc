@@ -32,4 +32,20 @@ Waiter::~Waiter() {
   all.pop_back();
 }
 
+void Waiter::NoteWaiting(telemetry::Awaits awaits, const telemetry::Backlog& backlog) const {
+  if (peer_->dossier != nullptr) peer_->dossier->backlogs[awaits] += backlog;
+}
+
+void Waiter::NoteWaiting(telemetry::Awaits awaits, Instant& since, Instant now) const {
+  if (since == Instant()) since = now;
+  NoteWaiting(awaits, {1, now - since});
+}
+
+Wait Peer::Survey(Instant now) {
+  if (dossier != nullptr) dossier->backlogs = {};
+  Wait wait;
+  for (Waiter* waiter : waiters) waiter->Survey(wait, now);
+  return wait;
+}
+
 }  // namespace weft::link

@@ -33,8 +33,6 @@ struct Wait {
   bool exposed = false;
   // A waiter has work for the next survey.
   bool unsettled = false;
-  // The same requests, by what holds them up.
-  telemetry::Backlogs backlogs;
 };
 
 // Something that may be waiting for a peer, which knows of it for as long as it lives.
@@ -46,8 +44,14 @@ class Waiter : Pinned {
   Peer& peer() const { return *peer_; }
   // Adds what it waits for. A watched peer's waiters are asked a few times a second.
   virtual void Survey(Wait& wait, Instant now) = 0;
-  // Moves what it has counted to its peer.
-  virtual void HandInCounts() {}
+  // Moves what it has counted to `counts`.
+  virtual void HandIn(telemetry::Counts&) {}
+
+ protected:
+  // For Survey to tell the meter of requests, if it listens. One is dated when it is first seen to
+  // wait, so that posting it needs no clock.
+  void NoteWaiting(telemetry::Awaits awaits, const telemetry::Backlog& backlog) const;
+  void NoteWaiting(telemetry::Awaits awaits, Instant& since, Instant now) const;
 
  private:
   const std::shared_ptr<Peer> peer_;
@@ -63,7 +67,7 @@ class Awaiting final : public Waiter {
   void Survey(Wait& wait, Instant now) override {
     using enum telemetry::Awaits;
     ++(wait.*kind_);
-    wait.backlogs.Note(kind_ == &Wait::aborts ? kDelivery : kConnect, since_, now);
+    NoteWaiting(kind_ == &Wait::aborts ? kDelivery : kConnect, since_, now);
   }
 
  private:

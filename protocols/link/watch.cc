@@ -45,17 +45,18 @@ Watch::Watch(Hub& hub, Pathfinder& pathfinder, Fence& fence)
 void Watch::Add(Peer& peer) {
   peer.watched = true;
   // The next tick may be at once.
-  peer.vigil = {.place = watched_.size(), .ticks_to_round = kTicksPerRound};
+  peer.vigil = {.place = static_cast<uint32_t>(watched_.size()), .ticks_to_round = kTicksPerRound};
   watched_.push_back(peer.shared_from_this());
 }
 
 void Watch::Remove(Peer& peer) {
-  const size_t place = peer.vigil.place;
+  const uint32_t place = peer.vigil.place;
   if (place >= watched_.size() || watched_[place].get() != &peer) return;
   // One that is lost stays marked, and so is never added again.
   peer.watched = peer.loss.has_value();
   peer.noted = false;
   peer.vigil.wait = {};
+  if (peer.dossier != nullptr) peer.dossier->backlogs = {};
   watched_.back()->vigil.place = place;
   std::swap(watched_[place], watched_.back());
   watched_.pop_back();
@@ -92,8 +93,7 @@ bool Watch::Round(Peer& peer, Instant now) {
                             ? usual
                             : std::min<Duration>(now - vigil.last_round, usual + 2 * kLongestTick);
   vigil.last_round = now;
-  Wait wait;
-  for (Waiter* waiter : peer.waiters) waiter->Survey(wait, now);
+  const Wait wait = peer.Survey(now);
   const bool heard = std::exchange(peer.heard, false) || wait.arrived != vigil.wait.arrived;
   KeepTime(peer, wait, heard, step);
 

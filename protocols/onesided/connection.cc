@@ -86,12 +86,17 @@ void Connection::Survey(link::Wait& wait, Instant now) {
   const telemetry::Backlog operations = initiator_.Survey(now);
   const telemetry::Backlog messages = messenger_.Survey(now);
   wait.sends += static_cast<uint32_t>(operations.requests + messages.requests);
-  wait.backlogs[dial_ == Dial::kRinging ? kConnect : kDelivery] += operations;
-  wait.backlogs[dial_ == Dial::kRinging ? kConnect : kReceive] += messages;
+  NoteWaiting(dial_ == Dial::kRinging ? kConnect : kDelivery, operations);
+  NoteWaiting(dial_ == Dial::kRinging ? kConnect : kReceive, messages);
   wait.posted += delivered;
   wait.arrived += delivered;
   wait.presence |= workspace_.watches_peers && user_.added;
   wait.exposed |= serves_ && workspace_.regions.any_exposed();
+}
+
+void Connection::HandIn(telemetry::Counts& counts) {
+  counts.sent += std::exchange(line_.sent, {});
+  counts.received += std::exchange(line_.received, {});
 }
 
 void Connection::OnMessage(const link::Record& record) {

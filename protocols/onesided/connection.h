@@ -28,6 +28,9 @@ class Peer : Pinned {
 class Connection final : public link::Waiter {
  public:
   Connection(Workspace& workspace, Peer& user, std::shared_ptr<link::Peer> remote);
+  ~Connection() override {
+    if (peer().dossier != nullptr) HandIn(peer().dossier->counts);
+  }
 
   Peer& user() const { return user_; }
   Messenger& messenger() { return messenger_; }
@@ -65,6 +68,7 @@ class Connection final : public link::Waiter {
   // Names the peer in a failure, and logs that unless it is the same as the last.
   absl::Status Report(const absl::Status& failure);
   void Survey(link::Wait& wait, Instant now) override;
+  void HandIn(telemetry::Counts& counts) override;
 
  private:
   enum class Dial { kNotYet, kRinging, kAccepted, kOver };

@@ -113,17 +113,13 @@ void Initiator::Issue(Op& op, Haste haste) {
 
 inline void Initiator::Count(const Op& op) {
   using enum link::Meter::Kind;
-  link::Peer& peer = connection_.peer();
   // A put may have become its signal by now.
   const bool atomic = op.kind == Op::Kind::kAtomic && (op.fetches || op.local.bytes.empty());
   const size_t size = atomic ? op.atomic.width : op.local.bytes.size();
-  (op.kind == Op::Kind::kGet ? peer.counts.received : peer.counts.sent).Add(size);
+  (op.kind == Op::Kind::kGet ? line_.received : line_.sent).Add(size);
   if (op.timed) [[unlikely]] {
-    peer.meter.OnTimed(peer,
-                       atomic                      ? kAtomic
-                       : op.kind == Op::Kind::kGet ? kGet
-                                                   : kPut,
-                       op.since, size);
+    const link::Meter::Kind transfer = op.kind == Op::Kind::kGet ? kGet : kPut;
+    line_.meter().OnTimed(line_.peer(), atomic ? kAtomic : transfer, op.since, size);
   }
 }
 

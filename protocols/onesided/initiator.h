@@ -13,6 +13,7 @@ class Initiator final : Mover::Owner, Pinned {
   Initiator(Workspace& workspace, Connection& connection, Line& line)
       : workspace_(workspace),
         connection_(connection),
+        line_(line),
         requester_(line, *this),
         mover_(workspace.moving, line, *this) {}
 
@@ -44,6 +45,7 @@ class Initiator final : Mover::Owner, Pinned {
 
   Workspace& workspace_;
   Connection& connection_;
+  Line& line_;
   Requester requester_;
   Mover mover_;
   Ledger ledger_;

@@ -21,6 +21,7 @@ class Line : Pinned {
   Line(const Facilities& facilities, link::Peer& peer) : facilities_(facilities), peer_(peer) {}
 
   link::Peer& peer() const { return peer_; }
+  link::Meter& meter() const { return facilities_.meter; }
   size_t largest_body() const { return link::LargestBodyIn(peer_.channel.packet_size()); }
 
   [[gnu::always_inline]] void Send(link::RecordType type, uint64_t token,
@@ -47,6 +48,10 @@ class Line : Pinned {
   void Condemn(std::string_view what) {
     facilities_.link.Lose(peer_, absl::UnavailableError(absl::StrCat("it has sent ", what)));
   }
+
+  // Messages, and our operations once they are done.
+  telemetry::Volume sent;
+  telemetry::Volume received;
 
  private:
   const Facilities& facilities_;

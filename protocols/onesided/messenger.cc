@@ -64,7 +64,7 @@ void Messenger::OnMessage(const link::Record& record, Peer* from, Mailbag& mail)
   }
   mail.Add(from, static_cast<Tag>(tag), message);
   uncollected_ += CostOf(size);
-  line_.peer().counts.received.Add(size);
+  line_.received.Add(size);
   partial_.clear();
 }
 
@@ -80,9 +80,8 @@ void Messenger::Transmit(Tag tag, std::span<const std::byte> head, std::span<con
   const auto label = std::bit_cast<uint64_t>(MessageLabel{tag, static_cast<uint32_t>(size)});
   credit_ -= CostOf(size);
   refused_since_ = {};
-  link::Peer& peer = line_.peer();
-  peer.counts.sent.Add(size);
-  const Instant start = peer.meter.TakeSample() ? Clock::now() : Instant();
+  line_.sent.Add(size);
+  const Instant start = line_.meter().TakeSample() ? Clock::now() : Instant();
   const size_t most = line_.largest_body();
   while (head.size() + tail.size() > most) {
     const auto body = TakeFront(head, most);
@@ -90,7 +89,7 @@ void Messenger::Transmit(Tag tag, std::span<const std::byte> head, std::span<con
   }
   line_.Send(RecordType::kMessage, label, head, tail, haste);
   if (start != Instant()) [[unlikely]] {
-    peer.meter.OnTimed(peer, link::Meter::Kind::kSend, start, size);
+    line_.meter().OnTimed(line_.peer(), link::Meter::Kind::kSend, start, size);
   }
 }
 

@@ -164,7 +164,7 @@ void Mover::OnCompletion(fabric::Operation& operation, size_t,
     return mover.owner_.OnMoverHasWork();
   }
   if (op.fetches) Emit(BytesOf(WordsOf(op).old).first(op.atomic.width), op.bytes().data());
-  Outlets<Piece>::OnDelivered(piece);
+  mover.outlets_.OnDelivered(piece);
   mover.Finish(std::move(handle));
 }
 

@@ -180,7 +180,7 @@ void Receiver::Survey(link::Wait& wait, Instant now) {
   for (const auto& receive : receives_) {
     if (receive->finished()) continue;
     ++wait.receives;
-    wait.backlogs.Note(telemetry::Awaits::kMessage, receive->since, now);
+    NoteWaiting(telemetry::Awaits::kMessage, receive->since, now);
   }
   wait.arrived += immediates_seen_;
   // Keeps the two within the range in which they can be compared.

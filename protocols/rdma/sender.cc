@@ -177,7 +177,7 @@ void Sender::Survey(link::Wait& wait, Instant now) {
     if (send->finished() || IsDone(*send)) continue;
     ++wait.sends;
     const bool started = send->write || send->outcome == Outcome::kAwaitsRecord;
-    wait.backlogs.Note(started ? kDelivery : kReceive, send->since, now);
+    NoteWaiting(started ? kDelivery : kReceive, send->since, now);
   }
   // Where a write ends before it lands, a fence may have swallowed its immediate.
   const auto fenced = [](const link::RemoteRail& rail) { return rail.epoch != link::Epoch{}; };

@@ -119,7 +119,7 @@ void Writer::OnCompletion(fabric::Operation& operation, size_t,
   if (error != nullptr) [[unlikely]] {
     return writer.PutInDoubt(std::move(handle), error->status);
   }
-  Outlets<Piece>::OnDelivered(piece);
+  writer.outlets_.OnDelivered(piece);
   Write& write = piece.write;
   if (piece.immediate) ++write.immediates_delivered;
   write.delivered_over |= link::OnlyRail(piece.path().rails.remote);

@@ -118,7 +118,7 @@ void Receiver::OnRecord(const link::Record& record) {
 }
 
 void Receiver::Survey(link::Wait& wait, Instant now) {
-  const uint32_t unfinished = SurveyUnfinished(wait, now);
+  const uint32_t unfinished = SurveyUnfinished(now);
   wait.receives += unfinished;
   wait.posted += admitted_;
   wait.arrived += admitted_ - unfinished;

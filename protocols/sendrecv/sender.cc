@@ -71,7 +71,7 @@ void Sender::OnRecord(const link::Record& record) {
 }
 
 void Sender::Survey(link::Wait& wait, Instant now) {
-  wait.sends += SurveyUnfinished(wait, now);
+  wait.sends += SurveyUnfinished(now);
   wait.posted += posted_;
   if (std::exchange(posted_at_last_survey_, posted_) == posted_) TellSent();
   wait.unsettled |= told_sent_ != posted_ && !LendsBuffers();

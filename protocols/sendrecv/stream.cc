@@ -39,12 +39,12 @@ bool Stream::LendsBuffers() const {
                              [](const Slot& slot) { return slot && slot->with_provider(); });
 }
 
-uint32_t Stream::SurveyUnfinished(link::Wait& wait, Instant now) {
+uint32_t Stream::SurveyUnfinished(Instant now) {
   uint32_t unfinished = 0;
   for (Slot& slot : slots_) {
     if (!slot || slot->finished()) continue;
     ++unfinished;
-    wait.backlogs.Note(AwaitedBy(*slot), slot->since, now);
+    NoteWaiting(AwaitedBy(*slot), slot->since, now);
   }
   return unfinished;
 }

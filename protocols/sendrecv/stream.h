@@ -80,7 +80,7 @@ class Stream : public Comm {
   }
 
   // Notes and counts the unfinished transfers.
-  uint32_t SurveyUnfinished(link::Wait& wait, Instant now);
+  uint32_t SurveyUnfinished(Instant now);
   virtual telemetry::Awaits AwaitedBy(const Transfer& transfer) const = 0;
   Slot& SlotOf(uint32_t sequence) { return slots_[sequence % kRequestsPerComm]; }
   Transfer& NextQueued() { return *SlotOf(posted_); }

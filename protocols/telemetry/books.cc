@@ -37,6 +37,7 @@ void Books::Enter(const std::string& device, const PeerReading& peer) {
   account.counts += peer.counts;
   account.fresh += peer.counts;
   account.lost |= peer.lost;
+  has_traffic_ |= peer.counts.sent.messages + peer.counts.received.messages != 0;
   if (peer.first) ++account.stations;
   if (!peer.last || --account.stations != 0 || account.named || ++departed_ <= kMostDeparted)
     return;
@@ -57,6 +58,7 @@ Statement Books::Close(std::span<const Reading> open) {
       state.rails_out |= peer.state.rails_out;
     }
   }
+  ForgetOutlivedLosses();
   ChooseNamed(states);
   departed_ = 0;
 
@@ -67,6 +69,17 @@ Statement Books::Close(std::span<const Reading> open) {
     statement.devices[reading.device].endpoints[reading.endpoint] = reading.protocol;
   }
   return statement;
+}
+
+// A process that fails closes everything, and its last file must still say whom it has lost.
+void Books::ForgetOutlivedLosses() {
+  const bool carried_on = std::exchange(has_traffic_, false);
+  for (auto& [device, ledger] : ledgers_) {
+    for (auto& [alias, account] : ledger.peers) {
+      const bool gone = account.stations == 0;
+      if (std::exchange(account.was_gone, gone) && gone && carried_on) account.lost = false;
+    }
+  }
 }
 
 void Books::ChooseNamed(const States& states) {

@@ -56,6 +56,8 @@ class Books {
     Counts fresh;
     bool lost = false;
     bool named = false;
+    // At the last statement.
+    bool was_gone = false;
     // How many stations know it.
     uint32_t stations = 0;
   };
@@ -68,6 +70,7 @@ class Books {
   };
   using States = std::map<const Account*, PeerState>;
 
+  void ForgetOutlivedLosses();
   void ChooseNamed(const States& states);
   static void SettleAccounts(Ledger& ledger, Statement::Device& device);
   static void AddWaits(const Reading& reading, Statement::Device& device);
@@ -75,6 +78,8 @@ class Books {
   std::map<std::string, Ledger> ledgers_;
   // Peers that are gone, and have yet to be in a statement.
   size_t departed_ = 0;
+  // Since the last statement.
+  bool has_traffic_ = false;
 };
 
 }  // namespace weft::telemetry

@@ -102,12 +102,6 @@ class Backlogs {
     return all;
   }
 
-  // A request is dated when it is first seen to wait, so that posting it needs no clock.
-  void Note(Awaits awaits, Instant& since, Instant now, uint64_t requests = 1) {
-    if (since == Instant()) since = now;
-    (*this)[awaits] += {requests, now - since};
-  }
-
  private:
   std::array<Backlog, kAllAwaits.size()> each_;
 };

@@ -119,7 +119,7 @@ void DescribeProcess(const Scope& all, const Identity& identity, const Occasion&
 }
 
 void DescribeRail(const Scope& scope, const RailReading& rail) {
-  scope.Add(rail.counts.sent);
+  scope.With("direction", "sent").Add(rail.counts.sent);
   scope.AddTroubles(rail.counts);
   scope.Add(Awaits::kDelivery, rail.backlog);
   scope.Add(rail.latency);

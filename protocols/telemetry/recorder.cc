@@ -16,7 +16,7 @@ Event& NextPlace(std::vector<Event>& ring, uint64_t& noted, size_t most) {
 void Recorder::Note(Passage::Kind kind, Instant start, Instant end, uint64_t size,
                     std::string_view peer) {
   Guard guard(mutex_);
-  if (held_) return;
+  if (held_at_) return;
   Passage& passage = NextPlace(events_.passages, passages_noted_, kPassages);
   passage = {kind, start, end, size};
   peer.copy(passage.peer.data(), passage.peer.size() - 1);
@@ -24,17 +24,18 @@ void Recorder::Note(Passage::Kind kind, Instant start, Instant end, uint64_t siz
 
 void Recorder::Note(Incident incident) {
   Guard guard(mutex_);
+  if (held_at_ && incidents_noted_ - *held_at_ == kIncidents / 2) return;
   NextPlace(events_.incidents, incidents_noted_, kIncidents) = std::move(incident);
 }
 
 void Recorder::Hold() {
   Guard guard(mutex_);
-  held_ = true;
+  held_at_ = held_at_.value_or(incidents_noted_);
 }
 
 Recorder::Events Recorder::Copy() {
   Guard guard(mutex_);
-  held_ = false;
+  held_at_.reset();
   return events_;
 }
 

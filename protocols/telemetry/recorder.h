@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -48,7 +49,8 @@ class Recorder : Pinned {
 
   void Note(Passage::Kind kind, Instant start, Instant end, uint64_t size, std::string_view peer);
   void Note(Incident incident);
-  // Notes no more passages until the next Copy: at full speed they last only milliseconds.
+  // Keeps what led up to now for the next Copy: until then it notes no passages, and only half a
+  // ring of incidents.
   void Hold();
   Events Copy();
 
@@ -57,7 +59,8 @@ class Recorder : Pinned {
   Events events_ ABSL_GUARDED_BY(mutex_);
   uint64_t passages_noted_ ABSL_GUARDED_BY(mutex_) = 0;
   uint64_t incidents_noted_ ABSL_GUARDED_BY(mutex_) = 0;
-  bool held_ ABSL_GUARDED_BY(mutex_) = false;
+  // How many incidents there had been at the Hold.
+  std::optional<uint64_t> held_at_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace weft::telemetry

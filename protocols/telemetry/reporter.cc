@@ -17,7 +17,7 @@ namespace {
 // The most that a finalize, an exit or an abort waits for the folder.
 constexpr Duration kPatienceAtTheEnd = std::chrono::seconds(1);
 constexpr Duration kPatienceWithFolder = std::chrono::seconds(10);
-// Between the traces of one cause: faults come in storms, and a trace can have a megabyte a device.
+// Between the traces of one cause: faults come in storms, of which the first says the most.
 constexpr Duration kTraceSpacing = std::chrono::minutes(1);
 constexpr std::array kCauseNames = {"error", "stall", "failover", "request"};
 
@@ -51,14 +51,15 @@ void Reporter::Join(Log& log, Duration interval) {
     Guard guard(mutex_);
     members_.push_back(&log);
     interval_ = interval;
-    if (!running_) {
+    if (running_) {
+      Call();
+    } else {
       // A thread that has cleared the flag needs the mutex no more.
       if (thread_.joinable()) thread_.join();
       started = alarm_.Prepare();
       if (started.ok()) started = StartThread("weft-metrics", [this] { Run(); }, thread_);
       running_ = started.ok();
     }
-    Call();
   }
   if (!started.ok()) Warn(absl::StrCat("cannot start their thread: ", started.message()));
 }
@@ -103,19 +104,15 @@ void Reporter::Warn(std::string_view problem) {
                                        " (WEFT_METRICS_DIR): ", problem, "; the job carries on"));
 }
 
-void Reporter::Add(Source& source) {
+void Reporter::Add(const void* station, Reader read) {
   Guard guard(sources_mutex_);
-  sources_.push_back(&source);
-  readings_.emplace_back();
+  sources_.push_back({station, std::move(read)});
 }
 
-void Reporter::Remove(Source& source) {
+void Reporter::Remove(const void* station) {
   if (inherited()) return;
   Guard guard(sources_mutex_);
-  const auto found = std::ranges::find(sources_, &source);
-  if (found == sources_.end()) return;
-  readings_.erase(readings_.begin() + (found - sources_.begin()));
-  sources_.erase(found);
+  std::erase_if(sources_, [station](const Source& source) { return source.station == station; });
 }
 
 void Reporter::Enter(const Reading& reading) {
@@ -138,7 +135,7 @@ Recorder& Reporter::RecorderOf(const std::string& device) {
 void Reporter::AskForTrace(Cause cause, Recorder& of_device) {
   Guard guard(mutex_);
   Wish& wish = wishes_.at(static_cast<size_t>(cause));
-  if (std::exchange(wish.wanted, true) || Clock::now() < wish.not_before) return;
+  if (Clock::now() < wish.not_before || std::exchange(wish.wanted, true)) return;
   of_device.Hold();
   Call();
 }
@@ -148,7 +145,7 @@ void Reporter::Flush() {
   {
     Guard guard(mutex_);
     if (!running_) return;
-    for (Wish& wish : wishes_) wish.not_before = {};
+    wishes_[static_cast<size_t>(Cause::kError)].wanted = true;
     Call();
     call = calls_;
   }
@@ -187,7 +184,7 @@ Reporter::Task Reporter::NextTask() {
   Task task{calls_, interval_, leaving_ == members_.size(), {}};
   const Instant now = Clock::now();
   for (size_t i = 0; i < wishes_.size(); ++i) {
-    if (!wishes_[i].wanted || (now < wishes_[i].not_before && !task.ended)) continue;
+    if (!wishes_[i].wanted) continue;
     wishes_[i] = {.not_before = now + kTraceSpacing};
     task.traces.push_back(static_cast<Cause>(i));
   }
@@ -215,9 +212,9 @@ void Reporter::Perform(Task task) {
 Statement Reporter::Collect() {
   Guard reading(sources_mutex_);
   std::vector<Reading> open;
-  for (size_t i = 0; i < sources_.size(); ++i) {
-    if (std::optional<Reading> fresh = sources_[i]->TryRead()) readings_[i] = *std::move(fresh);
-    if (!readings_[i].device.empty()) open.push_back(readings_[i]);
+  for (Source& source : sources_) {
+    if (std::optional<Reading> fresh = source.read()) source.latest = std::move(fresh);
+    if (source.latest) open.push_back(*source.latest);
   }
   Guard guard(books_mutex_);
   return books_.Close(open);

@@ -2,7 +2,9 @@
 
 #include <array>
 #include <atomic>
+#include <functional>
 #include <map>
+#include <optional>
 #include <string>
 #include <thread>
 #include <vector>
@@ -13,7 +15,6 @@
 #include "protocols/telemetry/folder.h"
 #include "protocols/telemetry/identity.h"
 #include "protocols/telemetry/recorder.h"
-#include "protocols/telemetry/source.h"
 
 namespace weft::telemetry {
 
@@ -43,18 +44,20 @@ class Reporter : Pinned {
     std::atomic<bool> ended_ = false;
   };
 
-  // The source must not hold its own lock in these two.
-  void Add(Source& source);
+  // Enters a station's reading, and gives it too. Nothing if the station stays busy.
+  using Reader = std::function<std::optional<Reading>()>;
+  // A station must not hold its own lock in these two.
+  void Add(const void* station, Reader read);
   // It is read no more once this returns.
-  void Remove(Source& source);
-  // Under the source's lock, so that its readings come in order.
+  void Remove(const void* station);
+  // Under the station's lock, so that its readings come in order.
   void Enter(const Reading& reading);
   void Enter(const std::string& device, const PeerReading& peer);
 
   Recorder& RecorderOf(const std::string& device);
-  // Has a trace written: at once, unless that cause has lately had one.
+  // Has a trace written, unless that cause has lately had one.
   void AskForTrace(Cause cause, Recorder& of_device);
-  // Waits a moment for all that is due, as before an abort.
+  // For before an abort: has the error trace written, and waits a moment for all that is due.
   void Flush();
   // For another thread to call now and then, as the reporter's cannot say that it is stuck.
   void CheckPulse(Instant now);
@@ -63,6 +66,11 @@ class Reporter : Pinned {
   struct Wish {
     bool wanted = false;
     Instant not_before;
+  };
+  struct Source {
+    const void* station;
+    Reader read;
+    std::optional<Reading> latest;
   };
   struct Task {
     uint64_t calls;
@@ -101,9 +109,7 @@ class Reporter : Pinned {
 
   // Held while the sources are read, and so taken before any station's lock.
   Mutex sources_mutex_;
-  // With the latest reading of each, in the order in which they came.
-  std::vector<Source*> sources_ ABSL_GUARDED_BY(sources_mutex_);
-  std::vector<Reading> readings_ ABSL_GUARDED_BY(sources_mutex_);
+  std::vector<Source> sources_ ABSL_GUARDED_BY(sources_mutex_);
 
   Mutex books_mutex_;
   Books books_ ABSL_GUARDED_BY(books_mutex_);

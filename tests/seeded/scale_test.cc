@@ -156,7 +156,8 @@ TEST_P(Memory, StaysSmallForEachPeerAndComm) {
     std::cout << ranks << " ranks with " << rails << " rail(s):\n";
     Report(costs);
     EXPECT_LT(costs.station.total(), static_cast<double>(1 + rails) * kMiB);
-    EXPECT_LT(costs.used_peer.total(), (2.0 + rails) * 2 * kKiB);
+    // A single rail has a standby.
+    EXPECT_LT(costs.used_peer.total(), (2.0 + std::max(rails, 2)) * 2 * kKiB);
     EXPECT_LE((costs.idle.both() + costs.table_entries).total(), 8 * kKiB);
     EXPECT_LT(costs.used.both().total(), 16 * kKiB);
   });

@@ -41,7 +41,8 @@ TEST(Metrics, CountEveryMessageAndByteOnceWhetherTimedOrNot) {
         EXPECT_EQ(page.Sum("device_bytes_total", {own, direction}), kBytes);
         EXPECT_EQ(page.Sum("peer_bytes_total", {own, direction, page.PeerOn(other)}), kBytes);
       }
-      EXPECT_THAT(page.Sum("rail_bytes_total", {DeviceOf(alice)}), DoubleNear(kBytes + 2e4, 2e4));
+      EXPECT_THAT(page.Sum("rail_bytes_total", {DeviceOf(alice), "direction=sent"}),
+                  DoubleNear(kBytes + 2e4, 2e4));
       const double timed = page.Sum("device_latency_seconds_count");
       EXPECT_TRUE(*every == '1' ? timed == 200 : timed > 0 && timed < 20) << timed;
       EXPECT_EQ(page.Sum("peer_latency_seconds_count"), timed);
@@ -199,6 +200,29 @@ TEST(Metrics, ShowWhichRailIsOutAndForWhomUntilItReturns) {
     traffic.RunFor(milliseconds(300));
     EXPECT_GT(folder.Last().Sum("rail_errors_total", {bad}), 0);
     EXPECT_EQ(folder.Last().Sum("rail_errors_total", {good}), 0);
+  });
+}
+
+TEST(Metrics, ALossIsShownUntilTheProcessHasCarriedOnWithoutThatCommunicator) {
+  const ScopedVariable timeout("WEFT_PEER_TIMEOUT", "2s");
+  Simulate([] {
+    const Observed folder;
+    Host carol({4});
+    const Connection other(carol, carol, kKiB);
+    {
+      Host alice({0});
+      Host bob({2});
+      const Connection connection(bob, alice, kMiB);
+      const Affliction affliction(bob, Fate::kCutOff);
+      EXPECT_EQ(Outcome(*connection.receiver, connection.receiver->Post(0, 8)),
+                Result::kRemoteError);
+      other.Carry(8);
+      EXPECT_EQ(folder.Next().Sum("peer_lost"), 1);
+    }
+    EXPECT_GE(folder.Next().Sum("peer_lost"), 1);
+    other.Carry(8);
+    EXPECT_EQ(folder.Next().Sum("peer_lost"), 0);
+    TakeWarnings();
   });
 }
 

@@ -31,8 +31,7 @@ TEST(Trace, AnErrorWritesWhatLedUpToIt) {
                   AllOf(HasSubstr("\"accepted\""), HasSubstr("\"peer lost\""),
                         HasSubstr("we awaited 1 receive"), HasSubstr(NameOfPeer())));
     }
-    // The second error came too soon for a trace of its own.
-    EXPECT_THAT(folder.Text(".error.trace.json"), HasSubstr("\"receive failed\""));
+    EXPECT_THAT(folder.Text(".error.trace.json"), testing::Not(HasSubstr("\"comm closed\"")));
     EXPECT_EQ(folder.Names().size(), 2U);
     TakeWarnings();
   });
@@ -91,6 +90,15 @@ TEST(Trace, TrafficPushesOutOnlyOlderTrafficAndNoneAfterAFault) {
   EXPECT_EQ(least.size, Recorder::kPassages);
   EXPECT_EQ(most.size, 2 * Recorder::kPassages - 1);
   EXPECT_EQ(most.peer.back(), '\0');
+}
+
+TEST(Trace, TheClosingThatFollowsAFaultDoesNotPushItOut) {
+  using telemetry::Recorder;
+  Recorder recorder;
+  recorder.Note({Instant(), "fault"});
+  recorder.Hold();
+  for (size_t i = 0; i < 2 * Recorder::kIncidents; ++i) recorder.Note({Instant(), "closed"});
+  EXPECT_EQ(recorder.Copy().incidents.front().what, "fault");
 }
 
 }  // namespace
