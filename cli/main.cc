@@ -4,9 +4,12 @@
 #include <memory>
 #include <vector>
 
+#include "cli/commands/check_command.h"
 #include "cli/commands/demo_command.h"
+#include "cli/commands/doctor_command.h"
 #include "cli/commands/perf_command.h"
 #include "cli/commands/settings_command.h"
+#include "cli/commands/status_command.h"
 #include "core/log.h"
 #include "core/version.h"
 
@@ -21,11 +24,14 @@ constexpr const char* kFooter = R"(Examples:
   weft status --watch METRICS    Whom is a running job waiting for?
   weft perf --help               Each subcommand has options and examples of its own
 
-The exit status is 0 for success, 1 for a failure or an unhealthy finding, and 2 for bad arguments.)";
+The exit status is 0 for success, 1 for a failure or an unhealthy node, and 2 for bad arguments.)";
 
 // In the order of the help.
 std::vector<std::unique_ptr<Command>> AddCommands(CLI::App& app) {
   std::vector<std::unique_ptr<Command>> commands;
+  commands.push_back(std::make_unique<DoctorCommand>(app));
+  commands.push_back(std::make_unique<CheckCommand>(app));
+  commands.push_back(std::make_unique<StatusCommand>(app));
   commands.push_back(std::make_unique<PerfCommand>(app));
   commands.push_back(std::make_unique<DemoCommand>(app));
   commands.push_back(std::make_unique<SettingsCommand>(app));

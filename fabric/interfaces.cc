@@ -58,6 +58,8 @@ std::string_view NameOf(Kind kind) {
 
 }  // namespace
 
+bool IsOrdinary(const InterfaceAddress& address) { return KindOf(address) == Kind::kOrdinary; }
+
 bool UserNamesInterfaces(const Settings& settings) {
   return !settings.fi_tcp_iface.empty() ||
          (!settings.nccl_socket_ifname.empty() && !settings.nccl_socket_ifname.starts_with('^'));

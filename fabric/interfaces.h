@@ -22,6 +22,8 @@ struct InterfaceAddress {
 // Fills in what the kernel says of `address.name`: loopback, running and bridge.
 void InspectInterface(InterfaceAddress& address);
 
+// Neither loopback, link-local, a bridge, nor a container network.
+bool IsOrdinary(const InterfaceAddress& address);
 bool UserNamesInterfaces(const Settings& settings);
 // Empty if nothing speaks against the address by itself.
 std::string ObjectionTo(const InterfaceAddress& address, const Settings& settings);

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "absl/status/statusor.h"
+#include "cli/driver/line.h"
 #include "core/pinned.h"
 #include "core/units.h"
 
@@ -44,6 +45,15 @@ class Command : Pinned {
     return app_.add_option_function<std::string>(option, assign, meaning)
         ->type_name("TIME")
         ->default_str(FormatDuration(target));
+  }
+
+  CLI::Option* AddAddress(const char* option, std::string& target, const std::string& meaning) {
+    const auto assign = [option, &target](const std::string& text) {
+      const absl::Status form = driver::Line::CheckAddress(text);
+      if (!form.ok()) throw CLI::ValidationError(option, std::string(form.message()));
+      target = text;
+    };
+    return app().add_option_function<std::string>(option, assign, meaning)->type_name("HOST:PORT");
   }
 
  private:

@@ -34,12 +34,8 @@ class PerfCommand final : public Command {
         .add_option("--device", options_.devices, "The plugin's device; several, as 0,1, are fused")
         ->delimiter(',')
         ->check(CLI::Range(0, 127));
-    auto* server =
-        app().add_option("--listen", listen_, "Serve one client")->type_name("HOST:PORT");
-    app()
-        .add_option("--peer", peer_, "Measure against that server")
-        ->type_name("HOST:PORT")
-        ->excludes(server);
+    auto* server = AddAddress("--listen", listen_, "Serve one client");
+    AddAddress("--peer", peer_, "Measure against that server")->excludes(server);
     app().callback([this] { ParseLists(); });
   }
 

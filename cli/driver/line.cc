@@ -11,6 +11,7 @@
 #include <memory>
 #include <thread>
 
+#include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/strip.h"
 #include "absl/time/time.h"
@@ -26,13 +27,15 @@ using AddressList = std::unique_ptr<addrinfo, decltype(&freeaddrinfo)>;
 
 absl::StatusOr<std::pair<std::string, uint32_t>> HostAndPortIn(const std::string& address) {
   const size_t colon = address.rfind(':');
+  std::string_view host = std::string_view(address).substr(0, colon);
+  const bool bracketed = absl::ConsumePrefix(&host, "[") && absl::ConsumeSuffix(&host, "]");
   uint32_t port = 0;
-  if (colon == std::string::npos || colon == 0 ||
+  if (colon == std::string::npos || host.empty() || (!bracketed && absl::StrContains(host, ':')) ||
       !absl::SimpleAtoi(address.substr(colon + 1), &port) || port == 0 || port > UINT16_MAX) {
-    return absl::InvalidArgumentError(absl::StrCat("'", address, "' is not HOST:PORT"));
+    return absl::InvalidArgumentError(
+        absl::StrCat("'", address, "' is not HOST:PORT or [IPV6]:PORT"));
   }
-  const std::string host(absl::StripSuffix(absl::StripPrefix(address.substr(0, colon), "["), "]"));
-  return std::pair(host, port);
+  return std::pair(std::string(host), port);
 }
 
 absl::StatusOr<AddressList> Resolve(const std::string& address) {
@@ -44,6 +47,19 @@ absl::StatusOr<AddressList> Resolve(const std::string& address) {
     return absl::NotFoundError(absl::StrCat(host, ": ", gai_strerror(code)));
   }
   return AddressList(found, &freeaddrinfo);
+}
+
+// Debian gives a host's own name the address 127.0.1.1, at which no other host can reach it.
+absl::Status CheckReachable(const std::string& address, const addrinfo& local) {
+  const std::string host = address.substr(0, address.rfind(':'));
+  if (local.ai_family != AF_INET || host == "localhost" || host.starts_with("127.")) {
+    return absl::OkStatus();
+  }
+  const uint32_t number =
+      ntohl(reinterpret_cast<const sockaddr_in*>(local.ai_addr)->sin_addr.s_addr);
+  if (number >> IN_CLASSA_NSHIFT != IN_LOOPBACKNET) return absl::OkStatus();
+  return absl::FailedPreconditionError(
+      absl::StrCat(host, " is a name for loopback here; listen on its IP address"));
 }
 
 // Bounds accept and connect too.
@@ -95,16 +111,14 @@ absl::StatusOr<std::pair<Line, Line>> Line::Pair(Duration patience) {
                    Line(FileDescriptor(ends[1]), patience));
 }
 
-absl::StatusOr<Line> Line::AcceptOne(const std::string& address, Duration patience) {
-  return AcceptOne(address, patience, [](Line&) { return true; });
-}
-
 absl::StatusOr<Line> Line::AcceptOne(const std::string& address, Duration patience,
                                      absl::FunctionRef<bool(Line&)> welcome) {
   WEFT_ASSIGN_OR_RETURN(const AddressList local, Resolve(address));
+  WEFT_RETURN_IF_ERROR(CheckReachable(address, *local));
   const std::string context = absl::StrCat("cannot listen on ", address);
   const FileDescriptor listener = SocketFor(*local, patience);
   setsockopt(listener.get(), SOL_SOCKET, SO_REUSEADDR, &kOn, sizeof(kOn));
+  setsockopt(listener.get(), IPPROTO_IPV6, IPV6_V6ONLY, &kOn, sizeof(kOn));
   if (bind(listener.get(), local->ai_addr, local->ai_addrlen) != 0 ||
       listen(listener.get(), 16) != 0) {
     return absl::ErrnoToStatus(errno, context);
@@ -122,20 +136,25 @@ absl::StatusOr<Line> Line::AcceptOne(const std::string& address, Duration patien
 }
 
 absl::StatusOr<Line> Line::Dial(const std::string& address, Duration patience, Duration at_most) {
-  WEFT_ASSIGN_OR_RETURN(const AddressList remote, Resolve(address));
+  WEFT_RETURN_IF_ERROR(CheckAddress(address));
   const Instant deadline = Clock::now() + std::min(at_most, patience);
-  int error = 0;
+  absl::Status failure;
   do {
-    for (const addrinfo* option = remote.get(); option != nullptr; option = option->ai_next) {
+    // A pod's name exists only once it has started.
+    const absl::StatusOr<AddressList> remote = Resolve(address);
+    failure = remote.status();
+    for (const addrinfo* option = remote.ok() ? remote->get() : nullptr; option != nullptr;
+         option = option->ai_next) {
       FileDescriptor socket = SocketFor(*option, std::min(kLongestAttempt, patience));
       if (connect(socket.get(), option->ai_addr, option->ai_addrlen) == 0) {
         return Line(std::move(socket), patience);
       }
-      error = errno == EINPROGRESS ? ETIMEDOUT : errno;
+      failure = absl::ErrnoToStatus(errno == EINPROGRESS ? ETIMEDOUT : errno,
+                                    absl::StrCat("cannot connect to ", address));
     }
-    std::this_thread::sleep_for(std::chrono::milliseconds(100));
+    std::this_thread::sleep_for(std::chrono::milliseconds(remote.ok() ? 100 : 500));
   } while (Clock::now() < deadline);
-  return absl::ErrnoToStatus(error, absl::StrCat("cannot connect to ", address));
+  return failure;
 }
 
 absl::Status Line::CheckAddress(const std::string& address) {

@@ -17,10 +17,12 @@ namespace weft::driver {
 // A read or write that makes no progress for `patience` fails.
 class Line {
  public:
+  // For `welcome`: a caller that says nothing keeps the true one waiting for so long.
+  static constexpr Duration kTimeToGreet = std::chrono::seconds(2);
+
   static absl::StatusOr<std::pair<Line, Line>> Pair(Duration patience);
-  // `address` is HOST:PORT or [IPV6]:PORT. Binds only that address, and takes one caller.
-  static absl::StatusOr<Line> AcceptOne(const std::string& address, Duration patience);
-  // The same, but it hangs up on each caller that is not `welcome`, and waits on for another.
+  // `address` is HOST:PORT or [IPV6]:PORT. Binds only that address, and takes one caller. It hangs
+  // up on each that is not `welcome`, and waits on for another.
   static absl::StatusOr<Line> AcceptOne(const std::string& address, Duration patience,
                                         absl::FunctionRef<bool(Line&)> welcome);
   // Keeps trying for `patience`, or `at_most`, as the other side may still be starting.

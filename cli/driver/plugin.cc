@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 
 #include <algorithm>
+#include <cstring>
 #include <utility>
 
 #include "absl/container/inlined_vector.h"
@@ -30,6 +31,29 @@ class VersionedPlugin final : public Plugin {
   int version() const override { return kVersion; }
   const char* name() const override { return table_.name; }
 
+  std::vector<const char*> MissingCalls() const override {
+    std::vector<const char*> missing;
+    const auto need = [&missing](const char* call, bool present) {
+      if (!present) missing.push_back(call);
+    };
+    need("init", table_.init != nullptr);
+    need("devices", table_.devices != nullptr);
+    need("getProperties", table_.get_properties != nullptr);
+    need("listen", table_.listen != nullptr);
+    need("connect", table_.connect != nullptr);
+    need("accept", table_.accept != nullptr);
+    need("regMr", table_.register_memory != nullptr);
+    need("deregMr", table_.deregister_memory != nullptr);
+    need("isend", table_.send != nullptr);
+    need("irecv", table_.receive != nullptr);
+    need("test", table_.test != nullptr);
+    need("closeSend", table_.close_send != nullptr);
+    need("closeRecv", table_.close_receive != nullptr);
+    need("closeListen", table_.close_listen != nullptr);
+    if constexpr (kVersion >= 11) need("finalize", table_.finalize != nullptr);
+    return missing;
+  }
+
   void SetTrafficClass(int traffic_class) override { config_.traffic_class = traffic_class; }
 
   Result Init(nccl::Logger logger) override {
@@ -53,6 +77,19 @@ class VersionedPlugin final : public Plugin {
     nccl::Properties<kVersion> own{};
     const Result result = table_.get_properties(device, &own);
     *properties = nccl::Convert<kNewestVersion>(own);
+    return result;
+  }
+
+  Result GetPropertiesOverDirt(int device, nccl::Properties<kNewestVersion>* properties,
+                               bool* overran) override {
+    struct {
+      nccl::Properties<kVersion> own;
+      std::array<unsigned char, 256> after;
+    } memory;
+    std::memset(static_cast<void*>(&memory), kDirt, sizeof(memory));
+    const Result result = table_.get_properties(device, &memory.own);
+    *properties = nccl::Convert<kNewestVersion>(memory.own);
+    *overran = std::ranges::count(memory.after, kDirt) != std::ssize(memory.after);
     return result;
   }
 
@@ -143,6 +180,13 @@ class VersionedPlugin final : public Plugin {
 
   Result Test(void* request, int* done, int* sizes) override {
     return table_.test(request, done, sizes);
+  }
+
+  Result Consumed(void* comm, int count, void* request) override {
+    if constexpr (kVersion >= 7) {
+      if (table_.receive_consumed != nullptr) return table_.receive_consumed(comm, count, request);
+    }
+    return Result::kSuccess;
   }
 
   Result CloseSend(void* comm) override { return table_.close_send(comm); }

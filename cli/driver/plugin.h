@@ -4,6 +4,7 @@
 #include <memory>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "core/pinned.h"
@@ -28,6 +29,7 @@ class Plugin : Pinned {
 
   static constexpr int kOldestVersion = 6;
   static constexpr int kNewestVersion = 12;
+  static constexpr unsigned char kDirt = 0xa5;
 
   // Takes the newest table that is no newer than `newest_version`.
   static absl::StatusOr<std::unique_ptr<Plugin>> Load(const std::string& path,
@@ -36,6 +38,8 @@ class Plugin : Pinned {
 
   virtual int version() const = 0;
   virtual const char* name() const = 0;
+  // The members that are null though NCCL calls them for every plugin.
+  virtual std::vector<const char*> MissingCalls() const = 0;
 
   // For the next init, or under v10 for the next connect. Earlier versions have none.
   virtual void SetTrafficClass(int traffic_class) = 0;
@@ -44,6 +48,9 @@ class Plugin : Pinned {
   virtual Result Finalize() = 0;
   virtual Result Devices(int* count) = 0;
   virtual Result GetProperties(int device, nccl::Properties<kNewestVersion>* properties) = 0;
+  // The same into memory that is full of `kDirt`, and larger than this version's struct.
+  virtual Result GetPropertiesOverDirt(int device, nccl::Properties<kNewestVersion>* properties,
+                                       bool* overran) = 0;
   // Gives ncclInvalidUsage without a call where the plugin or the version cannot fuse that many.
   virtual Result Fuse(std::span<const int> members, int* device) = 0;
 
@@ -64,6 +71,9 @@ class Plugin : Pinned {
   virtual Result ReceiveGroup(void* comm, std::span<const Buffer> group, void** request) = 0;
   virtual Result Flush(void* comm, std::span<const Buffer> group, void** request) = 0;
   virtual Result Test(void* request, int* done, int* sizes) = 0;
+
+  // For a receive of `count` buffers that is done. It succeeds where the plugin has no such call.
+  virtual Result Consumed(void* comm, int count, void* request) = 0;
 
   virtual Result CloseSend(void* comm) = 0;
   virtual Result CloseReceive(void* comm) = 0;

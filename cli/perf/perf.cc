@@ -15,6 +15,9 @@ namespace {
 using driver::Child;
 using driver::Line;
 
+// Tells a client from a stray caller.
+constexpr std::string_view kFirstWords = "weft perf";
+
 struct Greeting {
   // Changes whenever what the two sides say does.
   uint32_t dialect = 0x77667002;
@@ -150,6 +153,7 @@ absl::StatusOr<Report> Lead(const Options& options, Line line) {
 absl::StatusOr<Report> Measure(const Options& options, const std::string& peer) {
   if (!peer.empty()) {
     WEFT_ASSIGN_OR_RETURN(Line line, Line::Dial(peer, options.time_limit));
+    WEFT_RETURN_IF_ERROR(line.WriteText(kFirstWords));
     return Lead(options, std::move(line));
   }
   driver::DefaultToLoopback();
@@ -168,7 +172,10 @@ absl::StatusOr<Report> Measure(const Options& options, const std::string& peer) 
 }
 
 absl::Status Serve(const Options& options, const std::string& address) {
-  WEFT_ASSIGN_OR_RETURN(Line line, Line::AcceptOne(address, options.time_limit));
+  const auto is_client = [](Line& caller) {
+    return caller.ReadText(Line::kTimeToGreet).value_or("") == kFirstWords;
+  };
+  WEFT_ASSIGN_OR_RETURN(Line line, Line::AcceptOne(address, options.time_limit, is_client));
   return Follow(options, std::move(line));
 }
 

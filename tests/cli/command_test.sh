@@ -61,10 +61,51 @@ test_bad_arguments_get_one_line_and_status_2() {
     'perf --workload latency:2G' 'perf --workload sprint' 'perf --time 0' 'perf --peer nowhere' \
     'perf --plugin x.so,y' 'perf --workload put:8' 'perf --workload put:4:1' 'perf --workload get:8:0' \
     'perf --workload atomic:513' 'perf --workload message:65537:1' 'perf --workload put:1G:9' \
-    'perf --workload signal:8 --plugin x.so'; do
+    'perf --workload signal:8 --plugin x.so' 'status' 'status a b' 'status . --interval 1s' \
+    'status . --trace --watch' 'status . --min-wait soon' 'settings --all'; do
     # shellcheck disable=SC2086
     expect_output 2 "$one_line" $WEFT $arguments
   done
+  expect_output 2 "$one_line" $WEFT perf --peer ''
+  expect_output 2 $'^weft: [ -~]+$' $WEFT $'two\nlines\e[2J'
+}
+
+test_every_subcommand_has_examples_and_json_and_the_command_a_version() {
+  local names name
+  expect_output 0 '^weft [0-9]+\.[0-9]+\.[0-9]+$' $WEFT --version
+  names=$($WEFT --help | awk '/^[A-Z]/ { listed = /^SUBCOMMANDS/ } listed && /^  [a-z]/ { print $1 }')
+  [[ $names == $'doctor\ncheck\nstatus\nperf\ndemo\nsettings' ]] || fail "$names"
+  for name in $names; do
+    expect_output 0 "--json.*Examples:.*weft $name" $WEFT "$name" --help
+  done
+  expect_output 0 '"name": "WEFT_PEER_TIMEOUT",[^}]*"default": "30s"' $WEFT settings --json
+  expect_output 0 '"name": "OFI_NCCL_CQ_SIZE",[^}]*"honoured": true' $WEFT settings --ofi --json
+  expect_output 0 '^\{.*"ranks": 2,.*"bytes": 16,[^}]*"errors": 0' \
+    $WEFT demo --plugin $PLUGIN --ranks 2 --max-size 16 --json
+}
+
+test_colour_and_progress_are_for_terminals_only() {
+  local command="$WEFT perf --plugin $PLUGIN --workload latency:8 ${BRIEFLY[*]}"
+  export TERM=xterm
+  # shellcheck disable=SC2086
+  expect_output 0 $'^workload[ -~\n]+$' $command
+  expect_output 0 $'\\[1/1\\] round 1: latency:8.*\e\\[1mworkload' script -qec "$command" /dev/null
+  NO_COLOR=1 expect_output 0 $'\e\\[Kworkload' script -qec "$command" /dev/null
+  TERM=dumb expect_output 0 $'^workload[^\e]+$' script -qec "$command" /dev/null
+}
+
+test_status_shows_a_job_and_watches_for_one() {
+  local folder=$TEST_TMPDIR/metrics frame
+  expect_output 1 'cannot read .*metrics: No such' $WEFT status "$folder"
+  exec 3< <($WEFT status --watch --interval 20ms --json "$folder")
+  read -r -u 3 frame
+  [[ $frame == '{"error":"cannot read '* ]] || fail "$frame"
+  export WEFT_METRICS_DIR=$folder
+  $WEFT demo --plugin $PLUGIN --ranks 2 --max-size 8 >/dev/null
+  expect_output 0 '' timeout 30 grep -q '"state":"ended".*"state":"ended"' <&3
+  expect_output 0 'waits for.(.* ended +[0-9.]+ B){2}.* lo .*No process is running' $WEFT status --rails
+  expect_output 1 'has rank 7' $WEFT status --rank 7 "$folder"
+  expect_output 1 'is running' $WEFT status --trace
 }
 
 test_the_names_of_aws_ofi_nccl_lead_to_the_plugin_and_its_library_is_kept() {

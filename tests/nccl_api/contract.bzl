@@ -6,25 +6,24 @@ load("//tests:environment.bzl", "suite_test")
 _BEYOND_THE_SIMULATOR = [
     "Absence.*",
     "Allocation.*",
-    "ManyComms.*",
     "ManyPeers.*",
     "Mismatch.*",
-    "Ways/SenderLeaves.*",
+    "*/promise_thousands_of_comms",
 ]
 
-# These need a send that is done before its receive is posted, or that GPUDirect is off.
+# These need a send that is done before its receive is posted.
 _BEYOND_GPU_MEMORY = [
-    "Abort.AReceiveFailsWhenItsSenderCloses*",
-    "BadInput.MemoryThatIsNotTheHosts*",
     "Credit.IsSharedByAllComms*",
     "Credit.ReturnsWhenAReceiverCloses*",
-    "GroupsOfSeveral.OneThatWaitsForATag*",
+    "*/promise_sender_aborts",
+    "*/promise_waiting_group",
 ]
 
 # These take seconds each, and hardly depend on the provider.
 _SLOW = [
     "Lifecycle.WithoutFinalize*",
     "Scale.*",
+    "*/abi_largest",
 ]
 
 _ALSO_SLOW = [

@@ -1,43 +1,9 @@
 // Sends that come before their receives.
 
-#include <deque>
-
 #include "tests/support/test_rank.h"
 
 namespace weft::test {
 namespace {
-
-class WaitingSends : public TwoRanks, public testing::WithParamInterface<size_t> {};
-
-TEST_P(WaitingSends, On32CommsDoNotStallA33rd) {
-  const size_t size = GetParam();
-  std::deque<Connection> waiting;
-  std::vector<void*> sends;
-  for (size_t comm = 0; comm < 32; ++comm) {
-    End& sender = *waiting.emplace_back(alice, bob, 8 * size).sender;
-    for (size_t i = 0; i < 8; ++i) sends.push_back(sender.Send(i * size, size, sends.size()));
-  }
-
-  const Connection free(alice, bob, 256 * kKiB);
-  const Connection back(bob, alice, kKiB);
-  for (uint64_t i = 0; i < 200; ++i) {
-    ASSERT_TRUE(free.Carries(i % 10 == 0 ? 256 * kKiB : 100, i));
-    ASSERT_TRUE(back.Carries(100, i));
-  }
-
-  for (size_t comm = waiting.size(); comm-- != 0;) {
-    End& receiver = *waiting[comm].receiver;
-    std::array<void*, 8> receives{};
-    for (size_t i = 0; i < 8; ++i) receives[i] = receiver.Post(i * size, size);
-    for (size_t i = 0; i < 8; ++i) {
-      ASSERT_EQ(receiver.Complete(receives[i]), size);
-      ASSERT_TRUE(receiver.Holds(i * size, size, comm * 8 + i));
-      ASSERT_EQ(waiting[comm].sender->Complete(sends[comm * 8 + i]), size);
-    }
-  }
-}
-
-INSTANTIATE_TEST_SUITE_P(Sizes, WaitingSends, testing::Values(64, 4 * kKiB, 128 * kKiB));
 
 // Five credits, each good for 1000 bytes.
 class Credit : public testing::Test {

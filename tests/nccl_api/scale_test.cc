@@ -1,8 +1,7 @@
-// The largest message, many comms, many cycles, and what a message costs in allocations.
+// Many cycles, many peers, and what a message costs in allocations.
 
 #include <algorithm>
 
-#include "cli/driver/rank.h"
 #include "tests/support/test_rank.h"
 #include "tests/support/usage.h"
 
@@ -11,40 +10,6 @@ namespace {
 
 using driver::Line;
 using Scale = TwoRanks;
-
-TEST_F(Scale, TheLargestMessageArrives) {
-  // A sanitizer's shadow would take several times as much memory again.
-  constexpr size_t kSize = kSanitized ? 32 * kMiB : 1024 * kMiB;
-  EXPECT_TRUE(Connection(alice, bob, kSize).Carries(kSize));
-}
-
-// Opens all at once, then moves one message on each.
-void OpenManyComms(Line& line, bool sending) {
-  constexpr size_t kComms = 4096;
-  const auto rank = Must(driver::Rank::Start(kPluginPath));
-  std::vector<uint64_t> words(kComms);
-  const auto made = Must(rank->Connect(sending ? 0 : kComms, [&](const std::vector<Handle>& ours) {
-    Must(line.WriteAll(ours));
-    return line.ReadAll<Handle>(sending ? kComms : 0);
-  }));
-  const driver::Pipes& pipes = sending ? made.sending : made.receiving;
-  for (size_t i = 0; i < kComms; ++i) {
-    if (sending) words[i] = i;
-    const auto word = std::as_writable_bytes(std::span(&words[i], 1));
-    Must(pipes[i]->Register(word));
-    Must(pipes[i]->Post(word));
-  }
-  for (size_t i = 0; i < kComms; ++i) {
-    ASSERT_EQ(Must(pipes[i]->AwaitOldest()), sizeof(uint64_t));
-    ASSERT_EQ(words[i], i);
-  }
-}
-
-TEST(ManyComms, AllOf4096OpenedAtOnceFinish) {
-  Remote receiver = Remote::Start([](Line& parent) { OpenManyComms(parent, false); });
-  OpenManyComms(receiver.line, true);
-  receiver.Finish();
-}
 
 TEST_F(Scale, MemoryAndDescriptorsStayFlatOver10000Connections) {
   const auto cycle = [this](int times) {

@@ -1,0 +1,170 @@
+#include "cli/check/check.h"
+
+#include <fnmatch.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <filesystem>
+
+#include "absl/strings/match.h"
+#include "cli/check/report.h"
+#include "cli/driver/rank.h"
+#include "cli/terminal/progress.h"
+#include "core/units.h"
+
+namespace weft::check {
+namespace {
+
+bool Matches(const std::string& pattern, const Case& candidate) {
+  const std::string name(candidate.name);
+  return name.starts_with(pattern + ".") || fnmatch(pattern.c_str(), name.c_str(), 0) == 0;
+}
+
+absl::StatusOr<std::vector<const Case*>> Choose(const Options& options) {
+  std::vector<std::string_view> names;
+  for (const Case& known : AllCases()) names.push_back(known.name);
+  for (const auto* patterns : {&options.chosen, &options.left_out}) {
+    for (const std::string& pattern : *patterns) {
+      const auto matches = [&](const Case& known) { return Matches(pattern, known); };
+      if (std::ranges::any_of(AllCases(), matches)) continue;
+      return absl::InvalidArgumentError(absl::StrCat("no case matches '", pattern,
+                                                     "'; the nearest is ",
+                                                     NearestWord(pattern, names), "; see --list"));
+    }
+  }
+  std::vector<const Case*> cases;
+  for (const Case& known : AllCases()) {
+    const auto matches = [&](const std::string& pattern) { return Matches(pattern, known); };
+    if ((options.chosen.empty() || std::ranges::any_of(options.chosen, matches)) &&
+        std::ranges::none_of(options.left_out, matches)) {
+      cases.push_back(&known);
+    }
+  }
+  if (cases.empty()) return absl::InvalidArgumentError("--skip leaves no case to run");
+  return cases;
+}
+
+// What to give dlopen.
+absl::StatusOr<std::string> Locate(const std::string& plugin) {
+  std::error_code error;
+  const bool is_file = std::filesystem::is_regular_file(plugin, error);
+  if (plugin.empty() || absl::StrContains(plugin, '/')) {
+    if (is_file) return plugin;
+    return absl::InvalidArgumentError(absl::StrCat("there is no file '", plugin, "'"));
+  }
+  if (!absl::StrContains(plugin, ".so")) return absl::StrCat("libnccl-net-", plugin, ".so");
+  return is_file ? "./" + plugin : plugin;
+}
+
+// One run of the command. The first cases go one by one, as each decides whether the rest can work.
+class Examination {
+ public:
+  Examination(const Options& options, const std::string& path, std::vector<const Case*> cases)
+      : options_(options),
+        subject_{.path = path,
+                 .version = options.version.value_or(Plugin::kNewestVersion),
+                 .device = options.device},
+        report_{.path = path, .device = options.device, .strict = options.strict},
+        waiting_(WithFirstCases(std::move(cases))),
+        progress_(waiting_.size()) {}
+
+  absl::StatusOr<Report> Run() {
+    WEFT_RETURN_IF_ERROR(RunNext(1));
+    WEFT_RETURN_IF_ERROR(TakeNoteOfTable(report_.outcomes.back().facts));
+    WEFT_RETURN_IF_ERROR(RunNext(1));
+    WEFT_RETURN_IF_ERROR(TakeNoteOfDevices(report_.outcomes.back().facts));
+    if (!waiting_.empty() && waiting_.front()->name == kConnectCase) {
+      WEFT_RETURN_IF_ERROR(RunNext(1));
+    }
+    WEFT_RETURN_IF_ERROR(RunNext(waiting_.size()));
+    return report_;
+  }
+
+ private:
+  static std::vector<const Case*> WithFirstCases(std::vector<const Case*> cases) {
+    for (const std::string_view name : {kInitCase, kLoadCase}) {
+      const Case* needed = &*std::ranges::find(AllCases(), name, &Case::name);
+      std::erase(cases, needed);
+      cases.insert(cases.begin(), needed);
+    }
+    return cases;
+  }
+
+  absl::Status RunNext(size_t count) {
+    const auto next = std::span(waiting_).first(count);
+    if (obstacle_.empty()) {
+      WEFT_ASSIGN_OR_RETURN(
+          const auto outcomes,
+          RunApart(next, subject_, {options_.time_limit, options_.jobs},
+                   [this](const Case& started) { progress_.Step(started.name); }));
+      std::ranges::copy(outcomes, std::back_inserter(report_.outcomes));
+      if (const Outcome& last = report_.outcomes.back(); last.verdict == Verdict::kFailed) {
+        obstacle_ = absl::StrCat(last.tried->name, " failed");
+      }
+    } else {
+      for (const Case* left : next)
+        report_.outcomes.push_back({left, Verdict::kSkipped, obstacle_});
+    }
+    waiting_.erase(waiting_.begin(), waiting_.begin() + std::ssize(next));
+    return absl::OkStatus();
+  }
+
+  absl::Status TakeNoteOfTable(const Facts& facts) {
+    if (facts.version != 0) report_.version = facts.version;
+    if (facts.name.size != 0) report_.name = facts.name.view();
+    if (facts.version != 0 && options_.version.value_or(facts.version) != facts.version) {
+      return absl::InvalidArgumentError(absl::StrCat(subject_.path, " has no ABI v",
+                                                     subject_.version, "; the next older is v",
+                                                     facts.version));
+    }
+    if (report_.name == "Weft") {
+      report_.strict = true;
+      driver::DefaultToLoopback();
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status TakeNoteOfDevices(const Facts& facts) {
+    if (!obstacle_.empty()) return absl::OkStatus();
+    if (options_.device >= facts.devices) {
+      return absl::InvalidArgumentError(
+          absl::StrCat("there is no device ", options_.device, "; the plugin has ", facts.devices));
+    }
+    if (!facts.delivers_to_host) obstacle_ = "only a GPU kernel can unpack this device's data";
+    return absl::OkStatus();
+  }
+
+  const Options& options_;
+  const Subject subject_;
+  Report report_;
+  std::vector<const Case*> waiting_;
+  terminal::Progress progress_;
+  // Why no further case is run.
+  std::string obstacle_;
+};
+
+}  // namespace
+
+absl::Status List(const Options& options, std::ostream& out) {
+  WEFT_ASSIGN_OR_RETURN(const auto cases, Choose(options));
+  out << (options.json ? ListAsJson(cases) : ListAsText(cases));
+  return absl::OkStatus();
+}
+
+absl::Status Run(const Options& options, std::ostream& out) {
+  WEFT_ASSIGN_OR_RETURN(auto cases, Choose(options));
+  WEFT_ASSIGN_OR_RETURN(const std::string path, Locate(options.plugin));
+  // Under these Weft would take another name, abort at the errors that cases provoke, or leave
+  // files among a job's.
+  for (const char* name :
+       {"NCCL_NET", "WEFT_ABORT_ON_ERROR", "OFI_NCCL_ABORT_ON_ERROR", "WEFT_METRICS_DIR"}) {
+    unsetenv(name);  // NOLINT(concurrency-mt-unsafe): there is one thread
+  }
+  WEFT_ASSIGN_OR_RETURN(const Report report, Examination(options, path, std::move(cases)).Run());
+  out << (options.json ? AsJson(report) : AsText(report));
+  const size_t failures = report.FailuresThatCount();
+  if (failures == 0) return absl::OkStatus();
+  return absl::AbortedError(absl::StrCat(failures, failures == 1 ? " case" : " cases", " failed"));
+}
+
+}  // namespace weft::check

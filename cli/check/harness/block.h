@@ -1,0 +1,54 @@
+#pragma once
+
+#include <sys/mman.h>
+
+#include <optional>
+#include <span>
+
+#include "cli/check/harness/referee.h"
+#include "core/pages.h"
+
+namespace weft::check {
+
+inline constexpr size_t kKiB = 1024;
+inline constexpr size_t kMiB = 1024 * kKiB;
+
+// Zeroed pages for messages: the host's, unless a subclass finds others.
+class Block : Pinned {
+ public:
+  explicit Block(size_t size) { Map(size); }
+  virtual ~Block() = default;
+
+  // What the plugin is given, and where we read and write that.
+  std::byte* address() const { return address_; }
+  std::span<std::byte> bytes() const { return bytes_; }
+
+  virtual Result Register(Plugin& plugin, void* comm, size_t offset, size_t size,
+                          void** handle) const {
+    return plugin.Register(comm, address_ + offset, size, nccl::kHostMemory, handle);
+  }
+  Result Register(Plugin& plugin, void* comm, void** handle) const {
+    return Register(plugin, comm, 0, bytes_.size(), handle);
+  }
+  // Any later access faults.
+  void TakeAway() { mprotect(bytes_.data(), bytes_.size(), PROT_NONE); }
+
+ protected:
+  Block() = default;
+
+  void Map(size_t size) {
+    const std::span<std::byte> mapped = pages_.emplace(Succeed(Pages::Map(size))).bytes();
+    Borrow(mapped.data(), mapped);
+  }
+  void Borrow(std::byte* address, std::span<std::byte> bytes) {
+    address_ = address;
+    bytes_ = bytes;
+  }
+
+ private:
+  std::optional<Pages> pages_;
+  std::byte* address_ = nullptr;
+  std::span<std::byte> bytes_;
+};
+
+}  // namespace weft::check

@@ -1,0 +1,144 @@
+#include "cli/check/report.h"
+
+#include <algorithm>
+
+#include "absl/strings/str_format.h"
+#include "cli/terminal/json.h"
+#include "cli/terminal/table.h"
+
+namespace weft::check {
+namespace {
+
+using terminal::Json;
+using terminal::Tone;
+
+// Of each side's log. The JSON has more.
+constexpr size_t kLinesShown = 4;
+
+const char* NameOf(Level level) { return level == Level::kAbi ? "abi" : "promise"; }
+
+const char* NameOf(Verdict verdict) {
+  if (verdict == Verdict::kPassed) return "passed";
+  return verdict == Verdict::kSkipped ? "skipped" : "failed";
+}
+
+double Seconds(Duration time) {
+  return static_cast<double>(std::chrono::round<std::chrono::milliseconds>(time).count()) / 1000;
+}
+
+// Where there are two sides, the first letter of a line tells whose it is.
+std::vector<std::string> LastLines(const Outcome& outcome) {
+  const std::vector<std::string>& log = outcome.log;
+  std::vector<std::string> lines;
+  for (size_t i = 0; i < log.size(); ++i) {
+    const size_t later = i + kLinesShown;
+    const bool two = outcome.tried->sides == Sides::kTwo;
+    if (later >= log.size() || (two && log[later].front() != log[i].front())) {
+      lines.push_back(log[i]);
+    }
+  }
+  return lines;
+}
+
+std::string SectionOf(const Report& report, Level level, const terminal::Palette& palette) {
+  const bool counts = level == Level::kAbi || report.strict;
+  terminal::Table table({{}, {}, {.align = terminal::Table::Align::kRight}, {}});
+  for (const Outcome& outcome : report.outcomes) {
+    if (outcome.tried->level() != level) continue;
+    const bool passed = outcome.verdict == Verdict::kPassed;
+    const bool skipped = outcome.verdict == Verdict::kSkipped;
+    const Tone bad = counts ? Tone::kBad : Tone::kDoubtful;
+    table.Add({{NameOf(outcome.verdict), passed    ? Tone::kGood
+                                         : skipped ? Tone::kPlain
+                                                   : bad},
+               {std::string(outcome.tried->name)},
+               {skipped ? "" : absl::StrFormat("%.1f s", Seconds(outcome.time))},
+               {passed ? std::string(outcome.tried->demand) : outcome.reason}});
+    if (passed || skipped) continue;
+    for (const std::string& line : LastLines(outcome)) table.Add({{}, {}, {}, {"| " + line}});
+  }
+  if (table.empty()) return "";
+  const char* heading = level == Level::kAbi ? "What NCCL relies on"
+                        : counts ? "Weft's further promises"
+                                 : "Weft's further promises, which another plugin need not keep";
+  return absl::StrCat(
+      "\n", palette.Paint(Tone::kHeading, heading), "\n", table.Text(palette, "  "),
+      absl::StrFormat("  %d passed, %d failed, %d skipped\n", report.Count(level, Verdict::kPassed),
+                      report.Count(level, Verdict::kFailed),
+                      report.Count(level, Verdict::kSkipped)));
+}
+
+Json Describe(const Case& described) {
+  return Json::Object({{"name", described.name},
+                       {"level", NameOf(described.level())},
+                       {"demand", described.demand}});
+}
+
+}  // namespace
+
+size_t Report::Count(Level level, Verdict verdict) const {
+  return static_cast<size_t>(std::ranges::count_if(outcomes, [&](const Outcome& outcome) {
+    return outcome.tried->level() == level && outcome.verdict == verdict;
+  }));
+}
+
+size_t Report::FailuresThatCount() const {
+  return Count(Level::kAbi, Verdict::kFailed) +
+         (strict ? Count(Level::kPromise, Verdict::kFailed) : 0);
+}
+
+std::string AsText(const Report& report) {
+  const auto palette = terminal::Palette::ForStdout();
+  std::string title =
+      report.name ? absl::StrCat(*report.name, " (", report.path, ")") : report.path;
+  if (report.version)
+    absl::StrAppend(&title, ", ABI v", *report.version, ", device ", report.device);
+  return absl::StrCat(palette.Paint(Tone::kHeading, title), "\n",
+                      SectionOf(report, Level::kAbi, palette),
+                      SectionOf(report, Level::kPromise, palette));
+}
+
+std::string AsJson(const Report& report) {
+  Json totals = Json::Object();
+  for (const Level level : {Level::kAbi, Level::kPromise}) {
+    Json counts = Json::Object();
+    for (const Verdict verdict : {Verdict::kPassed, Verdict::kFailed, Verdict::kSkipped}) {
+      counts.Set(NameOf(verdict), report.Count(level, verdict));
+    }
+    totals.Set(NameOf(level), counts);
+  }
+  Json cases = Json::Array();
+  for (const Outcome& outcome : report.outcomes) {
+    Json row = Describe(*outcome.tried);
+    row.Set("result", NameOf(outcome.verdict));
+    row.Set("reason", outcome.verdict == Verdict::kPassed ? Json() : Json(outcome.reason));
+    row.Set("seconds", Seconds(outcome.time));
+    row.Set("log", outcome.verdict == Verdict::kFailed ? Json(outcome.log) : Json::Array());
+    cases.Append(row);
+  }
+  return Json::Object({{"plugin", report.path},
+                       {"name", report.name},
+                       {"abi", report.version},
+                       {"device", report.device},
+                       {"strict", report.strict},
+                       {"passed", report.FailuresThatCount() == 0},
+                       {"totals", totals},
+                       {"cases", cases}})
+      .Text();
+}
+
+std::string ListAsText(const std::vector<const Case*>& cases) {
+  terminal::Table table({{}, {}});
+  for (const Case* listed : cases) {
+    table.Add({{std::string(listed->name)}, {std::string(listed->demand)}});
+  }
+  return table.Text(terminal::Palette::ForStdout());
+}
+
+std::string ListAsJson(const std::vector<const Case*>& cases) {
+  Json list = Json::Array();
+  for (const Case* listed : cases) list.Append(Describe(*listed));
+  return Json::Object({{"cases", list}}).Text();
+}
+
+}  // namespace weft::check

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "cli/check/trials.h"
+
+namespace weft::check {
+
+struct Report {
+  size_t Count(Level level, Verdict verdict) const;
+  size_t FailuresThatCount() const;
+
+  std::string path;
+  // Not known of a plugin that does not load.
+  std::optional<std::string> name;
+  std::optional<int> version;
+  int device;
+  // Whether a broken promise fails the check.
+  bool strict;
+  std::vector<Outcome> outcomes;
+};
+
+std::string AsText(const Report& report);
+std::string AsJson(const Report& report);
+
+std::string ListAsText(const std::vector<const Case*>& cases);
+std::string ListAsJson(const std::vector<const Case*>& cases);
+
+}  // namespace weft::check

@@ -1,0 +1,56 @@
+#include "cli/doctor/locked_memory.h"
+
+#include <linux/capability.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <array>
+
+#include "absl/strings/str_cat.h"
+#include "core/units.h"
+#include "fabric/sysfs.h"
+
+namespace weft::doctor {
+namespace {
+
+// NCCL registers several MiB for each connection, and a rank has hundreds.
+constexpr uint64_t kLeastForAJob = uint64_t{1} << 30;
+
+bool MayExceedTheLimit() {
+  __user_cap_header_struct header{.version = _LINUX_CAPABILITY_VERSION_3};
+  std::array<__user_cap_data_struct, _LINUX_CAPABILITY_U32S_3> sets{};
+  // The right counts for nothing within a user namespace, which maps fewer ids.
+  return syscall(SYS_capget, &header, sets.data()) == 0 &&
+         (sets[0].effective & (1U << CAP_IPC_LOCK)) != 0 &&
+         fabric::ReadLine("/proc/self/uid_map").ends_with(" 4294967295");
+}
+
+}  // namespace
+
+uint64_t LockableBytes() {
+  static_assert(RLIM_INFINITY == Checkup::kUnlimited);
+  rlimit limit{};
+  getrlimit(RLIMIT_MEMLOCK, &limit);
+  return limit.rlim_cur;
+}
+
+void JudgeLockedMemory(Checkup& checkup) {
+  if (auto finding = FindingOnLockedMemory(checkup.lockable_bytes, MayExceedTheLimit())) {
+    checkup.findings.push_back(*std::move(finding));
+  }
+}
+
+std::optional<Finding> FindingOnLockedMemory(uint64_t lockable_bytes, bool exempt) {
+  if (lockable_bytes == Checkup::kUnlimited) return std::nullopt;
+  const bool too_little = !exempt && lockable_bytes < kLeastForAJob;
+  return Finding{
+      too_little ? Finding::Severity::kProblem : Finding::Severity::kAdvice,
+      absl::StrCat("only ", FormatSize(lockable_bytes), " of memory may be locked, so ",
+                   exempt ? "a job without this process's CAP_IPC_LOCK" : "a job",
+                   " may fail to register its buffers"),
+      "`ulimit -l unlimited`; for slurmd or containerd, LimitMEMLOCK=infinity in its systemd unit; "
+      "for Docker, --ulimit memlock=-1"};
+}
+
+}  // namespace weft::doctor

@@ -1,0 +1,73 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <tuple>
+#include <type_traits>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "core/bytes.h"
+#include "core/clock.h"
+
+// Numbers, times, strings, vectors and structs that have Fields, to and from bytes.
+
+namespace weft::doctor {
+
+template <typename T>
+void PackInto(std::string& out, const T& value) {
+  if constexpr (std::is_scalar_v<T>) {
+    const auto word = static_cast<uint64_t>(value);
+    out.append(reinterpret_cast<const char*>(&word), sizeof(word));
+  } else if constexpr (std::is_same_v<T, Duration>) {
+    PackInto(out, value.count());
+  } else if constexpr (std::is_same_v<T, std::string>) {
+    PackInto(out, value.size());
+    out.append(value);
+  } else if constexpr (requires { value.size(); }) {
+    PackInto(out, value.size());
+    for (const auto& item : value) PackInto(out, item);
+  } else {
+    std::apply([&out](const auto&... fields) { (PackInto(out, fields), ...); }, T::Fields(value));
+  }
+}
+
+template <typename T>
+[[nodiscard]] bool UnpackFrom(std::span<const std::byte>& in, T& value) {
+  if constexpr (requires { T::Fields(value); }) {
+    return std::apply([&in](auto&... fields) { return (UnpackFrom(in, fields) && ...); },
+                      T::Fields(value));
+  } else {
+    const std::optional<uint64_t> word = Consume<uint64_t>(in);
+    if (!word) return false;
+    if constexpr (std::is_scalar_v<T> || std::is_same_v<T, Duration>) {
+      value = static_cast<T>(*word);
+    } else if constexpr (std::is_same_v<T, std::string>) {
+      if (*word > in.size()) return false;
+      value.assign(reinterpret_cast<const char*>(in.data()), *word);
+      in = in.subspan(*word);
+    } else {
+      while (value.size() < *word) {
+        if (!UnpackFrom(in, value.emplace_back())) return false;
+      }
+    }
+    return true;
+  }
+}
+
+template <typename T>
+std::string Pack(const T& value) {
+  std::string bytes;
+  PackInto(bytes, value);
+  return bytes;
+}
+
+template <typename T>
+absl::StatusOr<T> Unpack(const absl::StatusOr<std::string>& bytes) {
+  if (!bytes.ok()) return bytes.status();
+  std::span<const std::byte> in = std::as_bytes(std::span(*bytes));
+  if (T value{}; UnpackFrom(in, value) && in.empty()) return value;
+  return absl::DataLossError("the other side's message makes no sense");
+}
+
+}  // namespace weft::doctor

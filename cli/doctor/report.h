@@ -1,0 +1,166 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <tuple>
+#include <vector>
+
+#include "core/clock.h"
+
+// All that the doctor learns. What has Fields passes between processes and hosts, so a change to
+// it needs a new greeting in visit.cc.
+
+namespace weft::doctor {
+
+struct Finding {
+  enum class Severity : uint8_t { kProblem, kAdvice };
+  enum class Place : uint8_t { kHere, kPeer, kBetween };
+
+  static auto Fields(auto& self) { return std::tie(self.severity, self.text, self.fix); }
+
+  Severity severity = Severity::kProblem;
+  std::string text;
+  std::string fix;
+  Place place = Place::kHere;
+};
+
+using Findings = std::vector<Finding>;
+
+// libfabric, or the CUDA driver.
+struct Software {
+  static auto Fields(auto& self) { return std::tie(self.path, self.version, self.why_absent); }
+
+  // Empty if it is absent.
+  std::string path;
+  std::string version;
+  std::string why_absent;
+};
+
+struct KeptNic {
+  static auto Fields(auto& self) {
+    return std::tie(self.name, self.device, self.rail, self.pci_address, self.megabits_per_second,
+                    self.ip_address, self.subnet, self.gpu_direct);
+  }
+
+  std::string name;
+  uint32_t device = 0;
+  uint32_t rail = 0;
+  // These are empty or 0 where unknown.
+  std::string pci_address;
+  uint64_t megabits_per_second = 0;
+  std::string ip_address;
+  std::string subnet;
+  bool gpu_direct = false;
+};
+
+struct RejectedNic {
+  static auto Fields(auto& self) { return std::tie(self.name, self.why); }
+
+  std::string name;
+  std::string why;
+};
+
+struct SettingInUse {
+  static auto Fields(auto& self) { return std::tie(self.name, self.value, self.source); }
+
+  std::string name;
+  std::string value;
+  // "default", "weft" for what Weft publishes, or the variable that the user has set.
+  std::string source;
+};
+
+// One node, as the plugin would find it.
+struct Checkup {
+  static auto Fields(auto& self) {
+    return std::tie(self.host, self.weft_version, self.libfabric, self.cuda, self.gpus,
+                    self.provider, self.protocol, self.max_receives, self.ll_protocols,
+                    self.gpu_direct, self.about_gpu_direct, self.about_failover,
+                    self.lockable_bytes, self.nics, self.rejected, self.settings, self.findings);
+  }
+
+  static constexpr uint64_t kUnlimited = UINT64_MAX;
+
+  bool started() const { return !nics.empty(); }
+
+  std::string host;
+  std::string weft_version;
+  Software libfabric;
+  Software cuda;
+  uint64_t gpus = 0;
+  std::string provider;
+  // These three are a link::Dialect.
+  uint8_t protocol = 0;
+  uint8_t max_receives = 0;
+  uint8_t ll_protocols = 0;
+  bool gpu_direct = false;
+  std::string about_gpu_direct;
+  std::string about_failover;
+  uint64_t lockable_bytes = 0;
+  // By device, and then by rail.
+  std::vector<KeptNic> nics;
+  std::vector<RejectedNic> rejected;
+  std::vector<SettingInUse> settings;
+  Findings findings;
+};
+
+// How the rails are tested. Those of the side that dials hold for both.
+struct Terms {
+  static auto Fields(auto& self) { return std::tie(self.time, self.timeout, self.least_percent); }
+
+  static constexpr Duration kLongestTime = std::chrono::minutes(1);
+  static constexpr Duration kLongestTimeout = std::chrono::hours(1);
+
+  // For the bandwidth of one direction.
+  Duration time = std::chrono::milliseconds(300);
+  Duration timeout = std::chrono::seconds(30);
+  // Of its siblings' bandwidth, below which a rail is slow.
+  uint32_t least_percent = 50;
+};
+
+// What one end saw of a rail.
+struct Reading {
+  // Where the ends differ, the later one is more likely the cause.
+  enum class Outcome : uint8_t { kWorks, kDead, kBroke, kHung, kCannotOpen, kCrashed, kWrongData };
+
+  static auto Fields(auto& self) {
+    return std::tie(self.outcome, self.detail, self.latency, self.bytes_per_second,
+                    self.checked_bytes);
+  }
+
+  Outcome outcome = Outcome::kWorks;
+  // What went wrong; or, if it works, Weft's last warning.
+  std::string detail;
+  // Half of the median round trip.
+  Duration latency{};
+  // From this end to the other.
+  uint64_t bytes_per_second = 0;
+  // Received and compared.
+  uint64_t checked_bytes = 0;
+};
+
+struct RailReport {
+  bool works() const { return worse().outcome == Reading::Outcome::kWorks; }
+  const Reading& worse() const { return there.outcome > here.outcome ? there : here; }
+  uint64_t bytes_per_second() const {
+    return std::min(here.bytes_per_second, there.bytes_per_second);
+  }
+  Duration latency() const { return std::min(here.latency, there.latency); }
+
+  KeptNic nic;
+  KeptNic peer_nic;
+  Reading here;
+  Reading there;
+  bool slow = false;
+};
+
+struct Report {
+  Checkup node;
+  std::optional<Checkup> peer;
+  std::vector<RailReport> rails;
+  // Those of both nodes too.
+  Findings findings;
+  bool healthy = false;
+};
+
+}  // namespace weft::doctor

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <string>
+
+// Figures in a few characters, for people.
+
+namespace weft::status {
+
+// "16 us", "2.50 s", "3.10 h".
+std::string TimeText(double seconds);
+// "512", "1.25 k", "40.0 G".
+std::string AmountText(double amount, const char* unit = "");
+
+}  // namespace weft::status

@@ -1,0 +1,102 @@
+#include "cli/status/job.h"
+
+#include <algorithm>
+#include <cerrno>
+#include <fstream>
+#include <sstream>
+#include <tuple>
+
+#include "absl/strings/match.h"
+#include "absl/time/clock.h"
+#include "core/status.h"
+
+namespace weft::status {
+namespace {
+
+namespace fs = std::filesystem;
+
+// Far beyond any file of Weft's.
+constexpr uintmax_t kLargestFile = 16 << 20;
+
+absl::StatusOr<std::optional<Process>> ReadProcess(const fs::directory_entry& entry) {
+  std::error_code error;
+  if (entry.path().extension() != ".prom" || !entry.is_regular_file(error) ||
+      entry.file_size(error) > kLargestFile) {
+    return std::nullopt;
+  }
+  const std::ifstream file(entry.path());
+  if (!file) return absl::ErrnoToStatus(errno, "cannot open it");
+  std::ostringstream text;
+  text << file.rdbuf();
+  if (!absl::StrContains(text.view(), "weft_process_info")) return std::nullopt;
+  WEFT_ASSIGN_OR_RETURN(const std::vector<Sample> samples, ParseExposition(text.view()));
+  return Process::From(samples);
+}
+
+// Shorter numbers are smaller ones.
+auto PlaceOf(const Process& process) {
+  using Text = std::string_view;
+  return std::tuple(Text(process.job), process.rank.size(), Text(process.rank), Text(process.host),
+                    process.pid.size(), Text(process.id));
+}
+
+}  // namespace
+
+absl::StatusOr<Job> Job::Read(const fs::path& folder) {
+  // Taken first, so that a slow file system makes no process look silent.
+  const double now = absl::ToDoubleSeconds(absl::Now() - absl::UnixEpoch());
+  std::vector<Process> processes;
+  std::vector<std::string> unread;
+  std::error_code error;
+  for (fs::directory_iterator entry(folder, error); !error && entry != end(entry);
+       entry.increment(error)) {
+    absl::StatusOr<std::optional<Process>> read = ReadProcess(*entry);
+    if (!read.ok()) {
+      unread.push_back(
+          absl::StrCat(entry->path().filename().string(), ": ", read.status().message()));
+    } else if (std::optional<Process>& process = *read) {
+      processes.push_back(*std::move(process));
+    }
+  }
+  if (error) {
+    return absl::NotFoundError(
+        absl::StrCat("cannot read ", folder.string(), ": ", error.message()));
+  }
+  std::ranges::sort(unread);
+  if (processes.empty()) {
+    return absl::NotFoundError(
+        absl::StrCat(folder.string(), " holds no metrics of Weft's",
+                     unread.empty() ? "; a job writes them where WEFT_METRICS_DIR says"
+                                    : absl::StrCat(" that can be read; ", unread.front())));
+  }
+  return Job(std::move(processes), now, std::move(unread));
+}
+
+Job::Job(std::vector<Process> processes, double now, std::vector<std::string> unread)
+    : processes_(std::move(processes)), unread_(std::move(unread)), now_(now) {
+  std::ranges::sort(processes_, {}, PlaceOf);
+  for (size_t i = 0; i < processes_.size(); ++i) {
+    const Process& process = processes_[i];
+    // One host's clock that runs ahead must not make all other files old.
+    newest_ = std::max(newest_, std::min(process.written, now));
+    for (const std::string& endpoint : process.endpoints) by_endpoint_[endpoint] = i;
+    size_t& known = by_host_and_pid_.try_emplace({process.host, process.pid}, i).first->second;
+    if (processes_[known].written < process.written) known = i;
+  }
+}
+
+Job::State Job::StateOf(const Process& process) const {
+  if (process.ended) return State::kEnded;
+  return process.OverdueAt(now_) ? State::kSilent : State::kRunning;
+}
+
+const Process* Job::ProcessOf(const std::string& endpoint, const Peer& peer) const {
+  if (const auto found = by_endpoint_.find(endpoint); found != by_endpoint_.end()) {
+    return &processes_[found->second];
+  }
+  // The endpoint has closed, or is newer than the file.
+  const auto found = by_host_and_pid_.find(std::pair(peer.host, peer.pid));
+  return found == by_host_and_pid_.end() ? nullptr : &processes_[found->second];
+}
+
+}  // namespace weft::status

@@ -1,0 +1,100 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "cli/status/exposition.h"
+
+// What one file of metrics says. Times are in seconds, and texts are outside text.
+
+namespace weft::status {
+
+struct Wait {
+  uint64_t requests = 0;
+  double oldest = 0;
+};
+
+struct Latency {
+  std::optional<double> Mean() const;
+  // The bound of the bucket that holds this share of the samples.
+  std::optional<double> Quantile(double share) const;
+
+  // How many samples took no longer than each bound.
+  std::map<double, uint64_t> buckets;
+  uint64_t samples = 0;
+  double sum = 0;
+};
+
+// Of a device, a rail or a peer. A rail counts only what it sends.
+struct Counters {
+  void Add(const Counters& other);
+  Wait AllWaits() const;
+
+  uint64_t sent_bytes = 0;
+  uint64_t received_bytes = 0;
+  uint64_t sent_messages = 0;
+  uint64_t received_messages = 0;
+  uint64_t retries = 0;
+  uint64_t failovers = 0;
+  uint64_t errors = 0;
+  // By what they await.
+  std::map<std::string, Wait> waits;
+  Latency latency;
+};
+
+struct Rail {
+  Counters counters;
+  uint64_t peers_out = 0;
+  bool standby = false;
+};
+
+struct Peer {
+  // A live one answers a call within about a second.
+  bool unanswering() const { return lost || silent >= 2; }
+
+  Counters counters;
+  std::string host;
+  std::string pid;
+  double silent = 0;
+  bool lost = false;
+  std::vector<std::string> rails_out;
+};
+
+struct Device {
+  Counters counters;
+  std::map<std::string, Rail> rails;
+  // By their endpoints.
+  std::map<std::string, Peer> peers;
+};
+
+struct Process {
+  // Nothing if the samples are not Weft's. Those that this release does not know are passed over.
+  static std::optional<Process> From(std::span<const Sample> samples);
+
+  Counters Total() const;
+  // Whether a running process would have written again by `time`.
+  bool OverdueAt(double time) const;
+
+  std::string id;
+  std::string host;
+  std::string pid;
+  std::string rank;
+  std::string job;
+  double written = 0;
+  double interval = 0;
+  bool ended = false;
+  std::vector<std::string> endpoints;
+  std::map<std::string, Device> devices;
+};
+
+// "rank 3 on node7 (process 4121)", without the parts that are empty.
+std::string NameOf(std::string_view rank, std::string_view host, std::string_view pid);
+inline std::string NameOf(const Process& process) {
+  return NameOf(process.rank, process.host, process.pid);
+}
+
+}  // namespace weft::status

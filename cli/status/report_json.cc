@@ -1,0 +1,101 @@
+#include "absl/strings/numbers.h"
+#include "cli/status/report.h"
+
+namespace weft::status {
+namespace {
+
+using terminal::Json;
+
+Json NumberOrNull(const std::string& text) {
+  int64_t number = 0;
+  return absl::SimpleAtoi(text, &number) ? Json(number) : Json();
+}
+
+Json IdOf(const Process* process) { return process != nullptr ? Json(process->id) : Json(); }
+
+Json With(const Counters& counters, Json object) {
+  Json waits = Json::Array();
+  for (const auto& [awaits, wait] : counters.waits) {
+    if (wait.requests == 0) continue;
+    waits.Append(Json::Object(
+        {{"awaits", awaits}, {"requests", wait.requests}, {"oldest_seconds", wait.oldest}}));
+  }
+  const Latency& latency = counters.latency;
+  object.Set("counters", Json::Object({{"sent_bytes", counters.sent_bytes},
+                                       {"received_bytes", counters.received_bytes},
+                                       {"sent_messages", counters.sent_messages},
+                                       {"received_messages", counters.received_messages},
+                                       {"retries", counters.retries},
+                                       {"failovers", counters.failovers},
+                                       {"errors", counters.errors},
+                                       {"mean_latency_seconds", latency.Mean()},
+                                       {"p50_latency_seconds", latency.Quantile(0.5)},
+                                       {"p99_latency_seconds", latency.Quantile(0.99)},
+                                       {"waits", waits}}));
+  return object;
+}
+
+Json DeviceJson(const Job& job, const std::string& name, const Device& device) {
+  Json rails = Json::Array();
+  for (const auto& [rail_name, rail] : device.rails) {
+    rails.Append(With(rail.counters, Json::Object({{"rail", rail_name},
+                                                   {"standby", rail.standby},
+                                                   {"peers_out", rail.peers_out}})));
+  }
+  Json peers = Json::Array();
+  for (const auto& [endpoint, peer] : device.peers) {
+    peers.Append(With(peer.counters, Json::Object({{"peer", endpoint},
+                                                   {"process", IdOf(job.ProcessOf(endpoint, peer))},
+                                                   {"host", peer.host},
+                                                   {"pid", NumberOrNull(peer.pid)},
+                                                   {"silent_seconds", peer.silent},
+                                                   {"lost", peer.lost},
+                                                   {"rails_out", peer.rails_out}})));
+  }
+  Json json = With(device.counters, Json::Object({{"device", name}}));
+  json.Set("rails", rails);
+  json.Set("peers", peers);
+  return json;
+}
+
+Json ProcessJson(const Job& job, const Process& process) {
+  Json devices = Json::Array();
+  for (const auto& [name, device] : process.devices) devices.Append(DeviceJson(job, name, device));
+  Json json = With(process.Total(), Json::Object({{"process", process.id},
+                                                  {"rank", NumberOrNull(process.rank)},
+                                                  {"host", process.host},
+                                                  {"pid", NumberOrNull(process.pid)},
+                                                  {"job", process.job},
+                                                  {"state", NameOf(job.StateOf(process))},
+                                                  {"written", process.written}}));
+  json.Set("devices", devices);
+  return json;
+}
+
+Json FindingJson(const Finding& finding) {
+  const Process* process = finding.process;
+  return Json::Object({{"kind", NameOf(finding.kind)},
+                       {"process", IdOf(process)},
+                       {"rank", process != nullptr ? NumberOrNull(process->rank) : Json()},
+                       {"host", process != nullptr ? Json(process->host) : Json()},
+                       {"affected", finding.affected},
+                       {"seconds", finding.seconds},
+                       {"text", finding.text}});
+}
+
+}  // namespace
+
+Json AsJson(const Report& report) {
+  Json findings = Json::Array();
+  for (const Finding& finding : report.findings) findings.Append(FindingJson(finding));
+  Json processes = Json::Array();
+  for (const size_t index : report.shown) {
+    processes.Append(ProcessJson(report.job, report.job.processes()[index]));
+  }
+  return Json::Object({{"time", report.job.now()},
+                       {"findings", findings},
+                       {"processes", processes},
+                       {"unread", report.job.unread()}});
+}
+
+}  // namespace weft::status

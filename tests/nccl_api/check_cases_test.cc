@@ -1,0 +1,110 @@
+// The cases of `weft check`, held to Weft's own codes and wording. Their sides are threads where
+// they can be, which is quicker, and is all that the simulated provider can connect.
+
+#include <algorithm>
+#include <cstdlib>
+#include <thread>
+
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
+#include "cli/check/trials.h"
+#include "tests/support/test_rank.h"
+
+namespace weft::test {
+namespace {
+
+using check::Case;
+using check::Needs;
+
+check::Subject Weft() {
+  return {.path = kPluginPath,
+          // A sanitizer's shadow would take several times as much memory again.
+          .largest_message = kSanitized ? 32 * kMiB : 1024 * kMiB,
+          .pedantic = true,
+          .make_rank = [](int version) { return std::make_unique<TestRank>(version); }};
+}
+
+std::vector<const Case*> CasesThatNeed(Needs needs) {
+  std::vector<const Case*> cases;
+  for (const Case& known : check::AllCases()) {
+    if (known.needs == needs) cases.push_back(&known);
+  }
+  return cases;
+}
+
+class SideThread final : public check::Side {
+ public:
+  SideThread(const check::Subject& subject, bool sends, driver::Line& line)
+      : Side(subject, sends, line) {}
+
+  // Gives the reason if the case does not apply.
+  std::string Play(const Case& played) {
+    try {
+      played.body(*this);
+    } catch (const Skipped& skipped) {
+      return skipped.what();
+    } catch (const std::exception& error) {
+      ADD_FAILURE() << (sends() ? "first side: " : "second side: ") << error.what();
+    }
+    return "";
+  }
+
+  std::unique_ptr<check::Rank> NewRank(int version) override {
+    return subject().make_rank(version);
+  }
+  check::Facts& facts() override { Refuse(); }
+  void FreezeOther() override { Refuse(); }
+  void ThawOther() override { Refuse(); }
+  void KillOther() override { Refuse(); }
+  void AwaitOthersExit() override { Refuse(); }
+  void Exit() override { Refuse(); }
+
+ private:
+  [[noreturn]] static void Refuse() { check::Fail("this case needs processes"); }
+};
+
+class OnThreads : public testing::TestWithParam<const Case*> {};
+
+TEST_P(OnThreads, Holds) {
+  const check::Subject subject = Weft();
+  auto ends = Must(driver::Line::Pair(kForever));
+  SideThread first(subject, true, ends.first);
+  SideThread second(subject, false, ends.second);
+  TakeWarnings();
+  std::jthread other;
+  if (GetParam()->sides == check::Sides::kTwo) {
+    other = std::jthread([&] { second.Play(*GetParam()); });
+  }
+  const std::string skipped = first.Play(*GetParam());
+  if (other.joinable()) other.join();
+  EXPECT_THAT(TakeWarnings(), testing::IsEmpty());
+  if (skipped.empty()) return;
+  EXPECT_THAT(skipped, testing::AnyOf("maxRecvs is 1", testing::EndsWith("of free memory")));
+  GTEST_SKIP() << skipped;
+}
+
+INSTANTIATE_TEST_SUITE_P(Check, OnThreads, testing::ValuesIn(CasesThatNeed(Needs::kNothing)),
+                         [](const auto& named) {
+                           return absl::StrReplaceAll(named.param->name, {{".", "_"}, {"-", "_"}});
+                         });
+
+// Several of them sleep for seconds, so they run side by side, and those first.
+TEST(CheckInProcesses, EveryOtherCaseHolds) {
+  std::vector<const Case*> cases = CasesThatNeed(Needs::kProcesses);
+  std::ranges::reverse(cases);
+  if (std::getenv("SIM_PERSONALITY") != nullptr) {  // NOLINT(concurrency-mt-unsafe): one thread
+    std::erase_if(cases, [](const Case* one) { return one->sides == check::Sides::kTwo; });
+  }
+  const auto outcomes = Must(check::RunApart(cases, Weft(), {kForever, 7}, [](const Case&) {}));
+  for (const check::Outcome& outcome : outcomes) {
+    if (outcome.verdict == check::Verdict::kSkipped && outcome.tried->name == "abi.fused-devices") {
+      continue;
+    }
+    EXPECT_EQ(outcome.verdict, check::Verdict::kPassed)
+        << outcome.tried->name << ": " << outcome.reason << "\n"
+        << absl::StrJoin(outcome.log, "\n");
+  }
+}
+
+}  // namespace
+}  // namespace weft::test
