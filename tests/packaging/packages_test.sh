@@ -1,0 +1,209 @@
+#!/usr/bin/env bash
+# Usage: packages_test.sh TOOLCHAIN
+# Runs ./dev install and ./dev package in a copy of the checkout, where the files are already built, and
+# then uses what they made as an operator would: with neither the checkout nor the cache.
+set -euo pipefail
+# shellcheck source=tests/cli/checks.sh
+source tests/cli/checks.sh
+
+readonly TOOLCHAIN=$1 CACHE=${1%/*}
+SOURCES=$(dirname "$(readlink -f dev)")
+VERSION=$(cli/weft --version | grep -o '[0-9][0-9.]*' | head -n 1)
+# Not in TEST_TMPDIR, which is in the cache. Open MPI's sockets also need a short path.
+WORK=$(mktemp -d /tmp/weft.XXXXXX)
+trap 'rm -rf "$WORK"' EXIT
+readonly SOURCES VERSION WORK CHECKOUT=$WORK/checkout PREFIX="$WORK/a prefix"
+readonly TARBALL=$CHECKOUT/dist/weft-$VERSION-linux-x86_64.tar.gz PACKAGE=$CHECKOUT/dist/weft_${VERSION}_amd64.deb
+readonly ALIASES=(libnccl-net.so libnccl-net-ofi.so libnccl-net-aws-ofi.so)
+export PATH=$PATH:/usr/sbin:/sbin SOURCE_DATE_EPOCH=1700000000
+
+# Usage: make_checkout FOLDER
+make_checkout() {
+  mkdir -p "$1"/{bazel-bin,core,mpi_api,tools}
+  cp -RL dev LICENSE README.md docs examples packaging "$1"
+  cp -L --parents core/version.h mpi_api/*.sh tools/link_aliases.sh "$1"
+  ln -s "$PWD"/{cli,nccl_api,mpi_api} "$1/bazel-bin"
+  printf '#!/bin/sh\necho "$*" >built\n' >"$1/tools/bazel.sh"
+  printf '#!/bin/sh\necho %q\n' "$TOOLCHAIN" >"$1/tools/provision.sh"
+  chmod +x "$1"/tools/*.sh
+}
+
+needs_namespaces() {
+  unshare --map-root-user --mount --net ip link set lo up 2>/dev/null || skip "no namespaces"
+}
+
+# Usage: [OVER_USR=FOLDER] on_a_node [NAME=VALUE]... COMMAND...
+# The node has only loopback and the system's libfabric.
+on_a_node() {
+  # shellcheck disable=SC2016
+  unshare --map-root-user --mount --net bash -ec '
+    ip link set lo up
+    [[ -z $1 ]] || mount -t overlay -o "ro,lowerdir=$1:/usr" none /usr
+    cd /
+    for folder in "${@:2:3}"; do [[ ! -d $folder ]] || mount -t tmpfs none "$folder"; done
+    exec timeout 40 env -i "${@:5}"' - "${OVER_USR:-}" "$CACHE" "$SOURCES" "$CHECKOUT" \
+    PATH=/usr/bin:/bin HOME="$WORK" TMPDIR="$WORK" FI_PROVIDER=tcp FI_TCP_IFACE=lo WEFT_DISABLE_GDR=1 "$@" </dev/null
+}
+
+needs_a_node() {
+  needs_namespaces
+  [[ -n $SYSTEM_LIBFABRIC ]] || skip "the system has no libfabric"
+  expect_output 1 '^$' on_a_node test -e "$TOOLCHAIN" -o -e "$SOURCES/dev" -o -e "$CHECKOUT/dev"
+}
+
+# Usage: runs_the_demo_and_the_doctor COMMAND
+runs_the_demo_and_the_doctor() {
+  expect_output 0 $'\n *1 MiB( +[0-9.]+){3} +0' on_a_node "$1" demo --ranks 2 --max-size 1M
+  expect_output 0 'libfabric +[0-9]' on_a_node "$1" doctor
+}
+
+# Usage: carries_an_mpi_job FOLDER
+carries_an_mpi_job() {
+  [[ -n $MPIRUN && -x /usr/bin/NPopenmpi ]] || skip "there is no Open MPI, or no NetPIPE"
+  expect_output 0 'btl:weft: rank 1 has started [1-9]' on_a_node "$MPIRUN" --allow-run-as-root --oversubscribe \
+    --bind-to none --mca mca_base_component_path "$(mpi_api/component_path.sh "$MPIRUN" "$1")" \
+    --mca pml ob1 --mca btl weft,self --mca btl_base_verbose 1 --mca mpi_yield_when_idle 1 \
+    --mca plm_rsh_agent false -n 2 /usr/bin/NPopenmpi -u 8 -n 5 -p 0 -o /dev/null
+}
+
+# Has dpkg install it in a root of its own, which knows only of the system's libc6.
+install_the_package() {
+  command -v dpkg >/dev/null || skip "there is no dpkg"
+  ROOT=$(mktemp -d "$WORK/root.XXXXXX")
+  mkdir -p "$ROOT"/var/lib/dpkg/{info,updates}
+  dpkg-query --status libc6:amd64 >"$ROOT/var/lib/dpkg/status"
+  in_the_root --install "$PACKAGE"
+}
+
+in_the_root() {
+  dpkg --root="$ROOT" --log=/dev/null --force-not-root "$@" 2>"$WORK/dpkg.log" || fail "$(<"$WORK/dpkg.log")"
+}
+
+needs_an_overlay() {
+  OVER_USR=$ROOT/usr
+  on_a_node true 2>/dev/null || skip "no overlay can be mounted"
+}
+
+test_the_installed_tree_runs_alone() {
+  needs_a_node
+  runs_the_demo_and_the_doctor "$PREFIX/bin/weft"
+}
+
+test_the_installed_component_carries_an_mpi_job() {
+  needs_a_node
+  carries_an_mpi_job "$PREFIX/lib/openmpi"
+}
+
+test_the_tarball_holds_the_installed_tree_and_runs_through_a_link() {
+  mkdir "$WORK/unpacked"
+  tar -xf "$TARBALL" -C "$WORK/unpacked"
+  diff --recursive --no-dereference "$PREFIX" "$WORK/unpacked/weft-$VERSION"
+  ln -s "unpacked/weft-$VERSION/bin/weft" "$WORK/link"
+  needs_a_node
+  runs_the_demo_and_the_doctor "$WORK/link"
+}
+
+test_the_package_runs_alone() {
+  needs_a_node
+  install_the_package
+  needs_an_overlay
+  runs_the_demo_and_the_doctor weft
+  # By its bare name, as NCCL loads it.
+  expect_output 0 '8 B' on_a_node weft demo --plugin libnccl-net-weft.so --ranks 2 --max-size 8
+}
+
+test_the_packaged_component_carries_an_mpi_job() {
+  needs_a_node
+  install_the_package
+  needs_an_overlay
+  carries_an_mpi_job /usr/lib/weft/openmpi
+}
+
+test_the_package_changes_no_job_until_it_is_asked_to() {
+  local name
+  needs_a_node
+  install_the_package
+  needs_an_overlay
+  expect_output 0 $'^libnccl-net-weft.so\nweft$' ls "$ROOT/usr/lib"
+  for name in "${ALIASES[@]}"; do
+    cmp "$ROOT/usr/lib/weft/$name" "$PREFIX/lib/libnccl-net-weft.so"
+  done
+  expect_output 0 '8 B' on_a_node LD_LIBRARY_PATH=/usr/lib/weft weft demo --plugin libnccl-net-ofi.so --ranks 2 --max-size 8
+}
+
+# Usage: run_prolog SITE_SETTINGS
+# With stand-ins for the site's file and for syslog.
+run_prolog() {
+  printf '#!/bin/sh\necho "$@" && cat\n' | install -D /dev/stdin "$WORK/slurm/logger"
+  printf 'PATH=%q:%q:/usr/bin:/bin\n%s\n' "$WORK/slurm" "$PREFIX/bin" "$1" >"$WORK/slurm/site"
+  sed "s|/etc/default/weft|$WORK/slurm/site|g" "$PREFIX/share/doc/weft/examples/slurm/prolog.sh" >"$WORK/slurm/prolog"
+  on_a_node SLURM_JOB_ID=7 bash "$WORK/slurm/prolog"
+}
+
+test_the_slurm_prolog_fails_only_on_an_unhealthy_node_and_logs_why() {
+  needs_a_node
+  expect_output 0 '^$' run_prolog WEFT_REQUIRE=provider=tcp
+  expect_output 1 'weft-prolog-7.*provider=efa' run_prolog WEFT_REQUIRE=provider=efa
+}
+
+test_the_package_verifies_and_leaves_nothing_behind() {
+  install_the_package
+  expect_output 0 "Version: $VERSION"$'\n' in_the_root --status weft
+  (cd "$ROOT" && md5sum --check --quiet var/lib/dpkg/info/weft.md5sums)
+  in_the_root --purge weft
+  [[ ! -e $ROOT/usr ]] || fail "$(find "$ROOT/usr")"
+}
+
+test_nothing_names_the_machine_that_built_it() {
+  install_the_package
+  # A folder at the top, such as /src, could be a part of any path.
+  ! grep -rlF -e "$CACHE" -e "$SOURCES/cli" -e "$SOURCES/core" -e "$WORK" -e bazel-out/ -e execroot/ "$PREFIX" "$ROOT/usr" ||
+    fail "these files do"
+  ! find "$PREFIX" "$ROOT/usr" -lname '/*' | grep . || fail "these links are absolute"
+  expect_output 0 '^root/root$' sort -u <({ tar -tvf "$TARBALL" && dpkg-deb --contents "$PACKAGE"; } | awk '{ print $2 }')
+}
+
+test_another_checkout_and_umask_give_the_same_bytes() {
+  (umask 077 && make_checkout "$WORK/another checkout" && cd "$WORK" && "another checkout/dev" package again)
+  (cd "$WORK/again" && sha256sum --check "$CHECKOUT/dist/SHA256SUMS")
+}
+
+test_the_licences_of_what_is_linked_in_are_there() {
+  expect_output 0 'Abseil.*Apache License.*Cincinnati.*Niels Lohmann.*Intel Corporation.*RUNTIME LIBRARY EXCEPTION' \
+    cat "$PREFIX/share/doc/weft/THIRD-PARTY-LICENSES"
+}
+
+test_installing_again_leaves_a_running_job_its_copy() {
+  ln "$PREFIX/lib/libnccl-net-weft.so" "$WORK/in use"
+  "$CHECKOUT/dev" install "$PREFIX"
+  [[ ! "$WORK/in use" -ef $PREFIX/lib/libnccl-net-weft.so ]] || fail "the plugin was written in place"
+}
+
+test_without_open_mpis_headers_the_component_is_skipped() {
+  needs_namespaces
+  # shellcheck disable=SC2016
+  expect_output 0 '^dev: skipped the component for Open MPI.*docs/mpi.md.*Installed' \
+    env -u OPEN_MPI_ROOT unshare --map-root-user --mount bash -ec '
+      for folder in $(mpi_api/find_open_mpi.sh | tail -n 1); do
+        [[ ! -d $folder/opal ]] || mount -t tmpfs none "$folder/opal"
+      done
+      "$@"' - "$CHECKOUT/dev" install "$WORK/without"
+  [[ -x $WORK/without/bin/weft && ! -e $WORK/without/lib/openmpi ]] || fail "$(find "$WORK/without")"
+  [[ $(<"$CHECKOUT/built") != *mpi_api* ]] || fail "it was built"
+}
+
+test_bad_arguments_are_refused_before_the_build() {
+  rm -f "$CHECKOUT/built"
+  expect_output 2 '^dev: install takes one argument' "$CHECKOUT/dev" install
+  expect_output 2 '^dev: install takes no option' "$CHECKOUT/dev" install --prefix=/opt
+  expect_output 2 '^dev: package takes no option' "$CHECKOUT/dev" package --help
+  expect_output 2 '^dev: package takes at most one' "$CHECKOUT/dev" package a b
+  expect_output 1 '^dev: cannot write to the folder' "$CHECKOUT/dev" install "$CHECKOUT/LICENSE"
+  expect_output 1 '^dev: cannot write to the folder' "$CHECKOUT/dev" package "$CHECKOUT/LICENSE/dist"
+  [[ ! -e $CHECKOUT/built ]] || fail "it has built"
+}
+
+make_checkout "$CHECKOUT"
+"$CHECKOUT/dev" install "$PREFIX"
+"$CHECKOUT/dev" package
+run_tests
