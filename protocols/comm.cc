@@ -36,6 +36,24 @@ Blame Comm::RefuseDirection(void*& ticket) noexcept try {
   return Survive(error);
 }
 
+void Comm::StopForNonsense() {
+  Stop(MarkAlarming(absl::UnavailableError("the peer sent a malformed message")));
+}
+
+bool Comm::MarkStopped(const absl::Status& reason) {
+  if (stopped()) return false;
+  stop_reason_ = reason;
+  Schedule();
+  return true;
+}
+
+bool Comm::Attend(Instant now) {
+  scheduled_ = false;
+  Advance(now);
+  clear_ = !scheduled_ && unhindered();
+  return released_ && !scheduled_ && !NeededByPeer() && !LendsBuffers();
+}
+
 void Comm::HandIn(telemetry::Counts& counts) {
   (direction_ == Direction::kSend ? counts.sent : counts.received) += std::exchange(done_, {});
 }

@@ -1,20 +1,20 @@
 #pragma once
 
 #include <algorithm>
-#include <bit>
 #include <cstdint>
 #include <memory>
 #include <span>
+#include <utility>
 
 #include "core/status.h"
+#include "protocols/agenda.h"
 #include "protocols/link/link.h"
 #include "protocols/registration.h"
+#include "protocols/request.h"
 
 namespace weft {
 
-class Comm;
 class Flusher;
-struct Flush;
 class Station;
 
 // NCCL sends nothing larger, and reports sizes as int.
@@ -37,88 +37,10 @@ struct Facilities {
   Flusher& flusher;
   // How many times the station has polled.
   const uint64_t& polls;
+  // For each Agenda. While it is not 0, the protocol is served after every poll.
+  size_t& put_off;
   const Settings& settings;
   Log& log;
-};
-
-// One send or receive, from its post until the test that finds it done.
-struct Request {
-  enum class Outcome : uint8_t {
-    kPending,
-    // Needs only that a record leaves, which Comm::Settle sees to.
-    kAwaitsRecord,
-    kDone,
-    kFailed,
-  };
-
-  bool finished() const { return outcome >= Outcome::kDone; }
-
-  Comm& comm;
-  // The bytes sent, or received once done.
-  uint32_t size;
-  Outcome outcome = Outcome::kPending;
-  // When it was posted, if it is timed; or else when it was first seen to wait.
-  Instant since;
-};
-
-// What a post gives the caller to test, in one word: nothing, a request, a flush, or the size of a
-// message that was done before its post returned and so needs no request.
-class Ticket {
- public:
-  Ticket() = default;
-  static Ticket For(Request& request) { return FromRaw(&request); }
-  static Ticket For(Flush& flush) { return Ticket(reinterpret_cast<uintptr_t>(&flush) | kFlush); }
-  static Ticket Timed(Request& request) { return Ticket(For(request).word_ | kTimed); }
-  static Ticket Done(size_t size) { return Ticket(size << 2 | kDone); }
-  static Ticket FromRaw(void* raw) { return Ticket(reinterpret_cast<uintptr_t>(raw)); }
-  void* raw() const { return std::bit_cast<void*>(word_); }
-
-  explicit operator bool() const { return word_ != 0; }
-  bool done() const { return (word_ & kDone) != 0; }
-  uint32_t done_size() const { return static_cast<uint32_t>(word_ >> 2); }
-  Request& request() const { return *static_cast<Request*>(raw()); }
-  // For one that is not done. The two rare kinds share a bit, so the rest pay for one test.
-  bool is_rare() const { return (word_ & kFlush) != 0; }
-  bool is_flush() const { return (word_ & kTimed) == kFlush; }
-  Request& timed_request() const { return *std::bit_cast<Request*>(word_ - kTimed); }
-  Flush& flush() const { return *std::bit_cast<Flush*>(word_ - kFlush); }
-
- private:
-  // Not the lowest bit: NCCL gives a request of 1 a meaning of its own.
-  static constexpr uintptr_t kDone = 2;
-  static constexpr uintptr_t kFlush = 4;
-  static constexpr uintptr_t kTimed = kFlush | 1;
-  static_assert(alignof(Request) > kTimed);
-
-  explicit Ticket(uintptr_t word) : word_(word) {}
-
-  uintptr_t word_ = 0;
-};
-
-// Where a test puts its answer.
-struct Verdict {
-  Blame Pending() const {
-    done = 0;
-    return Blame::kNone;
-  }
-  Blame Done(uint32_t bytes) const {
-    done = 1;
-    if (size != nullptr) *size = static_cast<int>(bytes);
-    return Blame::kNone;
-  }
-  Blame Done(std::span<const uint32_t> group) const {
-    done = 1;
-    for (size_t i = 0; size != nullptr && i < group.size(); ++i)
-      size[i] = static_cast<int>(group[i]);
-    return Blame::kNone;
-  }
-  Blame Failed(Blame blame) const {
-    done = 1;
-    return blame;
-  }
-
-  int& done;
-  int* size;
 };
 
 // The failure of a receive whose message did not fit.
@@ -141,6 +63,7 @@ class Comm : public link::Waiter {
 
   Station& station() const { return station_; }
   Direction direction() const { return direction_; }
+  link::Token token() const { return token_; }
 
   // The data path. Each hands its own final type to the station's Post or Test, which
   // locks and checks; so a message costs one indirect jump, and the rest is inlined. A failure has
@@ -152,7 +75,7 @@ class Comm : public link::Waiter {
                         void*& ticket) noexcept;
   virtual Blame Test(Verdict verdict, Request& request) noexcept = 0;
 
-  // Only the station calls the rest, under its lock.
+  // The rest needs the station's lock.
 
   // Without any call into the provider. A final type may know better.
   static bool IsDone(const Request& request) { return request.outcome == Request::Outcome::kDone; }
@@ -177,7 +100,22 @@ class Comm : public link::Waiter {
   // Whether the peer may yet want something that was sent.
   virtual bool OwesDelivery() const = 0;
   // Hands a stopped comm back to its protocol, which destroys it once the peer is done with it.
-  virtual void Release() = 0;
+  void Release() {
+    released_ = true;
+    Schedule();
+  }
+  // A malformed record stops this comm, and no other.
+  [[gnu::cold]] void StopForNonsense();
+  bool stopped() const { return !stop_reason_.ok(); }
+
+  // Has Attend run after the next poll.
+  void Schedule() {
+    clear_ = false;
+    if (!std::exchange(scheduled_, true)) agenda_.Add(this);
+  }
+  // Does the work that was put off. True when the comm may be destroyed.
+  [[nodiscard]] bool Attend(Instant now);
+  void OnPeerLost() final { Schedule(); }
 
   // For each message that is done.
   void Count(size_t size) { done_.Add(size); }
@@ -189,17 +127,39 @@ class Comm : public link::Waiter {
   Blame RefuseDirection(void*& ticket) noexcept;
 
  protected:
-  Comm(const Facilities& facilities, Direction direction, std::shared_ptr<link::Peer> peer)
+  Comm(const Facilities& facilities, Agenda<Comm*>& agenda, Direction direction,
+       std::shared_ptr<link::Peer> peer, link::Token token)
       : Waiter(std::move(peer)),
         station_(facilities.station),
         direction_(direction),
-        facilities_(facilities) {}
+        token_(token),
+        facilities_(facilities),
+        agenda_(agenda) {}
+
+  // Moves on as far as it can.
+  virtual void Advance(Instant now) = 0;
+  // Whether a new message may go straight to the provider. Whatever ends that schedules the comm.
+  virtual bool unhindered() const = 0;
+  // Whether it must stay for the peer's sake, even once it is released.
+  virtual bool NeededByPeer() const { return false; }
+
+  // Unhindered, with nothing put off: all that PostAtOnce needs to know, in one byte.
+  bool clear() const { return clear_; }
+  const absl::Status& stop_reason() const { return stop_reason_; }
+  // False if it had stopped already.
+  bool MarkStopped(const absl::Status& reason);
 
  private:
   Station& station_;
   telemetry::Volume done_;
   const Direction direction_;
+  bool clear_ = true;
+  bool scheduled_ = false;
+  bool released_ = false;
+  const link::Token token_;
   const Facilities& facilities_;
+  Agenda<Comm*>& agenda_;
+  absl::Status stop_reason_;
   absl::Status last_reported_;
 };
 

@@ -212,7 +212,7 @@ Keeper::Finding Node::Round() {
       if (!keeper_running_) return Keeper::Finding::kNothingToKeep;
       expired = Remove([&finding, now = Clock::now()](Tenancy& tenancy) {
         const bool borrowed = tenancy.station.use_count() > 1;
-        const Station::Condition condition = tenancy.station->Tend();
+        const Station::Condition condition = tenancy.station->TendIfDue(now);
         finding = std::max(finding, condition.finding);
         if (borrowed || !condition.unused) tenancy.last_used = now;
         return !tenancy.owner.retires && now - tenancy.last_used > kUnusedStationLife;

@@ -34,13 +34,13 @@ class Protocol : Pinned {
 
   virtual void OnRecord(link::Peer& peer, const link::Record& record) = 0;
   virtual void OnDeparture(link::Peer&) {}
-  virtual void OnPeerLost(link::Peer& peer) = 0;
+  // Its waiters have been told.
+  virtual void OnPeerLost(link::Peer&) {}
   // As for a link::Fence::Observer. Only a protocol that writes is ever fenced.
   virtual void OnFenced(uint8_t) {}
   virtual void OnRekeyed(uint8_t) {}
 
-  // Work that was put off until after a poll: retries, reports, clearing up.
-  bool wants_service() const { return wants_service_; }
+  // Serves its agendas.
   virtual void Service(Instant now) = 0;
   virtual bool HasUnfinishedRequests() const = 0;
 
@@ -54,9 +54,6 @@ class Protocol : Pinned {
   virtual bool ExposesGpuMemory() const { return false; }
   // The endpoint has been shut: every buffer is back, and every comm fails with `reason`.
   virtual void Abandon(const absl::Status& reason) = 0;
-
- protected:
-  bool wants_service_ = false;
 };
 
 // What must be known of a protocol before there is a station to run it.

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <utility>
 
-#include "absl/cleanup/cleanup.h"
 #include "absl/memory/memory.h"
 #include "core/units.h"
 #include "protocols/telemetry/reporter.h"
@@ -11,15 +10,11 @@
 namespace weft {
 namespace {
 
-// tcp takes several polls to accept a socket and read from it, with no completion to show for them.
-constexpr int kPollsPerRound = 4;
 constexpr uint64_t kPollsPerGlance = 32;
 // A standby is polled this rarely, until something comes by it; and then always, for a while.
 constexpr Duration kStandbySpacing = std::chrono::milliseconds(1);
 constexpr Duration kStandbyAlertness = std::chrono::seconds(1);
 constexpr Duration kEventSpacing = std::chrono::milliseconds(100);
-// No call holds the lock for that long, unless it is stuck.
-constexpr Duration kPatienceWithLock = std::chrono::milliseconds(100);
 
 std::vector<std::string> NamesOf(const fabric::Rails& rails) {
   std::vector<std::string> names;
@@ -104,8 +99,8 @@ absl::Status Station::Start(const Needs& needs) {
       .stall_warning = needs.settings.stall_warning};
   WEFT_ASSIGN_OR_RETURN(link_, link::Link::Create(rails_, std::move(options), meter_, log_));
   if (flushes_by_reading()) WEFT_RETURN_IF_ERROR(flusher_.Prepare());
-  const Facilities& facilities = facilities_.emplace(
-      Facilities{*this, device_name_, rails_, *link_, meter_, flusher_, polls_, settings_, log_});
+  const Facilities& facilities = facilities_.emplace(Facilities{
+      *this, device_name_, rails_, *link_, meter_, flusher_, polls_, put_off_, settings_, log_});
   WEFT_ASSIGN_OR_RETURN(protocol_, needs.protocol.create(facilities));
   handshake_ = std::make_unique<Handshake>(facilities, needs.protocol.dialect, *protocol_);
   link_->Start(*handshake_);
@@ -162,35 +157,6 @@ void Station::Close(Listener& listener) {
   handshake_->Close(listener);
 }
 
-Station::Condition Station::Tend() {
-  using enum Keeper::Finding;
-  if (!lock_.TryLock()) return {.finding = kCallerPresent, .unused = false};
-  Guard guard(lock_, std::adopt_lock);
-  link::Link& link = *link_;
-  link.AllowCudaCalls(false);
-  const absl::Cleanup restore = [&link] { link.AllowCudaCalls(true); };
-  const bool used = std::exchange(used_since_round_, false);
-  may_post_at_once_ = false;
-  Keeper::Finding finding = kCallerPresent;
-  if (polls_ != polls_at_last_round_) {
-    // The caller may just have left.
-    PollEverything();
-  } else {
-    bool work = used || protocol_->HasUnfinishedRequests();
-    for (int i = 0; i < kPollsPerRound; ++i) work |= PollEverything();
-    work |= failure_.ok() && link.busy();
-    finding = work ? kWork : kQuiet;
-  }
-  polls_at_last_round_ = polls_;
-  return {finding, open_comms_ == 0 && handshake_->idle()};
-}
-
-std::optional<telemetry::Reading> Station::TryRead() {
-  if (!lock_.TryLockFor(kPatienceWithLock)) return std::nullopt;
-  Guard guard(lock_, std::adopt_lock);
-  return meter_.Read();
-}
-
 bool Station::failed() {
   Guard guard(lock_);
   return !failure_.ok();
@@ -214,7 +180,7 @@ bool Station::failed() {
     completed |= Glance();
     if (!failure_.ok()) return false;
   }
-  if (protocol_->wants_service()) protocol_->Service(Clock::now());
+  if (put_off_ != 0) protocol_->Service(Clock::now());
   if (link_->wants_flush()) link_->Flush();
   if (!completed) link_->UseIdleTime();
   return completed;
@@ -269,10 +235,10 @@ void Station::NoteUse() {
   link_->RebindGpuMemory();
 }
 
-Blame Station::PostSlowly(Comm& comm, std::span<std::byte> bytes, int tag,
+Blame Station::PostSlowly(Comm& comm, std::byte* data, size_t size, int tag,
                           Registration* registration, void*& ticket) noexcept {
-  Message message{bytes, tag, registration};
-  return PostGroup(comm, {&message, 1}, ticket);
+  Message message{{data, size}, tag, registration};
+  return comm.station().PostGroup(comm, {&message, 1}, ticket);
 }
 
 Blame Station::PostGroup(Comm& comm, std::span<Message> group, void*& ticket) noexcept try {

@@ -81,7 +81,8 @@ class Station : Pinned {
         return Blame::kNone;
       }
     }
-    return PostSlowly(comm, message.bytes, message.tag, message.registration, ticket);
+    return PostSlowly(comm, message.bytes.data(), message.bytes.size(), message.tag,
+                      message.registration, ticket);
   } catch (const std::exception& error) {
     ticket = nullptr;
     return Survive(error);
@@ -154,6 +155,9 @@ class Station : Pinned {
   };
   // The keeper's visit: makes progress, unless a caller is inside. Never waits.
   Condition Tend();
+  // The same, except that a quiet station is polled about as rarely as if it were the only one,
+  // however often the keeper comes by for the others.
+  Condition TendIfDue(Instant now);
   bool failed();
   const std::shared_ptr<Patience>& patience() const { return patience_; }
 
@@ -166,6 +170,11 @@ class Station : Pinned {
 
   std::optional<telemetry::Reading> TryRead();
 
+  Keeper::Finding StandInForCaller() ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
+  bool unused() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_) {
+    return open_comms_ == 0 && handshake_->idle();
+  }
+
   // True if anything completed.
   bool Poll() ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
   void PollOnce() ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
@@ -175,8 +184,9 @@ class Station : Pinned {
   bool PollEverything() ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
   void OnQueueFailure(const fabric::Rail& rail) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
   void NoteUse() ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
-  Blame PostSlowly(Comm& comm, std::span<std::byte> bytes, int tag, Registration* registration,
-                   void*& ticket) noexcept;
+  // Takes what Comm::Send and Comm::Receive take, so that they can jump here.
+  static Blame PostSlowly(Comm& comm, std::byte* data, size_t size, int tag,
+                          Registration* registration, void*& ticket) noexcept;
   Ticket StartTiming(Comm& comm, Ticket ticket, Instant start) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
   bool Fits(const Message& message, const Registry& registry) const;
   absl::Status Misfit(const Message& message, Registry& registry) const;
@@ -205,11 +215,14 @@ class Station : Pinned {
   // The keeper knows of the caller, and no message is to be timed.
   bool may_post_at_once_ ABSL_GUARDED_BY(lock_) = false;
   uint64_t polls_ = 0;
+  size_t put_off_ = 0;
   uint64_t next_glance_ ABSL_GUARDED_BY(lock_) = 0;
   Instant standby_due_ ABSL_GUARDED_BY(lock_);
   Instant standby_busy_until_ ABSL_GUARDED_BY(lock_);
   Instant events_due_ ABSL_GUARDED_BY(lock_);
   uint64_t polls_at_last_round_ ABSL_GUARDED_BY(lock_) = 0;
+  Instant quiet_since_ ABSL_GUARDED_BY(lock_);
+  Instant rests_until_ ABSL_GUARDED_BY(lock_);
   // Set once the rails have been shut.
   absl::Status failure_ ABSL_GUARDED_BY(lock_);
   absl::Status doom_ ABSL_GUARDED_BY(lock_);

@@ -361,6 +361,7 @@ const Loss& Link::MarkLost(Peer& peer, Loss loss) {
   }
   peer.channel.Discard();
   pathfinder_.Forget(peer);
+  for (Waiter* waiter : peer.waiters) waiter->OnPeerLost();
   client_->OnPeerLost(peer);
   return own;
 }

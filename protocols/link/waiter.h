@@ -44,6 +44,8 @@ class Waiter : Pinned {
   Peer& peer() const { return *peer_; }
   // Adds what it waits for. A watched peer's waiters are asked a few times a second.
   virtual void Survey(Wait& wait, Instant now) = 0;
+  // Must neither make nor destroy a waiter.
+  virtual void OnPeerLost() {}
   // Moves what it has counted to `counts`.
   virtual void HandIn(telemetry::Counts&) {}
 

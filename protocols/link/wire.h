@@ -23,6 +23,9 @@ inline constexpr Versions kWireVersions = {.newest = 1, .oldest = 1};
 // The most NICs that one connection can use.
 inline constexpr size_t kMostRails = 8;
 
+// The most messages that a receiver may let a peer send ahead of their receives.
+inline constexpr uint32_t kMostCredits = 256;
+
 // A bit for each.
 using RailSet = uint8_t;
 static_assert(kMostRails <= 8 * sizeof(RailSet));

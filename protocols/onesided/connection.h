@@ -52,10 +52,9 @@ class Connection final : public link::Waiter {
   void OnRecord(const link::Record& record);
   // Has Attend called after the next poll.
   void Schedule() {
-    if (std::exchange(scheduled_, true)) return;
-    workspace_.to_attend.push_back(this);
-    workspace_.wants_service = true;
+    if (!std::exchange(scheduled_, true)) workspace_.to_attend.Add(this);
   }
+  void OnPeerLost() override { Schedule(); }
   void Attend(Instant now);
   // Ends our operations and messages, each as soon as the provider has no part of it.
   void Fail(const absl::Status& reason);

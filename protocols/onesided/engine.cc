@@ -28,8 +28,8 @@ absl::StatusOr<std::unique_ptr<Protocol>> Engine::Create(const Facilities& facil
   const PoolOptions options{.starts_empty = true, .step = 128};
   WEFT_ASSIGN_OR_RETURN(auto ops, Freelist<Op>::Create(options));
   WEFT_ASSIGN_OR_RETURN(auto pieces, Freelist<Mover::Piece>::Create(options));
-  engine->workspace_ = std::make_unique<Workspace>(facilities, engine->regions_, std::move(ops),
-                                                   std::move(pieces), engine->wants_service_);
+  engine->workspace_ =
+      std::make_unique<Workspace>(facilities, engine->regions_, std::move(ops), std::move(pieces));
   if (!rail.nic().profile.confirms_delivery) WEFT_RETURN_IF_ERROR(engine->MakeProbe());
   return engine;
 }
@@ -100,18 +100,11 @@ void Engine::OnRecord(link::Peer& peer, const link::Record& record) {
   if (latest_sender_ != nullptr) latest_sender_->OnRecord(record);
 }
 
-void Engine::OnPeerLost(link::Peer& peer) {
-  if (Connection* connection = ConnectionWith(peer)) connection->Schedule();
-}
-
 void Engine::Service(Instant now) {
-  attending_.swap(workspace_->to_attend);
-  for (Connection* connection : attending_) {
+  workspace_->to_attend.Serve([&](Connection* connection) {
     connection->Attend(now);
     if (!connection->user().added && connection->spent()) to_reap_.push_back(connection->user().id);
-  }
-  attending_.clear();
-  wants_service_ = !workspace_->to_attend.empty();
+  });
 }
 
 // Where the provider is software, a peer's reads and writes move only as we poll, and show nothing.

@@ -53,7 +53,6 @@ class Engine final : public Protocol {
   absl::StatusOr<Comm*> OpenSender(link::Peer& peer, link::Token, link::Features,
                                    std::span<const std::byte> terms) override;
   void OnRecord(link::Peer& peer, const link::Record& record) override;
-  void OnPeerLost(link::Peer& peer) override;
   void OnFenced(uint8_t rail) override { Mover::OnFenced(workspace_->moving, rail); }
   void Service(Instant now) override;
   bool HasUnfinishedRequests() const override;
@@ -93,8 +92,6 @@ class Engine final : public Protocol {
   size_t bags_out_ = 0;
   bool serving_ = false;
   absl::Status failure_;
-  // Only keeps its capacity from one service to the next.
-  std::vector<Connection*> attending_;
 };
 
 }  // namespace weft::onesided

@@ -25,12 +25,11 @@ struct PendingFlush {
 // What the connections of one transport share.
 struct Workspace : Pinned {
   Workspace(const Facilities& lent, const Regions& own_regions, Freelist<Op> op_list,
-            Freelist<Mover::Piece> piece_list, bool& service_flag)
+            Freelist<Mover::Piece> piece_list)
       : facilities(lent),
         regions(own_regions),
         op_pool(std::move(op_list)),
-        moving{lent, Pool<Mover::Piece>(std::move(piece_list))},
-        wants_service(service_flag) {}
+        moving{lent, Pool<Mover::Piece>(std::move(piece_list))} {}
 
   const Facilities& facilities;
   const Regions& regions;
@@ -46,9 +45,7 @@ struct Workspace : Pinned {
   // The first since all peers were last flushed.
   absl::Status unflushed_failure;
 
-  // For after the next poll. Adding to it raises the flag.
-  std::vector<Connection*> to_attend;
-  bool& wants_service;
+  Agenda<Connection*> to_attend{facilities.put_off};
   // Those that have messages in the mail.
   std::vector<Connection*> with_mail;
 

@@ -1,19 +1,18 @@
 #include "protocols/rdma/partner.h"
 
-#include <algorithm>
-
 #include "protocols/rdma/receiver.h"
+#include "protocols/rdma/sender.h"
 
 namespace weft::rdma {
 
 void Partner::Fund(const Terms& terms) {
-  if (funds_) return;
-  funds_ = credits_ = terms.credits;
-  if (terms.may_recall != 0) keepsakes_ = std::make_unique<Keepsakes>();
+  if (credits_.Fund(terms.credits) && terms.may_recall != 0) {
+    keepsakes_ = std::make_unique<Keepsakes>();
+  }
 }
 
-void Partner::AwaitCredit(Stream& stream) {
-  if (!std::exchange(stream.listed_with_partner, true)) awaiting_credit_.push_back(&stream);
+void Partner::AwaitCredit(Sender& sender) {
+  if (!std::exchange(sender.listed_with_partner, true)) awaiting_credit_.push_back(&sender);
 }
 
 void Partner::OnCredit(const link::Record& record) {
@@ -21,18 +20,17 @@ void Partner::OnCredit(const link::Record& record) {
   const uint32_t credits = keepsakes_
                                ? keepsakes_->Release(Consume<CreditSet>(body).value_or(CreditSet()))
                                : record.value;
-  credits_ += std::min(credits, funds_.value_or(0) - credits_);
-  for (Stream* stream : awaiting_credit_) {
-    stream->listed_with_partner = false;
-    stream->Schedule();
+  credits_.Refund(credits);
+  for (Sender* sender : awaiting_credit_) {
+    sender->listed_with_partner = false;
+    sender->Schedule();
   }
   awaiting_credit_.clear();
 }
 
 void Partner::Pump() {
   if (!writer_.Pump() || std::exchange(listed_to_pump_, true)) return;
-  workspace_.partners_to_pump.push_back(shared_from_this());
-  *workspace_.wants_service = true;
+  workspace_.to_pump.Add(shared_from_this());
 }
 
 // From a quarter on they take a free ride, and from a half on they are worth a packet.
@@ -67,18 +65,12 @@ void Partner::Depart() {
        .body = BytesOf(numbers).first(workspace_.terms.may_recall != 0 ? sizeof(numbers) : 0)});
 }
 
-void Partner::Enlist(Stream& stream) {
-  stream.place = streams_.size();
-  streams_.push_back(&stream);
+void Partner::Forget(const Sender& sender) {
+  if (sender.listed_with_partner) std::erase(awaiting_credit_, &sender);
 }
 
-void Partner::Forget(const Stream& stream) {
-  streams_.back()->place = stream.place;
-  streams_[stream.place] = streams_.back();
-  streams_.pop_back();
-  if (!stream.listed_with_partner) return;
-  std::erase(awaiting_credit_, &stream);
-  std::erase(awaiting_departure_, &stream);
+void Partner::Forget(const Receiver& receiver) {
+  if (receiver.listed_with_partner) std::erase(awaiting_departure_, &receiver);
 }
 
 }  // namespace weft::rdma

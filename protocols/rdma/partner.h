@@ -4,12 +4,14 @@
 #include <utility>
 #include <vector>
 
+#include "protocols/credits.h"
 #include "protocols/rdma/keepsakes.h"
 #include "protocols/rdma/workspace.h"
 
 namespace weft::rdma {
 
 class Receiver;
+class Sender;
 
 // What all comms with one peer have in common: credit in both directions, the writer, and what
 // waits for the next packet. Shared by those comms. Not thread-safe.
@@ -29,25 +31,24 @@ class Partner : Pinned, public std::enable_shared_from_this<Partner> {
 
   // Sending. The peer's first terms set the credits.
   void Fund(const Terms& terms);
-  bool TakeCredit() {
-    if (credits_ == 0) return false;
-    --credits_;
-    return true;
-  }
+  bool TakeCredit() { return credits_.TrySpend(); }
   // For a message that has taken one.
   Credit NumberCredit(link::Token token, std::span<const std::byte> message) {
     return keepsakes_ ? keepsakes_->Keep(token, message) : Credit::kAny;
   }
   // Null unless the peer may recall messages.
   Keepsakes* keepsakes() const { return keepsakes_.get(); }
-  // The stream is scheduled when some come back.
-  void AwaitCredit(Stream& stream);
+  // The sender is scheduled when some come back.
+  void AwaitCredit(Sender& sender);
   void OnCredit(const link::Record& record);
   Writer& writer() { return writer_; }
   // Pumps the writer, now and after each poll for as long as it has something left.
   void Pump();
-  // For one that the workspace lists. False when it is to leave the list.
-  bool PumpAgain() { return listed_to_pump_ = writer_.Pump(); }
+  // Its turn on the workspace's agenda.
+  void PumpAgain() {
+    listed_to_pump_ = false;
+    Pump();
+  }
 
   // Receiving. False if the peer has no credit for another early message.
   bool HoldCredit() {
@@ -71,10 +72,9 @@ class Partner : Pinned, public std::enable_shared_from_this<Partner> {
   void AwaitDeparture(Receiver& receiver);
   void Depart();
 
-  // Its comms, from their making until they are destroyed.
-  const std::vector<Stream*>& streams() const { return streams_; }
-  void Enlist(Stream& stream);
-  void Forget(const Stream& stream);
+  // For a comm that is being destroyed.
+  void Forget(const Sender& sender);
+  void Forget(const Receiver& receiver);
 
  private:
   bool HurryOnce(uint64_t& last_poll) {
@@ -88,14 +88,12 @@ class Partner : Pinned, public std::enable_shared_from_this<Partner> {
 
   Workspace& workspace_;
   const std::shared_ptr<link::Peer> peer_;
-  std::vector<Stream*> streams_;
   uint64_t poll_of_last_message_ = UINT64_MAX;
   uint64_t poll_of_last_advert_ = UINT64_MAX;
 
-  std::optional<uint32_t> funds_;
-  uint32_t credits_ = 0;
+  Credits credits_;
   std::unique_ptr<Keepsakes> keepsakes_;
-  std::vector<Stream*> awaiting_credit_;
+  std::vector<Sender*> awaiting_credit_;
   Writer writer_;
   bool listed_to_pump_ = false;
 

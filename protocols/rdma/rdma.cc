@@ -6,6 +6,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "core/random.h"
+#include "protocols/comms.h"
 #include "protocols/rdma/receiver.h"
 #include "protocols/rdma/repeat.h"
 #include "protocols/rdma/sender.h"
@@ -14,21 +15,17 @@ namespace weft::rdma {
 namespace {
 
 using link::RecordType;
-using Streams = absl::flat_hash_map<link::Token, std::unique_ptr<Stream>>;
 
 // Owns the comms of one station, and brings them their records, their writes and their turns.
 class Rdma final : public Protocol, fabric::Rail::WriteListener {
  public:
   explicit Rdma(std::unique_ptr<Workspace> workspace) : workspace_(std::move(workspace)) {
-    workspace_->wants_service = &wants_service_;
     workspace_->open_stand_in = [this](auto partner, link::Features features) -> Receiver& {
       return AddReceiver(std::move(partner), link::Token{RandomWord()}, features);
     };
     const fabric::Rails& rails = workspace_->facilities.rails;
     for (size_t i = 0; i < rails.size(); ++i) rails[i]->Listen(*this, static_cast<uint8_t>(i));
   }
-  // Their pieces go back to the workspace's pool before it goes.
-  ~Rdma() override { workspace_->partners_to_pump.clear(); }
 
   link::Features features() const override { return workspace_->features; }
 
@@ -40,7 +37,7 @@ class Rdma final : public Protocol, fabric::Rail::WriteListener {
   absl::StatusOr<Comm*> OpenSender(link::Peer& peer, link::Token token, link::Features agreed,
                                    std::span<const std::byte> body) override {
     const std::optional<Terms> terms = Consume<Terms>(body);
-    if (!terms || terms->credits > kMostCredits || senders_.contains(token)) {
+    if (!terms || terms->credits > kMostCredits || comms_.senders.contains(token)) {
       return MalformedAnswer();
     }
     WarnIfUnchecked(peer, agreed);
@@ -48,7 +45,7 @@ class Rdma final : public Protocol, fabric::Rail::WriteListener {
   }
 
   void OnRecord(link::Peer& peer, const link::Record& record) override {
-    if (record.type == RecordType::kEager) return Deliver(receivers_, peer, record);
+    if (record.type == RecordType::kEager) return Deliver(comms_.receivers, peer, record);
     OnRarerRecord(peer, record);
   }
 
@@ -60,17 +57,17 @@ class Rdma final : public Protocol, fabric::Rail::WriteListener {
       case RecordType::kDoubt:
       case RecordType::kSum:
       case RecordType::kTally:
-        return Deliver(receivers_, peer, record);
+        return Deliver(comms_.receivers, peer, record);
       case RecordType::kAdvert:
       case RecordType::kHalt:
       case RecordType::kStanding:
       case RecordType::kRetarget:
-        return Deliver(senders_, peer, record);
+        return Deliver(comms_.senders, peer, record);
       case RecordType::kCredit:
         return PartnerFor(peer)->OnCredit(record);
       case RecordType::kGpuMemory:
         if (Keepsakes* kept = PartnerFor(peer)->keepsakes()) kept->ExpectRecalls(record.token);
-        return Deliver(senders_, peer, record);
+        return Deliver(comms_.senders, peer, record);
       case RecordType::kRecall:
         return OnRecall(peer, record);
       default:
@@ -82,29 +79,19 @@ class Rdma final : public Protocol, fabric::Rail::WriteListener {
     if (!peer.loss) PartnerFor(peer)->Depart();
   }
 
-  void OnPeerLost(link::Peer& peer) override {
-    const auto lost = partners_.extract(peer.id);
-    if (lost.empty()) return;
-    for (Stream* stream : lost.mapped()->streams()) stream->Schedule();
-  }
+  void OnPeerLost(link::Peer& peer) override { partners_.erase(peer.id); }
 
   void OnFenced(uint8_t rail) override { Writer::OnFenced(workspace_->writing, rail); }
 
   void OnRekeyed(uint8_t rail) override {
-    for (Stream* receiver : InOrder(receivers_)) static_cast<Receiver*>(receiver)->OnRekeyed(rail);
+    for (Receiver* receiver : comms_.receivers.InOrder()) receiver->OnRekeyed(rail);
   }
 
   void Service(Instant now) override {
-    attending_.swap(workspace_->streams_to_attend);
-    for (Stream* stream : attending_) {
-      if (stream->Attend(now)) Destroy(*stream);
-    }
-    attending_.clear();
+    comms_.Serve(workspace_->to_attend, now);
     if (!repeats_.empty()) repeats_.remove_if([](Repeat& repeat) { return repeat.TryFinish(); });
-    std::erase_if(workspace_->partners_to_pump,
-                  [](auto& partner) { return !partner->PumpAgain(); });
-    wants_service_ =
-        !workspace_->streams_to_attend.empty() || !workspace_->partners_to_pump.empty();
+    workspace_->to_pump.Serve(
+        [](const std::shared_ptr<Partner>& partner) { partner->PumpAgain(); });
   }
 
   bool HasUnfinishedRequests() const override { return workspace_->buffers_held != 0; }
@@ -118,16 +105,16 @@ class Rdma final : public Protocol, fabric::Rail::WriteListener {
 
   void StopWriting(const absl::Status& reason) override {
     leaving_ = reason;
-    for (Stream* sender : InOrder(senders_)) sender->Stop(reason);
+    for (Sender* sender : comms_.senders.InOrder()) sender->Stop(reason);
   }
 
   bool writing() const override { return workspace_->writing.writing(); }
 
   void Abandon(const absl::Status& reason) override {
-    for (const auto& [token, receiver] : receivers_) receiver->Abandon(reason);
-    for (const auto& [token, sender] : senders_) sender->Stop(reason);
+    for (Receiver* receiver : comms_.receivers.InOrder()) receiver->Abandon(reason);
+    for (Sender* sender : comms_.senders.InOrder()) sender->Stop(reason);
     Writer::Abandon(workspace_->writing, reason);
-    for (const auto& [token, sender] : senders_) sender->Abandon(reason);
+    for (Sender* sender : comms_.senders.InOrder()) sender->Abandon(reason);
   }
 
  private:
@@ -146,23 +133,22 @@ class Rdma final : public Protocol, fabric::Rail::WriteListener {
 
   Receiver& AddReceiver(std::shared_ptr<Partner> partner, link::Token token,
                         link::Features features) {
-    auto& receiver = receivers_[token];
-    receiver = std::make_unique<Receiver>(*workspace_, std::move(partner), token, features);
-    return static_cast<Receiver&>(*receiver);
+    return comms_.receivers.Add(
+        std::make_unique<Receiver>(*workspace_, std::move(partner), token, features));
   }
 
   Sender& AddSender(link::Peer& peer, link::Token token, link::Features features,
                     const Terms& terms) {
-    auto& sender = senders_[token];
-    sender = std::make_unique<Sender>(*workspace_, PartnerFor(peer), token, features, terms);
-    if (!leaving_.ok()) sender->Stop(leaving_);
-    return static_cast<Sender&>(*sender);
+    Sender& sender = comms_.senders.Add(
+        std::make_unique<Sender>(*workspace_, PartnerFor(peer), token, features, terms));
+    if (!leaving_.ok()) sender.Stop(leaving_);
+    return sender;
   }
 
   void OnRecall(link::Peer& peer, const link::Record& record) {
     auto body = record.body;
     const auto recall = Consume<Recall>(body);
-    if (!recall || senders_.contains(record.token)) return;
+    if (!recall || comms_.senders.contains(record.token)) return;
     Keepsakes* kept = PartnerFor(peer)->keepsakes();
     const auto message =
         kept != nullptr ? kept->Recall(recall->token, recall->credit) : std::nullopt;
@@ -174,13 +160,15 @@ class Rdma final : public Protocol, fabric::Rail::WriteListener {
     repeats_.emplace_back(AddSender(peer, record.token, agreed, {}), *message);
   }
 
-  [[gnu::always_inline]] void Deliver(const Streams& streams, link::Peer& peer,
+  template <typename End>
+  [[gnu::always_inline]] void Deliver(const CommTable<End>& ends, link::Peer& peer,
                                       const link::Record& record) {
-    const auto found = streams.find(record.token);
-    if (found != streams.end() && &found->second->peer() == &peer) [[likely]] {
-      return found->second->Take(record);
+    End* end = ends.Find(peer, record.token);
+    if (end == nullptr) [[unlikely]] {
+      AnswerForClosedComm(peer, record);
+    } else if (!end->OnRecord(record)) [[unlikely]] {
+      end->StopForNonsense();
     }
-    AnswerForClosedComm(peer, record);
   }
 
   [[gnu::noinline]] void AnswerForClosedComm(link::Peer& peer, const link::Record& record) {
@@ -215,28 +203,11 @@ class Rdma final : public Protocol, fabric::Rail::WriteListener {
     return partner;
   }
 
-  // A hash table's own order could not be replayed.
-  static std::vector<Stream*> InOrder(const Streams& streams) {
-    std::vector<Stream*> all;
-    all.reserve(streams.size());
-    for (const auto& [token, stream] : streams) all.push_back(stream.get());
-    std::ranges::sort(all, {}, &Stream::token);
-    return all;
-  }
-
-  void Destroy(Stream& stream) {
-    stream.partner().Forget(stream);
-    (stream.direction() == Comm::Direction::kSend ? senders_ : receivers_).erase(stream.token());
-  }
-
   const std::unique_ptr<Workspace> workspace_;
   absl::flat_hash_map<link::EndpointId, std::shared_ptr<Partner>> partners_;
-  Streams senders_;
-  Streams receivers_;
+  Comms<Sender, Receiver> comms_;
   std::list<Repeat> repeats_;
   absl::Status leaving_;
-  // Only keeps its capacity from one service to the next.
-  std::vector<Stream*> attending_;
 };
 
 absl::StatusOr<std::unique_ptr<Protocol>> Create(const Facilities& facilities) {

@@ -44,7 +44,7 @@ Receiver::Receiver(Workspace& workspace, std::shared_ptr<Partner> partner, link:
 }
 
 [[gnu::always_inline]] inline Ticket Receiver::PostAtOnce(const Message& buffer) {
-  if (!Suits(buffer) || !open() || full() || !workspace_.incoming.has_entry()) return {};
+  if (!clear() || !Suits(buffer) || full() || !workspace_.incoming.has_entry()) return {};
   ReceiveLane& lane = lanes_.For(buffer.tag);
   if (!lane.HasRoomFor(1)) return {};
   Incoming& receive = receives_.Add(workspace_.incoming.Allocate(*this, size_t{1}));

@@ -20,6 +20,7 @@ class Receiver final : public Stream {
  public:
   Receiver(Workspace& workspace, std::shared_ptr<Partner> partner, link::Token token,
            link::Features features);
+  ~Receiver() override { partner().Forget(*this); }
 
   Blame Receive(std::byte* data, size_t size, int tag, Registration* registration,
                 void*& ticket) noexcept override;
@@ -35,9 +36,12 @@ class Receiver final : public Stream {
   void NoteGpuMemory() override;
   bool LendsBuffers() const override { return buffers_ != 0 || !recalls_.empty(); }
   bool OwesDelivery() const override { return false; }
-  void Abandon(const absl::Status& reason) override;
   void Survey(link::Wait& wait, Instant now) override;
 
+  // False if it is malformed.
+  [[nodiscard]] bool OnRecord(const link::Record& record);
+  // The rails have been shut.
+  void Abandon(const absl::Status& reason);
   // Queues the adverts that are owed.
   void Advertise();
   void OnPiece(Landing& landing, uint8_t rail, const Immediate& piece);
@@ -58,8 +62,8 @@ class Receiver final : public Stream {
     Incoming* again;
   };
 
-  bool OnRecord(const link::Record& record) override;
   void Advance(Instant now) override;
+  bool unhindered() const override { return open(); }
 
   bool open() const { return !stopped() && !immediates_in_all_ && !peer().loss; }
   bool full() const { return receives_.size() - failures_reported_ == kReceivesPerComm; }

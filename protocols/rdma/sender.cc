@@ -24,7 +24,7 @@ Sender::Sender(Workspace& workspace, std::shared_ptr<Partner> partner, link::Tok
   this->partner().Fund(terms);
 }
 
-[[gnu::always_inline]] inline bool Sender::Clear(Lane& lane, const Message& message) {
+[[gnu::always_inline]] inline bool Sender::TakeClearance(Lane& lane, const Message& message) {
   return !lane.adverts.empty() || (MayGoOnCredit(message) && partner().TakeCredit());
 }
 
@@ -87,12 +87,12 @@ Sender::Sender(Workspace& workspace, std::shared_ptr<Partner> partner, link::Tok
 }
 
 [[gnu::always_inline]] inline Ticket Sender::PostAtOnce(const Message& message) {
-  if (!Suits(message) || stopped() || sends_.size() == most_sends_ ||
+  if (!clear() || !Suits(message) || sends_.size() == most_sends_ ||
       !workspace_.outgoing.has_entry()) {
     return {};
   }
   Lane& lane = lanes_.For(message.tag);
-  if (!lane.waiting.empty() || !Clear(lane, message)) return {};
+  if (!lane.waiting.empty() || !TakeClearance(lane, message)) return {};
   if (TryExpress(lane, message)) return Ticket::Done(message.bytes.size());
   return StartAtOnce(lane, workspace_.outgoing.Allocate(*this, message));
 }
@@ -126,7 +126,7 @@ absl::StatusOr<Ticket> Sender::Enqueue(std::span<const Message> group) {
   auto handle = workspace_.outgoing.Allocate(*this, message);
   if (!handle) return workspace_.outgoing.failure();
   Lane& lane = lanes_.For(message.tag);
-  if (lane.waiting.empty() && Clear(lane, message)) {
+  if (lane.waiting.empty() && TakeClearance(lane, message)) {
     return StartAtOnce(lane, std::move(handle));
   }
   Outgoing& send = sends_.Add(std::move(handle));
@@ -342,7 +342,7 @@ void Sender::StartWrite(Outgoing& send, const Advert& advert) {
 
 void Sender::StartWaiting(Lane& lane, Instant now) {
   while (!lane.waiting.empty()) {
-    if (!Clear(lane, lane.waiting.front()->message)) return AskIfStuck(lane, now);
+    if (!TakeClearance(lane, lane.waiting.front()->message)) return AskIfStuck(lane, now);
     Outgoing& send = *lane.waiting.Pop();
     LetGo(*send.message.registration);
     Start(lane, send);

@@ -17,6 +17,7 @@ class Sender final : public Stream, Write::Owner {
  public:
   Sender(Workspace& workspace, std::shared_ptr<Partner> partner, link::Token token,
          link::Features features, const Terms& terms);
+  ~Sender() override { partner().Forget(*this); }
 
   Blame Send(std::byte* data, size_t size, int tag, Registration* registration,
              void*& ticket) noexcept override;
@@ -33,8 +34,12 @@ class Sender final : public Stream, Write::Owner {
   void Stop(const absl::Status& reason) override;
   bool LendsBuffers() const override { return writing_ != 0; }
   bool OwesDelivery() const override { return !receiver_closed_; }
-  void Abandon(const absl::Status& reason) override;
   void Survey(link::Wait& wait, Instant now) override;
+
+  // False if it is malformed.
+  [[nodiscard]] bool OnRecord(const link::Record& record);
+  // The rails have been shut.
+  void Abandon(const absl::Status& reason);
 
  private:
   struct Lane {
@@ -59,8 +64,8 @@ class Sender final : public Stream, Write::Owner {
     std::optional<Instant> stuck_since;
   };
 
-  bool OnRecord(const link::Record& record) override;
   void Advance(Instant now) override;
+  bool unhindered() const override { return !stopped(); }
   void OnWriteEnded(Write& write) override;
   void OnWriteDoubted(Write& write) override;
   void OnPieceDelivered(Write& write, PieceSum sum) override;
@@ -72,7 +77,7 @@ class Sender final : public Stream, Write::Owner {
   Write* FindWrite(int tag, Ordinal ordinal);
   void GiveUpDoubted(const absl::Status& reason);
   // Whether the lane's next message has an advert or else gets a credit.
-  bool Clear(Lane& lane, const Message& message);
+  bool TakeClearance(Lane& lane, const Message& message);
   bool MayGoOnCredit(const Message& message) const {
     return MayGoUnadvertised(message.bytes.size()) && !message.on_gpu();
   }

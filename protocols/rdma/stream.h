@@ -11,57 +11,21 @@ namespace weft::rdma {
 // What a sender and a receiver have in common.
 class Stream : public Comm {
  public:
-  void Release() final {
-    released_ = true;
-    Schedule();
-  }
-
-  link::Token token() const { return token_; }
   Partner& partner() const { return *partner_; }
-  bool stopped() const { return !stop_reason_.ok(); }
-
-  // A malformed record stops this comm, and no other.
-  void Take(const link::Record& record) {
-    if (!OnRecord(record)) [[unlikely]] {
-      StopForNonsense();
-    }
-  }
-  // Has Attend run after the next poll.
-  void Schedule() {
-    if (std::exchange(scheduled_, true)) return;
-    workspace_.streams_to_attend.push_back(this);
-    *workspace_.wants_service = true;
-  }
-  // Does the work that was put off. True when the stream may be destroyed.
-  [[nodiscard]] bool Attend(Instant now) {
-    scheduled_ = false;
-    Advance(now);
-    return released_ && !scheduled_ && !LendsBuffers();
-  }
-  // The rails have been shut.
-  virtual void Abandon(const absl::Status& reason) = 0;
 
   // The partner's.
-  size_t place = 0;
   bool listed_with_partner = false;
 
  protected:
   Stream(Workspace& workspace, Direction direction, std::shared_ptr<Partner> partner,
          link::Token token, link::Features features, uint32_t largest_eager)
-      : Comm(workspace.facilities, direction, partner->peer()),
+      : Comm(workspace.facilities, workspace.to_attend, direction, partner->peer(), token),
         workspace_(workspace),
         features_(features),
         eager_sizes_(EagerSizes(features, largest_eager, peer().channel.packet_size())),
         largest_message_(LargestMessageOn(workspace.facilities.rails.front()->nic())),
         registry_(station().RegistryFor(direction)),
-        partner_(std::move(partner)),
-        token_(token) {
-    partner_->Enlist(*this);
-  }
-
-  // False if it is malformed.
-  virtual bool OnRecord(const link::Record& record) = 0;
-  virtual void Advance(Instant now) = 0;
+        partner_(std::move(partner)) {}
 
   bool Suits(const Message& message) const {
     return message.bytes.size() <= largest_message_ && message.registration->registry == &registry_;
@@ -74,21 +38,9 @@ class Stream : public Comm {
 
   bool checksummed() const { return (features_ & kChecksumFeature) != 0; }
 
-  const absl::Status& stop_reason() const { return stop_reason_; }
-  // False if it had stopped already.
-  bool MarkStopped(const absl::Status& reason) {
-    if (stopped()) return false;
-    stop_reason_ = reason;
-    Schedule();
-    return true;
-  }
-  [[gnu::cold]] void StopForNonsense() {
-    Stop(MarkAlarming(absl::UnavailableError("the peer sent a malformed message")));
-  }
-
   template <Packed Body>
   link::Record RecordFor(link::RecordType type, int tag, const Body& body) const {
-    return {type, token_, static_cast<uint32_t>(tag), BytesOf(body)};
+    return {type, token(), static_cast<uint32_t>(tag), BytesOf(body)};
   }
   // False if the record is dropped.
   template <Packed Body>
@@ -125,10 +77,6 @@ class Stream : public Comm {
   const size_t largest_message_;
   const Registry& registry_;
   const std::shared_ptr<Partner> partner_;
-  const link::Token token_;
-  bool scheduled_ = false;
-  bool released_ = false;
-  absl::Status stop_reason_;
 };
 
 }  // namespace weft::rdma

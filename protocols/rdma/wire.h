@@ -12,7 +12,7 @@ namespace weft::rdma {
 inline constexpr size_t kReceivesPerComm = 32;
 // Also the most sends, with groups of the largest size.
 inline constexpr size_t kBuffersPerComm = 8 * kReceivesPerComm;
-inline constexpr uint32_t kMostCredits = 256;
+using link::kMostCredits;
 
 // Counts one tag's messages on one connection, and wraps. The message and the buffer that have the
 // same tag and ordinal belong together.

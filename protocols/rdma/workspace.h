@@ -3,7 +3,6 @@
 #include <functional>
 #include <memory>
 #include <utility>
-#include <vector>
 
 #include "protocols/rdma/requests.h"
 #include "protocols/rdma/slot_table.h"
@@ -13,7 +12,6 @@ namespace weft::rdma {
 
 class Partner;
 class Receiver;
-class Stream;
 
 // What the comms of one station share.
 struct Workspace : Pinned {
@@ -41,10 +39,8 @@ struct Workspace : Pinned {
 
   // Callers' buffers that are waiting for a peer, or are with the provider.
   size_t buffers_held = 0;
-  // What is to be done after the next poll. Adding to either raises the flag.
-  std::vector<Stream*> streams_to_attend;
-  std::vector<std::shared_ptr<Partner>> partners_to_pump;
-  bool* wants_service = nullptr;
+  Agenda<Comm*> to_attend{facilities.put_off};
+  Agenda<std::shared_ptr<Partner>> to_pump{facilities.put_off};
   // Makes a receiver that no caller knows of.
   std::function<Receiver&(std::shared_ptr<Partner>, link::Features)> open_stand_in;
 };

@@ -26,7 +26,10 @@ Receiver::Receiver(Workspace& workspace, std::shared_ptr<Account> account, link:
                          : 0) {}
 
 Receiver::~Receiver() {
-  if (listed_unreported_) std::erase(account_->unreported, this);
+  workspace_.tag_prefixes.erase(tag_prefix());
+  if (listed_unreported_) {
+    account_->unreported.EraseIf([this](const Receiver* listed) { return listed == this; });
+  }
 }
 
 // Does its accounts before the provider's call, so that little has to survive that call.
@@ -37,9 +40,9 @@ Receiver::~Receiver() {
     return {};
   }
   const fabric::Buffer buffer{bytes, registration.descriptor};
-  const uint64_t tag = TagOf(admitted_);
-  Transfer& transfer = *Admit(&OnCompletion, bytes, registration, Transfer::Custody::kProvider);
-  posted_ = admitted_;
+  const uint64_t tag = TagOf(posted_);
+  Transfer& transfer =
+      *Admit(posted_++, &OnCompletion, bytes, registration, Transfer::Custody::kProvider);
   if (!workspace_.endpoint.ReceiveTagged(buffer, tag, transfer).posted()) [[unlikely]] {
     PutBack(transfer);
   } else if (--account_->receives_until_report == 0 || !quiet_) {
@@ -67,14 +70,17 @@ absl::StatusOr<Ticket> Receiver::Enqueue(std::span<const Message> group) {
 void Receiver::PutBack(Transfer& transfer) noexcept {
   --posted_;
   MarkQueued(transfer);
+  Schedule();
 }
 
 void Receiver::NoteUnreported() noexcept {
-  if (!std::exchange(listed_unreported_, true)) account_->unreported.push_back(this);
+  if (!std::exchange(listed_unreported_, true)) account_->unreported.Push(this);
   quiet_ = !Precedes(reported_, asked_);
-  if (account_->receives_until_report <= 0 || (!quiet_ && !DeferReport())) {
-    workspace_.ScheduleReport(account_);
-  }
+  if (account_->receives_until_report <= 0 || !quiet_) ConsiderReport();
+}
+
+void Receiver::ConsiderReport() {
+  if (account_->receives_until_report <= 0 || !DeferReport()) workspace_.ScheduleReport(account_);
 }
 
 // While the sender has several reported receives still to fill, one later report can serve for
@@ -91,7 +97,7 @@ bool Receiver::DeferReport() {
 }
 
 void Receiver::Stop(const absl::Status& reason) {
-  if (!MarkStopped(reason)) return;
+  if (!StopAdmitting(reason)) return;
   if (!end_) Tell(RecordType::kStop, 0);
   drain_.emplace(workspace_, *this, posted_);
   CancelHopeless();
@@ -120,8 +126,8 @@ void Receiver::OnRecord(const link::Record& record) {
 void Receiver::Survey(link::Wait& wait, Instant now) {
   const uint32_t unfinished = SurveyUnfinished(now);
   wait.receives += unfinished;
-  wait.posted += admitted_;
-  wait.arrived += admitted_ - unfinished;
+  wait.posted += admitted();
+  wait.arrived += admitted() - unfinished;
   // Keeps the two within the range in which they can be compared.
   if (Precedes(sent_, posted_ - kRequestsPerComm)) sent_ = posted_ - kRequestsPerComm;
   uint32_t oldest = sent_;
@@ -203,7 +209,7 @@ void Receiver::OnUnusualCompletion(Transfer& transfer, size_t length,
   }
 }
 
-bool Receiver::Advance(Instant) {
+void Receiver::Advance(Instant now) {
   if (arrears_.age() >= kLongestLag) {
     workspace_.facilities.link.Lose(
         peer(), absl::UnavailableError("a message that it sent never came, as happens when a "
@@ -212,12 +218,12 @@ bool Receiver::Advance(Instant) {
   PostQueued();
   if (reported_ != posted_ && !stopped()) NoteUnreported();
   CancelHopeless();
-  if (!drain_ || LendsBuffers() || !drain_->Advance(end_)) return false;
+  GiveUpOnLostPeer(now);
+  drained_ = drain_ && !LendsBuffers() && drain_->Advance(end_);
   // Gives the sender its credits back.
-  if (end_ && !std::exchange(settled_, true)) {
+  if (drained_ && end_ && !std::exchange(settled_, true)) {
     Tell(RecordType::kPosted, 0, BytesOf(Grant{token(), *end_}));
   }
-  return true;
 }
 
 // An empty receive is never posted as such: providers mishandle it, or want a descriptor for it.

@@ -22,10 +22,10 @@ class Receiver final : public Stream {
   absl::StatusOr<Ticket> Enqueue(std::span<const Message> group) override;
   void Stop(const absl::Status& reason) override;
   bool OwesDelivery() const override { return false; }
-  void OnRecord(const link::Record& record) override;
+  void OnRecord(const link::Record& record);
   void Survey(link::Wait& wait, Instant now) override;
 
-  // For each comm in its account's `unreported`, which the caller then clears. Gives the grant,
+  // For a comm that has been taken from its account's `unreported`. Gives the grant,
   // unless it has sent a record of its own.
   std::optional<Grant> ReportPosted();
 
@@ -33,12 +33,14 @@ class Receiver final : public Stream {
   static void OnCompletion(fabric::Operation& operation, size_t length,
                            const fabric::OperationError* error);
 
-  bool Advance(Instant now) override;
+  void Advance(Instant now) override;
+  bool NeededByPeer() const override { return !drained_; }
   telemetry::Awaits AwaitedBy(const Transfer& transfer) const override;
   bool open() const override { return Stream::open() && !end_; }
   fabric::PostResult PostToProvider(Transfer& transfer);
   [[gnu::cold, gnu::noinline]] void PutBack(Transfer& transfer) noexcept;
   [[gnu::noinline]] void NoteUnreported() noexcept;
+  [[gnu::noinline]] void ConsiderReport();
   bool DeferReport();
   void ReportSizes(uint32_t count);
   void OnWithheld(uint32_t sequence);
@@ -65,6 +67,7 @@ class Receiver final : public Stream {
   Arrears arrears_;
   bool listed_unreported_ = false;
   bool reports_sizes_ = false;
+  bool drained_ = false;
   bool settled_ = false;
   // Present once it has stopped.
   std::optional<Drain> drain_;

@@ -23,20 +23,20 @@ Sender::Sender(Workspace& workspace, std::shared_ptr<Account> account, link::Tok
       largest_on_credit_(terms.largest_on_credit),
       largest_injected_(std::min<size_t>(workspace.endpoint.InjectSize(), largest_on_credit_)),
       route_(peer().paired.front()->data_route().index()) {
-  if (!std::exchange(account_->funded, true)) account_->credits = terms.credits;
+  account_->credits.Fund(terms.credits);
 }
 
 // An injected message is done at once, which spares the poll that a completion would take.
 [[gnu::always_inline]] inline Ticket Sender::PostAtOnce(const Message& message) noexcept {
   const std::span<std::byte> bytes = message.bytes;
-  if (!clear_ || !MayInject(bytes.size(), *message.registration)) return {};
-  if (!MaySendSmall() || !Inject(bytes).posted()) [[unlikely]] {
+  if (!clear() || !MayInject(bytes.size(), *message.registration) || !TakeClearance()) return {};
+  if (!Inject(bytes).posted()) [[unlikely]] {
+    ReturnClearance();
     return {};
   }
-  NoteSent();
   ++posted_;
-  ++admitted_;
   Count(bytes.size());
+  NoteSent();
   return Ticket::Done(bytes.size());
 }
 
@@ -50,15 +50,16 @@ absl::StatusOr<Ticket> Sender::Enqueue(std::span<const Message> group) {
   Registration& registration = *group.front().registration;
   if (const Ticket ticket = PostAtOnce(group.front())) return ticket;
   if (!CanAdmitAtOnce()) return Queue(&OnCompletion, bytes, registration);
-  Transfer& transfer = *Admit(&OnCompletion, bytes, registration, Transfer::Custody::kQueued);
-  ++workspace_.queued_requests;
+  Transfer& transfer =
+      *Admit(posted_, &OnCompletion, bytes, registration, Transfer::Custody::kQueued);
+  MarkQueued(transfer);
   // The poll that follows may bring a report, so asking waits until after it.
   if (TrySend(transfer) != Attempt::kSent) Schedule();
   return Ticket::For(transfer);
 }
 
 void Sender::Stop(const absl::Status& reason) {
-  if (MarkStopped(reason)) Tell(RecordType::kEnd, posted_);
+  if (StopAdmitting(reason)) Tell(RecordType::kEnd, posted_);
 }
 
 void Sender::OnRecord(const link::Record& record) {
@@ -116,33 +117,26 @@ void Sender::OnCompletion(fabric::Operation& operation, size_t,
               sender.workspace_.facilities.link.Lose(sender.peer(), error->status).status);
 }
 
-bool Sender::Advance(Instant now) {
+void Sender::Advance(Instant now) {
   if (SendIsStuck()) {
     workspace_.facilities.link.Lose(
         peer(), absl::UnavailableError("it answers, but a send to a posted receive never ends"));
   }
   if (const auto& loss = peer().loss) {
     Stop(loss->status);
-    return true;
+    return GiveUpOnLostPeer(now);
   }
   SendQueued(now);
   if (stopped()) TellSent();
-  // Until then it holds credits.
-  return !Precedes(granted_, posted_);
 }
 
 [[gnu::always_inline]] inline fabric::PostResult Sender::Inject(std::span<const std::byte> bytes) {
   return workspace_.endpoint.InjectTagged(bytes, route_, TagOf(posted_));
 }
 
-[[gnu::always_inline]] inline void Sender::NoteSent() {
-  if (on_credit()) --account_->credits;
-  workspace_.facilities.link.NoteDataSent(peer());
-}
-
 Sender::Attempt Sender::TrySend(Transfer& transfer) {
   if (transfer.size <= largest_on_credit_) {
-    if (!MaySendSmall()) return Attempt::kNeedsReceive;
+    if (!TakeClearance()) return Attempt::kNeedsReceive;
   } else if (on_credit() || !knows_sizes_) {
     return Attempt::kNeedsReceive;
   } else if (transfer.size > receive_sizes_[posted_ % kRequestsPerComm]) {
@@ -157,8 +151,9 @@ Sender::Attempt Sender::TrySend(Transfer& transfer) {
   const fabric::PostResult result =
       inject ? Inject(transfer.buffer().bytes)
              : workspace_.endpoint.SendTagged(transfer.buffer(), route_, TagOf(posted_), transfer);
-  if (result.busy()) return Attempt::kProviderBusy;
   if (!result.posted()) {
+    ReturnClearance();
+    if (result.busy()) return Attempt::kProviderBusy;
     Stop(workspace_.endpoint.Error("fi_tsend", result));
     return Attempt::kFailed;
   }
@@ -195,7 +190,7 @@ void Sender::Ask() {
   const bool large = NextQueued().size > largest_on_credit_;
   const bool for_sizes = large && !std::exchange(asked_for_sizes_, true);
   if (!for_sizes && Precedes(posted_, asked_)) return;
-  asked_ = admitted_ + (large ? kAskAhead : 0);
+  asked_ = admitted() + (large ? kAskAhead : 0);
   Tell(for_sizes ? RecordType::kAskSizes : RecordType::kAsk, asked_);
 }
 
@@ -208,17 +203,17 @@ void Sender::OnSizes(uint32_t receives_posted, std::span<const std::byte> sizes)
 }
 
 void Sender::OnGrant(uint32_t count) {
-  if (HasQueued() || stopped()) Schedule();
   // A receiver can be at most a full comm ahead, until it learns that nothing more will come.
-  if (!stopped() && Precedes(posted_ + kRequestsPerComm, count)) {
-    return Stop(absl::UnavailableError("the receiver reported more receives than it can have"));
+  if (Precedes(posted_ + kRequestsPerComm, count) && !stopped()) return StopForNonsense();
+  if (Precedes(granted_, count)) {
+    if (Precedes(granted_, posted_)) {
+      account_->credits.Refund(std::min(count - granted_, posted_ - granted_));
+    }
+    granted_ = count;
+    // Keeps the two within the range in which they can be compared.
+    if (Precedes(asked_, granted_)) asked_ = granted_;
   }
-  if (!Precedes(granted_, count)) return;
-  if (Precedes(granted_, posted_))
-    account_->credits += std::min(count - granted_, posted_ - granted_);
-  granted_ = count;
-  // Keeps the two within the range in which they can be compared.
-  if (Precedes(asked_, granted_)) asked_ = granted_;
+  if (!clear()) Schedule();
 }
 
 }  // namespace weft::sendrecv

@@ -24,7 +24,7 @@ class Sender final : public Stream {
   absl::StatusOr<Ticket> Enqueue(std::span<const Message> group) override;
   void Stop(const absl::Status& reason) override;
   bool OwesDelivery() const override { return !receiver_closed_; }
-  void OnRecord(const link::Record& record) override;
+  void OnRecord(const link::Record& record);
   void OnGrant(uint32_t count);
   void Survey(link::Wait& wait, Instant now) override;
 
@@ -34,15 +34,20 @@ class Sender final : public Stream {
   static void OnCompletion(fabric::Operation& operation, size_t,
                            const fabric::OperationError* error);
 
-  bool Advance(Instant now) override;
+  void Advance(Instant now) override;
+  // Until its receives are reported, it holds credits.
+  bool NeededByPeer() const override { return !peer().loss && link::Precedes(granted_, posted_); }
   telemetry::Awaits AwaitedBy(const Transfer& transfer) const override;
   bool on_credit() const { return !link::Precedes(posted_, granted_); }
-  bool MaySendSmall() const { return !on_credit() || account_->credits != 0; }
+  // For the next message, if it is small: takes a credit where it needs one.
+  bool TakeClearance() { return !on_credit() || account_->credits.TrySpend(); }
+  // For one that did not go after all.
+  void ReturnClearance() { account_->credits.Refund(on_credit() ? 1 : 0); }
   bool MayInject(size_t size, const Registration& memory) const {
     return size <= largest_injected_ && !memory.gpu;
   }
   fabric::PostResult Inject(std::span<const std::byte> bytes);
-  void NoteSent();
+  void NoteSent() { workspace_.facilities.link.NoteDataSent(peer()); }
   Attempt TrySend(Transfer& transfer);
   void SendQueued(Instant now);
   void Ask();

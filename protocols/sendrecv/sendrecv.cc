@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "absl/container/flat_hash_map.h"
-#include "absl/container/flat_hash_set.h"
+#include "protocols/comms.h"
 #include "protocols/sendrecv/receiver.h"
 #include "protocols/sendrecv/sender.h"
 
@@ -12,15 +12,14 @@ namespace weft::sendrecv {
 namespace {
 
 using link::RecordType;
-using Streams = absl::flat_hash_map<link::Token, std::unique_ptr<Stream>>;
 
 constexpr size_t kGrantsPerRecord = link::LargestBodyIn(link::kSmallestPacket) / sizeof(Grant);
 
 Terms OwnTerms(const Facilities& facilities) {
   const Settings& settings = facilities.settings;
   const fabric::Profile& profile = facilities.rails.front()->nic().profile;
-  const uint64_t count =
-      std::min<uint64_t>({settings.unexpected_max_count, profile.unexpected_count, kMostCredits});
+  const uint64_t count = std::min<uint64_t>(
+      {settings.unexpected_max_count, profile.unexpected_count, link::kMostCredits});
   const uint64_t size = std::min<uint64_t>({settings.unexpected_max_size, profile.unexpected_size,
                                             LargestMessageOn(facilities.rails.front()->nic())});
   return {0, static_cast<uint32_t>(count), static_cast<uint32_t>(size)};
@@ -34,83 +33,62 @@ class Sendrecv final : public Protocol {
       : prefix_mask_((UINT64_MAX >> (64 - facilities.rails.front()->nic().tag_bits)) &
                      ~kSequenceMask),
         terms_(terms),
-        workspace_(facilities, terms, std::move(transfers), std::move(bin), wants_service_) {}
+        workspace_(facilities, terms, std::move(transfers), std::move(bin)) {}
 
   Acceptance OpenReceiver(link::Peer& peer, link::Token token, link::Features) override {
     // From the random token, so that a stale or stray message matches nothing.
     terms_.tag_prefix = static_cast<uint64_t>(token) & prefix_mask_;
-    while (!prefixes_.insert(terms_.tag_prefix).second) {
+    while (!workspace_.tag_prefixes.insert(terms_.tag_prefix).second) {
       terms_.tag_prefix = (terms_.tag_prefix + kSequenceMask + 1) & prefix_mask_;
     }
-    auto& receiver = receivers_[token];
-    receiver = std::make_unique<Receiver>(workspace_, AccountWith(peer), token, terms_.tag_prefix);
-    return {receiver.get(), BytesOf(terms_)};
+    auto receiver =
+        std::make_unique<Receiver>(workspace_, AccountWith(peer), token, terms_.tag_prefix);
+    return {&comms_.receivers.Add(std::move(receiver)), BytesOf(terms_)};
   }
 
   absl::StatusOr<Comm*> OpenSender(link::Peer& peer, link::Token token, link::Features,
                                    std::span<const std::byte> body) override {
     const std::optional<Terms> terms = Consume<Terms>(body);
-    if (!terms || (terms->tag_prefix & ~prefix_mask_) != 0 || terms->credits > kMostCredits ||
-        senders_.contains(token)) {
+    if (!terms || (terms->tag_prefix & ~prefix_mask_) != 0 || terms->credits > link::kMostCredits ||
+        comms_.senders.contains(token)) {
       return MalformedAnswer();
     }
-    auto& sender = senders_[token];
-    sender = std::make_unique<Sender>(workspace_, AccountWith(peer), token, *terms);
-    return sender.get();
+    return &comms_.senders.Add(
+        std::make_unique<Sender>(workspace_, AccountWith(peer), token, *terms));
   }
 
   void OnRecord(link::Peer& peer, const link::Record& record) override {
     if (record.type == RecordType::kPosted) {
       auto body = record.body;
       while (const auto grant = Consume<Grant>(body)) {
-        if (Stream* sender = Find(senders_, peer, grant->token)) {
-          static_cast<Sender*>(sender)->OnGrant(grant->receives_posted);
+        if (Sender* sender = comms_.senders.Find(peer, grant->token)) {
+          sender->OnGrant(grant->receives_posted);
         }
       }
-      return;
-    }
-    const bool for_sender = record.type == RecordType::kSizes || record.type == RecordType::kStop;
-    if (Stream* stream = Find(for_sender ? senders_ : receivers_, peer, record.token)) {
-      stream->OnRecord(record);
+    } else if (record.type == RecordType::kSizes || record.type == RecordType::kStop) {
+      if (Sender* sender = comms_.senders.Find(peer, record.token)) sender->OnRecord(record);
+    } else if (Receiver* receiver = comms_.receivers.Find(peer, record.token)) {
+      receiver->OnRecord(record);
     }
   }
 
-  void OnPeerLost(link::Peer& peer) override {
-    accounts_.erase(peer.id);
-    std::vector<Stream*> affected;
-    ForEachStream([&](Stream& stream) {
-      if (&stream.peer() == &peer) affected.push_back(&stream);
-    });
-    // A hash table's own order could not be replayed.
-    std::ranges::stable_sort(affected, {}, &Stream::token);
-    for (Stream* stream : affected) stream->Schedule();
-  }
+  void OnPeerLost(link::Peer& peer) override { accounts_.erase(peer.id); }
 
   void Service(Instant now) override {
-    attending_.swap(workspace_.streams_to_attend);
-    for (Stream* stream : attending_) {
-      if (stream->Attend(now)) Destroy(*stream);
-    }
-    attending_.clear();
-    std::erase_if(workspace_.accounts_to_report,
-                  [this](auto& account) { return TryReport(*account); });
-    wants_service_ =
-        !workspace_.streams_to_attend.empty() || !workspace_.accounts_to_report.empty();
+    comms_.Serve(workspace_.to_attend, now);
+    workspace_.to_report.Serve([this](std::shared_ptr<Account> account) {
+      if (!TryReport(*account)) workspace_.to_report.Add(std::move(account));
+    });
   }
 
   bool HasUnfinishedRequests() const override { return workspace_.unfinished_requests != 0; }
 
   void Abandon(const absl::Status& reason) override {
-    ForEachStream([&reason](Stream& stream) { stream.Abandon(reason); });
+    for (Sender* sender : comms_.senders.InOrder()) sender->Abandon(reason);
+    for (Receiver* receiver : comms_.receivers.InOrder()) receiver->Abandon(reason);
   }
 
  private:
-  static Stream* Find(const Streams& streams, const link::Peer& peer, link::Token token) {
-    const auto found = streams.find(token);
-    return found != streams.end() && &found->second->peer() == &peer ? found->second.get()
-                                                                     : nullptr;
-  }
-
   const std::shared_ptr<Account>& AccountWith(link::Peer& peer) {
     std::shared_ptr<Account>& account = accounts_[peer.id];
     if (account == nullptr) account = std::make_shared<Account>(peer);
@@ -121,8 +99,8 @@ class Sendrecv final : public Protocol {
   bool TryReport(Account& account) {
     if (!account.peer->loss && account.peer->channel.overloaded()) return false;
     grants_.clear();
-    for (Receiver* receiver : account.unreported) {
-      if (const auto grant = receiver->ReportPosted()) grants_.push_back(*grant);
+    while (!account.unreported.empty()) {
+      if (const auto grant = account.unreported.Pop()->ReportPosted()) grants_.push_back(*grant);
     }
     for (std::span<const Grant> rest = grants_; !rest.empty();) {
       const auto batch = rest.first(std::min(rest.size(), kGrantsPerRecord));
@@ -130,37 +108,17 @@ class Sendrecv final : public Protocol {
                                       {.type = RecordType::kPosted, .body = std::as_bytes(batch)});
       rest = rest.subspan(batch.size());
     }
-    account.unreported.clear();
     account.receives_until_report = workspace_.receives_per_report;
     account.report_due = false;
     return true;
-  }
-
-  template <typename Visitor>
-  void ForEachStream(Visitor visit) {
-    for (const Streams* streams : {&senders_, &receivers_}) {
-      for (const auto& [token, stream] : *streams) visit(*stream);
-    }
-  }
-
-  void Destroy(Stream& stream) {
-    if (stream.direction() == Comm::Direction::kSend) {
-      senders_.erase(stream.token());
-    } else {
-      prefixes_.erase(stream.tag_prefix());
-      receivers_.erase(stream.token());
-    }
   }
 
   const uint64_t prefix_mask_;
   Terms terms_;
   Workspace workspace_;
   absl::flat_hash_map<link::EndpointId, std::shared_ptr<Account>> accounts_;
-  absl::flat_hash_set<uint64_t> prefixes_;
-  Streams senders_;
-  Streams receivers_;
-  // Only keep their capacity from one service to the next.
-  std::vector<Stream*> attending_;
+  Comms<Sender, Receiver> comms_;
+  // Only keeps its capacity from one report to the next.
   std::vector<Grant> grants_;
 };
 

@@ -9,10 +9,9 @@ namespace weft::sendrecv {
 
 Stream::Stream(Workspace& workspace, Direction direction, std::shared_ptr<Account> account,
                link::Token token, uint64_t tag_prefix)
-    : Comm(workspace.facilities, direction, account->peer),
+    : Comm(workspace.facilities, workspace.to_attend, direction, account->peer, token),
       workspace_(workspace),
       account_(std::move(account)),
-      token_(token),
       tag_prefix_(tag_prefix) {}
 
 [[gnu::always_inline]] inline Blame Stream::Recycle(Request& request, Verdict verdict) {
@@ -35,52 +34,44 @@ Blame Stream::Retire(Request& request, Verdict verdict) {
 }
 
 bool Stream::LendsBuffers() const {
-  return std::ranges::any_of(slots_,
-                             [](const Slot& slot) { return slot && slot->with_provider(); });
+  return !known_idle() && std::ranges::any_of(slots_, [](const Slot& slot) {
+    return slot && slot->with_provider();
+  });
 }
 
 uint32_t Stream::SurveyUnfinished(Instant now) {
+  if (known_idle()) return 0;
   uint32_t unfinished = 0;
   for (Slot& slot : slots_) {
     if (!slot || slot->finished()) continue;
     ++unfinished;
     NoteWaiting(AwaitedBy(*slot), slot->since, now);
   }
+  const bool idle = unfinished == 0 && !LendsBuffers();
+  idle_at_ = idle ? std::optional(admitted()) : std::nullopt;
   return unfinished;
 }
 
-void Stream::Release() {
-  released_ = true;
-  Schedule();
-}
-
-bool Stream::Attend(Instant now) {
-  scheduled_ = false;
-  const bool peer_is_served = Advance(now);
-  GiveUpOnLostPeer(now);
-  clear_ = !scheduled_ && !HasQueued() && open();
-  return released_ && peer_is_served && !scheduled_ && !LendsBuffers();
-}
-
 void Stream::Abandon(const absl::Status& reason) {
-  MarkStopped(reason);
+  StopAdmitting(reason);
   ForEachWithProvider([&](Transfer& transfer) { Fail(transfer, reason); });
 }
 
 absl::StatusOr<Ticket> Stream::Queue(fabric::Operation::Handler handler, std::span<std::byte> bytes,
                                      Registration& registration) {
-  WEFT_RETURN_IF_ERROR(stop_reason_);
-  if (SlotOf(admitted_)) return Ticket();
-  Transfer* transfer = Admit(handler, bytes, registration, Transfer::Custody::kQueued);
+  WEFT_RETURN_IF_ERROR(stop_reason());
+  if (SlotOf(admitted())) return Ticket();
+  Transfer* transfer = Admit(admitted(), handler, bytes, registration, Transfer::Custody::kQueued);
   if (transfer == nullptr) return workspace_.allocation_failure();
   MarkQueued(*transfer);
+  Schedule();
   return Ticket::For(*transfer);
 }
 
 void Stream::MarkQueued(Transfer& transfer) {
   transfer.custody = Transfer::Custody::kQueued;
+  ++queued_;
   ++workspace_.queued_requests;
-  Schedule();
 }
 
 void Stream::MarkFailed(Transfer& transfer, const absl::Status& reason) {
@@ -94,12 +85,10 @@ void Stream::Fail(Transfer& transfer, const absl::Status& reason) {
   MarkFailed(transfer, reason);
 }
 
-bool Stream::MarkStopped(const absl::Status& reason) {
-  if (stopped()) return false;
-  stop_reason_ = reason;
-  workspace_.queued_requests -= admitted_ - posted_;
-  for (; HasQueued(); --admitted_) Fail(*SlotOf(admitted_ - 1), reason);
-  Schedule();
+bool Stream::StopAdmitting(const absl::Status& reason) {
+  if (!MarkStopped(reason)) return false;
+  workspace_.queued_requests -= queued_;
+  for (; HasQueued(); --queued_) Fail(*SlotOf(admitted() - 1), reason);
   return true;
 }
 

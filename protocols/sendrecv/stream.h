@@ -2,6 +2,7 @@
 
 #include <array>
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
@@ -19,22 +20,13 @@ class Stream : public Comm {
   Blame Retire(Request& request, Verdict verdict) final;
   // Takes back a request that is done, and says so.
   Blame Recycle(Request& request, Verdict verdict);
-  bool HasQueued() const final { return posted_ != admitted_; }
+  bool HasQueued() const final { return queued_ != 0; }
   bool LendsBuffers() const final;
-  void Release() final;
 
-  link::Token token() const { return token_; }
   uint64_t tag_prefix() const { return tag_prefix_; }
   uint64_t TagOf(uint32_t sequence) const { return tag_prefix_ | (sequence & kSequenceMask); }
 
-  virtual void OnRecord(const link::Record& record) = 0;
-  // Has Attend run after the next poll.
-  void Schedule() {
-    clear_ = false;
-    if (!std::exchange(scheduled_, true)) workspace_.Schedule(*this);
-  }
-  // Does the work that was put off. True when the stream may be destroyed.
-  [[nodiscard]] bool Attend(Instant now);
+  // The rails have been shut.
   void Abandon(const absl::Status& reason);
 
  protected:
@@ -43,28 +35,27 @@ class Stream : public Comm {
   Stream(Workspace& workspace, Direction direction, std::shared_ptr<Account> account,
          link::Token token, uint64_t tag_prefix);
 
-  // Moves on as far as it can. True when the peer needs nothing more of this end.
-  virtual bool Advance(Instant now) = 0;
+  bool unhindered() const final { return !HasQueued() && open(); }
   // Whether messages can still go through at all.
   virtual bool open() const { return !stopped() && !peer().loss; }
 
-  // Whether Admit will work without growing the pool.
+  uint32_t admitted() const { return posted_ + queued_; }
+  // Whether Admit will work for the next to be posted, without growing the pool.
   bool CanAdmitAtOnce() {
-    return clear_ && !SlotOf(admitted_) && workspace_.transfers().has_entry();
+    return clear() && !SlotOf(posted_) && workspace_.transfers().has_entry();
   }
-  // Needs an empty slot. Null if memory has run out.
-  [[gnu::always_inline]] Transfer* Admit(fabric::Operation::Handler handler,
+  // Needs an empty slot, and leaves it to the caller to count the transfer as posted or queued.
+  // Null if memory has run out.
+  [[gnu::always_inline]] Transfer* Admit(uint32_t sequence, fabric::Operation::Handler handler,
                                          std::span<std::byte> bytes, Registration& registration,
                                          Transfer::Custody custody) {
     Workspace& workspace = workspace_;
-    const uint32_t sequence = admitted_;
     auto handle =
         workspace.transfers().Allocate(handler, *this, sequence, bytes, registration, custody);
     if (!handle) return nullptr;
     Transfer& transfer = *handle;
     // The slot is empty, so there is nothing for an assignment to release.
     std::construct_at(&SlotOf(sequence), std::move(handle));
-    admitted_ = sequence + 1;
     ++registration.pins;
     ++workspace.unfinished_requests;
     return &transfer;
@@ -75,10 +66,14 @@ class Stream : public Comm {
   void MarkQueued(Transfer& transfer);
   // Takes the first queued transfer out of the queue.
   void Dequeue() {
+    --queued_;
     --workspace_.queued_requests;
     ++posted_;
   }
 
+  // Whether nothing has been admitted since a survey found every transfer back. The next survey
+  // then need not look at the slots.
+  bool known_idle() const { return idle_at_ == admitted(); }
   // Notes and counts the unfinished transfers.
   uint32_t SurveyUnfinished(Instant now);
   virtual telemetry::Awaits AwaitedBy(const Transfer& transfer) const = 0;
@@ -102,17 +97,17 @@ class Stream : public Comm {
     --workspace_.unfinished_requests;
   }
 
-  bool stopped() const { return !stop_reason_.ok(); }
-  const absl::Status& stop_reason() const { return stop_reason_; }
   // Fails what is queued, and whatever is posted from now on. False if it had stopped already.
-  bool MarkStopped(const absl::Status& reason);
+  bool StopAdmitting(const absl::Status& reason);
+  void GiveUpOnLostPeer(Instant now);
 
   void Tell(link::RecordType type, uint32_t value, std::span<const std::byte> body = {}) {
-    workspace_.facilities.link.Send(peer(), {type, token_, value, body});
+    workspace_.facilities.link.Send(peer(), {type, token(), value, body});
   }
 
   template <typename Visitor>
   void ForEachWithProvider(Visitor visit) {
+    if (known_idle()) return;
     for (Slot& slot : slots_) {
       if (slot && slot->with_provider()) visit(*slot);
     }
@@ -120,21 +115,16 @@ class Stream : public Comm {
 
   Workspace& workspace_;
   const std::shared_ptr<Account> account_;
-  // The transfers from `posted_` up to `admitted_` are queued.
-  uint32_t admitted_ = 0;
+  // The transfers from number `posted_` on are queued.
   uint32_t posted_ = 0;
-  // Open, with nothing queued or put off: a message may go straight to the provider.
-  bool clear_ = true;
+  uint32_t queued_ = 0;
 
  private:
   void MarkFailed(Transfer& transfer, const absl::Status& reason);
-  void GiveUpOnLostPeer(Instant now);
 
-  const link::Token token_;
   const uint64_t tag_prefix_;
-  bool scheduled_ = false;
-  bool released_ = false;
-  absl::Status stop_reason_;
+  // How many had been admitted at the last survey, if that found every transfer back.
+  std::optional<uint32_t> idle_at_ = 0;
   std::array<Slot, kRequestsPerComm> slots_;
   // Kept until the comm goes, so that testing one again is safe.
   std::vector<Slot> failed_;

@@ -8,14 +8,13 @@ namespace weft::sendrecv {
 
 // Requests that one comm may have outstanding. NCCL needs 32.
 inline constexpr uint32_t kRequestsPerComm = 128;
-// The most credits that a receiver may grant.
-inline constexpr uint32_t kMostCredits = 256;
 
 // A message's tag is its connection's prefix above the low bits of its sequence number, so that it
 // can match only its own receive, in whatever order it arrives.
 inline constexpr int kSequenceBits = 12;
 inline constexpr uint64_t kSequenceMask = (uint64_t{1} << kSequenceBits) - 1;
-static_assert(kRequestsPerComm + kMostCredits <= kSequenceMask, "live messages have distinct tags");
+static_assert(kRequestsPerComm + link::kMostCredits <= kSequenceMask,
+              "live messages have distinct tags");
 
 // What the receiver tells the sender in the handshake.
 struct Terms {

@@ -2,8 +2,8 @@
 
 #include <memory>
 #include <utility>
-#include <vector>
 
+#include "absl/container/flat_hash_set.h"
 #include "core/freelist.h"
 #include "protocols/sendrecv/account.h"
 #include "protocols/sendrecv/bin.h"
@@ -12,13 +12,11 @@
 
 namespace weft::sendrecv {
 
-class Stream;
-
 // What the comms of one endpoint share.
 class Workspace : Pinned {
  public:
   Workspace(const Facilities& lent, const Terms& own_terms, Freelist<Transfer> transfer_pool,
-            std::shared_ptr<Bin> first_bin, bool& service_flag)
+            std::shared_ptr<Bin> first_bin)
       : facilities(lent),
         endpoint(lent.rails.front()->data()),
         // Soon enough that the sender still has credit while the report is on its way.
@@ -29,8 +27,7 @@ class Workspace : Pinned {
         most_posted_receives(endpoint.nic().profile.most_posted_receives),
         overflow(std::move(first_bin)),
         transfer_pool_(std::move(transfer_pool)),
-        transfers_(transfer_pool_),
-        wants_service_(service_flag) {}
+        transfers_(transfer_pool_) {}
 
   Freelist<Transfer>::Cache& transfers() { return transfers_; }
   absl::Status allocation_failure() const { return transfer_pool_.growth_failure(); }
@@ -44,14 +41,8 @@ class Workspace : Pinned {
     return bin;
   }
 
-  [[gnu::noinline]] void Schedule(Stream& stream) {
-    streams_to_attend.push_back(&stream);
-    wants_service_ = true;
-  }
-  [[gnu::noinline]] void ScheduleReport(const std::shared_ptr<Account>& account) {
-    if (std::exchange(account->report_due, true)) return;
-    accounts_to_report.push_back(account);
-    wants_service_ = true;
+  void ScheduleReport(const std::shared_ptr<Account>& account) {
+    if (!std::exchange(account->report_due, true)) to_report.Add(account);
   }
 
   const Facilities& facilities;
@@ -65,14 +56,15 @@ class Workspace : Pinned {
   // Requests that are queued or with the provider.
   size_t unfinished_requests = 0;
   size_t queued_requests = 0;
-  std::vector<Stream*> streams_to_attend;
-  std::vector<std::shared_ptr<Account>> accounts_to_report;
+  // Those of the receivers.
+  absl::flat_hash_set<uint64_t> tag_prefixes;
+  Agenda<Comm*> to_attend{facilities.put_off};
+  Agenda<std::shared_ptr<Account>> to_report{facilities.put_off};
 
  private:
   std::weak_ptr<Bin> largest_bin_;
   Freelist<Transfer> transfer_pool_;
   Freelist<Transfer>::Cache transfers_;
-  bool& wants_service_;
 };
 
 }  // namespace weft::sendrecv

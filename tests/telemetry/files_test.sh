@@ -5,7 +5,7 @@ set -euo pipefail
 source tests/cli/checks.sh
 
 readonly DEMO=(cli/weft demo --plugin nccl_api/libnccl-net-weft.so --ranks 2 --max-size 64K)
-readonly HOSTILE=$'../a"b\\\n\e[2J\xff} 1'
+HOSTILE=$(printf '../a"b\\\n\e[2J\xff} 1')
 export HOSTILE PATH=$PATH:/usr/local/bin WEFT_METRICS_INTERVAL=10ms
 
 use_new_folder() {

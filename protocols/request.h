@@ -1,0 +1,97 @@
+#pragma once
+
+#include <bit>
+#include <cstdint>
+#include <span>
+
+#include "core/clock.h"
+#include "core/status.h"
+
+// What passes between a caller's post and its tests.
+
+namespace weft {
+
+class Comm;
+struct Flush;
+
+// One send or receive, from its post until the test that finds it done.
+struct Request {
+  enum class Outcome : uint8_t {
+    kPending,
+    // Needs only that a record leaves, which Comm::Settle sees to.
+    kAwaitsRecord,
+    kDone,
+    kFailed,
+  };
+
+  bool finished() const { return outcome >= Outcome::kDone; }
+
+  Comm& comm;
+  // The bytes sent, or received once done.
+  uint32_t size;
+  Outcome outcome = Outcome::kPending;
+  // When it was posted, if it is timed; or else when it was first seen to wait.
+  Instant since;
+};
+
+// What a post gives the caller to test, in one word: nothing, a request, a flush, or the size of a
+// message that was done before its post returned and so needs no request.
+class Ticket {
+ public:
+  Ticket() = default;
+  static Ticket For(Request& request) { return FromRaw(&request); }
+  static Ticket For(Flush& flush) { return Ticket(reinterpret_cast<uintptr_t>(&flush) | kFlush); }
+  static Ticket Timed(Request& request) { return Ticket(For(request).word_ | kTimed); }
+  static Ticket Done(size_t size) { return Ticket(size << 2 | kDone); }
+  static Ticket FromRaw(void* raw) { return Ticket(reinterpret_cast<uintptr_t>(raw)); }
+  void* raw() const { return std::bit_cast<void*>(word_); }
+
+  explicit operator bool() const { return word_ != 0; }
+  bool done() const { return (word_ & kDone) != 0; }
+  uint32_t done_size() const { return static_cast<uint32_t>(word_ >> 2); }
+  Request& request() const { return *static_cast<Request*>(raw()); }
+  // For one that is not done. The two rare kinds share a bit, so the rest pay for one test.
+  bool is_rare() const { return (word_ & kFlush) != 0; }
+  bool is_flush() const { return (word_ & kTimed) == kFlush; }
+  Request& timed_request() const { return *std::bit_cast<Request*>(word_ - kTimed); }
+  Flush& flush() const { return *std::bit_cast<Flush*>(word_ - kFlush); }
+
+ private:
+  // Not the lowest bit: NCCL gives a request of 1 a meaning of its own.
+  static constexpr uintptr_t kDone = 2;
+  static constexpr uintptr_t kFlush = 4;
+  static constexpr uintptr_t kTimed = kFlush | 1;
+  static_assert(alignof(Request) > kTimed);
+
+  explicit Ticket(uintptr_t word) : word_(word) {}
+
+  uintptr_t word_ = 0;
+};
+
+// Where a test puts its answer.
+struct Verdict {
+  Blame Pending() const {
+    done = 0;
+    return Blame::kNone;
+  }
+  Blame Done(uint32_t bytes) const {
+    done = 1;
+    if (size != nullptr) *size = static_cast<int>(bytes);
+    return Blame::kNone;
+  }
+  Blame Done(std::span<const uint32_t> group) const {
+    done = 1;
+    for (size_t i = 0; size != nullptr && i < group.size(); ++i)
+      size[i] = static_cast<int>(group[i]);
+    return Blame::kNone;
+  }
+  Blame Failed(Blame blame) const {
+    done = 1;
+    return blame;
+  }
+
+  int& done;
+  int* size;
+};
+
+}  // namespace weft
