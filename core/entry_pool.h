@@ -72,7 +72,6 @@ class EntryPool : Pinned {
   // Why the last Pop that gave null could not grow the pool.
   absl::Status growth_failure() const;
   size_t capacity() const;
-  size_t stride() const { return stride_; }
 
   // Deregisters and frees the blocks, newest first, and reports the first failure. While entries
   // are out it refuses and changes nothing. No other thread may be using the pool.

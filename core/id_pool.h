@@ -17,11 +17,7 @@ class IdPool : Pinned {
   class Lease {
    public:
     Lease(Lease&& other) noexcept : pool_(std::exchange(other.pool_, nullptr)), id_(other.id_) {}
-    Lease& operator=(Lease other) noexcept {
-      std::swap(pool_, other.pool_);
-      std::swap(id_, other.id_);
-      return *this;
-    }
+    Lease& operator=(Lease&&) = delete;
     ~Lease() {
       if (pool_ != nullptr) pool_->Return(id_);
     }

@@ -19,10 +19,7 @@ class Pages {
   static absl::StatusOr<Pages> Map(size_t size, Sharing sharing = Sharing::kPrivate);
 
   Pages(Pages&& other) noexcept : bytes_(std::exchange(other.bytes_, {})) {}
-  Pages& operator=(Pages other) noexcept {
-    std::swap(bytes_, other.bytes_);
-    return *this;
-  }
+  Pages& operator=(Pages&&) = delete;
   ~Pages();
 
   std::span<std::byte> bytes() const { return bytes_; }

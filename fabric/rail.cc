@@ -10,6 +10,8 @@
 namespace weft::fabric {
 namespace {
 
+constexpr int kPollsForLastWrites = 128;
+
 struct Remains {
   DomainObjects domain;
   std::vector<EndpointObjects> endpoints;
@@ -78,6 +80,8 @@ void Rail::LogEvents() {
 }
 
 bool Rail::CloseData() {
+  // Writes that are done at their source must be seen first, and a keeper may have polled little.
+  for (int i = 0; !nic_.profile.confirms_delivery && i < kPollsForLastWrites; ++i) Poll();
   if (!data().registrar_.TryUnbind()) return false;
   data().objects_.endpoint.reset();
   EmptyQueue();

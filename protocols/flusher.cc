@@ -72,6 +72,10 @@ void Flusher::Forget(const Comm& comm) {
   }
 }
 
+bool Flusher::awaited() const {
+  return std::ranges::any_of(reads_, [](const auto& read) { return read->flush != nullptr; });
+}
+
 void Flusher::Service(Instant now) {
   const Instant before = std::exchange(serviced_at_, now);
   ForEachRead([&](Read& read) {
@@ -159,8 +163,10 @@ void Flusher::Post(Read& read, Instant now) {
     ++reader.posted;
     return;
   }
+  // A rail that is only busy has no dead peer to blame, and pauses would use up the patience.
+  if (result.busy()) return;
   reader.pacer.Refused(now);
-  if (!result.busy()) reader.last_error = endpoint.Error("fi_read", result);
+  reader.last_error = endpoint.Error("fi_read", result);
 }
 
 void Flusher::TakeBack(Read& read) {

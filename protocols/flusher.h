@@ -48,6 +48,8 @@ class Flusher : Pinned {
   void Forget(const Comm& comm);
 
   bool busy() const { return reads_.size() != 0; }
+  // Whether a flush waits for a read.
+  bool awaited() const;
   // Posts again, and gives up. Never from a handler.
   void Service(Instant now);
   void OnFenced(uint8_t rail);

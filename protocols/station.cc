@@ -200,8 +200,6 @@ void Station::PollOnce() { Poll(); }
     events_due_ = now + kEventSpacing;
     for (const auto& rail : rails_) rail->LogEvents();
   }
-  const auto works = [](const auto& rail) { return rail->queue_failure().ok(); };
-  if (std::ranges::none_of(rails_, works)) doom_.Update(rails_.front()->queue_failure());
   if (!doom_.ok()) {
     Fail(doom_);
     return false;
@@ -220,12 +218,13 @@ bool Station::PollEverything() {
   return Poll();
 }
 
-// To the link, such a rail is one that has gone silent.
+// There is no telling which completions it has lost, so failing over could leave a receive waiting
+// for ever. Only a standby that is idle can be done without.
 void Station::OnQueueFailure(const fabric::Rail& rail) {
-  next_glance_ = 0;
-  if (rails_.size() == 1) return;
-  const std::string text = absl::StrCat(rail.nic().name, ": ", rail.queue_failure().message());
-  if (log_.IsFirst(text)) log_.Alert(text);
+  const absl::Status failure = Annotate(rail.nic().name, rail.queue_failure());
+  const bool is_standby = own_rails_.size() != rails_.size() && &rail == rails_.back().get();
+  if (!is_standby || standby_busy_until_ != Instant()) return FailSoon(failure);
+  log_.AlertOnce(absl::StrCat("the standby has failed: ", failure.message()));
 }
 
 void Station::NoteUse() {

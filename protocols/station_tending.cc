@@ -52,7 +52,7 @@ Keeper::Finding Station::StandInForCaller() {
     // The caller may just have left.
     PollEverything();
   } else {
-    bool work = used || protocol_->HasUnfinishedRequests();
+    bool work = used || protocol_->HasUnfinishedRequests() || flusher_.awaited();
     for (int i = 0; i < kPollsPerRound; ++i) work |= PollEverything();
     work |= failure_.ok() && link.busy();
     finding = work ? kWork : kQuiet;

@@ -16,7 +16,7 @@ namespace weft::check {
 namespace {
 
 struct Trial {
-  Board& board() const { return *static_cast<Board*>(static_cast<void*>(shared.bytes().data())); }
+  Board& board() const { return *reinterpret_cast<Board*>(shared.bytes().data()); }
 
   Outcome& outcome;
   Pages shared;

@@ -18,7 +18,7 @@ class Worker : Pinned {
   static absl::StatusOr<std::unique_ptr<Worker>> Start(absl::FunctionRef<void(driver::Line&)> body);
   Worker(driver::Child child, driver::Line line, FileDescriptor output)
       : child_(std::make_unique<driver::Child>(std::move(child))),
-        line_(std::move(line)),
+        line_(std::make_unique<driver::Line>(std::move(line))),
         output_(std::move(output)) {}
   // Hangs up, and gives it a moment to end by itself.
   ~Worker();
@@ -36,7 +36,7 @@ class Worker : Pinned {
 
   // Null once it has ended.
   std::unique_ptr<driver::Child> child_;
-  std::optional<driver::Line> line_;
+  std::unique_ptr<driver::Line> line_;
   FileDescriptor output_;
 };
 

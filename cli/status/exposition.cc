@@ -29,7 +29,8 @@ std::optional<std::string> ConsumeQuoted(std::string_view& text) {
       text.remove_prefix(i + 1);
       return value;
     }
-    const bool escaped = text[i] == '\\' && ++i < text.size();
+    const bool escaped = text[i] == '\\';
+    if (escaped) ++i;
     if (i < text.size()) value += escaped && text[i] == 'n' ? '\n' : text[i];
   }
   return std::nullopt;

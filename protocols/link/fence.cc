@@ -14,6 +14,8 @@ using std::chrono::milliseconds;
 constexpr Duration kPatience = milliseconds(300);
 // On verbs a write ends at its source before its target can see it.
 constexpr Duration kQuietTime = milliseconds(10);
+// There a peer that misses the deadline may lose such a write for good, so it gets more of them.
+constexpr uint32_t kMostExtensions = 2;
 constexpr uint32_t kMostReprieves = 15;
 constexpr Duration kReopenSpacing = std::chrono::seconds(1);
 
@@ -134,13 +136,18 @@ bool Fence::Drained(uint8_t rail, Draining& state, Instant now) {
     return HealthyWrites(*party.peer, &RailPair::local, rail);
   };
   const auto finished = [&](const Party& party) {
-    const Peer& peer = *party.peer;
-    return writes_of(party) == 0 &&
-           (!party.must_pause || peer.loss || peer.epochs_seen[rail] == hub_.epochs[rail]);
+    return writes_of(party) == 0 && HasPaused(party, rail);
   };
   while (!state.awaited.empty() && finished(state.awaited.back())) state.awaited.pop_back();
   if (state.awaited.empty() && !std::exchange(state.quiet, true)) state.deadline = now + kQuietTime;
   if (now < state.deadline) return false;
+  const auto may_write_on = [&](const Party& party) { return !HasPaused(party, rail); };
+  if (!hub_.rails[rail]->nic().profile.confirms_delivery && state.extensions < kMostExtensions &&
+      std::ranges::any_of(state.awaited, may_write_on)) {
+    ++state.extensions;
+    state.deadline = now + kPatience;
+    return false;
+  }
 
   size_t writes = 0;
   for (const Party& party : state.awaited) writes += writes_of(party);
@@ -158,6 +165,11 @@ bool Fence::Drained(uint8_t rail, Draining& state, Instant now) {
   }
   state.deadline = now + kPatience;
   return false;
+}
+
+bool Fence::HasPaused(const Party& party, uint8_t rail) const {
+  const Peer& peer = *party.peer;
+  return !party.must_pause || peer.loss || peer.epochs_seen[rail] == hub_.epochs[rail];
 }
 
 void Fence::Reopen(Observer& observer, uint8_t rail, Instant now) {

@@ -70,6 +70,7 @@ class Fence : Pinned {
     size_t writes_at_last_deadline;
     // Deadlines that may still pass with no write ending.
     uint32_t reprieves;
+    uint32_t extensions = 0;
     bool quiet = false;
   };
   struct Closed {
@@ -84,6 +85,7 @@ class Fence : Pinned {
   void Begin(uint8_t rail);
   void Announce(uint8_t rail);
   bool Drained(uint8_t rail, Draining& state, Instant now);
+  bool HasPaused(const Party& party, uint8_t rail) const;
   void Reopen(Observer& observer, uint8_t rail, Instant now);
   absl::Status OnEpoch(Peer& peer, const EpochChange& change);
 

@@ -57,7 +57,7 @@ class Meter : Pinned {
   // `what` is a literal, and the peer may be null.
   void Note(std::string_view what, const Peer* peer, std::string_view detail = {});
   void OnRetry(Peer& peer, const Path& path, size_t size);
-  void OnProviderError(const Peer& peer, size_t rail, const absl::Status& error);
+  void OnProviderError(const Peer& peer, size_t index, const absl::Status& error);
   // These three have a trace written.
   void OnRailOut(Peer& peer, const Path& path, std::string_view text);
   void OnStall(const Peer* peer, std::string_view text);

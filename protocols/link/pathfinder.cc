@@ -79,6 +79,12 @@ void Pathfinder::OnWelcome(Peer& peer, Path& path, uint32_t round) {
   if (health.unanswered_since && Clock::now() - *health.unanswered_since > seconds(1)) {
     path.flow.shaken = true;
   }
+  // An earlier call was lost, so the records of that time were too. A path that flaps may be down
+  // again by the next round.
+  if (&path == peer.control &&
+      health.unanswered_since.value_or(health.called_at) != health.called_at) {
+    peer.channel.MarkAllLost();
+  }
   health.unanswered_since.reset();
   health.answered = true;
   const bool first = peer.paired.empty();
@@ -180,11 +186,11 @@ void Pathfinder::Choose(Peer& peer) {
 }
 
 void Pathfinder::Judge(Peer& peer, Instant now) {
-  const auto answers = [](const auto& path) {
-    return path->up() && path->health.answered && !path->flow.failing();
-  };
+  const auto answers = [](const auto& path) { return path->up() && path->health.answered; };
+  const auto serves = [&](const auto& path) { return answers(path) && !path->flow.failing(); };
   const bool another_answers = std::ranges::any_of(peer.paths, answers);
-  const bool answered = std::ranges::any_of(peer.paired, answers);
+  const bool another_serves = std::ranges::any_of(peer.paths, serves);
+  const bool answered = std::ranges::any_of(peer.paired, serves);
   const bool silent = peer.paired.empty() ? !peer.paths.empty()
                                           : std::ranges::all_of(peer.paired, Doubted) && !answered;
   peer.search.silent_rounds = silent ? peer.search.silent_rounds + 1 : 0;
@@ -198,7 +204,10 @@ void Pathfinder::Judge(Peer& peer, Instant now) {
     } else if (!peer.Uses(*path)) {
       if (path->up() && flow.pieces == 0) health.state = State::kUnproven;
     }
-    if (path->up() && !Works(*path) && Doubted(path.get()) && another_answers &&
+    // A silent path gives way even to one whose writes fail: those may be waiting for a record that
+    // is stuck on it.
+    const bool has_better = health.answered ? another_serves : another_answers;
+    if (path->up() && !Works(*path) && Doubted(path.get()) && has_better &&
         ++health.missed >= kMissesOfADeadPath) {
       lost.push_back(path.get());
       MarkOut(*path, peer, now);

@@ -37,8 +37,8 @@ void Messenger::Fail(const absl::Status& reason, Mailbag& mail) {
 }
 
 telemetry::Backlog Messenger::Survey(Instant now) {
-  for (size_t i = waiting_.size(); i-- != 0 && waiting_[i].since == Instant();)
-    waiting_[i].since = now;
+  for (size_t end = waiting_.size(); end != 0 && waiting_[end - 1].since == Instant(); --end)
+    waiting_[end - 1].since = now;
   telemetry::Backlog backlog{waiting_.size()};
   if (!waiting_.empty()) backlog.oldest = now - waiting_.front().since;
   if (!std::exchange(refused_, false)) {

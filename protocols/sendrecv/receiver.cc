@@ -218,7 +218,7 @@ void Receiver::Advance(Instant now) {
   PostQueued();
   if (reported_ != posted_ && !stopped()) NoteUnreported();
   CancelHopeless();
-  GiveUpOnLostPeer(now);
+  GiveUpOnLostPeer(now, last_post_after_loss_);
   drained_ = drain_ && !LendsBuffers() && drain_->Advance(end_);
   // Gives the sender its credits back.
   if (drained_ && end_ && !std::exchange(settled_, true)) {
@@ -251,6 +251,7 @@ void Receiver::PostQueued() {
     if (result.busy()) return Schedule();
     if (!result.posted()) return Stop(workspace_.endpoint.Error("fi_trecv", result));
     transfer.custody = Transfer::Custody::kProvider;
+    if (peer().loss) last_post_after_loss_ = Clock::now();
     --account_->receives_until_report;
     NoteUnreported();
   }

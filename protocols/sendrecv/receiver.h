@@ -65,6 +65,8 @@ class Receiver final : public Stream {
   // How many have left the sender, as far as it has said.
   uint32_t sent_ = 0;
   Arrears arrears_;
+  // Its message may have been here for long, and yet its completion takes a poll.
+  Instant last_post_after_loss_;
   bool listed_unreported_ = false;
   bool reports_sizes_ = false;
   bool drained_ = false;

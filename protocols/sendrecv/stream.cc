@@ -94,10 +94,10 @@ bool Stream::StopAdmitting(const absl::Status& reason) {
 
 // Some providers never finish an operation whose peer is gone. Its request then fails while the
 // buffer is still lent, and deregistering or closing takes the buffer back.
-void Stream::GiveUpOnLostPeer(Instant now) {
+void Stream::GiveUpOnLostPeer(Instant now, Instant last_post) {
   const std::optional<link::Loss>& loss = peer().loss;
   if (!loss || !LendsBuffers()) return;
-  if (now - loss->when < kGraceAfterLoss) return Schedule();
+  if (now - std::max(loss->when, last_post) < kGraceAfterLoss) return Schedule();
   ForEachWithProvider([&](Transfer& transfer) { MarkFailed(transfer, loss->status); });
 }
 

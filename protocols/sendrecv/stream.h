@@ -99,7 +99,7 @@ class Stream : public Comm {
 
   // Fails what is queued, and whatever is posted from now on. False if it had stopped already.
   bool StopAdmitting(const absl::Status& reason);
-  void GiveUpOnLostPeer(Instant now);
+  void GiveUpOnLostPeer(Instant now, Instant last_post = {});
 
   void Tell(link::RecordType type, uint32_t value, std::span<const std::byte> body = {}) {
     workspace_.facilities.link.Send(peer(), {type, token(), value, body});

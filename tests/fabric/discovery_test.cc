@@ -1,5 +1,6 @@
 #include "fabric/discovery.h"
 
+#include <arpa/inet.h>
 #include <netinet/in.h>
 
 #include <deque>
@@ -216,6 +217,18 @@ TEST(Subnet, HoldsTheAddressesThatItsInterfacesMaskAllows) {
   EXPECT_FALSE(loopback.Holds(BytesOf(socket(0x7e000001))));
   EXPECT_FALSE(loopback.Holds(BytesOf(socket(0x7f000001)).first(7)));
   EXPECT_FALSE(fabric::Subnet().Holds(BytesOf(socket(0x7f000001))));
+}
+
+TEST(Subnet, KnowsIpv6) {
+  const auto address = [](const char* text) {
+    sockaddr_in6 parsed{.sin6_family = AF_INET6};
+    EXPECT_EQ(inet_pton(AF_INET6, text, &parsed.sin6_addr), 1);
+    return std::bit_cast<std::array<std::byte, sizeof(parsed)>>(parsed);
+  };
+  const fabric::Subnet subnet(address("fd00:1::7"), address("ffff:ffff:ffff:ffff::"));
+  EXPECT_EQ(subnet.Name(), "fd00:1::/64");
+  EXPECT_TRUE(subnet.Holds(address("fd00:1::9")));
+  EXPECT_FALSE(subnet.Holds(address("fd00:2::7")));
 }
 
 TEST(Sysfs, FindsThePciDeviceAboveANic) {

@@ -159,6 +159,19 @@ TEST_F(Recall, FailsWithTheReasonAfterTheSenderHasFinalized) {
   });
 }
 
+TEST_F(Recall, FailsWithTheReasonIfTheSenderCannotRegisterItsCopy) {
+  Simulate([] {
+    Scene scene;
+    scene.SendEagerly(kSmall, 1);
+    Simulator().SetRefusals(scene.alice->device(), {.registrations = true});
+    EXPECT_EQ(Outcome(*scene.connection.receiver, scene.ReceiveOnGpu(0, kKiB)),
+              Result::kRemoteError);
+    EXPECT_THAT(TakeWarnings(),
+                testing::ElementsAre(testing::HasSubstr("cannot send a message again"),
+                                     testing::HasSubstr("could not be fetched again")));
+  });
+}
+
 TEST_F(Recall, OfAMessageThatIsTooLongFailsAndWritesNothing) {
   Simulate([] {
     Scene scene;

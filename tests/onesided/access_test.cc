@@ -79,6 +79,13 @@ TEST_F(Access, TheInitiatorRefusesWhatItsKeyOrRegionDoesNotCover) {
   EXPECT_TRUE(IsZero(there.bytes()) && IsZero(word.bytes()));
 }
 
+TEST_F(Access, ANullBufferIsRefused) {
+  Area& there = Make(*bob, 8);
+  const Local nowhere{{static_cast<std::byte*>(nullptr), 8}, nullptr};
+  EXPECT_EQ(CodeOf(alice->Put(to_bob, nowhere, there.at(0))), StatusCode::kInvalidArgument);
+  ExpectUsable();
+}
+
 TEST_F(Access, AKeyIsAtMost256PlainBytes) {
   const std::span<const std::byte> packed = here.key().packed();
   EXPECT_LE(packed.size(), 256U);

@@ -142,6 +142,70 @@ TEST(Defects, RecordsAreSentAgainOverAPathThatTakesNoWrites) {
   });
 }
 
+// The request for the fence is stuck on the silent rail, and bars the other from writes.
+TEST(Defects, RecordsLeaveASilentRailForOneWhoseWritesHaveFailed) {
+  Simulate([] {
+    Host alice({0, 1});
+    Host bob({2, 3});
+    const Connection eager(alice, bob, kLarge);
+    const Connection striped(alice, bob, kMiB);
+    void* receive = striped.receiver->Post(0, kMiB);
+    LetSettle();
+    for (const int nic : {0, 1}) SetNic(nic, PathState::kSilent);
+    // A large packet holds up the request while both rails still answer.
+    Simulator().SetPath(0, 2, PathState::kBrokenForLarge);
+    Simulator().SetPath(1, 3, PathState::kBrokenForWrites);
+    eager.sender->Send(0, 4 * kKiB, 1);
+    striped.sender->Send(0, kMiB, 1);
+    std::this_thread::sleep_for(milliseconds(1500));
+    Simulator().SetPath(0, 2, PathState::kSilent);
+    Simulator().SetPath(1, 3, PathState::kOpen);
+    EXPECT_EQ(Outcome(*striped.receiver, receive), Result::kSuccess);
+    EXPECT_TRUE(striped.receiver->Holds(0, kMiB, 1));
+    EXPECT_THAT(TakeWarnings(), testing::Each(HasSubstr("is out")));
+  });
+}
+
+// The gaps are too short for a call in one round and the records in the next.
+TEST(Defects, RecordsGetThroughTheGapsOfAPathThatFlaps) {
+  const ScopedVariable standby("WEFT_STANDBY", "0");
+  Simulate([] {
+    Host alice({0});
+    Host bob({2});
+    const Connection connection(alice, bob, kSmall);
+    SetNic(0, PathState::kBroken);
+    connection.sender->Send(0, kSmall, 1);
+    void* receive = connection.receiver->Post(0, kSmall);
+    std::optional<Finished> finished;
+    for (int gap = 0; gap < 4 && !finished; ++gap) {
+      std::this_thread::sleep_for(milliseconds(700));
+      SetNic(0, PathState::kOpen);
+      std::this_thread::sleep_for(milliseconds(150));
+      SetNic(0, PathState::kBroken);
+      finished = connection.receiver->Test(receive);
+    }
+    SetNic(0, PathState::kOpen);
+    EXPECT_EQ(Must(finished).result, Result::kSuccess);
+  });
+}
+
+TEST(Defects, AReceiveThatABusyProviderTakesLateGetsTheMessageOfARankThatHasLeft) {
+  SimulateEachProtocol([] {
+    std::optional<TestRank> alice(std::in_place);
+    Host bob({2});
+    Connection connection(*alice, bob, kSmall);
+    connection.sender->Complete(connection.sender->Send(0, kSmall, 1));
+    connection.sender.reset();
+    alice.reset();
+    LetSettle();
+    Simulator().SetFaults({.busy = 1});
+    void* receive = connection.receiver->Post(0, kSmall);
+    Simulator().SetFaults({});
+    EXPECT_EQ(Outcome(*connection.receiver, receive), Result::kSuccess);
+    EXPECT_TRUE(connection.receiver->Holds(0, kSmall, 1));
+  });
+}
+
 // Each fence cuts a healthy write, whose target then has to fence.
 TEST(Defects, FencesDoNotChaseEachOtherRoundASlowRing) {
   const ScopedVariable standby("WEFT_STANDBY", "0");

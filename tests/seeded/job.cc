@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "absl/functional/function_ref.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "core/check.h"
@@ -74,6 +75,8 @@ class Job : Pinned {
  public:
   Job(const Plan& plan, sim::Dice& dice);
   Outcome Run();
+  // All so far.
+  const std::vector<std::string>& Warnings();
 
  private:
   std::vector<Lot> TakeLots(size_t rank, const Layout& layout);
@@ -84,6 +87,7 @@ class Job : Pinned {
   void TearDown(Rank& rank);
   void NoteStrandedMessages(const Rank& left);
   bool FlushesFailedWithCause() const;
+  bool WritesFailedWithCause();
   Duration Time(absl::FunctionRef<void()> call);
   void CountStep();
   void HaltIfDue();
@@ -123,6 +127,7 @@ class Job : Pinned {
   bool aborting_ = false;
   bool healed_ = false;
   Outcome outcome_;
+  std::vector<std::string> warnings_;
 };
 
 Job::Job(const Plan& plan, sim::Dice& dice) : plan_(plan), dice_(dice) {
@@ -212,7 +217,7 @@ void Job::Work(Rank& rank) {
 }
 
 void Job::OnError(Rank& rank, End& end) {
-  harmed_ |= outcome_.stranded || FlushesFailedWithCause();
+  harmed_ |= outcome_.stranded || FlushesFailedWithCause() || WritesFailedWithCause();
   EXPECT_TRUE(harmed_) << "an error without a cause, at step " << steps_ << ": " << end.Describe();
   if (!aborting_) outcome_.ending = Ending::kError;
   if (mishaps_.carries_on && !aborting_) {
@@ -259,6 +264,18 @@ bool Job::FlushesFailedWithCause() const {
   return std::ranges::any_of(stories_, &Story::flush_failed) &&
          std::ranges::any_of(mishaps_.outages, cuts_a_loop) &&
          Clock::now() - started_ >= kPatienceWithLapses;
+}
+
+// Where every fifth operation fails, so may every attempt at one message within the short timeout.
+bool Job::WritesFailedWithCause() {
+  return mishaps_.failure > 0.1 && std::ranges::any_of(Warnings(), [](const std::string& text) {
+           return absl::StrContains(text, "writes to it have failed for");
+         });
+}
+
+const std::vector<std::string>& Job::Warnings() {
+  std::ranges::move(test::TakeWarnings(), std::back_inserter(warnings_));
+  return warnings_;
 }
 
 Duration Job::Time(absl::FunctionRef<void()> call) {
@@ -397,9 +414,11 @@ std::pair<size_t, size_t> OpenObjects() {
 Outcome RunJob(const Plan& plan, sim::Dice& dice) {
   cuda::Driver().Reset({});
   const auto open_before = OpenObjects();
-  const Outcome outcome = Job(plan, dice).Run();
+  std::optional<Job> job(std::in_place, plan, dice);
+  const Outcome outcome = job->Run();
+  const std::vector<std::string> warnings = job->Warnings();
+  job.reset();
   EXPECT_EQ(OpenObjects(), open_before);
-  const std::vector<std::string> warnings = test::TakeWarnings();
   ExpectNoNeedlessWarning(warnings, plan.mishaps, outcome);
   if (testing::Test::HasFailure()) {
     ADD_FAILURE() << "The plan:\n"

@@ -48,6 +48,11 @@ enum class PathState {
 struct Refusals {
   bool endpoints = false;
   bool registrations = false;
+  bool addresses = false;
+  // Each such post, and each read of a completion queue, gives -FI_EIO.
+  bool tagged_sends = false;
+  bool receives = false;
+  bool polls = false;
   // The two ways to register GPU memory, and to serve it without calling CUDA.
   bool gpu_pointers = false;
   bool dma_bufs = false;

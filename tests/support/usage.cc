@@ -6,12 +6,18 @@
 #include <cerrno>
 #include <filesystem>
 #include <iterator>
+#include <utility>
 
 namespace {
 
 std::atomic<uint64_t>& Allocations() {
   static constinit std::atomic<uint64_t> count = 0;
   return count;
+}
+
+bool& NextAllocationFails() {
+  static constinit thread_local bool fails = false;
+  return fails;
 }
 
 size_t EntriesIn(const char* folder) {
@@ -53,7 +59,7 @@ void* __libc_memalign(size_t, size_t);
 
 void* malloc(size_t size) noexcept {
   ++Allocations();
-  return __libc_malloc(size);
+  return std::exchange(NextAllocationFails(), false) ? nullptr : __libc_malloc(size);
 }
 
 void* calloc(size_t count, size_t size) noexcept {
@@ -87,5 +93,6 @@ namespace weft::test {
 size_t OpenDescriptors() { return EntriesIn("/proc/self/fd"); }
 size_t Threads() { return EntriesIn("/proc/self/task"); }
 uint64_t AllocationsSoFar() { return Allocations().load(); }
+void FailNextAllocation() { NextAllocationFails() = true; }
 
 }  // namespace weft::test

@@ -4,6 +4,7 @@
 
 #include <atomic>
 #include <cstdio>
+#include <filesystem>
 
 #include "tests/telemetry/observed.h"
 
@@ -27,6 +28,21 @@ TEST(Folder, OneThatCannotBeMadeCostsOneWarningAndIsUsedOnceItCan) {
     EXPECT_THAT(TakeWarnings(), OneWarningWith(folder.path(), "Not a directory"));
     unlink(parent.c_str());
     EXPECT_EQ(folder.Next().Sum("device_bytes_total"), 16);
+  });
+}
+
+TEST(Folder, ARelativeOneStaysWhereItWasThoughTheJobMoves) {
+  const std::string home = std::filesystem::current_path();
+  Simulate([&home] {
+    const Observed folder;
+    const std::string relative = std::filesystem::path(folder.path()).lexically_relative(home);
+    const ScopedVariable setting("WEFT_METRICS_DIR", relative.c_str());
+    Host alice({0});
+    const Connection loop(alice, alice, kKiB);
+    std::filesystem::current_path("tests");
+    loop.Carry(8);
+    EXPECT_EQ(folder.Next().Sum("device_bytes_total"), 16);
+    std::filesystem::current_path(home);
   });
 }
 

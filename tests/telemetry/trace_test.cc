@@ -1,6 +1,7 @@
 // When the flight recorder writes, and what.
 
 #include <fcntl.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 
 #include "protocols/telemetry/recorder.h"
@@ -35,6 +36,21 @@ TEST(Trace, AnErrorWritesWhatLedUpToIt) {
     EXPECT_EQ(folder.Names().size(), 2U);
     TakeWarnings();
   });
+}
+
+TEST(Trace, IsWrittenBeforeAnErrorAbortsTheProcess) {
+  const Observed folder;
+  const auto fail = [] {
+    const ScopedVariable strict("WEFT_ABORT_ON_ERROR", "1");
+    const rlimit no_core{};
+    setrlimit(RLIMIT_CORE, &no_core);
+    Host alice({0});
+    const Connection loop(alice, alice, kKiB);
+    void* request = nullptr;
+    loop.sender->TryPost(0, kMiB, &request);
+  };
+  EXPECT_EXIT(fail(), testing::KilledBySignal(SIGABRT), "lies outside.*WEFT_ABORT_ON_ERROR");
+  EXPECT_THAT(folder.Text(".error.trace.json"), HasSubstr("lies outside"));
 }
 
 TEST(Trace, AStallWritesWhoIsAwaited) {

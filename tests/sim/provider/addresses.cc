@@ -33,7 +33,7 @@ std::optional<Place> PlaceOf(const void* bytes) {
 
 fi_addr_t InsertOne(AddressVector& vector, const void* address) {
   const std::optional<Place> place = PlaceOf(address);
-  if (!place) return FI_ADDR_NOTAVAIL;
+  if (!place || TheWorld().network.refusals(vector.domain->nic).addresses) return FI_ADDR_NOTAVAIL;
   bool& present = vector.present[place->endpoint];
   if (present) {
     Reject(FI_EINVAL, "an address is inserted twice");

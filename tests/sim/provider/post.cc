@@ -187,8 +187,12 @@ ssize_t Post(fid_ep* handle, const Request& request) {
   const std::lock_guard guard(TheWorld().mutex);
   auto& endpoint = static_cast<Endpoint&>(*handle);
   if (const int refusal = CheckForm(endpoint, request)) return refusal;
-  return (request.kind & FI_RECV) != 0 ? PostReceive(endpoint, request)
-                                       : PostTransfer(endpoint, request);
+  const Refusals& refusals = TheWorld().network.refusals(endpoint.place.nic);
+  if ((request.kind & FI_RECV) != 0) {
+    return refusals.receives ? -FI_EIO : PostReceive(endpoint, request);
+  }
+  if ((request.kind & FI_TAGGED) != 0 && refusals.tagged_sends) return -FI_EIO;
+  return PostTransfer(endpoint, request);
 }
 
 }  // namespace weft::sim

@@ -48,6 +48,7 @@ ssize_t Read(fid_cq* handle, void* entries, size_t most) {
     return -FI_EAGAIN;
   }
   const std::lock_guard guard(world.mutex);
+  if (world.network.refusals(queue.domain->nic).polls) return -FI_EIO;
   world.network.Advance();
   ServeInbox(queue);
   size_t count = 0;

@@ -1,0 +1,173 @@
+// Calls of the provider, and of malloc, that fail outright.
+
+#include "tests/rdma/traffic.h"
+#include "tests/support/usage.h"
+
+namespace weft::test::traffic {
+namespace {
+
+using testing::AllOf;
+using testing::Contains;
+using testing::HasSubstr;
+
+TEST(Refusals, AQueueThatCannotBeReadIsAnErrorThoughAnotherRailWorks) {
+  Simulate([] {
+    Host alice({0, 1});
+    Host bob({2, 3});
+    const Connection connection(alice, bob, kLarge);
+    void* receive = connection.receiver->Post(0, kLarge);
+    Simulator().SetRefusals(3, {.polls = true});
+    connection.sender->Send(0, kLarge, 1);
+    EXPECT_NE(Outcome(*connection.receiver, receive), Result::kSuccess);
+    connection.sender->Close();
+    EXPECT_THAT(TakeWarnings(), Contains(AllOf(HasSubstr(NameOfNic(3)), HasSubstr("fi_cq_read"))));
+  });
+}
+
+TEST(Refusals, AnIdleStandbyWhoseQueueCannotBeReadCostsOneWarning) {
+  Simulate([] {
+    Host alice({0});
+    Host bob({2});
+    Traffic traffic(alice, bob);
+    Simulator().SetRefusals(3, {.polls = true});
+    // The simulator looks at no refusal while its network is idle.
+    SecondsUntil([&] {
+      traffic.RunFor(milliseconds(100));
+      return !traffic.warnings.empty();
+    });
+    traffic.RunFor(seconds(1));
+    EXPECT_LT(traffic.TakeLongestGap(), 0.2);
+    EXPECT_THAT(traffic.warnings, OneWarningWith("the standby has failed", "fi_cq_read"));
+  });
+}
+
+TEST(Refusals, AnAddressThatEitherSideCannotInsertFailsTheConnect) {
+  const ScopedVariable standby("WEFT_STANDBY", "0");
+  const ScopedVariable timeout("WEFT_PEER_TIMEOUT", "2s");
+  for (const int nic : {0, 2}) {
+    SimulateEachProtocol([nic] {
+      Host alice({0});
+      Host bob({2});
+      Listening listening = bob.Listen();
+      Simulator().SetRefusals(nic, {.addresses = true});
+      Result result = Result::kSuccess;
+      void* comm = nullptr;
+      const double waited = SecondsUntil([&] {
+        result = alice.plugin().Connect(alice.device(), &listening.handle, &comm);
+        return result != Result::kSuccess || comm != nullptr;
+      });
+      EXPECT_NE(result, Result::kSuccess);
+      EXPECT_LT(waited, nic == 0 ? 0.1 : 2.1);
+      EXPECT_THAT(TakeWarnings(),
+                  Contains(HasSubstr(nic == 0 ? "connect failed" : "cannot answer")));
+      Must(bob.plugin().CloseListen(listening.listener));
+    });
+  }
+}
+
+TEST(Refusals, ATaggedSendThatIsRefusedFailsItsCommAndNoOther) {
+  if (Personality() == "efa-direct") GTEST_SKIP() << "it has no tags";
+  SimulateWith("sendrecv", [] {
+    Host alice({0});
+    Host bob({2});
+    const Connection connection(alice, bob, kKiB);
+    const Connection other(alice, bob, kKiB);
+    Simulator().SetRefusals(0, {.tagged_sends = true});
+    EXPECT_NE(Outcome(*connection.sender, connection.sender->Post(0, 8)), Result::kSuccess);
+    EXPECT_THAT(TakeWarnings(), OneWarningWith("fi_tsend"));
+    Simulator().SetRefusals(0, {});
+    EXPECT_TRUE(other.Carries(8));
+  });
+}
+
+TEST(Refusals, ControlReceivesThatAreRefusedArePostedLater) {
+  Simulate([] {
+    Host alice({0});
+    Host bob({2});
+    const Connection connection(alice, bob, kKiB);
+    Simulator().SetRefusals(2, {.receives = true});
+    for (int i = 0; i < 4; ++i) EXPECT_TRUE(connection.Carries(8));
+    EXPECT_THAT(TakeWarnings(), OneWarningWith("cannot receive control messages", "fi_recv"));
+    Simulator().SetRefusals(2, {});
+    // More than a rail has receives for.
+    for (int i = 0; i < 200; ++i) ASSERT_TRUE(connection.Carries(8));
+  });
+}
+
+TEST(Refusals, APacketWithADamagedHeaderIsDroppedAndSentAgain) {
+  Simulate([] {
+    Host alice({0});
+    Host bob({2});
+    const Connection connection(alice, bob, kKiB);
+    LetSettle();
+    Simulator().Corrupt({0, sim::Corruption::Of::kSend, 0});
+    connection.sender->Complete(connection.sender->Send(0, 8, 1));
+    EXPECT_EQ(Outcome(*connection.receiver, connection.receiver->Post(0, 8)), Result::kSuccess);
+    EXPECT_TRUE(connection.receiver->Holds(0, 8, 1));
+    EXPECT_THAT(TakeWarnings(), OneWarningWith("stray or damaged"));
+  });
+}
+
+TEST(Refusals, WritesThatNeverSucceedAreAnErrorOrWithoutATimeoutOneWarning) {
+  const ScopedVariable standby("WEFT_STANDBY", "0");
+  const ScopedVariable stall("WEFT_STALL_WARNING", "2s");
+  for (const bool for_ever : {false, true}) {
+    const ScopedVariable timeout("WEFT_PEER_TIMEOUT", for_ever ? "0" : "2s");
+    Simulate([for_ever] {
+      Host alice({0});
+      Host bob({2});
+      const Connection connection(alice, bob, kLarge);
+      SetNic(0, PathState::kBrokenForWrites);
+      connection.receiver->Post(0, kLarge);
+      void* send = connection.sender->Send(0, kLarge, 1);
+      std::this_thread::sleep_for(seconds(6));
+      SetNic(0, PathState::kOpen);
+      EXPECT_EQ(Outcome(*connection.sender, send),
+                for_ever ? Result::kSuccess : Result::kRemoteError);
+      connection.receiver->Close();
+      EXPECT_THAT(TakeWarnings(), Contains(HasSubstr("writes to it have failed for 2s")).Times(1));
+    });
+  }
+}
+
+// The first post on a comm allocates its lane. After a pause it also takes the slow path.
+TEST(Refusals, APostWithoutMemoryIsAnErrorAndCanBeRepeated) {
+  if (kSanitized) GTEST_SKIP() << "a sanitizer's malloc does not fail";
+  for (const bool after_a_pause : {false, true}) {
+    Simulate([after_a_pause] {
+      Host alice({0});
+      Host bob({2});
+      const Connection connection(alice, bob, kKiB);
+      const Connection other(alice, bob, kKiB);
+      for (int i = 0; i < 4; ++i) other.Carry(8);
+      for (End* end : {connection.sender.get(), connection.receiver.get()}) {
+        if (after_a_pause) LetSettle();
+        void* request = check::Stale();
+        FailNextAllocation();
+        EXPECT_EQ(end->TryPost(0, 8, &request), Result::kSystemError);
+        EXPECT_EQ(request, nullptr);
+      }
+      EXPECT_TRUE(connection.Carries(8));
+    });
+  }
+}
+
+TEST(Refusals, AMemoryHandleThatIsMissingOrOfTheOtherEndIsNamed) {
+  Simulate([] {
+    Host alice({0});
+    const Connection loop(alice, alice, kLarge);
+    const End& sender = *loop.sender;
+    for (void* memory : {static_cast<void*>(nullptr), sender.memory()}) {
+      void* request = nullptr;
+      EXPECT_EQ(
+          alice.plugin().Receive(loop.receiver->comm(), sender.address(), kLarge, memory, &request),
+          Result::kInvalidArgument);
+      EXPECT_THAT(TakeWarnings(),
+                  OneWarningWith(memory == nullptr ? "no memory handle" : "another comm"));
+    }
+    EXPECT_TRUE(loop.Carries(kLarge));
+  });
+}
+
+}  // namespace
+}  // namespace weft::test::traffic
