@@ -142,27 +142,31 @@ TEST(Defects, RecordsAreSentAgainOverAPathThatTakesNoWrites) {
   });
 }
 
-// The request for the fence is stuck on the silent rail, and bars the other from writes.
-TEST(Defects, RecordsLeaveASilentRailForOneWhoseWritesHaveFailed) {
+// The news of rail 1's fence is stuck on rail 0, and so bars rail 1 from writes. A rank that sends
+// to itself has no peer that would judge the rails differently.
+TEST(Defects, RecordsLeaveASilentRailForOneThatTakesNoWrites) {
   Simulate([] {
     Host alice({0, 1});
     Host bob({2, 3});
-    const Connection eager(alice, bob, kLarge);
-    const Connection striped(alice, bob, kMiB);
-    void* receive = striped.receiver->Post(0, kMiB);
+    const Connection eager(alice, alice, kLarge);
+    const Connection loop(alice, alice, kLarge);
+    const Connection fencing(bob, alice, kMiB);
+    fencing.receiver->Post(0, kMiB);
     LetSettle();
-    for (const int nic : {0, 1}) SetNic(nic, PathState::kSilent);
-    // A large packet holds up the request while both rails still answer.
-    Simulator().SetPath(0, 2, PathState::kBrokenForLarge);
-    Simulator().SetPath(1, 3, PathState::kBrokenForWrites);
+    // A large packet holds up the news while both rails still answer.
+    Simulator().SetPath(0, 0, PathState::kBrokenForLarge);
     eager.sender->Send(0, 4 * kKiB, 1);
-    striped.sender->Send(0, kMiB, 1);
-    std::this_thread::sleep_for(milliseconds(1500));
-    Simulator().SetPath(0, 2, PathState::kSilent);
+    Simulator().SetPath(1, 3, PathState::kBrokenForWrites);
+    fencing.sender->Send(0, kMiB, 1);
+    loop.sender->Send(0, kLarge, 1);
+    void* receive = loop.receiver->Post(0, kLarge);
+    std::this_thread::sleep_for(milliseconds(100));
     Simulator().SetPath(1, 3, PathState::kOpen);
-    EXPECT_EQ(Outcome(*striped.receiver, receive), Result::kSuccess);
-    EXPECT_TRUE(striped.receiver->Holds(0, kMiB, 1));
-    EXPECT_THAT(TakeWarnings(), testing::Each(HasSubstr("is out")));
+    std::this_thread::sleep_for(milliseconds(1700));
+    for (const int nic : {0, 1}) Simulator().SetPath(0, nic, PathState::kSilent);
+    EXPECT_EQ(Outcome(*loop.receiver, receive), Result::kSuccess);
+    EXPECT_TRUE(loop.receiver->Holds(0, kLarge, 1));
+    EXPECT_THAT(TakeWarnings(), testing::Each(HasSubstr("rail")));
   });
 }
 
