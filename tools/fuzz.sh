@@ -28,7 +28,7 @@ for target in "${chosen[@]}"; do
   folder=$store/${target##*:}
   mkdir -p "$folder/corpus"
   # These flags come after the test's own, and so replace them.
-  "$bazel" run --config=asan "$target" -- -seed=0 -runs=-1 -len_control=100 \
+  "$bazel" run --config=asan "$target" -- -seed=0 -runs=-1 \
     -max_total_time="$seconds" -artifact_prefix="$folder/" "$folder/corpus" || failed+=("$target")
 done
 ((${#failed[@]} == 0)) || fail "${failed[*]} failed; any input that did it is under $store"
