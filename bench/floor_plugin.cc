@@ -1,8 +1,12 @@
 // The floor: the least that an NCCL net plugin can do over libfabric. It makes one fi_tsend or
 // fi_trecv per message, with no lock, check, handshake or flow control. It is a yardstick for
 // `weft perf`, for one thread and one peer, and for providers that need no registration.
+//
+// With FLOOR_IDLE_THREAD set it also starts a thread that only sleeps. That alone makes glibc and
+// the kernel take their slower paths for threaded processes, as they do in any job.
 
 #include <rdma/fi_tagged.h>
+#include <unistd.h>
 
 #include <array>
 #include <cstdio>
@@ -10,6 +14,7 @@
 #include <deque>
 #include <map>
 #include <memory>
+#include <thread>
 
 #include "core/status.h"
 #include "fabric/discovery.h"
@@ -57,7 +62,9 @@ struct Floor {
 
 absl::StatusOr<std::unique_ptr<Floor>> Open() {
   Log log;
-  WEFT_ASSIGN_OR_RETURN(Settings settings, ReadSettings(ReadProcessEnvironment(), log));
+  const Environment environment = ReadProcessEnvironment();
+  if (environment.contains("FLOOR_IDLE_THREAD")) std::thread(pause).detach();
+  WEFT_ASSIGN_OR_RETURN(Settings settings, ReadSettings(environment, log));
   settings.protocol = ProtocolChoice::kSendrecv;
   WEFT_ASSIGN_OR_RETURN(auto library, fabric::Library::Open(settings.libfabric));
   WEFT_ASSIGN_OR_RETURN(auto inventory, fabric::Discover(library, settings));

@@ -1,9 +1,10 @@
 #!/usr/bin/env bash
-# Usage: run.sh BAZEL_BIN [all|perf|onesided|rails|checksum|failover|instructions|blocks] [OPTION]...
+# Usage: run.sh BAZEL_BIN [all|PART] [OPTION]...
 # The measurements of docs/performance.md. Options go to `weft perf`, or for `blocks` to the
-# benchmark program; `instructions` takes further plugins.
+# benchmark program; `instructions` takes further plugins, and `idle` other counts.
 set -euo pipefail
 
+readonly PARTS=(charts perf latency onesided rails checksum monitoring failover idle blocks instructions)
 here=$(dirname "$(readlink -f "$0")")
 bin=$1
 shift
@@ -22,6 +23,33 @@ export FI_PROVIDER=${FI_PROVIDER:-tcp}
 
 run_perf() {
   "$here/two_hosts.sh" "$bin/cli/weft" --plugin "$floor" --plugin "$rdma" --plugin "$sendrecv" "$@"
+}
+
+run_charts() {
+  local python report sizes=(stream:{64,1K,4K,16K,32K,64K,128K,256K,1M}:2)
+  python=$("$here/../tools/provision.sh" charts)/bin/python
+  report=$(IFS=, && run_perf --workload "latency:8,stream:64:1,stream:64:8,stream:4K:8,${sizes[*]}" --json "$@")
+  "$python" "$here/charts.py" "$here/../docs/charts" <<<"$report"
+}
+
+run_latency() {
+  run_perf --plugin "threaded floor=$floor,FLOOR_IDLE_THREAD=1" --workload latency:8 "$@"
+}
+
+run_monitoring() (
+  folder=$(mktemp -d)
+  trap 'rm -r "$folder"' EXIT
+  watched=${rdma#*=},WEFT_METRICS_DIR=$folder
+  "$here/two_hosts.sh" "$bin/cli/weft" --plugin "$rdma" --plugin "metrics=$watched" \
+    --plugin "traced=$watched,WEFT_TRACE_MESSAGES=1" --workload latency:8,stream:64:8,stream:1M:2 "$@"
+)
+
+run_idle() {
+  local protocol
+  for protocol in rdma sendrecv; do
+    echo "$protocol: the time for a message, over that of a rank with nothing idle"
+    WEFT_PROTOCOL=$protocol "$bin/bench/idle" "$bin/nccl_api/libnccl-net-weft.so" "$@"
+  done
 }
 
 run_onesided() {
@@ -61,11 +89,11 @@ run_blocks() {
     grep -Ev '_(mean|stddev|cv) '
 }
 
-case $part in
-  perf | onesided | rails | checksum | failover | instructions | blocks) "run_$part" "$@" ;;
-  all) for part in perf onesided rails checksum failover blocks instructions; do "run_$part"; echo; done ;;
-  *)
-    echo "bench: there is no part '$part'; say perf, onesided, rails, checksum, failover, instructions or blocks" >&2
-    exit 2
-    ;;
-esac
+if [[ $part == all ]]; then
+  for part in "${PARTS[@]}"; do "run_$part"; echo; done
+elif [[ " ${PARTS[*]} " == *" $part "* ]]; then
+  "run_$part" "$@"
+else
+  echo "bench: there is no part '$part'; there are: ${PARTS[*]} mpi" >&2
+  exit 2
+fi

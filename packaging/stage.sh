@@ -50,6 +50,7 @@ tools/link_aliases.sh "$PREFIX/lib"
 [[ -z $COMPONENT ]] || install_binary "$COMPONENT" "$PREFIX/lib/openmpi"
 install -D -m 644 -t "$DOCS" LICENSE README.md
 install -D -m 644 -t "$DOCS/docs" docs/*.md
+install -D -m 644 -t "$DOCS/docs/charts" docs/charts/*.svg
 install -D -m 755 -t "$DOCS/examples/slurm" examples/slurm/*
 install -D -m 644 -t "$DOCS/examples/kubernetes" examples/kubernetes/*
 printf '%s\n' "$licences" >"$DOCS/THIRD-PARTY-LICENSES"

@@ -1,0 +1,118 @@
+// Usage: idle PLUGIN [COUNT]...
+// Whether a message costs more beside idle comms, registrations or peers. Two ranks in one process
+// take turns at sending to themselves, and only one of them has the idle things.
+
+#include <sys/resource.h>
+
+#include <algorithm>
+#include <array>
+#include <cstdio>
+#include <cstdlib>
+#include <span>
+#include <vector>
+
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_format.h"
+#include "bench/idle/crowds.h"
+#include "cli/driver/child.h"
+#include "cli/perf/lane.h"
+
+namespace weft::bench {
+namespace {
+
+constexpr size_t kBusyComms = 8;
+constexpr size_t kMessageSize = 64;
+// A millisecond or two, so that the machine's noise falls on both ranks alike.
+constexpr uint64_t kMessagesPerTurn = 64;
+// Long enough to include the work that is done only a few times a second.
+constexpr Duration kTimePerSample = std::chrono::milliseconds(400);
+constexpr size_t kSamples = 9;
+
+using Lanes = std::vector<perf::Lane>;
+
+absl::StatusOr<double> TimeRatio(Lanes& crowded, Lanes& plain) {
+  std::array<std::chrono::duration<double>, 2> spent{};
+  for (const Instant end = Clock::now() + kTimePerSample; Clock::now() < end;) {
+    for (size_t turn = 0; turn < spent.size(); ++turn) {
+      const Instant start = Clock::now();
+      WEFT_RETURN_IF_ERROR(perf::Flow(turn == 0 ? crowded : plain, kMessagesPerTurn));
+      spent[turn] += Clock::now() - start;
+    }
+  }
+  return spent[0] / spent[1];
+}
+
+// Ends the process, as closing thousands of comms to stopped peers would only take time.
+absl::Status PrintRow(const std::string& plugin, std::span<const size_t> counts, const char* kind,
+                      absl::StatusOr<std::unique_ptr<Crowd>> crowd) {
+  WEFT_RETURN_IF_ERROR(crowd.status());
+  WEFT_ASSIGN_OR_RETURN(const auto plain, driver::Rank::Start(plugin));
+  WEFT_ASSIGN_OR_RETURN(const auto crowded, driver::Rank::Start(plugin));
+  const std::unique_ptr<Crowd> idle = *std::move(crowd);
+  WEFT_ASSIGN_OR_RETURN(Lanes plain_lanes, perf::LanesToSelf(*plain, kBusyComms, kMessageSize));
+  WEFT_ASSIGN_OR_RETURN(Lanes crowded_lanes, perf::LanesToSelf(*crowded, kBusyComms, kMessageSize));
+  for (Lanes* lanes : {&plain_lanes, &crowded_lanes}) {
+    WEFT_RETURN_IF_ERROR(perf::Flow(*lanes, kMessagesPerTurn));
+  }
+  std::string row = absl::StrFormat("%-14s", kind);
+  size_t added = 0;
+  for (const size_t count : counts) {
+    WEFT_RETURN_IF_ERROR(idle->Add(*crowded, count - std::exchange(added, count)));
+    std::array<double, kSamples> ratios{};
+    for (double& ratio : ratios) {
+      WEFT_ASSIGN_OR_RETURN(ratio, TimeRatio(crowded_lanes, plain_lanes));
+    }
+    std::ranges::sort(ratios);
+    absl::StrAppendFormat(&row, "%8.2f", ratios[kSamples / 2]);
+  }
+  std::puts(row.c_str());
+  std::fflush(stdout);
+  std::_Exit(0);
+}
+
+absl::Status PrintTable(const std::string& plugin, std::span<const size_t> counts) {
+  absl::PrintF("%-14s", "idle");
+  for (const size_t count : counts) absl::PrintF("%8d", count);
+  std::puts("");
+  std::fflush(stdout);
+  const auto in_own_process = [](absl::FunctionRef<absl::Status()> row) -> absl::Status {
+    WEFT_ASSIGN_OR_RETURN(driver::Child child, driver::Child::Fork(row));
+    return child.Await(std::chrono::minutes(20));
+  };
+  WEFT_RETURN_IF_ERROR(
+      in_own_process([&] { return PrintRow(plugin, counts, "comms", CrowdOfComms()); }));
+  WEFT_RETURN_IF_ERROR(in_own_process(
+      [&] { return PrintRow(plugin, counts, "registrations", CrowdOfRegistrations()); }));
+  return in_own_process(
+      [&] { return PrintRow(plugin, counts, "peers", CrowdOfPeers(plugin, counts.back())); });
+}
+
+absl::Status Run(std::span<char*> arguments) {
+  std::vector<size_t> counts = {10, 1000, 10000};
+  if (arguments.size() > 1) counts.clear();
+  for (size_t i = 1; i < arguments.size(); ++i) {
+    size_t count = 0;
+    if (!absl::SimpleAtoi(arguments[i], &count) || count <= (counts.empty() ? 0 : counts.back())) {
+      return absl::InvalidArgumentError("the counts must be numbers that rise from 1 or more");
+    }
+    counts.push_back(count);
+  }
+  if (arguments.empty()) return absl::InvalidArgumentError("usage: idle PLUGIN [COUNT]...");
+  // On tcp each peer has a socket.
+  if (rlimit files{}; getrlimit(RLIMIT_NOFILE, &files) == 0) {
+    files.rlim_cur = files.rlim_max;
+    setrlimit(RLIMIT_NOFILE, &files);
+  }
+  driver::DefaultToLoopback();
+  return PrintTable(arguments.front(), counts);
+}
+
+}  // namespace
+}  // namespace weft::bench
+
+int main(int count, char** arguments) {
+  const absl::Status status =
+      weft::bench::Run(std::span(arguments, static_cast<size_t>(count)).subspan(1));
+  if (!status.ok()) absl::FPrintF(stderr, "bench: %s\n", status.message());
+  return status.ok() ? 0 : 1;
+}
