@@ -28,7 +28,7 @@ run_perf() {
 run_charts() {
   local python report sizes=(stream:{64,1K,4K,16K,32K,64K,128K,256K,1M}:2)
   python=$("$here/../tools/provision.sh" charts)/bin/python
-  report=$(IFS=, && run_perf --workload "latency:8,stream:64:1,stream:64:8,stream:4K:8,${sizes[*]}" --json "$@")
+  report=$(IFS=, && FI_PROVIDER=tcp run_perf --workload "latency:8,stream:64:1,stream:64:8,stream:4K:8,${sizes[*]}" --json "$@")
   "$python" "$here/charts.py" "$here/../docs/charts" <<<"$report"
 }
 

@@ -165,7 +165,7 @@ bool Station::failed() {
 [[gnu::always_inline]] inline bool Station::PollRail(fabric::Rail& rail) {
   const ssize_t completions = rail.Poll();
   if (completions < 0) [[unlikely]] {
-    OnQueueFailure(rail);
+    next_glance_ = 0;
   }
   return completions > 0;
 }
@@ -200,6 +200,9 @@ void Station::PollOnce() { Poll(); }
     events_due_ = now + kEventSpacing;
     for (const auto& rail : rails_) rail->LogEvents();
   }
+  for (size_t rail = 0; rail < rails_.size(); ++rail) {
+    if (!rails_[rail]->queue_failure().ok()) OnQueueFailure(rail);
+  }
   if (!doom_.ok()) {
     Fail(doom_);
     return false;
@@ -219,11 +222,10 @@ bool Station::PollEverything() {
 }
 
 // There is no telling which completions it has lost, so failing over could leave a receive waiting
-// for ever. Only a standby that is idle can be done without.
-void Station::OnQueueFailure(const fabric::Rail& rail) {
-  const absl::Status failure = Annotate(rail.nic().name, rail.queue_failure());
-  const bool is_standby = own_rails_.size() != rails_.size() && &rail == rails_.back().get();
-  if (!is_standby || standby_busy_until_ != Instant()) return FailSoon(failure);
+// for ever. Only a standby that no peer uses can be done without.
+void Station::OnQueueFailure(size_t rail) {
+  const absl::Status failure = Annotate(rails_[rail]->nic().name, rails_[rail]->queue_failure());
+  if (rail < own_rails_.size() || link_->Uses(rail)) return FailSoon(failure);
   log_.AlertOnce(absl::StrCat("the standby has failed: ", failure.message()));
 }
 

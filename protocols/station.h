@@ -182,7 +182,7 @@ class Station : Pinned {
   // What is too dear for every poll: the clock, and a standby that is not in use.
   bool Glance() ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
   bool PollEverything() ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
-  void OnQueueFailure(const fabric::Rail& rail) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
+  void OnQueueFailure(size_t rail) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
   void NoteUse() ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
   // Takes what Comm::Send and Comm::Receive take, so that they can jump here.
   static Blame PostSlowly(Comm& comm, std::byte* data, size_t size, int tag,

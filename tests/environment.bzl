@@ -21,6 +21,9 @@ WITHOUT_TSAN = select({
     "//conditions:default": [],
 })
 
+# For tests that open many endpoints on tcp;ofi_rxm, each of which would touch 80 MB.
+SMALL_RXM_ENDPOINTS = {"FI_OFI_RXM_MSG_RX_SIZE": "128"}
+
 def runtime_environment(provider, library):
     return {
         "FI_PROVIDER": provider,

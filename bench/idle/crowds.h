@@ -7,7 +7,7 @@
 
 namespace weft::bench {
 
-// Things of one kind that a rank has, and leaves idle. Each has been used once.
+// Things of one kind that a rank has, and leaves idle. Each comm has carried a message.
 class Crowd : Pinned {
  public:
   virtual ~Crowd() = default;

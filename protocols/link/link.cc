@@ -45,6 +45,13 @@ std::vector<std::string> Link::ControlAddresses() const {
   return addresses;
 }
 
+bool Link::Uses(size_t rail) const {
+  const auto starts_there = [rail](const Path* path) { return path->rails.local == rail; };
+  return std::ranges::any_of(hub_.peers, [&](const auto& entry) {
+    return !entry.second->loss && std::ranges::any_of(entry.second->paired, starts_there);
+  });
+}
+
 std::shared_ptr<Peer> Link::Dial(const Handle& handle) {
   auto peer = Meet(handle.endpoint, std::min(handle.versions.newest, kWireVersions.newest));
   if (peer->name.empty()) {

@@ -36,6 +36,8 @@ class Link final : Port::Client, Pinned {
 
   EndpointId id() const { return hub_.id; }
   std::vector<std::string> ControlAddresses() const;
+  // Whether any peer's traffic goes over that rail of ours.
+  bool Uses(size_t rail) const;
   // The peer that a handle names. Records to it wait until a path has been found.
   std::shared_ptr<Peer> Dial(const Handle& handle);
 

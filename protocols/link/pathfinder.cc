@@ -179,6 +179,7 @@ void Pathfinder::Choose(Peer& peer) {
   });
   peer.paired.clear();
   for (const RailPair pair : Best(peer, std::move(up))) peer.paired.push_back(peer.PathOver(pair));
+  Check(!peer.paired.empty(), "a path is given up only for one that is up");
   if (peer.control != nullptr && peer.Uses(*peer.control)) return;
   peer.control = peer.paired.front();
   peer.channel.MarkAllLost();
@@ -188,8 +189,9 @@ void Pathfinder::Choose(Peer& peer) {
 void Pathfinder::Judge(Peer& peer, Instant now) {
   const auto answers = [](const auto& path) { return path->up() && path->health.answered; };
   const auto serves = [&](const auto& path) { return answers(path) && !path->flow.failing(); };
-  const bool another_answers = std::ranges::any_of(peer.paths, answers);
   const bool another_serves = std::ranges::any_of(peer.paths, serves);
+  // One that fails and is not in use will not be up by the end of this round.
+  const bool another_answers = another_serves || std::ranges::any_of(peer.paired, answers);
   const bool answered = std::ranges::any_of(peer.paired, serves);
   const bool silent = peer.paired.empty() ? !peer.paths.empty()
                                           : std::ranges::all_of(peer.paired, Doubted) && !answered;

@@ -31,7 +31,9 @@ constexpr uint8_t kMostStalls = 3;
 // A path can carry calls and lose larger packets, as it does when its MTU is set too high.
 constexpr Duration kPatienceWithRecords = seconds(2);
 // More than any fence takes whose endpoint can be reopened, unless writes are very slow.
-constexpr uint8_t kMostRoundsBarred = 5;
+uint8_t MostRoundsBarred(const fabric::Profile& profile) {
+  return profile.confirms_delivery ? 5 : 8;
+}
 
 Duration TickFor(Duration timeout) {
   return timeout == Duration::zero() ? kLongestTick : std::min(kLongestTick, timeout / 20);
@@ -178,7 +180,7 @@ bool Watch::WritesAreBarred(Peer& peer, bool heard, Duration step) {
     uint8_t& rounds = path->flow.rounds_barred;
     if (peer.vigil.wait.sends == 0 || fence_.Allows(peer, *path)) {
       rounds = 0;
-    } else if (rounds == kMostRoundsBarred) {
+    } else if (rounds == MostRoundsBarred(hub_.rails.front()->nic().profile)) {
       path->flow.MarkFailing();
       ++barred;
     } else if (heard) {

@@ -146,6 +146,19 @@ TEST_F(Flush, CanBeTurnedOff) {
   });
 }
 
+TEST_F(Flush, ReadsAsSoonAsABusyRailAllowsThoughTheRankIsAway) {
+  SimulateAfresh([] {
+    Arrival arrival;
+    Simulator().SetFaults({.busy = 1});
+    void* flush = arrival.StartFlush();
+    std::this_thread::sleep_for(milliseconds(400));
+    Simulator().SetFaults(sim::kNoFaults);
+    std::this_thread::sleep_for(milliseconds(4));
+    EXPECT_FALSE(HasUnflushedWrites(arrival.receiver));
+    EXPECT_EQ(Outcome(arrival.receiver, flush), Result::kSuccess);
+  });
+}
+
 TEST_F(Flush, OutlastsARailThatDiesAfterItsWrite) {
   SimulateAfresh([] {
     Arrival arrival;

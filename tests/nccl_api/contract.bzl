@@ -1,6 +1,6 @@
 """Runs the one contract suite in many settings."""
 
-load("//tests:environment.bzl", "suite_test")
+load("//tests:environment.bzl", "WITHOUT_TSAN", "suite_test")
 
 # The simulated provider reaches no other process, and allocates for each operation.
 _BEYOND_THE_SIMULATOR = [
@@ -26,6 +26,12 @@ _SLOW = [
     "*/abi_largest",
 ]
 
+# Slow too, and with no race to show.
+_ON_ONE_THREAD = [
+    "Scale.*",
+    "*/abi_largest",
+]
+
 _ALSO_SLOW = [
     "contract_rdma_efa-direct",
     "contract_rdma_shm_2.6",
@@ -41,6 +47,9 @@ _ALSO_SANITIZED = [
     "contract_sendrecv_shm_2.6",
     "contract_sendrecv_tcp_2.6",
 ]
+
+# ThreadSanitizer takes a minute over this one, and sees the same locks on shm.
+_NOT_FOR_RACES = "contract_sendrecv_tcp_2.6"
 
 def contract_test(name, protocol, env, available = True, simulated = False):
     """Runs the contract suite in one setting, without the cases that the setting cannot serve.
@@ -59,10 +68,13 @@ def contract_test(name, protocol, env, available = True, simulated = False):
     suite_test(
         name = name,
         suite = ":contract",
-        args = ["--gtest_filter=-" + ":".join(left_out)],
+        args = select({
+            "//tools:tsan": ["--gtest_filter=-" + ":".join(left_out + _ON_ONE_THREAD)],
+            "//conditions:default": ["--gtest_filter=-" + ":".join(left_out)],
+        }),
         env = env | {"WEFT_PROTOCOL": protocol},
         target_compatible_with = select({
             "//tools:sanitizer": [] if name in _ALSO_SANITIZED else never,
             "//conditions:default": [] if available else never,
-        }),
+        }) + (WITHOUT_TSAN if name == _NOT_FOR_RACES else []),
     )

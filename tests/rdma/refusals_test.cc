@@ -29,6 +29,14 @@ TEST(Refusals, AnIdleStandbyWhoseQueueCannotBeReadCostsOneWarning) {
     Host alice({0});
     Host bob({2});
     Traffic traffic(alice, bob);
+    // Long enough for the standby to be called, and too short for it to be used.
+    traffic.RunFor(milliseconds(100));
+    SetNic(2, PathState::kSilent);
+    traffic.RunFor(milliseconds(850));
+    SetNic(2, PathState::kOpen);
+    traffic.RunFor(seconds(1));
+    ASSERT_NE(Simulator().CountersOf(3).sends, 0U);
+    traffic.TakeLongestGap();
     Simulator().SetRefusals(3, {.polls = true});
     // The simulator looks at no refusal while its network is idle.
     SecondsUntil([&] {

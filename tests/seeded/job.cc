@@ -416,8 +416,9 @@ Outcome RunJob(const Plan& plan, sim::Dice& dice) {
   const auto open_before = OpenObjects();
   std::optional<Job> job(std::in_place, plan, dice);
   const Outcome outcome = job->Run();
-  const std::vector<std::string> warnings = job->Warnings();
+  std::vector<std::string> warnings = job->Warnings();
   job.reset();
+  std::ranges::move(test::TakeWarnings(), std::back_inserter(warnings));
   EXPECT_EQ(OpenObjects(), open_before);
   ExpectNoNeedlessWarning(warnings, plan.mishaps, outcome);
   if (testing::Test::HasFailure()) {

@@ -126,6 +126,8 @@ class Control {
   virtual void ObserveWrites(std::function<void(const LandedWrite&)> observer) = 0;
 
   virtual Counters CountersOf(int nic) = 0;
+  // Reads of its completion queues, since the process began.
+  virtual uint64_t PollsOf(int nic) = 0;
   // Fabrics, domains, queues, address vectors, endpoints and registrations.
   virtual size_t OpenObjects() = 0;
   // The simulator's own share of the heap in use.

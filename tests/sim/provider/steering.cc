@@ -80,6 +80,8 @@ class Steering final : public Control {
     return world_.network.counters(nic);
   }
 
+  uint64_t PollsOf(int nic) override { return world_.polls.at(static_cast<size_t>(nic)); }
+
   size_t OpenObjects() override {
     const std::lock_guard guard(world_.mutex);
     return world_.open_objects;

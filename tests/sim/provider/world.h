@@ -25,6 +25,8 @@ struct World : Pinned {
   const int nic_count;
   // Null until fi_getinfo finds the stand-in CUDA driver loaded.
   std::atomic<cuda::Control*> gpus = nullptr;
+  // By NIC. Most polls take no lock.
+  std::vector<std::atomic<uint64_t>> polls = decltype(polls)(static_cast<size_t>(nic_count));
   std::mutex mutex;
 
   uint64_t seed;

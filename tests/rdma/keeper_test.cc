@@ -1,0 +1,72 @@
+// What the keeper does, and leaves undone, while no call is made.
+
+#include "tests/rdma/traffic.h"
+
+namespace weft::test::traffic {
+namespace {
+
+TEST(Keeper, SparesAQuietRankBesideOneThatWaits) {
+  SimulateEachProtocol([] {
+    Host waiting({0});
+    Host quiet({2});
+    const Connection own(waiting, waiting, kSmall);
+    const Connection idle(quiet, quiet, kSmall);
+    own.receiver->Post(0, kSmall);
+    LetSettle();
+    const std::array before = {Simulator().PollsOf(0), Simulator().PollsOf(2)};
+    std::this_thread::sleep_for(seconds(1));
+    const uint64_t of_quiet = Simulator().PollsOf(2) - before[1];
+    EXPECT_GT(Simulator().PollsOf(0) - before[0], 20 * of_quiet);
+    EXPECT_GE(of_quiet, 10U);
+  });
+}
+
+// On verbs a write is done at its source before it lands, and the fence must not swallow it.
+TEST(Keeper, FencesWithoutLosingAWriteThatIsSlowToLand) {
+  const ScopedVariable standby("WEFT_STANDBY", "0");
+  Simulate([] {
+    Host alice({0});
+    Host bob({2});
+    constexpr size_t kMessages = 8;
+    const Connection connection(alice, bob, kMessages * kLarge);
+    for (uint64_t round = 1; round <= 100; ++round) {
+      Simulator().SetFaults({.delay = 1, .longest_delay_polls = 120, .failure = 0.1});
+      std::vector<std::pair<void*, void*>> requests;
+      for (size_t at = 0; at < kMessages * kLarge; at += kLarge) {
+        requests.emplace_back(connection.sender->Send(at, kLarge, round),
+                              connection.receiver->Post(at, kLarge));
+      }
+      std::this_thread::sleep_for(milliseconds(300));
+      for (const auto& [send, receive] : requests) {
+        ASSERT_EQ(Outcome(*connection.sender, send), Result::kSuccess);
+        ASSERT_EQ(Outcome(*connection.receiver, receive), Result::kSuccess);
+      }
+      EXPECT_TRUE(connection.receiver->Holds(0, kLarge, round));
+    }
+    Simulator().SetFaults({});
+  });
+}
+
+TEST(Keeper, OnVerbsAFenceWaitsLongerForAPeerThatHasNotPaused) {
+  const ScopedVariable standby("WEFT_STANDBY", "0");
+  Simulate([] {
+    Host alice({0});
+    Host bob({2});
+    Host carol({4});
+    const Connection failing(alice, bob, kLarge);
+    const Connection healthy(carol, bob, kLarge);
+    for (const Connection* connection : {&failing, &healthy}) connection->receiver->Post(0, kLarge);
+    LetSettle();
+    const Affliction affliction(carol, Fate::kFrozen);
+    const uint64_t opened = Simulator().CountersOf(2).endpoints_opened;
+    Simulator().SetPath(0, 2, PathState::kBrokenForWrites);
+    failing.sender->Send(0, kLarge, 1);
+    const double waited =
+        SecondsUntil([&] { return Simulator().CountersOf(2).endpoints_opened != opened; });
+    Simulator().SetPath(0, 2, PathState::kOpen);
+    EXPECT_NEAR(waited, Personality() == "verbs" ? 0.9 : 0.3, 0.1);
+  });
+}
+
+}  // namespace
+}  // namespace weft::test::traffic
