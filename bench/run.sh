@@ -44,11 +44,15 @@ run_monitoring() (
     --plugin "traced=$watched,WEFT_TRACE_MESSAGES=1" --workload latency:8,stream:64:8,stream:1M:2 "$@"
 )
 
+# Over loopback, a tcp socket flips between two speeds by itself, so it serves only where shm cannot.
 run_idle() {
-  local protocol
+  local protocol idle=("$bin/bench/idle" "$bin/nccl_api/libnccl-net-weft.so")
+  (($# > 0)) || set -- 10 1000 10000
   for protocol in rdma sendrecv; do
-    echo "$protocol: the time for a message, over that of a rank with nothing idle"
-    WEFT_PROTOCOL=$protocol "$bin/bench/idle" "$bin/nccl_api/libnccl-net-weft.so" "$@"
+    echo "$protocol: the time for a message beside so many idle things, over that beside none"
+    WEFT_PROTOCOL=$protocol FI_PROVIDER=shm "${idle[@]}" comms "$@"
+    WEFT_PROTOCOL=$protocol FI_PROVIDER=shm "${idle[@]}" registrations "$@"
+    WEFT_PROTOCOL=$protocol FI_PROVIDER=tcp "${idle[@]}" peers "$@"
   done
 }
 

@@ -1,4 +1,4 @@
-// Usage: idle PLUGIN [COUNT]...
+// Usage: idle PLUGIN comms|registrations|peers COUNT...
 // Whether a message costs more beside idle comms, registrations or peers. Two ranks in one process
 // take turns at sending to themselves, and only one of them has the idle things.
 
@@ -14,7 +14,6 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_format.h"
 #include "bench/idle/crowds.h"
-#include "cli/driver/child.h"
 #include "cli/perf/lane.h"
 
 namespace weft::bench {
@@ -22,7 +21,7 @@ namespace {
 
 constexpr size_t kBusyComms = 8;
 constexpr size_t kMessageSize = 64;
-// A millisecond or two, so that the machine's noise falls on both ranks alike.
+// A millisecond or less, so that the machine's noise falls on both ranks alike.
 constexpr uint64_t kMessagesPerTurn = 64;
 // Long enough to include the work that is done only a few times a second.
 constexpr Duration kTimePerSample = std::chrono::milliseconds(400);
@@ -42,13 +41,21 @@ absl::StatusOr<double> TimeRatio(Lanes& crowded, Lanes& plain) {
   return spent[0] / spent[1];
 }
 
-// Ends the process, as closing thousands of comms to stopped peers would only take time.
-absl::Status PrintRow(const std::string& plugin, std::span<const size_t> counts, const char* kind,
-                      absl::StatusOr<std::unique_ptr<Crowd>> crowd) {
-  WEFT_RETURN_IF_ERROR(crowd.status());
+absl::StatusOr<std::unique_ptr<Crowd>> CrowdOf(std::string_view kind, const std::string& plugin,
+                                               size_t most) {
+  if (kind == "comms") return CrowdOfComms();
+  if (kind == "registrations") return CrowdOfRegistrations();
+  if (kind == "peers") return CrowdOfPeers(plugin, most);
+  return absl::InvalidArgumentError("the kind must be comms, registrations or peers");
+}
+
+absl::Status PrintRow(const std::string& plugin, std::string_view kind,
+                      std::span<const size_t> counts) {
+  WEFT_ASSIGN_OR_RETURN(auto crowd, CrowdOf(kind, plugin, counts.back()));
   WEFT_ASSIGN_OR_RETURN(const auto plain, driver::Rank::Start(plugin));
   WEFT_ASSIGN_OR_RETURN(const auto crowded, driver::Rank::Start(plugin));
-  const std::unique_ptr<Crowd> idle = *std::move(crowd);
+  // Made before the ranks, and destroyed before them too.
+  const std::unique_ptr<Crowd> idle = std::move(crowd);
   WEFT_ASSIGN_OR_RETURN(Lanes plain_lanes, perf::LanesToSelf(*plain, kBusyComms, kMessageSize));
   WEFT_ASSIGN_OR_RETURN(Lanes crowded_lanes, perf::LanesToSelf(*crowded, kBusyComms, kMessageSize));
   for (Lanes* lanes : {&plain_lanes, &crowded_lanes}) {
@@ -63,48 +70,34 @@ absl::Status PrintRow(const std::string& plugin, std::span<const size_t> counts,
       WEFT_ASSIGN_OR_RETURN(ratio, TimeRatio(crowded_lanes, plain_lanes));
     }
     std::ranges::sort(ratios);
-    absl::StrAppendFormat(&row, "%8.2f", ratios[kSamples / 2]);
+    absl::StrAppendFormat(&row, "%8d: %.2f", count, ratios[kSamples / 2]);
   }
   std::puts(row.c_str());
-  std::fflush(stdout);
-  std::_Exit(0);
-}
-
-absl::Status PrintTable(const std::string& plugin, std::span<const size_t> counts) {
-  absl::PrintF("%-14s", "idle");
-  for (const size_t count : counts) absl::PrintF("%8d", count);
-  std::puts("");
-  std::fflush(stdout);
-  const auto in_own_process = [](absl::FunctionRef<absl::Status()> row) -> absl::Status {
-    WEFT_ASSIGN_OR_RETURN(driver::Child child, driver::Child::Fork(row));
-    return child.Await(std::chrono::minutes(20));
-  };
-  WEFT_RETURN_IF_ERROR(
-      in_own_process([&] { return PrintRow(plugin, counts, "comms", CrowdOfComms()); }));
-  WEFT_RETURN_IF_ERROR(in_own_process(
-      [&] { return PrintRow(plugin, counts, "registrations", CrowdOfRegistrations()); }));
-  return in_own_process(
-      [&] { return PrintRow(plugin, counts, "peers", CrowdOfPeers(plugin, counts.back())); });
+  if (kind == "peers") {
+    // They are stopped, so closing would only wait for them and warn.
+    std::fflush(stdout);
+    std::_Exit(0);
+  }
+  return absl::OkStatus();
 }
 
 absl::Status Run(std::span<char*> arguments) {
-  std::vector<size_t> counts = {10, 1000, 10000};
-  if (arguments.size() > 1) counts.clear();
-  for (size_t i = 1; i < arguments.size(); ++i) {
+  if (arguments.size() < 3) return absl::InvalidArgumentError("usage: idle PLUGIN KIND COUNT...");
+  std::vector<size_t> counts;
+  for (size_t i = 2; i < arguments.size(); ++i) {
     size_t count = 0;
     if (!absl::SimpleAtoi(arguments[i], &count) || count <= (counts.empty() ? 0 : counts.back())) {
       return absl::InvalidArgumentError("the counts must be numbers that rise from 1 or more");
     }
     counts.push_back(count);
   }
-  if (arguments.empty()) return absl::InvalidArgumentError("usage: idle PLUGIN [COUNT]...");
   // On tcp each peer has a socket.
   if (rlimit files{}; getrlimit(RLIMIT_NOFILE, &files) == 0) {
     files.rlim_cur = files.rlim_max;
     setrlimit(RLIMIT_NOFILE, &files);
   }
   driver::DefaultToLoopback();
-  return PrintTable(arguments.front(), counts);
+  return PrintRow(arguments[0], arguments[1], counts);
 }
 
 }  // namespace
