@@ -36,7 +36,7 @@ Child::~Child() {
   waitpid(process_, nullptr, 0);
 }
 
-absl::Status Child::Await(Duration limit, absl::FunctionRef<bool()> abandoned) {
+absl::Status Child::Await(Duration limit) {
   int status = 0;
   for (const Instant start = Clock::now(); waitpid(process_, &status, WNOHANG) != process_;) {
     const Duration waited = Clock::now() - start;
@@ -44,7 +44,6 @@ absl::Status Child::Await(Duration limit, absl::FunctionRef<bool()> abandoned) {
       return absl::DeadlineExceededError(
           absl::StrCat("a process did not finish within ", FormatDuration(limit)));
     }
-    if (abandoned()) return absl::UnavailableError("the other side has gone; its output says why");
     // Seldom enough not to disturb a measurement.
     std::this_thread::sleep_for(std::clamp<Duration>(waited / 2, std::chrono::milliseconds(1),
                                                      std::chrono::milliseconds(50)));

@@ -22,8 +22,8 @@ class Child {
 
   pid_t process() const { return process_; }
 
-  // Returns when it has ended, at the time limit, or once it is `abandoned` by what it works with.
-  absl::Status Await(Duration limit, absl::FunctionRef<bool()> abandoned = [] { return false; });
+  // Returns when it has ended, or at the time limit.
+  absl::Status Await(Duration limit);
 
  private:
   explicit Child(pid_t process) : process_(process) {}

@@ -182,6 +182,8 @@ absl::Status Line::Meet() {
   return Read<char>().status();
 }
 
+bool Line::HasInputWithin(Duration time) const { return AwaitInput(socket_, Clock::now() + time); }
+
 bool Line::hung_up() const {
   char next = 0;
   const ssize_t peeked = recv(socket_.get(), &next, 1, MSG_PEEK | MSG_DONTWAIT);

@@ -59,6 +59,8 @@ class Line {
 
   // Returns once the other side has called it too.
   absl::Status Meet();
+  // Its closing counts as input.
+  bool HasInputWithin(Duration time) const;
   // Whether the other side has closed, and left nothing to read.
   bool hung_up() const;
 

@@ -1,11 +1,13 @@
 #include "cli/perf/perf.h"
 
 #include <cstdlib>
-#include <cstring>
+#include <deque>
+#include <map>
 
 #include "cli/driver/child.h"
 #include "cli/perf/onesided.h"
 #include "cli/perf/overhead.h"
+#include "cli/perf/runner.h"
 #include "cli/perf/traffic.h"
 #include "cli/terminal/progress.h"
 
@@ -20,10 +22,11 @@ constexpr std::string_view kFirstWords = "weft perf";
 
 struct Greeting {
   // Changes whenever what the two sides say does.
-  uint32_t dialect = 0x77667002;
+  uint32_t dialect = 0x77667003;
   uint32_t contenders = 0;
 };
 
+// A turn for a contender, which starts on the workload unless it is in the midst of it.
 struct Job {
   static constexpr uint64_t kNoMore = UINT64_MAX;
 
@@ -74,10 +77,15 @@ std::vector<std::string> LabelsFor(const Options& options, const Workload& workl
 }
 
 absl::StatusOr<double> RunInThisProcess(const Options& options, const Job& job, Line& line,
-                                        bool client) {
+                                        bool client, const Runner::GiveWay& give_way) {
+  Effort effort = options.effort;
+  effort.give_way = [&]() -> absl::Status {
+    // The other side may still need this one's threads.
+    WEFT_RETURN_IF_ERROR(line.Meet());
+    return give_way();
+  };
   if (IsOneSided(job.workload)) {
-    return MeasureOneSided(job.workload, job.contender, options.devices, line, client,
-                           options.effort);
+    return MeasureOneSided(job.workload, job.contender, options.devices, line, client, effort);
   }
   const Contender& contender = options.contenders[job.contender];
   for (const auto& [name, value] : contender.variables) {
@@ -85,31 +93,46 @@ absl::StatusOr<double> RunInThisProcess(const Options& options, const Job& job, 
     setenv(name.c_str(), value.c_str(), 1);
   }
   WEFT_ASSIGN_OR_RETURN(const auto rank, driver::Rank::Start(contender.path, options.devices));
-  WEFT_ASSIGN_OR_RETURN(const auto side, Side::Join(*rank, line, client, options.effort));
+  WEFT_ASSIGN_OR_RETURN(const auto side, Side::Join(*rank, line, client, effort));
   WEFT_ASSIGN_OR_RETURN(const double figure, RunWorkload(*side, job.workload));
   WEFT_RETURN_IF_ERROR(line.Meet());
   return figure;
 }
 
-absl::StatusOr<double> RunJob(const Options& options, const Job& job, Line& line, bool client) {
-  WEFT_ASSIGN_OR_RETURN(const Pages result,
-                        Pages::Map(sizeof(double), Pages::Sharing::kWithChildren));
-  const auto body = [&]() -> absl::Status {
-    WEFT_ASSIGN_OR_RETURN(const double figure, RunInThisProcess(options, job, line, client));
-    std::memcpy(result.bytes().data(), &figure, sizeof(figure));
-    return absl::OkStatus();
-  };
-  WEFT_ASSIGN_OR_RETURN(Child child, Child::Fork(body));
-  WEFT_RETURN_IF_ERROR(Annotate(
-      absl::StrCat(NameOf(job.workload), " on ", LabelsFor(options, job.workload)[job.contender]),
-      child.Await(options.time_limit, [&line] { return line.hung_up(); })));
-  double figure = 0;
-  std::memcpy(&figure, result.bytes().data(), sizeof(figure));
-  return figure;
-}
+// One side's processes, by contender.
+class Field {
+ public:
+  Field(const Options& options, Line& line, bool client)
+      : options_(options), line_(line), client_(client) {}
+
+  // Gives the figure if that was the contender's last turn.
+  absl::StatusOr<std::optional<double>> Run(const Job& job) {
+    if (!runners_.contains(job.contender)) {
+      const auto body = [&](const Runner::GiveWay& give_way) {
+        return RunInThisProcess(options_, job, line_, client_, give_way);
+      };
+      WEFT_ASSIGN_OR_RETURN(Runner runner, Runner::Start(body, options_.time_limit));
+      runners_.emplace(job.contender, std::move(runner));
+    }
+    const auto figure = runners_.at(job.contender).TakeTurn(line_);
+    if (!figure.ok()) {
+      const std::string label = LabelsFor(options_, job.workload)[job.contender];
+      return Annotate(absl::StrCat(NameOf(job.workload), " on ", label), figure.status());
+    }
+    if (figure->has_value()) runners_.erase(job.contender);
+    return *figure;
+  }
+
+ private:
+  const Options& options_;
+  Line& line_;
+  const bool client_;
+  std::map<uint64_t, Runner> runners_;
+};
 
 absl::Status Follow(const Options& options, Line line) {
   WEFT_RETURN_IF_ERROR(Greet(options, line));
+  Field field(options, line, false);
   while (true) {
     WEFT_ASSIGN_OR_RETURN(const Job job, line.Read<Job>());
     if (job.contender == Job::kNoMore) return line.Meet();
@@ -117,8 +140,21 @@ absl::Status Follow(const Options& options, Line line) {
       return absl::OutOfRangeError("the client asked for a plugin that is not in the list");
     }
     WEFT_RETURN_IF_ERROR(Validate(job.workload));
-    WEFT_RETURN_IF_ERROR(RunJob(options, job, line, false).status());
+    WEFT_RETURN_IF_ERROR(field.Run(job).status());
   }
+}
+
+absl::Status LeadRound(const Options& options, Line& line, size_t round, Report::Row& row) {
+  // No plugin always goes first.
+  std::deque<size_t> queue;
+  for (size_t i = 0; i < row.labels.size(); ++i) queue.push_back((round + i) % row.labels.size());
+  for (Field field(options, line, true); !queue.empty(); queue.pop_front()) {
+    const Job job{queue.front(), row.workload};
+    WEFT_RETURN_IF_ERROR(line.Write(job));
+    WEFT_ASSIGN_OR_RETURN(const std::optional<double> figure, field.Run(job));
+    figure ? row.samples[job.contender].push_back(*figure) : queue.push_back(job.contender);
+  }
+  return absl::OkStatus();
 }
 
 absl::StatusOr<Report> Lead(const Options& options, Line line) {
@@ -133,14 +169,7 @@ absl::StatusOr<Report> Lead(const Options& options, Line line) {
   for (size_t round = 0; round < options.rounds; ++round) {
     for (Report::Row& row : report.rows) {
       progress.Step(absl::StrCat("round ", round + 1, ": ", NameOf(row.workload)));
-      const size_t contenders = row.labels.size();
-      for (size_t turn = 0; turn < contenders; ++turn) {
-        // No plugin always goes first.
-        const Job job{(round + turn) % contenders, row.workload};
-        WEFT_RETURN_IF_ERROR(line.Write(job));
-        WEFT_ASSIGN_OR_RETURN(const double figure, RunJob(options, job, line, true));
-        row.samples[job.contender].push_back(figure);
-      }
+      WEFT_RETURN_IF_ERROR(LeadRound(options, line, round, row));
     }
   }
   WEFT_RETURN_IF_ERROR(line.Write(Job{Job::kNoMore, {}}));

@@ -8,7 +8,8 @@
 #include "cli/perf/side.h"
 
 // Measures plugins through the net ABI, and the one-sided layer. Every measurement has a fresh pair
-// of processes, and each round takes all plugins in turn, so that a noisy spell falls on all alike.
+// of processes. Those of a round take turns of a few milliseconds, so that a noisy spell falls on
+// all plugins alike.
 
 namespace weft::perf {
 

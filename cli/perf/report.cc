@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <functional>
 
 #include "absl/strings/str_format.h"
 #include "cli/terminal/json.h"
@@ -18,9 +19,13 @@ double Median(std::vector<double> samples) {
   return (samples[samples.size() / 2] + samples[(samples.size() - 1) / 2]) / 2;
 }
 
-// Not finite if the first plugin's figure is 0.
+// Only the figures of one round have met the same noise. Not finite if the first plugin has a 0.
 double Ratio(const Report::Row& row, size_t plugin) {
-  return Median(row.samples[plugin]) / Median(row.samples.front());
+  const std::vector<double>& bases = row.samples.front();
+  if (std::ranges::count(bases, 0.0) != 0) return std::nan("");
+  std::vector<double> ratios(bases.size());
+  std::ranges::transform(row.samples[plugin], bases, ratios.begin(), std::divides());
+  return Median(std::move(ratios));
 }
 
 Table TableFor(const Report::Row& row) {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+
 #include "absl/functional/function_ref.h"
 #include "core/clock.h"
 #include "core/pinned.h"
@@ -11,6 +13,8 @@ namespace weft::perf {
 struct Effort {
   Duration time;
   uint64_t operations = 0;
+  // Both sides call it between two stretches of that time, to let other measurements have theirs.
+  std::function<absl::Status()> give_way = [] { return absl::OkStatus(); };
 };
 
 // One of the two processes of a measurement. The client leads and keeps the time.
@@ -27,14 +31,16 @@ class Timekeeper : Pinned {
 
   // Warms up, then times `batch` on both sides. Gives the client the seconds per operation.
   absl::StatusOr<double> TimeTogether(Batch batch);
-  // The same for work that only this side does.
+  // The same for work that only this side does, in one stretch.
   absl::StatusOr<double> TimeAlone(Batch batch) const;
 
  protected:
-  Timekeeper(bool client, Effort effort) : client_(client), effort_(effort) {}
+  Timekeeper(bool client, Effort effort) : client_(client), effort_(std::move(effort)) {}
   ~Timekeeper() = default;
 
  private:
+  absl::StatusOr<double> TimeInStretches(Batch batch);
+
   const bool client_;
   const Effort effort_;
 };

@@ -1,0 +1,51 @@
+#include "cli/perf/runner.h"
+
+#include <csignal>
+#include <cstring>
+
+namespace weft::perf {
+
+using driver::Child;
+using driver::Line;
+
+absl::StatusOr<Runner> Runner::Start(Body body, Duration limit) {
+  WEFT_ASSIGN_OR_RETURN(Pages result, Pages::Map(sizeof(double), Pages::Sharing::kWithChildren));
+  WEFT_ASSIGN_OR_RETURN(auto leash, Line::Pair(limit));
+  Line& collar = leash.second;
+  const auto run = [&]() -> absl::Status {
+    WEFT_RETURN_IF_ERROR(collar.Read<char>().status());
+    WEFT_ASSIGN_OR_RETURN(const double figure, body([&collar] { return collar.Meet(); }));
+    std::memcpy(result.bytes().data(), &figure, sizeof(figure));
+    return absl::OkStatus();
+  };
+  WEFT_ASSIGN_OR_RETURN(Child child, Child::Fork(run));
+  return Runner(std::move(result), std::move(leash.first), std::move(child), limit);
+}
+
+absl::StatusOr<std::optional<double>> Runner::TakeTurn(const Line& other_side) {
+  // Seldom enough not to disturb a measurement.
+  constexpr Duration kBetweenLooks = std::chrono::milliseconds(50);
+  const Instant deadline = Clock::now() + limit_;
+  kill(child_.process(), SIGCONT);
+  // If it has died, the read below says so.
+  leash_.Write('t').IgnoreError();
+  while (!leash_.HasInputWithin(kBetweenLooks)) {
+    if (other_side.hung_up()) {
+      return absl::UnavailableError("the other side has gone; its output says why");
+    }
+    if (Clock::now() > deadline) {
+      return absl::DeadlineExceededError(
+          absl::StrCat("a process did not finish within ", FormatDuration(limit_)));
+    }
+  }
+  if (leash_.Read<char>().ok()) {
+    kill(child_.process(), SIGSTOP);
+    return std::nullopt;
+  }
+  WEFT_RETURN_IF_ERROR(child_.Await(limit_));
+  double figure = 0;
+  std::memcpy(&figure, figure_.bytes().data(), sizeof(figure));
+  return figure;
+}
+
+}  // namespace weft::perf
