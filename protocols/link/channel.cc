@@ -69,7 +69,7 @@ bool Channel::Keep(const Packet& early) {
   BufferStock::Buffer buffer = stock_.Take();
   buffer.resize(std::max(buffer.size(), early.records.size()));
   Emit(early.records, buffer.data());
-  early_.push_back({early.sequence, early.rail, {std::move(buffer), early.records.size()}});
+  early_.push_back({early.sequence, early.rails, {std::move(buffer), early.records.size()}});
   return true;
 }
 
@@ -78,7 +78,7 @@ void Channel::DeliverEarly(absl::FunctionRef<void(const Record&)> deliver) {
     return std::ranges::find(early_, consumed_, &EarlyPacket::sequence);
   };
   for (auto next = find_next(); next != early_.end(); next = find_next()) {
-    Deliver(next->load.bytes(), next->rail, deliver);
+    Deliver(next->load.bytes(), next->rails, deliver);
     stock_.Give(std::move(next->load.buffer));
     early_.erase(next);
   }

@@ -27,8 +27,8 @@ class Channel : Pinned {
     uint32_t sequence;
     uint32_t acknowledged;
     std::span<const std::byte> records;
-    // Ours, that it came in by.
-    uint8_t rail = 0;
+    // Those that it came in by.
+    RailPair rails{};
   };
 
   explicit Channel(BufferStock& stock) : stock_(stock) {}
@@ -90,14 +90,14 @@ class Channel : Pinned {
     if (!in_order && !packet.records.empty() && !Keep(packet)) return false;
     if (packet.acknowledged != acknowledged_) Acknowledge(packet.acknowledged);
     if (!in_order) return true;
-    Deliver(packet.records, packet.rail, deliver);
+    Deliver(packet.records, packet.rails, deliver);
     if (!early_.empty()) DeliverEarly(deliver);
     return true;
   }
   // Ignores a count that is stale or impossible.
   void Acknowledge(uint32_t count);
-  // That of the packet whose record is being delivered.
-  uint8_t delivering_rail() const { return delivering_rail_; }
+  // Those of the packet whose record is being delivered.
+  RailPair delivering_rails() const { return delivering_rails_; }
 
  private:
   // One packet's records.
@@ -109,7 +109,7 @@ class Channel : Pinned {
   };
   struct EarlyPacket {
     uint32_t sequence;
-    uint8_t rail;
+    RailPair rails;
     Load load;
   };
 
@@ -140,11 +140,11 @@ class Channel : Pinned {
   }
   // Takes whole records.
   template <typename Visitor>
-  [[gnu::always_inline]] void Deliver(std::span<const std::byte> records, uint8_t rail,
+  [[gnu::always_inline]] void Deliver(std::span<const std::byte> records, RailPair rails,
                                       Visitor deliver) {
     ++consumed_;
     ++unanswered_;
-    delivering_rail_ = rail;
+    delivering_rails_ = rails;
     while (!records.empty()) {
       const RecordHeader header = HeaderAt(records.data());
       const auto body = records.subspan(sizeof(header), header.body_size);
@@ -169,7 +169,7 @@ class Channel : Pinned {
   uint32_t consumed_ = 0;
   // Packets that have come since the last one left.
   uint32_t unanswered_ = 0;
-  uint8_t delivering_rail_ = 0;
+  RailPair delivering_rails_{};
   std::vector<EarlyPacket> early_;
 };
 

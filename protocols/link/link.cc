@@ -217,8 +217,7 @@ bool Link::OnPacket(const Port& port, std::span<const std::byte> bytes) {
     latest_sender_ = known->second.get();
   }
   Peer& peer = *latest_sender_;
-  const bool sound =
-      OnRecords(peer, rails, {header->sequence, header->acknowledged, bytes, port.rail()});
+  const bool sound = OnRecords(peer, rails, {header->sequence, header->acknowledged, bytes, rails});
   if (peer.said_goodbye) {
     latest_sender_ = nullptr;
     std::erase(unflushed_, &peer);

@@ -105,6 +105,8 @@ void Pathfinder::OnPathOut(Peer& peer, const PathOut& news) {
   Path* working = peer.PathOver({news.working.remote, news.working.local});
   if (out == nullptr || out->out() || working == nullptr || working == out || !working->data)
     return;
+  // The news was held up until the peer had gone back to that path.
+  if (out->rails == peer.channel.delivering_rails()) return;
   MarkOut(*out, peer, Clock::now());
   out->health.writes_failed = news.writes_fail != 0;
   Adopt(peer, *working);

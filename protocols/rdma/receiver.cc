@@ -374,7 +374,7 @@ bool Receiver::CheckEager(std::span<const std::byte>& message) {
   const auto sum = Consume<uint32_t>(message);
   if (sum && *sum != Crc32c(message)) {
     Stop(ChecksumMismatch(message.size(),
-                          *workspace_.facilities.rails[peer().channel.delivering_rail()]));
+                          *workspace_.facilities.rails[peer().channel.delivering_rails().local]));
   }
   return sum.has_value();
 }

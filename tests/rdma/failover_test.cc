@@ -88,6 +88,28 @@ TEST_F(Failover, NewConnectionsAvoidADeadRailWhetherOrNotThePeerIsKnown) {
   }
 }
 
+// At one of these times, the news of the first outage is caught by the second.
+TEST_F(Failover, NewsOfAnOutageThatHasEndedIsNotBelieved) {
+  for (Duration between = milliseconds(700); between < milliseconds(1500);
+       between += milliseconds(100)) {
+    SCOPED_TRACE(FormatDuration(between));
+    Simulate([between] {
+      Host alice({0, 1});
+      Host bob({2, 3});
+      Traffic traffic(alice, bob);
+      traffic.RunFor(milliseconds(200));
+      SetNic(0, PathState::kSilent);
+      traffic.RunFor(between);
+      SetNic(1, PathState::kSilent);
+      traffic.RunFor(milliseconds(300));
+      SetNic(0, PathState::kOpen);
+      traffic.RunFor(seconds(4));
+      EXPECT_EQ(traffic.RoutesInUse(), (Routes{{0, 2}, {2, 0}}));
+      EXPECT_THAT(traffic.warnings, testing::Each(testing::Not(HasSubstr("this is outage 2"))));
+    });
+  }
+}
+
 TEST_F(Failover, ARailThatIsOnlySlowIsKept) {
   Simulate([] {
     constexpr size_t kSize = kMiB;
