@@ -50,8 +50,20 @@ bool Comm::MarkStopped(const absl::Status& reason) {
 bool Comm::Attend(Instant now) {
   scheduled_ = false;
   Advance(now);
-  clear_ = !scheduled_ && unhindered();
+  Resume();
   return released_ && !scheduled_ && !NeededByPeer() && !LendsBuffers();
+}
+
+// The next post then goes through Submit, so the fast path need not think of waking.
+bool Comm::TryDoze() {
+  if (scheduled_ || !unhindered() || LendsBuffers()) return false;
+  clear_ = false;
+  return true;
+}
+
+void Comm::Resume() {
+  Wake();
+  clear_ = !scheduled_ && unhindered();
 }
 
 void Comm::HandIn(telemetry::Counts& counts) {

@@ -82,7 +82,10 @@ class Comm : public link::Waiter {
 
   // Takes a send, or a receive of no more buffers than the protocol allows, whether or not it can
   // go now. Each has a registration, which covers its bytes if there are any.
-  virtual absl::StatusOr<Ticket> Enqueue(std::span<const Message> group) = 0;
+  absl::StatusOr<Ticket> Submit(std::span<const Message> group) {
+    Resume();
+    return Enqueue(group);
+  }
   // GPU memory has been registered with it.
   virtual void NoteGpuMemory() {}
   // Finishes a request that awaits a record, if that takes no poll.
@@ -136,6 +139,8 @@ class Comm : public link::Waiter {
         facilities_(facilities),
         agenda_(agenda) {}
 
+  // The protocol's part of Submit.
+  virtual absl::StatusOr<Ticket> Enqueue(std::span<const Message> group) = 0;
   // Moves on as far as it can.
   virtual void Advance(Instant now) = 0;
   // Whether a new message may go straight to the provider. Whatever ends that schedules the comm.
@@ -143,13 +148,16 @@ class Comm : public link::Waiter {
   // Whether it must stay for the peer's sake, even once it is released.
   virtual bool NeededByPeer() const { return false; }
 
-  // Unhindered, with nothing put off: all that PostAtOnce needs to know, in one byte.
+  // Awake and unhindered, with nothing put off: all that PostAtOnce needs to know, in one byte.
   bool clear() const { return clear_; }
   const absl::Status& stop_reason() const { return stop_reason_; }
   // False if it had stopped already.
   bool MarkStopped(const absl::Status& reason);
 
  private:
+  bool TryDoze() final;
+  void Resume();
+
   Station& station_;
   telemetry::Volume done_;
   const Direction direction_;

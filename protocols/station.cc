@@ -262,7 +262,7 @@ Blame Station::PostGroup(Comm& comm, std::span<Message> group, void*& ticket) no
   link_->KeepWatch(comm.peer());
   const Instant start = meter_.TakeSample() ? Clock::now() : Instant();
   may_post_at_once_ = !meter_.wants_sample();
-  const absl::StatusOr<Ticket> taken = comm.Enqueue(group);
+  const absl::StatusOr<Ticket> taken = comm.Submit(group);
   if (!taken.ok()) [[unlikely]] {
     return comm.Report(taken.status());
   }

@@ -67,7 +67,7 @@ class Station : Pinned {
   // A send, or a receive of any number of buffers. A registration may be null where the provider
   // needs none.
   Blame PostGroup(Comm& comm, std::span<Message> group, void*& ticket) noexcept;
-  // The same for one buffer. `comm.PostAtOnce` is the common case of Enqueue: it gives no ticket
+  // The same for one buffer. `comm.PostAtOnce` is the common case of Submit: it gives no ticket
   // for any other, and refuses what only Fits would notice.
   template <typename FinalComm>
   [[gnu::always_inline]] Blame Post(FinalComm& comm, const Message& message, void*& ticket) noexcept

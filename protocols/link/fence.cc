@@ -199,6 +199,8 @@ absl::Status Fence::OnEpoch(Peer& peer, const EpochChange& change) {
   // Its greeting may have been newer.
   if (Precedes(remote.epoch, epoch)) {
     remote = {remote.control, {std::string(change.data.view())}, epoch};
+    // The fence may have swallowed a write that was done long ago.
+    peer.waiters.WakeAll();
     for (const auto& path : peer.paths) {
       if (path->rails.remote != rail || !path->data || !IsOpen(epoch)) continue;
       path->flow.shaken = path->flow.posted != 0;

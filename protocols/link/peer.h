@@ -101,7 +101,7 @@ struct Peer : Pinned, std::enable_shared_from_this<Peer> {
       : id(peer_id), version(wire_version), channel(stock) {}
   ~Peer();
 
-  // Asks each of its waiters.
+  // Asks its waiters.
   Wait Survey(Instant now);
 
   // These give null if there is none.
@@ -138,7 +138,7 @@ struct Peer : Pinned, std::enable_shared_from_this<Peer> {
   Path* control = nullptr;
   Search search;
 
-  std::vector<Waiter*> waiters;
+  Waiters waiters;
   Vigil vigil;
   // The sends and receives that it waits for, as of its latest greeting.
   uint32_t its_sends = 0;

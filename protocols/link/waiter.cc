@@ -21,16 +21,25 @@ std::string Wait::Describe() const {
   return absl::StrJoin(parts, " and ");
 }
 
-Waiter::Waiter(std::shared_ptr<Peer> peer) : peer_(std::move(peer)), place_(peer_->waiters.size()) {
-  peer_->waiters.push_back(this);
+Wait& Wait::operator+=(const Wait& other) {
+  connects += other.connects;
+  accepts += other.accepts;
+  sends += other.sends;
+  receives += other.receives;
+  aborts += other.aborts;
+  posted += other.posted;
+  arrived += other.arrived;
+  presence |= other.presence;
+  exposed |= other.exposed;
+  unsettled |= other.unsettled;
+  return *this;
 }
 
-Waiter::~Waiter() {
-  std::vector<Waiter*>& all = peer_->waiters;
-  all.back()->place_ = place_;
-  all[place_] = all.back();
-  all.pop_back();
-}
+Waiter::Waiter(std::shared_ptr<Peer> peer) : peer_(std::move(peer)) { peer_->waiters.Add(*this); }
+
+Waiter::~Waiter() { peer_->waiters.Remove(*this); }
+
+void Waiter::Wake() { peer_->waiters.Wake(*this); }
 
 void Waiter::NoteWaiting(telemetry::Awaits awaits, const telemetry::Backlog& backlog) const {
   if (peer_->dossier != nullptr) peer_->dossier->backlogs[awaits] += backlog;
@@ -41,11 +50,58 @@ void Waiter::NoteWaiting(telemetry::Awaits awaits, Instant& since, Instant now) 
   NoteWaiting(awaits, {1, now - since});
 }
 
+Wait Waiters::Survey(Instant now) {
+  Wait sum{.posted = dozing_posted_, .arrived = dozing_arrived_};
+  for (uint32_t place = 0; place < awake_;) {
+    Waiter& waiter = *all_[place];
+    Wait own;
+    waiter.Survey(own, now);
+    sum += own;
+    if (own.any() || own.unsettled || !waiter.TryDoze()) {
+      ++place;
+      continue;
+    }
+    dozing_posted_ += waiter.dozing_posted_ = own.posted;
+    dozing_arrived_ += waiter.dozing_arrived_ = own.arrived;
+    Swap(place, --awake_);
+  }
+  return sum;
+}
+
+void Waiters::WakeAll() {
+  awake_ = static_cast<uint32_t>(all_.size());
+  dozing_posted_ = dozing_arrived_ = 0;
+}
+
+void Waiters::Add(Waiter& waiter) {
+  waiter.place_ = static_cast<uint32_t>(all_.size());
+  all_.push_back(&waiter);
+  Wake(waiter);
+}
+
+void Waiters::Remove(Waiter& waiter) {
+  Wake(waiter);
+  Swap(waiter.place_, --awake_);
+  Swap(waiter.place_, static_cast<uint32_t>(all_.size() - 1));
+  all_.pop_back();
+}
+
+void Waiters::Wake(Waiter& waiter) {
+  if (waiter.place_ < awake_) return;
+  dozing_posted_ -= waiter.dozing_posted_;
+  dozing_arrived_ -= waiter.dozing_arrived_;
+  Swap(waiter.place_, awake_++);
+}
+
+void Waiters::Swap(uint32_t one, uint32_t other) {
+  std::swap(all_[one], all_[other]);
+  all_[one]->place_ = one;
+  all_[other]->place_ = other;
+}
+
 Wait Peer::Survey(Instant now) {
   if (dossier != nullptr) dossier->backlogs = {};
-  Wait wait;
-  for (Waiter* waiter : waiters) waiter->Survey(wait, now);
-  return wait;
+  return waiters.Survey(now);
 }
 
 }  // namespace weft::link

@@ -29,7 +29,6 @@ class Receiver final : public Stream {
   // Takes back a request that is done, and says so.
   Blame Recycle(Request& request, Verdict verdict);
 
-  absl::StatusOr<Ticket> Enqueue(std::span<const Message> group) override;
   Blame Retire(Request& request, Verdict verdict) override;
   bool HasQueued() const override { return false; }
   void Stop(const absl::Status& reason) override;
@@ -62,6 +61,7 @@ class Receiver final : public Stream {
     Incoming* again;
   };
 
+  absl::StatusOr<Ticket> Enqueue(std::span<const Message> group) override;
   void Advance(Instant now) override;
   bool unhindered() const override { return open(); }
 

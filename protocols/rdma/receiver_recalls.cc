@@ -32,7 +32,7 @@ void Receiver::Recall(Incoming& receive, uint32_t& size, const Message& buffer, 
   link().Send(peer(), {link::RecordType::kRecall, stand_in.token(), features,
                        BytesOf(rdma::Recall{token(), credit})});
   const Message untagged{buffer.bytes, 0, buffer.registration};
-  const absl::StatusOr<Ticket> ticket = stand_in.Enqueue({&untagged, 1});
+  const absl::StatusOr<Ticket> ticket = stand_in.Submit({&untagged, 1});
   recalls_.push_back({receive, size, stand_in,
                       ticket.ok() ? &static_cast<Incoming&>(ticket->request()) : nullptr});
   Schedule();

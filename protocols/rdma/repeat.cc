@@ -26,7 +26,7 @@ absl::Status Repeat::Start(std::span<const std::byte> message) {
   Registry& registry = sender_.station().RegistryFor(sender_.direction());
   WEFT_ASSIGN_OR_RETURN(registration_, registry.Register(bytes));
   const Message again{bytes, 0, registration_.get()};
-  return sender_.Enqueue({&again, 1}).status();
+  return sender_.Submit({&again, 1}).status();
 }
 
 }  // namespace weft::rdma

@@ -27,7 +27,6 @@ class Sender final : public Stream, Write::Owner {
   // Takes back a request that is done, and says so.
   Blame Recycle(Request& request, Verdict verdict);
 
-  absl::StatusOr<Ticket> Enqueue(std::span<const Message> group) override;
   void Settle(Request& request) override;
   Blame Retire(Request& request, Verdict verdict) override;
   bool HasQueued() const override { return waiting_ != 0; }
@@ -64,6 +63,7 @@ class Sender final : public Stream, Write::Owner {
     std::optional<Instant> stuck_since;
   };
 
+  absl::StatusOr<Ticket> Enqueue(std::span<const Message> group) override;
   void Advance(Instant now) override;
   bool unhindered() const override { return !stopped(); }
   void OnWriteEnded(Write& write) override;

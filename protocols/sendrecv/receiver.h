@@ -19,7 +19,6 @@ class Receiver final : public Stream {
   Blame Receive(std::byte* data, size_t size, int, Registration* registration,
                 void*& ticket) noexcept override;
   Ticket PostAtOnce(const Message& message) noexcept;
-  absl::StatusOr<Ticket> Enqueue(std::span<const Message> group) override;
   void Stop(const absl::Status& reason) override;
   bool OwesDelivery() const override { return false; }
   void OnRecord(const link::Record& record);
@@ -33,6 +32,7 @@ class Receiver final : public Stream {
   static void OnCompletion(fabric::Operation& operation, size_t length,
                            const fabric::OperationError* error);
 
+  absl::StatusOr<Ticket> Enqueue(std::span<const Message> group) override;
   void Advance(Instant now) override;
   bool NeededByPeer() const override { return !drained_; }
   telemetry::Awaits AwaitedBy(const Transfer& transfer) const override;

@@ -21,7 +21,6 @@ class Sender final : public Stream {
   Blame Send(std::byte* data, size_t size, int, Registration* registration,
              void*& ticket) noexcept override;
   Ticket PostAtOnce(const Message& message) noexcept;
-  absl::StatusOr<Ticket> Enqueue(std::span<const Message> group) override;
   void Stop(const absl::Status& reason) override;
   bool OwesDelivery() const override { return !receiver_closed_; }
   void OnRecord(const link::Record& record);
@@ -34,6 +33,7 @@ class Sender final : public Stream {
   static void OnCompletion(fabric::Operation& operation, size_t,
                            const fabric::OperationError* error);
 
+  absl::StatusOr<Ticket> Enqueue(std::span<const Message> group) override;
   void Advance(Instant now) override;
   // Until its receives are reported, it holds credits.
   bool NeededByPeer() const override { return !peer().loss && link::Precedes(granted_, posted_); }

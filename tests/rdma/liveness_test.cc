@@ -67,6 +67,28 @@ TEST_F(Liveness, ASendOrReceiveFailsInTimeAndSaysWhoWasAwaitedForWhat) {
   }
 }
 
+TEST_F(Liveness, ACommThatSatIdleBesideABusyOneIsWatchedAgain) {
+  for (const bool sending : {true, false}) {
+    SimulateEachProtocol([&] {
+      Host alice({0});
+      Host bob({2});
+      const Connection idle(sending ? alice : bob, sending ? bob : alice, kMiB);
+      const Connection busy(alice, bob, kKiB);
+      ASSERT_TRUE(idle.Carries(kMiB));
+      for (int i = 0; i < 10; ++i) {
+        std::this_thread::sleep_for(milliseconds(100));
+        ASSERT_TRUE(busy.Carries(8));
+      }
+      End& end = sending ? *idle.sender : *idle.receiver;
+      const Affliction affliction(bob, Fate::kCutOff);
+      ExpectInTime(SecondsToFail(end, end.Post(0, kMiB)));
+      EXPECT_THAT(TakeWarnings(), OneWarningWith(sending ? "awaited 1 send" : "awaited 1 receive"));
+      end.Close();
+      TakeWarnings();
+    });
+  }
+}
+
 TEST_F(Liveness, AConnectFailsInTimeAndSaysSo) {
   for (const Fate fate : kSilentFates) {
     SimulateEachProtocol([fate] {
