@@ -5,33 +5,24 @@
 #include <deque>
 #include <memory>
 #include <optional>
-#include <thread>
 #include <utility>
 
-#include "absl/functional/function_ref.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "core/check.h"
 #include "tests/cuda/control.h"
+#include "tests/seeded/course.h"
 #include "tests/seeded/ends.h"
-#include "tests/seeded/weather.h"
 #include "tests/sim/freeze.h"
 #include "tests/support/usage.h"
 
 namespace weft::seeded {
 namespace {
 
-// A request may wait for a peer that has had to give up on another first.
-constexpr Duration kPatience = 3 * kPeerTimeout;
-constexpr Duration kLongestTeardown = std::chrono::seconds(5);
 constexpr uint64_t kLongestFreeNanoseconds = 2'000'000;
-constexpr Duration kLongestSleep = std::chrono::milliseconds(50);
-// Only a poll moves the network, and a quiet keeper polls every 100 ms.
-constexpr Duration kTimeForLateWrites = std::chrono::milliseconds(250);
-// Rounds without a step, after which time is let pass: polling through a stall only costs.
-constexpr size_t kBusyRounds = 4;
-// And after which everybody makes every call that it can, so that only Weft can be stuck.
+// Rounds without a step, after which everybody makes every call that it can, so that only Weft can
+// be stuck.
 constexpr size_t kCasualRounds = 24;
 // How long finalize waits for a recall that it has reason to expect.
 constexpr Duration kPatienceWithRecalls = std::chrono::seconds(2);
@@ -88,7 +79,6 @@ class Job : Pinned {
   void NoteStrandedMessages(const Rank& left);
   bool FlushesFailedWithCause() const;
   bool WritesFailedWithCause();
-  Duration Time(absl::FunctionRef<void()> call);
   void CountStep();
   void HaltIfDue();
   void HealIfDue();
@@ -97,7 +87,7 @@ class Job : Pinned {
   void CheckProgress();
   void Audit();
 
-  bool pressed() const { return idle_rounds_ > kCasualRounds; }
+  bool pressed() const { return course_.idle_rounds() > kCasualRounds; }
   bool AwaitsHealing(const Rank& rank) const {
     return mishaps_.heals_before_finalize && !healed_ && !rank.plan.leaves_early &&
            rank.all_closed();
@@ -108,7 +98,7 @@ class Job : Pinned {
   sim::Dice& dice_;
   std::array<size_t, kArenas.size()> taken_{};
   std::deque<test::ScopedVariable> settings_;
-  Weather weather_;
+  Course course_{plan_};
   Landings landings_{mishaps_.corruption.has_value()};
   // By flow.
   std::deque<Story> stories_;
@@ -116,12 +106,7 @@ class Job : Pinned {
   // By flow.
   std::vector<const End*> senders_;
   std::vector<End*> receivers_;
-  std::optional<Halt> halt_to_come_ = mishaps_.halt;
-  size_t steps_ = 0;
-  size_t idle_rounds_ = 0;
   Instant started_;
-  Instant now_;
-  Instant active_at_;
   // Something has happened that an error may come of.
   bool harmed_ = mishaps_.corruption.has_value();
   bool aborting_ = false;
@@ -133,10 +118,7 @@ class Job : Pinned {
 Job::Job(const Plan& plan, sim::Dice& dice) : plan_(plan), dice_(dice) {
   for (const auto& [name, value] : plan.settings)
     settings_.emplace_back(name.c_str(), value.c_str());
-  sim::Simulator().SetFaults(plan.faults);
-  for (int nic = 0; nic < kNics; ++nic) {
-    sim::Simulator().SetRate(nic, plan.rates[static_cast<size_t>(nic)]);
-  }
+  course_.Prepare();
   if (mishaps_.corruption) sim::Simulator().Corrupt(*mishaps_.corruption);
   std::vector<test::TestRank*> contexts;
   for (const RankPlan& rank : plan.ranks) {
@@ -171,19 +153,17 @@ std::vector<Lot> Job::TakeLots(size_t rank, const Layout& layout) {
 }
 
 Outcome Job::Run() {
-  started_ = now_ = Clock::now();
+  course_.ReadClock();
+  started_ = course_.now();
   CountStep();
   while (std::ranges::any_of(ranks_, [](const Rank& rank) { return rank.context.has_value(); })) {
-    ++idle_rounds_;
+    course_.BeginRound();
     HaltIfDue();
     for (size_t i = 0; i < ranks_.size(); ++i) {
       TakeTurn(ranks_[pressed() ? i : dice_.UpTo(ranks_.size() - 1)]);
     }
     HealIfDue();
-    if (idle_rounds_ > kBusyRounds) {
-      std::this_thread::sleep_for(std::min((now_ - active_at_) / 4, kLongestSleep));
-    }
-    now_ = Clock::now();
+    course_.EndRound();
     if (!aborting_) CheckProgress();
   }
   Audit();
@@ -193,24 +173,24 @@ Outcome Job::Run() {
 void Job::TakeTurn(Rank& rank) {
   if (!rank.context || AwaitsHealing(rank)) return;
   if (rank.dead) return healed_ ? TearDown(rank) : void();
-  if (rank.freeze && now_ < rank.resumes_at) return;
+  if (rank.freeze && course_.now() < rank.resumes_at) return;
   rank.freeze.reset();
-  if (now_ >= rank.aborts_at) return TearDown(rank);
-  if (rank.halted || now_ < rank.resumes_at) return;
+  if (course_.now() >= rank.aborts_at) return TearDown(rank);
+  if (rank.halted || course_.now() < rank.resumes_at) return;
   if (!rank.finished()) return Work(rank);
   if (rank.plan.leaves_early || std::ranges::all_of(ranks_, &Rank::finished)) TearDown(rank);
 }
 
 void Job::Work(Rank& rank) {
   for (const auto& end : rank.ends) {
-    if (end->wants_to_close() && !end->closed()) Time([&] { end->Close(); });
+    if (end->wants_to_close() && !end->closed()) course_.Time([&] { end->Close(); });
     const Turn turn = end->TakeTurn(dice_, pressed());
     if (turn == Turn::kIdle) continue;
     if (turn == Turn::kError) return OnError(rank, *end);
     CountStep();
     if (dice_.Chance(rank.plan.pause)) {
       const auto longest = static_cast<uint64_t>(rank.plan.longest_pause.count());
-      rank.resumes_at = now_ + Duration(dice_.UpTo(longest));
+      rank.resumes_at = course_.now() + Duration(dice_.UpTo(longest));
       return;
     }
   }
@@ -218,10 +198,11 @@ void Job::Work(Rank& rank) {
 
 void Job::OnError(Rank& rank, End& end) {
   harmed_ |= outcome_.stranded || FlushesFailedWithCause() || WritesFailedWithCause();
-  EXPECT_TRUE(harmed_) << "an error without a cause, at step " << steps_ << ": " << end.Describe();
+  EXPECT_TRUE(harmed_) << "an error without a cause, at step " << course_.steps() << ": "
+                       << end.Describe();
   if (!aborting_) outcome_.ending = Ending::kError;
   if (mishaps_.carries_on && !aborting_) {
-    Time([&] { end.Close(); });
+    course_.Time([&] { end.Close(); });
     return;
   }
   rank.halted = true;
@@ -232,13 +213,13 @@ void Job::TearDown(Rank& rank) {
   rank.halted = aborting_;
   const auto open = std::ranges::find(rank.ends, false, &End::closed);
   if (open == rank.ends.end()) {
-    rank.teardown += Time([&] { rank.context.reset(); });
+    rank.teardown += course_.Time([&] { rank.context.reset(); });
     NoteStrandedMessages(rank);
     return;
   }
-  rank.teardown += Time([&] { (*open)->Close(); });
+  rank.teardown += course_.Time([&] { (*open)->Close(); });
   // Freeing a buffer takes NCCL a while, in which a late write has its chance.
-  if (aborting_) rank.aborts_at = now_ + Duration(dice_.UpTo(kLongestFreeNanoseconds));
+  if (aborting_) rank.aborts_at = course_.now() + Duration(dice_.UpTo(kLongestFreeNanoseconds));
 }
 
 // The copies that a recall needs go with their sender.
@@ -278,49 +259,28 @@ const std::vector<std::string>& Job::Warnings() {
   return warnings_;
 }
 
-Duration Job::Time(absl::FunctionRef<void()> call) {
-  const Instant start = Clock::now();
-  call();
-  active_at_ = now_ = Clock::now();
-  EXPECT_LT(now_ - start, kLongestTeardown);
-  return now_ - start;
-}
-
 void Job::CountStep() {
-  idle_rounds_ = 0;
-  active_at_ = now_;
-  const size_t step = steps_++;
-  if (mishaps_.failure != 0 && step == mishaps_.failures_from_step) {
-    sim::Faults faults = plan_.faults;
-    faults.failure = mishaps_.failure;
-    sim::Simulator().SetFaults(faults);
-    harmed_ |= !plan_.rdma;
-  }
-  for (const Outage& outage : mishaps_.outages) {
-    if (step != outage.at_step) continue;
-    weather_.Begin(outage);
-    harmed_ |= outage.harmful;
-  }
-  if (step != mishaps_.abort_at_step) return;
+  const Course::Onset onset = course_.CountStep();
+  harmed_ |= (onset.failures && !plan_.rdma) || onset.harmful_outage;
+  if (!onset.abort) return;
   if (outcome_.ending == Ending::kFinished) outcome_.ending = Ending::kAborted;
   Abort(&ranks_[dice_.UpTo(ranks_.size() - 1)]);
 }
 
 // Between turns, as a frozen rank's next call would block.
 void Job::HaltIfDue() {
-  if (!halt_to_come_ || healed_ || steps_ <= halt_to_come_->at_step) return;
-  const Halt halt = *halt_to_come_;
-  halt_to_come_.reset();
-  Rank& rank = ranks_[halt.rank];
+  const std::optional<Halt> halt = course_.TakeDueHalt();
+  if (!halt || healed_) return;
+  Rank& rank = ranks_[halt->rank];
   if (!rank.context) return;
-  if (halt.kind == Halt::Kind::kPaused) {
-    rank.freeze.emplace(*rank.context, halt.length);
-    rank.resumes_at = Clock::now() + halt.length;
+  if (halt->kind == Halt::Kind::kPaused) {
+    rank.freeze.emplace(*rank.context, halt->length);
+    rank.resumes_at = Clock::now() + halt->length;
     return;
   }
-  if (halt.kind == Halt::Kind::kFrozen) rank.freeze.emplace(*rank.context);
-  if (halt.kind == Halt::Kind::kKilled) {
-    for (const int nic : plan_.RailsOf(halt.rank)) sim::Simulator().Kill(nic);
+  if (halt->kind == Halt::Kind::kFrozen) rank.freeze.emplace(*rank.context);
+  if (halt->kind == Halt::Kind::kKilled) {
+    for (const int nic : plan_.RailsOf(halt->rank)) sim::Simulator().Kill(nic);
   }
   rank.dead = harmed_ = true;
 }
@@ -331,10 +291,9 @@ void Job::HealIfDue() {
   };
   if (healed_ || !std::ranges::all_of(ranks_, through)) return;
   healed_ = true;
-  weather_.Clear();
-  sim::Simulator().SetFaults(plan_.faults);
+  course_.Heal();
   for (Rank& rank : ranks_) rank.freeze.reset();
-  if (mishaps_.has_faults()) Time([] { std::this_thread::sleep_for(kTimeForLateWrites); });
+  if (mishaps_.has_faults()) course_.Time([] { Course::AwaitLateWrites(); });
 }
 
 // An accept has no deadline until it has heard from a peer.
@@ -349,26 +308,21 @@ void Job::DropHopelessAccepts() {
 void Job::Abort(Rank* first) {
   if (std::exchange(aborting_, true)) return;
   harmed_ = true;
-  for (Rank& rank : ranks_) rank.aborts_at = now_ + rank.plan.abort_lag;
-  if (first != nullptr) first->aborts_at = now_;
+  for (Rank& rank : ranks_) rank.aborts_at = course_.now() + rank.plan.abort_lag;
+  if (first != nullptr) first->aborts_at = course_.now();
 }
 
 void Job::CheckProgress() {
   if (harmed_ && pressed()) DropHopelessAccepts();
   const Instant all_awake = std::ranges::max_element(ranks_, {}, &Rank::resumes_at)->resumes_at;
-  const Duration wait = now_ - std::max(active_at_, all_awake);
+  const Duration wait = course_.Waited(all_awake);
   outcome_.longest_wait = std::max(outcome_.longest_wait, wait);
-  // Between spells a peer is heard, which starts its timeout anew.
-  Duration patience = kPatience;
-  for (const Outage& outage : mishaps_.outages) {
-    patience += (outage.spells - 1) * (outage.length.value_or(Duration()) + outage.gap);
-  }
-  if (wait < patience) return;
+  if (wait < course_.Patience()) return;
   std::string state;
   for (const Rank& rank : ranks_) {
     for (const auto& end : rank.ends) absl::StrAppend(&state, "\n  ", end->Describe());
   }
-  ADD_FAILURE() << "the job is stuck at step " << steps_ << ":" << state;
+  ADD_FAILURE() << "the job is stuck at step " << course_.steps() << ":" << state;
   Abort(nullptr);
 }
 
