@@ -83,7 +83,7 @@ class Comm : public link::Waiter {
   // Takes a send, or a receive of no more buffers than the protocol allows, whether or not it can
   // go now. Each has a registration, which covers its bytes if there are any.
   absl::StatusOr<Ticket> Submit(std::span<const Message> group) {
-    Resume();
+    if (!clear_) Resume();
     return Enqueue(group);
   }
   // GPU memory has been registered with it.

@@ -47,6 +47,39 @@ TEST(Keeper, FencesWithoutLosingAWriteThatIsSlowToLand) {
   });
 }
 
+TEST(Keeper, OnVerbsAWriteThatAFenceSwallowsIsMissedThoughItsSenderHasLongBeenIdle) {
+  if (Personality() != "verbs") GTEST_SKIP() << "elsewhere a write that is done has landed";
+  const ScopedVariable standby("WEFT_STANDBY", "0");
+  const auto scenario = [] {
+    Host alice({0});
+    Host bob({2});
+    Host carol({4});
+    const Connection failing(alice, bob, kLarge);
+    const Connection idle(carol, bob, kLarge);
+    ASSERT_TRUE(idle.Carries(kLarge));
+    void* receive = idle.receiver->Post(0, kLarge);
+    failing.receiver->Post(0, kLarge);
+    LetSettle();
+    // It is done as it arrives, and then takes for ever to land.
+    void* send = idle.sender->Send(0, kLarge, 1);
+    Simulator().SetFaults({.delay = 1, .longest_delay_polls = 1U << 30, .busy = 0});
+    ASSERT_EQ(Outcome(*idle.sender, send), Result::kSuccess);
+    Simulator().SetFaults(sim::kNoFaults);
+    LetSettle();
+
+    const uint64_t opened = Simulator().CountersOf(2).endpoints_opened;
+    Simulator().SetPath(0, 2, PathState::kBrokenForWrites);
+    failing.sender->Send(0, kLarge, 1);
+    SecondsUntil([&] { return Simulator().CountersOf(2).endpoints_opened != opened; });
+    Simulator().SetPath(0, 2, PathState::kOpen);
+    EXPECT_EQ(Outcome(*idle.receiver, receive), Result::kRemoteError);
+    EXPECT_THAT(TakeWarnings(), OneWarningWith("a write that it reports as done never came"));
+    idle.receiver->Close();
+    TakeWarnings();
+  };
+  Simulate(scenario, sim::kNoFaults);
+}
+
 TEST(Keeper, OnVerbsAFenceWaitsLongerForAPeerThatHasNotPaused) {
   const ScopedVariable standby("WEFT_STANDBY", "0");
   Simulate([] {
