@@ -28,25 +28,25 @@ COLOURS = ["#0072b2", "#56b4e9", "#e69f00", "#999999", "#cc79a7", "#009e73"]
 class Row:
     workload: str
     unit: str
-    # By plugin. The first is the floor.
-    medians: dict[str, float]
-
-    def ratio(self, plugin: str) -> float:
-        return self.medians[plugin] / next(iter(self.medians.values()))
+    floor: float
+    # Of each other plugin's figure to the floor's.
+    ratios: dict[str, float]
 
     def speed(self, plugin: str) -> float:
-        return 1 / self.ratio(plugin) if self.unit == "us" else self.ratio(plugin)
+        return 1 / self.ratios[plugin] if self.unit == "us" else self.ratios[plugin]
 
 
 def read_rows(text: str) -> list[Row]:
-    return [
-        Row(row["workload"], row["unit"], {one["plugin"]: one["median"] for one in row["results"]})
-        for row in json.loads(text)["workloads"]
-    ]
+    rows = []
+    for row in json.loads(text)["workloads"]:
+        floor, *others = row["results"]
+        ratios = {one["plugin"]: one["ratio"] for one in others}
+        rows.append(Row(row["workload"], row["unit"], floor["median"], ratios))
+    return rows
 
 
 def rivals(rows: list[Row]) -> list[str]:
-    return list(rows[0].medians)[1:]
+    return list(rows[0].ratios)
 
 
 def label(plugin: str) -> str:
@@ -96,12 +96,11 @@ def draw_sizes(rows: list[Row], path: Path) -> None:
 
 
 def print_table(rows: list[Row]) -> None:
-    floor = next(iter(rows[0].medians))
-    print(f"| Workload | {floor} | {' | '.join(rivals(rows))} |")
-    print("|---" * (len(rows[0].medians) + 1) + "|")
+    print(f"| Workload | floor | {' | '.join(rivals(rows))} |")
+    print("|---" * (len(rivals(rows)) + 2) + "|")
     for row in rows:
-        ratios = " | ".join(f"{row.ratio(plugin):.2f}" for plugin in rivals(rows))
-        print(f"| {row.workload} | {row.medians[floor]:.3g} {row.unit} | {ratios} |")
+        ratios = " | ".join(f"{ratio:.2f}" for ratio in row.ratios.values())
+        print(f"| {row.workload} | {row.floor:.3g} {row.unit} | {ratios} |")
 
 
 def main() -> None:

@@ -62,13 +62,14 @@ run_onesided() {
   "$bin/cli/weft" perf "${workloads[@]}" "$@"
 }
 
-# The floor knows one rail, and takes the first.
+# The floor knows one rail, and takes the first. A fixed count is taken in one turn: between short
+# ones, an idle rail would save up a burst.
 run_rails() {
   local rates
   for rates in 2gbit,2gbit 3gbit,1gbit; do
     echo "One comm over rails of ${rates/,/ + }, whose sum is 0.5 GB/s"
     "$here/two_hosts.sh" --wires "$rates" "$bin/cli/weft" --plugin "$floor" \
-      --plugin "$rdma,WEFT_RAILS=2" --workload stream:1M:1,stream:128K:1 "$@"
+      --plugin "$rdma,WEFT_RAILS=2" --workload stream:1M:1,stream:128K:1 --count 400 --rounds 3 "$@"
   done
 }
 

@@ -20,6 +20,9 @@ using driver::Line;
 // Tells a client from a stray caller.
 constexpr std::string_view kFirstWords = "weft perf";
 
+// With more, a measurement takes one turn, so that the buffers of all never exist at once.
+constexpr uint64_t kMostBytesWhileStopped = uint64_t{256} << 20;
+
 struct Greeting {
   // Changes whenever what the two sides say does.
   uint32_t dialect = 0x77667003;
@@ -80,6 +83,7 @@ absl::StatusOr<double> RunInThisProcess(const Options& options, const Job& job, 
                                         bool client, const Runner::GiveWay& give_way) {
   Effort effort = options.effort;
   effort.give_way = [&]() -> absl::Status {
+    if (BytesInFlight(job.workload) > kMostBytesWhileStopped) return absl::OkStatus();
     // The other side may still need this one's threads.
     WEFT_RETURN_IF_ERROR(line.Meet());
     return give_way();

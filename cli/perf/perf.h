@@ -8,8 +8,8 @@
 #include "cli/perf/side.h"
 
 // Measures plugins through the net ABI, and the one-sided layer. Every measurement has a fresh pair
-// of processes. Those of a round take turns of a few milliseconds, so that a noisy spell falls on
-// all plugins alike.
+// of processes. Where a workload has both sides working for a given time, those of a round take
+// short turns, so that a noisy spell falls on all plugins alike.
 
 namespace weft::perf {
 

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <functional>
 
 #include "absl/strings/str_format.h"
 #include "cli/terminal/json.h"
@@ -19,13 +18,15 @@ double Median(std::vector<double> samples) {
   return (samples[samples.size() / 2] + samples[(samples.size() - 1) / 2]) / 2;
 }
 
-// Only the figures of one round have met the same noise. Not finite if the first plugin has a 0.
+// Only the figures of one round have met the same noise. Not finite if the first plugin's are all
+// 0.
 double Ratio(const Report::Row& row, size_t plugin) {
-  const std::vector<double>& bases = row.samples.front();
-  if (std::ranges::count(bases, 0.0) != 0) return std::nan("");
-  std::vector<double> ratios(bases.size());
-  std::ranges::transform(row.samples[plugin], bases, ratios.begin(), std::divides());
-  return Median(std::move(ratios));
+  std::vector<double> ratios;
+  for (size_t round = 0; round < row.samples.front().size(); ++round) {
+    const double base = row.samples.front()[round];
+    if (base != 0) ratios.push_back(row.samples[plugin][round] / base);
+  }
+  return ratios.empty() ? std::nan("") : Median(std::move(ratios));
 }
 
 Table TableFor(const Report::Row& row) {

@@ -25,19 +25,21 @@ absl::StatusOr<Runner> Runner::Start(Body body, Duration limit) {
 absl::StatusOr<std::optional<double>> Runner::TakeTurn(const Line& other_side) {
   // Seldom enough not to disturb a measurement.
   constexpr Duration kBetweenLooks = std::chrono::milliseconds(50);
-  const Instant deadline = Clock::now() + limit_;
+  const Instant start = Clock::now();
   kill(child_.process(), SIGCONT);
   // If it has died, the read below says so.
   leash_.Write('t').IgnoreError();
-  while (!leash_.HasInputWithin(kBetweenLooks)) {
-    if (other_side.hung_up()) {
+  for (bool over = false; !over;) {
+    over = leash_.HasInputWithin(kBetweenLooks);
+    if (!over && other_side.hung_up()) {
       return absl::UnavailableError("the other side has gone; its output says why");
     }
-    if (Clock::now() > deadline) {
+    if (spent_ + (Clock::now() - start) > limit_) {
       return absl::DeadlineExceededError(
           absl::StrCat("a process did not finish within ", FormatDuration(limit_)));
     }
   }
+  spent_ += Clock::now() - start;
   if (leash_.Read<char>().ok()) {
     kill(child_.process(), SIGSTOP);
     return std::nullopt;

@@ -17,7 +17,7 @@ class Runner {
   using GiveWay = std::function<absl::Status()>;
   using Body = absl::FunctionRef<absl::StatusOr<double>(GiveWay)>;
 
-  // No turn may take longer than `limit`.
+  // Its turns may take `limit` in all.
   static absl::StatusOr<Runner> Start(Body body, Duration limit);
 
   // Gives the figure after the last turn. It waits no longer once `other_side` has hung up.
@@ -34,6 +34,7 @@ class Runner {
   driver::Line leash_;
   driver::Child child_;
   Duration limit_;
+  Duration spent_{};
 };
 
 }  // namespace weft::perf

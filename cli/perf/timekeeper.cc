@@ -77,7 +77,7 @@ absl::StatusOr<double> Timekeeper::TimeInStretches(Batch batch) {
   double seconds = 0;
   double done = 0;
   while (seconds < wanted) {
-    if (stretch < wanted) operations = std::max(operations, kShortestStretch);
+    operations = std::max(operations, kShortestStretch);
     WEFT_RETURN_IF_ERROR(Swap(kGiveWay).status());
     WEFT_RETURN_IF_ERROR(effort_.give_way());
     // The others have had the caches meanwhile.
@@ -85,7 +85,7 @@ absl::StatusOr<double> Timekeeper::TimeInStretches(Batch batch) {
     WEFT_ASSIGN_OR_RETURN(const double taken, SecondsFor(batch, operations));
     seconds += taken;
     done += static_cast<double>(operations);
-    operations = std::max(kFirstBatch, static_cast<uint64_t>(done * stretch / seconds));
+    operations = static_cast<uint64_t>(done * stretch / seconds);
   }
   return seconds / done;
 }

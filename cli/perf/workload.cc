@@ -63,8 +63,7 @@ absl::Status ValidateOneSided(const Workload& workload) {
   // Each begins with its number.
   const uint64_t least = FormOf(workload).has_size ? sizeof(uint64_t) : 0;
   const uint64_t most = SendsActiveMessages(workload) ? kLargestActiveMessage : kLargestMessage;
-  if (workload.size < least || workload.size > most ||
-      workload.size * workload.count > kMostInFlight) {
+  if (workload.size < least || workload.size > most || BytesInFlight(workload) > kMostInFlight) {
     return absl::InvalidArgumentError(
         absl::StrCat("the size must be from ", FormatSize(least), " to ", FormatSize(most),
                      ", and all in flight at most ", FormatSize(kMostInFlight)));
@@ -100,8 +99,7 @@ absl::Status Validate(const Workload& workload) {
   if (workload.count == 0 || workload.count > kLargestCount) {
     return absl::InvalidArgumentError(absl::StrCat("the count must be from 1 to ", kLargestCount));
   }
-  if (workload.size > kLargestMessage ||
-      workload.size * workload.count * driver::Pipe::kDepth > kMostInFlight) {
+  if (workload.size > kLargestMessage || BytesInFlight(workload) > kMostInFlight) {
     return absl::InvalidArgumentError(
         absl::StrCat("a message may have at most ", FormatSize(kLargestMessage),
                      ", and all in flight ", FormatSize(kMostInFlight)));
@@ -119,6 +117,10 @@ std::string NameOf(const Workload& workload) {
   }
   if (!form.count.empty()) absl::StrAppend(&name, ":", workload.count);
   return name;
+}
+
+uint64_t BytesInFlight(const Workload& workload) {
+  return workload.size * workload.count * (IsOneSided(workload) ? 1 : driver::Pipe::kDepth);
 }
 
 bool IsLatency(const Workload& workload) {

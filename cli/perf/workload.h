@@ -49,6 +49,8 @@ inline bool IsOneSided(const Workload& workload) { return workload.kind >= Workl
 inline bool SendsActiveMessages(const Workload& workload) {
   return workload.kind >= Workload::Kind::kMessage;
 }
+// The buffers of one side, roughly.
+uint64_t BytesInFlight(const Workload& workload);
 bool IsLatency(const Workload& workload);
 
 std::vector<std::string> StandardWorkloads();

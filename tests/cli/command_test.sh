@@ -39,6 +39,15 @@ test_perf_runs_the_one_sided_workloads_beside_bare_calls() {
     $WEFT perf --workload atomic:5,signal:8 "${BRIEFLY[@]}"
 }
 
+test_perf_lets_plugins_take_turns_within_one_time_limit() {
+  expect_output 0 'latency:8 .*x.stream:64K:2 .*x.*signal:8 .*x$' $WEFT perf --plugin $FLOOR \
+    --plugin $PLUGIN --rounds 2 --time 20ms --workload latency:8,stream:64K:2,signal:8
+  # The first is stopped when the second fails.
+  expect_output 1 'latency:8 on missing' $WEFT perf --plugin $PLUGIN --plugin ./missing.so --workload latency:8
+  expect_output 1 'did not finish within 300ms' \
+    $WEFT perf --plugin $FLOOR --workload latency:8 --time 10m --timeout 300ms
+}
+
 test_perf_gives_json_between_a_server_and_a_client() {
   local address=127.0.0.1:$((20000 + RANDOM % 10000))
   $WEFT perf --plugin $PLUGIN --listen "$address" --timeout 60s &
