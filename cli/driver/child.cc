@@ -31,6 +31,12 @@ absl::StatusOr<Child> Child::Fork(absl::FunctionRef<absl::Status()> body) {
 }
 
 Child::~Child() {
+  constexpr Duration kTimeToEnd = std::chrono::seconds(1);
+  if (process_ == 0) return;
+  // On this signal the shm provider removes its files.
+  kill(process_, SIGTERM);
+  kill(process_, SIGCONT);
+  Await(kTimeToEnd).IgnoreError();
   if (process_ == 0) return;
   kill(process_, SIGKILL);
   waitpid(process_, nullptr, 0);

@@ -1,6 +1,7 @@
 // How `weft perf` takes turns, and what it makes of its samples.
 
 #include <sys/wait.h>
+#include <unistd.h>
 
 #include <csignal>
 
@@ -62,6 +63,39 @@ TEST(Runner, ADeathInALaterTurnIsReported) {
   Runner runner = Must(Runner::Start(body, kLimit));
   EXPECT_EQ(Must(runner.TakeTurn(sides.first)), std::nullopt);
   EXPECT_THAT(runner.TakeTurn(sides.first).status().message(), HasSubstr("died of signal 9"));
+}
+
+// Leaves it stopped between two turns. It writes to `witness` if it gets SIGTERM.
+Runner StopOneThatTidiesUp(driver::Line& witness) {
+  const auto sides = Must(driver::Line::Pair(kLimit));
+  const auto body = [&witness](const Runner::GiveWay& give_way) -> absl::StatusOr<double> {
+    static driver::Line* const kWitness = &witness;
+    std::signal(SIGTERM, [](int) { _exit(kWitness->Write('!').ok() ? 0 : 1); });
+    WEFT_RETURN_IF_ERROR(give_way());
+    return 0;
+  };
+  Runner runner = Must(Runner::Start(body, kLimit));
+  Must(runner.TakeTurn(sides.first));
+  siginfo_t event{};
+  waitid(P_ALL, 0, &event, WSTOPPED);
+  return runner;
+}
+
+TEST(Runner, AStoppedOneMayTidyUpWhenItIsDropped) {
+  auto witness = Must(driver::Line::Pair(kLimit));
+  StopOneThatTidiesUp(witness.second);
+  EXPECT_TRUE(witness.first.HasInputWithin(kLimit));
+}
+
+TEST(Runner, AStoppedOneMayTidyUpWhenItsParentDies) {
+  auto witness = Must(driver::Line::Pair(kLimit));
+  driver::Child parent = Must(driver::Child::Fork([&witness] {
+    const Runner runner = StopOneThatTidiesUp(witness.second);
+    raise(SIGKILL);
+    return absl::OkStatus();
+  }));
+  EXPECT_THAT(parent.Await(kLimit).message(), HasSubstr("died of signal 9"));
+  EXPECT_TRUE(witness.first.HasInputWithin(kLimit));
 }
 
 }  // namespace
