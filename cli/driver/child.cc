@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cerrno>
 #include <csignal>
 #include <cstdio>
@@ -14,6 +15,31 @@
 #include "core/status.h"
 
 namespace weft::driver {
+namespace {
+
+// For a handler of SIGTERM that hangs, or ignores it.
+constexpr std::chrono::seconds kTimeToEnd(1);
+
+void EndWith(pid_t parent) {
+  static std::atomic<pid_t> awaited;
+  // A child of this process inherits the handler, which is not about it.
+  static std::atomic<pid_t> self;
+  awaited = parent;
+  self = getpid();
+  // The one signal that a stopped process acts on, and outlives.
+  std::signal(SIGCONT, [](int) {
+    if (getpid() != self || getppid() == awaited) return;
+    std::signal(SIGALRM, SIG_DFL);
+    alarm(kTimeToEnd.count());
+    kill(getpid(), SIGTERM);
+  });
+  // An orphaned group with a stopped member gets this first.
+  std::signal(SIGHUP, SIG_IGN);
+  prctl(PR_SET_PDEATHSIG, SIGCONT);
+  if (getppid() != parent) _exit(1);
+}
+
+}  // namespace
 
 absl::StatusOr<Child> Child::Fork(absl::FunctionRef<absl::Status()> body) {
   std::fflush(nullptr);
@@ -22,8 +48,7 @@ absl::StatusOr<Child> Child::Fork(absl::FunctionRef<absl::Status()> body) {
   if (process < 0) return absl::ErrnoToStatus(errno, "fork");
   if (process > 0) return Child(process);
 
-  prctl(PR_SET_PDEATHSIG, SIGKILL);
-  if (getppid() != parent) _exit(1);
+  EndWith(parent);
   const absl::Status status = body();
   if (!status.ok()) std::fprintf(stderr, "weft: %s\n", std::string(status.message()).c_str());
   // Not _exit: a plugin has to survive what a real program's exit does.
@@ -31,9 +56,7 @@ absl::StatusOr<Child> Child::Fork(absl::FunctionRef<absl::Status()> body) {
 }
 
 Child::~Child() {
-  constexpr Duration kTimeToEnd = std::chrono::seconds(1);
   if (process_ == 0) return;
-  // On this signal the shm provider removes its files.
   kill(process_, SIGTERM);
   kill(process_, SIGCONT);
   Await(kTimeToEnd).IgnoreError();

@@ -10,7 +10,8 @@
 
 namespace weft::driver {
 
-// A forked process. It is killed if it is dropped, or if its parent dies, before it has ended.
+// A forked process. If it is dropped, or its parent dies, it gets SIGTERM, on which the shm
+// provider removes its files. A second later it is killed.
 class Child {
  public:
   // The child prints a failure of `body` on stderr, and exits with 0 or 1.

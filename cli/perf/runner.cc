@@ -1,8 +1,5 @@
 #include "cli/perf/runner.h"
 
-#include <sys/prctl.h>
-#include <unistd.h>
-
 #include <csignal>
 #include <cstring>
 
@@ -11,27 +8,11 @@ namespace weft::perf {
 using driver::Child;
 using driver::Line;
 
-namespace {
-
-// SIGKILL would leave the shm provider's files behind, and a stopped process does not act on
-// SIGTERM.
-void EndTidilyWithParent() {
-  static pid_t parent = 0;
-  parent = getppid();
-  std::signal(SIGCONT, [](int) {
-    if (getppid() != parent) kill(getpid(), SIGTERM);
-  });
-  prctl(PR_SET_PDEATHSIG, SIGCONT);
-}
-
-}  // namespace
-
 absl::StatusOr<Runner> Runner::Start(Body body, Duration limit) {
   WEFT_ASSIGN_OR_RETURN(Pages result, Pages::Map(sizeof(double), Pages::Sharing::kWithChildren));
   WEFT_ASSIGN_OR_RETURN(auto leash, Line::Pair(limit));
   Line& collar = leash.second;
   const auto run = [&]() -> absl::Status {
-    EndTidilyWithParent();
     WEFT_RETURN_IF_ERROR(collar.Read<char>().status());
     WEFT_ASSIGN_OR_RETURN(const double figure, body([&collar] { return collar.Meet(); }));
     std::memcpy(result.bytes().data(), &figure, sizeof(figure));

@@ -4,6 +4,8 @@
 #include <unistd.h>
 
 #include <csignal>
+#include <thread>
+#include <tuple>
 
 #include "cli/perf/report.h"
 #include "cli/perf/runner.h"
@@ -96,6 +98,26 @@ TEST(Runner, AStoppedOneMayTidyUpWhenItsParentDies) {
   }));
   EXPECT_THAT(parent.Await(kLimit).message(), HasSubstr("died of signal 9"));
   EXPECT_TRUE(witness.first.HasInputWithin(kLimit));
+}
+
+TEST(Child, OneThatIgnoresItsEndStillDoesNotOutliveItsParent) {
+  auto witness = Must(driver::Line::Pair(kLimit));
+  driver::Child parent = Must(driver::Child::Fork([&witness] {
+    std::signal(SIGTERM, SIG_IGN);
+    auto ready = Must(driver::Line::Pair(kLimit));
+    const driver::Child stubborn = Must(driver::Child::Fork([&] {
+      Must(ready.second.Write('r'));
+      std::this_thread::sleep_for(2 * kLimit);
+      return witness.second.Write('!');
+    }));
+    Must(ready.first.Read<char>());
+    raise(SIGKILL);
+    return absl::OkStatus();
+  }));
+  std::ignore = driver::Line(std::move(witness.second));
+  EXPECT_THAT(parent.Await(kLimit).message(), HasSubstr("died of signal 9"));
+  EXPECT_TRUE(witness.first.HasInputWithin(kLimit));
+  EXPECT_TRUE(witness.first.hung_up());
 }
 
 }  // namespace

@@ -121,7 +121,7 @@ class Doomed : public testing::Test {
     if (process_) return process_->Thaw();
     sim::Simulator().SetPath(0, 1, sim::PathState::kOpen);
   }
-  void Kill() { process_ ? process_.reset() : sim::Simulator().Kill(1); }
+  void Kill() { process_ ? process_->Kill() : sim::Simulator().Kill(1); }
 
   std::unique_ptr<Site> site;
   Offer offer{};

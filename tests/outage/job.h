@@ -2,6 +2,7 @@
 
 #include <map>
 #include <span>
+#include <utility>
 
 #include "tests/outage/board.h"
 #include "tests/outage/network.h"
@@ -46,7 +47,7 @@ class Job : Pinned {
   void Order(size_t rank, Desk::State state);
   void Freeze(size_t rank) { ranks_.at(rank)->Freeze(); }
   void Thaw(size_t rank) { ranks_.at(rank)->Thaw(); }
-  void Kill(size_t rank) { ranks_.at(rank).reset(); }
+  void Kill(size_t rank) { std::exchange(ranks_.at(rank), nullptr)->Kill(); }
   // The rank aborts and exits, and its checks count. Gives the time that it spent in the plugin.
   Duration Leave(size_t rank);
   // Every message that was sent must arrive. Then all ranks leave.

@@ -38,6 +38,11 @@ void Remote::Freeze() {
 
 void Remote::Thaw() { kill(child.process(), SIGCONT); }
 
+void Remote::Kill() {
+  kill(child.process(), SIGKILL);
+  child.Await(kForever).IgnoreError();
+}
+
 void InChild(absl::FunctionRef<void()> body) {
   Remote::Start([body](driver::Line&) { body(); }).Finish();
 }

@@ -27,6 +27,8 @@ struct Remote {
   // Returns once every thread of it has stopped.
   void Freeze();
   void Thaw();
+  // Returns once it is dead. Unlike dropping it, this lets no handler run.
+  void Kill();
 
   driver::Child child;
   driver::Line line;
