@@ -11,6 +11,7 @@
 #include "core/roster.h"
 #include "protocols/link/stripes.h"
 #include "protocols/protocol.h"
+#include "protocols/retries.h"
 
 namespace weft {
 
@@ -34,6 +35,7 @@ struct Leg : fabric::Operation {
   std::optional<fabric::AddressBook::Route> route;
   Instant given_at;
   link::Epoch epoch{};
+  Retries::Turn turn{};
   uint32_t place = 0;
 
  private:
@@ -118,6 +120,7 @@ class Outlets : Pinned {
       Piece& piece = posted.Add(std::move(handle));
       piece.route.emplace(path.data_route());
       piece.epoch = peer_.remote[path.rails.remote].epoch;
+      piece.turn = retries_.turn();
       path.flow.largest_posted = std::max(path.flow.posted++ == 0 ? 0 : path.flow.largest_posted,
                                           static_cast<uint32_t>(piece.bytes.size()));
     }
@@ -131,7 +134,7 @@ class Outlets : Pinned {
   }
 
   // One of these ends each assignment.
-  void OnDelivered(Piece& piece) const {
+  void OnDelivered(Piece& piece) {
     const Instant now = Clock::now();
     piece.outlet->gauge.OnDelivered(piece.bytes.size(), now);
     telemetry::RailReading& rail = facilities_.meter.rail(piece.path().rails.local);
@@ -139,6 +142,7 @@ class Outlets : Pinned {
     rail.latency.Add(now - piece.given_at);
     piece.path().flow.moved_at = now;
     piece.path().flow.OnDelivered();
+    retries_.OnDelivered();
     --piece.path().flow.pieces;
   }
   static void OnWithdrawn(Piece& piece) {
@@ -152,6 +156,7 @@ class Outlets : Pinned {
     if (!peer_.loss) facilities_.meter.OnRetry(peer_, piece.path(), piece.bytes.size());
   }
 
+  Retries& retries() { return retries_; }
   bool has_unposted() const {
     return std::ranges::any_of(outlets_, [](const auto& each) { return !each->unposted.empty(); });
   }
@@ -197,6 +202,7 @@ class Outlets : Pinned {
   const Facilities& facilities_;
   link::Peer& peer_;
   PostedPieces<Piece>& posted_;
+  Retries retries_;
   std::vector<std::unique_ptr<Outlet<Piece>>> outlets_;
 };
 

@@ -10,9 +10,6 @@ namespace {
 
 using Kind = Op::Kind;
 
-// An operation is given up only after these, and the peer timeout. It takes a live peer to make
-// one.
-constexpr uint16_t kLeastAttempts = 3;
 constexpr size_t kMostFreshKeys = 1024;
 constexpr size_t kProbeSize = 8;
 // NICs know nothing of each other's atomics, so all go to the peer's first.
@@ -274,14 +271,14 @@ void Mover::PutInDoubt(PieceHandle piece, const absl::Status& error) {
   if (may_land && failure_.ok() && means_.facilities.rails[path.rails.local]->can_fence()) {
     means_.facilities.link.DoubtWrite(line_.peer(), path, piece->epoch, error);
   }
-  if (motion.attempts == 1 && motion.doubted_over == nullptr) motion.first_doubted = Clock::now();
+  if (motion.doubted_over == nullptr) motion.attempts.NoteDoubt(piece->turn, Clock::now());
   if (!error.ok()) motion.last_error = error;
   motion.doubted_over = &path;
   motion.needs_key = true;
   Drop(std::move(piece));
 }
 
-absl::Status Mover::VerdictOnRepeating(Op& op) const {
+absl::Status Mover::VerdictOnRepeating(Op& op) {
   Op::Motion& motion = op.motion;
   const std::string_view cause =
       motion.last_error.ok() ? "it did not end" : motion.last_error.message();
@@ -291,9 +288,7 @@ absl::Status Mover::VerdictOnRepeating(Op& op) const {
   }
   const Facilities& facilities = means_.facilities;
   const Duration limit = facilities.settings.peer_timeout;
-  motion.attempts = std::min(motion.attempts, kLeastAttempts) + 1;
-  const bool patient = limit == Duration::zero() || motion.attempts <= kLeastAttempts ||
-                       Clock::now() - motion.first_doubted < limit;
+  const bool patient = !outlets_.retries().RunOut(motion.attempts, limit, Clock::now());
   if (patient && facilities.rails.front()->can_fence()) return absl::OkStatus();
   return absl::UnavailableError(
       absl::StrCat("the peer answers, but the transfer has failed: ", cause));

@@ -97,7 +97,7 @@ class Mover : Pinned {
   fabric::PostResult Post(Piece& piece);
   // `error` is OK for a piece that a fence has taken back.
   void PutInDoubt(PieceHandle piece, const absl::Status& error);
-  absl::Status VerdictOnRepeating(Op& op) const;
+  absl::Status VerdictOnRepeating(Op& op);
   void Drop(PieceHandle piece);
   void Finish(PieceHandle piece);
   void EndIfOver(Op& op);

@@ -4,6 +4,7 @@
 #include <span>
 
 #include "protocols/onesided/fragments.h"
+#include "protocols/retries.h"
 
 namespace weft::onesided {
 
@@ -47,8 +48,7 @@ struct Op : Pinned {
     // Set if a piece may or may not have had its effect.
     link::Path* doubted_over = nullptr;
     absl::Status last_error;
-    uint16_t attempts = 1;
-    Instant first_doubted;
+    Retries::Attempts attempts;
   };
 
   Op(Order& order, Initiator& its_initiator, uint64_t number)

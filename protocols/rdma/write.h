@@ -5,6 +5,7 @@
 
 #include "protocols/comm.h"
 #include "protocols/rdma/wire.h"
+#include "protocols/retries.h"
 
 namespace weft::rdma {
 
@@ -52,11 +53,10 @@ struct Write {
   bool awaits_standing = false;
   // The peer's.
   link::RailSet delivered_over = 0;
-  uint16_t attempts = 1;
   uint32_t immediates_posted = 0;
   uint32_t immediates_delivered = 0;
   uint32_t unfinished_pieces = 0;
-  Instant first_doubted;
+  Retries::Attempts attempts;
 };
 
 }  // namespace weft::rdma

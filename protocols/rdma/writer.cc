@@ -8,9 +8,6 @@
 namespace weft::rdma {
 namespace {
 
-// A message is given up only after these, and the peer timeout. It takes a live peer to make one.
-constexpr uint16_t kLeastAttempts = 3;
-
 uint32_t OffsetOf(const Writer::Piece& piece) {
   return static_cast<uint32_t>(piece.bytes.data() - piece.write.bytes.data());
 }
@@ -65,11 +62,7 @@ void Writer::CountAttempt(Write& write) {
   const Settings& settings = facilities.settings;
   const bool for_ever = settings.peer_timeout == Duration::zero();
   const Duration limit = for_ever ? settings.stall_warning : settings.peer_timeout;
-  write.attempts = std::min<uint16_t>(write.attempts, kLeastAttempts) + 1;
-  if (write.attempts <= kLeastAttempts || limit == Duration::zero() ||
-      Clock::now() - write.first_doubted < limit) {
-    return;
-  }
+  if (!outlets_.retries().RunOut(write.attempts, limit, Clock::now())) return;
   const std::string text =
       absl::StrCat("it answers, but writes to it have failed for ", FormatDuration(limit), ": ",
                    peer_.last_error.ok() ? "they did not end" : peer_.last_error.message());
@@ -152,7 +145,7 @@ std::optional<Immediate> Writer::ImmediateFor(Write& write, size_t size,
   // The pieces say it all if they can tell their lengths, and are cut at once and so counted.
   const bool with_length =
       (write.features & (kNarrowImmediateFeature | kWideImmediateFeature)) != 0;
-  if (with_length && size == write.bytes.size() && write.attempts == 1 &&
+  if (with_length && size == write.bytes.size() && write.attempts.failed == 0 &&
       (write.features & kChecksumFeature) == 0) {
     write.needs_written = false;
     const auto pieces = std::ssize(shares) - std::ranges::count(shares, 0);
@@ -203,7 +196,7 @@ void Writer::PutInDoubt(PieceHandle piece, const absl::Status& error) {
   Write& write = piece->write;
   if (write.doubted.empty()) {
     ++means_.writes_in_doubt;
-    if (write.attempts == 1) write.first_doubted = Clock::now();
+    write.attempts.NoteDoubt(piece->turn, Clock::now());
   }
   write.doubted.push_back(piece->bytes);
   Drop(std::move(piece), absl::OkStatus());

@@ -138,6 +138,35 @@ TEST(Refusals, WritesThatNeverSucceedAreAnErrorOrWithoutATimeoutOneWarning) {
   }
 }
 
+// Each attempt then goes to another message, and none has its second for a long time.
+TEST(Refusals, ALongBacklogDoesNotPutOffTheErrorForWritesThatNeverSucceed) {
+  const ScopedVariable timeout("WEFT_PEER_TIMEOUT", "2s");
+  const ScopedVariable queue("WEFT_CQ_SIZE", "1024");
+  const ScopedVariable eager("WEFT_EAGER_MAX_SIZE", "1024");
+  Simulate(
+      [] {
+        constexpr size_t kSize = 4 * kKiB;
+        Host alice({0});
+        Host bob({2});
+        std::deque<Connection> connections;
+        while (connections.size() < 16) connections.emplace_back(alice, bob, kSize);
+        for (const int nic : {0, 1}) SetNic(nic, PathState::kBrokenForWrites);
+        void* last = nullptr;
+        for (const Connection& connection : connections) {
+          for (int i = 0; i < 32; ++i) {
+            connection.receiver->Post(0, kSize);
+            last = connection.sender->Send(0, kSize, 1);
+          }
+        }
+        const Instant start = Clock::now();
+        EXPECT_EQ(Outcome(*connections.back().sender, last), Result::kRemoteError);
+        EXPECT_LT(InSeconds(Clock::now() - start), 4);
+        for (const Connection& connection : connections) connection.receiver->Close();
+        EXPECT_THAT(TakeWarnings(), Contains(HasSubstr("writes to it have failed for 2s")));
+      },
+      {.busy = 0.6});
+}
+
 // The first post on a comm allocates its lane. After a pause it also takes the slow path.
 TEST(Refusals, APostWithoutMemoryIsAnErrorAndCanBeRepeated) {
   if (kSanitized) GTEST_SKIP() << "a sanitizer's malloc does not fail";
