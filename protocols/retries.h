@@ -17,13 +17,15 @@ class Retries {
   // Those of one transfer.
   struct Attempts {
     // For the first piece of an attempt that may not have arrived.
-    void NoteDoubt(Turn posted_in, Instant now) {
+    void NoteDoubt(Turn posted_in, Instant given_at, Instant now) {
       if (failed == 0) first_doubted = now;
       turn = posted_in;
+      began = given_at;
     }
 
     uint16_t failed = 0;
     Turn turn{};
+    Instant began;
     Instant first_doubted;
   };
 
@@ -33,7 +35,7 @@ class Retries {
   // Counts an attempt that the peer has said is to be repeated. A `limit` of 0 is none.
   bool RunOut(Attempts& attempts, Duration limit, Instant now) {
     attempts.failed = std::min<uint16_t>(attempts.failed + 1, kLeastFailures);
-    if (now - last_failed_ > kLongestLull) failed_turns_ = 0;
+    if (attempts.began - last_failed_ > std::min(kLongestLull, limit)) failed_turns_ = 0;
     if (attempts.turn == turn_) {
       turn_ = Turn{static_cast<uint32_t>(turn_) + 1};
       if (failed_turns_ == 0) first_failed_ = now;
@@ -50,7 +52,7 @@ class Retries {
  private:
   // Time alone is not enough, as a single attempt may outlast an outage.
   static constexpr uint16_t kLeastFailures = 3;
-  // Failures that lie further apart are not of one fault.
+  // A failure after so long without an attempt is of another fault.
   static constexpr Duration kLongestLull = std::chrono::seconds(10);
 
   Turn turn_{};

@@ -92,7 +92,7 @@ void Mover::OnKey(const link::Record& record) {
                                                  : kRemoteAtomic;
     const size_t size = op.kind == Kind::kAtomic ? op.atomic.width : op.bytes().size();
     op.failure.Update(Explain(key->Judge(op.target.address, size, right)));
-    if (motion.doubted_over != nullptr) op.failure.Update(VerdictOnRepeating(op));
+    if (motion.doubted_over != nullptr && op.failure.ok()) op.failure = VerdictOnRepeating(op);
   } else {
     return line_.Condemn("a malformed key");
   }
@@ -271,7 +271,9 @@ void Mover::PutInDoubt(PieceHandle piece, const absl::Status& error) {
   if (may_land && failure_.ok() && means_.facilities.rails[path.rails.local]->can_fence()) {
     means_.facilities.link.DoubtWrite(line_.peer(), path, piece->epoch, error);
   }
-  if (motion.doubted_over == nullptr) motion.attempts.NoteDoubt(piece->turn, Clock::now());
+  if (motion.doubted_over == nullptr) {
+    motion.attempts.NoteDoubt(piece->turn, piece->given_at, Clock::now());
+  }
   if (!error.ok()) motion.last_error = error;
   motion.doubted_over = &path;
   motion.needs_key = true;

@@ -196,7 +196,7 @@ void Writer::PutInDoubt(PieceHandle piece, const absl::Status& error) {
   Write& write = piece->write;
   if (write.doubted.empty()) {
     ++means_.writes_in_doubt;
-    write.attempts.NoteDoubt(piece->turn, Clock::now());
+    write.attempts.NoteDoubt(piece->turn, piece->given_at, Clock::now());
   }
   write.doubted.push_back(piece->bytes);
   Drop(std::move(piece), absl::OkStatus());

@@ -13,7 +13,7 @@ class Failing : public testing::Test {
 
   // Posts a piece of that transfer, which is found lost so many seconds later.
   bool Fail(Retries::Attempts& attempts, int seconds, Duration limit = kLimit) {
-    attempts.NoteDoubt(retries.turn(), now);
+    attempts.NoteDoubt(retries.turn(), now, now);
     now += std::chrono::seconds(seconds);
     return retries.RunOut(attempts, limit, now);
   }
@@ -43,7 +43,10 @@ TEST_F(Failing, QuickFailuresAreBorneUntilTheLimit) {
 }
 
 TEST_F(Failing, TheFailuresOfDifferentTransfersAddUp) {
-  for (const bool last : {false, false, true}) EXPECT_EQ(FailAnother(1), last);
+  for (const int seconds : {1, 30}) {
+    for (const bool last : {false, false, true}) EXPECT_EQ(FailAnother(seconds), last);
+    retries.OnDelivered();
+  }
 }
 
 TEST_F(Failing, ADeliveryOrALongLullStartsTheCountAnew) {
@@ -51,12 +54,15 @@ TEST_F(Failing, ADeliveryOrALongLullStartsTheCountAnew) {
     EXPECT_FALSE(FailAnother(3));
     retries.OnDelivered();
   }
-  for (int i = 0; i < 5; ++i) EXPECT_FALSE(FailAnother(11));
+  for (int i = 0; i < 5; ++i) {
+    EXPECT_FALSE(FailAnother(3));
+    now += 2 * kLimit;
+  }
 }
 
 TEST_F(Failing, AllThatOneOutageTookCountAsOneFailure) {
   std::array<Retries::Attempts, 8> lost;
-  for (Retries::Attempts& attempts : lost) attempts.NoteDoubt(retries.turn(), now);
+  for (Retries::Attempts& attempts : lost) attempts.NoteDoubt(retries.turn(), now, now);
   for (Retries::Attempts& attempts : lost) {
     now += std::chrono::seconds(1);
     EXPECT_FALSE(retries.RunOut(attempts, kLimit, now));
