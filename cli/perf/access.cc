@@ -30,7 +30,7 @@ absl::Status Wrong(std::string_view what) {
 // pattern, which is checked once the time has been taken.
 class Party final : public Timekeeper, Carrier::User {
  public:
-  Party(const Workload& workload, bool client, Effort effort, Pages memory)
+  Party(const Workload& workload, bool client, const Effort& effort, Pages memory)
       : Timekeeper(client, effort),
         workload_(workload),
         size_(SizeOf(workload)),
@@ -260,7 +260,7 @@ class Party final : public Timekeeper, Carrier::User {
 
 }  // namespace
 
-absl::StatusOr<double> MeasureAccess(const Workload& workload, bool client, Effort effort,
+absl::StatusOr<double> MeasureAccess(const Workload& workload, bool client, const Effort& effort,
                                      CarrierOpener open, absl::FunctionRef<absl::Status()> meet) {
   WEFT_ASSIGN_OR_RETURN(Pages memory, Pages::Map(Party::MemoryFor(workload)));
   Party party(workload, client, effort, std::move(memory));

@@ -14,7 +14,7 @@ using CarrierOpener =
 
 // Runs a one-sided workload, checks its data, and gives the client its figure in the workload's
 // unit. The carrier closes only after `meet`, which waits for the other side.
-absl::StatusOr<double> MeasureAccess(const Workload& workload, bool client, Effort effort,
+absl::StatusOr<double> MeasureAccess(const Workload& workload, bool client, const Effort& effort,
                                      CarrierOpener open, absl::FunctionRef<absl::Status()> meet);
 
 }  // namespace weft::perf

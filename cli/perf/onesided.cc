@@ -18,7 +18,7 @@ static_assert(kLargestActiveMessage == onesided::kLargestSend);
 
 absl::StatusOr<double> MeasureOneSided(const Workload& workload, size_t contender,
                                        const std::vector<int>& devices, driver::Line& line,
-                                       bool client, Effort effort) {
+                                       bool client, const Effort& effort) {
   // Never destroyed, as the environment that a publisher has made must last.
   static Process& process = *new Process;
   // The floor too takes its NIC, and libfabric's settings, from a node.

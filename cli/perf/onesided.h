@@ -17,6 +17,6 @@ inline constexpr std::array<std::string_view, 2> kOneSidedContenders = {"floor",
 // For a process that is there for this alone, and has one thread. Several devices are fused.
 absl::StatusOr<double> MeasureOneSided(const Workload& workload, size_t contender,
                                        const std::vector<int>& devices, driver::Line& line,
-                                       bool client, Effort effort);
+                                       bool client, const Effort& effort);
 
 }  // namespace weft::perf

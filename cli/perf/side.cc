@@ -9,7 +9,7 @@ namespace weft::perf {
 using driver::Handle;
 
 absl::StatusOr<std::unique_ptr<Side>> Side::Join(driver::Rank& rank, driver::Line& line,
-                                                 bool client, Effort effort) {
+                                                 bool client, const Effort& effort) {
   WEFT_ASSIGN_OR_RETURN(Pages words, Pages::Map(2 * sizeof(uint64_t)));
   auto side = absl::WrapUnique(new Side(rank, line, client, effort, std::move(words)));
   WEFT_ASSIGN_OR_RETURN(side->own_pipes_, side->Connect(1, 1));

@@ -13,7 +13,7 @@ namespace weft::perf {
 class Side final : public Timekeeper {
  public:
   static absl::StatusOr<std::unique_ptr<Side>> Join(driver::Rank& rank, driver::Line& line,
-                                                    bool client, Effort effort);
+                                                    bool client, const Effort& effort);
 
   driver::Rank& rank() { return rank_; }
   driver::Line& line() { return line_; }
@@ -24,7 +24,7 @@ class Side final : public Timekeeper {
   absl::StatusOr<uint64_t> Swap(uint64_t word) override;
 
  private:
-  Side(driver::Rank& rank, driver::Line& line, bool client, Effort effort, Pages words)
+  Side(driver::Rank& rank, driver::Line& line, bool client, const Effort& effort, Pages words)
       : Timekeeper(client, effort), rank_(rank), line_(line), words_(std::move(words)) {}
 
   driver::Rank& rank_;
