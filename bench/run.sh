@@ -52,7 +52,7 @@ run_idle() {
     echo "$protocol: the time for a message beside so many idle things, over that beside none"
     WEFT_PROTOCOL=$protocol FI_PROVIDER=shm "${idle[@]}" comms "$@"
     WEFT_PROTOCOL=$protocol FI_PROVIDER=shm "${idle[@]}" registrations "$@"
-    WEFT_PROTOCOL=$protocol FI_PROVIDER=tcp "${idle[@]}" peers "$@"
+    WEFT_PROTOCOL=$protocol FI_PROVIDER=tcp "$here/many_ports.sh" "${idle[@]}" peers "$@"
   done
 }
 
