@@ -56,7 +56,8 @@ void Mover::Start(Op& op) {
 }
 
 bool Mover::Pump() {
-  if (uncut_.empty() && !outlets_.has_unposted()) return false;
+  std::erase_if(unprobed_, [this](Piece* piece) { return Probe(*piece); });
+  if (uncut_.empty() && !outlets_.has_unposted()) return !unprobed_.empty();
   const Usable usable = outlets_.Gather();
   while (!uncut_.empty()) {
     Op& op = *uncut_.front();
@@ -71,7 +72,7 @@ bool Mover::Pump() {
       return std::nullopt;
     });
   }
-  return !uncut_.empty() || outlets_.has_unposted();
+  return !uncut_.empty() || outlets_.has_unposted() || !unprobed_.empty();
 }
 
 void Mover::OnKey(const link::Record& record) {
@@ -115,6 +116,10 @@ void Mover::Fail(const absl::Status& reason) {
     Drop(std::move(piece));
     return true;
   });
+  for (Piece* piece : std::exchange(unprobed_, {})) {
+    piece->op->failure.Update(failure_);
+    Drop(outlets_.TakeBack(*piece));
+  }
   while (!awaiting_keys_.empty()) EndIfOver(*awaiting_keys_.Pop());
 }
 
@@ -141,6 +146,7 @@ void Mover::GiveUpPosted() {
 void Mover::OnFenced(Means& means, uint8_t rail) {
   for (Roster<Piece>& posted = means.posted[rail]; posted.size() != 0;) {
     Piece& piece = **posted.begin();
+    std::erase(piece.mover.unprobed_, &piece);
     piece.mover.PutInDoubt(piece.mover.outlets_.TakeBack(piece), absl::OkStatus());
   }
 }
@@ -149,17 +155,17 @@ void Mover::OnCompletion(fabric::Operation& operation, size_t,
                          const fabric::OperationError* error) {
   auto& piece = static_cast<Piece&>(operation);
   Mover& mover = piece.mover;
-  PieceHandle handle = mover.outlets_.TakeBack(piece);
   if (error != nullptr || piece.op == nullptr) [[unlikely]] {
-    return mover.PutInDoubt(std::move(handle), error != nullptr ? error->status : absl::OkStatus());
+    return mover.PutInDoubt(mover.outlets_.TakeBack(piece),
+                            error != nullptr ? error->status : absl::OkStatus());
   }
   ++mover.pieces_delivered_;
   Op& op = *piece.op;
-  if (mover.probe_ != nullptr && op.kind == Kind::kPut && piece.written_over == nullptr) {
-    piece.written_over = &piece.path();
-    piece.outlet->unposted.Push(std::move(handle));
+  if (mover.probe_ != nullptr && op.kind == Kind::kPut && !std::exchange(piece.written, true)) {
+    mover.unprobed_.push_back(&piece);
     return mover.owner_.OnMoverHasWork();
   }
+  PieceHandle handle = mover.outlets_.TakeBack(piece);
   if (op.fetches) Emit(BytesOf(WordsOf(op).old).first(op.atomic.width), op.bytes().data());
   mover.outlets_.OnDelivered(piece);
   mover.Finish(std::move(handle));
@@ -236,14 +242,6 @@ fabric::PostResult Mover::Post(Piece& piece) {
   const Op& op = *piece.op;
   fabric::Endpoint& endpoint = means_.facilities.rails[path.rails.local]->data();
   const fi_addr_t peer = path.data_route().index();
-  if (piece.written_over == &path) {
-    const Key::Door& door = probe_->doors[path.rails.remote];
-    const Region& sink = *means_.probe;
-    return endpoint.Read({sink.bytes.subspan(kProbeSize, kProbeSize),
-                          sink.registration->DescriptorOn(path.rails.local)},
-                         peer, {door.address, fabric::RemoteKey{door.key}}, piece);
-  }
-  piece.written_over = nullptr;
   const Key& key = op.target.key;
   const Key::Door& door = key.doors[path.rails.remote];
   const fabric::RemoteBuffer remote{door.address + (op.target.address - key.address) + piece.offset,
@@ -258,6 +256,26 @@ fabric::PostResult Mover::Post(Piece& piece) {
   }
   return endpoint.Atomic({op.atomic.kind, op.atomic.width, op.fetches, WordsOf(op), descriptor},
                          peer, remote, piece);
+}
+
+bool Mover::Probe(Piece& piece) {
+  link::RetryPacer& pacer = piece.outlet->pacer;
+  if (!pacer.AllowsNow()) return false;
+  const auto [local, remote] = piece.path().rails;
+  fabric::Endpoint& endpoint = means_.facilities.rails[local]->data();
+  const Key::Door& door = probe_->doors[remote];
+  const Region& sink = *means_.probe;
+  const fabric::PostResult result = endpoint.Read(
+      {sink.bytes.subspan(kProbeSize, kProbeSize), sink.registration->DescriptorOn(local)},
+      piece.route->index(), {door.address, fabric::RemoteKey{door.key}}, piece);
+  if (result.posted()) {
+    pacer.Accepted();
+  } else if (result.busy()) {
+    pacer.Refused(Clock::now());
+  } else {
+    PutInDoubt(outlets_.TakeBack(piece), endpoint.Error(Piece::kCall, result));
+  }
+  return !result.busy();
 }
 
 void Mover::PutInDoubt(PieceHandle piece, const absl::Status& error) {

@@ -2,6 +2,7 @@
 
 #include <optional>
 #include <string_view>
+#include <vector>
 
 #include "absl/container/flat_hash_map.h"
 #include "core/pool.h"
@@ -30,8 +31,8 @@ class Mover : Pinned {
     // Null once nothing waits for it, on a provider that cannot take it back.
     Op* op;
     const size_t offset;
-    // Set while it is a read that follows its own write over that path.
-    const link::Path* written_over = nullptr;
+    // Its write has ended at this side, and a read has to show that it has landed.
+    bool written = false;
   };
 
   // What the movers of one station share.
@@ -95,6 +96,8 @@ class Mover : Pinned {
   // If not, the operation has been told why.
   bool MayTake(Op& op, const link::Path& path);
   fabric::PostResult Post(Piece& piece);
+  // Posts the read that follows a write. False if the provider is busy.
+  bool Probe(Piece& piece);
   // `error` is OK for a piece that a fence has taken back.
   void PutInDoubt(PieceHandle piece, const absl::Status& error);
   absl::Status VerdictOnRepeating(Op& op);
@@ -108,6 +111,9 @@ class Mover : Pinned {
   Outlets<Piece> outlets_;
   Fifo<Op*> uncut_;
   Fifo<Op*> awaiting_keys_;
+  // Written, and yet to be followed by their reads. They may still land, so they count as posted:
+  // they keep their endpoints, and a fence waits for them or puts them in doubt.
+  std::vector<Piece*> unprobed_;
   // Newer than those that callers have.
   absl::flat_hash_map<RegionId, Key> fresh_keys_;
   std::unique_ptr<const Key> probe_;
