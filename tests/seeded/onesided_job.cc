@@ -104,6 +104,7 @@ void OneSidedJob::TakeTurn(size_t rank) {
 void OneSidedJob::CountStep() {
   const Course::Onset onset = course_.CountStep();
   excuses_.doubt |= onset.failures || onset.outage;
+  excuses_.frequent_failures |= onset.failures && mishaps_.failure > 0.1;
   excuses_.any |= onset.harmful_outage;
   abort_due_ |= onset.abort;
 }

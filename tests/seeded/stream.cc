@@ -27,6 +27,10 @@ std::vector<std::byte> CopyOf(std::span<const std::byte> bytes) {
   return {bytes.begin(), bytes.end()};
 }
 
+bool Says(const absl::Status& status, const char* words) {
+  return status.message().find(words) != std::string::npos;
+}
+
 }  // namespace
 
 Stream::Stream(const Flow& flow, onesided::Transport& from, onesided::Transport& to,
@@ -64,7 +68,7 @@ bool Stream::StartNext() {
   }
   Step& step = steps_[started_];
   excuses_.doubt |= step.stale;
-  excuses_.stale_put |= step.stale && step.puts();
+  excuses_.failed_put |= step.stale && step.puts();
   const absl::StatusOr<onesided::Outcome> outcome = Start(step);
   if (outcome.ok() && *outcome == onesided::Outcome::kBusy) return false;
   ++started_;
@@ -129,6 +133,7 @@ void Stream::End(Step& step, const absl::Status& status) {
   EXPECT_TRUE(!step.last_seen || std::ranges::equal(*step.last_seen, step.far));
   if (!status.ok()) {
     EXPECT_TRUE(MayFail(step, status)) << "an error without a cause: " << status;
+    excuses_.failed_put |= step.puts() && Says(status, "the transfer has failed");
     ++failures_;
   } else {
     EXPECT_FALSE(step.stale);
@@ -144,11 +149,10 @@ void Stream::End(Step& step, const absl::Status& status) {
 }
 
 bool Stream::MayFail(const Step& step, const absl::Status& status) const {
-  const auto says = [&](const char* words) {
-    return status.message().find(words) != std::string::npos;
-  };
+  const auto says = [&](const char* words) { return Says(status, words); };
   if (harmed() || (step.stale && says("stale"))) return true;
-  if (step.strong() && excuses_.stale_put && says("withheld")) return true;
+  if (excuses_.frequent_failures && says("the transfer has failed")) return true;
+  if (step.strong() && excuses_.failed_put && says("withheld")) return true;
   return excuses_.doubt && !from_.atomics_agree_with_cpu() && says("the atomic ");
 }
 

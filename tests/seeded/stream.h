@@ -20,8 +20,10 @@ class Stream : Pinned {
     bool any = false;
     // An atomic that a NIC applies may be in doubt.
     bool doubt = false;
-    // A put has had a stale key.
-    bool stale_put = false;
+    // Every fifth operation fails, and so may every attempt at one transfer within the timeout.
+    bool frequent_failures = false;
+    // A put has had a stale key, or has run out of attempts.
+    bool failed_put = false;
   };
 
   // The tag is its own.
