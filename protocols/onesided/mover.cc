@@ -259,9 +259,15 @@ fabric::PostResult Mover::Post(Piece& piece) {
 }
 
 bool Mover::Probe(Piece& piece) {
+  const auto [local, remote] = piece.path().rails;
+  // The peer's fence has not waited for it, and no read reaches the endpoint that is gone.
+  if (const link::Epoch now = line_.peer().remote[remote].epoch;
+      now != piece.epoch && now != After(piece.epoch)) {
+    PutInDoubt(outlets_.TakeBack(piece), absl::OkStatus());
+    return true;
+  }
   link::RetryPacer& pacer = piece.outlet->pacer;
   if (!pacer.AllowsNow()) return false;
-  const auto [local, remote] = piece.path().rails;
   fabric::Endpoint& endpoint = means_.facilities.rails[local]->data();
   const Key::Door& door = probe_->doors[remote];
   const Region& sink = *means_.probe;

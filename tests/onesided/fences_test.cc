@@ -1,5 +1,7 @@
 // What a fence does to the puts that are under way around it.
 
+#include <rdma/fi_errno.h>
+
 #include <list>
 
 #include "tests/onesided/pair.h"
@@ -52,6 +54,75 @@ TEST_F(Fences, APutThatIsOverHasLandedAndLandsNoMore) {
   Idle(2000);
   EXPECT_TRUE(IsZero(there.bytes()));
   site.TakeWarnings();
+}
+
+// A put whose write has ended at its source, and whose confirming read the provider does not take.
+class Unconfirmed : public Pair {
+ protected:
+  void SetUp() override {
+    if (!test::IsSetTo("SIM_PERSONALITY", "verbs")) GTEST_SKIP() << "no write ends early here";
+    ExpectUsable();
+    Fill(here.bytes(), 1);
+    opened_before_ = sim::Simulator().CountersOf(0).endpoints_opened;
+  }
+
+  void Start(int answer_to_reads) {
+    sim::Simulator().SetRefusals(0, {.read_posts = answer_to_reads});
+    Must(alice->Put(to_bob, here.all(), there.at(), ending.callback()));
+  }
+  uint64_t fences() const {
+    return sim::Simulator().CountersOf(0).endpoints_opened - opened_before_;
+  }
+  void ExpectToLandAfterAFence() {
+    Until([&] { return fences() != 0; });
+    EXPECT_FALSE(ending.came());
+    sim::Simulator().SetRefusals(0, {});
+    Until([&] { return ending.came(); });
+    EXPECT_TRUE(ending.status.ok() && Holds(there.bytes(), 1)) << ending.status;
+    site.TakeWarnings();
+  }
+  Remote StaleAt(Transport& owner) {
+    Area& gone = Make(owner, kSize);
+    Must(owner.Deregister(gone.region()));
+    return gone.at();
+  }
+
+  static constexpr size_t kSize = 64;
+  Area& here = Make(*alice, kSize);
+  Area& there = Make(*bob, kSize);
+  Ending& ending = Expect();
+
+ private:
+  uint64_t opened_before_ = 0;
+};
+
+TEST_F(Unconfirmed, IsRepeatedWithoutASecondFenceIfItsTargetHasNotWaited) {
+  Must(alice->Put(to_bob, here.all(), StaleAt(*bob)));
+  Start(-FI_EAGAIN);
+  ExpectToLandAfterAFence();
+  EXPECT_EQ(fences(), 1U);
+}
+
+TEST_F(Unconfirmed, IsRepeatedIfItsSourceFences) {
+  const Remote stale = StaleAt(*alice);
+  Start(-FI_EAGAIN);
+  Until([&] { return Holds(there.bytes(), 1); });
+  seeded::Poison(there.bytes(), {});
+  Must(bob->Put(Add(*bob, alice->card()), Make(*bob, kSize).all(), stale));
+  ExpectToLandAfterAFence();
+}
+
+TEST_F(Unconfirmed, IsRepeatedIfTheReadFailsToPost) {
+  Start(-FI_EIO);
+  ExpectToLandAfterAFence();
+}
+
+TEST_F(Unconfirmed, FailsOnAbort) {
+  Start(-FI_EAGAIN);
+  Until([&] { return Holds(there.bytes(), 1); });
+  Idle(100);
+  alice->Abort();
+  EXPECT_FALSE(ending.Await(*alice).ok());
 }
 
 }  // namespace

@@ -59,6 +59,8 @@ struct Refusals {
   bool doing_without_cuda = false;
   // Every read ends in FI_EACCES.
   bool reads = false;
+  // What each post of a read gives, if not 0.
+  int read_posts = 0;
   // EFA's promise to deliver each 128 bytes in order.
   bool order = true;
 };

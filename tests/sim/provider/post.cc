@@ -192,6 +192,7 @@ ssize_t Post(fid_ep* handle, const Request& request) {
     return refusals.receives ? -FI_EIO : PostReceive(endpoint, request);
   }
   if ((request.kind & FI_TAGGED) != 0 && refusals.tagged_sends) return -FI_EIO;
+  if (request.kind == (FI_RMA | FI_READ) && refusals.read_posts != 0) return refusals.read_posts;
   return PostTransfer(endpoint, request);
 }
 
