@@ -31,6 +31,10 @@ bool Says(const absl::Status& status, const char* words) {
   return status.message().find(words) != std::string::npos;
 }
 
+bool RanOutOfAttempts(const absl::Status& status) {
+  return Says(status, "the transfer has failed");
+}
+
 }  // namespace
 
 Stream::Stream(const Flow& flow, onesided::Transport& from, onesided::Transport& to,
@@ -133,7 +137,11 @@ void Stream::End(Step& step, const absl::Status& status) {
   EXPECT_TRUE(!step.last_seen || std::ranges::equal(*step.last_seen, step.far));
   if (!status.ok()) {
     EXPECT_TRUE(MayFail(step, status)) << "an error without a cause: " << status;
-    excuses_.failed_put |= step.puts() && Says(status, "the transfer has failed");
+    if (step.puts() && RanOutOfAttempts(status)) {
+      excuses_.failed_put = true;
+      // The target has answered, so it has fenced each attempt.
+      step.last_seen = CopyOf(step.far);
+    }
     ++failures_;
   } else {
     EXPECT_FALSE(step.stale);
@@ -151,7 +159,7 @@ void Stream::End(Step& step, const absl::Status& status) {
 bool Stream::MayFail(const Step& step, const absl::Status& status) const {
   const auto says = [&](const char* words) { return Says(status, words); };
   if (harmed() || (step.stale && says("stale"))) return true;
-  if (excuses_.frequent_failures && says("the transfer has failed")) return true;
+  if (excuses_.frequent_failures && RanOutOfAttempts(status)) return true;
   if (step.strong() && excuses_.failed_put && says("withheld")) return true;
   return excuses_.doubt && !from_.atomics_agree_with_cpu() && says("the atomic ");
 }
@@ -187,7 +195,7 @@ void Stream::CheckSignals() {
 void Stream::OnTargetClosed() {
   last_words_ = CopyOf(words_.bytes());
   for (Step& step : steps_) {
-    if (step.stage != Stage::kSucceeded) step.last_seen = CopyOf(step.far);
+    if (step.stage != Stage::kSucceeded && !step.last_seen) step.last_seen = CopyOf(step.far);
   }
 }
 
@@ -200,7 +208,7 @@ void Stream::AuditPlaces(const Step& step) const {
   EXPECT_TRUE(step.stage != Stage::kSucceeded || IsPoisoned(step.far, kFarPoison))
       << "a byte has landed at the target after the end";
   EXPECT_TRUE(!step.last_seen || std::ranges::equal(*step.last_seen, step.far))
-      << "a byte has landed after the target had closed";
+      << "a byte has landed after the last attempt, or after the target had closed";
   EXPECT_TRUE(step.far.size() < 8 || !IsPoisoned(step.far.last(8), kNearPoison))
       << "the source was read after the end";
 }

@@ -66,7 +66,7 @@ class Stream : Pinned {
     uint64_t fetched = 0;
     size_t arrivals = 0;
     bool signal_seen = false;
-    // What was at the target when that closed.
+    // What was at the target when that closed, or when the put ran out of attempts.
     std::optional<std::vector<std::byte>> last_seen;
   };
 
