@@ -262,7 +262,7 @@ bool Mover::Probe(Piece& piece) {
   const auto [local, remote] = piece.path().rails;
   // The peer's fence has not waited for it, and no read reaches the endpoint that is gone.
   if (const link::Epoch now = line_.peer().remote[remote].epoch;
-      now != piece.epoch && now != After(piece.epoch)) {
+      !piece.route || (now != piece.epoch && now != After(piece.epoch))) {
     PutInDoubt(outlets_.TakeBack(piece), absl::OkStatus());
     return true;
   }
