@@ -170,7 +170,13 @@ bool Pathfinder::Content(const Peer& peer) const {
   if (std::ranges::any_of(peer.paths, &Path::out)) return false;
   if (!paired.empty() && StandbysIn(peer, paired.front()->rails) != 0) return false;
   if (!peer.search.dialed_at) return true;
-  return RemoteRailsInUse(peer) == PairsWanted(peer);
+  if (RemoteRailsInUse(peer) != PairsWanted(peer)) return false;
+  if (peer.search.shortfall_checked) return true;
+  // A peer with more rails may have answered on others first, and atomics need its first.
+  return std::ranges::all_of(Best(peer, Ranked(peer)), [&paired](RailPair pair) {
+    return std::ranges::any_of(paired,
+                               [pair](auto* path) { return path->rails.remote == pair.remote; });
+  });
 }
 
 void Pathfinder::Choose(Peer& peer) {
@@ -245,13 +251,17 @@ bool Pathfinder::WorthCalling(const Peer& peer, RailPair pair, std::span<const R
                               Instant now) const {
   const Search& search = peer.search;
   const Path* path = peer.PathOver(pair);
-  const bool hurry = search.silent_rounds != 0 && search.silent_rounds <= kRoundsBeforeAllPairs + 1;
+  const bool is_preferred = std::ranges::count(preferred, pair) != 0;
+  // A peer that has yet to answer is called as often as one that has fallen silent.
+  const bool hurry =
+      search.silent_rounds != 0 &&
+      (search.silent_rounds <= kRoundsBeforeAllPairs + 1 || (is_preferred && peer.paired.empty()));
   if (path != nullptr && !hurry && now - path->health.called_at < kCallSpacing) return false;
   if (path != nullptr && path->out()) {
     return now - path->health.changed_at >= path->health.hold ||
            search.silent_rounds >= kRoundsBeforeHeldPaths;
   }
-  if (std::ranges::count(preferred, pair) != 0) {
+  if (is_preferred) {
     const bool on_standby = !peer.paired.empty() && StandbysIn(peer, peer.control->rails) != 0;
     return search.dialed_at || on_standby || search.silent_rounds != 0;
   }

@@ -89,6 +89,27 @@ TEST_F(Liveness, ACommThatSatIdleBesideABusyOneIsWatchedAgain) {
   }
 }
 
+TEST_F(Liveness, AConnectKeepsCallingUntilItsTimeIsUp) {
+  SimulateEachProtocol([] {
+    Host alice({0});
+    Host bob({2});
+    Listening listening = bob.Listen();
+    for (const int nic : {2, 3}) SetNic(nic, PathState::kBroken);
+    const Instant heals_at = Clock::now() + milliseconds(1200);
+    void* comm = nullptr;
+    Result result = Result::kSuccess;
+    SecondsUntil([&] {
+      if (Clock::now() > heals_at) {
+        for (const int nic : {2, 3}) SetNic(nic, PathState::kOpen);
+      }
+      result = alice.plugin().Connect(0, &listening.handle, &comm);
+      return result != Result::kSuccess || comm != nullptr;
+    });
+    ASSERT_EQ(result, Result::kSuccess);
+    EXPECT_EQ(alice.plugin().CloseSend(comm), Result::kSuccess);
+  });
+}
+
 TEST_F(Liveness, AConnectFailsInTimeAndSaysSo) {
   for (const Fate fate : kSilentFates) {
     SimulateEachProtocol([fate] {

@@ -158,6 +158,21 @@ TEST(Rails, AConnectFailsWhenEveryPathDoes) {
   });
 }
 
+// Atomics on cxi go to the peer's first rail alone, so any other is not as good.
+TEST(Rails, OfDifferentCountsStillSeekTheirOwnPartnersOnceAnotherHasAnswered) {
+  for (const bool heals : {true, false}) {
+    Simulate([heals] {
+      Hosts hosts({0}, {2, 3});
+      Simulator().SetPath(0, 2, PathState::kBroken);
+      const Connection first(hosts.alice, hosts.bob, kKiB);
+      std::this_thread::sleep_for(std::chrono::seconds(1));
+      if (heals) Simulator().SetPath(0, 2, PathState::kOpen);
+      EXPECT_EQ(hosts.RoutesOfOneMessage(), (Routes{{0, heals ? 2 : 3}}));
+      EXPECT_THAT(TakeWarnings(), testing::Each(testing::HasSubstr("rail counts differ")));
+    });
+  }
+}
+
 TEST(Rails, OfDifferentCountsWorkOnWhatIsCommonAndSaySoOnce) {
   Simulate([] {
     Hosts hosts({0, 1, 2, 3, 4}, {5, 6});
