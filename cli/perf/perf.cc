@@ -120,6 +120,7 @@ class Field {
     }
     const auto figure = runners_.at(job.contender).TakeTurn(line_);
     if (!figure.ok()) {
+      if (client_ && absl::IsAborted(figure.status())) AwaitExplanationFrom(line_);
       const std::string label = LabelsFor(options_, job.workload)[job.contender];
       return Annotate(absl::StrCat(NameOf(job.workload), " on ", label), figure.status());
     }

@@ -2,11 +2,28 @@
 
 #include <csignal>
 #include <cstring>
+#include <thread>
 
 namespace weft::perf {
 
 using driver::Child;
 using driver::Line;
+
+namespace {
+
+// Seldom enough not to disturb a measurement.
+constexpr Duration kBetweenLooks = std::chrono::milliseconds(50);
+// A process says why it has failed only after its clean-up, which can make its peer fail first.
+constexpr Duration kTimeToExplain = std::chrono::seconds(3);
+
+}  // namespace
+
+void AwaitExplanationFrom(const Line& other_side) {
+  const Instant start = Clock::now();
+  while (!other_side.hung_up() && Clock::now() - start < kTimeToExplain) {
+    std::this_thread::sleep_for(kBetweenLooks);
+  }
+}
 
 absl::StatusOr<Runner> Runner::Start(Body body, Duration limit) {
   WEFT_ASSIGN_OR_RETURN(Pages result, Pages::Map(sizeof(double), Pages::Sharing::kWithChildren));
@@ -23,8 +40,6 @@ absl::StatusOr<Runner> Runner::Start(Body body, Duration limit) {
 }
 
 absl::StatusOr<std::optional<double>> Runner::TakeTurn(const Line& other_side) {
-  // Seldom enough not to disturb a measurement.
-  constexpr Duration kBetweenLooks = std::chrono::milliseconds(50);
   const Instant start = Clock::now();
   kill(child_.process(), SIGCONT);
   // If it has died, the read below says so.
@@ -32,6 +47,7 @@ absl::StatusOr<std::optional<double>> Runner::TakeTurn(const Line& other_side) {
   for (bool over = false; !over;) {
     over = leash_.HasInputWithin(kBetweenLooks);
     if (!over && other_side.hung_up()) {
+      leash_.HasInputWithin(kTimeToExplain);
       return absl::UnavailableError("the other side has gone; its output says why");
     }
     if (spent_ + (Clock::now() - start) > limit_) {

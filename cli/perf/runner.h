@@ -37,4 +37,7 @@ class Runner {
   Duration spent_{};
 };
 
+// Gives the other side a few seconds to end by itself, after our process has failed.
+void AwaitExplanationFrom(const driver::Line& other_side);
+
 }  // namespace weft::perf

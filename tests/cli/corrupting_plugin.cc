@@ -3,10 +3,16 @@
 
 #include <dlfcn.h>
 
+#include <atomic>
+#include <chrono>
+#include <thread>
+
 #include "nccl_api/abi.h"
 
 namespace weft {
 namespace {
+
+std::atomic<bool> damaged = false;
 
 const nccl::Table<12>& Honest() noexcept {
   static const void* const kTable =
@@ -18,8 +24,17 @@ nccl::Table<12> Corrupting() noexcept {
   nccl::Table<12> table = Honest();
   table.send = [](void* comm, void* data, size_t size, int tag, void* memory, void* profiler,
                   void** request) {
-    if (size > 8) *static_cast<unsigned char*>(data) += 1;
+    if (size > 8) {
+      *static_cast<unsigned char*>(data) += 1;
+      damaged = true;
+    }
     return Honest().send(comm, data, size, tag, memory, profiler, request);
+  };
+  // So that the side which has noticed is the last to end, and must still be heard.
+  table.finalize = [](void* context) {
+    const auto result = Honest().finalize(context);
+    if (!damaged) std::this_thread::sleep_for(std::chrono::milliseconds(300));
+    return result;
   };
   return table;
 }
