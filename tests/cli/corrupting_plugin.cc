@@ -12,8 +12,6 @@
 namespace weft {
 namespace {
 
-std::atomic<bool> damaged = false;
-
 const nccl::Table<12>& Honest() noexcept {
   static const void* const kTable =
       dlsym(dlopen("nccl_api/libnccl-net-weft.so", RTLD_NOW), "ncclNetPlugin_v12");
@@ -21,6 +19,7 @@ const nccl::Table<12>& Honest() noexcept {
 }
 
 nccl::Table<12> Corrupting() noexcept {
+  static std::atomic<bool> damaged = false;
   nccl::Table<12> table = Honest();
   table.send = [](void* comm, void* data, size_t size, int tag, void* memory, void* profiler,
                   void** request) {
