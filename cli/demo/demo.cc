@@ -150,7 +150,11 @@ absl::Status Run(const Options& options, std::ostream& out) {
   }
   absl::Status status = FormRing(lines);
   if (status.ok()) status = PrintRows(options, lines, out);
-  if (absl::IsUnavailable(status)) return absl::AbortedError("a rank stopped early");
+  if (absl::IsUnavailable(status)) {
+    const Instant deadline = Clock::now() + driver::Child::kTimeToExplain;
+    for (driver::Child& child : children) child.Await(deadline - Clock::now()).IgnoreError();
+    return absl::AbortedError("a rank stopped early");
+  }
   WEFT_RETURN_IF_ERROR(status);
   for (driver::Child& child : children) WEFT_RETURN_IF_ERROR(child.Await(kPatience));
   return absl::OkStatus();

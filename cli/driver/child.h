@@ -14,6 +14,10 @@ namespace weft::driver {
 // provider removes its files. A second later it is killed.
 class Child {
  public:
+  // A child says why it has failed only after its clean-up, which can make its peers fail first.
+  // So it gets this long to end by itself.
+  static constexpr Duration kTimeToExplain = std::chrono::seconds(3);
+
   // The child prints a failure of `body` on stderr, and exits with 0 or 1.
   static absl::StatusOr<Child> Fork(absl::FunctionRef<absl::Status()> body);
 

@@ -13,14 +13,12 @@ namespace {
 
 // Seldom enough not to disturb a measurement.
 constexpr Duration kBetweenLooks = std::chrono::milliseconds(50);
-// A process says why it has failed only after its clean-up, which can make its peer fail first.
-constexpr Duration kTimeToExplain = std::chrono::seconds(3);
 
 }  // namespace
 
 void AwaitExplanationFrom(const Line& other_side) {
   const Instant start = Clock::now();
-  while (!other_side.hung_up() && Clock::now() - start < kTimeToExplain) {
+  while (!other_side.hung_up() && Clock::now() - start < Child::kTimeToExplain) {
     std::this_thread::sleep_for(kBetweenLooks);
   }
 }
@@ -47,7 +45,7 @@ absl::StatusOr<std::optional<double>> Runner::TakeTurn(const Line& other_side) {
   for (bool over = false; !over;) {
     over = leash_.HasInputWithin(kBetweenLooks);
     if (!over && other_side.hung_up()) {
-      leash_.HasInputWithin(kTimeToExplain);
+      leash_.HasInputWithin(Child::kTimeToExplain);
       return absl::UnavailableError("the other side has gone; its output says why");
     }
     if (spent_ + (Clock::now() - start) > limit_) {

@@ -20,7 +20,7 @@ class Runner {
   // Its turns may take `limit` in all.
   static absl::StatusOr<Runner> Start(Body body, Duration limit);
 
-  // Gives the figure after the last turn. It waits no longer once `other_side` has hung up.
+  // Gives the figure after the last turn. It fails soon after `other_side` has hung up.
   absl::StatusOr<std::optional<double>> TakeTurn(const driver::Line& other_side);
 
  private:

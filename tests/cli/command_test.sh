@@ -19,6 +19,23 @@ test_demo_and_perf_notice_wrong_data() {
   expect_output 1 'wrong size or content' $WEFT perf --plugin $liar --workload stream:64:2 "${BRIEFLY[@]}"
 }
 
+expect_the_cause_from() {
+  local process=$1
+  shift
+  FAILING_PROCESS=$process FAILING_ROLL=$(mktemp -d -p "$TEST_TMPDIR") \
+    expect_output 1 ncclSystemError $WEFT "$@" --plugin tests/cli/libnccl-net-failing.so
+}
+
+test_demo_shows_the_cause_though_its_process_is_the_last_to_end() {
+  expect_the_cause_from older demo --ranks 2 --max-size 1K
+  expect_the_cause_from younger demo --ranks 2 --max-size 1K
+}
+
+test_perf_shows_the_cause_though_its_process_is_the_last_to_end() {
+  expect_the_cause_from older perf --workload latency:8 "${BRIEFLY[@]}"
+  expect_the_cause_from younger perf --workload latency:8 "${BRIEFLY[@]}"
+}
+
 test_perf_runs_every_kind_of_workload_beside_the_floor() {
   local table
   table=$($WEFT perf --plugin $FLOOR --plugin "mine=$PLUGIN,WEFT_CQ_READ_COUNT=4" "${BRIEFLY[@]}" \

@@ -1,22 +1,14 @@
 // Weft, but it damages the first byte of each message above 8 bytes as it sends it. It shows that
 // the checks in the demo and in perf can fail.
 
-#include <dlfcn.h>
-
 #include <atomic>
 #include <chrono>
 #include <thread>
 
-#include "nccl_api/abi.h"
+#include "tests/cli/wrapped_plugin.h"
 
 namespace weft {
 namespace {
-
-const nccl::Table<12>& Honest() noexcept {
-  static const void* const kTable =
-      dlsym(dlopen("nccl_api/libnccl-net-weft.so", RTLD_NOW), "ncclNetPlugin_v12");
-  return *static_cast<const nccl::Table<12>*>(kTable);
-}
 
 nccl::Table<12> Corrupting() noexcept {
   static std::atomic<bool> damaged = false;
