@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "absl/container/inlined_vector.h"
+#include "core/check.h"
 #include "core/fifo.h"
 #include "core/roster.h"
 #include "protocols/link/stripes.h"
@@ -28,6 +29,10 @@ struct Outlet {
 template <typename Piece>
 struct Leg : fabric::Operation {
   link::Path& path() const { return outlet->path; }
+  const fabric::AddressBook::Route& posted_route() const {
+    if (!route) DieOfBrokenInvariant("the piece has been posted", std::source_location::current());
+    return *route;
+  }
 
   const std::span<std::byte> bytes;
   Outlet<Piece>* outlet = nullptr;

@@ -45,6 +45,11 @@ size_t RemoteRailsInUse(const Peer& peer) {
   return static_cast<size_t>(std::popcount(rails));
 }
 
+bool UsesRemoteRailOf(const Peer& peer, RailPair pair) {
+  return std::ranges::any_of(
+      peer.paired, [pair](const Path* path) { return path->rails.remote == pair.remote; });
+}
+
 bool SharesARailWithFailedWrites(const Peer& peer, RailPair pair) {
   return std::ranges::any_of(peer.paths, [pair](const auto& path) {
     return path->out() && path->health.writes_failed &&
@@ -173,10 +178,8 @@ bool Pathfinder::Content(const Peer& peer) const {
   if (RemoteRailsInUse(peer) != PairsWanted(peer)) return false;
   if (peer.search.shortfall_checked) return true;
   // A peer with more rails may have answered on others first, and atomics need its first.
-  return std::ranges::all_of(Best(peer, Ranked(peer)), [&paired](RailPair pair) {
-    return std::ranges::any_of(paired,
-                               [pair](auto* path) { return path->rails.remote == pair.remote; });
-  });
+  return std::ranges::all_of(Best(peer, Ranked(peer)),
+                             [&peer](RailPair pair) { return UsesRemoteRailOf(peer, pair); });
 }
 
 void Pathfinder::Choose(Peer& peer) {
@@ -368,12 +371,11 @@ void Pathfinder::ReportShortfall(Peer& peer, Instant now) {
   if (used == PairsWanted(peer)) return;
   std::vector<std::string_view> silent;
   for (const RailPair pair : Best(peer, Ranked(peer))) {
-    const auto ends_there = [pair](const Path* path) { return path->rails.remote == pair.remote; };
     const auto starts_here = [pair](const Path* path) { return path->rails.local == pair.local; };
     Path* path = peer.PathOver(pair);
     if (path != nullptr && path->out()) continue;
     if (!on_standby && std::ranges::any_of(peer.paired, starts_here) &&
-        std::ranges::any_of(peer.paired, ends_there)) {
+        UsesRemoteRailOf(peer, pair)) {
       continue;
     }
     silent.push_back(hub_.NameOf(pair.local));

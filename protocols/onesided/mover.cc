@@ -262,7 +262,7 @@ bool Mover::Probe(Piece& piece) {
   const auto [local, remote] = piece.path().rails;
   // The peer's fence has not waited for it, and no read reaches the endpoint that is gone.
   if (const link::Epoch now = line_.peer().remote[remote].epoch;
-      !piece.route || (now != piece.epoch && now != After(piece.epoch))) {
+      now != piece.epoch && now != After(piece.epoch)) {
     PutInDoubt(outlets_.TakeBack(piece), absl::OkStatus());
     return true;
   }
@@ -273,7 +273,7 @@ bool Mover::Probe(Piece& piece) {
   const Region& sink = *means_.probe;
   const fabric::PostResult result = endpoint.Read(
       {sink.bytes.subspan(kProbeSize, kProbeSize), sink.registration->DescriptorOn(local)},
-      piece.route->index(), {door.address, fabric::RemoteKey{door.key}}, piece);
+      piece.posted_route().index(), {door.address, fabric::RemoteKey{door.key}}, piece);
   if (result.posted()) {
     pacer.Accepted();
   } else if (result.busy()) {

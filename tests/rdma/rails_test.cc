@@ -168,7 +168,9 @@ TEST(Rails, OfDifferentCountsStillSeekTheirOwnPartnersOnceAnotherHasAnswered) {
       std::this_thread::sleep_for(std::chrono::seconds(1));
       if (heals) Simulator().SetPath(0, 2, PathState::kOpen);
       EXPECT_EQ(hosts.RoutesOfOneMessage(), (Routes{{0, heals ? 2 : 3}}));
-      EXPECT_THAT(TakeWarnings(), testing::Each(testing::HasSubstr("rail counts differ")));
+      EXPECT_THAT(TakeWarnings(),
+                  testing::UnorderedElementsAre(testing::HasSubstr("has 1 and we have 2"),
+                                                testing::HasSubstr("has 2 and we have 1")));
     });
   }
 }
