@@ -162,15 +162,18 @@ TEST(Rails, AConnectFailsWhenEveryPathDoes) {
 TEST(Rails, OfDifferentCountsStillSeekTheirOwnPartnersOnceAnotherHasAnswered) {
   for (const bool heals : {true, false}) {
     Simulate([heals] {
-      Hosts hosts({0}, {2, 3});
+      // Each pair of counts is reported once in a process.
+      const std::vector<int> bobs = heals ? std::vector{2, 3} : std::vector{2, 3, 4};
+      Hosts hosts({0}, bobs);
       Simulator().SetPath(0, 2, PathState::kBroken);
       const Connection first(hosts.alice, hosts.bob, kKiB);
       std::this_thread::sleep_for(std::chrono::seconds(1));
       if (heals) Simulator().SetPath(0, 2, PathState::kOpen);
       EXPECT_EQ(hosts.RoutesOfOneMessage(), (Routes{{0, heals ? 2 : 3}}));
       EXPECT_THAT(TakeWarnings(),
-                  testing::UnorderedElementsAre(testing::HasSubstr("has 1 and we have 2"),
-                                                testing::HasSubstr("has 2 and we have 1")));
+                  testing::UnorderedElementsAre(
+                      testing::HasSubstr(absl::StrCat("has 1 and we have ", bobs.size())),
+                      testing::HasSubstr(absl::StrCat("has ", bobs.size(), " and we have 1"))));
     });
   }
 }
