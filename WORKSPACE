@@ -1,7 +1,7 @@
 workspace(name = "weft")
 
 load("//third_party:open_mpi.bzl", "open_mpi")
-load("//third_party:repositories.bzl", "pinned_clang", "pinned_packages")
+load("//third_party:repositories.bzl", "pinned_clang", "pinned_packages", "pinned_releases")
 
 local_repository(
     name = "rules_cc",
@@ -11,6 +11,26 @@ local_repository(
 pinned_packages(name = "pinned")
 
 pinned_clang(name = "clang")
+
+pinned_releases(
+    name = "libfabric_releases",
+    environments = {
+        "1.22": "build",
+        "2.0": "libfabric-2.0",
+        "2.3": "libfabric-2.3",
+        "2.6": "libfabric2",
+    },
+)
+
+pinned_releases(
+    name = "nccl_releases",
+    environments = {
+        "2.26": "nccl-2.26",
+        "2.29": "nccl-2.29",
+        "2.30": "nccl-2.30",
+        "2.32": "nccl-2.32",
+    },
+)
 
 open_mpi(name = "open_mpi")
 
