@@ -1,0 +1,34 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <optional>
+#include <set>
+#include <string_view>
+#include <utility>
+
+#include "tests/soft_efa/channel.h"
+
+namespace weft::soft_efa {
+
+std::optional<Mistake> MistakeNamed(std::string_view name);
+// Nothing for an outcome that a correct user can meet.
+std::optional<Mistake> MistakeBehind(Outcome outcome);
+
+// Prints each kind of mistake once for each process, and remembers those that are not allowed.
+class MistakeLog {
+ public:
+  explicit MistakeLog(MistakeSet allowed) : allowed_(allowed) {}
+
+  // `subject` is what had it: "a write".
+  void Report(Mistake mistake, pid_t process, std::string_view subject);
+  // Those since the last call.
+  MistakeSet Take() { return std::exchange(seen_, 0); }
+
+ private:
+  const MistakeSet allowed_;
+  MistakeSet seen_ = 0;
+  std::set<std::pair<pid_t, Mistake>> printed_;
+};
+
+}  // namespace weft::soft_efa

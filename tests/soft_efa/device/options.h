@@ -1,0 +1,31 @@
+#pragma once
+
+#include <chrono>
+#include <string_view>
+
+#include "absl/status/statusor.h"
+#include "tests/soft_efa/channel.h"
+
+namespace weft::soft_efa {
+
+// docs/software-efa.md describes them.
+struct Options {
+  // Takes NAME=VALUE.
+  absl::Status Set(std::string_view word);
+
+  Model model;
+  std::chrono::microseconds latency{0};
+  std::chrono::microseconds jitter{0};
+  std::chrono::milliseconds timeout{5000};
+  uint32_t megabytes_per_second = 0;
+  uint32_t seed = 1;
+  MistakeSet allowed = 0;
+  bool flushes = false;
+  bool traces = false;
+  bool counts = false;
+};
+
+// Decimal, or hexadecimal after 0x.
+absl::StatusOr<uint32_t> ParseNumber(std::string_view text);
+
+}  // namespace weft::soft_efa

@@ -1,0 +1,63 @@
+#pragma once
+
+#include <infiniband/efadv.h>
+
+#include <algorithm>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "core/pinned.h"
+#include "tests/soft_efa/channel.h"
+
+namespace weft::soft_efa::verbs {
+
+struct QueuePair;
+
+const Model& DeviceModel();
+
+// One open NIC. Thread-safe.
+class Context : public ibv_context, Pinned {
+ public:
+  // What is known of one queue pair number.
+  struct Slot {
+    std::atomic<QueuePair*> pair = nullptr;
+    uint16_t generation = 0;
+  };
+
+  static Context& Of(ibv_context* context) { return *static_cast<Context*>(context); }
+  explicit Context(ibv_device* opened);
+
+  NicName nic() const;
+  Slot& slot(uint32_t queue_pair) { return slots_[queue_pair]; }
+
+  Answer Call(const Command& command);
+  // Deletes `object` once the device has destroyed its side of it. Gives an errno.
+  template <typename Object>
+  int Destroy(Object* object, Opcode opcode, uint32_t number) {
+    const int error = Call({.opcode = opcode, .object = number}).error;
+    if (error == 0) delete object;
+    return error;
+  }
+
+ private:
+  std::mutex calling_;
+  pid_t caller_ = 0;
+  std::unique_ptr<Channel> channel_;
+  std::vector<Slot> slots_;
+};
+
+// How a call that makes an object fails.
+inline std::nullptr_t FailWith(int error) {
+  errno = error;
+  return nullptr;
+}
+
+// The caller's struct may be older or newer than ours.
+template <typename Struct>
+void CopyOut(const Struct& ours, Struct* theirs, uint32_t size) {
+  std::memset(theirs, 0, size);
+  std::memcpy(theirs, &ours, std::min<size_t>(size, sizeof(ours)));
+}
+
+}  // namespace weft::soft_efa::verbs

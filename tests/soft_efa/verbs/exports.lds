@@ -1,0 +1,4 @@
+{
+  global: ibv_*; efadv_*;
+  local: *;
+};

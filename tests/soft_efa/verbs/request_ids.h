@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cstdint>
+#include <mutex>
+#include <numeric>
+#include <vector>
+
+namespace weft::soft_efa::verbs {
+
+// A caller names a work request by 64 bits, but the device echoes only 16. Those hold a slot of
+// this table, below the queue pair's generation.
+class RequestIds {
+ public:
+  // `slots` is a power of two.
+  RequestIds(uint32_t slots, uint32_t usable, uint16_t generation)
+      : ids_(slots), free_(usable), mask_(slots - 1), stamp_(generation * slots & UINT16_MAX) {
+    std::iota(free_.begin(), free_.end(), 0);
+  }
+
+  // Guards these three, and the queue that they are for.
+  std::mutex& mutex() { return mutex_; }
+  bool full() const { return free_.empty(); }
+  uint16_t Take(uint64_t id) {
+    const uint32_t slot = free_.back();
+    free_.pop_back();
+    ids_[slot] = id;
+    return static_cast<uint16_t>(stamp_ | slot);
+  }
+  void Return(uint16_t echo) { free_.push_back(echo & mask_); }
+
+  // False for a request of an earlier queue pair with the same number.
+  bool IsOurs(uint16_t echo) const { return (echo & ~mask_) == stamp_; }
+  uint64_t IdOf(uint16_t echo) const { return ids_[echo & mask_]; }
+
+ private:
+  std::mutex mutex_;
+  std::vector<uint64_t> ids_;
+  std::vector<uint32_t> free_;
+  const uint32_t mask_;
+  const uint32_t stamp_;
+};
+
+}  // namespace weft::soft_efa::verbs
