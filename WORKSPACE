@@ -1,5 +1,6 @@
 workspace(name = "weft")
 
+load("//tests/soft_roce:repository.bzl", "soft_roce")
 load("//third_party:open_mpi.bzl", "open_mpi")
 load("//third_party:repositories.bzl", "pinned_clang", "pinned_packages", "pinned_releases")
 
@@ -33,5 +34,7 @@ pinned_releases(
 )
 
 open_mpi(name = "open_mpi")
+
+soft_roce(name = "soft_roce")
 
 register_toolchains("@pinned//:toolchain")

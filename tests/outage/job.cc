@@ -33,17 +33,20 @@ std::string Describe(const Flow::Side& side) {
 }  // namespace
 
 Job::Job(const Network& network, const Variables& variables)
+    : Job(network.hosts(), [&](size_t rank) { network.Enter(rank); }, variables) {}
+
+Job::Job(size_t ranks, absl::FunctionRef<void(size_t rank)> enter, const Variables& variables)
     : pages_(Must(Pages::Map(sizeof(Board), Pages::Sharing::kWithChildren))),
       board_(*new (pages_.bytes().data()) Board) {
-  for (size_t rank = 0; rank < network.hosts(); ++rank) {
+  for (size_t rank = 0; rank < ranks; ++rank) {
     ranks_.push_back(std::make_unique<Remote>(Remote::Start([&](driver::Line&) {
-      network.Enter(rank);
+      enter(rank);
       SetUpEnvironment(variables);
       Work(board_, rank);
     })));
     processes_.push_back(ranks_.back()->child.process());
   }
-  for (size_t rank = 0; rank < network.hosts(); ++rank) Order(rank, Desk::State::kWorking);
+  for (size_t rank = 0; rank < ranks; ++rank) Order(rank, Desk::State::kWorking);
 }
 
 Job::~Job() {

@@ -18,6 +18,8 @@ class Job : Pinned {
   using Where = std::source_location;
 
   Job(const Network& network, const Variables& variables);
+  // For hosts of another kind. Each rank's process calls `enter` first.
+  Job(size_t ranks, absl::FunctionRef<void(size_t rank)> enter, const Variables& variables);
   // After a failure, prints what the ranks have logged.
   ~Job();
 

@@ -1,0 +1,66 @@
+#!/usr/bin/env bash
+# Usage: sets.sh REPORT SET [ARGUMENT]...
+# Runs in the guest. Each case is a process of its own, so that a crash or a hang ends only that one.
+set -euo pipefail
+
+readonly CONTRACT=tests/nccl_api/contract
+readonly ONE_SIDED=tests/onesided/contract
+readonly FAULTS=tests/soft_roce/faults
+readonly ENDINGS=tests/soft_roce/endings
+readonly PROTOCOLS=(rdma sendrecv)
+# Only turns a hang into a failure.
+readonly CASE_SECONDS=900
+
+report=$1
+log=$(mktemp)
+passed=0 failed=0 skipped=0
+
+# Usage: run_case NAME COMMAND...
+run_case() {
+  local name=${WEFT_PROTOCOL:+$WEFT_PROTOCOL: }$1 start=$SECONDS status=0 verdict element=''
+  timeout --kill-after=5 "$CASE_SECONDS" "${@:2}" >"$log" 2>&1 || status=$?
+  if ((status != 0)); then
+    cat "$log"
+    verdict="FAILED ($status)" element='<failure/>' failed=$((failed + 1))
+  elif grep -qF '[  SKIPPED ]' "$log"; then
+    verdict=skipped element='<skipped/>' skipped=$((skipped + 1))
+  else
+    verdict=ok passed=$((passed + 1))
+  fi
+  printf '%-12s %4d s  %s\n' "$verdict" $((SECONDS - start)) "$name"
+  printf '<testcase name="%s" time="%d">\n%s\n</testcase>\n' "$name" $((SECONDS - start)) "$element" >>"$report"
+}
+
+# Usage: run_each PROGRAM FILTER
+# Runs the matching cases of a GoogleTest program, of which there must be some.
+run_each() {
+  local name names
+  mapfile -t names < <("$1" --gtest_list_tests --gtest_filter="$2" |
+    awk '/^[^ ]+\.( |$)/ { suite = $1 } /^  / { print suite $1 }')
+  ((${#names[@]} > 0)) || { echo "no case of $1 matches $2" >&2 && exit 2; }
+  for name in "${names[@]}"; do run_case "$name" "$1" --gtest_filter="$name"; done
+}
+
+set_contract() {
+  local protocol
+  for protocol in "${PROTOCOLS[@]}"; do WEFT_PROTOCOL=$protocol run_each "$CONTRACT" "${1:-*}"; done
+}
+
+set_faults() {
+  LD_PRELOAD=$PWD/tests/soft_roce/libretry_limit.so run_each "$FAULTS" "${1:-*}"
+}
+
+set_short() {
+  set_contract '*/abi_order:*/abi_short_send:*/abi_registration:*/abi_abort:*/promise_deregister_stops'
+  run_each "$ONE_SIDED" 'Access.AStaleKey*:Access.TheTargetRefuses*'
+}
+
+# Ranks share the NICs of one end, unless a case says otherwise.
+export FI_VERBS_IFACE=${FI_VERBS_IFACE:-a}
+case $2 in
+  endings) exec "$ENDINGS" "${@:3}" ;;
+  run) exec "${@:3}" ;;
+  *) "set_$2" "${@:3}" ;;
+esac
+echo "$passed passed, $failed failed, $skipped skipped, in $SECONDS s"
+((failed == 0))

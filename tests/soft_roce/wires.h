@@ -1,0 +1,29 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "tests/outage/job.h"
+
+// The guest's rails, each a wire from aN to bN. Rank 0 is at the a ends, and rank 1 at the b ends.
+
+namespace weft::test {
+
+// Starts the two ranks.
+Job JobOnWires(const Variables& variables);
+
+std::string NicOf(size_t rank, size_t rail);
+// Bytes that a rank has put on a wire.
+uint64_t BytesSent(size_t rank, size_t rail);
+
+// While it lives, nothing crosses the wire either way, and no one is told.
+class CutWire : Pinned {
+ public:
+  explicit CutWire(size_t rail);
+  ~CutWire();
+
+ private:
+  const size_t rail_;
+};
+
+}  // namespace weft::test
