@@ -1,0 +1,47 @@
+#pragma once
+
+#include "tests/outage/outage.h"
+#include "tests/soft_efa/channel.h"
+#include "tests/soft_efa/jobs/stack.h"
+
+namespace weft::test {
+
+// At the device's rate a transfer is always under way. Every message has at least 1 MiB, from
+// which size on efa has the receiver read a tagged one.
+inline constexpr Traffic kStream = {.large = 1408 * kKiB, .large_every = 1, .spacing = {}};
+
+// One NIC of one process.
+class SoftNic {
+ public:
+  SoftNic(pid_t process, size_t index)
+      : name_{static_cast<uint32_t>(process), static_cast<uint32_t>(index)} {}
+
+  void Silence() const { Ask(soft_efa::Opcode::kSilence); }
+  void Restore() const { Ask(soft_efa::Opcode::kRestore); }
+  soft_efa::NicState state() const { return Ask(soft_efa::Opcode::kInspect).state; }
+
+ private:
+  soft_efa::Answer Ask(soft_efa::Opcode opcode) const;
+
+  soft_efa::NicName name_;
+};
+
+// A job whose ranks are hosts with software NICs.
+class EfaJob : public Job {
+ public:
+  EfaJob(size_t ranks, const Variables& variables) : Job(ranks, [](size_t) {}, variables) {}
+
+  SoftNic NicOf(Port port) const { return {ProcessOf(port.host), port.rail}; }
+  // Until a NIC has sent more than probes could explain.
+  void AwaitPayload(Port port, Where where = Where::current());
+  // Until a rank has logged that its rail to `peer` "is out", or "is back in use".
+  Instant AwaitRail(Port port, size_t peer, std::string_view change,
+                    Where where = Where::current());
+};
+
+class OnEfa : public testing::TestWithParam<Stack> {
+ protected:
+  static const Stack& stack() { return GetParam(); }
+};
+
+}  // namespace weft::test
