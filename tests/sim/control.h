@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -63,6 +64,30 @@ struct Refusals {
   int read_posts = 0;
   // EFA's promise to deliver each 128 bytes in order.
   bool order = true;
+  // As in many containers. cxi then opens no domain if FI_MR_CACHE_MONITOR names it.
+  bool userfaultfd = false;
+};
+
+// Ways in which real providers harm their caller. docs/simulator.md says what each does, on which
+// provider and release, and whether it is usually on.
+enum class Hazard {
+  kBlockingClose,
+  kUnsafeClose,
+  kUnsafeDisconnect,
+  kCachedKeys,
+  kShortDmaBufs,
+  kDeadQueuePairs,
+  kBlockingConnects,
+  kStallAfterLoss,
+};
+
+struct Limits {
+  // After which a transfer on a silent path fails.
+  std::optional<std::chrono::nanoseconds> nic_timeout;
+  // `ulimit -l` of each process on verbs, for registered host memory and ofi_rxm's pools.
+  size_t pinned_bytes = SIZE_MAX;
+  // The receives and unmatched messages that one cxi endpoint can match in hardware.
+  size_t match_entries = SIZE_MAX;
 };
 
 // Flips a byte of the next send or write that is posted on the NIC and reaches that far.
@@ -103,11 +128,26 @@ struct LandedWrite {
   bool in_order;
 };
 
+// A transfer that an injected fault has failed, or that a silent path holds.
+struct Hit {
+  enum class Cause { kChance, kSilentPath, kBrokenPath };
+  enum class Kind { kSend, kTaggedSend, kWrite, kRead, kAtomic };
+
+  Cause cause;
+  Kind kind;
+  // As given to SetProcess.
+  int process;
+  int target_process;
+  int nic;
+  int target_nic;
+};
+
 // Thread-safe. NICs are numbered from 0, in the order of fi_getinfo, and all ranks share them.
 class Control {
  public:
-  // Starts a run: opens every path, and forgets rates, corruptions, counters, the observer and the
-  // trace. The run replays exactly if no object is open.
+  // Starts a run: opens every path, and forgets rates, corruptions, counters, observers, the trace,
+  // and the choice of hazards, limits, release and process. The run replays exactly if no object is
+  // open.
   virtual void Reset(uint64_t seed, const Faults& faults) = 0;
   // For operations posted from now on.
   virtual void SetFaults(const Faults& faults) = 0;
@@ -117,6 +157,13 @@ class Control {
   // In both directions. The two NICs may be the same.
   virtual void SetPath(int one_nic, int other_nic, PathState state) = 0;
   virtual void SetRefusals(int nic, const Refusals& refusals) = 0;
+  virtual void SetHazard(Hazard hazard, bool on) = 0;
+  virtual void SetLimits(const Limits& limits) = 0;
+  // The provider behaves as in that release, and not as in the libfabric that has loaded it. Weft
+  // still sees the latter's version, so a test of Weft chooses by WEFT_LIBFABRIC instead.
+  virtual void SetRelease(uint32_t major, uint32_t minor) = 0;
+  // Domains that are opened from now on belong to this process. At first that is 0.
+  virtual void SetProcess(int process) = 0;
   virtual void Corrupt(const Corruption& corruption) = 0;
   // As if their process had died, the domains that have an endpoint on the NIC are cut off for
   // good: to their peers they have closed, and their peers have to them.
@@ -124,8 +171,9 @@ class Control {
   // As when a packet of efa's own fails: each endpoint on the NIC reports that to its event queue,
   // and it is a violation to have none.
   virtual void FailOwnPacket(int nic) = 0;
-  // The observer runs under the simulator's lock, so it must call neither libfabric nor Control.
+  // An observer runs under the simulator's lock, so it must call neither libfabric nor Control.
   virtual void ObserveWrites(std::function<void(const LandedWrite&)> observer) = 0;
+  virtual void ObserveHits(std::function<void(const Hit&)> observer) = 0;
 
   virtual Counters CountersOf(int nic) = 0;
   // Reads of its completion queues, since the process began.

@@ -197,8 +197,10 @@ TEST_F(Rules, AnAddressIsInsertedOnceAndStaysWhileItIsInUse) {
   EXPECT_TRUE(Violated("inserted twice"));
   ASSERT_EQ(bob.Receive(0, 8), 0);
   ASSERT_EQ(alice.Send(to_bob, 0, 8), 0);
-  EXPECT_EQ(fi_av_remove(alice.addresses.get(), &to_bob, 1, 0), -FI_EBUSY);
-  EXPECT_TRUE(Violated("pending operations"));
+  if (!PlaysEfaWithProtocols()) {
+    EXPECT_EQ(fi_av_remove(alice.addresses.get(), &to_bob, 1, 0), -FI_EBUSY);
+    EXPECT_TRUE(Violated("pending operations"));
+  }
   EXPECT_EQ(Outcome(), 0);
   EXPECT_EQ(fi_av_remove(alice.addresses.get(), &to_bob, 1, 0), 0);
   EXPECT_EQ(alice.Send(to_bob, 0, 8), -FI_EINVAL);

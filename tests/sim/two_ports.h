@@ -19,6 +19,8 @@ inline bool Plays(std::string_view personality) {
   return chosen != nullptr && personality == chosen;
 }
 
+inline bool PlaysEfaWithProtocols() { return Plays("efa") || Plays("efa-emulated"); }
+
 // Repeats a post until it is not refused for now.
 template <typename Post>
 ssize_t Insist(Post post) {

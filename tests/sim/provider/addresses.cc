@@ -7,6 +7,9 @@
 #include <cstdio>
 #include <cstring>
 
+#include "tests/sim/provider/connections.h"
+#include "tests/sim/provider/delivery.h"
+
 namespace weft::sim {
 namespace {
 
@@ -67,9 +70,14 @@ int Remove(fid_av* handle, fi_addr_t* indices, size_t count, uint64_t) {
   for (const fi_addr_t index : std::span(indices, count)) {
     const AddressVector::Slot* slot = Find(vector.slots, index);
     if (slot == nullptr) return Reject(FI_EINVAL, "there is no address %" PRIu64, index);
-    if (slot->pending != 0) {
+    if (Rules().has_efa_protocols()) {
+      for (const auto& [id, endpoint] : TheWorld().endpoints) {
+        if (endpoint->addresses.get() == &vector) DropPeer(*endpoint, slot->place.endpoint);
+      }
+    } else if (slot->pending != 0) {
       return Reject(FI_EBUSY, "an address is removed under %zu pending operations", slot->pending);
     }
+    Disconnect(vector, slot->place.endpoint);
     vector.present[slot->place.endpoint] = false;
     if (!Rules().bare) vector.present.erase(slot->place.endpoint);
     vector.slots.erase(index);

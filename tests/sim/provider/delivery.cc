@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "tests/sim/provider/atomics.h"
+#include "tests/sim/provider/connections.h"
 #include "tests/sim/provider/context.h"
 #include "tests/sim/provider/objects.h"
 #include "tests/sim/provider/payload.h"
@@ -17,6 +18,8 @@ using Stage = Transfer::Stage;
 
 // An early completion needs a copy of the payload.
 constexpr size_t kLargestEarlyWrite = size_t{1} << 20;
+// efa sends anything larger in several.
+constexpr size_t kLargestPacket = 8192;
 
 Network& Net() { return TheWorld().network; }
 
@@ -30,12 +33,32 @@ void Complete(Transfer& transfer, int error) {
   Endpoint& source = *FindEndpoint(transfer.source.endpoint);
   FreeTransmitSlot(source, transfer);
   source.outgoing.erase(transfer.id);
-  if (error == 0 && transfer.fate == Transfer::Fate::kUnconfirmed) error = FI_EIO;
-  if (!transfer.reports_success && (error == 0 || Rules().connects)) return;
-  Report(*source.transmit_queue, {.endpoint = transfer.source.endpoint,
-                                  .context = transfer.context,
-                                  .flags = transfer.kind,
-                                  .error = error});
+  if (error == 0 && transfer.fate == Transfer::Fate::kUnconfirmed) {
+    NoteHit(transfer, Hit::Cause::kChance);
+    error = FI_EIO;
+  }
+  if (transfer.reports_success || (error != 0 && !Rules().connects && !transfer.dropped)) {
+    Report(*source.transmit_queue, {.endpoint = transfer.source.endpoint,
+                                    .context = transfer.context,
+                                    .flags = transfer.kind,
+                                    .error = error});
+  }
+  if (error != 0 && error != FI_ECANCELED && Rules().connects && IsOn(Hazard::kDeadQueuePairs)) {
+    BreakConnection(source, transfer);
+  }
+}
+
+// Such a message holds its receive from its first packet on, for ever if the rest never comes.
+bool ArrivesInParts(const Transfer& message) {
+  return IsOn(Hazard::kUnsafeClose) && Rules().has_efa_protocols() &&
+         message.buffer.size > kLargestPacket;
+}
+
+void CheckMatchEntries(const Endpoint& endpoint) {
+  if (endpoint.domain->matches_only_in_hardware &&
+      endpoint.posted.size() + endpoint.unmatched.size() > TheWorld().limits.match_entries) {
+    Reject(FI_ENOSPC, "the provider aborts, as the NIC has run out of match entries");
+  }
 }
 
 void Acknowledge(Transfer& transfer, int error) {
@@ -75,11 +98,24 @@ void Fill(Endpoint& target, const Receive& receive, Transfer& message) {
   Acknowledge(message, truncated && Rules().bare ? FI_EMSGSIZE : 0);
 }
 
+void Fetch(Endpoint& target, const Receive& receive, Transfer& message) {
+  target.matched.emplace(message.id, receive).first->second.only_from = message.source.endpoint;
+  Net().Schedule(message, Stage::kFetching);
+}
+
 void ArriveAsMessage(Transfer& message, Endpoint& target) {
+  const TransferId* lost = Find(target.first_lost, message.source.endpoint);
+  if (lost != nullptr && *lost < message.id) return Acknowledge(message, 0);
+  NoteArrival(target, message.source.endpoint);
   const auto receive = std::ranges::find_if(
       target.posted, [&](const Receive& posted) { return Matches(posted, message); });
   if (receive != target.posted.end()) {
-    Fill(target, *receive, message);
+    if (ArrivesInParts(message)) {
+      Net().LeaveLane(message);
+      Fetch(target, *receive, message);
+    } else {
+      Fill(target, *receive, message);
+    }
     target.posted.erase(receive);
     return;
   }
@@ -96,6 +132,7 @@ void ArriveAsMessage(Transfer& message, Endpoint& target) {
   Net().LeaveLane(message);
   message.stage = Stage::kUnmatched;
   target.unmatched.push_back(&message);
+  CheckMatchEntries(target);
 }
 
 void Land(Transfer& transfer, Endpoint& target) {
@@ -119,7 +156,8 @@ void Land(Transfer& transfer, Endpoint& target) {
     observer({transfer.source.nic, target.place.nic, remote.data(), remote.size(),
               transfer.immediate.has_value(), transfer.in_order && target.in_order});
   }
-  if (transfer.immediate) {
+  if (transfer.immediate && !target.shares_receive_queue) {
+    NoteArrival(target, transfer.source.endpoint);
     Report(*target.receive_queue, {.endpoint = target.place.endpoint,
                                    .flags = FI_RMA | FI_REMOTE_WRITE | FI_REMOTE_CQ_DATA,
                                    .length = remote.size(),
@@ -175,6 +213,7 @@ void Proceed(Transfer& transfer) {
     return Fail(transfer, FI_ENOTCONN);
   }
   if (transfer.fate == Transfer::Fate::kLost) {
+    NoteHit(transfer, Hit::Cause::kChance);
     return FailButLinger(transfer, FI_EIO) ? Net().Postpone(transfer) : Fail(transfer, FI_EIO);
   }
   Endpoint* target = FindEndpoint(transfer.target.endpoint);
@@ -188,12 +227,23 @@ void Proceed(Transfer& transfer) {
 
 void Fail(Transfer& transfer, int error) {
   if (Endpoint* target = FindEndpoint(transfer.target.endpoint)) {
-    if (const auto receive = target->matched.extract(transfer.id)) {
-      Report(*target->receive_queue, CompletionOf(*target, receive.mapped(), error));
+    const Receive* receive = Find(target->matched, transfer.id);
+    if (receive != nullptr && !ArrivesInParts(transfer)) {
+      Report(*target->receive_queue, CompletionOf(*target, *receive, error));
+      target->matched.erase(transfer.id);
+    }
+    if (IsOn(Hazard::kStallAfterLoss) && Rules().has_efa_protocols() && transfer.is_message() &&
+        transfer.stage == Stage::kTravelling) {
+      target->first_lost.emplace(transfer.source.endpoint, transfer.id);
     }
   }
   Complete(transfer, error);
   Net().Forget(transfer);
+}
+
+void Flush(Transfer& transfer) {
+  transfer.abandoned = true;
+  Complete(transfer, FI_ECANCELED);
 }
 
 bool FailButLinger(Transfer& transfer, int error) {
@@ -211,15 +261,17 @@ void Offer(Endpoint& endpoint, const Receive& receive) {
   }
   const auto waiting = std::ranges::find_if(
       endpoint.unmatched, [&](const Transfer* message) { return Matches(receive, *message); });
-  if (waiting == endpoint.unmatched.end()) return endpoint.posted.push_back(receive);
+  if (waiting == endpoint.unmatched.end()) {
+    endpoint.posted.push_back(receive);
+    return CheckMatchEntries(endpoint);
+  }
   Transfer& message = **waiting;
   endpoint.unmatched.erase(waiting);
   if (message.copy) {
     endpoint.bytes_aside -= message.buffer.size;
     return Fill(endpoint, receive, message);
   }
-  endpoint.matched.emplace(message.id, receive);
-  Net().Schedule(message, Stage::kFetching);
+  Fetch(endpoint, receive, message);
 }
 
 void Cancel(Endpoint& endpoint, void* context) {
@@ -227,6 +279,24 @@ void Cancel(Endpoint& endpoint, void* context) {
   if (receive == endpoint.posted.end()) return;
   Report(*endpoint.receive_queue, CompletionOf(endpoint, *receive, FI_ECANCELED));
   endpoint.posted.erase(receive);
+}
+
+void DropPeer(Endpoint& endpoint, EndpointId peer) {
+  for (const auto& [id, transfer] : endpoint.outgoing) {
+    if (transfer->target.endpoint != peer) continue;
+    ReleaseContext(std::exchange(transfer->context, nullptr));
+    transfer->reports_success = false;
+    transfer->dropped = true;
+  }
+  std::erase_if(endpoint.matched, [peer](const auto& entry) {
+    if (entry.second.only_from != peer) return false;
+    ReleaseContext(entry.second.context);
+    if (Transfer* message = Net().find(entry.first)) message->abandoned = true;
+    return true;
+  });
+  endpoint.has_orphaned_message |= std::ranges::any_of(
+      endpoint.unmatched,
+      [peer](const Transfer* message) { return message->source.endpoint == peer; });
 }
 
 void Withdraw(Endpoint& endpoint) {

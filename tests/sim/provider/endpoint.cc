@@ -7,6 +7,7 @@
 
 #include "tests/sim/provider/addresses.h"
 #include "tests/sim/provider/atomics.h"
+#include "tests/sim/provider/closing.h"
 #include "tests/sim/provider/data_calls.h"
 #include "tests/sim/provider/delivery.h"
 #include "tests/sim/provider/objects.h"
@@ -16,7 +17,12 @@ namespace {
 
 int CloseEndpoint(fid* handle) {
   auto& endpoint = As<Endpoint>(handle);
-  if (endpoint.users == 0 && endpoint.enabled) Withdraw(endpoint);
+  if (endpoint.users == 0 && endpoint.enabled) {
+    BeforeClosing(endpoint);
+    Withdraw(endpoint);
+    Unpin(*endpoint.domain, endpoint.pinned);
+    if (endpoint.domain->registers_pools_with_cuda) Gpus()->NoteCall("cudaHostUnregister");
+  }
   return CloseUnused<Endpoint>(handle, "an endpoint");
 }
 
@@ -52,7 +58,11 @@ int Command(fid* handle, int command, void*) {
   if (!endpoint.transmit_queue || !endpoint.receive_queue) {
     return Reject(FI_ENOCQ, "an endpoint lacks a completion queue");
   }
+  if (endpoint.domain->registers_pools_with_cuda) Gpus()->NoteCall("cudaHostRegister");
   endpoint.enabled = true;
+  if (const int process = endpoint.domain->process) {
+    TheWorld().process_of.emplace(endpoint.place.endpoint, process);
+  }
   TheWorld().endpoints.emplace(endpoint.place.endpoint, &endpoint);
   return 0;
 }
@@ -111,7 +121,9 @@ int SetOption(fid* handle, int level, int name, const void* value, size_t size) 
     case FI_OPT_SHARED_MEMORY_PERMITTED:
       return size == sizeof(bool) ? 0 : -FI_EINVAL;
     case FI_OPT_EFA_SENDRECV_IN_ORDER_ALIGNED_128_BYTES:
-      return set(endpoint.in_order, refusals.order || !Rules().bare, true);
+      // Until efa withdrew it, it granted this, though it never held for host memory.
+      return set(endpoint.in_order,
+                 refusals.order || (!Rules().bare && Release() >= FI_VERSION(2, 4)), true);
     case FI_OPT_EFA_WRITE_IN_ORDER_ALIGNED_128_BYTES:
       return set(endpoint.in_order, refusals.order, true);
     default:
@@ -123,6 +135,12 @@ int GetName(fid* handle, void* address, size_t* size) {
   const auto& endpoint = As<Endpoint>(handle);
   if (!endpoint.enabled) return Reject(FI_EOPBADSTATE, "an endpoint has no name before fi_enable");
   return WriteAddress(endpoint.place, address, size);
+}
+
+// As rxm_use_srx decides.
+bool UsesSharedReceiveQueue(const fi_info& info) {
+  const char* name = info.fabric_attr->prov_name;
+  return IsTrue("FI_OFI_RXM_USE_SRX", name != nullptr && strcasestr(name, "tcp") != nullptr);
 }
 
 constexpr fi_ops kEndpointBase = {sizeof(fi_ops), Locked<CloseEndpoint>, Locked<Bind>,
@@ -162,6 +180,7 @@ int OpenEndpoint(fid_domain* domain, fi_info* info, fid_ep** out, void* context)
   ++counters.endpoints_opened;
   if (traffic_class != FI_TC_UNSPEC)
     ++counters.endpoints_of_class.at(traffic_class - FI_TC_BEST_EFFORT);
+  endpoint->shares_receive_queue = Rules().connects && UsesSharedReceiveQueue(*info);
   endpoint->caps = info->caps;
   endpoint->orders = Rules().orders_always | (info->tx_attr->msg_order & Rules().orders_if_asked);
   endpoint->default_flags = info->tx_attr->op_flags;

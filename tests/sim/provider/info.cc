@@ -14,8 +14,6 @@ constexpr uint64_t kMessageDirections = FI_SEND | FI_RECV;
 constexpr uint64_t kRmaDirections = FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE;
 constexpr int kEveryMrMode =
     FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY | FI_MR_ENDPOINT;
-// What ofi_rxm can inject when it has to hide registration from its caller.
-constexpr size_t kInlineSize = 192;
 
 std::string DomainName(int nic) { return Rules().domain_prefix + std::to_string(nic); }
 
@@ -105,11 +103,6 @@ int MrModeFor(const Wishes& wishes) {
   return Rules().required_mr_mode | for_gpus | (Rules().mr_mode_if_offered & wishes.domain.mr_mode);
 }
 
-size_t InjectSizeFor(const Wishes& wishes) {
-  const bool hides_registration = Rules().connects && (MrModeFor(wishes) & FI_MR_LOCAL) == 0;
-  return hides_registration ? kInlineSize : Rules().inject_size;
-}
-
 bool CanMeet(const Wishes& wishes) {
   const Personality& rules = Rules();
   const uint64_t orders = wishes.transmit.msg_order | wishes.receive.msg_order;
@@ -121,7 +114,7 @@ bool CanMeet(const Wishes& wishes) {
          (wishes.endpoint.type == FI_EP_UNSPEC || wishes.endpoint.type == FI_EP_RDM) &&
          wishes.endpoint.max_msg_size <= LargestTransfer(CapsFor(wishes.info.caps)) &&
          wishes.domain.cq_data_size <= rules.cq_data_size &&
-         wishes.transmit.inject_size <= InjectSizeFor(wishes) &&
+         wishes.transmit.inject_size <= rules.inject_size &&
          wishes.transmit.size <= rules.largest_transmit_size &&
          wishes.receive.size <= rules.largest_receive_size &&
          std::max(wishes.transmit.iov_limit, wishes.receive.iov_limit) <= rules.most_parts &&
@@ -139,7 +132,7 @@ void DescribeQueues(const Wishes& wishes, fi_info& info) {
   transmit.iov_limit = receive.iov_limit = rules.most_parts;
   transmit.op_flags = wishes.transmit.op_flags;
   if (!rules.honours_delivery_complete) transmit.op_flags &= ~FI_DELIVERY_COMPLETE;
-  transmit.inject_size = InjectSizeFor(wishes);
+  transmit.inject_size = rules.inject_size;
   transmit.rma_iov_limit = 1;
   transmit.size = wishes.transmit.size != 0 ? wishes.transmit.size : rules.transmit_size;
   receive.size = wishes.receive.size != 0 ? wishes.receive.size : rules.receive_size;

@@ -54,6 +54,7 @@ void Network::Clear() {
   last_in_lane_.clear();
   by_poll_ = {};
   by_clock_ = {};
+  timeouts_ = {};
   polls_ = launched_ = 0;
   idle_.store(true, std::memory_order_relaxed);
 }
@@ -125,6 +126,12 @@ bool Network::IsSilenced(const Transfer& transfer) {
   return path != nullptr && path->state == PathState::kSilent;
 }
 
+bool Network::CarriesSmallSends(int one_nic, int other_nic) {
+  const Path* path = Find(paths_, Between(one_nic, other_nic));
+  return path == nullptr ||
+         (path->state != PathState::kSilent && path->state != PathState::kBroken);
+}
+
 Network::Path* Network::ObstacleTo(const Transfer& transfer) {
   Path* path = Find(paths_, Between(transfer.source.nic, transfer.target.nic));
   if (path == nullptr || transfer.stage == Transfer::Stage::kLanding) return nullptr;
@@ -172,7 +179,10 @@ void Network::Forget(Transfer& transfer) {
 void Network::Advance() {
   if (idle()) return;
   ++polls_;
-  const uint64_t now = by_clock_.empty() ? 0 : Now();
+  const uint64_t now = by_clock_.empty() && timeouts_.empty() ? 0 : Now();
+  for (; !timeouts_.empty() && timeouts_.top().first <= now; timeouts_.pop()) {
+    TimeOut(timeouts_.top());
+  }
   for (; !by_clock_.empty() && by_clock_.top().first <= now; by_clock_.pop()) {
     Schedule(at(by_clock_.top().second), Transfer::Stage::kTravelling);
   }
@@ -181,7 +191,8 @@ void Network::Advance() {
     by_poll_.pop();
     Step(at(id));
   }
-  idle_.store(by_poll_.empty() && by_clock_.empty(), std::memory_order_relaxed);
+  idle_.store(by_poll_.empty() && by_clock_.empty() && timeouts_.empty(),
+              std::memory_order_relaxed);
 }
 
 void Network::Step(Transfer& transfer) {
@@ -190,14 +201,30 @@ void Network::Step(Transfer& transfer) {
   Trace(Event::kStep,
         {polls_, static_cast<uint64_t>(transfer.id), static_cast<uint64_t>(transfer.stage)});
   Path* path = ObstacleTo(transfer);
-  if (path == nullptr) {
-    Proceed(transfer);
-  } else if (path->state == PathState::kSilent || transfer.lingers ||
-             FailButLinger(transfer, Rules().unreachable_error)) {
-    path->held.push_back(transfer.id);
+  if (path == nullptr) return Proceed(transfer);
+  const bool silent = path->state == PathState::kSilent;
+  NoteHit(transfer, silent ? Hit::Cause::kSilentPath : Hit::Cause::kBrokenPath);
+  if (silent || transfer.lingers || FailButLinger(transfer, Rules().unreachable_error)) {
+    Hold(transfer, *path);
   } else {
     Fail(transfer, Rules().unreachable_error);
   }
+}
+
+void Network::Hold(Transfer& transfer, Path& path) {
+  path.held.push_back(transfer.id);
+  const auto timeout = TheWorld().limits.nic_timeout;
+  if (!timeout || !transfer.owed) return;
+  transfer.times_out_at = Now() + static_cast<uint64_t>(timeout->count());
+  Enter(timeouts_, transfer.times_out_at, transfer.id);
+}
+
+void Network::TimeOut(Due due) {
+  Transfer* transfer = Find(transfers_, due.second);
+  if (transfer == nullptr || transfer->times_out_at != due.first) return;
+  Path* path = Find(paths_, Between(transfer->source.nic, transfer->target.nic));
+  if (path == nullptr || std::erase(path->held, transfer->id) == 0) return;
+  Fail(*transfer, Rules().unreachable_error);
 }
 
 }  // namespace weft::sim

@@ -33,9 +33,12 @@ class Network : Pinned {
   // The same for a write that lingers on an open path.
   void Postpone(Transfer& transfer);
   bool IsSilenced(const Transfer& transfer);
+  bool CarriesSmallSends(int one_nic, int other_nic);
   // Lets the next transfer of the lane arrive.
   void LeaveLane(Transfer& transfer);
   void Forget(Transfer& transfer);
+  // Null if it is over.
+  Transfer* find(TransferId id) { return Find(transfers_, id); }
   Transfer& at(TransferId id) { return transfers_.at(id); }
 
   // Safe without the lock.
@@ -67,6 +70,9 @@ class Network : Pinned {
   Path* ObstacleTo(const Transfer& transfer);
   void Release(Path& path);
   void Step(Transfer& transfer);
+  void Hold(Transfer& transfer, Path& path);
+  // Fails the transfer if a silent path has held it ever since its timeout was set.
+  void TimeOut(Due due);
 
   Vector<Nic> nics_;
   // Only those that are not open, with the lower NIC first.
@@ -75,6 +81,7 @@ class Network : Pinned {
   Map<Lane, TransferId> last_in_lane_;
   Agenda by_poll_;
   Agenda by_clock_;
+  Agenda timeouts_;
   uint64_t polls_ = 0;
   uint64_t launched_ = 0;
   // A hint that orders nothing: whoever finds it clear takes the lock.

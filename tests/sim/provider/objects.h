@@ -48,6 +48,14 @@ struct Fabric : fid_fabric, Object {
   using Handle = fid_fabric;
 };
 
+// A key whose registration has closed, and that still works.
+struct ClosedKey {
+  std::span<std::byte> bytes;
+  // Instead of those, it reaches whichever registration has this slot now.
+  std::optional<size_t> slot;
+  std::optional<EndpointId> endpoint;
+};
+
 struct Domain : fid_domain, Object {
   using Handle = fid_domain;
 
@@ -61,6 +69,17 @@ struct Domain : fid_domain, Object {
   uint64_t first_key = 0;
   uint64_t keys_issued = 0;
   bool killed = false;
+  int process = 0;
+  // They hold its lock.
+  std::atomic<int> blocking_closes = 0;
+  bool registers_pools_with_cuda = false;
+  bool matches_only_in_hardware = false;
+
+  bool caches_keys = false;
+  bool reuses_slots = false;
+  // cxi's optimized registrations. A free one is null.
+  Vector<const Region*> slots;
+  Map<uint64_t, ClosedKey> closed_keys;
 };
 
 struct Region : fid_mr, Object {
@@ -73,6 +92,11 @@ struct Region : fid_mr, Object {
   // The handle shows it only once the region is enabled.
   uint64_t own_key = 0;
   bool enabled = false;
+  // Its key has every right, and outlives it.
+  bool cached = false;
+  // How many of its bytes the NIC can reach.
+  size_t mapped = 0;
+  size_t pinned = 0;
 };
 
 struct AddressVector : fid_av, Object {
@@ -82,6 +106,9 @@ struct AddressVector : fid_av, Object {
     Place place;
     size_t pending = 0;
     bool connected = false;
+    bool has_pool = false;
+    // Its queue pair has failed, and is not replaced.
+    bool dead = false;
   };
 
   Use<Domain> domain;
@@ -106,12 +133,21 @@ struct Completion {
 struct Queue : fid_cq, Object {
   using Handle = fid_cq;
 
+  struct Arrival {
+    EndpointId target;
+    EndpointId source;
+  };
+
   Use<Domain> domain;
   size_t capacity = 0;
   size_t entry_size = 0;
   List<Completion> entries;
   // Emulated reads and writes that wait for this queue to be read.
   Vector<TransferId> inbox;
+  // The messages that have come over ofi_rxm's connections since it was last read.
+  Vector<Arrival> arrivals;
+  // A read has given -FI_EAVAIL, and that entry has not been read.
+  bool error_announced = false;
   // Lets an idle read skip the lock. It orders nothing: a reader that sees it set takes the lock.
   std::atomic<bool> worth_reading = false;
 };
@@ -141,6 +177,9 @@ struct Endpoint : fid_ep, Object {
   bool enabled = false;
   bool may_call_cuda = true;
   bool in_order = false;
+  bool shares_receive_queue = false;
+  // A message without a receive is left from a peer whose address has been removed.
+  bool has_orphaned_message = false;
 
   Map<TransferId, Transfer*> outgoing;
   List<Receive> posted;
@@ -150,7 +189,22 @@ struct Endpoint : fid_ep, Object {
   size_t bytes_aside = 0;
   // When its transfers would have left, if it had a rate-limited NIC to itself.
   uint64_t drained_at = 0;
+  size_t pinned = 0;
+  // By source, the first message that was lost. Those after it wait for ever.
+  Map<EndpointId, TransferId> first_lost;
 };
+
+// False if the process may not lock so much more.
+inline bool Pin(const Domain& domain, size_t bytes) {
+  size_t& pinned = TheWorld().pinned[domain.process];
+  if (pinned + bytes > TheWorld().limits.pinned_bytes) return false;
+  pinned += bytes;
+  return true;
+}
+
+inline void Unpin(const Domain& domain, size_t bytes) {
+  if (bytes != 0) TheWorld().pinned[domain.process] -= bytes;
+}
 
 // The source may have closed, and left a transfer on its way.
 inline bool Reaches(EndpointId source, EndpointId target) {

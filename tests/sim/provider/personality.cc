@@ -18,6 +18,7 @@ constexpr int kVerbsMrMode = FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY;
 
 constexpr Personality kEfa = {
     .name = "efa",
+    .family = Family::kEfa,
     .provider = "efa",
     .fabric = "efa",
     .domain_prefix = "rdmap",
@@ -71,6 +72,7 @@ constexpr Personality DirectEfa() {
 
 constexpr Personality kCxi = {
     .name = "cxi",
+    .family = Family::kCxi,
     .provider = "cxi",
     .fabric = "cxi",
     .domain_prefix = "cxi",
@@ -104,6 +106,7 @@ constexpr Personality kCxi = {
 
 constexpr Personality kVerbs = {
     .name = "verbs",
+    .family = Family::kVerbs,
     .provider = "ofi_rxm",
     .core = "verbs",
     .fabric = "IB-0xfe80000000000000",
@@ -115,8 +118,9 @@ constexpr Personality kVerbs = {
     .required_mr_mode = kVerbsMrMode,
     .mr_mode_if_offered = FI_MR_LOCAL,
     .orders_always = FI_ORDER_SAS | FI_ORDER_WAW | FI_ORDER_SAW | FI_ORDER_RAW,
-    .inject_size = 16384,
-    .rma_inject_size = 16384,
+    // The NIC's inline size, less ofi_rxm's header.
+    .inject_size = 192,
+    .rma_inject_size = 192,
     .largest_message = kGiB,
     .largest_rma = kGiB,
     .most_parts = 4,

@@ -11,9 +11,15 @@ namespace weft::sim {
 inline constexpr size_t kMostParts = 4;
 inline constexpr size_t kLongestAddress = 32;
 
+enum class Family { kEfa, kCxi, kVerbs };
+
 // The rules of one real provider, on an FI_EP_RDM endpoint.
 struct Personality {
+  // efa's own protocols, which efa-direct leaves out.
+  constexpr bool has_efa_protocols() const { return family == Family::kEfa && !bare; }
+
   const char* name;
+  Family family;
 
   // libfabric reports "core;provider" where there is a core, and otherwise "provider".
   const char* provider;

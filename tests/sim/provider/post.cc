@@ -3,6 +3,8 @@
 #include <cinttypes>
 #include <utility>
 
+#include "tests/sim/provider/closing.h"
+#include "tests/sim/provider/connections.h"
 #include "tests/sim/provider/context.h"
 #include "tests/sim/provider/delivery.h"
 #include "tests/sim/provider/objects.h"
@@ -87,13 +89,6 @@ bool RefusesForNow(const Endpoint& endpoint, bool full) {
   return true;
 }
 
-// The first post to a peer only starts the connection, and one to a closed peer never gets further.
-bool LacksConnection(const Endpoint& endpoint, AddressVector::Slot& slot) {
-  if (!Rules().connects) return false;
-  return !std::exchange(slot.connected, true) ||
-         !Reaches(endpoint.place.endpoint, slot.place.endpoint);
-}
-
 int LaneOf(uint64_t kind, uint64_t orders) {
   // Only one queue pair for everything gives a send after a write.
   if ((orders & FI_ORDER_SAW) != 0) return 1;
@@ -136,7 +131,9 @@ int PostTransfer(Endpoint& endpoint, const Request& request) {
   AddressVector::Slot* slot = Find(endpoint.addresses->slots, request.peer);
   if (slot == nullptr) return RejectPeer(request.peer);
   const bool full = endpoint.outgoing.size() >= endpoint.transmit_size;
-  if (RefusesForNow(endpoint, full || LacksConnection(endpoint, *slot))) return -FI_EAGAIN;
+  const int unconnected = Rules().connects && !full ? Connect(endpoint, request.peer) : 0;
+  if (unconnected == -FI_ENOMEM) return unconnected;
+  if (RefusesForNow(endpoint, full || unconnected != 0)) return -FI_EAGAIN;
 
   Transfer& transfer = TheWorld().network.Launch({
       .kind = request.kind,
@@ -160,6 +157,7 @@ int PostTransfer(Endpoint& endpoint, const Request& request) {
   endpoint.outgoing.emplace(transfer.id, &transfer);
   ClaimContext(request.context, endpoint.place.endpoint);
   Count(transfer);
+  if (slot->dead) Flush(transfer);
   return 0;
 }
 
@@ -184,8 +182,9 @@ int PostReceive(Endpoint& endpoint, const Request& request) {
 }  // namespace
 
 ssize_t Post(fid_ep* handle, const Request& request) {
-  const std::lock_guard guard(TheWorld().mutex);
   auto& endpoint = static_cast<Endpoint&>(*handle);
+  AwaitDomain(*endpoint.domain);
+  const std::lock_guard guard(TheWorld().mutex);
   if (const int refusal = CheckForm(endpoint, request)) return refusal;
   const Refusals& refusals = TheWorld().network.refusals(endpoint.place.nic);
   if ((request.kind & FI_RECV) != 0) {

@@ -6,6 +6,7 @@
 #include "tests/sim/provider/endpoint.h"
 #include "tests/sim/provider/events.h"
 #include "tests/sim/provider/info.h"
+#include "tests/sim/provider/key_cache.h"
 #include "tests/sim/provider/queue.h"
 #include "tests/sim/provider/region.h"
 
@@ -15,9 +16,18 @@ namespace {
 int CloseDomain(fid* handle) { return CloseUnused<Domain>(handle, "a domain"); }
 int CloseFabric(fid* handle) { return CloseUnused<Fabric>(handle, "a fabric"); }
 
+void ReadVariables(Domain& domain) {
+  ReadCacheVariables(domain);
+  if (Rules().family != Family::kCxi) return;
+  domain.registers_pools_with_cuda =
+      domain.has_hmem && !IsTrue("FI_CXI_DISABLE_HOST_REGISTER", false);
+  const std::string_view matching = Variable("FI_CXI_RX_MATCH_MODE");
+  domain.matches_only_in_hardware = matching != "hybrid" && matching != "software";
+}
+
 int OpenDomain(fid_fabric* fabric, fi_info* info, fid_domain** out, void* context) {
-  static constexpr fi_ops kBase = {sizeof(fi_ops), Locked<CloseDomain>, NotSimulated, NotSimulated,
-                                   NotSimulated};
+  static constexpr fi_ops kBase = {sizeof(fi_ops), Locked<CloseDomain>, NotSimulated,
+                                   Locked<ControlDomain>, NotSimulated};
   static constexpr fi_ops_domain kOperations = {
       .size = sizeof(fi_ops_domain),
       .av_open = Locked<OpenAddressVector>,
@@ -32,6 +42,10 @@ int OpenDomain(fid_fabric* fabric, fi_info* info, fid_domain** out, void* contex
   };
   const std::optional<int> nic = NicOfDomain(info->domain_attr->name);
   if (!nic) return -FI_ENODEV;
+  if (Rules().family == Family::kCxi && Variable("FI_MR_CACHE_MONITOR") == "userfaultfd" &&
+      TheWorld().network.refusals(*nic).userfaultfd) {
+    return -FI_ENOSYS;
+  }
   auto domain = std::make_unique<Domain>();
   domain->ops = Table(kOperations);
   domain->mr = Table(RegistrationCalls());
@@ -40,6 +54,8 @@ int OpenDomain(fid_fabric* fabric, fi_info* info, fid_domain** out, void* contex
   domain->mr_mode = info->domain_attr->mr_mode | Rules().required_mr_mode;
   domain->has_hmem = (info->caps & FI_HMEM) != 0;
   domain->first_key = Scramble(++TheWorld().last_serial);
+  domain->process = TheWorld().process;
+  ReadVariables(*domain);
   return HandOut(std::move(domain), {FI_CLASS_DOMAIN, context, Table(kBase)}, out);
 }
 

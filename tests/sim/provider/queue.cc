@@ -3,6 +3,8 @@
 #include <cstdio>
 #include <cstring>
 
+#include "tests/sim/provider/closing.h"
+#include "tests/sim/provider/connections.h"
 #include "tests/sim/provider/context.h"
 #include "tests/sim/provider/delivery.h"
 
@@ -28,14 +30,10 @@ size_t EntrySize(fi_cq_format format) {
   }
 }
 
-void ServeInbox(Queue& queue) {
-  for (const TransferId id : queue.inbox) Proceed(TheWorld().network.at(id));
-  queue.inbox.clear();
-}
-
 Completion TakeOldest(Queue& queue) {
   const Completion oldest = queue.entries.front();
   queue.entries.pop_front();
+  queue.error_announced = false;
   if (oldest.holds_context) ReleaseContext(oldest.context);
   return oldest;
 }
@@ -43,6 +41,7 @@ Completion TakeOldest(Queue& queue) {
 ssize_t Read(fid_cq* handle, void* entries, size_t most) {
   if (weft_sim_before_poll != nullptr) weft_sim_before_poll();
   auto& queue = static_cast<Queue&>(*handle);
+  AwaitDomain(*queue.domain);
   World& world = TheWorld();
   world.polls[static_cast<size_t>(queue.domain->nic)].fetch_add(1, std::memory_order_relaxed);
   if (world.network.idle() && !queue.worth_reading.load(std::memory_order_relaxed)) {
@@ -52,6 +51,7 @@ ssize_t Read(fid_cq* handle, void* entries, size_t most) {
   if (world.network.refusals(queue.domain->nic).polls) return -FI_EIO;
   world.network.Advance();
   ServeInbox(queue);
+  ProgressConnections(queue);
   size_t count = 0;
   for (; count < most && !queue.entries.empty() && queue.entries.front().error == 0; ++count) {
     const Completion done = TakeOldest(queue);
@@ -62,7 +62,8 @@ ssize_t Read(fid_cq* handle, void* entries, size_t most) {
   }
   queue.worth_reading.store(!queue.entries.empty(), std::memory_order_relaxed);
   if (count != 0 || most == 0) return static_cast<ssize_t>(count);
-  return queue.entries.empty() ? -FI_EAGAIN : -FI_EAVAIL;
+  queue.error_announced = !queue.entries.empty();
+  return queue.error_announced ? -FI_EAVAIL : -FI_EAGAIN;
 }
 
 ssize_t ReadError(fid_cq* handle, fi_cq_err_entry* entry, uint64_t) {
@@ -132,6 +133,11 @@ void Report(Queue& queue, const Completion& completion) {
 void AwaitRead(Queue& queue, TransferId transfer) {
   queue.inbox.push_back(transfer);
   queue.worth_reading.store(true, std::memory_order_relaxed);
+}
+
+void ServeInbox(Queue& queue) {
+  for (const TransferId id : queue.inbox) Proceed(TheWorld().network.at(id));
+  queue.inbox.clear();
 }
 
 void Disown(Queue& queue, EndpointId endpoint) {

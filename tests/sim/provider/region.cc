@@ -2,11 +2,18 @@
 
 #include <sys/uio.h>
 
+#include <algorithm>
 #include <bit>
 #include <cinttypes>
 
+#include "tests/sim/provider/key_cache.h"
+
 namespace weft::sim {
 namespace {
+
+// The usual granularity of CUDA's virtual memory. The stand-in driver has no segments, so each
+// dma-buf is taken to consist of such.
+constexpr size_t kSegment = size_t{2} << 20;
 
 bool Has(const Domain& domain, int mode) { return (domain.mr_mode & mode) != 0; }
 
@@ -19,8 +26,8 @@ bool WasIssued(const Domain& domain, uint64_t key) {
          ((key - domain.first_key) & ProviderKeyMask()) < domain.keys_issued;
 }
 
-bool Fits(uint64_t offset, size_t length, const Region& region) {
-  return offset <= region.bytes.size() && length <= region.bytes.size() - offset;
+bool Fits(uint64_t offset, size_t length, size_t size) {
+  return offset <= size && length <= size - offset;
 }
 
 uintptr_t StartOf(std::span<std::byte> bytes) { return reinterpret_cast<uintptr_t>(bytes.data()); }
@@ -32,6 +39,8 @@ void Enable(Region& region) {
 
 int CloseRegion(fid* handle) {
   auto& region = As<Region>(handle);
+  NoteClosed(region);
+  Unpin(*region.domain, region.pinned);
   region.domain->by_key.erase(region.own_key);
   region.domain->by_descriptor.erase(region.mem_desc);
   return CloseUnused<Region>(handle, "a registration");
@@ -89,6 +98,15 @@ int CheckKind(const Domain& domain, const fi_mr_attr& attributes, uint64_t flags
   return refusals.dma_bufs ? -FI_EOPNOTSUPP : 0;
 }
 
+// cxi ignores the descriptor, and maps what CUDA says of the first byte. Before 2.5 it takes the
+// range for an empty one.
+size_t MappedSize(const fi_mr_attr& attributes, uint64_t flags, size_t size) {
+  if ((flags & FI_MR_DMABUF) == 0 || Rules().family != Family::kCxi || !IsOn(Hazard::kShortDmaBufs))
+    return size;
+  if (Release() < FI_VERSION(2, 5)) return 0;
+  return std::min<size_t>(size, kSegment - attributes.dmabuf->offset % kSegment);
+}
+
 int RegisterWithAttributes(fid* handle, const fi_mr_attr* attributes, uint64_t flags,
                            fid_mr** out) {
   auto& domain = As<Domain>(handle);
@@ -110,15 +128,21 @@ int RegisterWithAttributes(fid* handle, const fi_mr_attr* attributes, uint64_t f
   }
   if (domain.by_key.contains(key)) return Reject(FI_ENOKEY, "the key %#" PRIx64 " is in use", key);
 
+  const size_t pinned = Rules().connects && attributes->iface == FI_HMEM_SYSTEM ? bytes.size() : 0;
+  if (pinned != 0 && !Pin(domain, pinned)) return -FI_ENOMEM;
+
   auto region = std::make_unique<Region>();
   region->domain = UseOf(domain);
   region->bytes = bytes;
+  region->mapped = MappedSize(*attributes, flags, bytes.size());
+  region->pinned = pinned;
   region->access = attributes->access;
   region->own_key = key;
   region->key = FI_KEY_NOTAVAIL;
   // A number that is never reused, so that a stale descriptor finds nothing.
   region->mem_desc = std::bit_cast<void*>(uintptr_t{++TheWorld().last_serial} << 4);
   if (!Has(domain, FI_MR_ENDPOINT)) Enable(*region);
+  NoteRegistered(*region, (flags & FI_MR_DMABUF) != 0);
   domain.by_key.emplace(key, region.get());
   domain.by_descriptor.emplace(region->mem_desc, region.get());
   return HandOut(std::move(region), {FI_CLASS_MR, attributes->context, Table(kRegionBase)}, out);
@@ -146,6 +170,21 @@ const char* FaultOf(const Region& region, const Endpoint& endpoint, uint64_t acc
   if (!region.enabled) return "is not bound and enabled";
   if (region.endpoint && region.endpoint.get() != &endpoint) return "is bound to another endpoint";
   return (access & ~region.access) != 0 ? "lacks the access right" : nullptr;
+}
+
+bool IsRegistered(const Domain& domain, const LocalBuffer& buffer) {
+  return !Has(domain, FI_MR_LOCAL) || std::ranges::all_of(buffer.parts(), [&](const auto& part) {
+    return part.bytes.empty() || domain.by_descriptor.contains(part.descriptor);
+  });
+}
+
+// Nothing unless all that the transfer names lies in `bytes`.
+std::optional<std::span<std::byte>> PartOf(std::span<std::byte> bytes, const Domain& domain,
+                                           const Transfer& transfer) {
+  const uint64_t offset =
+      transfer.remote_address - (Has(domain, FI_MR_VIRT_ADDR) ? StartOf(bytes) : 0);
+  if (bytes.data() == nullptr || !Fits(offset, transfer.buffer.size, bytes.size())) return {};
+  return bytes.subspan(offset, transfer.buffer.size);
 }
 
 RemoteAccess Refuse(const char* reason, const Transfer& transfer) {
@@ -180,7 +219,7 @@ int CheckDescriptors(Endpoint& endpoint, const LocalBuffer& buffer, uint64_t acc
     const char* fault =
         region == nullptr ? "is closed or of another domain" : FaultOf(**region, endpoint, access);
     if (fault == nullptr &&
-        !Fits(StartOf(bytes) - StartOf((*region)->bytes), bytes.size(), **region)) {
+        !Fits(StartOf(bytes) - StartOf((*region)->bytes), bytes.size(), (*region)->mapped)) {
       fault = "does not cover the buffer";
     }
     if (fault != nullptr) {
@@ -200,18 +239,16 @@ int CheckInject(const Endpoint& endpoint, const LocalBuffer& buffer) {
 }
 
 bool StillRegistered(Domain& domain, const LocalBuffer& buffer) {
-  if (!Has(domain, FI_MR_LOCAL)) return true;
-  for (const auto& [bytes, descriptor] : buffer.parts()) {
-    if (bytes.empty() || domain.by_descriptor.contains(descriptor)) continue;
-    Reject(FI_EINVAL, "wrong close order: a registration was closed under a pending operation");
-    return false;
-  }
-  return true;
+  if (IsRegistered(domain, buffer)) return true;
+  Reject(FI_EINVAL, "wrong close order: a registration was closed under a pending operation");
+  return false;
 }
 
 bool SourceIsIntact(const Transfer& transfer) {
-  return transfer.copy ||
-         StillRegistered(*FindEndpoint(transfer.source.endpoint)->domain, transfer.buffer);
+  if (transfer.copy) return true;
+  Domain& domain = *FindEndpoint(transfer.source.endpoint)->domain;
+  return transfer.dropped ? IsRegistered(domain, transfer.buffer)
+                          : StillRegistered(domain, transfer.buffer);
 }
 
 // A peer may close a registration or drop an address while a transfer is on its way, so what was
@@ -226,20 +263,21 @@ RemoteAccess RemoteBytes(Endpoint& target, const Transfer& transfer) {
   }
   Region** found = Find(target.domain->by_key, transfer.key);
   if (found == nullptr) {
-    if (WasIssued(*target.domain, transfer.key)) return {.error = FI_EACCES};
-    return Refuse("the target never had", transfer);
+    if (!WasIssued(*target.domain, transfer.key)) return Refuse("the target never had", transfer);
+    const auto part = PartOf(ReachOfClosedKey(target, transfer.key), *target.domain, transfer);
+    return part ? RemoteAccess{*part} : RemoteAccess{.error = FI_EACCES};
   }
   const Region& region = **found;
   const uint64_t access = (transfer.is_write() ? FI_REMOTE_WRITE : 0) |
                           ((transfer.kind & FI_READ) != 0 ? FI_REMOTE_READ : 0);
-  if (const char* fault = FaultOf(region, target, access)) return Refuse(fault, transfer);
+  if (const char* fault = FaultOf(region, target, region.cached ? 0 : access)) {
+    return Refuse(fault, transfer);
+  }
   if (((access | (transfer.kind & FI_ATOMIC)) & ~target.caps) != 0) {
     return Refuse("its endpoint has no caps to serve", transfer);
   }
-  const uint64_t origin = Has(*target.domain, FI_MR_VIRT_ADDR) ? StartOf(region.bytes) : 0;
-  const uint64_t offset = transfer.remote_address - origin;
-  if (!Fits(offset, transfer.buffer.size, region)) return Refuse("does not cover it", transfer);
-  return {region.bytes.subspan(offset, transfer.buffer.size)};
+  const auto part = PartOf(region.bytes.first(region.mapped), *target.domain, transfer);
+  return part ? RemoteAccess{*part} : Refuse("does not cover it", transfer);
 }
 
 }  // namespace weft::sim

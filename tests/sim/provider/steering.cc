@@ -18,12 +18,18 @@ class Steering final : public Control {
     if (world_.open_objects == 0) {
       world_.network.Clear();
       world_.last_serial = 0;
+      world_.process_of.clear();
     }
     world_.seed = seed;
     world_.dice = Dice(seed);
     world_.faults = faults;
     world_.trace = 0;
     world_.write_observer = nullptr;
+    world_.hit_observer = nullptr;
+    world_.hazards = InitialHazards();
+    world_.limits = {};
+    world_.release = 0;
+    world_.process = 0;
   }
 
   void SetFaults(const Faults& faults) override {
@@ -44,6 +50,26 @@ class Steering final : public Control {
   void SetRefusals(int nic, const Refusals& refusals) override {
     const std::lock_guard guard(world_.mutex);
     world_.network.refusals(nic) = refusals;
+  }
+
+  void SetHazard(Hazard hazard, bool on) override {
+    const std::lock_guard guard(world_.mutex);
+    world_.hazards[static_cast<size_t>(hazard)] = on;
+  }
+
+  void SetLimits(const Limits& limits) override {
+    const std::lock_guard guard(world_.mutex);
+    world_.limits = limits;
+  }
+
+  void SetRelease(uint32_t major, uint32_t minor) override {
+    const std::lock_guard guard(world_.mutex);
+    world_.release = FI_VERSION(major, minor);
+  }
+
+  void SetProcess(int process) override {
+    const std::lock_guard guard(world_.mutex);
+    world_.process = process;
   }
 
   void Corrupt(const Corruption& corruption) override {
@@ -73,6 +99,11 @@ class Steering final : public Control {
   void ObserveWrites(std::function<void(const LandedWrite&)> observer) override {
     const std::lock_guard guard(world_.mutex);
     world_.write_observer = std::move(observer);
+  }
+
+  void ObserveHits(std::function<void(const Hit&)> observer) override {
+    const std::lock_guard guard(world_.mutex);
+    world_.hit_observer = std::move(observer);
   }
 
   Counters CountersOf(int nic) override {

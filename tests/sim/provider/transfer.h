@@ -99,9 +99,12 @@ struct Transfer {
   bool owed = true;
   // Its source has closed and taken the bytes back.
   bool abandoned = false;
+  // Its target's address has been removed, so only the NIC still knows of it.
+  bool dropped = false;
   // Its source has given it up, and it may land all the same.
   bool lingers = false;
   std::optional<size_t> corrupt_at;
+  uint64_t times_out_at = 0;
 
   // Transfers in one lane reach their target in the order of their posts. 0 is no lane.
   int lane = 0;

@@ -8,6 +8,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <memory>
+#include <thread>
 
 namespace weft::sim {
 namespace {
@@ -17,18 +18,8 @@ constexpr uint64_t kMostNics = UINT16_MAX;
 // A caller that retries a bad post would fill the memory with them.
 constexpr size_t kMostViolations = 100;
 
-[[noreturn]] void RefuseVariable(const char* name, const char* expected) {
-  std::fprintf(stderr, "sim: %s must be %s\n", name, expected);
-  std::abort();
-}
-
-std::string_view Variable(const char* name, const char* otherwise) {
-  const char* value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe): read at the start
-  return value != nullptr ? value : otherwise;
-}
-
 uint64_t NumberIn(const char* name, const char* otherwise) {
-  const std::string_view text = Variable(name, otherwise);
+  const std::string_view text = Variable(name).empty() ? otherwise : Variable(name);
   uint64_t number = 0;
   const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
   if (error != std::errc() || end != text.end()) RefuseVariable(name, "a decimal number");
@@ -36,7 +27,7 @@ uint64_t NumberIn(const char* name, const char* otherwise) {
 }
 
 std::unique_ptr<World> WorldFromEnvironment() {
-  const Personality* personality = FindPersonality(Variable("SIM_PERSONALITY", ""));
+  const Personality* personality = FindPersonality(Variable("SIM_PERSONALITY"));
   if (personality == nullptr) {
     RefuseVariable("SIM_PERSONALITY", "efa, efa-emulated, efa-direct, cxi or verbs");
   }
@@ -46,6 +37,17 @@ std::unique_ptr<World> WorldFromEnvironment() {
   const auto unlock = [] { TheWorld().mutex.unlock(); };
   pthread_atfork([] { TheWorld().mutex.lock(); }, unlock, unlock);
   return std::make_unique<World>(*personality, static_cast<int>(nics), NumberIn("SIM_SEED", "1"));
+}
+
+int ProcessOf(EndpointId endpoint) {
+  const int* process = Find(TheWorld().process_of, endpoint);
+  return process != nullptr ? *process : 0;
+}
+
+Hit::Kind KindOf(const Transfer& transfer) {
+  if (transfer.atomic) return Hit::Kind::kAtomic;
+  if (!transfer.is_message()) return transfer.is_write() ? Hit::Kind::kWrite : Hit::Kind::kRead;
+  return (transfer.kind & FI_TAGGED) != 0 ? Hit::Kind::kTaggedSend : Hit::Kind::kSend;
 }
 
 // A destructor runs after the exit handlers, so it sees what those have done too.
@@ -78,6 +80,24 @@ int Reject(int error, const char* format, ...) {
   // At once, as a crash or a hang may follow.
   std::fprintf(stderr, "sim: violation: %s\n", world.violations.back().c_str());
   return -error;
+}
+
+void RefuseVariable(const char* name, const char* expected) {
+  std::fprintf(stderr, "sim: %s must be %s\n", name, expected);
+  std::abort();
+}
+
+void SleepUnlocked(std::chrono::nanoseconds duration) {
+  TheWorld().mutex.unlock();
+  std::this_thread::sleep_for(duration);
+  TheWorld().mutex.lock();
+}
+
+void NoteHit(const Transfer& transfer, Hit::Cause cause) {
+  if (!TheWorld().hit_observer) return;
+  TheWorld().hit_observer({cause, KindOf(transfer), ProcessOf(transfer.source.endpoint),
+                           ProcessOf(transfer.target.endpoint), transfer.source.nic,
+                           transfer.target.nic});
 }
 
 void Trace(Event event, std::initializer_list<uint64_t> details) {

@@ -8,6 +8,7 @@
 #include "tests/cuda/control.h"
 #include "tests/sim/control.h"
 #include "tests/sim/dice.h"
+#include "tests/sim/provider/hazards.h"
 #include "tests/sim/provider/heap.h"
 #include "tests/sim/provider/network.h"
 #include "tests/sim/provider/personality.h"
@@ -32,15 +33,26 @@ struct World : Pinned {
   uint64_t seed;
   Dice dice;
   Faults faults;
+  Hazards hazards = InitialHazards();
+  Limits limits;
+  // 0 unless the test has chosen one.
+  uint32_t release = 0;
+  // That of the domains to come.
+  int process = 0;
   uint64_t trace = 0;
   std::vector<std::string> violations;
   std::function<void(const LandedWrite&)> write_observer;
+  std::function<void(const Hit&)> hit_observer;
 
   size_t open_objects = 0;
   // Numbers endpoints, domains and regions.
   uint32_t last_serial = 0;
   // The enabled ones.
   Map<EndpointId, Endpoint*> endpoints;
+  // Closed endpoints too, but none of process 0.
+  Map<EndpointId, int> process_of;
+  // In bytes, by process.
+  Map<int, size_t> pinned;
   // The operation contexts that the provider owns, by address.
   Map<uintptr_t, EndpointId> contexts;
   Network network;
@@ -61,6 +73,13 @@ inline Endpoint* FindEndpoint(EndpointId id) {
 
 // Records a violation, and returns the error as libfabric does: negated.
 [[gnu::format(printf, 2, 3)]] int Reject(int error, const char* format, ...);
+
+[[noreturn]] void RefuseVariable(const char* name, const char* expected);
+
+// For a call that blocks. The caller holds the world's lock, which others may take meanwhile.
+void SleepUnlocked(std::chrono::nanoseconds duration);
+
+void NoteHit(const Transfer& transfer, Hit::Cause cause);
 
 enum class Event { kRefusal, kPost, kReceive, kStep, kCompletion };
 void Trace(Event event, std::initializer_list<uint64_t> details);

@@ -1,0 +1,86 @@
+#include "tests/sim/provider/closing.h"
+
+#include <algorithm>
+#include <thread>
+
+#include "tests/sim/provider/connections.h"
+#include "tests/sim/provider/queue.h"
+
+namespace weft::sim {
+namespace {
+
+using std::chrono::steady_clock;
+
+constexpr std::chrono::nanoseconds kShortestPause = std::chrono::microseconds(1);
+constexpr std::chrono::nanoseconds kLongestPause = std::chrono::milliseconds(10);
+// CXIP_REQ_CLEANUP_TO.
+constexpr auto kLongestCloseOnCxi = std::chrono::seconds(3);
+// efa has no limit of its own, so this stands for the NIC's where a test has set none.
+constexpr auto kLongestCloseOnEfa = std::chrono::seconds(40);
+
+// A message that waits at its target for a receive holds no packet in efa's NIC.
+bool HasOutstandingOperations(const Endpoint& endpoint) {
+  return std::ranges::any_of(endpoint.outgoing, [](const auto& entry) {
+    const Transfer::Stage stage = entry.second->stage;
+    return Rules().family == Family::kCxi || stage == Transfer::Stage::kTravelling ||
+           stage == Transfer::Stage::kAcknowledging;
+  });
+}
+
+std::chrono::nanoseconds LongestClose() {
+  if (Rules().family == Family::kCxi) return kLongestCloseOnCxi;
+  if (!Rules().has_efa_protocols() || Release() >= FI_VERSION(2, 5)) return {};
+  return TheWorld().limits.nic_timeout ? std::chrono::hours(24) : kLongestCloseOnEfa;
+}
+
+// efa_rdm_ep_wait_send and cxi's txc_cleanup. The endpoint goes on receiving meanwhile.
+void AwaitOutstandingOperations(Endpoint& endpoint) {
+  const std::chrono::nanoseconds longest = LongestClose();
+  if (longest == std::chrono::nanoseconds() || !HasOutstandingOperations(endpoint)) return;
+  const auto deadline = steady_clock::now() + longest;
+  // cxi's lock is the endpoint's own.
+  const int holds_domain = Rules().family == Family::kEfa ? 1 : 0;
+  endpoint.domain->blocking_closes += holds_domain;
+  for (auto pause = kShortestPause;; pause = std::min(pause + pause / 4, kLongestPause)) {
+    TheWorld().network.Advance();
+    ServeInbox(*endpoint.receive_queue);
+    if (!HasOutstandingOperations(endpoint) || steady_clock::now() >= deadline) break;
+    SleepUnlocked(pause);
+  }
+  endpoint.domain->blocking_closes -= holds_domain;
+}
+
+void CheckForCrashOnEfa(const Endpoint& endpoint) {
+  if (endpoint.has_orphaned_message) {
+    Reject(FI_EINVAL, "the provider crashes, as a message from a removed peer is released twice");
+  }
+  if (!Rules().bare) {
+    if (Release() >= FI_VERSION(2, 1) || endpoint.matched.empty()) return;
+    Reject(FI_EINVAL, "the provider crashes, as an endpoint closes under a half-received message");
+    return;
+  }
+  if (Release() < FI_VERSION(2, 3) || Release() >= FI_VERSION(2, 5)) return;
+  for (const Queue* queue : {endpoint.transmit_queue.get(), endpoint.receive_queue.get()}) {
+    if (!queue->error_announced || queue->entries.front().endpoint != endpoint.place.endpoint)
+      continue;
+    Reject(FI_EINVAL, "the provider crashes, as an endpoint closes with an error entry half read");
+    return;
+  }
+}
+
+}  // namespace
+
+void BeforeClosing(Endpoint& endpoint) {
+  if (IsOn(Hazard::kBlockingClose)) AwaitOutstandingOperations(endpoint);
+  if (Rules().connects) Disconnect(endpoint);
+  if (IsOn(Hazard::kUnsafeClose) && Rules().family == Family::kEfa) CheckForCrashOnEfa(endpoint);
+}
+
+void AwaitDomain(const Domain& domain) {
+  for (auto pause = kShortestPause; domain.blocking_closes.load(std::memory_order_relaxed) != 0;
+       pause = std::min(2 * pause, kLongestPause)) {
+    std::this_thread::sleep_for(pause);
+  }
+}
+
+}  // namespace weft::sim
