@@ -8,7 +8,11 @@
 
 namespace weft::seeded {
 
-void Course::Prepare() const {
+Course::~Course() { sim::Simulator().ObserveHits(nullptr); }
+
+void Course::Prepare() {
+  // To read the clock would let another thread run, within the simulator's lock.
+  sim::Simulator().ObserveHits([this](const sim::Hit& hit) { excuses_.OnHit(hit, now_); });
   sim::Simulator().SetFaults(plan_.faults);
   for (int nic = 0; nic < kNics; ++nic) {
     sim::Simulator().SetRate(nic, plan_.rates[static_cast<size_t>(nic)]);
@@ -23,13 +27,11 @@ void Course::EndRound() {
   ReadClock();
 }
 
-Course::Onset Course::CountStep() {
+bool Course::CountStep() {
   idle_rounds_ = 0;
   active_at_ = now_;
   const size_t step = steps_++;
-  Onset onset{.failures = mishaps_.failure != 0 && step == mishaps_.failures_from_step,
-              .abort = step == mishaps_.abort_at_step};
-  if (onset.failures) {
+  if (mishaps_.failure != 0 && step == mishaps_.failures_from_step) {
     sim::Faults faults = plan_.faults;
     faults.failure = mishaps_.failure;
     sim::Simulator().SetFaults(faults);
@@ -37,17 +39,16 @@ Course::Onset Course::CountStep() {
   for (const Outage& outage : mishaps_.outages) {
     if (step != outage.at_step) continue;
     weather_.Begin(outage);
-    onset.outage = true;
-    onset.harmful_outage |= outage.harmful;
+    excuses_.OnOutage(outage);
   }
-  return onset;
+  return step == mishaps_.abort_at_step;
 }
 
 Duration Course::Time(absl::FunctionRef<void()> call) {
   const Instant start = Clock::now();
   call();
   active_at_ = now_ = Clock::now();
-  EXPECT_LT(now_ - start, kLongestTeardown);
+  EXPECT_LT(now_ - start, LongestTeardown());
   return now_ - start;
 }
 
@@ -67,12 +68,15 @@ Duration Course::Waited(Instant all_awake) const { return now_ - std::max(active
 
 Duration Course::Patience() const {
   // A request may wait for a peer that has had to give up on another first.
-  Duration patience = 3 * kPeerTimeout;
+  Duration patience = 3 * plan_.peer_timeout;
   // Between spells a peer is heard, which starts its timeout anew.
   for (const Outage& outage : mishaps_.outages) {
     patience += (outage.spells - 1) * (outage.length.value_or(Duration()) + outage.gap);
   }
   return patience;
 }
+
+// Closing waits for sends that are done, until their peer is lost.
+Duration Course::LongestTeardown() const { return std::max(kLongestAbort, plan_.peer_timeout); }
 
 }  // namespace weft::seeded

@@ -3,31 +3,26 @@
 #include <optional>
 
 #include "absl/functional/function_ref.h"
+#include "tests/seeded/excuses.h"
 #include "tests/seeded/plan.h"
 #include "tests/seeded/weather.h"
 
 namespace weft::seeded {
 
-inline constexpr Duration kLongestTeardown = std::chrono::seconds(5);
+inline constexpr Duration kLongestAbort = std::chrono::seconds(5);
 
 // The steps and the time of a job, and the faults that its plan ties to them.
 class Course : Pinned {
  public:
-  // What a step has brought on.
-  struct Onset {
-    bool failures = false;
-    bool outage = false;
-    bool harmful_outage = false;
-    bool abort = false;
-  };
-
   // Rounds without a step, after which time is let pass: polling through a stall only costs.
   static constexpr size_t kBusyRounds = 4;
 
   explicit Course(const Plan& plan) : plan_(plan) {}
+  ~Course();
 
-  // Gives the network the plan's faults and rates.
-  void Prepare() const;
+  // Gives the network the plan's faults and rates, and starts to note what they hit.
+  void Prepare();
+  Excuses& excuses() { return excuses_; }
 
   size_t steps() const { return steps_; }
   size_t idle_rounds() const { return idle_rounds_; }
@@ -37,7 +32,8 @@ class Course : Pinned {
   void ReadClock() { now_ = Clock::now(); }
   void BeginRound() { ++idle_rounds_; }
   void EndRound();
-  Onset CountStep();
+  // True if the plan aborts at this step.
+  [[nodiscard]] bool CountStep();
   // Gives the time that `call` took, which is no part of a wait.
   Duration Time(absl::FunctionRef<void()> call);
   // Gives the plan's halt once.
@@ -52,10 +48,13 @@ class Course : Pinned {
   Duration Waited(Instant all_awake) const;
   // The wait after which the job is stuck.
   Duration Patience() const;
+  // What all of a rank's closing may take.
+  Duration LongestTeardown() const;
 
  private:
   const Plan& plan_;
   const Mishaps& mishaps_ = plan_.mishaps;
+  Excuses excuses_{plan_};
   Weather weather_;
   std::optional<Halt> halt_to_come_ = mishaps_.halt;
   size_t steps_ = 0;

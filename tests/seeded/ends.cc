@@ -25,6 +25,7 @@ constexpr size_t kLargestGroup = 8;
 
 End::End(Side side, const Needs& needs)
     : side_(side),
+      index_(needs.index),
       name_(absl::StrCat(side == Side::kSender ? "sender " : "receiver ", needs.index)),
       rank_(needs.rank),
       flow_(needs.flow),
@@ -72,6 +73,17 @@ Result End::Register(size_t region) {
           : lot.block.Register(rank_.plugin(), comm_, lot.offset, lot.size, &handle);
   story_.receiver_has_gpu_memory |= side_ == Side::kReceiver && layout_.regions[region].on_gpu();
   return result;
+}
+
+bool End::has_requests_in_flight() const {
+  return std::ranges::count(stages_, Stage::kInFlight) != 0;
+}
+
+bool End::awaits_only_done_sends() const {
+  for (size_t message = 0; message < stages_.size(); ++message) {
+    if (stages_[message] == Stage::kInFlight && story_.sends[message] != Stage::kDone) return false;
+  }
+  return !sends() && has_requests_in_flight();
 }
 
 std::string End::Describe() const {
@@ -155,7 +167,7 @@ Turn ReceiveEnd::Post(sim::Dice&) {
     buffers[i] = BufferOf(message, flow_.messages[message].room);
     // A write can land within the call, and within one that fails.
     if (std::exchange(stages_[message], Stage::kInFlight) == Stage::kUnposted) {
-      landings_.Open(AddressOf(message), BytesOf(message), flow_.messages[message].content);
+      landings_.Open(index_, AddressOf(message), BytesOf(message), flow_.messages[message].content);
     }
     if (story_.sends[message] == Stage::kDone && NeedsFlush(message)) ++group.late_gpu_receives;
   }

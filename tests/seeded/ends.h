@@ -61,10 +61,15 @@ class End : Pinned {
 
   // Makes a few calls. Unless it is `pressed`, it may leave out some that it could make.
   Turn TakeTurn(sim::Dice& dice, bool pressed);
+  size_t flow() const { return index_; }
+  bool sends() const { return side_ == Side::kSender; }
   bool connected() const { return comm_ != nullptr; }
   bool finished() const { return comm_ != nullptr && unfinished_ == 0; }
   bool wants_to_close() const { return finished() && habits_.closes_when_done; }
   size_t messages_done() const { return flow_.messages.size() - unfinished_; }
+  bool has_requests_in_flight() const;
+  // It is a receiver, and the sends for all that it has posted, or has tried to, are done.
+  bool awaits_only_done_sends() const;
   std::string Describe() const;
 
   // In NCCL's order, whatever is in flight: deregisters, reuses the memory, and closes.
@@ -94,6 +99,7 @@ class End : Pinned {
   void Retire(size_t message, int reported_size);
 
   const Side side_;
+  const size_t index_;
   const std::string name_;
   test::TestRank& rank_;
   const Flow& flow_;

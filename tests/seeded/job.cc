@@ -5,9 +5,9 @@
 #include <deque>
 #include <memory>
 #include <optional>
+#include <set>
 #include <utility>
 
-#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "core/check.h"
@@ -24,10 +24,8 @@ constexpr uint64_t kLongestFreeNanoseconds = 2'000'000;
 // Rounds without a step, after which everybody makes every call that it can, so that only Weft can
 // be stuck.
 constexpr size_t kCasualRounds = 24;
-// How long finalize waits for a recall that it has reason to expect.
-constexpr Duration kPatienceWithRecalls = std::chrono::seconds(2);
-// And how long flushes go on lapsing on a NIC that takes writes but cannot reach itself.
-constexpr Duration kPatienceWithLapses = 20 * kLapse;
+// Among live peers, closing runs into none of the limits on waiting for them, and is soon noticed.
+constexpr Duration kPrompt = std::chrono::milliseconds(1500);
 
 // Mapped once, as fresh pages would cost more than the rest of a run.
 const test::Block& BlockOf(size_t arena) {
@@ -62,12 +60,22 @@ struct Rank {
   bool dead = false;
 };
 
+struct Connection {
+  End* sender;
+  End* receiver;
+  // Why one end has closed before it had finished, and when.
+  Excuse given_up;
+  Instant given_up_at;
+  // Why its sender may have left before its sends that were done had arrived.
+  Excuse left_early;
+  // How many messages had been received when its sender had finalized.
+  std::optional<size_t> received_at_leave;
+};
+
 class Job : Pinned {
  public:
   Job(const Plan& plan, sim::Dice& dice);
   Outcome Run();
-  // All so far.
-  const std::vector<std::string>& Warnings();
 
  private:
   std::vector<Lot> TakeLots(size_t rank, const Layout& layout);
@@ -76,17 +84,21 @@ class Job : Pinned {
   void OnError(Rank& rank, End& end);
   // Closes one end, or finalizes if none is left.
   void TearDown(Rank& rank);
-  void NoteStrandedMessages(const Rank& left);
-  bool FlushesFailedWithCause() const;
-  bool WritesFailedWithCause();
+  // If the end has not finished, `cause` is the reason.
+  Duration Close(Rank& rank, End& end, const std::string& cause);
+  void OnFinalized(const Rank& rank);
+  Excuse ExcuseFor(const End& end);
   void CountStep();
   void HaltIfDue();
   void HealIfDue();
   void DropHopelessAccepts();
-  void Abort(Rank* first);
+  void Abort(Rank* first, const std::string& cause);
   void CheckProgress();
   void Audit();
 
+  size_t IndexOf(const Rank& rank) const {
+    return static_cast<size_t>(&rank.plan - plan_.ranks.data());
+  }
   bool pressed() const { return course_.idle_rounds() > kCasualRounds; }
   bool AwaitsHealing(const Rank& rank) const {
     return mishaps_.heals_before_finalize && !healed_ && !rank.plan.leaves_early &&
@@ -99,20 +111,17 @@ class Job : Pinned {
   std::array<size_t, kArenas.size()> taken_{};
   std::deque<test::ScopedVariable> settings_;
   Course course_{plan_};
+  Excuses& excuses_ = course_.excuses();
   Landings landings_{mishaps_.corruption.has_value()};
   // By flow.
   std::deque<Story> stories_;
   std::deque<Rank> ranks_;
   // By flow.
-  std::vector<const End*> senders_;
-  std::vector<End*> receivers_;
-  Instant started_;
-  // Something has happened that an error may come of.
-  bool harmed_ = mishaps_.corruption.has_value();
-  bool aborting_ = false;
+  std::vector<Connection> connections_;
+  // Why all ranks abort, once they do.
+  std::optional<std::string> aborting_;
   bool healed_ = false;
   Outcome outcome_;
-  std::vector<std::string> warnings_;
 };
 
 Job::Job(const Plan& plan, sim::Dice& dice) : plan_(plan), dice_(dice) {
@@ -126,16 +135,16 @@ Job::Job(const Plan& plan, sim::Dice& dice) : plan_(plan), dice_(dice) {
     contexts.back()->UseDevices(rank.nics);
   }
   for (const Flow& flow : plan.flows) {
-    const size_t index = receivers_.size();
+    const size_t index = connections_.size();
     Story& story = stories_.emplace_back(flow);
+    sim::Simulator().SetProcess(static_cast<int>(flow.to));
     auto receiver = std::make_unique<ReceiveEnd>(
         End::Needs{index, *contexts[flow.to], flow, TakeLots(flow.to, flow.received_into), story},
         landings_, mishaps_.has_faults());
-    receivers_.push_back(receiver.get());
     ranks_[flow.from].ends.push_back(std::make_unique<SendEnd>(
         End::Needs{index, *contexts[flow.from], flow, TakeLots(flow.from, flow.sent_from), story},
         receiver->handle()));
-    senders_.push_back(ranks_[flow.from].ends.back().get());
+    connections_.push_back({ranks_[flow.from].ends.back().get(), receiver.get()});
     ranks_[flow.to].ends.push_back(std::move(receiver));
   }
 }
@@ -154,7 +163,6 @@ std::vector<Lot> Job::TakeLots(size_t rank, const Layout& layout) {
 
 Outcome Job::Run() {
   course_.ReadClock();
-  started_ = course_.now();
   CountStep();
   while (std::ranges::any_of(ranks_, [](const Rank& rank) { return rank.context.has_value(); })) {
     course_.BeginRound();
@@ -182,6 +190,8 @@ void Job::TakeTurn(Rank& rank) {
 }
 
 void Job::Work(Rank& rank) {
+  // Its first connect opens its domains.
+  sim::Simulator().SetProcess(static_cast<int>(IndexOf(rank)));
   for (const auto& end : rank.ends) {
     if (end->wants_to_close() && !end->closed()) course_.Time([&] { end->Close(); });
     const Turn turn = end->TakeTurn(dice_, pressed());
@@ -196,75 +206,96 @@ void Job::Work(Rank& rank) {
   }
 }
 
+Excuse Job::ExcuseFor(const End& end) {
+  const size_t flow = end.flow();
+  const Connection& connection = connections_[flow];
+  const Instant now = Clock::now();
+  if (Excuse excuse = excuses_.ForLosingPeer(flow, now)) return excuse;
+  if (Excuse excuse = excuses_.ForRunningOutOfAttempts(flow, now)) return excuse;
+  if (landings_.damaged_flow() == flow) return "a write of it has been damaged";
+  if (stories_[flow].flush_failed) {
+    if (Excuse excuse = excuses_.ForFlush(flow, now)) return excuse;
+  }
+  if (connection.left_early) return connection.left_early;
+  // Done is final, whatever the sender has done since.
+  return end.awaits_only_done_sends() ? std::nullopt : connection.given_up;
+}
+
 void Job::OnError(Rank& rank, End& end) {
-  harmed_ |= outcome_.stranded || FlushesFailedWithCause() || WritesFailedWithCause();
-  EXPECT_TRUE(harmed_) << "an error without a cause, at step " << course_.steps() << ": "
-                       << end.Describe();
+  const Excuse excuse = ExcuseFor(end);
+  EXPECT_TRUE(excuse) << "an error without a cause on connection " << end.flow() << ", at step "
+                      << course_.steps() << ": " << end.Describe()
+                      << (end.awaits_only_done_sends() ? ", and awaits only sends that are done"
+                                                       : "");
+  const Connection& connection = connections_[end.flow()];
+  if (!mishaps_.has_faults() && connection.given_up && end.connected()) {
+    EXPECT_LT(Clock::now() - std::max(connection.given_up_at, rank.resumes_at), kPrompt)
+        << "nothing has told of the other end's close: " << end.Describe();
+  }
   if (!aborting_) outcome_.ending = Ending::kError;
   if (mishaps_.carries_on && !aborting_) {
-    course_.Time([&] { end.Close(); });
+    Close(rank, end, excuse.value_or("an error"));
     return;
   }
   rank.halted = true;
-  Abort(nullptr);
+  Abort(nullptr, excuse.value_or("an error"));
+}
+
+Duration Job::Close(Rank& rank, End& end, const std::string& cause) {
+  Connection& connection = connections_[end.flow()];
+  const bool aborts = end.has_requests_in_flight();
+  const Duration time = course_.Time([&] { end.Close(); });
+  if (!end.finished() && !connection.given_up) {
+    connection.given_up = cause;
+    connection.given_up_at = course_.now();
+  }
+  // An abort that its peer does not answer closes the rank's endpoints.
+  if (const Excuse delay = aborts ? excuses_.ForDelay(end.flow()) : std::nullopt) {
+    excuses_.OnRankGone(IndexOf(rank),
+                        absl::StrCat("has aborted connection ", end.flow(), ", where ", *delay));
+  }
+  return time;
 }
 
 void Job::TearDown(Rank& rank) {
-  rank.halted = aborting_;
+  rank.halted = aborting_.has_value();
   const auto open = std::ranges::find(rank.ends, false, &End::closed);
   if (open == rank.ends.end()) {
     rank.teardown += course_.Time([&] { rank.context.reset(); });
-    NoteStrandedMessages(rank);
-    return;
+    return OnFinalized(rank);
   }
-  rank.teardown += course_.Time([&] { (*open)->Close(); });
+  // Only a dead rank has an end to give up without an abort.
+  rank.teardown += Close(rank, **open, aborting_.value_or("a rank of it is dead"));
   // Freeing a buffer takes NCCL a while, in which a late write has its chance.
   if (aborting_) rank.aborts_at = course_.now() + Duration(dice_.UpTo(kLongestFreeNanoseconds));
 }
 
-// The copies that a recall needs go with their sender.
-void Job::NoteStrandedMessages(const Rank& left) {
-  for (size_t i = 0; plan_.rdma && i < plan_.flows.size(); ++i) {
+void Job::OnFinalized(const Rank& rank) {
+  for (size_t i = 0; i < plan_.flows.size(); ++i) {
     const Flow& flow = plan_.flows[i];
     const Story& story = stories_[i];
-    if (&ranks_[flow.from] != &left) continue;
-    if (story.sender_is_warned && left.teardown < kPatienceWithRecalls) continue;
+    Connection& connection = connections_[i];
+    const bool sends = flow.from == IndexOf(rank);
+    if (sends) connection.received_at_leave = connection.receiver->messages_done();
+    if (plan_.done_is_final || (!sends && flow.to != IndexOf(rank))) continue;
+    constexpr Duration kPatienceOfClose = std::chrono::seconds(2);
+    const bool gave_up = rank.teardown >= kPatienceOfClose;
+    if (gave_up && !connection.left_early) connection.left_early = excuses_.ForDelay(i);
+    if (!sends || !plan_.rdma || (story.sender_is_warned && !gave_up)) continue;
     for (size_t message = 0; message < flow.messages.size(); ++message) {
-      outcome_.stranded |= story.sends[message] == Story::Stage::kDone &&
-                           story.receives[message] < Story::Stage::kDone &&
-                           !flow.sent_from.OnGpu(message) && flow.received_into.OnGpu(message);
+      if (story.sends[message] == Story::Stage::kDone &&
+          story.receives[message] < Story::Stage::kDone && !flow.sent_from.OnGpu(message) &&
+          flow.received_into.OnGpu(message)) {
+        connection.left_early = "its sender has left with a message that needs a recall";
+      }
     }
   }
 }
 
-bool Job::FlushesFailedWithCause() const {
-  const auto cuts_a_loop = [](const Outage& outage) {
-    return std::ranges::any_of(outage.paths,
-                               [](const Path& path) { return path.first == path.second; });
-  };
-  return std::ranges::any_of(stories_, &Story::flush_failed) &&
-         std::ranges::any_of(mishaps_.outages, cuts_a_loop) &&
-         Clock::now() - started_ >= kPatienceWithLapses;
-}
-
-// Where every fifth operation fails, so may every attempt at one message within the short timeout.
-bool Job::WritesFailedWithCause() {
-  return mishaps_.failure > 0.1 && std::ranges::any_of(Warnings(), [](const std::string& text) {
-           return absl::StrContains(text, "writes to it have failed for");
-         });
-}
-
-const std::vector<std::string>& Job::Warnings() {
-  std::ranges::move(test::TakeWarnings(), std::back_inserter(warnings_));
-  return warnings_;
-}
-
 void Job::CountStep() {
-  const Course::Onset onset = course_.CountStep();
-  harmed_ |= (onset.failures && !plan_.rdma) || onset.harmful_outage;
-  if (!onset.abort) return;
+  if (!course_.CountStep()) return;
   if (outcome_.ending == Ending::kFinished) outcome_.ending = Ending::kAborted;
-  Abort(&ranks_[dice_.UpTo(ranks_.size() - 1)]);
+  Abort(&ranks_[dice_.UpTo(ranks_.size() - 1)], "the planned abort");
 }
 
 // Between turns, as a frozen rank's next call would block.
@@ -273,16 +304,19 @@ void Job::HaltIfDue() {
   if (!halt || healed_) return;
   Rank& rank = ranks_[halt->rank];
   if (!rank.context) return;
+  sim::Simulator().SetProcess(static_cast<int>(halt->rank));
   if (halt->kind == Halt::Kind::kPaused) {
     rank.freeze.emplace(*rank.context, halt->length);
     rank.resumes_at = Clock::now() + halt->length;
+    excuses_.OnPause(halt->rank);
     return;
   }
   if (halt->kind == Halt::Kind::kFrozen) rank.freeze.emplace(*rank.context);
   if (halt->kind == Halt::Kind::kKilled) {
     for (const int nic : plan_.RailsOf(halt->rank)) sim::Simulator().Kill(nic);
   }
-  rank.dead = harmed_ = true;
+  rank.dead = true;
+  excuses_.OnRankGone(halt->rank, "is dead");
 }
 
 void Job::HealIfDue() {
@@ -298,22 +332,22 @@ void Job::HealIfDue() {
 
 // An accept has no deadline until it has heard from a peer.
 void Job::DropHopelessAccepts() {
-  for (size_t i = 0; i < receivers_.size(); ++i) {
-    const bool gone =
-        ranks_[plan_.flows[i].from].dead || (senders_[i]->closed() && !senders_[i]->finished());
-    if (gone && !receivers_[i]->connected()) receivers_[i]->Close();
+  for (size_t i = 0; i < connections_.size(); ++i) {
+    const Connection& connection = connections_[i];
+    if (connection.receiver->connected() || connection.receiver->closed()) continue;
+    if (connection.given_up || ranks_[plan_.flows[i].from].dead) connection.receiver->Close();
   }
 }
 
-void Job::Abort(Rank* first) {
-  if (std::exchange(aborting_, true)) return;
-  harmed_ = true;
+void Job::Abort(Rank* first, const std::string& cause) {
+  if (aborting_) return;
+  aborting_ = cause;
   for (Rank& rank : ranks_) rank.aborts_at = course_.now() + rank.plan.abort_lag;
   if (first != nullptr) first->aborts_at = course_.now();
 }
 
 void Job::CheckProgress() {
-  if (harmed_ && pressed()) DropHopelessAccepts();
+  if (pressed()) DropHopelessAccepts();
   const Instant all_awake = std::ranges::max_element(ranks_, {}, &Rank::resumes_at)->resumes_at;
   const Duration wait = course_.Waited(all_awake);
   outcome_.longest_wait = std::max(outcome_.longest_wait, wait);
@@ -323,7 +357,7 @@ void Job::CheckProgress() {
     for (const auto& end : rank.ends) absl::StrAppend(&state, "\n  ", end->Describe());
   }
   ADD_FAILURE() << "the job is stuck at step " << course_.steps() << ":" << state;
-  Abort(nullptr);
+  Abort(nullptr, "a job that is stuck");
 }
 
 void Job::Audit() {
@@ -331,30 +365,37 @@ void Job::Audit() {
     for (const auto& end : rank.ends) end->ExpectNoStrayBytes();
     outcome_.longest_teardown = std::max(outcome_.longest_teardown, rank.teardown);
   }
-  for (const End* receiver : receivers_) outcome_.messages_received += receiver->messages_done();
+  for (const Connection& connection : connections_) {
+    const size_t received = connection.receiver->messages_done();
+    outcome_.messages_received += received;
+    outcome_.received_after_sender_left +=
+        received - connection.received_at_leave.value_or(received);
+    EXPECT_TRUE(connection.given_up ||
+                (connection.sender->finished() && connection.receiver->finished()))
+        << "connection " << connection.sender->flow() << " has ended early, without a cause";
+  }
   for (const Story& story : stories_) {
     if (plan_.rdma) outcome_.recalls += story.late_gpu_receives;
     outcome_.flushes += story.flushes;
   }
   EXPECT_EQ(landings_.offence(), "");
-  EXPECT_LT(outcome_.longest_teardown, kLongestTeardown);
+  const bool may_await_recalls = plan_.rdma && plan_.gpu_direct && !plan_.done_is_final;
+  EXPECT_LT(outcome_.longest_teardown,
+            mishaps_.has_faults() || may_await_recalls ? course_.LongestTeardown() : kPrompt);
 }
 
-void ExpectNoNeedlessWarning(const std::vector<std::string>& warnings, const Mishaps& mishaps,
-                             const Outcome& outcome) {
-  using testing::AnyOf;
-  using testing::HasSubstr;
-  if (outcome.stranded && outcome.ending != Ending::kFinished) return;
-  const bool only_paused = mishaps.halt && mishaps.halt->kind == Halt::Kind::kPaused &&
-                           mishaps.failure == 0 && !mishaps.corruption;
-  if ((!mishaps.has_faults() || only_paused) && !mishaps.abort_at_step) {
-    EXPECT_THAT(warnings, testing::Each(HasSubstr("rail counts differ")));
-  } else if (!mishaps.has_faults()) {
-    // An abort among live peers runs into none of the limits on waiting for them.
-    // A caller that leaves before it has had an answer knows no path for its goodbye.
-    EXPECT_THAT(warnings, testing::Each(AnyOf(testing::Not(HasSubstr(" within ")),
-                                              testing::EndsWith("awaited 1 accept"))));
+// Each of two ranks whose rail counts differ says so once. Nothing else is worth a warning in a job
+// that finishes with at most a pause.
+void ExpectNoNeedlessWarning(const std::vector<std::string>& warnings, const Plan& plan) {
+  const Mishaps& mishaps = plan.mishaps;
+  if (mishaps.failure != 0 || mishaps.corruption || !mishaps.outages.empty()) return;
+  std::set<std::pair<size_t, size_t>> unequal;
+  for (const Flow& flow : plan.flows) {
+    if (plan.ranks[flow.from].nics.size() == plan.ranks[flow.to].nics.size()) continue;
+    unequal.insert({{flow.from, flow.to}, {flow.to, flow.from}});
   }
+  if (mishaps.halt && mishaps.halt->kind != Halt::Kind::kPaused) return;
+  EXPECT_LE(warnings.size(), unequal.size());
 }
 
 // Those of the stand-in driver, and descriptors, as a dma-buf's may be kept.
@@ -366,15 +407,16 @@ std::pair<size_t, size_t> OpenObjects() {
 }  // namespace
 
 Outcome RunJob(const Plan& plan, sim::Dice& dice) {
+  // Otherwise every run would load it anew.
+  static const auto kLoaded = test::Must(test::Plugin::Load(test::kPluginPath));
   cuda::Driver().Reset({});
   const auto open_before = OpenObjects();
   std::optional<Job> job(std::in_place, plan, dice);
   const Outcome outcome = job->Run();
-  std::vector<std::string> warnings = job->Warnings();
   job.reset();
-  std::ranges::move(test::TakeWarnings(), std::back_inserter(warnings));
+  const std::vector<std::string> warnings = test::TakeWarnings();
   EXPECT_EQ(OpenObjects(), open_before);
-  ExpectNoNeedlessWarning(warnings, plan.mishaps, outcome);
+  if (outcome.ending == Ending::kFinished) ExpectNoNeedlessWarning(warnings, plan);
   if (testing::Test::HasFailure()) {
     ADD_FAILURE() << "The plan:\n"
                   << plan.Describe() << "\nThe warnings:\n"

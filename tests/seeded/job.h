@@ -17,8 +17,7 @@ struct Outcome {
   // Only those that are certain: the send was done before its GPU buffer was posted.
   size_t recalls = 0;
   size_t flushes = 0;
-  // A rank finalized while a message of its might still be recalled, and was allowed to.
-  bool stranded = false;
+  size_t received_after_sender_left = 0;
   // The longest time without a step or an error, while every living rank was making calls.
   Duration longest_wait{};
   // The longest that one rank spent in its last deregMr calls, closes and finalize.

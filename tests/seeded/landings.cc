@@ -16,8 +16,9 @@ Landings::Landings(bool damage_expected) : damage_expected_(damage_expected) {
 
 Landings::~Landings() { sim::Simulator().ObserveWrites(nullptr); }
 
-void Landings::Open(const std::byte* address, std::span<const std::byte> bytes, uint64_t content) {
-  open_.emplace(reinterpret_cast<uintptr_t>(address), Buffer{bytes, content});
+void Landings::Open(size_t flow, const std::byte* address, std::span<const std::byte> bytes,
+                    uint64_t content) {
+  open_.emplace(reinterpret_cast<uintptr_t>(address), Buffer{flow, bytes, content});
 }
 
 size_t Landings::Close(const std::byte* address) {
@@ -33,10 +34,10 @@ const char* Landings::Judge(const sim::LandedWrite& write) {
   const size_t offset = target - address;
   if (offset + write.length > buffer.bytes.size()) return kStray;
   buffer.written += write.length;
-  return damage_expected_ ||
-                 Holds(buffer.bytes.subspan(offset, write.length), buffer.content, offset)
-             ? nullptr
-             : "was not the final payload";
+  if (Holds(buffer.bytes.subspan(offset, write.length), buffer.content, offset)) return nullptr;
+  if (!damage_expected_ || damaged_flow_) return "was not the final payload";
+  damaged_flow_ = buffer.flow;
+  return nullptr;
 }
 
 }  // namespace weft::seeded

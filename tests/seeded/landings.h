@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <span>
 #include <string>
 
@@ -17,15 +18,19 @@ class Landings : Pinned {
   ~Landings();
 
   // From now on that message may be written to `address`, which the CPU sees as `bytes`.
-  void Open(const std::byte* address, std::span<const std::byte> bytes, uint64_t content);
+  void Open(size_t flow, const std::byte* address, std::span<const std::byte> bytes,
+            uint64_t content);
   // Gives how many bytes were written to it, counting repeats.
   size_t Close(const std::byte* address);
 
+  // That of the one write that may be damaged, once it has landed.
+  std::optional<size_t> damaged_flow() const { return damaged_flow_; }
   // The first, or nothing.
   const std::string& offence() const { return offence_; }
 
  private:
   struct Buffer {
+    size_t flow;
     std::span<const std::byte> bytes;
     uint64_t content;
     size_t written = 0;
@@ -36,6 +41,7 @@ class Landings : Pinned {
 
   const bool damage_expected_;
   std::map<uintptr_t, Buffer> open_;
+  std::optional<size_t> damaged_flow_;
   std::string offence_;
 };
 

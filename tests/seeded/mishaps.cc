@@ -24,8 +24,6 @@ Duration UpTo(Dice& dice, Duration most) {
   return Duration(dice.UpTo(static_cast<uint64_t>(most.count())));
 }
 
-Path Between(int one, int other) { return std::minmax(one, other); }
-
 std::set<Path> PathsOf(const std::vector<int>& nics) {
   std::set<Path> paths;
   for (const int nic : nics) {
@@ -53,11 +51,7 @@ class Drawer {
       mishaps_.corruption = {OneOf(dice_, plan_.ranks[plan_.flows[0].from].nics),
                              sim::Corruption::Of::kWrite, AnyMagnitude(dice_, 20'000)};
     }
-    // Paths whose writes fail are tried one after another, which can outlast the short timeout.
-    const bool writes_fail =
-        mishaps_.failure > 0.1 ||
-        std::ranges::count(mishaps_.outages, PathState::kBrokenForWrites, &Outage::state) != 0;
-    if (writes_fail && mishaps_.outages.size() > 1) {
+    if (mishaps_.FailsWritesOnManyPaths()) {
       for (Outage& outage : mishaps_.outages) outage.harmful = true;
     }
     mishaps_.carries_on = dice_.Chance(0.5);
@@ -115,7 +109,6 @@ class Drawer {
     for (size_t count = 1 + dice_.UpTo(2); count != 0; --count) {
       Outage outage = AnyOutage();
       std::erase_if(outage.paths, [&](const Path& path) { return spared.contains(path); });
-      outage.harmful = !plan_.rdma;
       mishaps_.outages.push_back(outage);
     }
     if (!dice_.Chance(0.15)) return;
@@ -128,7 +121,6 @@ class Drawer {
     Outage outage = AnyOutage();
     outage.length = UpTo(dice_, OneOf<Duration>(dice_, {milliseconds(2), kBrief}) / outage.spells);
     outage.gap = UpTo(dice_, *outage.length);
-    outage.harmful = !plan_.rdma;
     mishaps_.outages.push_back(outage);
   }
 
@@ -188,6 +180,26 @@ std::string DescribeOutage(const Outage& outage) {
 }  // namespace
 
 Mishaps Mishaps::Draw(Dice& dice, Plan& plan) { return Drawer(dice, plan).Draw(); }
+
+Mishaps Mishaps::DrawLongDelay(Dice& dice, const Plan& plan) {
+  const Flow& flow = plan.flows.front();
+  // The later it begins, the more sends are done and have not been confirmed.
+  const size_t step = 2 + dice.UpTo(3 * flow.messages.size());
+  const Duration length = plan.peer_timeout * 6 / 10 + UpTo(dice, plan.peer_timeout / 5);
+  if (dice.Chance(0.3)) return {.halt = Halt{step, flow.to, Halt::Kind::kPaused, length}};
+  // sendrecv does not repeat a message that has failed.
+  const PathState state = plan.rdma && dice.Chance(0.5) ? PathState::kBroken : PathState::kSilent;
+  std::set<Path> paths = PathsOf(plan.RailsOf(flow.to));
+  // A NIC reads its own GPU without a cable.
+  std::erase_if(paths, [](const Path& path) { return path.first == path.second; });
+  return {.outages = {{.at_step = step, .paths = paths, .state = state, .length = length}}};
+}
+
+bool Mishaps::FailsWritesOnManyPaths() const {
+  return outages.size() > 1 &&
+         (FailsOften() ||
+          std::ranges::count(outages, PathState::kBrokenForWrites, &Outage::state) != 0);
+}
 
 std::string Mishaps::Describe() const {
   std::string text = absl::StrCat("failure ", failure, " from step ", failures_from_step,

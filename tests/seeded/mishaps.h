@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <optional>
 #include <set>
 #include <string>
@@ -22,6 +23,8 @@ inline constexpr Duration kPeerTimeout = std::chrono::seconds(3);
 // Two NICs, the lower first.
 using Path = std::pair<int, int>;
 
+inline Path Between(int one, int other) { return std::minmax(one, other); }
+
 struct Outage {
   size_t at_step;
   Duration delay;
@@ -32,7 +35,7 @@ struct Outage {
   // It comes this many times, with gaps between.
   size_t spells = 1;
   Duration gap{};
-  // The job may end in an error once it has begun.
+  // Weft does not promise to ride it out, so it may cut two ranks off from each other.
   bool harmful = false;
 };
 
@@ -59,6 +62,12 @@ struct Mishaps {
   // For a plan that is otherwise complete. It may move ranks to other NICs, and slow them down.
   static Mishaps Draw(sim::Dice& dice, Plan& plan);
 
+  // One pause of a receiver, or one outage of all its NICs, for most of the plan's timeout.
+  static Mishaps DrawLongDelay(sim::Dice& dice, const Plan& plan);
+
+  bool FailsOften() const { return failure > 0.1; }
+  // Paths whose writes fail are tried one after another, which can outlast the short timeout.
+  bool FailsWritesOnManyPaths() const;
   // An abort is none.
   bool has_faults() const { return failure != 0 || !outages.empty() || halt || corruption; }
   std::string Describe() const;

@@ -1,6 +1,7 @@
 #include "tests/seeded/onesided_job.h"
 
 #include <algorithm>
+#include <map>
 #include <utility>
 
 #include "absl/strings/str_join.h"
@@ -33,7 +34,6 @@ class OneSidedJob : Pinned {
   void CountStep();
   void HaltIfDue();
   void Close(size_t rank, bool abruptly);
-  void Sever(size_t rank);
   bool Finished() const;
   bool Stuck();
   void Finish();
@@ -43,7 +43,10 @@ class OneSidedJob : Pinned {
   sim::Dice& dice_;
   Course course_{plan_};
   onesided::Site site_{{plan_.settings.begin(), plan_.settings.end()}};
-  Stream::Excuses excuses_;
+  Excuses& excuses_ = course_.excuses();
+  // By initiator and target.
+  std::map<std::pair<size_t, size_t>, Stream::Shared> shared_;
+  bool with_stale_keys_ = false;
   // By flow. They outlive the transports, which may use their memory until they close.
   std::deque<Stream> streams_;
   std::vector<Rank> ranks_;
@@ -54,14 +57,17 @@ class OneSidedJob : Pinned {
 OneSidedJob::OneSidedJob(const Plan& plan, sim::Dice& dice) : plan_(plan), dice_(dice) {
   course_.Prepare();
   for (const RankPlan& rank : plan.ranks) {
+    sim::Simulator().SetProcess(static_cast<int>(ranks_.size()));
     ranks_.push_back(
         {rank, site_.Open({.most_operations = dice.Chance(0.1) ? 3U : 4096U}, rank.nics)});
   }
-  const bool with_stale_keys = dice.Chance(0.1);
+  with_stale_keys_ = dice.Chance(0.1);
   for (const Flow& flow : plan.flows) {
-    streams_.emplace_back(flow, *ranks_[flow.from].transport, *ranks_[flow.to].transport,
-                          static_cast<onesided::Tag>(streams_.size()), with_stale_keys, excuses_,
-                          dice);
+    streams_.emplace_back(
+        Stream::Needs{streams_.size(), flow, *ranks_[flow.from].transport,
+                      *ranks_[flow.to].transport, excuses_, shared_[{flow.from, flow.to}],
+                      shared_[{flow.to, flow.from}], with_stale_keys_},
+        dice);
   }
 }
 
@@ -91,7 +97,8 @@ void OneSidedJob::TakeTurn(size_t rank) {
     if (plan_.flows[i].from != rank) continue;
     Stream& stream = streams_[i];
     while (dice_.Chance(0.9 * plan_.flows[i].sender.zeal) && stream.StartNext()) ++steps;
-    const bool swift = !mishaps_.has_faults() && !excuses_.doubt;
+    const bool swift =
+        !mishaps_.has_faults() && !with_stale_keys_ && std::ranges::none_of(ranks_, &Rank::closed);
     if (swift && stream.successes() > 8 && dice_.Chance(0.003)) stream.Flush();
   }
   if (steps != 0 && dice_.Chance(own.plan.pause)) {
@@ -101,13 +108,7 @@ void OneSidedJob::TakeTurn(size_t rank) {
   for (; steps != 0; --steps) CountStep();
 }
 
-void OneSidedJob::CountStep() {
-  const Course::Onset onset = course_.CountStep();
-  excuses_.doubt |= onset.failures || onset.outage;
-  excuses_.frequent_failures |= onset.failures && mishaps_.failure > 0.1;
-  excuses_.any |= onset.harmful_outage;
-  abort_due_ |= onset.abort;
-}
+void OneSidedJob::CountStep() { abort_due_ |= course_.CountStep(); }
 
 void OneSidedJob::HaltIfDue() {
   const std::optional<Halt> halt = course_.TakeDueHalt();
@@ -118,10 +119,11 @@ void OneSidedJob::HaltIfDue() {
   if (halt->kind == Halt::Kind::kPaused) {
     rank.freeze = std::make_unique<sim::Freeze>(poll, halt->length);
     rank.resumes_at = Clock::now() + halt->length;
+    excuses_.OnPause(halt->rank);
     return;
   }
   rank.dead = true;
-  Sever(halt->rank);
+  excuses_.OnRankGone(halt->rank, "is dead");
   if (halt->kind == Halt::Kind::kFrozen) rank.freeze = std::make_unique<sim::Freeze>(poll);
   if (halt->kind != Halt::Kind::kKilled) return;
   for (const int nic : plan_.RailsOf(halt->rank)) sim::Simulator().Kill(nic);
@@ -130,19 +132,11 @@ void OneSidedJob::HaltIfDue() {
 void OneSidedJob::Close(size_t rank, bool abruptly) {
   Rank& own = ranks_[rank];
   if (std::exchange(own.closed, true)) return;
-  Sever(rank);
+  excuses_.OnRankGone(rank, "has closed");
   own.freeze.reset();
   course_.Time([&] { abruptly ? own.transport->Abort() : own.transport->Close(); });
   for (size_t i = 0; i < streams_.size(); ++i) {
     if (plan_.flows[i].to == rank) streams_[i].OnTargetClosed();
-  }
-}
-
-void OneSidedJob::Sever(size_t rank) {
-  // The others may have to close endpoints for it.
-  excuses_.doubt = true;
-  for (size_t i = 0; i < streams_.size(); ++i) {
-    if (plan_.flows[i].from == rank || plan_.flows[i].to == rank) streams_[i].Sever();
   }
 }
 

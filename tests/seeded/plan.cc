@@ -141,7 +141,7 @@ void DrawSafeguards(Dice& dice, Plan& plan) {
   plan.checksums = plan.rdma && dice.Chance(0.3);
   plan.settings["WEFT_STANDBY"] = plan.standby ? "1" : "0";
   plan.settings["WEFT_CHECKSUM"] = plan.checksums ? "1" : "0";
-  plan.settings["WEFT_PEER_TIMEOUT"] = absl::StrCat(kPeerTimeout / milliseconds(1), "ms");
+  plan.settings["WEFT_PEER_TIMEOUT"] = absl::StrCat(plan.peer_timeout / milliseconds(1), "ms");
 }
 
 // A sender runs ahead from the host, and its receiver registers GPU memory only then.
@@ -186,6 +186,36 @@ Plan Plan::Draw(Dice& dice, Provider provider) {
   }
   DrawMemory(dice, provider, plan);
   plan.mishaps = Mishaps::Draw(dice, plan);
+  return plan;
+}
+
+Plan Plan::DrawWithLongDelay(Dice& dice, Provider provider) {
+  Plan plan{.rdma = !provider.has_tags || dice.Chance(0.7),
+            .peer_timeout = seconds(10),
+            .done_is_final = true};
+  const Limits limits = DrawSettings(dice, plan.rdma, plan.settings);
+  // A send is done early only on credit.
+  plan.settings["WEFT_UNEXPECTED_MAX_COUNT"] = "64";
+  plan.settings[plan.rdma ? "WEFT_EAGER_MAX_SIZE" : "WEFT_UNEXPECTED_MAX_SIZE"] = "4096";
+  DrawSafeguards(dice, plan);
+  DrawNetwork(dice, plan);
+  const size_t rails = plan.rdma ? 1 + dice.UpTo(1) : 1;
+  for (const int first_nic : {0, kNics / 2}) {
+    RankPlan& rank = plan.ranks.emplace_back(DrawRank(dice, rails));
+    std::iota(rank.nics.begin(), rank.nics.end(), first_nic);
+    rank.leaves_early = true;
+  }
+  for (size_t flows = 1 + dice.UpTo(1); flows != 0; --flows) {
+    Flow& flow = plan.flows.emplace_back(
+        Flow{0, 1, {32, 1.0, dice.Chance(0.5)}, DrawHabits(dice), /*sources=*/1});
+    flow.groups.assign(1 + dice.UpTo(11), 1);
+    while (flow.messages.size() < flow.groups.size()) {
+      AddMessage(dice, flow, 0, 0,
+                 dice.Chance(0.95) ? AnyMagnitude(dice, 512) : DrawSize(dice, limits));
+    }
+  }
+  DrawMemory(dice, provider, plan);
+  plan.mishaps = Mishaps::DrawLongDelay(dice, plan);
   return plan;
 }
 

@@ -75,6 +75,8 @@ struct Provider {
 
 struct Plan {
   static Plan Draw(sim::Dice& dice, Provider provider);
+  // Senders of a few small messages leave at once, while their receiver is out of reach for long.
+  static Plan DrawWithLongDelay(sim::Dice& dice, Provider provider);
 
   // Its NICs, and its standby.
   std::vector<int> RailsOf(size_t rank) const;
@@ -86,6 +88,10 @@ struct Plan {
   bool standby = false;
   bool checksums = false;
   bool gpu_direct = false;
+  Duration peer_timeout = kPeerTimeout;
+  // Otherwise a close that gives up on a slow peer, and a recall that finds its sender gone, are
+  // excused.
+  bool done_is_final = false;
   // Without the failures, which start later.
   sim::Faults faults;
   // By NIC, in bytes per second.

@@ -1,33 +1,17 @@
 // The built plugin, and the one-sided layer, under jobs that a seed makes up.
 
+#include "tests/seeded/seeds.h"
+
 #include <algorithm>
-#include <cstdlib>
 #include <iostream>
 #include <map>
 
 #include "tests/seeded/job.h"
 #include "tests/seeded/onesided_job.h"
-#include "tests/sim/virtual_time.h"
 #include "tests/support/test_rank.h"
 
 namespace weft::seeded {
 namespace {
-
-// A short step keeps the keeper's rounds, in which the threads switch at every poll, a small part.
-constexpr sim::RunOptions kOptions = {.step = std::chrono::nanoseconds(300)};
-
-std::string Variable(const char* name, const char* otherwise) {
-  const char* value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe): no other thread runs
-  return value != nullptr ? value : otherwise;
-}
-
-// Each personality gets jobs of its own.
-sim::Dice DiceFor(uint64_t seed) {
-  for (const char letter : Variable("SIM_PERSONALITY", "")) {
-    seed = sim::Scramble(seed) + static_cast<uint64_t>(letter);
-  }
-  return sim::Dice(seed);
-}
 
 Tally RunOneSidedJobOf(uint64_t seed) {
   sim::Dice dice = DiceFor(seed);
@@ -37,18 +21,13 @@ Tally RunOneSidedJobOf(uint64_t seed) {
 }
 
 Outcome RunJobOf(uint64_t seed) {
-  // Otherwise every run would load it anew.
-  static const auto kLoaded = test::Must(test::Plugin::Load(test::kPluginPath));
-  const std::string personality = Variable("SIM_PERSONALITY", "");
   sim::Dice dice = DiceFor(seed);
-  const Plan plan = Plan::Draw(dice, {.has_tags = personality != "efa-direct",
-                                      .sendrecv_reaches_gpus = personality != "verbs"});
-  return RunJob(plan, dice);
+  return RunJob(Plan::Draw(dice, ThisProvider()), dice);
 }
 
 // First, so that it compares a process's first run with a later one.
 TEST(Seeded, ASeedRepeatsItsJobExactlyHoweverThatEnds) {
-  const uint64_t seeds = std::stoull(Variable("SEEDED_REPLAYS", test::kSanitized ? "8" : "45"));
+  const uint64_t seeds = NumberIn("SEEDED_REPLAYS", test::kSanitized ? 8 : 45);
   std::vector<std::pair<uint64_t, Outcome>> first_runs;
   const auto run = [](uint64_t seed) {
     Outcome outcome;
@@ -66,14 +45,16 @@ TEST(Seeded, ASeedRepeatsItsJobExactlyHoweverThatEnds) {
 
 TEST(Seeded, EveryMessageThatIsDoneIsRightAndEveryJobEnds) {
   std::map<Ending, uint64_t> endings;
+  uint64_t jobs = 0;
   uint64_t messages = 0;
   uint64_t recalls = 0;
   uint64_t flushes = 0;
   Duration longest_wait{};
   Duration longest_teardown{};
-  const uint64_t seeds = std::stoull(Variable("SEEDED_JOBS", test::kSanitized ? "22" : "140"));
+  const uint64_t seeds = NumberIn("SEEDED_JOBS", test::kSanitized ? 22 : 140);
   sim::ForEachSeed(seeds, kOptions, [&](uint64_t seed) {
     const Outcome outcome = RunJobOf(seed);
+    ++jobs;
     ++endings[outcome.ending];
     messages += outcome.messages_received;
     recalls += outcome.recalls;
@@ -87,14 +68,16 @@ TEST(Seeded, EveryMessageThatIsDoneIsRightAndEveryJobEnds) {
             << " flushes. In virtual time, the longest wait took "
             << longest_wait / std::chrono::milliseconds(1) << " ms and the longest teardown "
             << longest_teardown / std::chrono::milliseconds(1) << " ms.\n";
-  // A replay of one seed may have neither.
-  if (messages < 5000) return;
-  EXPECT_NE(recalls, 0U);
-  EXPECT_NE(flushes, 0U);
+  EXPECT_GE(endings[Ending::kFinished], Floor(60, jobs));
+  EXPECT_GE(endings[Ending::kAborted], Floor(10, jobs));
+  EXPECT_GE(endings[Ending::kError], Floor(2, jobs));
+  EXPECT_GE(messages, Floor(4000, jobs));
+  EXPECT_GE(recalls, Floor(5, jobs));
+  EXPECT_GE(flushes, Floor(300, jobs));
 }
 
 TEST(OneSided, ASeedRepeatsItsJobExactly) {
-  const uint64_t seeds = std::stoull(Variable("SEEDED_REPLAYS", test::kSanitized ? "3" : "10"));
+  const uint64_t seeds = NumberIn("SEEDED_REPLAYS", test::kSanitized ? 3 : 10);
   const auto run = [](uint64_t seed) {
     Tally tally;
     const uint64_t trace = sim::RunSeed(seed, kOptions, [&] { tally = RunOneSidedJobOf(seed); });
@@ -109,9 +92,11 @@ TEST(OneSided, ASeedRepeatsItsJobExactly) {
 
 TEST(OneSided, EveryOperationEndsOnceAndWhatSucceedsIsExact) {
   Tally all;
-  const uint64_t seeds = std::stoull(Variable("SEEDED_JOBS", test::kSanitized ? "12" : "80"));
+  uint64_t jobs = 0;
+  const uint64_t seeds = NumberIn("SEEDED_JOBS", test::kSanitized ? 12 : 80);
   sim::ForEachSeed(seeds, kOptions, [&](uint64_t seed) {
     const Tally tally = RunOneSidedJobOf(seed);
+    ++jobs;
     all.successes += tally.successes;
     all.failures += tally.failures;
     all.longest_wait = std::max(all.longest_wait, tally.longest_wait);
@@ -119,8 +104,8 @@ TEST(OneSided, EveryOperationEndsOnceAndWhatSucceedsIsExact) {
   std::cout << all.successes << " operations succeeded and " << all.failures
             << " failed with cause. In virtual time, the longest wait took "
             << all.longest_wait / std::chrono::milliseconds(1) << " ms.\n";
-  // A replay of one seed may have none.
-  EXPECT_TRUE(all.successes < 3000 || all.failures != 0);
+  EXPECT_GE(all.successes, Floor(4000, jobs));
+  EXPECT_GE(all.failures, Floor(100, jobs));
 }
 
 }  // namespace

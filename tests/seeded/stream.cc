@@ -27,29 +27,23 @@ std::vector<std::byte> CopyOf(std::span<const std::byte> bytes) {
   return {bytes.begin(), bytes.end()};
 }
 
-bool Says(const absl::Status& status, const char* words) {
-  return status.message().find(words) != std::string::npos;
-}
-
-bool RanOutOfAttempts(const absl::Status& status) {
-  return Says(status, "the transfer has failed");
-}
-
 }  // namespace
 
-Stream::Stream(const Flow& flow, onesided::Transport& from, onesided::Transport& to,
-               onesided::Tag tag, bool with_stale_keys, Excuses& excuses, sim::Dice& dice)
-    : flow_(flow),
-      from_(from),
-      peer_(onesided::Add(from, to.card())),
-      tag_(tag),
-      excuses_(excuses),
-      words_(to, 8 * (1 + flow.messages.size()), onesided::kRemoteAtomic),
-      stale_(to, kStaleSize) {
-  Must(to.Deregister(stale_.region()));
-  Must(to.SetHandler(tag, {OnMessage, this}));
-  MakeAreas(from, flow.sent_from, near_);
-  MakeAreas(to, flow.received_into, far_);
+Stream::Stream(const Needs& needs, sim::Dice& dice)
+    : flow_(needs.flow),
+      from_(needs.from),
+      peer_(onesided::Add(needs.from, needs.to.card())),
+      tag_(static_cast<onesided::Tag>(needs.index)),
+      excuses_(needs.excuses),
+      shared_(needs.shared),
+      opposite_(needs.opposite),
+      words_(needs.to, 8 * (1 + flow_.messages.size()), onesided::kRemoteAtomic),
+      stale_(needs.to, kStaleSize) {
+  const Flow& flow = flow_;
+  Must(needs.to.Deregister(stale_.region()));
+  Must(needs.to.SetHandler(tag_, {OnMessage, this}));
+  MakeAreas(from_, flow.sent_from, near_);
+  MakeAreas(needs.to, flow.received_into, far_);
   for (size_t i = 0; i < flow.messages.size(); ++i) {
     const auto kind = static_cast<Kind>(dice.UpTo(static_cast<uint64_t>(Kind::kSend)));
     const size_t size = std::min(
@@ -57,7 +51,7 @@ Stream::Stream(const Flow& flow, onesided::Transport& from, onesided::Transport&
     const auto place = [&](const Layout& layout, const std::deque<Area>& areas) {
       return areas[layout.places[i].region].bytes().subspan(layout.places[i].offset, size);
     };
-    const bool stale = with_stale_keys && (kind <= Kind::kWeakPut || kind == Kind::kGet) &&
+    const bool stale = needs.with_stale_keys && (kind <= Kind::kWeakPut || kind == Kind::kGet) &&
                        size != 0 && size <= kStaleSize && dice.Chance(0.2);
     const Step& step =
         steps_.emplace_back(Step{i, kind, stale, flow.messages[i].content,
@@ -71,8 +65,8 @@ bool Stream::StartNext() {
     return false;
   }
   Step& step = steps_[started_];
-  excuses_.doubt |= step.stale;
-  excuses_.failed_put |= step.stale && step.puts();
+  shared_.used_stale_key |= step.stale;
+  shared_.failed_put |= step.stale && step.puts();
   const absl::StatusOr<onesided::Outcome> outcome = Start(step);
   if (outcome.ok() && *outcome == onesided::Outcome::kBusy) return false;
   ++started_;
@@ -136,12 +130,8 @@ void Stream::End(Step& step, const absl::Status& status) {
   ASSERT_EQ(step.stage, Stage::kStarted) << "it has ended twice";
   EXPECT_TRUE(!step.last_seen || std::ranges::equal(*step.last_seen, step.far));
   if (!status.ok()) {
-    EXPECT_TRUE(MayFail(step, status)) << "an error without a cause: " << status;
-    if (step.puts() && RanOutOfAttempts(status)) {
-      excuses_.failed_put = true;
-      // The target has answered, so it has fenced each attempt.
-      step.last_seen = CopyOf(step.far);
-    }
+    EXPECT_TRUE(OnFailure(step, status.code()))
+        << "an error without a cause on connection " << int{tag_} << ": " << status;
     ++failures_;
   } else {
     EXPECT_FALSE(step.stale);
@@ -156,12 +146,28 @@ void Stream::End(Step& step, const absl::Status& status) {
   Poison(step.near, kNearPoison);
 }
 
-bool Stream::MayFail(const Step& step, const absl::Status& status) const {
-  const auto says = [&](const char* words) { return Says(status, words); };
-  if (harmed() || (step.stale && says("stale"))) return true;
-  if (excuses_.frequent_failures && RanOutOfAttempts(status)) return true;
-  if (step.strong() && excuses_.failed_put && says("withheld")) return true;
-  return excuses_.doubt && !from_.atomics_agree_with_cpu() && says("the atomic ");
+bool Stream::OnFailure(Step& step, absl::StatusCode code) {
+  using enum absl::StatusCode;
+  if (MayHaveLostPeer()) return true;
+  if (code == kFailedPrecondition) return step.stale;
+  if (code == kAborted) return step.strong() && shared_.failed_put;
+  if (code != kUnavailable) return false;
+  if ((step.puts() || step.kind == Kind::kGet) &&
+      excuses_.ForRunningOutOfAttempts(tag_, Clock::now())) {
+    shared_.failed_put |= step.puts();
+    // The target has answered, so it has fenced each attempt.
+    step.last_seen = CopyOf(step.far);
+    return true;
+  }
+  // The signal of a put leaves only once that has landed.
+  return MayBeInDoubt(step) && Landed(step);
+}
+
+// An atomic that a NIC applies is never repeated. A stale key closes an endpoint, as a fault does.
+bool Stream::MayBeInDoubt(const Step& step) const {
+  return !from_.atomics_agree_with_cpu() &&
+         (step.raises_its_word() || step.kind == Kind::kFetchAdd) &&
+         (excuses_.ForDelay(tag_) || shared_.used_stale_key || opposite_.used_stale_key);
 }
 
 bool Stream::Landed(const Step& step) const {
@@ -170,10 +176,10 @@ bool Stream::Landed(const Step& step) const {
 
 void Stream::Flush() {
   const absl::Status status = from_.Flush(&peer_);
-  EXPECT_TRUE(status.ok() || harmed() || excuses_.doubt) << status;
+  EXPECT_TRUE(status.ok() || MayHaveLostPeer()) << status;
   if (!status.ok()) return;
   for (const Step& step : std::span(steps_).first(started_)) {
-    if (step.stale || step.stage != Stage::kStarted || excuses_.doubt) continue;
+    if (step.stage != Stage::kStarted) continue;
     EXPECT_TRUE(Landed(step) && (!step.raises_its_word() || WordOf(step) == 1) &&
                 (step.kind != Kind::kGet || Holds(step.near, step.content)))
         << "a flush has not waited for operation " << step.index;
@@ -200,7 +206,7 @@ void Stream::OnTargetClosed() {
 }
 
 bool Stream::finished() const {
-  return successes_ + failures_ == steps_.size() && (undelivered_ == 0 || harmed());
+  return successes_ + failures_ == steps_.size() && (undelivered_ == 0 || MayHaveLostPeer());
 }
 
 void Stream::AuditPlaces(const Step& step) const {

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "tests/onesided/rig.h"
+#include "tests/seeded/excuses.h"
 #include "tests/seeded/plan.h"
 
 namespace weft::seeded {
@@ -14,29 +15,34 @@ namespace weft::seeded {
 // places and a word of its own. Whatever must not happen to one fails the test.
 class Stream : Pinned {
  public:
-  // Why an operation may fail.
-  struct Excuses {
-    // Something has happened that Weft does not promise to survive.
-    bool any = false;
-    // An atomic that a NIC applies may be in doubt.
-    bool doubt = false;
-    // Every fifth operation fails, and so may every attempt at one transfer within the timeout.
-    bool frequent_failures = false;
+  // What the streams from one rank to another share, as they use one connection.
+  struct Shared {
+    bool used_stale_key = false;
     // A put has had a stale key, or has run out of attempts.
     bool failed_put = false;
   };
 
-  // The tag is its own.
-  Stream(const Flow& flow, onesided::Transport& from, onesided::Transport& to, onesided::Tag tag,
-         bool with_stale_keys, Excuses& excuses, sim::Dice& dice);
+  struct Needs {
+    // Its tag too.
+    size_t index;
+    const Flow& flow;
+    onesided::Transport& from;
+    onesided::Transport& to;
+    const Excuses& excuses;
+    Shared& shared;
+    // That of the streams in the other direction.
+    const Shared& opposite;
+    bool with_stale_keys;
+  };
+
+  Stream(const Needs& needs, sim::Dice& dice);
 
   // False if it has nothing to start now.
   bool StartNext();
-  // For use once it is connected, as a flush spins through any wait.
+  // For use once it is connected, and without stale keys or faults, as a flush spins through any
+  // wait.
   void Flush();
   void CheckSignals();
-  // One of its ranks has died or closed, so anything may fail.
-  void Sever() { severed_ = true; }
   // From now on, nothing may change at the target.
   void OnTargetClosed();
   void Audit();
@@ -75,8 +81,10 @@ class Stream : Pinned {
 
   absl::StatusOr<onesided::Outcome> Start(Step& step);
   void End(Step& step, const absl::Status& status);
-  bool MayFail(const Step& step, const absl::Status& status) const;
-  bool harmed() const { return severed_ || excuses_.any; }
+  // False if nothing excuses it.
+  bool OnFailure(Step& step, absl::StatusCode code);
+  bool MayBeInDoubt(const Step& step) const;
+  bool MayHaveLostPeer() const { return excuses_.ForLosingPeer(tag_, Clock::now()).has_value(); }
   bool Landed(const Step& step) const;
   void AuditPlaces(const Step& step) const;
   uint64_t WordOf(const Step& step) const { return words_.word(1 + step.index); }
@@ -85,7 +93,9 @@ class Stream : Pinned {
   onesided::Transport& from_;
   onesided::Peer& peer_;
   const onesided::Tag tag_;
-  Excuses& excuses_;
+  const Excuses& excuses_;
+  Shared& shared_;
+  const Shared& opposite_;
   std::deque<onesided::Area> near_;
   std::deque<onesided::Area> far_;
   // The first is shared by all fetching additions.
@@ -93,7 +103,6 @@ class Stream : Pinned {
   // It has been deregistered.
   onesided::Area stale_;
   std::vector<Step> steps_;
-  bool severed_ = false;
   size_t started_ = 0;
   size_t successes_ = 0;
   size_t failures_ = 0;

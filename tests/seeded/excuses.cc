@@ -1,0 +1,107 @@
+#include "tests/seeded/excuses.h"
+
+#include <algorithm>
+
+#include "absl/strings/str_cat.h"
+
+namespace weft::seeded {
+namespace {
+
+using sim::Hit;
+
+// Weft gives a transfer up no sooner.
+constexpr size_t kLeastFailedTransfers = 3;
+
+}  // namespace
+
+Excuses::Excuses(const Plan& plan)
+    : plan_(plan), hits_(plan.ranks.size() * plan.ranks.size()), gone_(plan.ranks.size()) {}
+
+size_t Excuses::IndexOf(size_t one_rank, size_t other_rank) const {
+  return std::min(one_rank, other_rank) * plan_.ranks.size() + std::max(one_rank, other_rank);
+}
+
+void Excuses::OnHit(const Hit& hit, Instant now) {
+  Hits& hits =
+      hits_.at(IndexOf(static_cast<size_t>(hit.process), static_cast<size_t>(hit.target_process)));
+  bool planned = hit.cause == Hit::Cause::kChance && plan_.mishaps.failure != 0;
+  if (planned && (hit.kind == Hit::Kind::kWrite || hit.kind == Hit::Kind::kRead)) {
+    if (hits.failed_transfers++ == 0) hits.first_failed_transfer = now;
+  }
+  const bool flushes = hit.kind == Hit::Kind::kRead && hit.process == hit.target_process &&
+                       hit.nic == hit.target_nic;
+  for (const Outage* outage : begun_) {
+    if (hit.cause == Hit::Cause::kChance ||
+        !outage->paths.contains(Between(hit.nic, hit.target_nic)))
+      continue;
+    planned = true;
+    const auto index = static_cast<size_t>(outage - plan_.mishaps.outages.data());
+    hits.first_by_outage.emplace(index, now);
+    if (flushes) hits.first_flush_by_outage.emplace(index, now);
+  }
+  hits.any |= planned;
+  hits.failed_message |=
+      planned && hit.kind == Hit::Kind::kTaggedSend && hit.cause != Hit::Cause::kSilentPath;
+}
+
+void Excuses::OnRankGone(size_t rank, const std::string& cause) {
+  if (!gone_[rank]) gone_[rank] = absl::StrCat("rank ", rank, " ", cause);
+}
+
+Excuse Excuses::ForGoneRank(const Flow& flow) const {
+  return gone_[flow.from] ? gone_[flow.from] : gone_[flow.to];
+}
+
+bool Excuses::HasSparedPath(const Flow& flow) const {
+  const std::vector<int> from = plan_.RailsOf(flow.from);
+  const std::vector<int> to = plan_.RailsOf(flow.to);
+  for (size_t rail = 0; rail < std::min({size_t{2}, from.size(), to.size()}); ++rail) {
+    const auto cuts = [path = Between(from[rail], to[rail])](const Outage* outage) {
+      return outage->paths.contains(path);
+    };
+    if (std::ranges::none_of(begun_, cuts)) return true;
+  }
+  return false;
+}
+
+Excuse Excuses::ForLosingPeer(size_t index, Instant now) const {
+  const Flow& flow = plan_.flows[index];
+  if (Excuse gone = ForGoneRank(flow)) return gone;
+  const Hits& hits = HitsOn(flow);
+  if (hits.failed_message) return "a message between its ranks has been made to fail";
+  if (HasSparedPath(flow) && !plan_.mishaps.FailsWritesOnManyPaths()) return std::nullopt;
+  const auto harmful = [this](const auto& hit) { return plan_.mishaps.outages[hit.first].harmful; };
+  const auto outage = std::ranges::find_if(hits.first_by_outage, harmful);
+  // The peer may have been silent for a while before the first call to it was hit.
+  const auto long_ago = [&](const auto& hit) { return now - hit.second >= plan_.peer_timeout / 2; };
+  if (outage == hits.first_by_outage.end() || std::ranges::none_of(hits.first_by_outage, long_ago))
+    return std::nullopt;
+  return absl::StrCat("outage ", outage->first, " has cut its ranks off from each other");
+}
+
+Excuse Excuses::ForRunningOutOfAttempts(size_t flow, Instant now) const {
+  const Hits& hits = HitsOn(plan_.flows[flow]);
+  if (!plan_.mishaps.FailsOften() || hits.failed_transfers < kLeastFailedTransfers ||
+      now - hits.first_failed_transfer < plan_.peer_timeout) {
+    return std::nullopt;
+  }
+  return absl::StrCat(hits.failed_transfers, " transfers between its ranks have been made to fail");
+}
+
+Excuse Excuses::ForFlush(size_t flow, Instant now) const {
+  const size_t receiver = plan_.flows[flow].to;
+  for (const auto& [outage, since] : hits_[IndexOf(receiver, receiver)].first_flush_by_outage) {
+    if (now - since < plan_.peer_timeout / 2) continue;
+    return absl::StrCat("outage ", outage, " has cut a NIC of its receiver off from itself");
+  }
+  return std::nullopt;
+}
+
+Excuse Excuses::ForDelay(size_t index) const {
+  const Flow& flow = plan_.flows[index];
+  if (HitsOn(flow).any) return "a fault has hit a transfer between its ranks";
+  if (paused_ == flow.from || paused_ == flow.to) return "a rank of it has been paused";
+  return ForGoneRank(flow);
+}
+
+}  // namespace weft::seeded
