@@ -4,7 +4,9 @@
 
 #include <array>
 #include <map>
+#include <set>
 
+#include "absl/strings/escaping.h"
 #include "absl/strings/strip.h"
 #include "core/log.h"
 #include "core/status.h"
@@ -44,7 +46,10 @@ absl::StatusOr<AddressBook::Route> AddressBook::Resolve(const Address& address) 
   auto slot = slots_.find(address.bytes);
   if (slot == slots_.end()) {
     WEFT_RETURN_IF_ERROR(Validate(address));
-    WEFT_ASSIGN_OR_RETURN(const fi_addr_t index, Insert(*vector_, address));
+    fi_addr_t index = FI_ADDR_NOTAVAIL;
+    if (vector_ != nullptr) {
+      WEFT_ASSIGN_OR_RETURN(index, Insert(*vector_, address));
+    }
     slot = slots_.emplace(address.bytes, Slot{index, 0}).first;
   }
   return Route(*this, *slot);
@@ -64,6 +69,13 @@ absl::Status AddressBook::MoveTo(fid_av& vector, Address own) {
   return absl::OkStatus();
 }
 
+void AddressBook::RemoveAll() {
+  // Ordered, so that it can be replayed.
+  std::set<fi_addr_t> indices;
+  for (const auto& [address, slot] : slots_) indices.insert(slot.index);
+  for (fi_addr_t index : indices) fi_av_remove(vector_, &index, 1, 0);
+}
+
 absl::StatusOr<fi_addr_t> AddressBook::Insert(fid_av& vector, const Address& address) const {
   fi_addr_t index = FI_ADDR_NOTAVAIL;
   const bool disguise = library_.version() >= FI_VERSION(2, 5) && address.bytes != own_.bytes;
@@ -76,6 +88,7 @@ absl::StatusOr<fi_addr_t> AddressBook::Insert(fid_av& vector, const Address& add
 }
 
 std::string AddressBook::Describe(const Address& address) const {
+  if (vector_ == nullptr) return absl::BytesToHexString(address.bytes);
   std::array<char, 128> text{};
   size_t size = text.size() - 1;
   fi_av_straddr(vector_, PaddedAddress(address).bytes.data(), text.data(), &size);
@@ -96,7 +109,7 @@ absl::Status AddressBook::Validate(const Address& address) const {
 }
 
 void AddressBook::Drop(Slots::value_type& slot) {
-  if (--slot.second.routes != 0 || nic_.profile.keeps_addresses) return;
+  if (--slot.second.routes != 0 || nic_.profile.keeps_addresses || vector_ == nullptr) return;
   // An entry that the provider will not give up stays, to be used again.
   if (fi_av_remove(vector_, &slot.second.index, 1, 0) == 0) slots_.erase(slots_.find(slot.first));
 }

@@ -54,6 +54,10 @@ class AddressBook : Pinned {
   absl::StatusOr<Route> Resolve(const Address& address);
   // Goes on in another endpoint's empty vector, with every route; or fails, and stays as it is.
   absl::Status MoveTo(fid_av& vector, Address own);
+  // The vector is about to close. Routes stay, but lead nowhere until MoveTo.
+  void Detach() { vector_ = nullptr; }
+  // Takes every address out of the vector, whatever is pending for it. Detach must follow.
+  void RemoveAll();
   // For a person to read.
   std::string Describe(const Address& address) const;
 
@@ -63,6 +67,7 @@ class AddressBook : Pinned {
   void Drop(Slots::value_type& slot);
 
   const Library& library_;
+  // Null while it is detached.
   fid_av* vector_;
   const Nic& nic_;
   Address own_;

@@ -152,7 +152,8 @@ Nic Describe(fi_info& entry, const Profile& profile) {
   const uint64_t tag_format = entry.ep_attr->mem_tag_format;
   // A provider that gives no format limits no bit.
   nic.tag_bits = tag_format == 0 ? 64 : 64 - std::countl_zero(tag_format);
-  if (profile.provider == "shm") nic.graveyard = std::make_unique<Graveyard>();
+  if (profile.closing == Profile::Closing::kWithNeighbours)
+    nic.graveyard = std::make_unique<Graveyard>();
   if (profile.over_ip) {
     const auto interface = std::filesystem::path("/sys/class/net") / nic.name;
     nic.pci_path = PciPathOf(interface / "device");
@@ -211,8 +212,9 @@ absl::StatusOr<Inventory> DiscoverFor(Wishes wishes, const Library& library,
   auto plain = DiscoverWith(wishes, library, settings);
   if (!plain.ok()) return plain;
   if (wishes.protocol == ProtocolChoice::kRdma) {
-    if (!plain->profile().native_atomics) return plain;
-    wishes.atomics = true;
+    wishes.atomics = plain->profile().native_atomics;
+    if (plain->profile().immediate == Profile::Immediate::kInMessage) wishes.order = FI_ORDER_SAW;
+    if (!wishes.atomics && wishes.order == 0) return plain;
   } else {
     // An injected message has no completion, so sendrecv knows that it has arrived only by the echo
     // of a record sent after it. That is proof only where sends keep their order.

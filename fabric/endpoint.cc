@@ -38,32 +38,36 @@ EndpointOptions OptionsFor(const Nic& nic) {
   // Within a host efa would go through shm, and so meet all of that provider's faults.
   return {.without_shared_memory = nic.profile.has_efa_options,
           .without_cuda_calls = nic.has_hmem(),
+          .shared_receive_queue = nic.profile.needs_shared_receive_queue,
           .order = nic.abilities.order_option};
 }
 
 absl::StatusOr<std::unique_ptr<Endpoint>> Endpoint::Open(const Library& library, const Nic& nic,
-                                                         const DomainObjects& domain, IdPool& keys,
-                                                         uint32_t traffic_class) {
-  WEFT_ASSIGN_OR_RETURN(auto objects, OpenAsTried(library, nic, domain, traffic_class));
+                                                         std::shared_ptr<DomainObjects> domain,
+                                                         IdPool& keys, uint32_t traffic_class) {
+  WEFT_ASSIGN_OR_RETURN(auto objects, OpenAsTried(library, nic, *domain, traffic_class));
   WEFT_ASSIGN_OR_RETURN(Address own, objects.Name(library));
-  return absl::WrapUnique(
-      new Endpoint(library, nic, domain, keys, traffic_class, std::move(objects), std::move(own)));
+  return absl::WrapUnique(new Endpoint(library, nic, std::move(domain), keys, traffic_class,
+                                       std::move(objects), std::move(own)));
 }
 
-Endpoint::Endpoint(const Library& library, const Nic& nic, const DomainObjects& domain,
+Endpoint::Endpoint(const Library& library, const Nic& nic, std::shared_ptr<DomainObjects> domain,
                    IdPool& keys, uint32_t traffic_class, EndpointObjects objects, Address own)
     : library_(library),
       nic_(nic),
       traffic_class_(traffic_class),
+      domain_(std::move(domain)),
       objects_(std::move(objects)),
       addresses_(library, *objects_.vector, nic, std::move(own)),
-      registrar_(library, Registrar::ModeOf(*nic.info), *domain.domain, keys, *objects_.endpoint) {}
+      registrar_(library, Registrar::ModeOf(*nic.info), *domain_->domain, keys, *objects_.endpoint,
+                 nic.profile.close_blocks() ? Registrar::Lifetime::kOfEndpoint
+                                            : Registrar::Lifetime::kOfDomain) {}
 
-absl::Status Endpoint::Reopen(const DomainObjects& domain, Registrar::Regions regions) {
+absl::Status Endpoint::Reopen(std::shared_ptr<DomainObjects> domain, Registrar::Regions regions) {
   // What is still on its way to the old address must find nothing there.
   std::optional<EndpointObjects> squatter;
   for (;;) {
-    WEFT_ASSIGN_OR_RETURN(auto fresh, OpenAsTried(library_, nic_, domain, traffic_class_));
+    WEFT_ASSIGN_OR_RETURN(auto fresh, OpenAsTried(library_, nic_, *domain, traffic_class_));
     WEFT_ASSIGN_OR_RETURN(Address own, fresh.Name(library_));
     if (!squatter && own.bytes == addresses_.own().bytes) {
       squatter = std::move(fresh);
@@ -71,7 +75,8 @@ absl::Status Endpoint::Reopen(const DomainObjects& domain, Registrar::Regions re
     }
     WEFT_RETURN_IF_ERROR(addresses_.MoveTo(*fresh.vector, std::move(own)));
     objects_.vector = std::move(fresh.vector);
-    WEFT_RETURN_IF_ERROR(registrar_.Rebind(*fresh.endpoint, regions));
+    domain_ = domain;
+    WEFT_RETURN_IF_ERROR(registrar_.Rebind(*domain->domain, *fresh.endpoint, regions));
     objects_.endpoint = std::move(fresh.endpoint);
     return absl::OkStatus();
   }

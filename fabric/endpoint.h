@@ -71,8 +71,8 @@ size_t HeadToReadLast(const Nic& nic, uint64_t address_in_owner, size_t size);
 class Endpoint : Pinned {
  public:
   static absl::StatusOr<std::unique_ptr<Endpoint>> Open(const Library& library, const Nic& nic,
-                                                        const DomainObjects& domain, IdPool& keys,
-                                                        uint32_t traffic_class);
+                                                        std::shared_ptr<DomainObjects> domain,
+                                                        IdPool& keys, uint32_t traffic_class);
 
   const Nic& nic() const { return nic_; }
   AddressBook& addresses() { return addresses_; }
@@ -125,17 +125,21 @@ class Endpoint : Pinned {
   PostResult Atomic(AtomicCall call, fi_addr_t to, RemoteBuffer target, Operation& operation);
 
  private:
+  friend class Closer;
   friend class Rail;
 
-  Endpoint(const Library& library, const Nic& nic, const DomainObjects& domain, IdPool& keys,
-           uint32_t traffic_class, EndpointObjects objects, Address own);
+  Endpoint(const Library& library, const Nic& nic, std::shared_ptr<DomainObjects> domain,
+           IdPool& keys, uint32_t traffic_class, EndpointObjects objects, Address own);
 
   // For one whose registrar is unbound, and whose libfabric endpoint has been closed.
-  absl::Status Reopen(const DomainObjects& domain, Registrar::Regions regions);
+  absl::Status Reopen(std::shared_ptr<DomainObjects> domain, Registrar::Regions regions);
 
   const Library& library_;
   const Nic& nic_;
   const uint32_t traffic_class_;
+  // Shared by a rail's endpoints, unless closing one blocks. It then goes with the endpoint, and is
+  // null while that is closed.
+  std::shared_ptr<DomainObjects> domain_;
   EndpointObjects objects_;
   AddressBook addresses_;
   Registrar registrar_;

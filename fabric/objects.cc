@@ -3,21 +3,41 @@
 #include <rdma/fi_cm.h>
 
 #include <array>
+#include <utility>
 
+#include "absl/cleanup/cleanup.h"
 #include "core/status.h"
 
 namespace weft::fabric {
 namespace {
 
-absl::StatusOr<Fid<fid_ep>> OpenEndpoint(const Library& library, fi_info& info, fid_domain& domain,
-                                         uint32_t traffic_class) {
-  if (traffic_class != FI_TC_UNSPEC) {
-    WEFT_ASSIGN_OR_RETURN(const InfoList copy, library.Copy(info));
-    copy->tx_attr->tclass = traffic_class;
-    return OpenEndpoint(library, *copy, domain, FI_TC_UNSPEC);
-  }
+absl::StatusOr<Fid<fid_ep>> OpenEndpoint(const Library& library, fi_info& info,
+                                         fid_domain& domain) {
   return library.Make<fid_ep>("fi_endpoint",
                               [&](auto out) { return fi_endpoint(&domain, &info, out, nullptr); });
+}
+
+// FI_OFI_RXM_USE_SRX would reach every user of libfabric in the process, and break the immediates
+// of those. Without it, ofi_rxm shares the queue of an endpoint whose list of providers mentions
+// tcp, as one that excludes tcp does.
+absl::StatusOr<Fid<fid_ep>> OpenWithSharedQueue(const Library& library, fi_info& info,
+                                                fid_domain& domain) {
+  char*& providers = info.fabric_attr->prov_name;
+  std::string without_tcp = absl::StrCat(providers, ";^tcp");
+  const absl::Cleanup restore = [&, own = std::exchange(providers, without_tcp.data())] {
+    providers = own;
+  };
+  return OpenEndpoint(library, info, domain);
+}
+
+absl::StatusOr<Fid<fid_ep>> OpenEndpoint(const Library& library, const fi_info& info,
+                                         fid_domain& domain, const EndpointOptions& options) {
+  WEFT_ASSIGN_OR_RETURN(const InfoList copy, library.Copy(info));
+  if (options.traffic_class != FI_TC_UNSPEC) copy->tx_attr->tclass = options.traffic_class;
+  if (options.shared_receive_queue) {
+    if (auto shared = OpenWithSharedQueue(library, *copy, domain); shared.ok()) return shared;
+  }
+  return OpenEndpoint(library, *copy, domain);
 }
 
 int SetOption(fid_ep& endpoint, int name, bool value) {
@@ -56,8 +76,7 @@ absl::StatusOr<EndpointObjects> EndpointObjects::Open(const Library& library, fi
   WEFT_ASSIGN_OR_RETURN(objects.vector, library.Make<fid_av>("fi_av_open", [&](auto out) {
     return fi_av_open(domain.domain.get(), &vector, out, nullptr);
   }));
-  WEFT_ASSIGN_OR_RETURN(objects.endpoint,
-                        OpenEndpoint(library, info, *domain.domain, options.traffic_class));
+  WEFT_ASSIGN_OR_RETURN(objects.endpoint, OpenEndpoint(library, info, *domain.domain, options));
 
   fid_ep* endpoint = objects.endpoint.get();
   WEFT_RETURN_IF_ERROR(library.Check(

@@ -37,6 +37,8 @@ struct EndpointOptions {
   bool without_shared_memory = false;
   // A CUDA call on the data path could wait for a kernel, which is waiting for the data.
   bool without_cuda_calls = false;
+  // Where the NIC has one.
+  bool shared_receive_queue = false;
   // One of efa's, which ask that each 128 bytes land in order.
   std::optional<int> order;
 };

@@ -12,6 +12,7 @@ namespace {
 
 constexpr uint64_t kUnlimited = UINT64_MAX;
 
+using enum Profile::Closing;
 using enum Profile::Immediate;
 
 constexpr Profile kEfa = {
@@ -26,6 +27,7 @@ constexpr Profile kEfa = {
     .immediate = kWithLength,
     .needs_event_queue = true,
     .keeps_addresses = true,
+    .closing = kInBackground,
     .has_efa_options = true,
     .may_emulate_writes = true,
     .traffic_classes = 2,
@@ -40,6 +42,7 @@ constexpr Profile EfaDirect() {
   direct.rank = 0;
   direct.unexpected_count = direct.unexpected_size = 0;
   direct.may_emulate_writes = direct.keeps_addresses = false;
+  direct.closing = kAtOnce;
   return direct;
 }
 
@@ -56,6 +59,7 @@ constexpr Profile kCxi = {
     .meets_gpus_in_the_cpu = true,
     // Earlier ones misread it as an empty range, and report success.
     .first_release_with_dma_bufs = FI_VERSION(2, 5),
+    .closing = kOnThread,
     .of_writes = Wholeness::kWords,
     // The NIC matches a message and writes it; an early one is copied in one piece.
     .of_sends = Wholeness::kWords,
@@ -71,10 +75,12 @@ constexpr Profile kVerbs = {
     .unexpected_count = kUnlimited,
     .unexpected_size = 16384,
     .packet_size = 8192,
-    .immediate = kWithLength,
+    // With a shared receive queue, the provider takes a write with immediate data for a message.
+    .immediate = kInMessage,
     .confirms_delivery = false,
     .needs_to_shun_cuda = "WEFT_PROTOCOL=rdma",
     .writes_without_cuda = true,
+    .needs_shared_receive_queue = true,
     .of_writes = Wholeness::kWords,
     .fork_safety = {.variables = {"RDMAV_FORK_SAFE"}},
 };
@@ -88,6 +94,7 @@ constexpr Profile kTcp = {
     .unexpected_size = kUnlimited,
     .packet_size = 65536,
     .immediate = kWithoutLength,
+    .closing = kAfterItsSockets,
 };
 
 // It crashes if its endpoint closes within a peer's write with an immediate, so writes have none.
@@ -113,6 +120,7 @@ constexpr Profile kShm = {
     .packet_size = 8192,
     .truncation_is_harmful = true,
     .ignores_bad_keys = true,
+    .closing = kWithNeighbours,
 };
 
 // One that reaches only this host, or that offers itself on any Ethernet but is deprecated,
@@ -163,9 +171,6 @@ Profile ProfileOf(std::string_view provider, uint32_t libfabric_version, const S
   // Its 1024 entries serve posted receives and unmatched messages alike, and it stalls without one.
   if (provider == "shm" && libfabric_version < FI_VERSION(1, 20))
     profile.most_posted_receives = 640;
-  if (provider == "verbs;ofi_rxm" && libfabric_version < FI_VERSION(1, 18)) {
-    profile.immediate = kWithoutLength;
-  }
   return profile;
 }
 

@@ -28,7 +28,28 @@ enum class Wholeness {
 // ones that an unknown provider gets.
 struct Profile {
   // What the target of a write with immediate data learns.
-  enum class Immediate { kUnsupported, kWithoutLength, kWithLength };
+  enum class Immediate {
+    kUnsupported,
+    kWithoutLength,
+    kWithLength,
+    // A WriteNotifier sends it after the write, and without the length.
+    kInMessage,
+  };
+
+  // How the Closer has to close an endpoint.
+  enum class Closing {
+    kAtOnce,
+    // A socket that is accepted but has yet to speak points to its listener, also once that is
+    // freed.
+    kAfterItsSockets,
+    // Only with all of the process's endpoints; see Graveyard.
+    kWithNeighbours,
+    // It takes seconds, and only its end takes the buffers back.
+    kOnThread,
+    // It waits for the NIC to give up on each packet. The buffers are taken back beforehand, by
+    // removing the peers and closing the regions, so that nothing has to wait for it.
+    kInBackground,
+  };
 
   // Keeps a fork from taking registered pages away from the NIC.
   struct ForkSafety {
@@ -37,6 +58,11 @@ struct Profile {
     // Even on a kernel that copies such pages at the fork.
     bool always = false;
   };
+
+  // A close that blocks holds its domain's locks, so each endpoint then has a domain of its own.
+  bool close_blocks() const {
+    return closing == Closing::kOnThread || closing == Closing::kInBackground;
+  }
 
   // As from ProviderOf, such as "tcp;ofi_rxm".
   std::string_view provider;
@@ -85,6 +111,10 @@ struct Profile {
   bool needs_event_queue = false;
   // It can abort on a late packet from a peer whose address has been removed.
   bool keeps_addresses = false;
+  Closing closing = Closing::kAtOnce;
+  // Without a shared receive queue, ofi_rxm posts to a connection that it has freed whenever that
+  // ends with a message unread: in a close, a removal of its address, or a peer's disconnect.
+  bool needs_shared_receive_queue = false;
 
   // Without any option; a write that is emulated counts as a send.
   Wholeness of_writes = Wholeness::kNothing;

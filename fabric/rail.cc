@@ -1,21 +1,19 @@
 #include "fabric/rail.h"
 
+#include <algorithm>
 #include <array>
 #include <utility>
 
 #include "absl/memory/memory.h"
+#include "core/check.h"
 #include "core/random.h"
 #include "core/status.h"
 
 namespace weft::fabric {
 namespace {
 
-constexpr int kPollsForLastWrites = 128;
-
-struct Remains {
-  DomainObjects domain;
-  std::vector<EndpointObjects> endpoints;
-};
+// Peers may go on sending for as long as their receives are posted again.
+constexpr int kMostPollsPerDrain = 4096;
 
 std::string_view OperationNameIn(uint64_t flags) {
   if ((flags & FI_ATOMIC) != 0) return "an atomic";
@@ -29,101 +27,117 @@ std::string_view OperationNameIn(uint64_t flags) {
 absl::StatusOr<std::unique_ptr<Rail>> Rail::Open(const Library& library, const Nic& nic,
                                                  Endpoints endpoints, const Settings& settings,
                                                  Log& log, uint32_t traffic_class) {
-  WEFT_ASSIGN_OR_RETURN(
-      auto objects, DomainObjects::Open(library, *nic.info, settings.cq_size, FI_CQ_FORMAT_DATA));
-  if (nic.profile.needs_event_queue) WEFT_RETURN_IF_ERROR(objects.OpenEventQueue(library));
-  auto rail = absl::WrapUnique(new Rail(library, nic, settings, log, std::move(objects)));
+  auto rail = absl::WrapUnique(new Rail(library, nic, settings, log));
   // An endpoint that can never be closed alone gains nothing by being apart.
   const size_t count = endpoints == Endpoints::kOne || nic.graveyard ? 1 : 2;
   while (rail->endpoints_.size() < count) {
     const bool only_control = count == 2 && rail->endpoints_.empty();
     const bool urgent =
         only_control && settings.use_low_latency_tc && nic.profile.low_latency_is_open;
+    WEFT_ASSIGN_OR_RETURN(auto domain, rail->DomainForAnotherEndpoint());
     WEFT_ASSIGN_OR_RETURN(auto endpoint,
-                          Endpoint::Open(library, nic, rail->objects_, rail->keys_,
+                          Endpoint::Open(library, nic, std::move(domain), rail->keys_,
                                          urgent ? uint32_t{FI_TC_LOW_LATENCY} : traffic_class));
     rail->endpoints_.push_back(std::move(endpoint));
   }
+  rail->queue_ = rail->control().domain_->queue.get();
+  rail->polls_data_apart_ = rail->data().domain_ != rail->control().domain_;
   return rail;
 }
 
-Rail::Rail(const Library& library, const Nic& nic, const Settings& settings, Log& log,
-           DomainObjects objects)
-    : library_(library),
+Rail::Rail(const Library& library, const Nic& nic, const Settings& settings, Log& log)
+    : batch_(settings.cq_read_count),
+      library_(library),
       nic_(nic),
+      queue_size_(settings.cq_size),
       log_(log),
-      objects_(std::move(objects)),
       // Another rank may get the address of a closed endpoint, and with it a late write.
-      keys_(Registrar::KeyBits(*nic.info->domain_attr), static_cast<uint32_t>(RandomWord())),
-      batch_(settings.cq_read_count) {
-  if (nic_.graveyard) nic_.graveyard->CountLiving();
-}
+      keys_(Registrar::KeyBits(*nic.info->domain_attr), static_cast<uint32_t>(RandomWord())) {}
 
 Rail::~Rail() {
   Shut();
-  if (!nic_.graveyard) return;
-  auto remains = std::make_shared<Remains>(std::move(objects_));
-  for (const auto& endpoint : endpoints_)
-    remains->endpoints.push_back(std::move(endpoint->objects_));
-  endpoints_.clear();
-  nic_.graveyard->Bury(std::move(remains));
+  AwaitClosed();
+}
+
+absl::StatusOr<std::shared_ptr<DomainObjects>> Rail::DomainForAnotherEndpoint() {
+  if (!endpoints_.empty() && !nic_.profile.close_blocks()) return control().domain_;
+  WEFT_ASSIGN_OR_RETURN(auto domain,
+                        DomainObjects::Open(library_, *nic_.info, queue_size_, FI_CQ_FORMAT_DATA));
+  if (nic_.profile.needs_event_queue) WEFT_RETURN_IF_ERROR(domain.OpenEventQueue(library_));
+  return std::make_shared<DomainObjects>(std::move(domain));
+}
+
+absl::Status Rail::Listen(WriteListener& listener, uint8_t index) {
+  listener_ = &listener;
+  index_ = index;
+  if (nic_.profile.immediate != Profile::Immediate::kInMessage) return absl::OkStatus();
+  WEFT_ASSIGN_OR_RETURN(notifier_, WriteNotifier::Create(data(), listener, index));
+  polls_data_apart_ = true;
+  return absl::OkStatus();
 }
 
 void Rail::LogEvents() {
-  if (objects_.events == nullptr) return;
-  for (fi_eq_err_entry entry{}; fi_eq_readerr(objects_.events.get(), &entry, 0) > 0; entry = {}) {
-    const absl::Status error = library_.Error(
-        absl::StrCat("the provider's own traffic failed (its code ", entry.prov_errno, ")"),
-        entry.err);
-    log_.WarnOnce(absl::StrCat(nic_.name, ": ", error.message()));
+  if (!nic_.profile.needs_event_queue) return;
+  for (const auto& endpoint : endpoints_) {
+    if (!endpoint->open()) continue;
+    fid_eq* events = endpoint->domain_->events.get();
+    for (fi_eq_err_entry entry{}; fi_eq_readerr(events, &entry, 0) > 0; entry = {}) {
+      const absl::Status error = library_.Error(
+          absl::StrCat("the provider's own traffic failed (its code ", entry.prov_errno, ")"),
+          entry.err);
+      log_.WarnOnce(absl::StrCat(nic_.name, ": ", error.message()));
+    }
   }
 }
 
 bool Rail::CloseData() {
-  // Writes that are done at their source must be seen first, and a keeper may have polled little.
-  for (int i = 0; !nic_.profile.confirms_delivery && i < kPollsForLastWrites; ++i) Poll();
-  if (!data().registrar_.TryUnbind()) return false;
-  data().objects_.endpoint.reset();
-  EmptyQueue();
+  if (!closer_.TryClose(data(), [this] { Drain(); })) return false;
+  if (notifier_) notifier_->OnClosed();
   return true;
 }
 
 absl::Status Rail::ReopenData(Registrar::Regions regions) {
-  return data().Reopen(objects_, regions);
+  WEFT_ASSIGN_OR_RETURN(auto domain, DomainForAnotherEndpoint());
+  return data().Reopen(std::move(domain), regions);
 }
 
 absl::StatusOr<Endpoint*> Rail::OpenScout() {
-  WEFT_ASSIGN_OR_RETURN(auto scout,
-                        Endpoint::Open(library_, nic_, objects_, keys_, control().traffic_class_));
+  WEFT_ASSIGN_OR_RETURN(auto scout, Endpoint::Open(library_, nic_, control().domain_, keys_,
+                                                   control().traffic_class_));
   return scouts_.emplace_back(std::move(scout)).get();
 }
 
 void Rail::CloseScout(Endpoint& scout, absl::FunctionRef<void()> let_go) {
-  scout.objects_.endpoint.reset();
-  EmptyQueue();
+  Check(closer_.TryClose(scout, [this] { Drain(); }), "no memory is registered with a scout");
   let_go();
   std::erase_if(scouts_, [&scout](const auto& own) { return own.get() == &scout; });
 }
 
-// tcp reports the operations that closing has dropped, so their contexts must live until then.
-void Rail::EmptyQueue() {
-  while (Poll() > 0) {
-  }
-}
-
 void Rail::Shut() {
-  for (const auto& scout : scouts_) scout->objects_.endpoint.reset();
-  for (const auto& endpoint : endpoints_) {
-    endpoint->registrar_.ReleaseEndpoint();
-    // shm writes to a buffer only while it is polled, so not polling does as much as closing.
-    if (!nic_.graveyard) endpoint->objects_.endpoint.reset();
+  if (std::exchange(shut_, true) || endpoints_.empty()) return;
+  std::vector<Endpoint*> all;
+  for (const auto* some : {&endpoints_, &scouts_}) {
+    for (const auto& endpoint : *some) all.push_back(endpoint.get());
+  }
+  closer_.CloseAll(all);
+}
+
+void Rail::Drain() {
+  for (int i = 0; i < kMostPollsPerDrain && Poll() > 0; ++i) {
   }
 }
 
-ssize_t Rail::Dispatch(ssize_t count) {
-  for (ssize_t total = 0;; count = Read()) {
+ssize_t Rail::PollData(ssize_t of_control) {
+  if (notifier_) notifier_->Service();
+  if (!data().open() || data().domain_->queue.get() == queue_) return of_control;
+  const ssize_t of_data = PollQueue(*data().domain_->queue);
+  return of_control < 0 || of_data < 0 ? std::min(of_control, of_data) : of_control + of_data;
+}
+
+ssize_t Rail::Dispatch(fid_cq& queue, ssize_t count) {
+  for (ssize_t total = 0;; count = Read(queue)) {
     if (count < 0) [[unlikely]] {
-      if (count == -FI_EAVAIL) count = DispatchError();
+      if (count == -FI_EAVAIL) count = DispatchError(queue);
       if (count == -FI_EAGAIN) return total;
       if (count < 0) {
         queue_failure_ = library_.Error("fi_cq_read", count);
@@ -147,17 +161,17 @@ ssize_t Rail::Dispatch(ssize_t count) {
   }
 }
 
-ssize_t Rail::DispatchError() {
+ssize_t Rail::DispatchError(fid_cq& queue) {
   fi_cq_err_entry entry{};
-  const ssize_t count = fi_cq_readerr(objects_.queue.get(), &entry, 0);
+  const ssize_t count = fi_cq_readerr(&queue, &entry, 0);
   if (count <= 0) return count == 0 ? -FI_EAGAIN : count;
 
   std::string what = absl::StrCat(OperationNameIn(entry.flags), " failed");
   // Over IP the provider's own code is merely whatever errno held.
   if (!nic_.profile.over_ip && entry.prov_errno != 0) {
     std::array<char, 256> text{};
-    const char* detail = fi_cq_strerror(objects_.queue.get(), entry.prov_errno, entry.err_data,
-                                        text.data(), text.size() - 1);
+    const char* detail =
+        fi_cq_strerror(&queue, entry.prov_errno, entry.err_data, text.data(), text.size() - 1);
     if (detail != nullptr) absl::StrAppend(&what, " (", Printable(detail), ")");
   }
   const OperationError error{std::abs(entry.err), library_.Error(what, entry.err)};

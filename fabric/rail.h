@@ -5,26 +5,18 @@
 
 #include "absl/functional/function_ref.h"
 #include "core/log.h"
+#include "fabric/closer.h"
 #include "fabric/endpoint.h"
+#include "fabric/write_notifier.h"
 
 namespace weft::fabric {
 
-// One rank's use of one NIC: a domain and a completion queue of its own, so that it shares no
+// One rank's use of one NIC: domains and completion queues of its own, so that it shares no
 // provider lock or failure with another, and the endpoints on them. Not thread-safe.
 class Rail : Pinned {
  public:
   // With two, the one that touches callers' buffers can be closed without cutting off the other.
   enum class Endpoints { kOne, kControlAndData };
-
-  // Hears of peers' writes that carried immediate data. It may post, but must not poll.
-  class WriteListener {
-   public:
-    // `rail` is as given to Listen. `length` is valid only where the profile says so.
-    virtual void OnWritten(uint8_t rail, uint64_t immediate, size_t length) = 0;
-
-   protected:
-    ~WriteListener() = default;
-  };
 
   static absl::StatusOr<std::unique_ptr<Rail>> Open(const Library& library, const Nic& nic,
                                                     Endpoints endpoints, const Settings& settings,
@@ -35,26 +27,32 @@ class Rail : Pinned {
   const Nic& nic() const { return nic_; }
   Endpoint& control() { return *endpoints_.front(); }
   Endpoint& data() { return *endpoints_.back(); }
-  void Listen(WriteListener& listener, uint8_t index) {
-    listener_ = &listener;
-    index_ = index;
+  // Before any write with immediate data, to or from it.
+  absl::Status Listen(WriteListener& listener, uint8_t index);
+  // On the data endpoint. The target's listener hears of `immediate` once the bytes are in place.
+  PostResult Write(Buffer buffer, fi_addr_t to, RemoteBuffer target,
+                   std::optional<uint64_t> immediate, Operation& operation) {
+    return notifier_ && immediate ? notifier_->Write(buffer, to, target, *immediate, operation)
+                                  : data().Write(buffer, to, target, immediate, operation);
   }
 
   // Makes progress, and runs the handlers of finished operations. Returns how many there were, or
   // a negative number if the queue itself has failed, as queue_failure() then explains.
   ssize_t Poll() {
-    const ssize_t count = Read();
-    return count == -FI_EAGAIN ? 0 : Dispatch(count);
+    const ssize_t count = PollQueue(*queue_);
+    return polls_data_apart_ ? PollData(count) : count;
   }
   const absl::Status& queue_failure() const { return queue_failure_; }
   // Errors that belong to no operation. The watch over peers finds out what they have broken.
   void LogEvents();
 
-  // A fence, in two steps that only a rail with its own data endpoint can take. The first closes
-  // that endpoint and polls: the operations that have not ended by then never will, and nothing
-  // more lands through it. It gives false if it has to be called again.
+  // A fence, in steps that only a rail with its own data endpoint can take. The first closes that
+  // endpoint and polls. It gives false if it has to be called again.
   bool can_fence() const { return endpoints_.size() > 1; }
   [[nodiscard]] bool CloseData();
+  // Once this holds, the operations that have not ended never will, and nothing more lands through
+  // an endpoint that was closed or shut.
+  bool closed() const { return closer_.finished(); }
   // At another address. Routes and regions carry over.
   absl::Status ReopenData(Registrar::Regions regions);
   // Then only a thread that has a CUDA context may reopen with all regions.
@@ -65,29 +63,48 @@ class Rail : Pinned {
   absl::StatusOr<Endpoint*> OpenScout();
   void CloseScout(Endpoint& scout, absl::FunctionRef<void()> let_go);
 
+  // Whether the user must cancel the receives that it has posted before it calls Shut.
+  bool wants_receives_cancelled() const {
+    return nic_.profile.closing == Profile::Closing::kInBackground;
+  }
   // Takes every operation and buffer back from the provider, without running a handler. After it,
-  // nothing may be posted, cancelled or polled.
+  // nothing may be posted, cancelled or polled. Several rails can do so side by side.
   void Shut();
+  void AwaitClosed() const { closer_.AwaitFinished(); }
 
  private:
-  Rail(const Library& library, const Nic& nic, const Settings& settings, Log& log,
-       DomainObjects objects);
+  Rail(const Library& library, const Nic& nic, const Settings& settings, Log& log);
 
-  ssize_t Read() { return fi_cq_read(objects_.queue.get(), batch_.data(), batch_.size()); }
-  ssize_t Dispatch(ssize_t count);
-  ssize_t DispatchError();
-  void EmptyQueue();
+  absl::StatusOr<std::shared_ptr<DomainObjects>> DomainForAnotherEndpoint();
+
+  ssize_t PollQueue(fid_cq& queue) {
+    const ssize_t count = Read(queue);
+    return count == -FI_EAGAIN ? 0 : Dispatch(queue, count);
+  }
+  ssize_t Read(fid_cq& queue) { return fi_cq_read(&queue, batch_.data(), batch_.size()); }
+  ssize_t PollData(ssize_t of_control);
+  ssize_t Dispatch(fid_cq& queue, ssize_t count);
+  ssize_t DispatchError(fid_cq& queue);
+  void Drain();
+
+  // The control endpoint's.
+  fid_cq* queue_ = nullptr;
+  // The data endpoint has a queue of its own, or a notifier.
+  bool polls_data_apart_ = false;
+  std::vector<fi_cq_data_entry> batch_;
 
   const Library& library_;
   const Nic& nic_;
+  const size_t queue_size_;
   Log& log_;
-  DomainObjects objects_;
+  Closer closer_{nic_};
   IdPool keys_;
   std::vector<std::unique_ptr<Endpoint>> endpoints_;
   std::vector<std::unique_ptr<Endpoint>> scouts_;
+  std::unique_ptr<WriteNotifier> notifier_;
   WriteListener* listener_ = nullptr;
   uint8_t index_ = 0;
-  std::vector<fi_cq_data_entry> batch_;
+  bool shut_ = false;
   absl::Status queue_failure_;
 };
 

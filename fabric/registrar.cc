@@ -38,8 +38,13 @@ absl::Status MemoryRegion::Deregister() {
 }
 
 Registrar::Registrar(const Library& library, int mode, fid_domain& domain, IdPool& keys,
-                     fid_ep& endpoint)
-    : library_(library), mode_(mode), domain_(domain), keys_(keys), endpoint_(&endpoint) {}
+                     fid_ep& endpoint, Lifetime lifetime)
+    : library_(library),
+      mode_(mode),
+      lifetime_((mode & FI_MR_ENDPOINT) != 0 ? Lifetime::kOfEndpoint : lifetime),
+      keys_(keys),
+      domain_(&domain),
+      endpoint_(&endpoint) {}
 
 absl::StatusOr<std::unique_ptr<MemoryRegion>> Registrar::Register(
     std::span<std::byte> bytes, uint64_t access, const std::optional<OnGpu>& on_gpu) {
@@ -76,9 +81,10 @@ bool Registrar::TryUnbind() {
   return no_one_else.owns_lock();
 }
 
-absl::Status Registrar::Rebind(fid_ep& endpoint, Regions which) {
+absl::Status Registrar::Rebind(fid_domain& domain, fid_ep& endpoint, Regions which) {
   if (!binds_to_endpoint()) return absl::OkStatus();
   const std::unique_lock no_one_else(endpoint_mutex_);
+  domain_ = &domain;
   endpoint_ = &endpoint;
   const absl::Status status = OpenUnbound(which);
   if (!status.ok()) Unbind();
@@ -129,7 +135,7 @@ absl::Status Registrar::Open(OpenRegion& open) {
   }
   int code = 0;
   auto made = library_.Make<fid_mr>("fi_mr_regattr", [&](auto out) {
-    return code = fi_mr_regattr(&domain_, &attributes, flags, out);
+    return code = fi_mr_regattr(domain_, &attributes, flags, out);
   });
   if (!open.on_gpu && (code == -FI_ENOMEM || code == -FI_EPERM)) {
     return absl::UnknownError(
@@ -137,7 +143,7 @@ absl::Status Registrar::Open(OpenRegion& open) {
   }
   WEFT_ASSIGN_OR_RETURN(open.region, std::move(made));
   fid_mr* region = open.region.get();
-  if (binds_to_endpoint()) {
+  if ((mode_ & FI_MR_ENDPOINT) != 0) {
     WEFT_RETURN_IF_ERROR(library_.Check("fi_mr_bind", fi_mr_bind(region, &endpoint_->fid, 0)));
     WEFT_RETURN_IF_ERROR(library_.Check("fi_mr_enable", fi_mr_enable(region)));
   }

@@ -74,9 +74,13 @@ class MemoryRegion final : public BlockRegistration {
 class Registrar : Pinned {
  public:
   enum class Regions { kAll, kOfHost };
+  // Whether a region closes with the endpoint, and has a new key and descriptor with the next. One
+  // that the provider binds to its endpoint always does.
+  enum class Lifetime { kOfDomain, kOfEndpoint };
 
   // `endpoint` must be enabled. `keys` has KeyBits, and serves all of the domain's registrars.
-  Registrar(const Library& library, int mode, fid_domain& domain, IdPool& keys, fid_ep& endpoint);
+  Registrar(const Library& library, int mode, fid_domain& domain, IdPool& keys, fid_ep& endpoint,
+            Lifetime lifetime = Lifetime::kOfDomain);
 
   // Beside GPU memory, a provider would ask CUDA about each buffer that has no descriptor.
   static int ModeOf(const fi_info& info) {
@@ -99,7 +103,7 @@ class Registrar : Pinned {
                                                          const std::optional<OnGpu>& on_gpu = {});
 
   // Whether a new endpoint means new keys and descriptors.
-  bool binds_to_endpoint() const { return (mode_ & FI_MR_ENDPOINT) != 0; }
+  bool binds_to_endpoint() const { return lifetime_ == Lifetime::kOfEndpoint; }
   bool rebinds_gpu_memory();
   // To be called before the endpoint closes for good. Closes the regions that are bound to it,
   // which would keep it open, and refuses further ones.
@@ -109,7 +113,7 @@ class Registrar : Pinned {
   [[nodiscard]] bool TryUnbind();
   // Registers them all again, or none. Those in GPU memory can be left for RebindGpuMemory, and
   // must not be used until then.
-  absl::Status Rebind(fid_ep& endpoint, Regions which = Regions::kAll);
+  absl::Status Rebind(fid_domain& domain, fid_ep& endpoint, Regions which = Regions::kAll);
   absl::Status RebindGpuMemory();
 
  private:
@@ -122,11 +126,12 @@ class Registrar : Pinned {
 
   const Library& library_;
   const int mode_;
-  fid_domain& domain_;
+  const Lifetime lifetime_;
   IdPool& keys_;
 
   // Shared by whoever opens or closes a region; exclusive to whoever changes the endpoint.
   std::shared_mutex endpoint_mutex_;
+  fid_domain* domain_;
   // Used only where regions are bound. Null while there is none.
   fid_ep* endpoint_;
   bool released_ = false;

@@ -86,8 +86,6 @@ class Comm : public link::Waiter {
     if (!clear_) Resume();
     return Enqueue(group);
   }
-  // GPU memory has been registered with it.
-  virtual void NoteGpuMemory() {}
   // Finishes a request that awaits a record, if that takes no poll.
   virtual void Settle(Request&) {}
   // Gives a finished request's result. One that is done is recycled; a failed one may be tested

@@ -10,11 +10,9 @@ namespace weft {
 // comms with that peer share them, because a provider limits unmatched messages per peer.
 class Credits {
  public:
-  // Each of the peer's comms names the same number, so only the first counts. True for that one.
-  bool Fund(uint32_t granted) {
-    if (std::exchange(funded_, true)) return false;
-    granted_ = left_ = granted;
-    return true;
+  // Each of the peer's comms names the same number, so only the first counts.
+  void Fund(uint32_t granted) {
+    if (!std::exchange(funded_, true)) granted_ = left_ = granted;
   }
 
   [[nodiscard]] bool TrySpend() {

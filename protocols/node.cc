@@ -92,10 +92,11 @@ absl::StatusOr<Comm*> Node::Connect(Owner owner, Customs customs, int index,
 
 void Node::Close(Comm& comm) {
   // Asking all of the rank's peers now lets the waits of its later closes run beside this one.
-  if (comm.direction() == Comm::Direction::kSend) {
-    for (const auto& station : SiblingsOf(comm.station())) station->SeekConfirmations();
-  }
-  comm.station().Close(comm);
+  const Stations siblings =
+      comm.direction() == Comm::Direction::kSend ? SiblingsOf(comm.station()) : Stations();
+  for (const auto& station : siblings) station->SeekConfirmations();
+  // Not left to finalize, which the ABIs before v11 lack, nor to exit, which _exit skips.
+  if (!comm.station().Close(comm)) AwaitDeliveries(siblings);
 }
 
 absl::StatusOr<std::shared_ptr<Station>> Node::OpenStation(Owner owner, Customs customs, int index,
@@ -105,12 +106,21 @@ absl::StatusOr<std::shared_ptr<Station>> Node::OpenStation(Owner owner, Customs 
 }
 
 void Node::Retire(Owner owner) {
+  const auto owned = [owner](const Tenancy& tenancy) { return tenancy.owner == owner; };
   Stations retired;
   {
     Guard guard(mutex_);
-    retired = Remove([owner](const Tenancy& tenancy) { return tenancy.owner == owner; });
+    for (const Tenancy& tenancy : tenancies_) {
+      if (owned(tenancy)) retired.push_back(tenancy.station);
+    }
   }
-  TakeLeave(retired);
+  // While the keeper still polls them all, as a peer may be waiting on another device than we are.
+  ConfirmSends(retired);
+  {
+    Guard guard(mutex_);
+    Remove(owned);
+  }
+  for (const auto& station : retired) station->TakeLeave();
 }
 
 void Node::PrepareForExit() {
@@ -200,6 +210,20 @@ void Node::TakeLeave(const Stations& stations) {
 void Node::ConfirmSends(const Stations& stations) {
   for (const auto& station : stations) station->SeekLastConfirmations();
   for (const auto& station : stations) station->AwaitConfirmations();
+  AwaitDeliveries(stations);
+}
+
+// Leaving with a request in flight is an abort, on whichever of the rank's devices that is.
+void Node::AwaitDeliveries(const Stations& stations) {
+  absl::flat_hash_set<const Patience*> aborting;
+  for (const auto& station : stations) {
+    const Patience* rank = station->patience().get();
+    if (rank->aborted() || station->HasRequestsInFlight()) aborting.insert(rank);
+  }
+  for (const auto& station : stations) {
+    if (!aborting.contains(station->patience().get())) station->AwaitDeliveries();
+    station->ReportUndelivered();
+  }
 }
 
 Keeper::Finding Node::Round() {

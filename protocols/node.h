@@ -59,7 +59,8 @@ class Node : Pinned {
   absl::StatusOr<std::shared_ptr<Station>> OpenStation(Owner owner, Customs customs, int index,
                                                        const ProtocolSpec& protocol);
 
-  // Closes the owner's stations, with whatever is still open on them.
+  // Closes the owner's stations, with whatever is still open on them. Unless that is an abort, it
+  // first waits until each peer has confirmed the sends that are done, or is lost.
   void Retire(Owner owner);
   // Stops the keeper before libfabric's destructors run, and closes the stations that are unused.
   // The rest see their done sends delivered, and stay, since NCCL's threads may still be in them.
@@ -90,6 +91,7 @@ class Node : Pinned {
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   static void TakeLeave(const Stations& stations);
   static void ConfirmSends(const Stations& stations);
+  static void AwaitDeliveries(const Stations& stations);
   Keeper::Finding Round();
 
   const startup::Outfit outfit_;

@@ -14,14 +14,19 @@ class Patience : Pinned {
  public:
   Duration left() const { return std::max(kWhole - Duration(spent_.load()), Duration::zero()); }
   void Spend(Duration time) { spent_ += time.count(); }
+  // The rank has given up requests, so its sends that are done get no more time than this either.
+  void NoteAbort() { aborted_ = true; }
+  bool aborted() const { return aborted_; }
   void Restore() {
     if (spent_.load() != 0) spent_ = 0;
+    if (aborted_.load()) aborted_ = false;
   }
 
  private:
   static constexpr Duration kWhole = std::chrono::seconds(4);
 
   std::atomic<Duration::rep> spent_ = 0;
+  std::atomic<bool> aborted_ = false;
 };
 
 }  // namespace weft

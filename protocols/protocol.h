@@ -44,14 +44,13 @@ class Protocol : Pinned {
   virtual void Service(Instant now) = 0;
   virtual bool HasUnfinishedRequests() const = 0;
 
-  // Whether a peer is expected to ask again for a send that is done, or has and is still waiting.
-  virtual bool OwesRepeats() const { return false; }
-
   // The goodbye is near: starts no more writes into peers' memory.
   virtual void StopWriting(const absl::Status&) {}
   virtual bool writing() const { return false; }
   // Whether peers may touch GPU memory although no request is outstanding.
   virtual bool ExposesGpuMemory() const { return false; }
+  // The endpoint is about to be shut, and would leave them posted.
+  virtual void CancelReceives() {}
   // The endpoint has been shut: every buffer is back, and every comm fails with `reason`.
   virtual void Abandon(const absl::Status& reason) = 0;
 };

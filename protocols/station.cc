@@ -111,7 +111,7 @@ absl::Status Station::Start(const Needs& needs) {
 // The provider lets go of every buffer before any is freed.
 Station::~Station() {
   if (meter_.reporter() != nullptr) meter_.reporter()->Remove(this);
-  for (const auto& rail : rails_) rail->Shut();
+  if (failure_.ok()) CloseEndpoints();
 }
 
 absl::StatusOr<Listener*> Station::Listen(std::span<std::byte, link::kHandleSize> handle) {
@@ -155,11 +155,6 @@ void Station::Close(Listener& listener) {
   Guard guard(lock_);
   NoteUse();
   handshake_->Close(listener);
-}
-
-bool Station::failed() {
-  Guard guard(lock_);
-  return !failure_.ok();
 }
 
 [[gnu::always_inline]] inline bool Station::PollRail(fabric::Rail& rail) {
@@ -360,6 +355,11 @@ Blame Station::PollAndTest(Verdict verdict, Request& request) noexcept {
         link_->KeepWatch(request.comm.peer());
         return verdict.Pending();
       }
+    }
+    // The caller keeps a request that fails for a lost peer, and can only abort.
+    if (const link::Peer& peer = request.comm.peer();
+        request.outcome == Request::Outcome::kFailed && peer.loss && !peer.said_goodbye) {
+      patience_->NoteAbort();
     }
     return request.comm.Retire(request, verdict);
   } catch (const std::exception& error) {

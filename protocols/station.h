@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <memory>
 #include <span>
 
@@ -50,9 +51,9 @@ class Station : Pinned {
   absl::StatusOr<Comm*> Connect(const link::Handle& handle);
   absl::StatusOr<Comm*> Accept(Listener& listener);
   void Close(Listener& listener);
-  // On return the provider holds none of the comm's buffers, and its done sends have reached the
-  // peer, unless the peer has not answered for two seconds.
-  void Close(Comm& comm);
+  // On return the provider holds none of the comm's buffers. False if its done sends are not
+  // confirmed within the time that an abort may take.
+  [[nodiscard]] bool Close(Comm& comm);
 
   Registry& RegistryFor(Comm::Direction direction) const;
   absl::StatusOr<Registration*> Register(Comm& comm, std::span<std::byte> bytes);
@@ -141,8 +142,13 @@ class Station : Pinned {
   void SeekConfirmations();
   // The same, for all that peers need of a rank that is about to leave.
   void SeekLastConfirmations();
-  // Waits for those answers, and for the messages that peers need again.
+  // Waits for those answers, for as long as an abort may.
   void AwaitConfirmations();
+  // Waits on, until each peer has confirmed its sends or is lost.
+  void AwaitDeliveries();
+  // Says which sends the peers that are lost have never confirmed.
+  void ReportUndelivered();
+  bool HasRequestsInFlight();
   // False if the lock stays taken, as by a thread that was interrupted to exit.
   bool Responsive();
   // Tells the peers that this station is going.
@@ -150,7 +156,7 @@ class Station : Pinned {
 
   struct Condition {
     Keeper::Finding finding;
-    // No listener, connect or comm is open.
+    // No listener, connect or comm is open, and no done send is on its way.
     bool unused;
   };
   // The keeper's visit: makes progress, unless a caller is inside. Never waits.
@@ -158,7 +164,8 @@ class Station : Pinned {
   // The same, except that a quiet station is polled about as rarely as if it were the only one,
   // however often the keeper comes by for the others.
   Condition TendIfDue(Instant now);
-  bool failed();
+  // Takes no lock, which a station that is closing may hold for seconds.
+  bool failed() const { return failed_; }
   const std::shared_ptr<Patience>& patience() const { return patience_; }
 
  private:
@@ -171,9 +178,7 @@ class Station : Pinned {
   std::optional<telemetry::Reading> TryRead();
 
   Keeper::Finding StandInForCaller() ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
-  bool unused() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_) {
-    return open_comms_ == 0 && handshake_->idle();
-  }
+  bool Unused() ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
 
   // True if anything completed.
   bool Poll() ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
@@ -190,8 +195,7 @@ class Station : Pinned {
   Ticket StartTiming(Comm& comm, Ticket ticket, Instant start) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
   bool Fits(const Message& message, const Registry& registry) const;
   absl::Status Misfit(const Message& message, Registry& registry) const;
-  absl::StatusOr<Registration*> Adopt(Comm& comm,
-                                      absl::StatusOr<std::unique_ptr<Registration>> made);
+  absl::StatusOr<Registration*> Adopt(absl::StatusOr<std::unique_ptr<Registration>> made);
   bool flushes_by_reading() const {
     return cuda_ != nullptr && !settings_.gdr_flush_disable && !settings_.cuda_flush_enable;
   }
@@ -204,11 +208,14 @@ class Station : Pinned {
   // without any, for at most `least`. False if it had to give up.
   bool PollWhile(absl::FunctionRef<std::optional<Instant>()> deadline, Duration least = {})
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
+  // Between two polls of a wait.
+  void Pause(bool completed, Backoff& backoff) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
   void TakeBuffersBack(const Comm& comm, absl::FunctionRef<bool()> still_lent)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
   void SayGoodbye(const absl::Status& reason) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
   void Fail(const absl::Status& reason) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
   void ShutRails(const absl::Status& failure) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
+  void CloseEndpoints() ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
 
   PollingLock lock_;
   bool used_since_round_ ABSL_GUARDED_BY(lock_) = false;
@@ -225,6 +232,7 @@ class Station : Pinned {
   Instant rests_until_ ABSL_GUARDED_BY(lock_);
   // Set once the rails have been shut.
   absl::Status failure_ ABSL_GUARDED_BY(lock_);
+  std::atomic<bool> failed_ = false;
   absl::Status doom_ ABSL_GUARDED_BY(lock_);
   size_t open_comms_ ABSL_GUARDED_BY(lock_) = 0;
 

@@ -9,7 +9,7 @@
 namespace weft {
 namespace {
 
-// How long closing waits for a peer. A live one answers within its keeper's longest sleep.
+// How long an abort waits for a peer. A live one answers within its keeper's longest sleep.
 constexpr Duration kPatience = std::chrono::seconds(2);
 // A goodbye is a courtesy, and waits only for this host to send it.
 constexpr Duration kGoodbyePatience = std::chrono::milliseconds(200);
@@ -22,25 +22,30 @@ std::optional<Instant> PatienceFrom(std::optional<Instant> since) {
 
 }  // namespace
 
-void Station::Close(Comm& comm) {
+bool Station::Close(Comm& comm) {
   Guard guard(lock_);
   NoteUse();
   meter_.Note("comm closed", &comm.peer());
+  link::Wait wait;
+  comm.Survey(wait, Clock::now());
+  if (wait.sends != 0 || wait.receives != 0) patience_->NoteAbort();
   comm.Stop(absl::CancelledError("the comm was closed"));
   TakeBuffersBack(comm, [&comm] { return comm.LendsBuffers(); });
   const bool confirmed = PollWhile([&comm] {
     return comm.OwesDelivery() ? PatienceFrom(link::Link::AwaitingConfirmationSince(comm.peer()))
                                : std::nullopt;
   });
-  if (!confirmed) {
+  if (!confirmed && patience_->aborted()) {
     log_.WarnOnce(absl::StrCat("closing, though ", comm.peer().name,
                                " has not confirmed the last sends within ",
                                FormatDuration(kPatience)));
   }
+  const bool delivered = confirmed && !comm.peer().loss;
   flusher_.Forget(comm);
   comm.Release();
   --open_comms_;
   PollEverything();
+  return delivered;
 }
 
 absl::Status Station::Deregister(Comm& comm, Registration* registration) {
@@ -53,6 +58,7 @@ absl::Status Station::Deregister(Comm& comm, Registration* registration) {
     // It stays listed meanwhile, so that the keeper sees it in use.
     if (registration->pins != 0) {
       NoteUse();
+      patience_->NoteAbort();
       comm.Stop(absl::CancelledError("its memory was deregistered while requests were in flight"));
       TakeBuffersBack(comm, [registration] { return registration->pins != 0; });
     }
@@ -72,18 +78,31 @@ void Station::SeekConfirmations() {
 void Station::SeekLastConfirmations() {
   {
     Guard guard(lock_);
-    link_->PrepareToLeave();
+    link_->PrepareToLeave(Clock::now());
   }
   SeekConfirmations();
 }
 
 void Station::AwaitConfirmations() {
   Guard guard(lock_);
-  const Instant start = Clock::now();
-  PollWhile([&link = *link_, &protocol = *protocol_, start] {
-    const auto repeats = protocol.OwesRepeats() ? std::optional(start) : std::nullopt;
-    return PatienceFrom(std::max(link.LatestAwaitedConfirmation(), repeats));
-  });
+  PollWhile([&link = *link_] { return PatienceFrom(link.LatestAwaitedConfirmation()); });
+}
+
+void Station::AwaitDeliveries() {
+  Guard guard(lock_);
+  // The watch ends this, by giving up a peer that stays silent.
+  for (Backoff backoff; failure_.ok() && link_->AwaitDeliveries();)
+    Pause(PollEverything(), backoff);
+}
+
+void Station::ReportUndelivered() {
+  Guard guard(lock_);
+  link_->ReportUndelivered();
+}
+
+bool Station::HasRequestsInFlight() {
+  Guard guard(lock_);
+  return failure_.ok() && link_->HasRequests(Clock::now());
 }
 
 void Station::Linger(absl::FunctionRef<bool()> busy) {
@@ -128,15 +147,19 @@ bool Station::PollWhile(absl::FunctionRef<std::optional<Instant>()> deadline, Du
     // Polls before it looks at the time, since the answer may have been waiting for us.
     const bool completed = PollEverything();
     if (Clock::now() >= std::min(*wanted, last)) return !deadline();
-    if (completed) {
-      backoff = {};
-    } else {
-      lock_.Unlock();
-      backoff.Wait();
-      lock_.Lock();
-    }
+    Pause(completed, backoff);
   }
   return true;
+}
+
+void Station::Pause(bool completed, Backoff& backoff) {
+  if (completed) {
+    backoff = {};
+    return;
+  }
+  lock_.Unlock();
+  backoff.Wait();
+  lock_.Lock();
 }
 
 // A posted send, or a receive that has matched, cannot be cancelled. It ends if the peer is alive;
@@ -177,10 +200,21 @@ void Station::Shut(const absl::Status& reason) {
 
 void Station::ShutRails(const absl::Status& failure) {
   failure_ = failure;
-  for (const auto& rail : rails_) rail->Shut();
+  failed_ = true;
+  CloseEndpoints();
   meter_.OnShut();
   flusher_.Abandon(failure_);
   protocol_->Abandon(failure_);
+}
+
+void Station::CloseEndpoints() {
+  // Without a protocol it has failed to start, and has posted nothing.
+  if (protocol_ != nullptr && rails_.front()->wants_receives_cancelled()) {
+    link_->CancelReceives();
+    protocol_->CancelReceives();
+  }
+  for (const auto& rail : rails_) rail->Shut();
+  for (const auto& rail : rails_) rail->AwaitClosed();
 }
 
 }  // namespace weft

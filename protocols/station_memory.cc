@@ -13,14 +13,14 @@ Registry& Station::RegistryFor(Comm::Direction direction) const {
 }
 
 absl::StatusOr<Registration*> Station::Register(Comm& comm, std::span<std::byte> bytes) {
-  return Adopt(comm, RegistryFor(comm.direction()).Register(bytes));
+  return Adopt(RegistryFor(comm.direction()).Register(bytes));
 }
 
 absl::StatusOr<Registration*> Station::RegisterOnGpu(Comm& comm, std::span<std::byte> bytes,
                                                      std::optional<fabric::OnGpu::DmaBuf> dma_buf) {
   if (cuda_ != nullptr && bytes.empty()) return Register(comm, bytes);
   WEFT_ASSIGN_OR_RETURN(const int gpu, GpuOf(bytes.data()));
-  return Adopt(comm, RegistryFor(comm.direction()).Register(bytes, fabric::OnGpu{gpu, dma_buf}));
+  return Adopt(RegistryFor(comm.direction()).Register(bytes, fabric::OnGpu{gpu, dma_buf}));
 }
 
 absl::StatusOr<int> Station::GpuOf(const std::byte* memory) const {
@@ -33,16 +33,11 @@ absl::StatusOr<int> Station::GpuOf(const std::byte* memory) const {
       absl::StrCat("the range is not GPU memory: ", gpu.status().message()));
 }
 
-absl::StatusOr<Registration*> Station::Adopt(Comm& comm,
-                                             absl::StatusOr<std::unique_ptr<Registration>> made) {
+absl::StatusOr<Registration*> Station::Adopt(absl::StatusOr<std::unique_ptr<Registration>> made) {
   WEFT_ASSIGN_OR_RETURN(auto registration, std::move(made));
   patience_->Restore();
   Guard guard(lock_);
   registration->descriptor = registration->DescriptorOn(0);
-  if (registration->gpu && failure_.ok()) {
-    NoteUse();
-    comm.NoteGpuMemory();
-  }
   return registrations_.insert(std::move(registration)).first->get();
 }
 

@@ -24,7 +24,7 @@ Duration RestAfter(Duration quiet) {
 Station::Condition Station::Tend() {
   if (!lock_.TryLock()) return {.finding = Keeper::Finding::kCallerPresent, .unused = false};
   const Guard guard(lock_, std::adopt_lock);
-  return {StandInForCaller(), unused()};
+  return {StandInForCaller(), Unused()};
 }
 
 Station::Condition Station::TendIfDue(Instant now) {
@@ -32,12 +32,17 @@ Station::Condition Station::TendIfDue(Instant now) {
   if (!lock_.TryLock()) return {.finding = kCallerPresent, .unused = false};
   const Guard guard(lock_, std::adopt_lock);
   if (now < rests_until_ && !used_since_round_ && polls_ == polls_at_last_round_) {
-    return {kQuiet, unused()};
+    return {kQuiet, Unused()};
   }
   const Keeper::Finding finding = StandInForCaller();
   if (finding != kQuiet) quiet_since_ = now;
   rests_until_ = now + RestAfter(now - quiet_since_);
-  return {finding, unused()};
+  return {finding, Unused()};
+}
+
+bool Station::Unused() {
+  if (open_comms_ != 0 || !handshake_->idle()) return false;
+  return !failure_.ok() || patience_->aborted() || !link_->AwaitDeliveries();
 }
 
 Keeper::Finding Station::StandInForCaller() {

@@ -77,6 +77,9 @@ void Fence::Service(Observer& observer, Instant now) {
   for (uint8_t rail = 0; size_t{rail} < hub_.rails.size(); ++rail) {
     auto* state = std::get_if<Draining>(&states_[rail]);
     if (state != nullptr && Drained(rail, *state, now) && hub_.rails[rail]->CloseData()) {
+      states_[rail] = Closing{};
+    }
+    if (std::holds_alternative<Closing>(states_[rail]) && hub_.rails[rail]->closed()) {
       states_[rail] = Closed{now};
       --draining_;
       observer.OnFenced(rail);

@@ -15,8 +15,9 @@ namespace weft::link {
 //
 //   state     event                                 action                     next
 //   Open      our writes are stuck, or a peer asks  tell every peer to pause   Draining
-//   Draining  healthy writes have ended both ways,  close the endpoint         Closed
+//   Draining  healthy writes have ended both ways,  close the endpoint         Closing
 //             or have stopped ending
+//   Closing   the provider has let go               give up what was posted    Closed
 //   Closed    a new endpoint opens                  tell every peer where      Open
 class Fence : Pinned {
  public:
@@ -73,6 +74,7 @@ class Fence : Pinned {
     uint32_t extensions = 0;
     bool quiet = false;
   };
+  struct Closing {};
   struct Closed {
     Instant retry_at;
   };
@@ -91,7 +93,7 @@ class Fence : Pinned {
 
   Hub& hub_;
   Greeter& greeter_;
-  std::array<std::variant<Open, Draining, Closed>, kMostRails> states_;
+  std::array<std::variant<Open, Draining, Closing, Closed>, kMostRails> states_;
   size_t draining_ = 0;
   bool awaits_caller_ = false;
   RailSet without_gpu_memory_ = 0;

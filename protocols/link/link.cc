@@ -121,14 +121,15 @@ void Link::Flush() {
 void Link::ListUnconfirmed(Peer& peer) {
   KeepWatch(peer);
   peer.noted = true;
-  if (!std::exchange(peer.confirmation.sent_since_last_round, true))
-    unconfirmed_.push_back(peer.id);
+  if (!std::exchange(peer.confirmation.listed, true)) unconfirmed_.push_back(peer.id);
 }
 
-void Link::PrepareToLeave() {
-  for (const auto& [id, peer] : hub_.peers) {
-    if (std::exchange(peer->confirmation.due_on_leaving, false)) NoteDataSent(*peer);
-  }
+void Link::SeekConfirmation(Peer& peer, Instant now) {
+  Confirmation& confirmation = peer.confirmation;
+  if (confirmation.unanswered++ == 0) confirmation.awaited_since = now;
+  confirmation.asked = confirmation.sends;
+  confirmation.due_on_leaving = false;
+  Send(peer, {.type = RecordType::kConfirm, .value = confirmation.asked});
 }
 
 void Link::SeekConfirmations(Instant now) {
@@ -136,18 +137,45 @@ void Link::SeekConfirmations(Instant now) {
     const auto known = hub_.peers.find(id);
     if (known == hub_.peers.end()) continue;
     Peer& peer = *known->second;
-    Confirmation& confirmation = peer.confirmation;
-    confirmation.sent_since_last_round = peer.noted = false;
-    if (!AwaitingConfirmationSince(peer)) confirmation.awaited_since = now;
-    Send(peer, {.type = RecordType::kConfirm, .value = ++confirmation.rounds_started});
+    peer.confirmation.listed = peer.noted = false;
+    if (peer.confirmation.asked != peer.confirmation.sends) SeekConfirmation(peer, now);
   }
   unconfirmed_.clear();
 }
 
+void Link::PrepareToLeave(Instant now) {
+  for (const auto& [id, peer] : hub_.peers) {
+    if (peer->confirmation.due_on_leaving) SeekConfirmation(*peer, now);
+  }
+}
+
+bool Link::AwaitDeliveries() {
+  bool any = false;
+  for (const auto& [id, peer] : hub_.peers) {
+    if (peer->loss || !peer->confirmation.owes_delivery()) continue;
+    any = peer->confirmation.awaited = true;
+    KeepWatch(*peer);
+  }
+  return any;
+}
+
+// A peer that has said goodbye wanted nothing more, and is no longer listed.
+void Link::ReportUndelivered() {
+  for (const auto& [id, peer] : hub_.peers) {
+    Confirmation& confirmation = peer->confirmation;
+    if (!peer->loss || confirmation.confirmed == confirmation.sends) continue;
+    const uint32_t sends =
+        confirmation.sends - std::exchange(confirmation.confirmed, confirmation.sends);
+    hub_.log.Alert(
+        absl::StrCat(sends == 1 ? "the last send" : absl::StrCat("the last ", sends, " sends"),
+                     " to ", peer->name, " over ", hub_.options.device_name,
+                     " may not have been delivered: ", peer->loss->status.message()));
+  }
+}
+
 std::optional<Instant> Link::AwaitingConfirmationSince(const Peer& peer) {
-  const Confirmation& confirmation = peer.confirmation;
-  if (peer.loss || confirmation.rounds_echoed == confirmation.rounds_started) return std::nullopt;
-  return confirmation.awaited_since;
+  if (peer.loss || peer.confirmation.unanswered == 0) return std::nullopt;
+  return peer.confirmation.awaited_since;
 }
 
 std::optional<Instant> Link::LatestAwaitedConfirmation() const {
@@ -297,8 +325,11 @@ std::shared_ptr<Peer> Link::Meet(EndpointId id, uint16_t version) {
       Send(peer, {.type = RecordType::kConfirmed, .value = record.value});
       break;
     case RecordType::kConfirmed:
-      peer.confirmation.rounds_echoed = record.value;
-      peer.confirmation.awaited_since = Clock::now();
+      if (Confirmation& own = peer.confirmation; own.unanswered != 0) {
+        own.confirmed = --own.unanswered == 0 ? own.asked : record.value;
+        own.awaited &= own.owes_delivery();
+        own.awaited_since = Clock::now();
+      }
       break;
     case RecordType::kGoodbye:
       peer.said_goodbye = true;

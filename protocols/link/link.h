@@ -114,16 +114,25 @@ class Link final : Port::Client, Pinned {
     for (const auto& port : hub_.ports) port->PostResting();
   }
 
-  // For the protocol to call whenever it sends data.
+  // For the protocol to call with each send that may be done before it has arrived.
   void NoteDataSent(Peer& peer) {
+    ++peer.confirmation.sends;
     if (!peer.noted) [[unlikely]] {
       ListUnconfirmed(peer);
     }
   }
-  // Starts a round with each peer that has been sent data since its last one.
+  // Asks one peer to confirm all that it has been sent, or each that has been sent data since.
+  void SeekConfirmation(Peer& peer, Instant now);
   void SeekConfirmations(Instant now);
-  // Makes the next of those cover what is due on leaving.
-  void PrepareToLeave();
+  // Asks those that have been sent something that is due on leaving.
+  void PrepareToLeave(Instant now);
+  // Whether a peer that is not lost has yet to confirm sends about which it has been asked. From
+  // now on, such a peer is lost if it stays silent.
+  bool AwaitDeliveries();
+  // Says once for each lost peer which sends it has never confirmed.
+  void ReportUndelivered();
+  // Whether a send or a receive is waiting for any peer.
+  bool HasRequests(Instant now) { return watch_.HasRequests(now); }
   // Since when `peer` has owed an echo, and the latest such time among all peers.
   static std::optional<Instant> AwaitingConfirmationSince(const Peer& peer);
   std::optional<Instant> LatestAwaitedConfirmation() const;
@@ -132,6 +141,9 @@ class Link final : Port::Client, Pinned {
   void SayGoodbye(bool writes_ended);
   // Whether the provider has taken and finished every record.
   bool drained() const;
+  void CancelReceives() {
+    for (const auto& port : hub_.ports) port->CancelReceives();
+  }
 
  private:
   Link(const fabric::Rails& rails, Options options, Meter& meter, Log& log);

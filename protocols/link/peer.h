@@ -27,16 +27,25 @@ inline absl::Status AsLoss(const absl::Status& cause) {
   return MarkAlarming(absl::UnavailableError(absl::StrCat("the peer is lost: ", cause.message())));
 }
 
-// Whether everything sent to a peer has left this host's buffers, which a completed send does not
-// show. Each round is a record that follows the data, and its echo.
+// Whether the sends to a peer have arrived, which their being done does not show. A question
+// follows them in order, and its echo confirms them.
 struct Confirmation {
-  bool sent_since_last_round = false;
-  // It has been sent something that only leaving has to wait for.
-  bool due_on_leaving = false;
-  uint32_t rounds_started = 0;
-  uint32_t rounds_echoed = 0;
+  // Those that a question covers, and no echo yet.
+  bool owes_delivery() const { return asked != confirmed; }
+
+  // Counts of sends: all, and as of the latest question and the latest echo.
+  uint32_t sends = 0;
+  uint32_t asked = 0;
+  uint32_t confirmed = 0;
+  uint32_t unanswered = 0;
   // Since when an echo has been awaited without any coming.
   Instant awaited_since;
+  // It is on the link's list of those that may need a question.
+  bool listed = false;
+  // It has been sent something other than data, for which leaving waits briefly.
+  bool due_on_leaving = false;
+  // A close waits for the echo, so a peer that stays silent is lost.
+  bool awaited = false;
 };
 
 struct RemoteRail {

@@ -54,6 +54,10 @@ void Port::PostReceives() {
   std::erase_if(unposted_, [this](Packet* packet) { return PostReceive(*packet); });
 }
 
+void Port::CancelReceives() {
+  for (const Pool::Handle& packet : receives_) endpoint_.Cancel(*packet);
+}
+
 bool Port::Send(Peer& peer, Path& path, const PacketHeader& header,
                 std::span<const std::byte> body) {
   // Records that are stuck on the way to some peers must leave room to call the others.

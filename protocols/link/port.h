@@ -59,6 +59,9 @@ class Port : Pinned {
     if (resting_ != nullptr) PostAgain(*std::exchange(resting_, nullptr));
   }
 
+  // For a rail that is about to be shut.
+  void CancelReceives();
+
   // False if it has to be tried again.
   bool Send(Peer& peer, Path& path, const PacketHeader& header, std::span<const std::byte> body);
   // Costs less, but neither its end nor a failure is reported. False if the provider did not take

@@ -14,7 +14,8 @@ std::string Wait::Describe() const {
                                     {accepts, "accept"},
                                     {sends, "send"},
                                     {receives, "receive"},
-                                    {aborts, "abort"}}) {
+                                    {aborts, "abort"},
+                                    {deliveries, "confirmation"}}) {
     if (count != 0) parts.push_back(absl::StrCat(count, " ", noun, count == 1 ? "" : "s"));
   }
   if (parts.empty()) return presence ? "its messages" : "nothing";
@@ -27,6 +28,7 @@ Wait& Wait::operator+=(const Wait& other) {
   sends += other.sends;
   receives += other.receives;
   aborts += other.aborts;
+  deliveries += other.deliveries;
   posted += other.posted;
   arrived += other.arrived;
   presence |= other.presence;
@@ -101,7 +103,9 @@ void Waiters::Swap(uint32_t one, uint32_t other) {
 
 Wait Peer::Survey(Instant now) {
   if (dossier != nullptr) dossier->backlogs = {};
-  return waiters.Survey(now);
+  Wait wait = waiters.Survey(now);
+  if (confirmation.awaited) wait.deliveries = confirmation.asked - confirmation.confirmed;
+  return wait;
 }
 
 }  // namespace weft::link

@@ -15,7 +15,9 @@ struct Peer;
 
 // What callers are waiting for from one peer.
 struct Wait {
-  bool for_progress() const { return (connects | accepts | sends | receives | aborts) != 0; }
+  bool for_progress() const {
+    return (connects | accepts | sends | receives | aborts | deliveries) != 0;
+  }
   bool any() const { return for_progress() || presence; }
   // "2 sends and 1 receive", or "nothing".
   std::string Describe() const;
@@ -26,6 +28,8 @@ struct Wait {
   uint32_t sends = 0;
   uint32_t receives = 0;
   uint32_t aborts = 0;
+  // Sends that are done, and that a close needs confirmed.
+  uint32_t deliveries = 0;
   // Sums of counts of the messages that bypass the channel: those posted, and those that came.
   uint32_t posted = 0;
   uint32_t arrived = 0;

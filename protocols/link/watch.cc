@@ -78,6 +78,15 @@ bool Watch::Tick(Instant now) {
   return true;
 }
 
+bool Watch::HasRequests(Instant now) {
+  // By index, since a survey may add to the list.
+  for (size_t i = 0; i < watched_.size(); ++i) {  // NOLINT(modernize-loop-convert)
+    const Wait wait = watched_[i]->Survey(now);
+    if (wait.sends != 0 || wait.receives != 0) return true;
+  }
+  return false;
+}
+
 bool Watch::Visit(Peer& peer, Instant now) {
   if (peer.loss) return false;
   peer.channel.AcknowledgeNow();
@@ -117,6 +126,10 @@ bool Watch::Round(Peer& peer, Instant now) {
     return false;
   }
   ReportStall(peer, now);
+  // Now, so that a close need not wait for a peer that has died since it got them.
+  if (const Confirmation& own = peer.confirmation; own.asked != own.sends && own.unanswered == 0) {
+    hub_.link.SeekConfirmation(peer, now);
+  }
   if (wait.any() || wait.unsettled || writing) return true;
   return (heard || unsettled || !peer.channel.delivered()) &&
          vigil.silence < std::max(kLongestCourtesy, hub_.options.peer_timeout);

@@ -21,6 +21,8 @@ class Watch : Pinned {
   void Remove(Peer& peer);
   // False if it is too early for another.
   bool Tick(Instant now);
+  // Whether a send or a receive is waiting for any peer.
+  bool HasRequests(Instant now);
 
  private:
   // False when the peer needs watching no more.

@@ -18,7 +18,7 @@ struct Versions {
   uint16_t oldest;
 };
 // Two sides use the newest wire version that both speak.
-inline constexpr Versions kWireVersions = {.newest = 1, .oldest = 1};
+inline constexpr Versions kWireVersions = {.newest = 2, .oldest = 2};
 
 // The most NICs that one connection can use.
 inline constexpr size_t kMostRails = 8;
@@ -148,7 +148,7 @@ static_assert(sizeof(PathOut) == 5);
 // A record of an unknown type is skipped, so a feature can add its own.
 enum class RecordType : uint16_t {
   // The link's own.
-  kConfirm = 1,    // value: a round number, to be echoed
+  kConfirm = 1,    // value: how many sends precede it, to be echoed
   kConfirmed = 2,  // value: that number
   kGoodbye = 3,    // the endpoint is closing; value: whether all of its writes have ended
   kPathOut = 4,    // body: a PathOut
@@ -172,21 +172,18 @@ enum class RecordType : uint16_t {
   kSent = 39,      // to the receiver: this many were sent so far
 
   // The rdma protocol; see protocols/rdma/wire.h. Where there is a body, the value is NCCL's tag.
-  kEager = 48,    // to the receiver; body: an EagerHeader and the message
-  kAdvert = 49,   // to the sender; body: an AdvertHeader, and a Target for each rail
-  kWritten = 50,  // to the receiver; body: a Written
-  kWant = 51,     // to the receiver; body: a Want
-  kCredit =
-      52,      // to all senders; value: how many credits come back; body: a CreditSet, if numbered
-  kHalt = 53,  // to the sender: the receiver has closed; value: whether all buffers were filled
-  kHalted = 54,     // to the receiver: nothing more will come; value: the immediates sent in all
-  kDoubt = 55,      // to the receiver; body: a Doubt
-  kStanding = 56,   // to the sender; body: a Standing
-  kRetarget = 57,   // to the sender; body: a Retarget
-  kSum = 58,        // to the receiver; body: a PieceSum
-  kTally = 59,      // to the receiver; value: the immediates sent so far
-  kGpuMemory = 60,  // to the sender: the receiver has GPU memory, so send nothing on credit
-  kRecall = 61,     // opens a sender with this token; value: its Features; body: a Recall
+  kEager = 48,     // to the receiver; body: an EagerHeader and the message
+  kAdvert = 49,    // to the sender; body: an AdvertHeader, and a Target for each rail
+  kWritten = 50,   // to the receiver; body: a Written
+  kWant = 51,      // to the receiver; body: a Want
+  kCredit = 52,    // to all senders; value: how many credits come back
+  kHalt = 53,      // to the sender: the receiver has closed; value: whether all buffers were filled
+  kHalted = 54,    // to the receiver: nothing more will come; value: the immediates sent in all
+  kDoubt = 55,     // to the receiver; body: a Doubt
+  kStanding = 56,  // to the sender; body: a Standing
+  kRetarget = 57,  // to the sender; body: a Retarget
+  kSum = 58,       // to the receiver; body: a PieceSum
+  kTally = 59,     // to the receiver; value: the immediates sent so far
 
   // The one-sided layer; see protocols/onesided/wire.h. In each, the value counts the puts, gets
   // and atomics that its sender has served for its addressee.

@@ -36,7 +36,10 @@ class Line : Pinned {
       link.Send(peer_, record, payload);
       if (at_once || (haste != Haste::kNone && peer_.channel.overloaded())) link.Hurry(peer_);
     }
-    link.NoteDataSent(peer_);
+    // Only a message is done before its target has answered.
+    if (type == link::RecordType::kMessage) return link.NoteDataSent(peer_);
+    peer_.confirmation.due_on_leaving = true;
+    link.KeepWatch(peer_);
   }
 
   void CountServed() { ++served_; }

@@ -55,10 +55,15 @@ Transport::~Transport() { Close(); }
 
 void Transport::Close() {
   if (!closed_) station_->Linger([this] { return engine_.busy(); });
-  Abort();
+  Shut();
 }
 
 void Transport::Abort() {
+  station_->patience()->NoteAbort();
+  Shut();
+}
+
+void Transport::Shut() {
   if (closed_.exchange(true)) return;
   node_->Retire(owner_);
   station_->Shut(Closed());

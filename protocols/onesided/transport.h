@@ -119,6 +119,8 @@ class Transport : Pinned {
   Transport(std::shared_ptr<Node> node, Owner owner, std::shared_ptr<Station> station,
             Engine& engine, const Options& options);
 
+  void Shut();
+
   size_t Deliver(std::unique_ptr<Mailbag> bag);
   absl::StatusOr<Outcome> Dispatch(Peer& peer, Tag tag, const Fragment& fragment, Fragment* to_take,
                                    const Callback& callback, SendFlags flags);

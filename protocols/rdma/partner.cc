@@ -5,22 +5,12 @@
 
 namespace weft::rdma {
 
-void Partner::Fund(const Terms& terms) {
-  if (credits_.Fund(terms.credits) && terms.may_recall != 0) {
-    keepsakes_ = std::make_unique<Keepsakes>();
-  }
-}
-
 void Partner::AwaitCredit(Sender& sender) {
   if (!std::exchange(sender.listed_with_partner, true)) awaiting_credit_.push_back(&sender);
 }
 
 void Partner::OnCredit(const link::Record& record) {
-  auto body = record.body;
-  const uint32_t credits = keepsakes_
-                               ? keepsakes_->Release(Consume<CreditSet>(body).value_or(CreditSet()))
-                               : record.value;
-  credits_.Refund(credits);
+  credits_.Refund(record.value);
   for (Sender* sender : awaiting_credit_) {
     sender->listed_with_partner = false;
     sender->Schedule();
@@ -57,12 +47,8 @@ void Partner::Depart() {
   }
   awaiting_departure_.clear();
   if (credits_owed_ == 0) return;
-  const CreditSet numbers = std::exchange(numbers_owed_, {});
   workspace_.facilities.link.Send(
-      *peer_,
-      {.type = link::RecordType::kCredit,
-       .value = std::exchange(credits_owed_, 0),
-       .body = BytesOf(numbers).first(workspace_.terms.may_recall != 0 ? sizeof(numbers) : 0)});
+      *peer_, {.type = link::RecordType::kCredit, .value = std::exchange(credits_owed_, 0)});
 }
 
 void Partner::Forget(const Sender& sender) {

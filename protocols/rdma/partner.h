@@ -5,7 +5,6 @@
 #include <vector>
 
 #include "protocols/credits.h"
-#include "protocols/rdma/keepsakes.h"
 #include "protocols/rdma/workspace.h"
 
 namespace weft::rdma {
@@ -30,14 +29,8 @@ class Partner : Pinned, public std::enable_shared_from_this<Partner> {
   void HurryAdverts() { HurryOnce(poll_of_last_advert_); }
 
   // Sending. The peer's first terms set the credits.
-  void Fund(const Terms& terms);
+  void Fund(const Terms& terms) { credits_.Fund(terms.credits); }
   bool TakeCredit() { return credits_.TrySpend(); }
-  // For a message that has taken one.
-  Credit NumberCredit(link::Token token, std::span<const std::byte> message) {
-    return keepsakes_ ? keepsakes_->Keep(token, message) : Credit::kAny;
-  }
-  // Null unless the peer may recall messages.
-  Keepsakes* keepsakes() const { return keepsakes_.get(); }
   // The sender is scheduled when some come back.
   void AwaitCredit(Sender& sender);
   void OnCredit(const link::Record& record);
@@ -56,13 +49,11 @@ class Partner : Pinned, public std::enable_shared_from_this<Partner> {
     ++credits_held_;
     return true;
   }
-  void ReleaseHeldCredit(Credit credit) {
+  void ReleaseHeldCredit() {
     --credits_held_;
-    OweCredit(credit);
+    OweCredit();
   }
-  // Its number has been checked.
-  void OweCredit(Credit credit) {
-    if (workspace_.terms.may_recall != 0) numbers_owed_.Add(credit);
+  void OweCredit() {
     if (++credits_owed_ >= workspace_.terms.credits / 4) [[unlikely]] {
       OfferCredits();
     }
@@ -92,14 +83,12 @@ class Partner : Pinned, public std::enable_shared_from_this<Partner> {
   uint64_t poll_of_last_advert_ = UINT64_MAX;
 
   Credits credits_;
-  std::unique_ptr<Keepsakes> keepsakes_;
   std::vector<Sender*> awaiting_credit_;
   Writer writer_;
   bool listed_to_pump_ = false;
 
   uint32_t credits_held_ = 0;
   uint32_t credits_owed_ = 0;
-  CreditSet numbers_owed_;
   std::vector<Receiver*> awaiting_departure_;
 };
 

@@ -1,14 +1,11 @@
 #include "protocols/rdma/rdma.h"
 
 #include <algorithm>
-#include <list>
 #include <utility>
 
 #include "absl/container/flat_hash_map.h"
-#include "core/random.h"
 #include "protocols/comms.h"
 #include "protocols/rdma/receiver.h"
-#include "protocols/rdma/repeat.h"
 #include "protocols/rdma/sender.h"
 
 namespace weft::rdma {
@@ -17,21 +14,24 @@ namespace {
 using link::RecordType;
 
 // Owns the comms of one station, and brings them their records, their writes and their turns.
-class Rdma final : public Protocol, fabric::Rail::WriteListener {
+class Rdma final : public Protocol, fabric::WriteListener {
  public:
-  explicit Rdma(std::unique_ptr<Workspace> workspace) : workspace_(std::move(workspace)) {
-    workspace_->open_stand_in = [this](auto partner, link::Features features) -> Receiver& {
-      return AddReceiver(std::move(partner), link::Token{RandomWord()}, features);
-    };
+  explicit Rdma(std::unique_ptr<Workspace> workspace) : workspace_(std::move(workspace)) {}
+
+  absl::Status ListenForWrites() {
     const fabric::Rails& rails = workspace_->facilities.rails;
-    for (size_t i = 0; i < rails.size(); ++i) rails[i]->Listen(*this, static_cast<uint8_t>(i));
+    for (size_t i = 0; i < rails.size(); ++i) {
+      WEFT_RETURN_IF_ERROR(rails[i]->Listen(*this, static_cast<uint8_t>(i)));
+    }
+    return absl::OkStatus();
   }
 
   link::Features features() const override { return workspace_->features; }
 
   Acceptance OpenReceiver(link::Peer& peer, link::Token token, link::Features agreed) override {
     WarnIfUnchecked(peer, agreed);
-    return {&AddReceiver(PartnerFor(peer), token, agreed), BytesOf(workspace_->terms)};
+    auto receiver = std::make_unique<Receiver>(*workspace_, PartnerFor(peer), token, agreed);
+    return {&comms_.receivers.Add(std::move(receiver)), BytesOf(workspace_->terms)};
   }
 
   absl::StatusOr<Comm*> OpenSender(link::Peer& peer, link::Token token, link::Features agreed,
@@ -41,7 +41,10 @@ class Rdma final : public Protocol, fabric::Rail::WriteListener {
       return MalformedAnswer();
     }
     WarnIfUnchecked(peer, agreed);
-    return &AddSender(peer, token, agreed, *terms);
+    Sender& sender = comms_.senders.Add(
+        std::make_unique<Sender>(*workspace_, PartnerFor(peer), token, agreed, *terms));
+    if (!leaving_.ok()) sender.Stop(leaving_);
+    return &sender;
   }
 
   void OnRecord(link::Peer& peer, const link::Record& record) override {
@@ -65,11 +68,6 @@ class Rdma final : public Protocol, fabric::Rail::WriteListener {
         return Deliver(comms_.senders, peer, record);
       case RecordType::kCredit:
         return PartnerFor(peer)->OnCredit(record);
-      case RecordType::kGpuMemory:
-        if (Keepsakes* kept = PartnerFor(peer)->keepsakes()) kept->ExpectRecalls(record.token);
-        return Deliver(comms_.senders, peer, record);
-      case RecordType::kRecall:
-        return OnRecall(peer, record);
       default:
         return;
     }
@@ -89,19 +87,11 @@ class Rdma final : public Protocol, fabric::Rail::WriteListener {
 
   void Service(Instant now) override {
     comms_.Serve(workspace_->to_attend, now);
-    if (!repeats_.empty()) repeats_.remove_if([](Repeat& repeat) { return repeat.TryFinish(); });
     workspace_->to_pump.Serve(
         [](const std::shared_ptr<Partner>& partner) { partner->PumpAgain(); });
   }
 
   bool HasUnfinishedRequests() const override { return workspace_->buffers_held != 0; }
-
-  bool OwesRepeats() const override {
-    return !repeats_.empty() || std::ranges::any_of(partners_, [](const auto& entry) {
-      const Keepsakes* kept = entry.second->keepsakes();
-      return kept != nullptr && kept->expects_recalls();
-    });
-  }
 
   void StopWriting(const absl::Status& reason) override {
     leaving_ = reason;
@@ -131,35 +121,6 @@ class Rdma final : public Protocol, fabric::Rail::WriteListener {
     }
   }
 
-  Receiver& AddReceiver(std::shared_ptr<Partner> partner, link::Token token,
-                        link::Features features) {
-    return comms_.receivers.Add(
-        std::make_unique<Receiver>(*workspace_, std::move(partner), token, features));
-  }
-
-  Sender& AddSender(link::Peer& peer, link::Token token, link::Features features,
-                    const Terms& terms) {
-    Sender& sender = comms_.senders.Add(
-        std::make_unique<Sender>(*workspace_, PartnerFor(peer), token, features, terms));
-    if (!leaving_.ok()) sender.Stop(leaving_);
-    return sender;
-  }
-
-  void OnRecall(link::Peer& peer, const link::Record& record) {
-    auto body = record.body;
-    const auto recall = Consume<Recall>(body);
-    if (!recall || comms_.senders.contains(record.token)) return;
-    Keepsakes* kept = PartnerFor(peer)->keepsakes();
-    const auto message =
-        kept != nullptr ? kept->Recall(recall->token, recall->credit) : std::nullopt;
-    if (!message || !leaving_.ok()) {
-      workspace_->facilities.link.Send(peer, {RecordType::kHalted, record.token, 0});
-      return;
-    }
-    const link::Features agreed = record.value & features() & ~kEagerFeature;
-    repeats_.emplace_back(AddSender(peer, record.token, agreed, {}), *message);
-  }
-
   template <typename End>
   [[gnu::always_inline]] void Deliver(const CommTable<End>& ends, link::Peer& peer,
                                       const link::Record& record) {
@@ -175,10 +136,7 @@ class Rdma final : public Protocol, fabric::Rail::WriteListener {
     auto body = record.body;
     if (record.type == RecordType::kEager) {
       const auto header = Consume<EagerHeader>(body);
-      if (!header || header->credit == Credit::kNone || !IsValid(header->credit)) return;
-      PartnerFor(peer)->OweCredit(header->credit);
-      // A sender that is leaving may be waiting to hear that it is not recalled.
-      if (workspace_->terms.may_recall != 0) PartnerFor(peer)->ReturnCreditsSoon();
+      if (header && header->on_credit != 0) PartnerFor(peer)->OweCredit();
     } else if (record.type == RecordType::kHalt) {
       // A sender that did exist has said so itself, earlier, and with its count.
       workspace_->facilities.link.Send(peer, {RecordType::kHalted, record.token, 0});
@@ -206,13 +164,14 @@ class Rdma final : public Protocol, fabric::Rail::WriteListener {
   const std::unique_ptr<Workspace> workspace_;
   absl::flat_hash_map<link::EndpointId, std::shared_ptr<Partner>> partners_;
   Comms<Sender, Receiver> comms_;
-  std::list<Repeat> repeats_;
   absl::Status leaving_;
 };
 
 absl::StatusOr<std::unique_ptr<Protocol>> Create(const Facilities& facilities) {
   WEFT_ASSIGN_OR_RETURN(auto workspace, Workspace::Create(facilities));
-  return std::make_unique<Rdma>(std::move(workspace));
+  auto rdma = std::make_unique<Rdma>(std::move(workspace));
+  WEFT_RETURN_IF_ERROR(rdma->ListenForWrites());
+  return rdma;
 }
 
 }  // namespace
@@ -222,8 +181,9 @@ ProtocolSpec Spec(const fabric::Profile& profile, const Settings& settings) {
           .most_rails = link::kMostRails,
           .endpoints = fabric::Rail::Endpoints::kControlAndData,
           .packet_size = profile.packet_size,
-          .send_access = FI_WRITE | FI_SEND,
-          .receive_access = FI_REMOTE_WRITE | FI_RECV,
+          // Small messages are copied. With FI_SEND, ofi_rxm would let peers read the memory.
+          .send_access = FI_WRITE,
+          .receive_access = FI_REMOTE_WRITE,
           .create = Create};
 }
 

@@ -24,14 +24,11 @@ Target TargetOf(const Landing& landing, size_t rail) {
 
 Receiver::Receiver(Workspace& workspace, std::shared_ptr<Partner> partner, link::Token token,
                    link::Features features)
-    : Stream(workspace, Direction::kReceive, std::move(partner), token, features,
-             workspace.terms.largest_eager) {}
+    : Stream(workspace, Direction::kReceive, std::move(partner), token, features, workspace.terms) {
+}
 
 [[gnu::always_inline]] inline void Receiver::Post(Incoming& receive, size_t index,
                                                   ReceiveLane& lane, const Message& buffer) {
-  if (buffer.on_gpu() && !has_gpu_memory_) [[unlikely]] {
-    TellOfGpuMemory();
-  }
   if (lane.has_early()) return TakeEarly(receive, index, lane, buffer);
   auto landing = workspace_.landings.Allocate(receive, receive.sizes[index] = 0, lane, buffer);
   if (!landing) [[unlikely]] {
@@ -83,22 +80,20 @@ Blame Receiver::Receive(std::byte* data, size_t size, int tag, Registration* reg
 
 [[gnu::always_inline]] inline bool Receiver::OnEager(int tag, std::span<const std::byte> body) {
   const auto header = Consume<EagerHeader>(body);
-  if (!header || !IsValid(header->credit)) return false;
+  if (!header || (header->on_credit != 0 && !MayGoUnadvertised(0))) return false;
   if ((checksummed() && !CheckEager(body)) || !MayGoEagerly(body.size())) return false;
   ReceiveLane& lane = lanes_.For(tag);
   if (auto landing = lane.Take(header->ordinal)) {
+    // Its advert has said that it must be written.
     if (landing->memory.gpu) [[unlikely]] {
-      return OnEagerForGpu(std::move(landing), header->credit, body.size());
+      StopForNonsense();
     }
     if (!stopped()) Fill(landing->receive, landing->size, landing->bytes, body);
     Finish(std::move(landing));
   } else if (!stopped()) {
-    return header->credit != Credit::kNone && KeepEarly(lane, *header, body);
+    return header->on_credit != 0 && KeepEarly(lane, *header, body);
   }
-  if (header->credit == Credit::kNone) return true;
-  partner().OweCredit(header->credit);
-  // A sender that is leaving waits to hear that this one is not recalled.
-  if (has_gpu_memory_) partner().ReturnCreditsSoon();
+  if (header->on_credit != 0) partner().OweCredit();
   return true;
 }
 
@@ -163,17 +158,14 @@ void Receiver::Stop(const absl::Status& reason) {
   FailUnfinished(reason);
   GiveUp(Which::kUnadvertised, reason);
   for (const auto& lane : lanes_) {
-    while (lane->has_early()) partner().ReleaseHeldCredit(lane->TakeEarly()->credit);
+    for (; lane->has_early(); lane->TakeEarly()) partner().ReleaseHeldCredit();
   }
   partner().ReturnCreditsSoon();
-  for (const Recalled& recalled : recalls_) recalled.stand_in.Stop(reason);
 }
 
 void Receiver::Abandon(const absl::Status& reason) {
   Stop(reason);
   GiveUp(Which::kAll, reason);
-  // Each stand-in is abandoned in its own turn.
-  recalls_.clear();
 }
 
 void Receiver::Survey(link::Wait& wait, Instant now) {
@@ -238,7 +230,6 @@ bool Receiver::OnRecord(const link::Record& record) {
 
 void Receiver::Advance(Instant now) {
   if (!questions_.empty()) AnswerDoubts(now);
-  if (!recalls_.empty()) AttendToRecalls();
   if (arrears_.age() >= kLongestLag) {
     link().Lose(peer(), absl::UnavailableError("a write that it reports as done never came"));
   }
@@ -258,31 +249,10 @@ void Receiver::Advance(Instant now) {
 void Receiver::TakeEarly(Incoming& receive, size_t index, ReceiveLane& lane,
                          const Message& buffer) {
   auto parcel = lane.TakeEarly();
-  const Credit credit = parcel->credit;
-  if (buffer.on_gpu()) [[unlikely]] {
-    Recall(receive, receive.sizes[index], buffer, credit, parcel->size);
-  } else {
-    Fill(receive, receive.sizes[index], buffer.bytes, parcel->bytes());
-    CountFinished(receive);
-  }
+  Fill(receive, receive.sizes[index], buffer.bytes, parcel->bytes());
+  CountFinished(receive);
   workspace_.parcels.Release(std::move(parcel));
-  partner().ReleaseHeldCredit(credit);
-  if (has_gpu_memory_) partner().ReturnCreditsSoon();
-}
-
-bool Receiver::OnEagerForGpu(ReceiveLane::LandingHandle landing, Credit credit, size_t size) {
-  // The advert said that it must be written.
-  if (credit == Credit::kNone) StopForNonsense();
-  Incoming& receive = landing->receive;
-  uint32_t& result = landing->size;
-  const Message buffer{landing->bytes, 0, &landing->memory};
-  const bool wanted = !stopped();
-  if (wanted) ++receive.unfinished;
-  Finish(std::move(landing));
-  if (wanted) Recall(receive, result, buffer, credit, size);
-  if (credit != Credit::kNone) partner().OweCredit(credit);
-  partner().ReturnCreditsSoon();
-  return true;
+  partner().ReleaseHeldCredit();
 }
 
 void Receiver::AdvertiseSoon() {
@@ -293,10 +263,10 @@ void Receiver::AdvertiseSoon() {
 bool Receiver::KeepEarly(ReceiveLane& lane, EagerHeader header,
                          std::span<const std::byte> message) {
   if (header.ordinal != lane.next_early() || !partner().HoldCredit()) return false;
-  if (auto parcel = workspace_.parcels.Allocate(message, header.credit)) {
+  if (auto parcel = workspace_.parcels.Allocate(message)) {
     lane.Keep(std::move(parcel));
   } else {
-    partner().ReleaseHeldCredit(header.credit);
+    partner().ReleaseHeldCredit();
     Stop(workspace_.parcels.failure());
   }
   return true;

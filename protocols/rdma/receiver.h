@@ -1,6 +1,5 @@
 #pragma once
 
-#include <list>
 #include <optional>
 #include <vector>
 
@@ -12,7 +11,6 @@
 namespace weft::rdma {
 
 // Advertises every buffer that a written message could need, and copies eager ones into place.
-// One that meets a buffer in GPU memory is recalled, and a stand-in receives it as a write.
 //
 // An advertised buffer cannot be taken back alone. It stays lent until it is filled, or until the
 // sender has said that it has halted and all the writes that it counts have been seen.
@@ -32,8 +30,7 @@ class Receiver final : public Stream {
   Blame Retire(Request& request, Verdict verdict) override;
   bool HasQueued() const override { return false; }
   void Stop(const absl::Status& reason) override;
-  void NoteGpuMemory() override;
-  bool LendsBuffers() const override { return buffers_ != 0 || !recalls_.empty(); }
+  bool LendsBuffers() const override { return buffers_ != 0; }
   bool OwesDelivery() const override { return false; }
   void Survey(link::Wait& wait, Instant now) override;
 
@@ -53,14 +50,6 @@ class Receiver final : public Stream {
     Doubt doubt;
   };
 
-  struct Recalled {
-    Incoming& receive;
-    uint32_t& size;
-    Receiver& stand_in;
-    // The stand-in's. Null once its result has been passed on.
-    Incoming* again;
-  };
-
   absl::StatusOr<Ticket> Enqueue(std::span<const Message> group) override;
   void Advance(Instant now) override;
   bool unhindered() const override { return open(); }
@@ -71,14 +60,6 @@ class Receiver final : public Stream {
   void TakeEarly(Incoming& receive, size_t index, ReceiveLane& lane, const Message& buffer);
   void AdvertiseSoon();
   bool OnEager(int tag, std::span<const std::byte> body);
-  [[gnu::cold]] bool OnEagerForGpu(ReceiveLane::LandingHandle landing, Credit credit, size_t size);
-  // Counts the buffer as finished, now or later. The credit may go back afterwards.
-  void Recall(Incoming& receive, uint32_t& size, const Message& buffer, Credit credit,
-              size_t message_size);
-  [[gnu::cold]] void TellOfGpuMemory();
-  void AttendToRecalls();
-  // True when its stand-in has been given up.
-  bool AttendTo(Recalled& recalled);
   bool KeepEarly(ReceiveLane& lane, EagerHeader header, std::span<const std::byte> message);
   bool OnWritten(int tag, std::span<const std::byte> body);
   bool OnWant(int tag, std::span<const std::byte> body);
@@ -117,8 +98,6 @@ class Receiver final : public Stream {
   // When they may be answered, unless a fence begins.
   std::optional<Instant> answers_due_;
   Sums sums_;
-  bool has_gpu_memory_ = false;
-  std::list<Recalled> recalls_;
 };
 
 }  // namespace weft::rdma

@@ -64,8 +64,7 @@ struct Landing {
 
 // A message that came before its receive. Its bytes follow it in the pool.
 struct Parcel {
-  Parcel(std::span<const std::byte> message, Credit its_credit)
-      : size(message.size()), credit(its_credit) {
+  explicit Parcel(std::span<const std::byte> message) : size(message.size()) {
     std::ranges::copy(message, reinterpret_cast<std::byte*>(this + 1));
   }
   std::span<const std::byte> bytes() const {
@@ -73,7 +72,6 @@ struct Parcel {
   }
 
   const size_t size;
-  const Credit credit;
 };
 
 }  // namespace weft::rdma

@@ -19,7 +19,7 @@ constexpr size_t kWantAhead = 256;
 
 Sender::Sender(Workspace& workspace, std::shared_ptr<Partner> partner, link::Token token,
                link::Features features, const Terms& terms)
-    : Stream(workspace, Direction::kSend, std::move(partner), token, features, terms.largest_eager),
+    : Stream(workspace, Direction::kSend, std::move(partner), token, features, terms),
       most_sends_(kReceivesPerComm * workspace.facilities.settings.max_recvs) {
   this->partner().Fund(terms);
 }
@@ -38,13 +38,10 @@ Sender::Sender(Workspace& workspace, std::shared_ptr<Partner> partner, link::Tok
 [[gnu::always_inline]] inline void Sender::Start(Lane& lane, Outgoing& send) {
   const Ordinal ordinal = send.ordinal = lane.place.next;
   lane.Step();
-  EagerHeader header{ordinal, Credit::kNone};
-  if (lane.adverts.empty()) {
-    header.credit = partner().NumberCredit(token(), send.message.bytes);
-  } else if (MayCopy(send.message, lane.adverts.front())) {
+  const EagerHeader header{ordinal, lane.adverts.empty()};
+  if (!lane.adverts.empty()) {
+    if (!MayCopy(send.message, lane.adverts.front())) return StartWrite(send, TakeAdvert(lane));
     TakeAdvert(lane);
-  } else {
-    return StartWrite(send, TakeAdvert(lane));
   }
   if (checksummed()) [[unlikely]] {
     return StartSummed(send, header);
@@ -71,9 +68,8 @@ Sender::Sender(Workspace& workspace, std::shared_ptr<Partner> partner, link::Tok
 [[gnu::always_inline]] inline bool Sender::TryExpress(Lane& lane, const Message& message) {
   if (!partner().may_hurry_message() || checksummed()) return false;
   const bool on_credit = lane.adverts.empty();
-  if (on_credit ? partner().keepsakes() != nullptr : !MayCopy(message, lane.adverts.front()))
-    return false;
-  const EagerHeader header{lane.place.next, on_credit ? Credit::kAny : Credit::kNone};
+  if (!on_credit && !MayCopy(message, lane.adverts.front())) return false;
+  const EagerHeader header{lane.place.next, on_credit};
   if (!link().TryExpress(peer(), RecordFor(RecordType::kEager, lane.tag(), header),
                          message.bytes)) {
     return false;
@@ -193,10 +189,6 @@ bool Sender::OnRecord(const link::Record& record) {
   if (record.type == RecordType::kAdvert) return stopped() || OnAdvert(tag, record.body);
   if (record.type == RecordType::kStanding) return OnStanding(tag, record.body);
   if (record.type == RecordType::kRetarget) return OnRetarget(tag, record.body);
-  if (record.type == RecordType::kGpuMemory) {
-    AdvertiseAll();
-    return true;
-  }
   receiver_closed_ = true;
   all_received_ = record.value != 0;
   Stop(ReceiverClosed());

@@ -18,11 +18,12 @@ class Stream : public Comm {
 
  protected:
   Stream(Workspace& workspace, Direction direction, std::shared_ptr<Partner> partner,
-         link::Token token, link::Features features, uint32_t largest_eager)
+         link::Token token, link::Features features, const Terms& terms)
       : Comm(workspace.facilities, workspace.to_attend, direction, partner->peer(), token),
         workspace_(workspace),
         features_(features),
-        eager_sizes_(EagerSizes(features, largest_eager, peer().channel.packet_size())),
+        eager_sizes_(EagerSizes(features, terms.largest_eager, peer().channel.packet_size())),
+        unadvertised_sizes_(terms.advertises_all != 0 ? 0 : eager_sizes_),
         largest_message_(LargestMessageOn(workspace.facilities.rails.front()->nic())),
         registry_(station().RegistryFor(direction)),
         partner_(std::move(partner)) {}
@@ -31,10 +32,7 @@ class Stream : public Comm {
     return message.bytes.size() <= largest_message_ && message.registration->registry == &registry_;
   }
   bool MayGoEagerly(size_t size) const { return size < eager_sizes_; }
-  // As both ends see it: once the receiver has GPU memory, every buffer needs an advert.
   bool MayGoUnadvertised(size_t size) const { return size < unadvertised_sizes_; }
-  bool advertises_all() const { return unadvertised_sizes_ == 0; }
-  void AdvertiseAll() { unadvertised_sizes_ = 0; }
 
   bool checksummed() const { return (features_ & kChecksumFeature) != 0; }
 
@@ -73,7 +71,7 @@ class Stream : public Comm {
 
   // How many sizes, from 0 on.
   const size_t eager_sizes_;
-  size_t unadvertised_sizes_ = eager_sizes_;
+  const size_t unadvertised_sizes_;
   const size_t largest_message_;
   const Registry& registry_;
   const std::shared_ptr<Partner> partner_;

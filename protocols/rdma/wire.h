@@ -29,13 +29,12 @@ constexpr int operator-(Ordinal a, Ordinal b) {
 
 // Small messages may travel inside records.
 inline constexpr link::Features kEagerFeature = 1;
-// Writes may carry immediate data. The forms are: 32 bits alone, 32 bits to
-// which the provider adds the write's length, or 64 bits of which the upper half is that length.
-inline constexpr link::Features kBareImmediateFeature = 2;
+// Writes may carry immediate data. The forms are: 32 bits to which the provider adds the write's
+// length, or 64 bits of which the upper half is that length.
 inline constexpr link::Features kNarrowImmediateFeature = 4;
 inline constexpr link::Features kWideImmediateFeature = 8;
 inline constexpr link::Features kAnyImmediateFeature =
-    kBareImmediateFeature | kNarrowImmediateFeature | kWideImmediateFeature;
+    kNarrowImmediateFeature | kWideImmediateFeature;
 // An eager message follows its CRC32C, and each written piece is followed by a PieceSum.
 inline constexpr link::Features kChecksumFeature = 16;
 
@@ -44,28 +43,16 @@ struct Terms {
   // How many messages all of the sender's comms together may send here without an advert.
   uint32_t credits;
   uint32_t largest_eager;
-  // The receiver may post GPU memory. So credits are numbered, and the sender keeps a copy of each
-  // message until its credit is back.
-  uint32_t may_recall = 0;
+  // The receiver may post GPU memory, into which it cannot copy. So it advertises every buffer, and
+  // no message leaves before its advert.
+  uint32_t advertises_all = 0;
 };
 static_assert(sizeof(Terms) == 12);
 
-// From 1 to kMostCredits; always 1 where they are not numbered.
-enum class Credit : uint16_t { kNone = 0, kAny = 1 };
-constexpr bool IsValid(Credit credit) { return static_cast<uint32_t>(credit) <= kMostCredits; }
-
-struct CreditSet {
-  void Add(Credit credit) { words[IndexOf(credit) / 64] |= uint64_t{1} << IndexOf(credit) % 64; }
-  static constexpr size_t IndexOf(Credit credit) { return static_cast<size_t>(credit) - 1; }
-
-  std::array<uint64_t, kMostCredits / 64> words{};
-};
-static_assert(sizeof(CreditSet) == 32);
-
 struct EagerHeader {
   Ordinal ordinal;
-  // With none, the sender had its advert.
-  Credit credit;
+  // Otherwise the sender had its advert.
+  uint16_t on_credit;
 };
 static_assert(sizeof(EagerHeader) == 4);
 
@@ -108,16 +95,6 @@ struct Written {
   uint32_t rails = 0;
 };
 static_assert(sizeof(Written) == 12);
-
-// A message that came on credit has met a buffer in GPU memory. It is to be written, as the only
-// message of a new connection.
-struct Recall {
-  // The connection that it came by.
-  link::Token token;
-  Credit credit;
-  std::array<uint16_t, 3> reserved{};
-};
-static_assert(sizeof(Recall) == 16);
 
 // Every write of this message has ended at the sender, but some may not have landed, or may yet.
 // The endpoints that those went to have been asked to close.

@@ -12,13 +12,10 @@ link::Features OwnFeatures(const fabric::Nic& nic, const Settings& settings) {
   const link::Features chosen =
       (settings.eager_max_size ? kEagerFeature : 0) | (settings.checksum ? kChecksumFeature : 0);
   const size_t width = nic.info->domain_attr->cq_data_size;
-  if (nic.profile.immediate == kUnsupported) return chosen;
-  if (width < sizeof(uint32_t)) return chosen;
-  // Without a length it cannot replace a Written, only vouch for one.
-  const link::Features least =
-      nic.profile.confirms_delivery ? chosen : chosen | kBareImmediateFeature;
-  if (width >= sizeof(uint64_t)) return least | kWideImmediateFeature;
-  return nic.profile.immediate == kWithLength ? least | kNarrowImmediateFeature : least;
+  if (nic.profile.immediate == kInMessage) return chosen | kWideImmediateFeature;
+  if (nic.profile.immediate == kUnsupported || width < sizeof(uint32_t)) return chosen;
+  if (width >= sizeof(uint64_t)) return chosen | kWideImmediateFeature;
+  return nic.profile.immediate == kWithLength ? chosen | kNarrowImmediateFeature : chosen;
 }
 
 // Where delivery is not confirmed, every write needs a slot. There ofi_rxm guards the queue.

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <functional>
 #include <memory>
 #include <utility>
 
@@ -11,7 +10,6 @@
 namespace weft::rdma {
 
 class Partner;
-class Receiver;
 
 // What the comms of one station share.
 struct Workspace : Pinned {
@@ -41,8 +39,6 @@ struct Workspace : Pinned {
   size_t buffers_held = 0;
   Agenda<Comm*> to_attend{facilities.put_off};
   Agenda<std::shared_ptr<Partner>> to_pump{facilities.put_off};
-  // Makes a receiver that no caller knows of.
-  std::function<Receiver&(std::shared_ptr<Partner>, link::Features)> open_stand_in;
 };
 
 }  // namespace weft::rdma

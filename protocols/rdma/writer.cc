@@ -142,10 +142,8 @@ bool Writer::CutNext(const Usable& usable) {
 std::optional<Immediate> Writer::ImmediateFor(Write& write, size_t size,
                                               const link::Shares& shares) const {
   if (write.advert.slot == Slot::kNone) return std::nullopt;
-  // The pieces say it all if they can tell their lengths, and are cut at once and so counted.
-  const bool with_length =
-      (write.features & (kNarrowImmediateFeature | kWideImmediateFeature)) != 0;
-  if (with_length && size == write.bytes.size() && write.attempts.failed == 0 &&
+  // The pieces say it all if they are cut at once, and so counted.
+  if (size == write.bytes.size() && write.attempts.failed == 0 &&
       (write.features & kChecksumFeature) == 0) {
     write.needs_written = false;
     const auto pieces = std::ssize(shares) - std::ranges::count(shares, 0);
@@ -177,7 +175,7 @@ fabric::PostResult Writer::Post(Piece& piece) {
   if (target.address == kNoAddress || !write.memory.ServesOn(path.rails.local)) {
     return fabric::PostResult(-FI_ENOKEY);
   }
-  const fabric::PostResult result = means_.facilities.rails[path.rails.local]->data().Write(
+  const fabric::PostResult result = means_.facilities.rails[path.rails.local]->Write(
       {piece.bytes, write.memory.DescriptorOn(path.rails.local)}, path.data_route().index(),
       {target.address + OffsetOf(piece), fabric::RemoteKey{target.key}}, piece.immediate, piece);
   if (!result.posted()) return result;

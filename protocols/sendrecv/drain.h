@@ -29,6 +29,9 @@ class Drain : fabric::Operation, Pinned {
   // `end` is the count of all messages, once the sender has told it. True when nothing more can
   // arrive, and the provider holds nothing of this.
   [[nodiscard]] bool Advance(std::optional<uint32_t> end);
+  void CancelPosted() {
+    if (state_ == State::kPosted) workspace_.endpoint.Cancel(*this);
+  }
 
  private:
   enum class State { kIdle, kPosted, kAskedToCancel, kGivenUp };

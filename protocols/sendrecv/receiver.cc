@@ -275,6 +275,11 @@ void Receiver::CancelHopeless() {
   });
 }
 
+void Receiver::CancelPosted() {
+  ForEachWithProvider([this](Transfer& transfer) { workspace_.endpoint.Cancel(transfer); });
+  if (drain_) drain_->CancelPosted();
+}
+
 void Receiver::Cancel(Transfer& transfer, const absl::Status& reason) {
   if (transfer.asked_back()) return;
   transfer.custody = Transfer::Custody::kProviderAskedToCancel;

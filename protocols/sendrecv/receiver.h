@@ -27,6 +27,8 @@ class Receiver final : public Stream {
   // For a comm that has been taken from its account's `unreported`. Gives the grant,
   // unless it has sent a record of its own.
   std::optional<Grant> ReportPosted();
+  // For an endpoint that is about to be shut.
+  void CancelPosted();
 
  private:
   static void OnCompletion(fabric::Operation& operation, size_t length,

@@ -83,6 +83,10 @@ class Sendrecv final : public Protocol {
 
   bool HasUnfinishedRequests() const override { return workspace_.unfinished_requests != 0; }
 
+  void CancelReceives() override {
+    for (Receiver* receiver : comms_.receivers.InOrder()) receiver->CancelPosted();
+  }
+
   void Abandon(const absl::Status& reason) override {
     for (Sender* sender : comms_.senders.InOrder()) sender->Abandon(reason);
     for (Receiver* receiver : comms_.receivers.InOrder()) receiver->Abandon(reason);

@@ -80,7 +80,7 @@ void Caller::Reregister() {
 void Caller::Close() {
   Station& station = comm_->station();
   if (sends_) station.SeekConfirmations();
-  station.Close(*std::exchange(comm_, nullptr));
+  std::ignore = station.Close(*std::exchange(comm_, nullptr));
   requests_.clear();
   on_host_.memory.SealAll();
   if (on_gpu_) on_gpu_->memory.SealAll();

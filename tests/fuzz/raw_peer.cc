@@ -22,15 +22,14 @@ constexpr std::array kHandshakeTypes = {kConnect, kAccept, kConnect, kAccept, kR
 constexpr std::array kRdmaTypes = {kEager, kAdvert, kWritten, kEager, kAdvert, kWant, kCredit};
 constexpr std::array kSendrecvTypes = {kPosted, kSizes, kAsk, kAskSizes, kTooLong};
 constexpr std::array kRecoveryTypes = {kDoubt, kStanding, kRetarget, kSum};
-constexpr std::array kGpuTypes = {kRecall, kGpuMemory, kRecall, kCredit, kHalt, kHalted};
 // These concern all comms.
 constexpr std::array kLinkWideTypes = {kPathOut, kFence, kEpoch, kEpochSeen, kSent, kTally};
 // Most of these end something, so they are chosen rarely.
 constexpr std::array kRareTypes = {kConfirm, kConfirmed, kHalt, kHalted, kEnd, kStop, kGoodbye};
 
 Direction AddresseeOf(RecordType type) {
-  constexpr std::array kToSenders = {kAccept, kReject, kPosted,   kSizes,    kStop,
-                                     kAdvert, kHalt,   kStanding, kRetarget, kGpuMemory};
+  constexpr std::array kToSenders = {kAccept, kReject, kPosted,   kSizes,   kStop,
+                                     kAdvert, kHalt,   kStanding, kRetarget};
   return std::ranges::count(kToSenders, type) != 0 ? Direction::kSend : Direction::kReceive;
 }
 
@@ -44,15 +43,6 @@ RawPeer::Connection::Advert TakeAdvert(RawPeer::Connection& connection, Input& i
   const auto oldest = adverts.front();
   adverts.pop_front();
   connection.next_ordinals[oldest.tag] = oldest.header.ordinal + 1;
-  return oldest;
-}
-
-// The same for a credit.
-rdma::Credit TakeCredit(RawPeer::Connection& connection, Input& input) {
-  auto& credits = connection.credits;
-  if (credits.empty() || input.OneIn(8)) return static_cast<rdma::Credit>(1 + input.Byte());
-  const rdma::Credit oldest = credits.front();
-  if (!input.OneIn(4)) credits.pop_front();
   return oldest;
 }
 
@@ -79,8 +69,6 @@ void RawPeer::Poll() {
 void RawPeer::SendHandshake(Input& input) { Forge(input.Pick(kHandshakeTypes), input); }
 
 void RawPeer::SendRecord(Input& input) {
-  if (stage_.rdma() && stage_.has_gpu() && input.OneIn(4))
-    return Forge(input.Pick(kGpuTypes), input);
   if (input.OneIn(32)) return Forge(static_cast<RecordType>(input.Below(64)), input);
   if (input.OneIn(8)) return Forge(input.Pick(kRareTypes), input);
   if (input.OneIn(12)) return Forge(input.Pick(kLinkWideTypes), input);
@@ -115,8 +103,7 @@ void RawPeer::Serve(Connection& connection, std::span<const std::byte> message) 
     draft = stage_.rdma() ? DraftRdma(kAdvert, connection, honest)
                           : DraftSendrecv(kSizes, connection, honest);
   } else if (stage_.rdma()) {
-    Append(draft.body, rdma::EagerHeader{TakeOrdinal(connection.next_ordinals[0], honest),
-                                         rdma::Credit::kNone});
+    Append(draft.body, rdma::EagerHeader{TakeOrdinal(connection.next_ordinals[0], honest), 0});
     draft.body.insert(draft.body.end(), message.begin(), message.end());
   } else {
     return link_.port().SendTagged(link_.data_address(), connection.tag_prefix | connection.count++,
@@ -129,8 +116,7 @@ RawPeer::Connection& RawPeer::Choose(Direction direction, Input& input) {
   const bool either = input.OneIn(32);
   std::vector<Connection*> choices;
   for (Connection& connection : connections_) {
-    if (!connection.spared && !connection.forgotten &&
-        (either || connection.direction == direction))
+    if (!connection.spared && (either || connection.direction == direction))
       choices.push_back(&connection);
   }
   if (choices.empty()) return unknown_;
@@ -143,7 +129,6 @@ link::Token RawPeer::TokenFor(const Connection& connection, Input& input) const 
 }
 
 void RawPeer::Forge(RecordType type, Input& input) {
-  if (type == kRecall) return Recall(input);
   Connection& connection = Choose(AddresseeOf(type), input);
   Draft draft{type};
   if (type == kConnect || type == kAccept) {
@@ -151,8 +136,6 @@ void RawPeer::Forge(RecordType type, Input& input) {
     draft.value = input.Near(draft.value);
   } else if (std::ranges::count(kRecoveryTypes, type) != 0) {
     draft = DraftRecovery(type, connection, input);
-  } else if (type == kCredit && stage_.has_gpu()) {
-    draft = DraftCredit(input);
   } else if (type >= kEager) {
     draft = DraftRdma(type, connection, input);
   } else if (type >= kPosted) {
@@ -202,9 +185,8 @@ RawPeer::Draft RawPeer::DraftRdma(RecordType type, Connection& connection, Input
   Draft draft{type, static_cast<uint32_t>(tag)};
   if (type == kEager) {
     const rdma::Ordinal ordinal = TakeOrdinal(next, input);
-    const uint32_t number = stage_.has_gpu() ? input.Near(1 + input.Below(kCredits)) : 1;
-    Append(draft.body,
-           rdma::EagerHeader{ordinal, static_cast<rdma::Credit>(input.OneIn(8) ? 0 : number)});
+    // A receiver that may have GPU memory takes nothing on credit.
+    Append(draft.body, rdma::EagerHeader{ordinal, input.OneIn(8) == stage_.has_gpu()});
     const uint32_t size = input.OneIn(16) ? input.Size() : input.Size() % (kEagerLimit + 1);
     const auto message = Pattern(input.Byte(), size);
     if (connection.checksummed) Append(draft.body, input.Near(Crc32c(message)));
@@ -229,32 +211,6 @@ RawPeer::Draft RawPeer::DraftRdma(RecordType type, Connection& connection, Input
     draft.value = input.Near(type == kCredit ? 1 : connection.count);
   }
   return draft;
-}
-
-RawPeer::Draft RawPeer::DraftCredit(Input& input) {
-  rdma::CreditSet numbers;
-  numbers.Add(TakeCredit(Choose(Direction::kSend, input), input));
-  Draft draft{kCredit, input.Near(1)};
-  Append(draft.body, numbers);
-  return draft;
-}
-
-// Its token opens a connection, at which later records aim.
-void RawPeer::Recall(Input& input) {
-  std::vector<Connection*> keeping;
-  for (Connection& connection : connections_) {
-    if (!connection.credits.empty()) keeping.push_back(&connection);
-  }
-  Connection& first = keeping.empty() ? Choose(Direction::kSend, input) : *input.Pick(keeping);
-  Bytes body;
-  Append(body, rdma::Recall{TokenFor(first, input), TakeCredit(first, input)});
-  input.Damage(body, kLongestBody);
-  link::Token token = first.token;
-  if (!input.OneIn(16)) {
-    token = link::Token{connections_.size()};
-    Add(token, Direction::kSend).for_recall = true;
-  }
-  link_.Queue({kRecall, token, input.Near(kUsualFeatures), body});
 }
 
 RawPeer::Draft RawPeer::DraftRecovery(RecordType type, Connection& connection, Input& input) {
@@ -315,19 +271,12 @@ RawPeer::Draft RawPeer::DraftSendrecv(RecordType type, Connection& connection, I
 
 void RawPeer::Hear(const link::Record& record) {
   if (record.type == kConfirm) round_to_confirm_ = record.value;
-  if (record.type == kRecall) Add(record.token, Direction::kReceive).for_recall = true;
   const auto connection = std::ranges::find(connections_, record.token, &Connection::token);
   if (connection == connections_.end()) return;
   connection->called |= record.type == kConnect;
-  connection->forgotten |=
-      connection->for_recall && (record.type == kHalt || record.type == kHalted);
   auto body = record.body;
   if (record.type == kAccept && !stage_.rdma()) {
     connection->tag_prefix = Consume<sendrecv::Terms>(body).value_or(sendrecv::Terms{}).tag_prefix;
-  } else if (record.type == kEager && stage_.has_gpu()) {
-    const rdma::Credit credit =
-        Consume<rdma::EagerHeader>(body).value_or(rdma::EagerHeader{}).credit;
-    if (credit != rdma::Credit::kNone) connection->credits.push_back(credit);
   } else if (record.type == kAdvert) {
     if (const auto header = Consume<rdma::AdvertHeader>(body)) {
       connection->adverts.push_back({static_cast<int>(record.value), *header});

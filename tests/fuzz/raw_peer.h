@@ -23,11 +23,6 @@ class RawPeer : Pinned {
     // The station's Connect has come.
     bool called = false;
     bool checksummed = false;
-    // It carries one recalled message, and is forgotten once the station has halted it.
-    bool for_recall = false;
-    bool forgotten = false;
-    // Of the station's messages on it, of which it keeps copies.
-    std::deque<rdma::Credit> credits;
 
     struct Advert {
       int tag;
@@ -73,8 +68,6 @@ class RawPeer : Pinned {
   void Forge(link::RecordType type, Input& input);
   Draft DraftOffer(Connection& connection, Input& input) const;
   Draft DraftRdma(link::RecordType type, Connection& connection, Input& input);
-  Draft DraftCredit(Input& input);
-  void Recall(Input& input);
   Draft DraftRecovery(link::RecordType type, Connection& connection, Input& input);
   Draft DraftOfPaths(link::RecordType type, Input& input);
   Draft DraftSendrecv(link::RecordType type, Connection& connection, Input& input) const;

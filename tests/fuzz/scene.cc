@@ -244,7 +244,7 @@ void Scene::Leave() {
     if (callers_[i].open()) EndComm(callers_[i], &Caller::Close);
   }
   const Instant start = Clock::now();
-  if (stage_.has_gpu()) station_->AwaitConfirmations();
+  station_->AwaitConfirmations();
   station_->TakeLeave();
   Check(Clock::now() - start < kLongestClose, "a goodbye ends in bounded time");
 }

@@ -77,125 +77,31 @@ TEST_F(Transfer, OnlyFinalPayloadLandsAndEachLineInOnePiece) {
   });
 }
 
-// A comm whose small messages go eagerly, since its receiver has had only host memory so far.
-class Recall : public WithGpus {
- protected:
-  struct Scene {
-    // The send is done, and its buffer used for something else.
-    void SendEagerly(size_t size, uint64_t seed) {
-      const WriteLog log;
-      connection.sender->Complete(connection.sender->Send(0, size, seed));
-      expected.push_back({connection.sender->bytes().begin(),
-                          connection.sender->bytes().begin() + static_cast<ptrdiff_t>(size)});
-      connection.sender->Fill(0, size, 0);
-      std::this_thread::sleep_for(milliseconds(200));
-      EXPECT_THAT(log.writes, testing::IsEmpty());
-    }
-
-    void* ReceiveOnGpu(size_t offset, size_t size) {
-      void* comm = connection.receiver->comm();
-      if (handle == nullptr) Must(block.Register(bob.plugin(), comm, &handle));
-      void* receive = nullptr;
-      Must(bob.plugin().Receive(comm, block.address() + offset, size, handle, &receive));
-      return receive;
-    }
-
-    bool GpuHolds(size_t offset, size_t message) const {
-      return std::ranges::equal(block.bytes().subspan(offset, expected[message].size()),
-                                expected[message]);
-    }
-
-    ~Scene() { Must(bob.plugin().Deregister(connection.receiver->comm(), handle)); }
-
+// The receiver has only host memory so far, and the CPU could not copy into what it posts later.
+TEST_F(Transfer, ASmallSendIsNotDoneBeforeItsBufferIsKnownAndThenOutlivesItsSender) {
+  Simulate([] {
     std::optional<Host> alice{std::in_place, std::initializer_list<int>{0}};
     Host bob{2};
     Connection connection{*alice, bob, kKiB};
-    Block block{8 * kKiB, Memory::kGpu};
+    void* send = connection.sender->Send(0, kSmall, 1);
+    const std::vector sent(connection.sender->bytes().begin(),
+                           connection.sender->bytes().begin() + kSmall);
+    LetSettle();
+    EXPECT_FALSE(connection.sender->Test(send).has_value());
+
+    const Block block(kKiB, Memory::kGpu);
+    void* comm = connection.receiver->comm();
     void* handle = nullptr;
-    std::vector<std::vector<std::byte>> expected;
-  };
-};
-
-TEST_F(Recall, BringsEarlyMessagesAsWritesOfWhatWasSent) {
-  Simulate([] {
-    Scene scene;
-    for (const size_t size : {kSmall, size_t{0}, kKiB, size_t{9}})
-      scene.SendEagerly(size, size + 1);
-    const WriteLog log;
-    End& receiver = *scene.connection.receiver;
-    const std::array receives = {scene.ReceiveOnGpu(0, kKiB), scene.ReceiveOnGpu(kKiB, kKiB),
-                                 scene.ReceiveOnGpu(2 * kKiB, kKiB), receiver.Post(0, kKiB)};
-    for (size_t i = 0; i < receives.size(); ++i) {
-      EXPECT_EQ(receiver.Complete(receives[i]), scene.expected[i].size());
-    }
-    EXPECT_TRUE(scene.GpuHolds(0, 0) && scene.GpuHolds(2 * kKiB, 2));
-    EXPECT_TRUE(receiver.Holds(0, 9, 10));
-    EXPECT_EQ(log.writes.size(), 2);
-    EXPECT_TRUE(scene.connection.Carries(kSmall));
-  });
-}
-
-TEST_F(Recall, WorksAfterTheSenderHasClosedItsComm) {
-  Simulate([] {
-    Scene scene;
-    scene.SendEagerly(kSmall, 1);
-    scene.connection.sender->Close();
+    void* receive = nullptr;
+    Must(block.Register(bob.plugin(), comm, &handle));
+    Must(bob.plugin().Receive(comm, block.address(), kKiB, handle, &receive));
+    EXPECT_EQ(Outcome(*connection.sender, send), Result::kSuccess);
+    connection.sender.reset();
+    alice.reset();
     LetSettle();
-    EXPECT_EQ(scene.connection.receiver->Complete(scene.ReceiveOnGpu(0, kKiB)), kSmall);
-    EXPECT_TRUE(scene.GpuHolds(0, 0));
-  });
-}
-
-TEST_F(Recall, FailsWithTheReasonAfterTheSenderHasFinalized) {
-  Simulate([] {
-    Scene scene;
-    scene.SendEagerly(kSmall, 1);
-    scene.connection.sender.reset();
-    scene.alice.reset();
-    LetSettle();
-    EXPECT_EQ(Outcome(*scene.connection.receiver, scene.ReceiveOnGpu(0, kKiB)),
-              Result::kRemoteError);
-    EXPECT_THAT(TakeWarnings(), OneWarningWith("could not be fetched again"));
-  });
-}
-
-TEST_F(Recall, FailsWithTheReasonIfTheSenderCannotRegisterItsCopy) {
-  Simulate([] {
-    Scene scene;
-    scene.SendEagerly(kSmall, 1);
-    Simulator().SetRefusals(scene.alice->device(), {.registrations = true});
-    EXPECT_EQ(Outcome(*scene.connection.receiver, scene.ReceiveOnGpu(0, kKiB)),
-              Result::kRemoteError);
-    EXPECT_THAT(TakeWarnings(),
-                testing::ElementsAre(testing::HasSubstr("cannot send a message again"),
-                                     testing::HasSubstr("could not be fetched again")));
-  });
-}
-
-TEST_F(Recall, OfAMessageThatIsTooLongFailsAndWritesNothing) {
-  Simulate([] {
-    Scene scene;
-    scene.SendEagerly(kSmall, 1);
-    const WriteLog log;
-    EXPECT_NE(Outcome(*scene.connection.receiver, scene.ReceiveOnGpu(0, kSmall - 1)),
-              Result::kSuccess);
-    EXPECT_THAT(TakeWarnings(), OneWarningWith("99"));
-    LetSettle();
-    EXPECT_THAT(log.writes, testing::IsEmpty());
-  });
-}
-
-TEST_F(Recall, EndsWhenItsBufferIsDeregistered) {
-  Simulate([] {
-    Scene scene;
-    scene.SendEagerly(kSmall, 1);
-    scene.ReceiveOnGpu(0, kKiB);
-    Must(scene.bob.plugin().Deregister(scene.connection.receiver->comm(),
-                                       std::exchange(scene.handle, nullptr)));
-    scene.block.TakeAway();
-    const WriteLog log;
-    LetSettle();
-    EXPECT_THAT(log.writes, testing::IsEmpty());
+    EXPECT_EQ(connection.receiver->Complete(receive), kSmall);
+    EXPECT_TRUE(std::ranges::equal(block.bytes().first(kSmall), sent));
+    Must(bob.plugin().Deregister(comm, handle));
   });
 }
 
@@ -264,7 +170,9 @@ TEST_F(Failover, OfARankThatIsAwayWaitsWithCudaForItsReturn) {
     Simulator().SetPath(0, 2, PathState::kBrokenForWrites);
     void* send = connection.sender->Send(0, kLarge, 2);
     LetSettle();
-    EXPECT_EQ(Simulator().CountersOf(2).endpoints_opened == endpoints, Personality() == "cxi");
+    // The others keep their regions in a fence.
+    EXPECT_EQ(Simulator().CountersOf(2).endpoints_opened == endpoints,
+              Personality() != "verbs" && Personality() != "efa-direct");
     Simulator().SetPath(0, 2, PathState::kOpen);
     EXPECT_EQ(Outcome(*connection.sender, send), Result::kSuccess);
     EXPECT_EQ(Outcome(*connection.receiver, receive), Result::kSuccess);

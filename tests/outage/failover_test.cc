@@ -1,5 +1,7 @@
 // One of a device's two rails fails under traffic.
 
+#include <malloc.h>
+
 #include "tests/outage/outage.h"
 
 namespace weft::test {
@@ -64,6 +66,30 @@ TEST_P(ResetRail, LosesNothingAndStaysInUse) {
 INSTANTIATE_TEST_SUITE_P(Central, ResetRail,
                          testing::Combine(testing::Values(Fault::kReset), testing::Values(0, 1)),
                          FaultAndRailName);
+
+using ClosedListener = InNamespacesWith<size_t>;
+
+// tcp keeps a socket that has yet to speak, with a pointer to its listener, which a fence frees.
+TEST_P(ClosedListener, LeavesNoHalfAcceptedSocketBehind) {
+  Network network(2, 2);
+  for (const size_t each : {0U, 1U}) network.Shape(each, kModestRate);
+  // Stands in for a program that reuses the memory that is freed.
+  mallopt(M_PERTURB, 165);  // NOLINT(concurrency-mt-unsafe): there is one thread so far.
+  Job job(network, TwoRails());
+  job.Exchange(0, 1, kSaturating);
+  std::array strangers = {network.ConnectSilently(0), network.ConnectSilently(1)};
+  ASSERT_THAT(strangers, testing::Each(SizeIs(4)));
+  network.Break({1, GetParam()}, Fault::kSilence);
+  job.AwaitWarning(0, IsOut(job, GetParam(), 1));
+  job.AwaitTraffic();
+  network.Repair({1, GetParam()}, Fault::kSilence);
+  strangers = {};
+  AwaitReturn(job, GetParam());
+  job.AwaitTraffic();
+  job.Finish();
+}
+
+INSTANTIATE_TEST_SUITE_P(Central, ClosedListener, testing::Values(0));
 
 using Failover = InNamespaces;
 

@@ -84,7 +84,10 @@ Duration Job::Await(std::string_view what, absl::FunctionRef<bool()> condition, 
                     Where where) {
   const Instant start = Clock::now();
   for (; !condition(); std::this_thread::sleep_for(kNap)) {
-    if (std::ranges::any_of(ranks_, [](auto& rank) { return rank && rank->line.hung_up(); })) {
+    if (std::ranges::any_of(ranks_, [&](auto& rank) {
+          const Desk& desk = board_.desks.at(static_cast<size_t>(&rank - ranks_.data()));
+          return rank && desk.ordered != Desk::State::kLeaving && rank->line.hung_up();
+        })) {
       Must(absl::AbortedError(absl::StrCat("a rank died during the wait for ", what)), where);
     }
     if (Clock::now() - start > limit) {

@@ -1,5 +1,6 @@
 #include "tests/outage/network.h"
 
+#include <arpa/inet.h>
 #include <fcntl.h>
 #include <netinet/in.h>
 #include <sched.h>
@@ -9,6 +10,7 @@
 #include <array>
 #include <cerrno>
 #include <fstream>
+#include <sstream>
 
 #include "absl/strings/str_format.h"
 #include "tests/support/must.h"
@@ -191,6 +193,25 @@ void Network::Shape(size_t rail, std::string_view rate) {
     Run(host, absl::StrFormat("tc qdisc replace dev %s root tbf rate %s burst 32k latency 100ms",
                               NicName(rail), rate));
   }
+}
+
+std::vector<FileDescriptor> Network::ConnectSilently(size_t host) const {
+  std::istringstream listeners(Run(host, "ss -Hltn4 | awk '{ sub(/:/, \" \", $4); print $4 }'"));
+  std::vector<FileDescriptor> sockets;
+  Must(Checked("setns", setns(hosts_.at(host).get(), CLONE_NEWNET)));
+  std::string address;
+  for (uint16_t port = 0; listeners >> address >> port;) {
+    sockaddr_in target{.sin_family = AF_INET, .sin_port = htons(port)};
+    inet_pton(AF_INET, address.c_str(), &target.sin_addr);
+    FileDescriptor caller(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+    // Its listener may have closed since, or its NIC be out.
+    if (connect(caller.get(), reinterpret_cast<sockaddr*>(&target), sizeof(target)) == 0 ||
+        errno == EINPROGRESS) {
+      sockets.push_back(std::move(caller));
+    }
+  }
+  Must(Checked("setns", setns(switches_.get(), CLONE_NEWNET)));
+  return sockets;
 }
 
 uint64_t Network::BytesSent(Port port) const {

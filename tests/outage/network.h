@@ -52,6 +52,9 @@ class Network : Pinned {
   // Limits what every host sends over a rail, to a rate such as "20mbit".
   void Shape(size_t rail, std::string_view rate);
 
+  // Connects to each of a host's listening ports, and says nothing, as a health check does.
+  [[nodiscard]] std::vector<FileDescriptor> ConnectSilently(size_t host) const;
+
   uint64_t BytesSent(Port port) const;
 
  private:

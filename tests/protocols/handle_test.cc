@@ -64,8 +64,8 @@ TEST_F(HandleTest, CarriesAsManyAddressesAsFit) {
 TEST_F(HandleTest, NeedsOneWireVersionInCommon) {
   handle.versions = {.newest = 5, .oldest = 1};
   EXPECT_TRUE(Travel().ok());
-  handle.versions = {.newest = 5, .oldest = 2};
-  EXPECT_THAT(ErrorOf(Travel()), HasSubstr("versions 2 to 5 and we speak version 1"));
+  handle.versions = {.newest = 5, .oldest = 3};
+  EXPECT_THAT(ErrorOf(Travel()), HasSubstr("versions 3 to 5 and we speak version 2"));
 }
 
 TEST_F(HandleTest, AMismatchNamesBothSides) {

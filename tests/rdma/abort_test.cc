@@ -39,8 +39,10 @@ void Reach(Stage stage, AbortingSide& from, AbortingSide& to, AbortingSide& abor
   from.end = from.rank.Connect(listening.handle, kAbortedSize);
   if (stage == Stage::kUnaccepted) return;
   to.end = to.rank.Accept(listening, kAbortedSize);
-  if (stage == Stage::kPosted) aborting.request = aborting.end->Post(0, kAbortedSize);
   if (stage == Stage::kUnconfirmed) from.end->Complete(from.end->Post(0, 8));
+  if (stage == Stage::kPosted || stage == Stage::kUnconfirmed) {
+    aborting.request = aborting.end->Post(0, kAbortedSize);
+  }
   if (stage != Stage::kMidTransfer) return;
   Simulator().SetRate(from.nic, 10 * kAbortedSize);
   to.request = to.end->Post(0, kAbortedSize);

@@ -110,6 +110,8 @@ TEST(Defects, LargePacketsThatVanishMoveToAnotherRailOrElseAreAnError) {
       void* receive = connection.receiver->Post(0, kEager);
       if (!has_standby) {
         EXPECT_THAT(AwaitFailureOfBoth(connection, receive), testing::Contains(HasSubstr("MTU")));
+        connection.sender->Close();
+        EXPECT_THAT(TakeWarnings(), OneWarningWith("the last send to", "MTU"));
         return;
       }
       EXPECT_EQ(Outcome(*connection.receiver, receive), Result::kSuccess);

@@ -306,10 +306,13 @@ TEST_F(Failover, RegistrationsAndAdvertsOfOtherPeersOutliveAFence) {
     const Connection in(carol, bob, kLarge);
     const Connection out(bob, carol, kLarge);
     void* receive = in.receiver->Post(0, kLarge);
+    const Connection stuck(alice, bob, kLarge);
+    stuck.receiver->Post(0, kLarge);
     Traffic traffic(alice, bob);
     traffic.RunFor(milliseconds(200));
     const uint64_t endpoints = Simulator().CountersOf(2).endpoints_opened;
     SetNic(0, PathState::kSilent);
+    stuck.sender->Post(0, kLarge);
     traffic.RunFor(seconds(2));
     EXPECT_GT(Simulator().CountersOf(2).endpoints_opened, endpoints);
 
@@ -375,6 +378,7 @@ TEST(SingleNic, SendrecvMayFailButNeverSkipsAMessage) {
         const Result result = Outcome(receiver, receives[i]);
         EXPECT_TRUE(result == Result::kSuccess ? receiver.Holds(i * size, size, i) : i != 0) << i;
       }
+      connection.sender->Close();
       TakeWarnings();
     });
   }
@@ -385,7 +389,7 @@ TEST(Checksum, AMismatchFailsTheReceiveAndNamesPeerAndRail) {
   const ScopedVariable checksum("WEFT_CHECKSUM", "1");
   const ScopedVariable stripe("WEFT_MIN_STRIPE_SIZE", "4K");
   for (const sim::Corruption corruption :
-       {sim::Corruption{0, kSend, 900}, {0, kWrite, 0}, {1, kWrite, 5000}}) {
+       {sim::Corruption{0, kSend, 900}, {0, kWrite, 0}, {1, kWrite, 1000}}) {
     Simulate([corruption] {
       Host alice({0, 1});
       Host bob({2, 3});

@@ -62,26 +62,6 @@ TEST(GpuRecovery, MemoryThatCannotBeRegisteredAgainAtOnceIsTriedLater) {
   });
 }
 
-TEST(GpuRecovery, FinalizeDoesNotAwaitTheRecallOfAMessageToAClosedComm) {
-  SimulateWithGpus([] {
-    std::optional<TestRank> alice(std::in_place);
-    Host bob({2});
-    const Connection connection(*alice, bob, kMessageSize);
-    SetNic(0, PathState::kSilent);
-    const Block block(kMessageSize, Memory::kGpu);
-    void* handle = nullptr;
-    Must(block.Register(bob.plugin(), connection.receiver->comm(), &handle));
-    Must(bob.plugin().Deregister(connection.receiver->comm(), handle));
-    connection.receiver->Close();
-    connection.sender->Complete(connection.sender->Send(0, 8, 1));
-    SetNic(0, PathState::kOpen);
-    connection.sender->Close();
-    const Instant start = Clock::now();
-    alice.reset();
-    EXPECT_LT(InSeconds(Clock::now() - start), 1);
-  });
-}
-
 TEST(GpuRecovery, AFlushDoesNotBlameItsNicForTimeInWhichTheProcessWasStopped) {
   SimulateWithGpus([] {
     Host alice({0});

@@ -84,6 +84,7 @@ TEST_F(Liveness, ACommThatSatIdleBesideABusyOneIsWatchedAgain) {
       ExpectInTime(SecondsToFail(end, end.Post(0, kMiB)));
       EXPECT_THAT(TakeWarnings(), OneWarningWith(sending ? "awaited 1 send" : "awaited 1 receive"));
       end.Close();
+      busy.sender->Close();
       TakeWarnings();
     });
   }

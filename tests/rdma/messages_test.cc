@@ -123,8 +123,8 @@ TEST(Immediates, GiveWayToRecordsWhenTooManyAreAwaited) {
     }
     for (const auto& [end, request] : requests) ASSERT_EQ(end->Complete(request), kSize);
     const auto announced = std::ranges::count(log.writes, true, &sim::LandedWrite::has_immediate);
-    EXPECT_EQ(announced == 40 * 32, Personality() == "verbs");
-    EXPECT_EQ(announced == 0, Personality() == "cxi");
+    EXPECT_LT(announced, 40 * 32);
+    EXPECT_EQ(announced != 0, Personality().starts_with("efa"));
   });
 }
 

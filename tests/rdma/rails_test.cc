@@ -61,7 +61,7 @@ TEST(Rails, EightPairByNumberAndCutOn128ByteBoundaries) {
     for (const sim::LandedWrite& write : log.writes) {
       EXPECT_EQ(write.nic, write.target_nic);
       EXPECT_EQ((write.target - connection.receiver->bytes().data()) % 128, 0);
-      EXPECT_EQ(write.has_immediate, Personality() != "cxi");
+      EXPECT_EQ(write.has_immediate, Personality().starts_with("efa"));
     }
   });
 }
@@ -112,7 +112,7 @@ TEST(Rails, AHugeMessageIsSharedOutAsItGoes) {
     const WriteLog log;
     EXPECT_TRUE(connection.Carries(kSize));
     EXPECT_NEAR(log.ShareOf(0), 0.75, 0.05);
-    EXPECT_EQ(log.writes.back().has_immediate, Personality() == "verbs");
+    EXPECT_FALSE(log.writes.back().has_immediate);
   });
 }
 

@@ -17,6 +17,8 @@ TEST(Refusals, AQueueThatCannotBeReadIsAnErrorThoughAnotherRailWorks) {
     const Connection connection(alice, bob, kLarge);
     void* receive = connection.receiver->Post(0, kLarge);
     Simulator().SetRefusals(3, {.polls = true});
+    // The simulator looks at no refusal while its network is idle.
+    for (const int nic : {0, 1}) Simulator().SetRate(nic, 10 * kLarge);
     connection.sender->Send(0, kLarge, 1);
     EXPECT_NE(Outcome(*connection.receiver, receive), Result::kSuccess);
     connection.sender->Close();

@@ -72,7 +72,7 @@ TEST(Seeded, EveryMessageThatIsDoneIsRightAndEveryJobEnds) {
   EXPECT_GE(endings[Ending::kAborted], Floor(10, jobs));
   EXPECT_GE(endings[Ending::kError], Floor(2, jobs));
   EXPECT_GE(messages, Floor(4000, jobs));
-  EXPECT_GE(recalls, Floor(5, jobs));
+  EXPECT_EQ(recalls, 0U);
   EXPECT_GE(flushes, Floor(300, jobs));
 }
 

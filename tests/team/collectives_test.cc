@@ -259,13 +259,16 @@ TEST_F(Processes, AKilledOneFailsTheRegistrationThatWaitsForIt) {
     Must(line.Meet());
     raise(SIGKILL);
   });
-  Member member;
-  join(member, doomed.line, 0);
-  Must(doomed.line.Meet());
-  EXPECT_EQ(RegisterAByte(member), Result::kRemoteError);
-  EXPECT_EQ(word.bytes().front(), std::byte{42});
-  EXPECT_THAT(TakeWarnings(), AnyWith("rank 1 did not come to register memory"));
-  EXPECT_TRUE(member.HasFailed());
+  {
+    Member member;
+    join(member, doomed.line, 0);
+    Must(doomed.line.Meet());
+    EXPECT_EQ(RegisterAByte(member), Result::kRemoteError);
+    EXPECT_EQ(word.bytes().front(), std::byte{42});
+    EXPECT_THAT(TakeWarnings(), AnyWith("rank 1 did not come to register memory"));
+    EXPECT_TRUE(member.HasFailed());
+  }
+  EXPECT_THAT(TakeWarnings(), OneWarningWith("may not have been delivered"));
 }
 
 }  // namespace

@@ -169,6 +169,7 @@ void CloseWaitsForDoneSends(Side& side) {
 }
 
 void CloseGivesUp(Side& side) {
+  setenv("WEFT_PEER_TIMEOUT", "1500ms", 1);  // NOLINT(concurrency-mt-unsafe): no thread runs yet
   const auto end = side.Join(kSmallSize);
   if (side.sends()) {
     side.FreezeOther();
@@ -176,7 +177,7 @@ void CloseGivesUp(Side& side) {
     FinishAhead(*end, 8, 1);
     end->Close();
     ExpectWarning("a close before the last send had arrived",
-                  {"has not confirmed the last sends within 2s"});
+                  {"the last send to", "may not have been delivered", "WEFT_PEER_TIMEOUT"});
     side.ThawOther();
   }
   side.Meet();
@@ -291,8 +292,8 @@ std::vector<Case> DepartureCases() {
        SenderLeaves<kCloses | kWithoutContexts>, kTwo, kProcesses},
       {"promise.close-waits", "close waits for done sends that are still on their way",
        CloseWaitsForDoneSends, kTwo, kProcesses},
-      {"promise.close-gives-up", "close gives up on a frozen receiver, and says so", CloseGivesUp,
-       kTwo, kProcesses},
+      {"promise.close-gives-up", "close gives up on a receiver that is lost, and says so",
+       CloseGivesUp, kTwo, kProcesses},
       {"promise.frozen-abort", "Aborting a send to a frozen peer spares other communicators",
        AbortsASendToAFrozenPeer, kTwo, kProcesses},
       {"promise.killed-sender", "A sender that is killed with sends waiting harms no other comm",

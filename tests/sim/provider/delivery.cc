@@ -61,7 +61,19 @@ void CheckMatchEntries(const Endpoint& endpoint) {
   }
 }
 
+// On one queue pair it shares the fate of the write before it. Null if there is none.
+Transfer* MessageAfter(const Transfer& write) {
+  if (!Rules().connects || !write.is_write() || write.lane == 0) return nullptr;
+  Transfer* next = Net().find(write.follower);
+  return next != nullptr && next->is_message() ? next : nullptr;
+}
+
+void LoseMessageAfter(const Transfer& write) {
+  if (Transfer* message = MessageAfter(write)) message->abandoned = true;
+}
+
 void Acknowledge(Transfer& transfer, int error) {
+  if (error != 0) LoseMessageAfter(transfer);
   if (!transfer.owed) return Net().Forget(transfer);
   Net().LeaveLane(transfer);
   transfer.error = error;
@@ -175,6 +187,12 @@ void ArriveAsRma(Transfer& transfer, Endpoint& target) {
     if (!SourceIsIntact(transfer)) return Acknowledge(transfer, FI_EIO);
     Capture(transfer);
     Complete(transfer, 0);
+    if (Transfer* message = MessageAfter(transfer); message != nullptr && message->owed) {
+      Capture(*message);
+      Complete(*message, 0);
+      message->fate = Transfer::Fate::kSucceeds;
+      message->acknowledged_early = true;
+    }
   }
   if (Rules().emulates_rma) {
     transfer.stage = Stage::kLanding;
@@ -226,6 +244,7 @@ void Proceed(Transfer& transfer) {
 }
 
 void Fail(Transfer& transfer, int error) {
+  LoseMessageAfter(transfer);
   if (Endpoint* target = FindEndpoint(transfer.target.endpoint)) {
     const Receive* receive = Find(target->matched, transfer.id);
     if (receive != nullptr && !ArrivesInParts(transfer)) {
@@ -248,6 +267,7 @@ void Flush(Transfer& transfer) {
 
 bool FailButLinger(Transfer& transfer, int error) {
   if (!StartsLingering(transfer)) return false;
+  LoseMessageAfter(transfer);
   Complete(transfer, error);
   Net().LeaveLane(transfer);
   return true;

@@ -134,7 +134,10 @@ bool Network::CarriesSmallSends(int one_nic, int other_nic) {
 
 Network::Path* Network::ObstacleTo(const Transfer& transfer) {
   Path* path = Find(paths_, Between(transfer.source.nic, transfer.target.nic));
-  if (path == nullptr || transfer.stage == Transfer::Stage::kLanding) return nullptr;
+  if (path == nullptr || transfer.stage == Transfer::Stage::kLanding ||
+      transfer.acknowledged_early) {
+    return nullptr;
+  }
   if (path->state == PathState::kBrokenForLarge && transfer.buffer.size <= 2048) return nullptr;
   return path->state != PathState::kBrokenForWrites || transfer.is_write() ? path : nullptr;
 }

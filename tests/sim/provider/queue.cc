@@ -144,7 +144,12 @@ void Disown(Queue& queue, EndpointId endpoint) {
   ServeInbox(queue);
   for (Completion& entry : queue.entries) {
     if (entry.endpoint != endpoint || !entry.holds_context) continue;
-    ReleaseContext(entry.context);
+    // efa's protocols never touch a context, so it may be gone before a close in the background.
+    if (Rules().has_efa_protocols()) {
+      TheWorld().contexts.erase(reinterpret_cast<uintptr_t>(entry.context));
+    } else {
+      ReleaseContext(entry.context);
+    }
     entry.holds_context = false;
   }
 }

@@ -103,6 +103,8 @@ struct Transfer {
   bool dropped = false;
   // Its source has given it up, and it may land all the same.
   bool lingers = false;
+  // A message that its target's NIC has accepted with the write before it, which has yet to land.
+  bool acknowledged_early = false;
   std::optional<size_t> corrupt_at;
   uint64_t times_out_at = 0;
 

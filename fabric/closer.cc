@@ -1,0 +1,134 @@
+#include "fabric/closer.h"
+
+#include <algorithm>
+#include <array>
+#include <deque>
+#include <utility>
+
+#include "fabric/sockets.h"
+
+namespace weft::fabric {
+namespace {
+
+using enum Profile::Closing;
+
+// ofi_rxm reads one completion of the NIC's for each call, and says nothing of those that are its
+// own, so an empty queue proves little there.
+constexpr int kDrainsForLastWrites = 128;
+// Half of what tcp handles in one poll.
+constexpr size_t kSocketsPerDrain = 64;
+constexpr size_t kDiscardsPerRound = 256;
+// No receive is posted again, so only a stranger's writes could keep a queue from emptying.
+constexpr size_t kMostDropped = 1 << 20;
+// A close that does not block takes a few milliseconds.
+constexpr Duration kUsualCloseTime = std::chrono::milliseconds(250);
+
+// Reads a queue to its end, and says how many completions there were.
+size_t DropCompletions(fid_cq& queue) {
+  for (size_t dropped = 0;; ++dropped) {
+    fi_cq_data_entry entry{};
+    fi_cq_err_entry error{};
+    ssize_t count = fi_cq_read(&queue, &entry, 1);
+    if (count == -FI_EAVAIL) count = fi_cq_readerr(&queue, &error, 0);
+    if (count <= 0 || dropped == kMostDropped) return dropped;
+  }
+}
+
+}  // namespace
+
+// An endpoint, after what it needs until it has closed.
+struct Closer::Remains {
+  std::deque<std::array<fi_context2, kDiscardsPerRound>> discards;
+  std::shared_ptr<DomainObjects> domain;
+  EndpointObjects objects;
+};
+
+Closer::Closer(const Nic& nic) : nic_(nic), method_(nic.profile.closing) {
+  if (nic_.graveyard) nic_.graveyard->CountLiving();
+}
+
+Closer::~Closer() {
+  if (nic_.graveyard) {
+    nic_.graveyard->Bury(std::make_shared<decltype(unpolled_)>(std::move(unpolled_)));
+  }
+  const Instant deadline = Clock::now() + kUsualCloseTime;
+  const auto running = [this] { return !std::ranges::all_of(threads_, &ClosingThread::done); };
+  for (Backoff backoff; running() && Clock::now() < deadline;) backoff.Wait();
+}
+
+bool Closer::TryClose(Endpoint& endpoint, Drain drain) {
+  ReadLastCompletions(drain);
+  if (!endpoint.registrar_.TryUnbind()) return false;
+  if (method_ == kAfterItsSockets) {
+    const size_t descriptors = ShutDownSocketsAt(endpoint.addresses().own());
+    for (size_t i = 0; i <= descriptors / kSocketsPerDrain; ++i) drain();
+  }
+  Dispose(endpoint, std::make_shared<Remains>());
+  // tcp reports the operations that closing has dropped, so their contexts must live until then.
+  drain();
+  return true;
+}
+
+void Closer::CloseAll(std::span<Endpoint* const> endpoints) {
+  // shm writes to a buffer only while it is polled, so not polling does as much as closing. tcp
+  // would accept sockets that nothing closes.
+  const bool drains = method_ != kWithNeighbours && !nic_.profile.over_ip;
+  // All before any closes, as they may share a queue. efa-direct 2.3 crashes in a close that finds
+  // an error half read, and ofi_rxm goes on with a transfer over the connection that it has freed.
+  for (Endpoint* endpoint : endpoints) {
+    if (drains && endpoint->open()) DropCompletions(*endpoint->domain_->queue);
+  }
+  for (Endpoint* endpoint : endpoints) {
+    auto remains = std::make_shared<Remains>();
+    if (method_ == kInBackground && endpoint == endpoints.front()) {
+      DiscardUnexpected(*endpoint, *remains);
+    }
+    endpoint->registrar_.ReleaseEndpoint();
+    if (endpoint->open()) Dispose(*endpoint, std::move(remains));
+  }
+}
+
+bool Closer::finished() const {
+  return method_ != kOnThread || std::ranges::all_of(threads_, &ClosingThread::done);
+}
+
+void Closer::AwaitFinished() const {
+  for (Backoff backoff; !finished();) backoff.Wait();
+}
+
+// Writes that are done at their source must be seen first, and a keeper may have polled little.
+void Closer::ReadLastCompletions(Drain drain) const {
+  for (int i = nic_.profile.confirms_delivery ? 1 : kDrainsForLastWrites; i != 0; --i) drain();
+}
+
+// efa frees a message that has no receive when its sender's address is removed, and again when the
+// endpoint closes. There is none for as long as a wildcard receive stays posted.
+void Closer::DiscardUnexpected(Endpoint& endpoint, Remains& remains) {
+  const bool tagged = (endpoint.nic().info->caps & FI_TAGGED) != 0;
+  fid_ep* own = endpoint.objects_.endpoint.get();
+  // Half are of each kind, and some may match a message whose rest never comes.
+  for (size_t matched = kDiscardsPerRound; matched > kDiscardsPerRound / 4;) {
+    auto& contexts = remains.discards.emplace_back();
+    for (size_t i = 0; i < contexts.size(); ++i) {
+      tagged&& i % 2 == 0
+          ? fi_trecv(own, nullptr, 0, nullptr, FI_ADDR_UNSPEC, 0, UINT64_MAX, &contexts[i])
+          : fi_recv(own, nullptr, 0, nullptr, FI_ADDR_UNSPEC, &contexts[i]);
+    }
+    matched = DropCompletions(*endpoint.domain_->queue);
+  }
+}
+
+void Closer::Dispose(Endpoint& endpoint, std::shared_ptr<Remains> remains) {
+  if (method_ == kAtOnce || method_ == kAfterItsSockets) return endpoint.objects_.endpoint.reset();
+  // Removing an address makes efa drop that peer's operations, which it would otherwise go on with
+  // while it closes. Before 2.1 it also crashes in a close that finds a receive half filled.
+  if (method_ == kInBackground) endpoint.addresses_.RemoveAll();
+  endpoint.addresses_.Detach();
+  remains->domain = std::move(endpoint.domain_);
+  remains->objects = std::move(endpoint.objects_);
+  if (method_ == kWithNeighbours) return unpolled_.push_back(std::move(remains));
+  std::erase_if(threads_, [](const ClosingThread& thread) { return thread.done(); });
+  threads_.emplace_back(std::move(remains));
+}
+
+}  // namespace weft::fabric

@@ -1,0 +1,78 @@
+// A sender leaves while the sends that it has called done are still on their way.
+
+#include "tests/outage/outage.h"
+
+namespace weft::test {
+namespace {
+
+// The value of WEFT_PROTOCOL.
+using Delivery = InNamespacesWith<std::string>;
+
+// As many small messages as the receiver posts receives for in advance.
+constexpr uint64_t kMessagesAhead = 4;
+
+// A connection whose receiver is ready, and whose sender has yet to send.
+Flow& OpenUnsent(Job& job, uint64_t messages) {
+  Flow& flow = job.Open(0, 1, {.large_every = 0, .spacing = {}, .messages = 1});
+  job.Await("a first message", [&] { return flow.drained(); });
+  flow.receiver.limit = 1 + messages;
+  job.Await("the receives", [&] { return flow.receiver.posted == 1 + kMessagesAhead; });
+  // For the sender to hear of them.
+  sleep_for(seconds(1));
+  return flow;
+}
+
+void SendAllAndLeave(Job& job, Flow& flow) {
+  flow.sender.limit = flow.receiver.limit.load();
+  job.Await("the sends", [&] { return flow.sender.done == flow.sender.limit; });
+  job.Order(0, Desk::State::kLeaving);
+}
+
+void ExpectAllToArrive(Job& job, const Flow& flow) {
+  job.Await("the messages", [&] { return flow.drained() || flow.receiver.failed(); });
+  EXPECT_TRUE(flow.drained());
+  for (const size_t rank : {0U, 1U}) job.Leave(rank);
+  EXPECT_THAT(job.Warnings(0), IsEmpty());
+}
+
+TEST_P(Delivery, OutlastsALongPauseOfTheReceiver) {
+  constexpr Duration kPause = seconds(25);
+  const Network network(2, 1);
+  Job job(network, {{"WEFT_PROTOCOL", GetParam()}});
+  Flow& flow = OpenUnsent(job, kMessagesAhead);
+  job.Freeze(1);
+  SendAllAndLeave(job, flow);
+  sleep_for(kPause - seconds(1));
+  EXPECT_TRUE(job.IsRunning(0));
+  sleep_for(seconds(1));
+  job.Thaw(1);
+  ExpectAllToArrive(job, flow);
+}
+
+// The link takes several times as long over the messages as an abort would wait.
+TEST_P(Delivery, OutlastsASlowLink) {
+  Network network(2, 1);
+  Job job(network, {{"WEFT_PROTOCOL", GetParam()}, {"FI_TCP_MAX_SAVED", "64"}});
+  Flow& flow = OpenUnsent(job, 60);
+  network.Shape(0, "200kbit");
+  SendAllAndLeave(job, flow);
+  ExpectAllToArrive(job, flow);
+}
+
+TEST_P(Delivery, SaysWhatALostPeerMayLack) {
+  const Network network(2, 1);
+  Job job(network, {{"WEFT_PROTOCOL", GetParam()}, {"WEFT_PEER_TIMEOUT", "6s"}});
+  Flow& flow = OpenUnsent(job, kMessagesAhead);
+  job.Freeze(1);
+  SendAllAndLeave(job, flow);
+  job.Leave(0);
+  EXPECT_THAT(job.Warnings(0),
+              OneWarningWith("the last 4 sends to ", job.NameOf(1), "may not have been delivered"));
+  job.Kill(1);
+}
+
+INSTANTIATE_TEST_SUITE_P(Protocols, Delivery, testing::Values("rdma", "sendrecv"),
+                         [](const auto& test) { return test.param; });
+
+}  // namespace
+}  // namespace weft::test

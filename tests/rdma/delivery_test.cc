@@ -1,0 +1,110 @@
+// A send that is done arrives, however long its receiver takes, unless that is lost.
+
+#include "tests/rdma/ordeal.h"
+
+namespace weft::test {
+namespace {
+
+constexpr size_t kDoneSize = 100;
+constexpr size_t kDoneSends = 3;
+constexpr Duration kLongAbsence = seconds(25);
+
+// Sends that are done before any of their bytes can have arrived, as their receiver is cut off.
+struct DoneSends : Pinned {
+  DoneSends(TestRank& from, TestRank& to) : connection(from, to, kDoneSends * kDoneSize) {
+    for (size_t i = 0; i < kDoneSends; ++i) {
+      receives.push_back(connection.receiver->Post(i * kDoneSize, kDoneSize));
+    }
+    std::this_thread::sleep_for(milliseconds(200));
+  }
+
+  void Send() const {
+    End& sender = *connection.sender;
+    for (size_t i = 0; i < kDoneSends; ++i) sender.Complete(sender.Send(0, kDoneSize, i + 1));
+  }
+
+  void ExpectArrival() const {
+    for (size_t i = 0; i < kDoneSends; ++i) {
+      EXPECT_EQ(Outcome(*connection.receiver, receives[i]), Result::kSuccess);
+      EXPECT_TRUE(connection.receiver->Holds(i * kDoneSize, kDoneSize, i + 1));
+    }
+  }
+
+  Connection connection;
+  std::vector<void*> receives;
+};
+
+// Gives the seconds that closing and finalizing take.
+double Leave(std::optional<TestRank>& rank, std::initializer_list<End*> ends) {
+  const Instant start = Clock::now();
+  for (End* end : ends) end->Close();
+  rank.reset();
+  return InSeconds(Clock::now() - start);
+}
+
+TEST(Delivery, OutlastsAReceiverThatIsStoppedOrCutOff) {
+  for (const Fate fate : {Fate::kFrozen, Fate::kCutOff}) {
+    SCOPED_TRACE(absl::StrCat("fate ", fate));
+    SimulateEachProtocol([&] {
+      std::optional<TestRank> alice(std::in_place);
+      Host bob({2});
+      const DoneSends sends(*alice, bob);
+      std::optional<Affliction> absence(std::in_place, bob, fate);
+      sends.Send();
+      double waited = 0;
+      std::thread leaving([&] { waited = Leave(alice, {sends.connection.sender.get()}); });
+      std::this_thread::sleep_for(kLongAbsence);
+      absence.reset();
+      leaving.join();
+      EXPECT_GE(waited, InSeconds(kLongAbsence) - 0.1);
+      sends.ExpectArrival();
+      EXPECT_THAT(TakeWarnings(), testing::Each(testing::HasSubstr("rail ")));
+    });
+  }
+}
+
+TEST(Delivery, EndsWithThePeersLossAndSaysWhatIsInDoubt) {
+  const ScopedVariable timeout("WEFT_PEER_TIMEOUT", "8s");
+  SimulateEachProtocol([] {
+    std::optional<TestRank> alice(std::in_place);
+    Host bob({2});
+    const DoneSends sends(*alice, bob);
+    const Affliction absence(bob, Fate::kFrozen);
+    sends.Send();
+    EXPECT_THAT(Leave(alice, {sends.connection.sender.get()}), testing::DoubleNear(9, 2));
+    EXPECT_THAT(TakeWarnings(), OneWarningWith("the last 3 sends to ", NameOfPeer(),
+                                               "may not have been delivered", "WEFT_PEER_TIMEOUT"));
+  });
+}
+
+TEST(Delivery, IsNotAwaitedFromAPeerThatHasDiedSinceItGotEverything) {
+  SimulateEachProtocol([] {
+    std::optional<TestRank> alice(std::in_place);
+    Host bob({2});
+    const DoneSends sends(*alice, bob);
+    sends.Send();
+    sends.ExpectArrival();
+    std::this_thread::sleep_for(seconds(1));
+    const Affliction absence(bob, Fate::kFrozen);
+    EXPECT_LT(Leave(alice, {sends.connection.sender.get()}), 1);
+  });
+}
+
+// The request in flight is on another device, and its comm is the last to close.
+TEST(Delivery, IsCutShortByAnAbort) {
+  SimulateEachProtocol([] {
+    std::optional<TestRank> alice(std::in_place);
+    Host bob({2});
+    const DoneSends sends(*alice, bob);
+    alice->UseDevices({4});
+    const Connection other(bob, *alice, kDoneSize);
+    other.receiver->Post(0, kDoneSize);
+    const Affliction absence(bob, Fate::kFrozen);
+    sends.Send();
+    EXPECT_LT(Leave(alice, {sends.connection.sender.get(), other.receiver.get()}), 5);
+    TakeWarnings();
+  });
+}
+
+}  // namespace
+}  // namespace weft::test
