@@ -2,6 +2,8 @@
 // In each cycle every rank inits, opens a comm to and from every other, and sends one message on
 // each. Then all end at once.
 
+#include <malloc.h>
+
 #include <CLI/CLI.hpp>
 #include <algorithm>
 
@@ -157,6 +159,8 @@ int main(int argc, char** argv) try {
       ->check(CLI::Range(1, 1'000'000));
   app.add_flag("--abort", options.abort, "End with requests in flight");
   CLI11_PARSE(app, argc, argv);
+  // Overwrites freed memory, without which most uses of it would pass unseen.
+  mallopt(M_PERTURB, 0xa5);  // NOLINT(concurrency-mt-unsafe): there is one thread
   return weft::test::RunJob(options) ? 0 : 1;
 } catch (const std::exception& error) {
   absl::FPrintF(stderr, "endings: %s\n", error.what());

@@ -2,10 +2,16 @@
 # Runs a command under an emulated kernel that has Soft-RoCE devices. See docs/soft-roce.md.
 set -euo pipefail
 
-# A kernel that patches its own code while a second CPU runs can crash under QEMU 7.2. It does so
-# mostly as it boots and loads modules, so further CPUs start only after that.
-readonly KERNEL_OPTIONS=(maxcpus=1 console=ttyS0 loglevel=5 panic=-1 mitigations=off tsc=reliable
-  no_timer_check cryptomgr.notests)
+readonly KERNEL_OPTIONS=(
+  console=ttyS0 loglevel=5 panic=-1
+  # A kernel that patches its own code while a second CPU runs can crash under QEMU 7.2. It does so
+  # mostly as it boots and loads modules, so further CPUs start only after that.
+  maxcpus=1
+  # On a busy machine, the timers would look broken.
+  tsc=reliable no_timer_check
+  # Work that is slow in emulation, and of no use here.
+  mitigations=off cryptomgr.notests init_on_alloc=0 clearcpuid=rep_good
+)
 
 usage() {
   cat <<'END'

@@ -53,12 +53,15 @@ if [[ -z $SOFT_ROCE_PREFIX ]]; then
   exit
 fi
 
+# One case of the contract suite sends 1 GiB. Elsewhere, more memory only makes the guest slower.
+memory=3
+[[ $1 != contract ]] || memory=8
 out=$(mktemp -d)
 trap 'rm -r "$out"' EXIT
 status=0
 FI_PROVIDER='verbs;ofi_rxm' WEFT_LIBFABRIC=$library WEFT_DISABLE_GDR=1 \
   GLIBC_TUNABLES=glibc.malloc.tcache_count=0 \
-  tests/soft_roce/run.sh --prefix "$SOFT_ROCE_PREFIX" --rails 2 --both-ends --memory 8 \
+  tests/soft_roce/run.sh --prefix "$SOFT_ROCE_PREFIX" --rails 2 --both-ends --memory "$memory" \
   --timeout "${TEST_TIMEOUT:-14400}" --out "$out" tests/soft_roce/sets.sh "$out/cases.xml" "$@" || status=$?
 [[ ! -e $out/cases.xml ]] || write_report "$(<"$out/cases.xml")"
 exit "$status"
