@@ -11,33 +11,45 @@
 namespace weft::fabric {
 namespace {
 
-absl::StatusOr<Fid<fid_ep>> OpenEndpoint(const Library& library, fi_info& info,
-                                         fid_domain& domain) {
-  return library.Make<fid_ep>("fi_endpoint",
-                              [&](auto out) { return fi_endpoint(&domain, &info, out, nullptr); });
-}
-
 // FI_OFI_RXM_USE_SRX would reach every user of libfabric in the process, and break the immediates
 // of those. Without it, ofi_rxm shares the queue of an endpoint whose list of providers mentions
-// tcp, as one that excludes tcp does.
-absl::StatusOr<Fid<fid_ep>> OpenWithSharedQueue(const Library& library, fi_info& info,
-                                                fid_domain& domain) {
+// tcp, as one that excludes tcp does. The domain must be opened likewise, or it refuses each
+// connection for the size of that queue.
+template <typename Open>
+auto OpenWithSharedQueue(fi_info& info, Open open) {
   char*& providers = info.fabric_attr->prov_name;
   std::string without_tcp = absl::StrCat(providers, ";^tcp");
   const absl::Cleanup restore = [&, own = std::exchange(providers, without_tcp.data())] {
     providers = own;
   };
-  return OpenEndpoint(library, info, domain);
+  return open(info);
+}
+
+absl::StatusOr<Fid<fid_domain>> OpenDomain(const Library& library, fi_info& info,
+                                           fid_fabric& fabric, bool shared_receive_queue) {
+  const auto open = [&](fi_info& entry) {
+    return library.Make<fid_domain>(
+        "fi_domain", [&](auto out) { return fi_domain(&fabric, &entry, out, nullptr); });
+  };
+  if (shared_receive_queue) {
+    WEFT_ASSIGN_OR_RETURN(const InfoList copy, library.Copy(info));
+    if (auto shared = OpenWithSharedQueue(*copy, open); shared.ok()) return shared;
+  }
+  return open(info);
 }
 
 absl::StatusOr<Fid<fid_ep>> OpenEndpoint(const Library& library, const fi_info& info,
                                          fid_domain& domain, const EndpointOptions& options) {
   WEFT_ASSIGN_OR_RETURN(const InfoList copy, library.Copy(info));
   if (options.traffic_class != FI_TC_UNSPEC) copy->tx_attr->tclass = options.traffic_class;
+  const auto open = [&](fi_info& entry) {
+    return library.Make<fid_ep>(
+        "fi_endpoint", [&](auto out) { return fi_endpoint(&domain, &entry, out, nullptr); });
+  };
   if (options.shared_receive_queue) {
-    if (auto shared = OpenWithSharedQueue(library, *copy, domain); shared.ok()) return shared;
+    if (auto shared = OpenWithSharedQueue(*copy, open); shared.ok()) return shared;
   }
-  return OpenEndpoint(library, *copy, domain);
+  return open(*copy);
 }
 
 int SetOption(fid_ep& endpoint, int name, bool value) {
@@ -47,12 +59,12 @@ int SetOption(fid_ep& endpoint, int name, bool value) {
 }  // namespace
 
 absl::StatusOr<DomainObjects> DomainObjects::Open(const Library& library, fi_info& info,
-                                                  size_t queue_size, fi_cq_format format) {
+                                                  size_t queue_size, fi_cq_format format,
+                                                  bool shared_receive_queue) {
   DomainObjects objects;
   WEFT_ASSIGN_OR_RETURN(objects.fabric, library.OpenFabric(*info.fabric_attr));
-  WEFT_ASSIGN_OR_RETURN(objects.domain, library.Make<fid_domain>("fi_domain", [&](auto out) {
-    return fi_domain(objects.fabric.get(), &info, out, nullptr);
-  }));
+  WEFT_ASSIGN_OR_RETURN(objects.domain,
+                        OpenDomain(library, info, *objects.fabric, shared_receive_queue));
   fi_cq_attr queue{.size = queue_size, .format = format, .wait_obj = FI_WAIT_NONE};
   WEFT_ASSIGN_OR_RETURN(objects.queue, library.Make<fid_cq>("fi_cq_open", [&](auto out) {
     return fi_cq_open(objects.domain.get(), &queue, out, nullptr);

@@ -20,8 +20,10 @@ struct Address {
 
 // What the endpoints on one NIC share.
 struct DomainObjects {
+  // `shared_receive_queue` must be as in the options of its endpoints.
   static absl::StatusOr<DomainObjects> Open(const Library& library, fi_info& info,
-                                            size_t queue_size, fi_cq_format format);
+                                            size_t queue_size, fi_cq_format format,
+                                            bool shared_receive_queue = false);
   // Before any endpoint.
   absl::Status OpenEventQueue(const Library& library);
 

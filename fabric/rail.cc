@@ -62,7 +62,8 @@ Rail::~Rail() {
 absl::StatusOr<std::shared_ptr<DomainObjects>> Rail::DomainForAnotherEndpoint() {
   if (!endpoints_.empty() && !nic_.profile.close_blocks()) return control().domain_;
   WEFT_ASSIGN_OR_RETURN(auto domain,
-                        DomainObjects::Open(library_, *nic_.info, queue_size_, FI_CQ_FORMAT_DATA));
+                        DomainObjects::Open(library_, *nic_.info, queue_size_, FI_CQ_FORMAT_DATA,
+                                            nic_.profile.needs_shared_receive_queue));
   if (nic_.profile.needs_event_queue) WEFT_RETURN_IF_ERROR(domain.OpenEventQueue(library_));
   return std::make_shared<DomainObjects>(std::move(domain));
 }

@@ -38,7 +38,8 @@ absl::StatusOr<Trial> TryNic(const Library& library, const Nic& nic, ProtocolCho
                            : FI_OPT_EFA_SENDRECV_IN_ORDER_ALIGNED_128_BYTES;
   }
   WEFT_ASSIGN_OR_RETURN(const auto domain,
-                        DomainObjects::Open(library, *nic.info, kQueueSize, FI_CQ_FORMAT_DATA));
+                        DomainObjects::Open(library, *nic.info, kQueueSize, FI_CQ_FORMAT_DATA,
+                                            options.shared_receive_queue));
   WEFT_ASSIGN_OR_RETURN(const auto objects,
                         EndpointObjects::Open(library, *nic.info, domain, options));
 
