@@ -6,7 +6,7 @@ set -euo pipefail
 
 rails=$1 ends=$2
 
-modprobe -a veth rdma_ucm ib_uverbs rdma_rxe sch_netem
+modprobe -a veth rdma_ucm ib_uverbs rdma_rxe nf_tables
 # Soft-RoCE works only in the first network namespace, so both ends of each wire are here. They must
 # accept each other's local addresses, and answer ARP only for their own.
 for setting in ipv4/conf/all/{accept_local,arp_ignore} ipv6/conf/default/disable_ipv6; do

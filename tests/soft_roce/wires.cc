@@ -4,10 +4,11 @@
 #include <unistd.h>
 
 #include <cerrno>
-#include <cstdio>
 #include <cstdlib>
 #include <filesystem>
 #include <fstream>
+
+#include "absl/strings/str_format.h"
 
 namespace weft::test {
 namespace {
@@ -15,17 +16,12 @@ namespace {
 const char* EndOf(size_t rank) { return rank == 0 ? "a" : "b"; }
 std::string InterfaceOf(size_t rank, size_t rail) { return absl::StrCat(EndOf(rank), rail); }
 
-// With one call for both ends, as starting a program is slow here.
-absl::Status ChangeQueues(size_t rail, std::string_view change, std::string_view queue) {
-  // NOLINTNEXTLINE(bugprone-command-processor): a fixed command
-  FILE* tc = popen("tc -batch -", "w");
-  if (tc == nullptr) return absl::ErrnoToStatus(errno, "tc");
-  for (const size_t rank : {0U, 1U}) {
-    const std::string line =
-        absl::StrCat("qdisc ", change, " dev ", InterfaceOf(rank, rail), " root ", queue, "\n");
-    std::fputs(line.c_str(), tc);
-  }
-  return pclose(tc) == 0 ? absl::OkStatus() : absl::InternalError("tc has failed");
+absl::Status RunNft(const std::string& commands) {
+  WEFT_ASSIGN_OR_RETURN(driver::Child nft, driver::Child::Fork([&] {
+                          execlp("nft", "nft", commands.c_str(), nullptr);
+                          return absl::ErrnoToStatus(errno, "nft");
+                        }));
+  return Annotate(commands, nft.Await(kForever));
 }
 
 void EnterHost(size_t rank) {
@@ -55,9 +51,19 @@ uint64_t BytesSent(size_t rank, size_t rail) {
   return bytes;
 }
 
-// Not by taking the link down, after which a Soft-RoCE device never connects again.
-CutWire::CutWire(size_t rail) : rail_(rail) { Must(ChangeQueues(rail_, "add", "netem loss 100%")); }
+// It drops on arrival. A Soft-RoCE device never connects again after its link has been down, and
+// a packet that cannot leave fails its queue pair without the error that libfabric looks for.
+CutWire::CutWire(size_t rail) : table_(absl::StrCat("netdev cut", rail)) {
+  std::string commands = "add table " + table_;
+  for (const size_t rank : {0U, 1U}) {
+    absl::StrAppendFormat(
+        &commands,
+        "; add chain %1$s %2$s { type filter hook ingress device %2$s priority 0; policy drop; }",
+        table_, InterfaceOf(rank, rail));
+  }
+  Must(RunNft(commands));
+}
 
-CutWire::~CutWire() { EXPECT_EQ(ErrorOf(ChangeQueues(rail_, "delete", "")), ""); }
+CutWire::~CutWire() { EXPECT_EQ(ErrorOf(RunNft("delete table " + table_)), ""); }
 
 }  // namespace weft::test

@@ -23,7 +23,7 @@ class CutWire : Pinned {
   ~CutWire();
 
  private:
-  const size_t rail_;
+  const std::string table_;
 };
 
 }  // namespace weft::test
