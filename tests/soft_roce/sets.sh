@@ -56,6 +56,8 @@ set_short() {
 }
 
 # Ranks share the NICs of one end, unless a case says otherwise.
+# One is enough for endings, whose time goes into opening endpoints.
+[[ $2 != endings ]] || FI_VERBS_IFACE=${FI_VERBS_IFACE:-a0}
 export FI_VERBS_IFACE=${FI_VERBS_IFACE:-a}
 case $2 in
   endings) exec "$ENDINGS" "${@:3}" ;;
