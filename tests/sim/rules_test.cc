@@ -30,6 +30,7 @@ TEST(Offer, IsOneEntryPerNicUnderTheRealNames) {
                Plays("verbs") ? "verbs;ofi_rxm" : (Plays("cxi") ? "cxi" : "efa"));
   EXPECT_EQ(entries->fabric_attr->name == std::string("efa-direct"), Plays("efa-direct"));
   EXPECT_EQ(entries->caps & FI_TAGGED, 0U);
+  EXPECT_EQ(entries->tx_attr->inject_size == 192, Plays("verbs") || Plays("cxi"));
   EXPECT_EQ(entries->domain_attr->cq_data_size, Plays("cxi") ? 8U : 4U);
 }
 

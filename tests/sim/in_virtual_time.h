@@ -1,0 +1,48 @@
+#pragma once
+
+#include <chrono>
+#include <functional>
+#include <initializer_list>
+
+#include "tests/sim/two_ports.h"
+#include "tests/sim/virtual_time.h"
+
+// For the tests of hazards.
+
+namespace weft::sim {
+
+struct Release {
+  uint32_t major;
+  uint32_t minor;
+};
+
+// Runs the scenario on two fresh ports, as in that release, and with just these hazards.
+inline void WithHazards(std::initializer_list<Hazard> hazards, Release release,
+                        const std::function<void(TwoPorts&)>& scenario, const Needs& needs = {}) {
+  SCOPED_TRACE(testing::Message() << "release " << release.major << "." << release.minor);
+  RunSeed(1, {}, [&] {
+    TwoPorts ports(needs);
+    for (int hazard = 0; hazard <= static_cast<int>(Hazard::kStallAfterLoss); ++hazard) {
+      Simulator().SetHazard(static_cast<Hazard>(hazard), false);
+    }
+    for (const Hazard hazard : hazards) Simulator().SetHazard(hazard, true);
+    Simulator().SetRelease(release.major, release.minor);
+    scenario(ports);
+  });
+}
+
+// Rounded down.
+inline int64_t SecondsOf(const std::function<void()>& call) {
+  const auto start = std::chrono::steady_clock::now();
+  call();
+  return (std::chrono::steady_clock::now() - start) / std::chrono::seconds(1);
+}
+
+// Takes the violations, and expects one with these words if `expected`, and otherwise none.
+inline testing::AssertionResult ViolatedIf(bool expected, std::string_view words) {
+  if (expected) return Violated(words);
+  const std::vector<std::string> violations = Simulator().TakeViolations();
+  return testing::AssertionResult(violations.empty()) << testing::PrintToString(violations);
+}
+
+}  // namespace weft::sim
