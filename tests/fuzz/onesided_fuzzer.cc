@@ -161,10 +161,7 @@ onesided::Spot Siege::AnySpot() {
   const Key& key = input_.Pick(keys_);
   const uint64_t offset =
       input_.OneIn(16) ? input_.Any<uint64_t>() : input_.Near(8 * input_.Below(9));
-  const auto id = static_cast<uint64_t>(key.region);
-  const uint64_t upper_half = id >> 32 << 32;
-  return {onesided::RegionId{upper_half | input_.Near(static_cast<uint32_t>(id))},
-          key.address + offset};
+  return {onesided::RegionId{input_.Near(static_cast<uint32_t>(key.region))}, key.address + offset};
 }
 
 void Siege::Forge() {

@@ -40,13 +40,13 @@ class Drawer {
     }
   }
 
-  Mishaps Draw() {
+  Mishaps Draw(double chance_of_disruption) {
     if (dice_.Chance(0.25)) mishaps_.abort_at_step = AnyStep();
     if (dice_.Chance(0.15)) {
       mishaps_.failure = OneOf(dice_, {0.005, 0.03, 0.2});
       mishaps_.failures_from_step = AnyStep();
     }
-    if (dice_.Chance(0.35)) Disrupt();
+    if (dice_.Chance(chance_of_disruption)) Disrupt();
     if (plan_.checksums && dice_.Chance(0.1)) {
       mishaps_.corruption = {OneOf(dice_, plan_.ranks[plan_.flows[0].from].nics),
                              sim::Corruption::Of::kWrite, AnyMagnitude(dice_, 20'000)};
@@ -179,7 +179,9 @@ std::string DescribeOutage(const Outage& outage) {
 
 }  // namespace
 
-Mishaps Mishaps::Draw(Dice& dice, Plan& plan) { return Drawer(dice, plan).Draw(); }
+Mishaps Mishaps::Draw(Dice& dice, Plan& plan) { return Drawer(dice, plan).Draw(0.35); }
+
+Mishaps Mishaps::DrawDisruption(Dice& dice, Plan& plan) { return Drawer(dice, plan).Draw(1); }
 
 Mishaps Mishaps::DrawLongDelay(Dice& dice, const Plan& plan) {
   const Flow& flow = plan.flows.front();

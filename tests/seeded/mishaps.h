@@ -62,6 +62,8 @@ struct Mishaps {
   // For a plan that is otherwise complete. It may move ranks to other NICs, and slow them down.
   static Mishaps Draw(sim::Dice& dice, Plan& plan);
 
+  // The same, but always with an outage or a halt.
+  static Mishaps DrawDisruption(sim::Dice& dice, Plan& plan);
   // One pause of a receiver, or one outage of all its NICs, for most of the plan's timeout.
   static Mishaps DrawLongDelay(sim::Dice& dice, const Plan& plan);
 

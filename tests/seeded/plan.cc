@@ -189,6 +189,28 @@ Plan Plan::Draw(Dice& dice, Provider provider) {
   return plan;
 }
 
+Plan Plan::DrawWithStreams(Dice& dice, Provider provider) {
+  Plan plan{.rdma = !provider.has_tags || dice.Chance(0.5)};
+  DrawSettings(dice, plan.rdma, plan.settings);
+  DrawSafeguards(dice, plan);
+  DrawNetwork(dice, plan);
+  const size_t rails = plan.rdma ? 1 + dice.UpTo(1) : 1;
+  for (size_t ranks = 2 + dice.UpTo(1); ranks != 0; --ranks)
+    plan.ranks.push_back(DrawRank(dice, rails));
+  constexpr Habits kEager = {8, 1.0, false};
+  for (size_t from = 0; from < plan.ranks.size(); ++from) {
+    Flow& flow = plan.flows.emplace_back(
+        Flow{from, (from + 1) % plan.ranks.size(), kEager, kEager, /*sources=*/1});
+    flow.groups.assign(16, 1);
+    while (flow.messages.size() < flow.groups.size()) {
+      AddMessage(dice, flow, 0, 0, 9 * kKiB + dice.UpTo(64 * kKiB));
+    }
+  }
+  DrawMemory(dice, provider, plan);
+  plan.mishaps = Mishaps::DrawDisruption(dice, plan);
+  return plan;
+}
+
 Plan Plan::DrawWithLongDelay(Dice& dice, Provider provider) {
   Plan plan{.rdma = !provider.has_tags || dice.Chance(0.7),
             .peer_timeout = seconds(10),

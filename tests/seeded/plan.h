@@ -75,6 +75,8 @@ struct Provider {
 
 struct Plan {
   static Plan Draw(sim::Dice& dice, Provider provider);
+  // Large messages stream, until an abort, an outage or a rank's end closes endpoints under them.
+  static Plan DrawWithStreams(sim::Dice& dice, Provider provider);
   // Senders of a few small messages leave at once, while their receiver is out of reach for long.
   static Plan DrawWithLongDelay(sim::Dice& dice, Provider provider);
 

@@ -76,6 +76,25 @@ TEST(Seeded, EveryMessageThatIsDoneIsRightAndEveryJobEnds) {
   EXPECT_GE(flushes, Floor(300, jobs));
 }
 
+TEST(Seeded, EndpointsCloseSafelyAndPromptlyUnderLargeMessages) {
+  uint64_t jobs = 0;
+  uint64_t cut_short = 0;
+  uint64_t messages = 0;
+  sim::ForEachSeed(
+      NumberIn("SEEDED_STREAMS", test::kSanitized ? 4 : 40), kOptions, [&](uint64_t seed) {
+        sim::Dice dice = DiceFor(sim::Scramble(seed));
+        const Outcome outcome = RunJob(Plan::DrawWithStreams(dice, ThisProvider()), dice);
+        ++jobs;
+        cut_short += outcome.ending != Ending::kFinished ? 1 : 0;
+        messages += outcome.messages_received;
+      });
+  std::cout << cut_short << " of " << jobs << " jobs were cut short, and " << messages
+            << " messages were checked.\n";
+  EXPECT_GE(cut_short, Floor(25, jobs));
+  EXPECT_GE(jobs - cut_short, Floor(25, jobs));
+  EXPECT_GE(messages, Floor(2000, jobs));
+}
+
 TEST(OneSided, ASeedRepeatsItsJobExactly) {
   const uint64_t seeds = NumberIn("SEEDED_REPLAYS", test::kSanitized ? 3 : 10);
   const auto run = [](uint64_t seed) {

@@ -25,6 +25,14 @@ bool PinPools(Endpoint& endpoint, AddressVector::Slot& slot) {
   return true;
 }
 
+// To destroy a queue pair takes calls into the kernel, and the NIC goes on receiving until then.
+void LetTrafficArrive() {
+  SleepUnlocked(std::chrono::microseconds(100));
+  for (uint32_t poll = 0; poll <= TheWorld().faults.longest_delay_polls; ++poll) {
+    TheWorld().network.Advance();
+  }
+}
+
 // rxm_close_conn frees the queue pair, and then reposts to it the buffer of each unread message.
 void CheckForUnread(const Endpoint& endpoint, std::optional<EndpointId> peer, size_t handled,
                     const char* occasion) {
@@ -85,17 +93,20 @@ void ProgressConnections(Queue& queue) {
 }
 
 void Disconnect(Endpoint& endpoint) {
-  if (!IsOn(Hazard::kUnsafeClose)) return;
-  // The NIC does not stand still between the last poll and the close.
-  TheWorld().network.Advance();
+  if (!IsOn(Hazard::kUnsafeClose) || endpoint.shares_receive_queue) return;
+  LetTrafficArrive();
   CheckForUnread(endpoint, std::nullopt, 0, "an endpoint closes");
 }
 
 void Disconnect(const AddressVector& addresses, EndpointId peer) {
   if (!Rules().connects || !IsOn(Hazard::kUnsafeClose)) return;
-  TheWorld().network.Advance();
+  Vector<const Endpoint*> users;
   for (const auto& [id, endpoint] : TheWorld().endpoints) {
-    if (endpoint->addresses.get() != &addresses) continue;
+    if (endpoint->addresses.get() == &addresses && !endpoint->shares_receive_queue)
+      users.push_back(endpoint);
+  }
+  for (const Endpoint* endpoint : users) {
+    LetTrafficArrive();
     CheckForUnread(*endpoint, peer, 0, "an address is removed");
   }
 }

@@ -112,6 +112,7 @@ void Fill(Endpoint& target, const Receive& receive, Transfer& message) {
 
 void Fetch(Endpoint& target, const Receive& receive, Transfer& message) {
   target.matched.emplace(message.id, receive).first->second.only_from = message.source.endpoint;
+  if (ArrivesInParts(message)) return Net().ScheduleLate(message, Stage::kFetching);
   Net().Schedule(message, Stage::kFetching);
 }
 
