@@ -117,6 +117,12 @@ int pthread_join(pthread_t handle, void** result) {
   return WEFT_HIDDEN(pthread_join)(handle, result);
 }
 
+int pthread_detach(pthread_t handle) noexcept {
+  Scheduler* scheduler = Scheduler::OfThisThread();
+  if (scheduler != nullptr && scheduler->Detach(handle)) return 0;
+  return WEFT_HIDDEN(pthread_detach)(handle);
+}
+
 int pthread_mutex_lock(pthread_mutex_t* mutex) noexcept {
   Scheduler* scheduler = Scheduler::OfThisThread();
   if (scheduler == nullptr) return WEFT_HIDDEN(pthread_mutex_lock)(mutex);

@@ -139,5 +139,17 @@ TEST(VirtualTime, AFailureACrashAndAHangEachSayHowToReplay) {
   EXPECT_DEATH(RunSeed(42, {}, hang), testing::AllOf(notice, HasSubstr("limit of virtual time")));
 }
 
+TEST(VirtualTime, ARunEndsOnlyAfterItsDetachedThreads) {
+  bool ended = false;
+  RunSeed(1, {}, [&] {
+    std::thread([&ended] {
+      std::this_thread::sleep_for(std::chrono::seconds(40));
+      ended = true;
+    }).detach();
+    EXPECT_FALSE(ended);
+  });
+  EXPECT_TRUE(ended);
+}
+
 }  // namespace
 }  // namespace weft::sim

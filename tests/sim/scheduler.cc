@@ -37,6 +37,8 @@ Scheduler::Scheduler(uint64_t seed, Time step, Time limit)
 }
 
 Scheduler::~Scheduler() {
+  const auto detached = [this] { return std::ranges::find(threads_, true, &Thread::detached); };
+  while (detached() != threads_.end()) pthread_join(detached()->handle, nullptr);
   Check(threads_.size() == 1, "every thread started in virtual time is joined before that ends");
   sched_setaffinity(0, sizeof(usual_processors_), &usual_processors_);
   ThisThread() = nullptr;
@@ -116,6 +118,13 @@ void Scheduler::AwaitEnd(pthread_t handle) {
   if (thread == threads_.end()) return;
   while (!thread->finished) AwaitEvent(kNever);
   threads_.erase(thread);
+}
+
+bool Scheduler::Detach(pthread_t handle) {
+  const auto thread = std::ranges::find(threads_, handle, &Thread::handle);
+  if (thread == threads_.end()) return false;
+  thread->detached = true;
+  return true;
 }
 
 }  // namespace weft::sim

@@ -31,6 +31,7 @@ class Scheduler : Pinned {
     Time wakes_at{};
     bool awaits_event = false;
     bool finished = false;
+    bool detached = false;
   };
 
   // The calling thread becomes its first.
@@ -55,6 +56,8 @@ class Scheduler : Pinned {
             void* (*routine)(void*), void* argument);
   // After it, a real join does not depend on any other thread's turn.
   void AwaitEnd(pthread_t handle);
+  // The scheduler then joins it as it ends. False if the thread is none of its own.
+  bool Detach(pthread_t handle);
 
  private:
   static void* Run(void* thread);

@@ -56,6 +56,10 @@ int Connect(Endpoint& endpoint, fi_addr_t peer) {
   const bool resolves = TheWorld().network.CarriesSmallSends(endpoint.place.nic, slot.place.nic);
   const bool blocks = !resolves && IsOn(Hazard::kBlockingConnects) && Release() < FI_VERSION(1, 21);
   slot.connected = !blocks && (resolves || !IsOn(Hazard::kDeadQueuePairs));
+  if (!slot.connected) {
+    NoteHit({.kind = FI_SEND, .source = endpoint.place, .target = slot.place},
+            Hit::Cause::kSilentPath);
+  }
   if (blocks) SleepUnlocked(kResolveTimeout);
   return -FI_EAGAIN;
 }

@@ -54,7 +54,7 @@ int OpenDomain(fid_fabric* fabric, fi_info* info, fid_domain** out, void* contex
   domain->mr_mode = info->domain_attr->mr_mode | Rules().required_mr_mode;
   domain->has_hmem = (info->caps & FI_HMEM) != 0;
   domain->first_key = Scramble(++TheWorld().last_serial);
-  domain->process = TheWorld().process;
+  domain->process = ProcessOfThisThread();
   ReadVariables(*domain);
   return HandOut(std::move(domain), {FI_CLASS_DOMAIN, context, Table(kBase)}, out);
 }

@@ -42,6 +42,7 @@ ssize_t Read(fid_cq* handle, void* entries, size_t most) {
   if (weft_sim_before_poll != nullptr) weft_sim_before_poll();
   auto& queue = static_cast<Queue&>(*handle);
   AwaitDomain(*queue.domain);
+  ProcessOfThisThread() = queue.domain->process;
   World& world = TheWorld();
   world.polls[static_cast<size_t>(queue.domain->nic)].fetch_add(1, std::memory_order_relaxed);
   if (world.network.idle() && !queue.worth_reading.load(std::memory_order_relaxed)) {

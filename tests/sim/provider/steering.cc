@@ -29,7 +29,7 @@ class Steering final : public Control {
     world_.hazards = InitialHazards();
     world_.limits = {};
     world_.release = 0;
-    world_.process = 0;
+    ProcessOfThisThread() = 0;
   }
 
   void SetFaults(const Faults& faults) override {
@@ -67,10 +67,7 @@ class Steering final : public Control {
     world_.release = FI_VERSION(major, minor);
   }
 
-  void SetProcess(int process) override {
-    const std::lock_guard guard(world_.mutex);
-    world_.process = process;
-  }
+  void SetProcess(int process) override { ProcessOfThisThread() = process; }
 
   void Corrupt(const Corruption& corruption) override {
     const std::lock_guard guard(world_.mutex);

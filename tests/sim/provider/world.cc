@@ -93,6 +93,11 @@ void SleepUnlocked(std::chrono::nanoseconds duration) {
   TheWorld().mutex.lock();
 }
 
+int& ProcessOfThisThread() {
+  static constinit thread_local int process = 0;
+  return process;
+}
+
 void NoteHit(const Transfer& transfer, Hit::Cause cause) {
   if (!TheWorld().hit_observer) return;
   TheWorld().hit_observer({cause, KindOf(transfer), ProcessOf(transfer.source.endpoint),

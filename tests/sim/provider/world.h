@@ -37,8 +37,6 @@ struct World : Pinned {
   Limits limits;
   // 0 unless the test has chosen one.
   uint32_t release = 0;
-  // That of the domains to come.
-  int process = 0;
   uint64_t trace = 0;
   std::vector<std::string> violations;
   std::function<void(const LandedWrite&)> write_observer;
@@ -78,6 +76,9 @@ inline Endpoint* FindEndpoint(EndpointId id) {
 
 // For a call that blocks. The caller holds the world's lock, which others may take meanwhile.
 void SleepUnlocked(std::chrono::nanoseconds duration);
+
+// That of the domains which this thread opens: the one it last polled for, or was said to be.
+int& ProcessOfThisThread();
 
 void NoteHit(const Transfer& transfer, Hit::Cause cause);
 
