@@ -15,7 +15,7 @@ TEST(DoneIsFinal, ThoughTheReceiverIsPausedOrThePathIsOutForLessThanTheTimeout) 
   uint64_t jobs = 0;
   uint64_t messages = 0;
   uint64_t outlasted = 0;
-  const uint64_t seeds = NumberIn("SEEDED_JOBS", test::kSanitized ? 4 : 30);
+  const uint64_t seeds = NumberIn("SEEDED_DELAYS", test::kSanitized ? 4 : 30);
   sim::ForEachSeed(seeds, kOptions, [&](uint64_t seed) {
     sim::Dice dice = DiceFor(~seed);
     const Outcome outcome = RunJob(Plan::DrawWithLongDelay(dice, ThisProvider()), dice);

@@ -67,12 +67,9 @@ Result End::Register(size_t region) {
   void*& handle = handles_[region];
   if (handle != nullptr) return Result::kSuccess;
   const Lot& lot = lots_[region];
-  const Result result =
-      lot.registers_whole_block
-          ? lot.block.Register(rank_.plugin(), comm_, &handle)
-          : lot.block.Register(rank_.plugin(), comm_, lot.offset, lot.size, &handle);
-  story_.receiver_has_gpu_memory |= side_ == Side::kReceiver && layout_.regions[region].on_gpu();
-  return result;
+  return lot.registers_whole_block
+             ? lot.block.Register(rank_.plugin(), comm_, &handle)
+             : lot.block.Register(rank_.plugin(), comm_, lot.offset, lot.size, &handle);
 }
 
 bool End::has_requests_in_flight() const {
@@ -169,7 +166,6 @@ Turn ReceiveEnd::Post(sim::Dice&) {
     if (std::exchange(stages_[message], Stage::kInFlight) == Stage::kUnposted) {
       landings_.Open(index_, AddressOf(message), BytesOf(message), flow_.messages[message].content);
     }
-    if (story_.sends[message] == Stage::kDone && NeedsFlush(message)) ++group.late_gpu_receives;
   }
   if (rank_.plugin().ReceiveGroup(comm_, std::span(buffers).first(group.count), &group.request) !=
       Result::kSuccess) {
@@ -197,7 +193,6 @@ Turn ReceiveEnd::TestReceive() {
   if (done == 0) return Turn::kIdle;
   Group& group = flushing_.emplace_back(std::move(receiving_.front()));
   receiving_.pop_front();
-  story_.late_gpu_receives += group.late_gpu_receives;
   bool flush = false;
   for (size_t i = 0, message = group.first; i < group.count; ++i, ++message) {
     Retire(message, sizes[i]);
@@ -280,7 +275,6 @@ Turn SendEnd::PostFrom(Source& source) {
   }
   source.requests.push_back(request);
   stages_[message] = Stage::kInFlight;
-  story_.sender_is_warned = story_.receiver_has_gpu_memory;
   return Turn::kStep;
 }
 

@@ -37,11 +37,6 @@ struct Story {
   // By message.
   std::vector<Stage> sends;
   std::vector<Stage> receives;
-  bool receiver_has_gpu_memory = false;
-  // A send was posted after that, so a sender that waits for its confirmation hears of it.
-  bool sender_is_warned = false;
-  // Receives into GPU memory that succeeded, though their send was done before they were posted.
-  size_t late_gpu_receives = 0;
   size_t flushes = 0;
   bool flush_failed = false;
 };
@@ -135,7 +130,6 @@ class ReceiveEnd final : public End {
     size_t count;
     // Of its receive, and then of its flush.
     void* request = nullptr;
-    size_t late_gpu_receives = 0;
     // The messages that its flush must make visible.
     std::vector<size_t> to_flush;
     Instant flushed_at;

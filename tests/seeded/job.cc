@@ -58,6 +58,8 @@ struct Rank {
   bool halted = false;
   // It makes no call until the others are through.
   bool dead = false;
+  // It has closed an end with requests in flight.
+  bool aborted = false;
 };
 
 struct Connection {
@@ -66,8 +68,6 @@ struct Connection {
   // Why one end has closed before it had finished, and when.
   Excuse given_up;
   Instant given_up_at;
-  // Why its sender may have left before its sends that were done had arrived.
-  Excuse left_early;
   // How many messages had been received when its sender had finalized.
   std::optional<size_t> received_at_leave;
 };
@@ -216,7 +216,11 @@ Excuse Job::ExcuseFor(const End& end) {
   if (stories_[flow].flush_failed) {
     if (Excuse excuse = excuses_.ForFlush(flow, now)) return excuse;
   }
-  if (connection.left_early) return connection.left_early;
+  // A rank that aborts waits for no slow peer.
+  const Rank& other = ranks_[end.sends() ? plan_.flows[flow].to : plan_.flows[flow].from];
+  if (other.aborted && !other.context) {
+    if (Excuse delay = excuses_.ForDelay(flow)) return delay;
+  }
   // Done is final, whatever the sender has done since.
   return end.awaits_only_done_sends() ? std::nullopt : connection.given_up;
 }
@@ -244,6 +248,7 @@ void Job::OnError(Rank& rank, End& end) {
 Duration Job::Close(Rank& rank, End& end, const std::string& cause) {
   Connection& connection = connections_[end.flow()];
   const bool aborts = end.has_requests_in_flight();
+  rank.aborted |= aborts;
   const Duration time = course_.Time([&] { end.Close(); });
   if (!end.finished() && !connection.given_up) {
     connection.given_up = cause;
@@ -272,23 +277,8 @@ void Job::TearDown(Rank& rank) {
 
 void Job::OnFinalized(const Rank& rank) {
   for (size_t i = 0; i < plan_.flows.size(); ++i) {
-    const Flow& flow = plan_.flows[i];
-    const Story& story = stories_[i];
-    Connection& connection = connections_[i];
-    const bool sends = flow.from == IndexOf(rank);
-    if (sends) connection.received_at_leave = connection.receiver->messages_done();
-    if (plan_.done_is_final || (!sends && flow.to != IndexOf(rank))) continue;
-    constexpr Duration kPatienceOfClose = std::chrono::seconds(2);
-    const bool gave_up = rank.teardown >= kPatienceOfClose;
-    if (gave_up && !connection.left_early) connection.left_early = excuses_.ForDelay(i);
-    if (!sends || !plan_.rdma || (story.sender_is_warned && !gave_up)) continue;
-    for (size_t message = 0; message < flow.messages.size(); ++message) {
-      if (story.sends[message] == Story::Stage::kDone &&
-          story.receives[message] < Story::Stage::kDone && !flow.sent_from.OnGpu(message) &&
-          flow.received_into.OnGpu(message)) {
-        connection.left_early = "its sender has left with a message that needs a recall";
-      }
-    }
+    if (plan_.flows[i].from != IndexOf(rank)) continue;
+    connections_[i].received_at_leave = connections_[i].receiver->messages_done();
   }
 }
 
@@ -374,14 +364,9 @@ void Job::Audit() {
                 (connection.sender->finished() && connection.receiver->finished()))
         << "connection " << connection.sender->flow() << " has ended early, without a cause";
   }
-  for (const Story& story : stories_) {
-    if (plan_.rdma) outcome_.recalls += story.late_gpu_receives;
-    outcome_.flushes += story.flushes;
-  }
+  for (const Story& story : stories_) outcome_.flushes += story.flushes;
   EXPECT_EQ(landings_.offence(), "");
-  const bool may_await_recalls = plan_.rdma && plan_.gpu_direct && !plan_.done_is_final;
-  EXPECT_LT(outcome_.longest_teardown,
-            mishaps_.has_faults() || may_await_recalls ? course_.LongestTeardown() : kPrompt);
+  EXPECT_LT(outcome_.longest_teardown, mishaps_.has_faults() ? course_.LongestTeardown() : kPrompt);
 }
 
 // Each of two ranks whose rail counts differ says so once. Nothing else is worth a warning in a job

@@ -14,8 +14,6 @@ struct Outcome {
   // The first thing that ended it.
   Ending ending = Ending::kFinished;
   size_t messages_received = 0;
-  // Only those that are certain: the send was done before its GPU buffer was posted.
-  size_t recalls = 0;
   size_t flushes = 0;
   size_t received_after_sender_left = 0;
   // The longest time without a step or an error, while every living rank was making calls.

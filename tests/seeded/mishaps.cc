@@ -17,7 +17,7 @@ using sim::PathState;
 using std::chrono::microseconds;
 using std::chrono::milliseconds;
 
-// Well under the timeout, and under the 2 s for which a close waits to deliver sends that are done.
+// Well under the timeout.
 constexpr Duration kBrief = milliseconds(700);
 
 Duration UpTo(Dice& dice, Duration most) {
@@ -111,10 +111,7 @@ class Drawer {
       std::erase_if(outage.paths, [&](const Path& path) { return spared.contains(path); });
       mishaps_.outages.push_back(outage);
     }
-    if (!dice_.Chance(0.15)) return;
-    Interrupt();
-    // It may hold up a failover for longer than a close waits.
-    mishaps_.outages.back().harmful |= std::ranges::any_of(plan_.ranks, &RankPlan::leaves_early);
+    if (dice_.Chance(0.15)) Interrupt();
   }
 
   void Interrupt() {

@@ -145,7 +145,7 @@ void DrawSafeguards(Dice& dice, Plan& plan) {
 }
 
 // A sender runs ahead from the host, and its receiver registers GPU memory only then.
-void InviteRecalls(Dice& dice, Flow& flow) {
+void RegisterGpuMemoryLate(Dice& dice, Flow& flow) {
   flow.sent_from = Layout::Draw(dice, flow, 0);
   for (Layout::Region& region : flow.received_into.regions) region.late = region.on_gpu();
   flow.sender.zeal = 1.0;
@@ -162,7 +162,7 @@ void DrawMemory(Dice& dice, Provider provider, Plan& plan) {
     flow.sent_from = Layout::Draw(dice, flow, plan.gpu_direct ? 0.35 : 0);
     flow.received_into = Layout::Draw(dice, flow, plan.gpu_direct ? 0.6 : 0);
     flow.flushed = dice.Chance(0.8);
-    if (plan.gpu_direct && plan.rdma && dice.Chance(0.3)) InviteRecalls(dice, flow);
+    if (plan.gpu_direct && plan.rdma && dice.Chance(0.3)) RegisterGpuMemoryLate(dice, flow);
   }
 }
 
@@ -212,9 +212,7 @@ Plan Plan::DrawWithStreams(Dice& dice, Provider provider) {
 }
 
 Plan Plan::DrawWithLongDelay(Dice& dice, Provider provider) {
-  Plan plan{.rdma = !provider.has_tags || dice.Chance(0.7),
-            .peer_timeout = seconds(10),
-            .done_is_final = true};
+  Plan plan{.rdma = !provider.has_tags || dice.Chance(0.7), .peer_timeout = seconds(10)};
   const Limits limits = DrawSettings(dice, plan.rdma, plan.settings);
   // A send is done early only on credit.
   plan.settings["WEFT_UNEXPECTED_MAX_COUNT"] = "64";

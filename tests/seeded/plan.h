@@ -91,9 +91,6 @@ struct Plan {
   bool checksums = false;
   bool gpu_direct = false;
   Duration peer_timeout = kPeerTimeout;
-  // Otherwise a close that gives up on a slow peer, and a recall that finds its sender gone, are
-  // excused.
-  bool done_is_final = false;
   // Without the failures, which start later.
   sim::Faults faults;
   // By NIC, in bytes per second.

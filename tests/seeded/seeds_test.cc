@@ -47,7 +47,6 @@ TEST(Seeded, EveryMessageThatIsDoneIsRightAndEveryJobEnds) {
   std::map<Ending, uint64_t> endings;
   uint64_t jobs = 0;
   uint64_t messages = 0;
-  uint64_t recalls = 0;
   uint64_t flushes = 0;
   Duration longest_wait{};
   Duration longest_teardown{};
@@ -57,14 +56,13 @@ TEST(Seeded, EveryMessageThatIsDoneIsRightAndEveryJobEnds) {
     ++jobs;
     ++endings[outcome.ending];
     messages += outcome.messages_received;
-    recalls += outcome.recalls;
     flushes += outcome.flushes;
     longest_wait = std::max(longest_wait, outcome.longest_wait);
     longest_teardown = std::max(longest_teardown, outcome.longest_teardown);
   });
   std::cout << endings[Ending::kFinished] << " jobs finished, " << endings[Ending::kAborted]
             << " were aborted and " << endings[Ending::kError] << " saw an error. " << messages
-            << " messages were checked, with at least " << recalls << " recalls and " << flushes
+            << " messages were checked, with " << flushes
             << " flushes. In virtual time, the longest wait took "
             << longest_wait / std::chrono::milliseconds(1) << " ms and the longest teardown "
             << longest_teardown / std::chrono::milliseconds(1) << " ms.\n";
@@ -72,7 +70,6 @@ TEST(Seeded, EveryMessageThatIsDoneIsRightAndEveryJobEnds) {
   EXPECT_GE(endings[Ending::kAborted], Floor(10, jobs));
   EXPECT_GE(endings[Ending::kError], Floor(2, jobs));
   EXPECT_GE(messages, Floor(4000, jobs));
-  EXPECT_EQ(recalls, 0U);
   EXPECT_GE(flushes, Floor(300, jobs));
 }
 

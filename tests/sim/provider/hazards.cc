@@ -19,9 +19,9 @@ struct Switch {
 };
 
 constexpr auto kSwitches = std::to_array<Switch>({
-    {Hazard::kBlockingClose, "blocking-close", false},
-    {Hazard::kUnsafeClose, "unsafe-close", false},
-    {Hazard::kUnsafeDisconnect, "unsafe-disconnect", false},
+    {Hazard::kBlockingClose, "blocking-close", true},
+    {Hazard::kUnsafeClose, "unsafe-close", true},
+    {Hazard::kUnsafeDisconnect, "unsafe-disconnect", true},
     {Hazard::kCachedKeys, "cached-keys", false},
     {Hazard::kShortDmaBufs, "short-dma-bufs", false},
     {Hazard::kDeadQueuePairs, "dead-queue-pairs", false},
