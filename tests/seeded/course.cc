@@ -44,11 +44,11 @@ bool Course::CountStep() {
   return step == mishaps_.abort_at_step;
 }
 
-Duration Course::Time(absl::FunctionRef<void()> call) {
+Duration Course::Time(absl::FunctionRef<void()> call, bool aborts) {
   const Instant start = Clock::now();
   call();
   active_at_ = now_ = Clock::now();
-  EXPECT_LT(now_ - start, LongestTeardown());
+  EXPECT_LT(now_ - start, aborts ? kLongestAbort : Patience());
   return now_ - start;
 }
 
@@ -75,8 +75,5 @@ Duration Course::Patience() const {
   }
   return patience;
 }
-
-// Closing waits for sends that are done, until their peer is lost.
-Duration Course::LongestTeardown() const { return std::max(kLongestAbort, plan_.peer_timeout); }
 
 }  // namespace weft::seeded

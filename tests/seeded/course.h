@@ -34,8 +34,9 @@ class Course : Pinned {
   void EndRound();
   // True if the plan aborts at this step.
   [[nodiscard]] bool CountStep();
-  // Gives the time that `call` took, which is no part of a wait.
-  Duration Time(absl::FunctionRef<void()> call);
+  // Gives the time that `call` took, which is no part of a wait. Unless it aborts, it may wait
+  // for sends that are done until their peer is lost.
+  Duration Time(absl::FunctionRef<void()> call, bool aborts = false);
   // Gives the plan's halt once.
   std::optional<Halt> TakeDueHalt();
 
@@ -48,8 +49,6 @@ class Course : Pinned {
   Duration Waited(Instant all_awake) const;
   // The wait after which the job is stuck.
   Duration Patience() const;
-  // What all of a rank's closing may take.
-  Duration LongestTeardown() const;
 
  private:
   const Plan& plan_;

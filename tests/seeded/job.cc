@@ -60,6 +60,8 @@ struct Rank {
   bool dead = false;
   // It has closed an end with requests in flight.
   bool aborted = false;
+  // It had some when its teardown began.
+  bool leaves_with_requests = false;
 };
 
 struct Connection {
@@ -218,7 +220,7 @@ Excuse Job::ExcuseFor(const End& end) {
   }
   // A rank that aborts waits for no slow peer.
   const Rank& other = ranks_[end.sends() ? plan_.flows[flow].to : plan_.flows[flow].from];
-  if (other.aborted && !other.context) {
+  if (other.aborted || other.leaves_with_requests) {
     if (Excuse delay = excuses_.ForDelay(flow)) return delay;
   }
   // Done is final, whatever the sender has done since.
@@ -249,7 +251,7 @@ Duration Job::Close(Rank& rank, End& end, const std::string& cause) {
   Connection& connection = connections_[end.flow()];
   const bool aborts = end.has_requests_in_flight();
   rank.aborted |= aborts;
-  const Duration time = course_.Time([&] { end.Close(); });
+  const Duration time = course_.Time([&] { end.Close(); }, aborts);
   if (!end.finished() && !connection.given_up) {
     connection.given_up = cause;
     connection.given_up_at = course_.now();
@@ -264,6 +266,7 @@ Duration Job::Close(Rank& rank, End& end, const std::string& cause) {
 
 void Job::TearDown(Rank& rank) {
   rank.halted = aborting_.has_value();
+  rank.leaves_with_requests |= std::ranges::any_of(rank.ends, &End::has_requests_in_flight);
   const auto open = std::ranges::find(rank.ends, false, &End::closed);
   if (open == rank.ends.end()) {
     rank.teardown += course_.Time([&] { rank.context.reset(); });
@@ -353,6 +356,8 @@ void Job::CheckProgress() {
 void Job::Audit() {
   for (const Rank& rank : ranks_) {
     for (const auto& end : rank.ends) end->ExpectNoStrayBytes();
+    const Duration limit = rank.leaves_with_requests ? kLongestAbort : course_.Patience();
+    EXPECT_LT(rank.teardown, mishaps_.has_faults() ? limit : kPrompt) << "rank " << IndexOf(rank);
     outcome_.longest_teardown = std::max(outcome_.longest_teardown, rank.teardown);
   }
   for (const Connection& connection : connections_) {
@@ -366,12 +371,12 @@ void Job::Audit() {
   }
   for (const Story& story : stories_) outcome_.flushes += story.flushes;
   EXPECT_EQ(landings_.offence(), "");
-  EXPECT_LT(outcome_.longest_teardown, mishaps_.has_faults() ? course_.LongestTeardown() : kPrompt);
 }
 
-// Each of two ranks whose rail counts differ says so once. Nothing else is worth a warning in a job
-// that finishes with at most a pause.
+// Each of two ranks whose rail counts differ says so once, as does one whose search for rails a
+// pause has outlasted. Nothing else is worth a warning in a job that finishes with at most a pause.
 void ExpectNoNeedlessWarning(const std::vector<std::string>& warnings, const Plan& plan) {
+  constexpr Duration kLongestSearchForRails = std::chrono::seconds(5);
   const Mishaps& mishaps = plan.mishaps;
   if (mishaps.failure != 0 || mishaps.corruption || !mishaps.outages.empty()) return;
   std::set<std::pair<size_t, size_t>> unequal;
@@ -380,7 +385,9 @@ void ExpectNoNeedlessWarning(const std::vector<std::string>& warnings, const Pla
     unequal.insert({{flow.from, flow.to}, {flow.to, flow.from}});
   }
   if (mishaps.halt && mishaps.halt->kind != Halt::Kind::kPaused) return;
-  EXPECT_LE(warnings.size(), unequal.size());
+  size_t most = unequal.size();
+  if (mishaps.halt && mishaps.halt->length >= kLongestSearchForRails) most += plan.ranks.size();
+  EXPECT_LE(warnings.size(), most);
 }
 
 // Those of the stand-in driver, and descriptors, as a dma-buf's may be kept.

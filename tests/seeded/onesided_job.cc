@@ -134,7 +134,7 @@ void OneSidedJob::Close(size_t rank, bool abruptly) {
   if (std::exchange(own.closed, true)) return;
   excuses_.OnRankGone(rank, "has closed");
   own.freeze.reset();
-  course_.Time([&] { abruptly ? own.transport->Abort() : own.transport->Close(); });
+  course_.Time([&] { abruptly ? own.transport->Abort() : own.transport->Close(); }, abruptly);
   for (size_t i = 0; i < streams_.size(); ++i) {
     if (plan_.flows[i].to == rank) streams_[i].OnTargetClosed();
   }

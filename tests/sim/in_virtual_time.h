@@ -22,9 +22,6 @@ inline void WithHazards(std::initializer_list<Hazard> hazards, Release release,
   SCOPED_TRACE(testing::Message() << "release " << release.major << "." << release.minor);
   RunSeed(1, {}, [&] {
     TwoPorts ports(needs);
-    for (int hazard = 0; hazard <= static_cast<int>(Hazard::kStallAfterLoss); ++hazard) {
-      Simulator().SetHazard(static_cast<Hazard>(hazard), false);
-    }
     for (const Hazard hazard : hazards) Simulator().SetHazard(hazard, true);
     Simulator().SetRelease(release.major, release.minor);
     scenario(ports);

@@ -38,10 +38,13 @@ inline testing::AssertionResult Violated(std::string_view words) {
   return testing::AssertionFailure() << "the violations: " << testing::PrintToString(violations);
 }
 
-// Alice on NIC 0 and Bob on NIC 1, who know each other, in a run of their own.
+// Alice on NIC 0 and Bob on NIC 1, who know each other, in a run of their own without hazards.
 struct TwoPorts {
   explicit TwoPorts(Needs needs = {}, const Faults& faults = kNoFaults, uint64_t seed = 1)
       : alice((Simulator().Reset(seed, faults), needs)), bob((needs.nic = 1, needs)) {
+    for (int hazard = 0; hazard <= static_cast<int>(Hazard::kStallAfterLoss); ++hazard) {
+      Simulator().SetHazard(static_cast<Hazard>(hazard), false);
+    }
     // Where the first post to a peer only connects, this is that post.
     EXPECT_TRUE(!Plays("verbs") || alice.Send(to_bob, 0, 0) == -FI_EAGAIN);
   }

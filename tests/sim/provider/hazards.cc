@@ -37,9 +37,12 @@ uint32_t LoadedRelease() {
 
 }  // namespace
 
-Hazards InitialHazards() {
+Hazards InitialHazards(const Personality& personality) {
   Hazards hazards;
   for (const Switch& each : kSwitches) hazards[static_cast<size_t>(each.hazard)] = each.usually_on;
+  // An abort or a failover does not keep its deadline there.
+  if (personality.family == Family::kCxi)
+    hazards.reset(static_cast<size_t>(Hazard::kBlockingClose));
   for (const auto word : std::views::split(Variable("SIM_HAZARDS"), ',')) {
     const auto* named =
         std::ranges::find(kSwitches, std::string_view(word.begin(), word.end()), &Switch::name);

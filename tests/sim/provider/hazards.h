@@ -7,6 +7,7 @@
 #include <string_view>
 
 #include "tests/sim/control.h"
+#include "tests/sim/provider/personality.h"
 
 // Which hazards are on, and what the providers read from their surroundings.
 
@@ -15,7 +16,7 @@ namespace weft::sim {
 using Hazards = std::bitset<32>;
 
 // Those that are on after a Reset: the usual ones, and those that SIM_HAZARDS names.
-Hazards InitialHazards();
+Hazards InitialHazards(const Personality& personality);
 bool IsOn(Hazard hazard);
 
 // As from FI_VERSION: that of the test's choice, or else of the libfabric that has loaded us.

@@ -26,7 +26,7 @@ class Steering final : public Control {
     world_.trace = 0;
     world_.write_observer = nullptr;
     world_.hit_observer = nullptr;
-    world_.hazards = InitialHazards();
+    world_.hazards = InitialHazards(world_.personality);
     world_.limits = {};
     world_.release = 0;
     ProcessOfThisThread() = 0;

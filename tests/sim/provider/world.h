@@ -33,7 +33,7 @@ struct World : Pinned {
   uint64_t seed;
   Dice dice;
   Faults faults;
-  Hazards hazards = InitialHazards();
+  Hazards hazards = InitialHazards(personality);
   Limits limits;
   // 0 unless the test has chosen one.
   uint32_t release = 0;
