@@ -96,6 +96,16 @@ TEST(RemovingAnAddress, DropsEfasOperationsThoughTheyLandWhileTheirSourceIsRegis
   }
 }
 
+TEST(RemovingAnAddress, MakesEfaIgnoreThatPeersMessages) {
+  WithHazards({}, {2, 6}, [](TwoPorts& ports) {
+    ASSERT_EQ(ports.bob.Receive(0, 8), 0);
+    EXPECT_EQ(fi_av_remove(ports.bob.addresses.get(), &ports.to_alice, 1, 0), 0);
+    ASSERT_EQ(ports.alice.Send(ports.to_bob, 0, 8), 0);
+    EXPECT_EQ(ports.Outcome(), 0);
+    EXPECT_EQ(ports.at_bob.empty(), PlaysEfaWithProtocols());
+  });
+}
+
 TEST(UnsafeClose, CrashesEfaDirect23And24WithAnErrorHalfRead) {
   for (const Release release : {Release{2, 2}, Release{2, 3}, Release{2, 4}, Release{2, 5}}) {
     for (const bool reads_error : {false, true}) {

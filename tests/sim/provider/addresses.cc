@@ -79,7 +79,7 @@ int Remove(fid_av* handle, fi_addr_t* indices, size_t count, uint64_t) {
     }
     Disconnect(vector, slot->place.endpoint);
     vector.present[slot->place.endpoint] = false;
-    if (!Rules().bare) vector.present.erase(slot->place.endpoint);
+    if (Rules().family != Family::kEfa) vector.present.erase(slot->place.endpoint);
     vector.slots.erase(index);
     ++TheWorld().network.counters(vector.domain->nic).addresses_removed;
     vector.free_slots.push_back(index);

@@ -119,6 +119,10 @@ void Fetch(Endpoint& target, const Receive& receive, Transfer& message) {
 void ArriveAsMessage(Transfer& message, Endpoint& target) {
   const TransferId* lost = Find(target.first_lost, message.source.endpoint);
   if (lost != nullptr && *lost < message.id) return Acknowledge(message, 0);
+  // efa ignores a packet from a peer whose address has been removed.
+  const bool* present = Find(target.addresses->present, message.source.endpoint);
+  if (Rules().has_efa_protocols() && present != nullptr && !*present)
+    return Acknowledge(message, 0);
   NoteArrival(target, message.source.endpoint);
   const auto receive = std::ranges::find_if(
       target.posted, [&](const Receive& posted) { return Matches(posted, message); });
