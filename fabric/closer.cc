@@ -51,7 +51,7 @@ Closer::~Closer() {
   if (nic_.graveyard) {
     nic_.graveyard->Bury(std::make_shared<decltype(unpolled_)>(std::move(unpolled_)));
   }
-  const Instant deadline = Clock::now() + kUsualCloseTime;
+  const Instant deadline = latest_start_ + kUsualCloseTime;
   const auto running = [this] { return !std::ranges::all_of(threads_, &ClosingThread::done); };
   for (Backoff backoff; running() && Clock::now() < deadline;) backoff.Wait();
 }
@@ -128,6 +128,7 @@ void Closer::Dispose(Endpoint& endpoint, std::shared_ptr<Remains> remains) {
   remains->objects = std::move(endpoint.objects_);
   if (method_ == kWithNeighbours) return unpolled_.push_back(std::move(remains));
   std::erase_if(threads_, [](const ClosingThread& thread) { return thread.done(); });
+  latest_start_ = Clock::now();
   threads_.emplace_back(std::move(remains));
 }
 

@@ -44,6 +44,7 @@ class Closer : Pinned {
   const Nic& nic_;
   const Profile::Closing method_;
   std::list<ClosingThread> threads_;
+  Instant latest_start_;
   // For the graveyard.
   std::vector<std::shared_ptr<Remains>> unpolled_;
 };

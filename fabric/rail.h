@@ -63,9 +63,10 @@ class Rail : Pinned {
   absl::StatusOr<Endpoint*> OpenScout();
   void CloseScout(Endpoint& scout, absl::FunctionRef<void()> let_go);
 
-  // Whether the user must cancel the receives that it has posted before it calls Shut.
+  // Whether the user must cancel the receives that it has posted before it calls Shut, as the
+  // provider goes on matching them while it closes.
   bool wants_receives_cancelled() const {
-    return nic_.profile.closing == Profile::Closing::kInBackground;
+    return nic_.profile.closing == Profile::Closing::kInBackground || nic_.profile.needs_shared_receive_queue;
   }
   // Takes every operation and buffer back from the provider, without running a handler. After it,
   // nothing may be posted, cancelled or polled. Several rails can do so side by side.

@@ -135,8 +135,6 @@ class Station : Pinned {
   absl::StatusOr<int> GpuOf(const std::byte* memory) const;
   // Polls while `busy`, which runs under the lock, for as long as closing may take.
   void Linger(absl::FunctionRef<bool()> busy);
-  // Closes the rails, which takes every buffer back and fails whatever is unfinished.
-  void Shut(const absl::Status& reason);
 
   // Asks each peer to confirm what was sent to it, without waiting for the answer.
   void SeekConfirmations();
@@ -151,7 +149,7 @@ class Station : Pinned {
   bool HasRequestsInFlight();
   // False if the lock stays taken, as by a thread that was interrupted to exit.
   bool Responsive();
-  // Tells the peers that this station is going.
+  // Tells the peers that this station is going, and closes its rails.
   void TakeLeave();
 
   struct Condition {

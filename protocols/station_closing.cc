@@ -125,7 +125,10 @@ bool Station::Responsive() {
 void Station::TakeLeave() {
   Guard guard(lock_);
   meter_.Note("endpoint closed", nullptr);
-  SayGoodbye(absl::CancelledError("the communicator was finalized"));
+  const absl::Status reason = absl::CancelledError("the communicator was finalized");
+  SayGoodbye(reason);
+  // Not left to the destructor, so that the closes of a rank's stations run side by side.
+  if (failure_.ok()) ShutRails(reason);
 }
 
 void Station::SayGoodbye(const absl::Status& reason) {
@@ -191,11 +194,6 @@ void Station::Fail(const absl::Status& reason) {
                      reason));
   meter_.OnError("endpoint failed", nullptr, failure_);
   log_.Alert(failure_.message());
-}
-
-void Station::Shut(const absl::Status& reason) {
-  Guard guard(lock_);
-  if (failure_.ok()) ShutRails(reason);
 }
 
 void Station::ShutRails(const absl::Status& failure) {

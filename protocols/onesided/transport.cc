@@ -66,7 +66,6 @@ void Transport::Abort() {
 void Transport::Shut() {
   if (closed_.exchange(true)) return;
   node_->Retire(owner_);
-  station_->Shut(Closed());
   if (auto bag = station_->Run([this] { return engine_.CollectMail(); })) bag->DeliverNotices();
 }
 

@@ -28,11 +28,14 @@ void SendAllAndLeave(Job& job, Flow& flow) {
   job.Order(0, Desk::State::kLeaving);
 }
 
-void ExpectAllToArrive(Job& job, const Flow& flow) {
+// Gives the seconds that the sender has spent in leaving.
+double ExpectAllToArrive(Job& job, const Flow& flow) {
   job.Await("the messages", [&] { return flow.drained() || flow.receiver.failed(); });
   EXPECT_TRUE(flow.drained());
-  for (const size_t rank : {0U, 1U}) job.Leave(rank);
+  const Duration leaving = job.Leave(0);
+  job.Leave(1);
   EXPECT_THAT(job.Warnings(0), IsEmpty());
+  return Seconds(leaving);
 }
 
 TEST_P(Delivery, OutlastsALongPauseOfTheReceiver) {
@@ -42,21 +45,19 @@ TEST_P(Delivery, OutlastsALongPauseOfTheReceiver) {
   Flow& flow = OpenUnsent(job, kMessagesAhead);
   job.Freeze(1);
   SendAllAndLeave(job, flow);
-  sleep_for(kPause - seconds(1));
-  EXPECT_TRUE(job.IsRunning(0));
-  sleep_for(seconds(1));
+  sleep_for(kPause);
   job.Thaw(1);
-  ExpectAllToArrive(job, flow);
+  EXPECT_GT(ExpectAllToArrive(job, flow), Seconds(kPause) - 1);
 }
 
-// The link takes several times as long over the messages as an abort would wait.
+// The link takes longer over the messages than an abort would wait.
 TEST_P(Delivery, OutlastsASlowLink) {
   Network network(2, 1);
   Job job(network, {{"WEFT_PROTOCOL", GetParam()}, {"FI_TCP_MAX_SAVED", "64"}});
   Flow& flow = OpenUnsent(job, 60);
   network.Shape(0, "200kbit");
   SendAllAndLeave(job, flow);
-  ExpectAllToArrive(job, flow);
+  EXPECT_GT(ExpectAllToArrive(job, flow), 3);
 }
 
 TEST_P(Delivery, SaysWhatALostPeerMayLack) {

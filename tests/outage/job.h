@@ -45,8 +45,6 @@ class Job : Pinned {
   std::string NameOf(size_t rank) const;
   pid_t ProcessOf(size_t rank) const { return processes_.at(rank); }
 
-  bool IsRunning(size_t rank) const { return !ranks_.at(rank)->line.hung_up(); }
-
   // A rank that rests makes no call into the plugin.
   void Order(size_t rank, Desk::State state);
   void Freeze(size_t rank) { ranks_.at(rank)->Freeze(); }
