@@ -2,9 +2,10 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
+#include <functional>
 #include <map>
-#include <set>
 
 #include "absl/strings/escaping.h"
 #include "absl/strings/strip.h"
@@ -69,11 +70,14 @@ absl::Status AddressBook::MoveTo(fid_av& vector, Address own) {
   return absl::OkStatus();
 }
 
-void AddressBook::RemoveAll() {
-  // Ordered, so that it can be replayed.
-  std::set<fi_addr_t> indices;
-  for (const auto& [address, slot] : slots_) indices.insert(slot.index);
-  for (fi_addr_t index : indices) fi_av_remove(vector_, &index, 1, 0);
+// Newest first. Where two differ only in their queue key, efa before 2.6 takes the removal of the
+// older for that of the newer, and then crashes on the next.
+std::vector<fi_addr_t> AddressBook::Indices() const {
+  std::vector<fi_addr_t> indices;
+  indices.reserve(slots_.size());
+  for (const auto& [address, slot] : slots_) indices.push_back(slot.index);
+  std::ranges::sort(indices, std::greater());
+  return indices;
 }
 
 absl::StatusOr<fi_addr_t> AddressBook::Insert(fid_av& vector, const Address& address) const {

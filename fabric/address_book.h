@@ -4,6 +4,7 @@
 
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "absl/container/node_hash_map.h"
 #include "core/pinned.h"
@@ -56,8 +57,8 @@ class AddressBook : Pinned {
   absl::Status MoveTo(fid_av& vector, Address own);
   // The vector is about to close. Routes stay, but lead nowhere until MoveTo.
   void Detach() { vector_ = nullptr; }
-  // Takes every address out of the vector, whatever is pending for it. Detach must follow.
-  void RemoveAll();
+  // Of all addresses in the vector, in the order in which they can be removed.
+  std::vector<fi_addr_t> Indices() const;
   // For a person to read.
   std::string Describe(const Address& address) const;
 

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "absl/functional/function_ref.h"
+#include "core/log.h"
 #include "fabric/closing_thread.h"
 #include "fabric/endpoint.h"
 
@@ -19,7 +20,10 @@ class Closer : Pinned {
   // Reads the rail's completion queues until they are empty.
   using Drain = absl::FunctionRef<void()>;
 
-  explicit Closer(const Nic& nic);
+  // Whether peers may be in the middle of a transfer.
+  enum class Traffic { kEnded, kInterrupted };
+
+  Closer(const Nic& nic, Log& log);
   // Waits briefly for closes that are still running, and leaves those that block to the process.
   ~Closer();
 
@@ -28,7 +32,7 @@ class Closer : Pinned {
   [[nodiscard]] bool TryClose(Endpoint& endpoint, Drain drain);
   // For all of the rail's endpoints, of which the first receives its user's messages. Completions
   // are dropped, and the queues must not be read afterwards.
-  void CloseAll(std::span<Endpoint* const> endpoints);
+  void CloseAll(std::span<Endpoint* const> endpoints, Traffic traffic);
 
   // Whether the endpoints that it was given can touch no buffer or operation any more.
   bool finished() const;
@@ -39,9 +43,11 @@ class Closer : Pinned {
 
   void ReadLastCompletions(Drain drain) const;
   static void DiscardUnexpected(Endpoint& endpoint, Remains& remains);
-  void Dispose(Endpoint& endpoint, std::shared_ptr<Remains> remains);
+  void Dispose(Endpoint& endpoint, std::shared_ptr<Remains> remains, Traffic traffic);
+  void KeepOpen(std::shared_ptr<Remains> remains);
 
   const Nic& nic_;
+  Log& log_;
   const Profile::Closing method_;
   std::list<ClosingThread> threads_;
   Instant latest_start_;

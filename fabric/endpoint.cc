@@ -97,8 +97,8 @@ PostResult Endpoint::ReceiveTagged(Buffer first, Buffer second, uint64_t tag,
   const std::array<iovec, 2> parts = {
       {{first.bytes.data(), first.bytes.size()}, {second.bytes.data(), second.bytes.size()}}};
   std::array descriptors = {first.descriptor, second.descriptor};
-  return PostResult(fi_trecvv(objects_.endpoint.get(), parts.data(), descriptors.data(),
-                              parts.size(), FI_ADDR_UNSPEC, tag, 0, &operation));
+  return Count(fi_trecvv(objects_.endpoint.get(), parts.data(), descriptors.data(), parts.size(),
+                         FI_ADDR_UNSPEC, tag, 0, &operation));
 }
 
 PostResult Endpoint::Write(Buffer buffer, fi_addr_t to, RemoteBuffer target,
@@ -114,14 +114,14 @@ PostResult Endpoint::Write(Buffer buffer, fi_addr_t to, RemoteBuffer target,
                            .context = &operation,
                            .data = immediate.value_or(0)};
   const uint64_t flags = FI_COMPLETION | FI_DELIVERY_COMPLETE | (immediate ? FI_REMOTE_CQ_DATA : 0);
-  return PostResult(fi_writemsg(objects_.endpoint.get(), &message, flags));
+  return Count(fi_writemsg(objects_.endpoint.get(), &message, flags));
 }
 
 PostResult Endpoint::Read(Buffer buffer, fi_addr_t from, RemoteBuffer source,
                           Operation& operation) {
-  return PostResult(fi_read(objects_.endpoint.get(), buffer.bytes.data(), buffer.bytes.size(),
-                            buffer.descriptor, from, source.address,
-                            static_cast<uint64_t>(source.key), &operation));
+  return Count(fi_read(objects_.endpoint.get(), buffer.bytes.data(), buffer.bytes.size(),
+                       buffer.descriptor, from, source.address, static_cast<uint64_t>(source.key),
+                       &operation));
 }
 
 PostResult Endpoint::Read(Buffer buffer, fi_addr_t from, RemoteBuffer source,
@@ -141,7 +141,7 @@ PostResult Endpoint::Read(Buffer buffer, fi_addr_t from, RemoteBuffer source,
                            .rma_iov = there.data(),
                            .rma_iov_count = there.size(),
                            .context = &operation};
-  return PostResult(fi_readmsg(objects_.endpoint.get(), &message, FI_COMPLETION));
+  return Count(fi_readmsg(objects_.endpoint.get(), &message, FI_COMPLETION));
 }
 
 PostResult Endpoint::Atomic(AtomicCall call, fi_addr_t to, RemoteBuffer target,
@@ -163,12 +163,12 @@ PostResult Endpoint::Atomic(AtomicCall call, fi_addr_t to, RemoteBuffer target,
                               .context = &operation};
   fid_ep* endpoint = objects_.endpoint.get();
   if (call.kind == AtomicKind::kCompareSwap) {
-    return PostResult(fi_compare_atomicmsg(endpoint, &message, &expected, &call.descriptor, 1, &old,
-                                           &call.descriptor, 1, kFlags));
+    return Count(fi_compare_atomicmsg(endpoint, &message, &expected, &call.descriptor, 1, &old,
+                                      &call.descriptor, 1, kFlags));
   }
-  return PostResult(call.fetches
-                        ? fi_fetch_atomicmsg(endpoint, &message, &old, &call.descriptor, 1, kFlags)
-                        : fi_atomicmsg(endpoint, &message, kFlags));
+  return Count(call.fetches
+                   ? fi_fetch_atomicmsg(endpoint, &message, &old, &call.descriptor, 1, kFlags)
+                   : fi_atomicmsg(endpoint, &message, kFlags));
 }
 
 }  // namespace weft::fabric

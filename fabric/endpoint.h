@@ -86,27 +86,27 @@ class Endpoint : Pinned {
   }
 
   PostResult Send(Buffer buffer, fi_addr_t to, Operation& operation) {
-    return PostResult(fi_send(objects_.endpoint.get(), buffer.bytes.data(), buffer.bytes.size(),
-                              buffer.descriptor, to, &operation));
+    return Count(fi_send(objects_.endpoint.get(), buffer.bytes.data(), buffer.bytes.size(),
+                         buffer.descriptor, to, &operation));
   }
   // The two injects copy at most InjectSize() bytes of host memory at once, and have no completion.
   PostResult Inject(std::span<const std::byte> bytes, fi_addr_t to) {
     return PostResult(fi_inject(objects_.endpoint.get(), bytes.data(), bytes.size(), to));
   }
   PostResult Receive(Buffer buffer, Operation& operation) {
-    return PostResult(fi_recv(objects_.endpoint.get(), buffer.bytes.data(), buffer.bytes.size(),
-                              buffer.descriptor, FI_ADDR_UNSPEC, &operation));
+    return Count(fi_recv(objects_.endpoint.get(), buffer.bytes.data(), buffer.bytes.size(),
+                         buffer.descriptor, FI_ADDR_UNSPEC, &operation));
   }
   PostResult SendTagged(Buffer buffer, fi_addr_t to, uint64_t tag, Operation& operation) {
-    return PostResult(fi_tsend(objects_.endpoint.get(), buffer.bytes.data(), buffer.bytes.size(),
-                               buffer.descriptor, to, tag, &operation));
+    return Count(fi_tsend(objects_.endpoint.get(), buffer.bytes.data(), buffer.bytes.size(),
+                          buffer.descriptor, to, tag, &operation));
   }
   PostResult InjectTagged(std::span<const std::byte> bytes, fi_addr_t to, uint64_t tag) {
     return PostResult(fi_tinject(objects_.endpoint.get(), bytes.data(), bytes.size(), to, tag));
   }
   PostResult ReceiveTagged(Buffer buffer, uint64_t tag, Operation& operation) {
-    return PostResult(fi_trecv(objects_.endpoint.get(), buffer.bytes.data(), buffer.bytes.size(),
-                               buffer.descriptor, FI_ADDR_UNSPEC, tag, 0, &operation));
+    return Count(fi_trecv(objects_.endpoint.get(), buffer.bytes.data(), buffer.bytes.size(),
+                          buffer.descriptor, FI_ADDR_UNSPEC, tag, 0, &operation));
   }
   // Fills `first`, and then `second`.
   PostResult ReceiveTagged(Buffer first, Buffer second, uint64_t tag, Operation& operation);
@@ -130,6 +130,12 @@ class Endpoint : Pinned {
 
   Endpoint(const Library& library, const Nic& nic, std::shared_ptr<DomainObjects> domain,
            IdPool& keys, uint32_t traffic_class, EndpointObjects objects, Address own);
+
+  // For a post that has a completion.
+  PostResult Count(ssize_t code) {
+    if (code == 0) ++domain_->pending;
+    return PostResult(code);
+  }
 
   // For one whose registrar is unbound, and whose libfabric endpoint has been closed.
   absl::Status Reopen(std::shared_ptr<DomainObjects> domain, Registrar::Regions regions);

@@ -32,6 +32,8 @@ struct DomainObjects {
   Fid<fid_eq> events;
   Fid<fid_domain> domain;
   Fid<fid_cq> queue;
+  // Operations whose completions have yet to be read from it.
+  size_t pending = 0;
 };
 
 struct EndpointOptions {

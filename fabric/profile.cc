@@ -168,6 +168,9 @@ Profile ProfileOf(std::string_view provider, uint32_t libfabric_version, const S
   if (provider == "tcp") {
     profile.unexpected_count = TcpSavedLimit(profile.unexpected_count, libfabric_version, settings);
   }
+  // It crashes once a peer has reused a queue pair's number, unless the newer address goes first.
+  if (provider == "efa-direct") profile.keeps_addresses = libfabric_version < FI_VERSION(2, 6);
+  profile.closes_only_when_idle = provider == "efa" && libfabric_version < FI_VERSION(2, 2);
   // Its 1024 entries serve posted receives and unmatched messages alike, and it stalls without one.
   if (provider == "shm" && libfabric_version < FI_VERSION(1, 20))
     profile.most_posted_receives = 640;

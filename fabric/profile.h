@@ -112,6 +112,9 @@ struct Profile {
   // It can abort on a late packet from a peer whose address has been removed.
   bool keeps_addresses = false;
   Closing closing = Closing::kAtOnce;
+  // With its peers removed, a close crashes when the NIC gives up on a packet; with them, it goes
+  // on with operations whose regions have closed. So an endpoint with any pending can never close.
+  bool closes_only_when_idle = false;
   // Without a shared receive queue, ofi_rxm posts to a connection that it has freed whenever that
   // ends with a message unread: in a close, a removal of its address, or a peer's disconnect.
   bool needs_shared_receive_queue = false;

@@ -40,7 +40,7 @@ absl::StatusOr<std::unique_ptr<Rail>> Rail::Open(const Library& library, const N
                                          urgent ? uint32_t{FI_TC_LOW_LATENCY} : traffic_class));
     rail->endpoints_.push_back(std::move(endpoint));
   }
-  rail->queue_ = rail->control().domain_->queue.get();
+  rail->domain_ = rail->control().domain_.get();
   rail->polls_data_apart_ = rail->data().domain_ != rail->control().domain_;
   return rail;
 }
@@ -114,13 +114,13 @@ void Rail::CloseScout(Endpoint& scout, absl::FunctionRef<void()> let_go) {
   std::erase_if(scouts_, [&scout](const auto& own) { return own.get() == &scout; });
 }
 
-void Rail::Shut() {
+void Rail::Shut(Closer::Traffic traffic) {
   if (std::exchange(shut_, true) || endpoints_.empty()) return;
   std::vector<Endpoint*> all;
   for (const auto* some : {&endpoints_, &scouts_}) {
     for (const auto& endpoint : *some) all.push_back(endpoint.get());
   }
-  closer_.CloseAll(all);
+  closer_.CloseAll(all, traffic);
 }
 
 void Rail::Drain() {
@@ -130,15 +130,15 @@ void Rail::Drain() {
 
 ssize_t Rail::PollData(ssize_t of_control) {
   if (notifier_) notifier_->Service();
-  if (!data().open() || data().domain_->queue.get() == queue_) return of_control;
-  const ssize_t of_data = PollQueue(*data().domain_->queue);
+  if (!data().open() || data().domain_.get() == domain_) return of_control;
+  const ssize_t of_data = PollQueue(*data().domain_);
   return of_control < 0 || of_data < 0 ? std::min(of_control, of_data) : of_control + of_data;
 }
 
-ssize_t Rail::Dispatch(fid_cq& queue, ssize_t count) {
-  for (ssize_t total = 0;; count = Read(queue)) {
+ssize_t Rail::Dispatch(DomainObjects& domain, ssize_t count) {
+  for (ssize_t total = 0;; count = Read(domain)) {
     if (count < 0) [[unlikely]] {
-      if (count == -FI_EAVAIL) count = DispatchError(queue);
+      if (count == -FI_EAVAIL) count = DispatchError(domain);
       if (count == -FI_EAGAIN) return total;
       if (count < 0) {
         queue_failure_ = library_.Error("fi_cq_read", count);
@@ -153,6 +153,7 @@ ssize_t Rail::Dispatch(fid_cq& queue, ssize_t count) {
       if ((entry.flags & FI_REMOTE_WRITE) != 0) {
         if (listener_ != nullptr) listener_->OnWritten(index_, entry.data, entry.len);
       } else if (auto* operation = static_cast<Operation*>(entry.op_context)) [[likely]] {
+        --domain.pending;
         operation->handler(*operation, entry.len, nullptr);
       }
     }
@@ -162,7 +163,8 @@ ssize_t Rail::Dispatch(fid_cq& queue, ssize_t count) {
   }
 }
 
-ssize_t Rail::DispatchError(fid_cq& queue) {
+ssize_t Rail::DispatchError(DomainObjects& domain) {
+  fid_cq& queue = *domain.queue;
   fi_cq_err_entry entry{};
   const ssize_t count = fi_cq_readerr(&queue, &entry, 0);
   if (count <= 0) return count == 0 ? -FI_EAGAIN : count;
@@ -178,6 +180,7 @@ ssize_t Rail::DispatchError(fid_cq& queue) {
   const OperationError error{std::abs(entry.err), library_.Error(what, entry.err)};
   auto* operation = static_cast<Operation*>(entry.op_context);
   if (operation != nullptr && (entry.flags & FI_REMOTE_WRITE) == 0) {
+    --domain.pending;
     operation->handler(*operation, 0, &error);
   } else if (const auto text = absl::StrCat(nic_.name, ": ", error.status.message());
              log_.IsFirst(text)) {

@@ -39,7 +39,7 @@ class Rail : Pinned {
   // Makes progress, and runs the handlers of finished operations. Returns how many there were, or
   // a negative number if the queue itself has failed, as queue_failure() then explains.
   ssize_t Poll() {
-    const ssize_t count = PollQueue(*queue_);
+    const ssize_t count = PollQueue(*domain_);
     return polls_data_apart_ ? PollData(count) : count;
   }
   const absl::Status& queue_failure() const { return queue_failure_; }
@@ -66,11 +66,12 @@ class Rail : Pinned {
   // Whether the user must cancel the receives that it has posted before it calls Shut, as the
   // provider goes on matching them while it closes.
   bool wants_receives_cancelled() const {
-    return nic_.profile.closing == Profile::Closing::kInBackground || nic_.profile.needs_shared_receive_queue;
+    return nic_.profile.closing == Profile::Closing::kInBackground ||
+           nic_.profile.needs_shared_receive_queue;
   }
   // Takes every operation and buffer back from the provider, without running a handler. After it,
   // nothing may be posted, cancelled or polled. Several rails can do so side by side.
-  void Shut();
+  void Shut(Closer::Traffic traffic = Closer::Traffic::kEnded);
   void AwaitClosed() const { closer_.AwaitFinished(); }
 
  private:
@@ -78,18 +79,20 @@ class Rail : Pinned {
 
   absl::StatusOr<std::shared_ptr<DomainObjects>> DomainForAnotherEndpoint();
 
-  ssize_t PollQueue(fid_cq& queue) {
-    const ssize_t count = Read(queue);
-    return count == -FI_EAGAIN ? 0 : Dispatch(queue, count);
+  ssize_t PollQueue(DomainObjects& domain) {
+    const ssize_t count = Read(domain);
+    return count == -FI_EAGAIN ? 0 : Dispatch(domain, count);
   }
-  ssize_t Read(fid_cq& queue) { return fi_cq_read(&queue, batch_.data(), batch_.size()); }
+  ssize_t Read(const DomainObjects& domain) {
+    return fi_cq_read(domain.queue.get(), batch_.data(), batch_.size());
+  }
   ssize_t PollData(ssize_t of_control);
-  ssize_t Dispatch(fid_cq& queue, ssize_t count);
-  ssize_t DispatchError(fid_cq& queue);
+  ssize_t Dispatch(DomainObjects& domain, ssize_t count);
+  ssize_t DispatchError(DomainObjects& domain);
   void Drain();
 
   // The control endpoint's.
-  fid_cq* queue_ = nullptr;
+  DomainObjects* domain_ = nullptr;
   // The data endpoint has a queue of its own, or a notifier.
   bool polls_data_apart_ = false;
   std::vector<fi_cq_data_entry> batch_;
@@ -98,7 +101,7 @@ class Rail : Pinned {
   const Nic& nic_;
   const size_t queue_size_;
   Log& log_;
-  Closer closer_{nic_};
+  Closer closer_{nic_, log_};
   IdPool keys_;
   std::vector<std::unique_ptr<Endpoint>> endpoints_;
   std::vector<std::unique_ptr<Endpoint>> scouts_;

@@ -211,7 +211,9 @@ void Station::CloseEndpoints() {
     link_->CancelReceives();
     protocol_->CancelReceives();
   }
-  for (const auto& rail : rails_) rail->Shut();
+  using enum fabric::Closer::Traffic;
+  const bool interrupted = protocol_ != nullptr && protocol_->HasUnfinishedRequests();
+  for (const auto& rail : rails_) rail->Shut(interrupted ? kInterrupted : kEnded);
   for (const auto& rail : rails_) rail->AwaitClosed();
 }
 

@@ -93,6 +93,8 @@ bool Port::Send(Peer& peer, Path& path, const PacketHeader& header,
 }
 
 bool Port::sending_records() const {
+  // Any other packet would keep the endpoint from closing.
+  if (endpoint_.nic().profile.closes_only_when_idle) return sends_.size() != 0;
   return std::ranges::any_of(sends_, [this](const Pool::Handle& packet) {
     return packet->kind == PacketKind::kRecords && !packet->addressee->loss &&
            packet->path == packet->addressee->control && packet->via == &EndpointFor(*packet->path);
