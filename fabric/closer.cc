@@ -25,13 +25,13 @@ constexpr size_t kMostDropped = 1 << 20;
 constexpr Duration kUsualCloseTime = std::chrono::milliseconds(250);
 
 // Reads a queue to its end, and says how many operations have ended.
-size_t DropCompletions(fid_cq& queue) {
+size_t DropCompletions(DomainObjects& domain) {
   size_t operations = 0;
   for (size_t i = 0; i < kMostDropped; ++i) {
     fi_cq_data_entry entry{};
-    ssize_t count = fi_cq_read(&queue, &entry, 1);
+    ssize_t count = fi_cq_read(domain.queue.get(), &entry, 1);
     if (fi_cq_err_entry error{}; count == -FI_EAVAIL) {
-      count = fi_cq_readerr(&queue, &error, 0);
+      count = domain.ReadError(error);
       entry = {.op_context = error.op_context, .flags = error.flags};
     }
     if (count <= 0) break;
@@ -92,7 +92,7 @@ void Closer::CloseAll(std::span<Endpoint* const> endpoints, Traffic traffic) {
   // an error half read, and ofi_rxm goes on with a transfer over the connection that it has freed.
   for (Endpoint* endpoint : endpoints) {
     if (!drains || !endpoint->open()) continue;
-    endpoint->domain_->pending -= DropCompletions(*endpoint->domain_->queue);
+    endpoint->domain_->pending -= DropCompletions(*endpoint->domain_);
   }
   for (Endpoint* endpoint : endpoints) {
     auto remains = std::make_shared<Remains>();
@@ -133,7 +133,7 @@ void Closer::DiscardUnexpected(Endpoint& endpoint, Remains& remains) {
         fi_recv(own, nullptr, 0, nullptr, FI_ADDR_UNSPEC, &contexts[i]);
       }
     }
-    matched = DropCompletions(*endpoint.domain_->queue);
+    matched = DropCompletions(*endpoint.domain_);
   }
 }
 
@@ -151,7 +151,10 @@ void Closer::Dispose(Endpoint& endpoint, std::shared_ptr<Remains> remains, Traff
     // The provider's half of an emulated write is an operation too, though not one of ours.
     const bool emulating = traffic == Traffic::kInterrupted && (nic_.info->caps & FI_RMA) != 0 &&
                            remains->objects.EmulatesWrites();
-    if (remains->domain->pending != 0 || emulating) return KeepOpen(std::move(remains));
+    // It never frees a receive that has broken, and crashes on that as on one that is half filled.
+    const DomainObjects& domain = *remains->domain;
+    if (domain.pending != 0 || domain.receive_broken || emulating)
+      return KeepOpen(std::move(remains));
   } else if (method_ == kInBackground) {
     // This makes efa drop their operations, which it would otherwise go on with while it closes.
     remains->RemovePeers();

@@ -1,6 +1,7 @@
 #include "fabric/objects.h"
 
 #include <rdma/fi_cm.h>
+#include <rdma/fi_errno.h>
 
 #include <array>
 #include <utility>
@@ -78,6 +79,13 @@ absl::Status DomainObjects::OpenEventQueue(const Library& library) {
     return fi_eq_open(fabric.get(), &attributes, out, nullptr);
   }));
   return absl::OkStatus();
+}
+
+ssize_t DomainObjects::ReadError(fi_cq_err_entry& entry) {
+  const ssize_t count = fi_cq_readerr(queue.get(), &entry, 0);
+  receive_broken |= count > 0 && (entry.flags & FI_RECV) != 0 && entry.err != FI_ECANCELED &&
+                    entry.err != FI_ETRUNC;
+  return count;
 }
 
 absl::StatusOr<EndpointObjects> EndpointObjects::Open(const Library& library, fi_info& info,

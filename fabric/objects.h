@@ -26,6 +26,8 @@ struct DomainObjects {
                                             bool shared_receive_queue = false);
   // Before any endpoint.
   absl::Status OpenEventQueue(const Library& library);
+  // As fi_cq_readerr.
+  ssize_t ReadError(fi_cq_err_entry& entry);
 
   Fid<fid_fabric> fabric;
   // Null unless it has been opened.
@@ -34,6 +36,8 @@ struct DomainObjects {
   Fid<fid_cq> queue;
   // Operations whose completions have yet to be read from it.
   size_t pending = 0;
+  // A receive has failed for another reason than its cancellation or its size.
+  bool receive_broken = false;
 };
 
 struct EndpointOptions {

@@ -166,7 +166,7 @@ ssize_t Rail::Dispatch(DomainObjects& domain, ssize_t count) {
 ssize_t Rail::DispatchError(DomainObjects& domain) {
   fid_cq& queue = *domain.queue;
   fi_cq_err_entry entry{};
-  const ssize_t count = fi_cq_readerr(&queue, &entry, 0);
+  const ssize_t count = domain.ReadError(entry);
   if (count <= 0) return count == 0 ? -FI_EAGAIN : count;
 
   std::string what = absl::StrCat(OperationNameIn(entry.flags), " failed");
