@@ -56,20 +56,19 @@ telemetry::Backlog Initiator::Survey(Instant now) {
 }
 
 absl::Status Initiator::TakeFailure() {
-  if (std::exchange(put_has_failed_, false)) ledger_.WithholdAll();
+  if (std::exchange(write_has_failed_, false)) ledger_.WithholdAll();
   return std::exchange(unflushed_failure_, {});
 }
 
 void Initiator::OnAnswered(Op& op) { Finish(op); }
 
 void Initiator::OnMoved(Op& op) {
-  if (op.kind != Op::Kind::kPut) return Finish(op);
-  const bool signals = op.failure.ok() && op.BecomeSignal();
-  if (signals && op.strong) {
-    ledger_.MarkReady(op);
+  if (op.kind == Op::Kind::kPut && op.failure.ok() && op.BecomeSignal()) {
+    op.strong ? ledger_.Hold(op) : Issue(op, Haste::kNone);
   } else {
-    ledger_.Strike(op);
-    signals ? Issue(op, Haste::kNone) : Finish(op);
+    // A strong signal would vouch for this one too.
+    write_has_failed_ |= op.kind == Op::Kind::kAtomic && !op.fetches && !op.failure.ok();
+    Finish(op);
   }
   while (Op* signal = ledger_.Release()) Issue(*signal, Haste::kNone);
 }
@@ -93,22 +92,28 @@ void Initiator::Start(Op& op, Haste haste) {
     ledger_.Enter(op);
     mover_.Add(op);
   } else if (op.strong && !ledger_.empty()) {
-    ledger_.Enter(op);
-    ledger_.MarkReady(op);
+    ledger_.Hold(op);
   } else {
     Issue(op, haste);
   }
 }
 
 void Initiator::Issue(Op& op, Haste haste) {
-  if (!failure_.ok() || (op.strong && (put_has_failed_ || op.withheld))) [[unlikely]] {
+  if (!failure_.ok() || (op.strong && (write_has_failed_ || op.withheld))) [[unlikely]] {
     op.failure =
         !failure_.ok()
             ? failure_
-            : absl::AbortedError("the strong signal was withheld, as an earlier put has failed");
+            : absl::AbortedError(
+                  "the strong signal was withheld, as an earlier put or signal has failed");
     return Finish(op);
   }
-  IsCarried(op) ? requester_.Ask(op, haste) : mover_.Add(op);
+  if (IsCarried(op)) {
+    // Records keep their order.
+    ledger_.Strike(op);
+    return requester_.Ask(op, haste);
+  }
+  if (op.kind == Op::Kind::kAtomic) ledger_.Enter(op);
+  mover_.Add(op);
 }
 
 inline void Initiator::Count(const Op& op) {
@@ -124,10 +129,11 @@ inline void Initiator::Count(const Op& op) {
 }
 
 void Initiator::Finish(Op& op) {
+  ledger_.Strike(op);
   absl::Status status;
   if (!op.failure.ok()) [[unlikely]] {
     status = connection_.Report(op.failure);
-    put_has_failed_ |= op.kind == Op::Kind::kPut;
+    write_has_failed_ |= op.kind == Op::Kind::kPut;
     unflushed_failure_.Update(status);
     workspace_.unflushed_failure.Update(status);
   } else {

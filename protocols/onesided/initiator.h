@@ -57,7 +57,7 @@ class Initiator final : Mover::Owner, Pinned {
   // Set once nothing can be started.
   absl::Status failure_;
   absl::Status unflushed_failure_;
-  bool put_has_failed_ = false;
+  bool write_has_failed_ = false;
 };
 
 }  // namespace weft::onesided

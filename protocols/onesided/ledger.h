@@ -1,26 +1,35 @@
 #pragma once
 
 #include <cstdint>
+#include <utility>
 
 #include "core/fifo.h"
 #include "protocols/onesided/op.h"
 
 namespace weft::onesided {
 
-// Holds strong signals back until the puts before them have landed, in whatever order those do.
+// Holds strong signals back until the puts and atomics that NICs carry out before them have landed,
+// in whatever order those do.
 class Ledger {
  public:
   bool empty() const { return entries_.empty(); }
 
-  // A put that is under way, or a signal that has to wait.
+  // An operation that is under way, or a signal that has to wait. It keeps a place that it has.
   void Enter(Op& op) {
+    if (op.entry) return;
     op.entry = first_ + entries_.size();
     entries_.Push({&op, false});
   }
   // Nothing waits for it any more.
-  void Strike(const Op& op) { entries_[op.entry - first_] = {nullptr, true}; }
-  // It waits only for those before it.
-  void MarkReady(const Op& op) { entries_[op.entry - first_].ready = true; }
+  void Strike(Op& op) {
+    if (op.entry) entries_[*op.entry - first_] = {nullptr, false};
+    op.entry.reset();
+  }
+  // A signal that waits only for those before it.
+  void Hold(Op& op) {
+    Enter(op);
+    if (op.entry) entries_[*op.entry - first_].held = true;
+  }
 
   // For a put that has failed. Its flush may return while signals that came after it still wait.
   void WithholdAll() {
@@ -29,19 +38,17 @@ class Ledger {
     }
   }
 
-  // The next signal that may go, or null.
+  // The next signal that may go, or null. It stays in the way of later ones until it is struck.
   Op* Release() {
-    while (!entries_.empty() && entries_.front().ready) {
-      ++first_;
-      if (Op* signal = entries_.Pop().op) return signal;
-    }
-    return nullptr;
+    for (; !entries_.empty() && entries_.front().op == nullptr; ++first_) entries_.Pop();
+    if (entries_.empty() || !std::exchange(entries_.front().held, false)) return nullptr;
+    return entries_.front().op;
   }
 
  private:
   struct Entry {
     Op* op;
-    bool ready;
+    bool held;
   };
 
   Fifo<Entry> entries_;

@@ -97,8 +97,8 @@ struct Op : Pinned {
   Initiator& initiator;
   // Counts a transport's operations.
   const uint64_t serial;
-  // In the ledger.
-  uint64_t entry = 0;
+  // Its place in the ledger, if it has one.
+  std::optional<uint64_t> entry;
   // It was there when a put failed.
   bool withheld = false;
   bool timed = false;

@@ -86,6 +86,24 @@ TEST_F(Signals, AStrongOneFollowsAllEarlierPuts) {
   });
 }
 
+TEST_F(Signals, AStrongOneFollowsAllEarlierSignals) {
+  std::vector<size_t> strong;
+  for (size_t put = 0; put < kPuts; ++put) {
+    const Signal signal{words.at(8 * put), put + 1, put % 4 >= 2};
+    if (put % 8 == 0) {
+      Must(alice->Put(to_bob, Source(put), there.at(put * kSlot), signal));
+    } else {
+      Must(alice->Raise(to_bob, signal));
+    }
+    if (signal.strong) strong.push_back(put);
+  }
+  Watch(strong, [&](size_t put) {
+    for (size_t earlier = 0; earlier < put; ++earlier) {
+      ASSERT_NE(words.word(earlier), 0U) << earlier << " before " << put;
+    }
+  });
+}
+
 TEST_F(Signals, OfAPutThatFailsAreWithheldAndSoAreStrongOnesUntilAFlush) {
   Area& gone = Make(*bob, kSlot);
   Must(bob->Deregister(gone.region()));

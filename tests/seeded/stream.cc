@@ -159,6 +159,8 @@ bool Stream::OnFailure(Step& step, absl::StatusCode code) {
     step.last_seen = CopyOf(step.far);
     return true;
   }
+  // A strong signal also vouches for earlier signals.
+  shared_.failed_put |= step.raises_its_word();
   // The signal of a put leaves only once that has landed.
   return MayBeInDoubt(step) && Landed(step);
 }
