@@ -36,7 +36,8 @@ Receiver::~Receiver() {
 [[gnu::always_inline]] inline Ticket Receiver::PostAtOnce(const Message& message) noexcept {
   const std::span<std::byte> bytes = message.bytes;
   Registration& registration = *message.registration;
-  if (bytes.size() - smallest_at_once_ >= sizes_at_once_ || !CanAdmitAtOnce()) {
+  if (bytes.size() - smallest_at_once_ >= sizes_at_once_ || !HasOwnHandle(message) ||
+      !CanAdmitAtOnce()) {
     return {};
   }
   const fabric::Buffer buffer{bytes, registration.descriptor};

@@ -29,7 +29,10 @@ Sender::Sender(Workspace& workspace, std::shared_ptr<Account> account, link::Tok
 // An injected message is done at once, which spares the poll that a completion would take.
 [[gnu::always_inline]] inline Ticket Sender::PostAtOnce(const Message& message) noexcept {
   const std::span<std::byte> bytes = message.bytes;
-  if (!clear() || !MayInject(bytes.size(), *message.registration) || !TakeClearance()) return {};
+  if (!clear() || !HasOwnHandle(message) || !MayInject(bytes.size(), *message.registration) ||
+      !TakeClearance()) {
+    return {};
+  }
   if (!Inject(bytes).posted()) [[unlikely]] {
     ReturnClearance();
     return {};

@@ -12,6 +12,7 @@ Stream::Stream(Workspace& workspace, Direction direction, std::shared_ptr<Accoun
     : Comm(workspace.facilities, workspace.to_attend, direction, account->peer, token),
       workspace_(workspace),
       account_(std::move(account)),
+      registry_(station().RegistryFor(direction)),
       tag_prefix_(tag_prefix) {}
 
 [[gnu::always_inline]] inline Blame Stream::Recycle(Request& request, Verdict verdict) {

@@ -39,6 +39,10 @@ class Stream : public Comm {
   // Whether messages can still go through at all.
   virtual bool open() const { return !stopped() && !peer().loss; }
 
+  // Whether its memory handle is of this comm's station.
+  bool HasOwnHandle(const Message& message) const {
+    return message.registration->registry == &registry_;
+  }
   uint32_t admitted() const { return posted_ + queued_; }
   // Whether Admit will work for the next to be posted, without growing the pool.
   bool CanAdmitAtOnce() {
@@ -122,6 +126,7 @@ class Stream : public Comm {
  private:
   void MarkFailed(Transfer& transfer, const absl::Status& reason);
 
+  const Registry& registry_;
   const uint64_t tag_prefix_;
   // How many had been admitted at the last survey, if that found every transfer back.
   std::optional<uint32_t> idle_at_ = 0;
