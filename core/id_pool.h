@@ -10,8 +10,9 @@
 
 namespace weft {
 
-// Hands out numbers below 2^bits in a cycle, so that a returned one is reused as late as possible
-// and a stale copy of it names nothing. Thread-safe. Must outlive its leases.
+// Hands out numbers below 2^bits, so that a stale copy of one names nothing. From 32 bits on each
+// is random, and cannot be guessed from another. Narrower ones would repeat too soon by chance, so
+// they come in a cycle from a random start. Thread-safe. Must outlive its leases.
 class IdPool : Pinned {
  public:
   class Lease {
@@ -22,29 +23,29 @@ class IdPool : Pinned {
       if (pool_ != nullptr) pool_->Return(id_);
     }
 
-    uint32_t id() const { return id_; }
+    uint64_t id() const { return id_; }
 
    private:
     friend IdPool;
-    Lease(IdPool& pool, uint32_t id) : pool_(&pool), id_(id) {}
+    Lease(IdPool& pool, uint64_t id) : pool_(&pool), id_(id) {}
 
     IdPool* pool_;
-    uint32_t id_;
+    uint64_t id_;
   };
 
-  // Widths above 32 bits count as 32.
-  explicit IdPool(size_t bits, uint32_t first = 0);
+  // Widths above 64 bits count as 64.
+  explicit IdPool(size_t bits);
 
   // Nothing when every number is out.
   std::optional<Lease> Take();
 
  private:
-  void Return(uint32_t id);
+  void Return(uint64_t id);
 
-  const uint32_t mask_;
+  const uint64_t mask_;
   Mutex mutex_;
-  uint32_t next_ ABSL_GUARDED_BY(mutex_);
-  absl::flat_hash_set<uint32_t> leased_ ABSL_GUARDED_BY(mutex_);
+  uint64_t next_ ABSL_GUARDED_BY(mutex_);
+  absl::flat_hash_set<uint64_t> leased_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace weft

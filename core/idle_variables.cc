@@ -21,7 +21,7 @@ constexpr auto kIdleVariables = std::to_array<IdleVariable>({
      "Weft's GIN goes through NCCL's host proxy; kernels do not drive the NIC."},
     {"GIN_CQ_PROCESS_MAX_ITER",
      "One-sided communication polls as the rest does; see `WEFT_CQ_READ_COUNT`."},
-    {"MR_KEY_SIZE", "Keys are as wide as the provider allows, up to 32 bits."},
+    {"MR_KEY_SIZE", "Keys are as wide as the provider allows, up to 64 bits."},
     {"NIC_DUP_CONNS", "Each NIC is shown once; `NCCL_MIN_NCHANNELS` gives more connections."},
     {"NVTX_TRACE_DIMENSION", "Weft emits no NVTX events."},
     {"PLATFORM", "The platform follows from the product name; see `WEFT_FORCE_PRODUCT_NAME`."},

@@ -168,7 +168,7 @@ std::vector<Setting> SettingsOfGpuMemory() {
       {"CUDA_FLUSH_ENABLE", Switch(&S::cuda_flush_enable), "off", kAlsoOfi,
        "Flush with CUDA's own call, and not by reading through the NIC."},
       {"ALLOW_UNSAFE_PROTO", Switch(&S::allow_unsafe_proto), "off", kOursOnly,
-       "Connect even if `NCCL_PROTO` allows LL or LL128 where they can give wrong data."},
+       "Leave `NCCL_PROTO` alone, and connect even where LL or LL128 can give wrong data."},
   };
 }
 
@@ -255,7 +255,8 @@ std::vector<ForeignSetting> ForeignSettingsTable() {
        "Interfaces for tcp, as NCCL reads it: prefixes between commas, `=` in front for exact "
        "names, `^` in front to exclude them."},
       {"FI_TCP_MAX_SAVED", &S::fi_tcp_max_saved,
-       "How many unmatched messages tcp keeps per peer, which caps `WEFT_UNEXPECTED_MAX_COUNT`."},
+       "sendrecv: how many unmatched messages tcp keeps per peer, which caps "
+       "`WEFT_UNEXPECTED_MAX_COUNT`. Unset means none, as tcp can crash on one whose sender dies."},
       {"FI_EFA_USE_UNSOLICITED_WRITE_RECV", &S::fi_efa_use_unsolicited_write_recv,
        "If it is off, efa serves in place of efa-direct."},
   };

@@ -10,7 +10,7 @@
 namespace weft::fabric {
 namespace {
 
-enum class When { kSet, kUnset, kOn, kOff, kEqual };
+enum class When { kSet, kOn, kOff, kEqual };
 
 struct Rule {
   // Empty for every provider.
@@ -18,8 +18,6 @@ struct Rule {
   std::string_view variable;
   When when;
   std::string_view harm;
-  // Empty to unset it.
-  std::string_view better;
   std::string_view bad_value;
 };
 
@@ -39,17 +37,15 @@ constexpr auto kRules = std::to_array<Rule>({
     {"efa", "FI_EFA_USE_HUGE_PAGE", kOn, "can make libfabric abort, at init or at a fork"},
     {"efa", "FI_EFA_FORK_SAFE", kOff, "can make libfabric abort at a fork"},
     {"efa", "FI_EFA_USE_DEVICE_RDMA", kOff, "makes the CPU emulate reads and writes"},
-    {"cxi", "FI_CXI_RX_MATCH_MODE", kUnset, kOverflows, "hybrid"},
-    {"cxi", "FI_CXI_RX_MATCH_MODE", kEqual, kOverflows, "hybrid", "hardware"},
-    {"cxi", "FI_MR_CACHE_MONITOR", kUnset, kHooks, "userfaultfd"},
-    {"cxi", "FI_MR_CACHE_MONITOR", kEqual, kHooks, "userfaultfd", "memhooks"},
-    {"cxi", "FI_CXI_DISABLE_HOST_REGISTER", kUnset,
-     "lets libfabric call CUDA while kernels wait for it", "1"},
+    {"cxi", "FI_CXI_RX_MATCH_MODE", kEqual, kOverflows, "hardware"},
+    {"cxi", "FI_MR_CACHE_MONITOR", kEqual, kHooks, "memhooks"},
+    {"cxi", "FI_CXI_DISABLE_HOST_REGISTER", kOff,
+     "lets libfabric call CUDA while kernels wait for it"},
     {"cxi", "FI_HMEM_CUDA_USE_GDRCOPY", kOff, kNoGpuDirect},
-    {"cxi", "FI_MR_CACHE_MONITOR", kEqual, kNoCache, "userfaultfd", "disabled"},
-    {"cxi", "FI_MR_CACHE_MAX_COUNT", kEqual, kNoCache, "", "0"},
+    {"cxi", "FI_MR_CACHE_MONITOR", kEqual, kNoCache, "disabled"},
+    {"cxi", "FI_MR_CACHE_MAX_COUNT", kEqual, kNoCache, "0"},
     {"cxi", "FI_MR_CUDA_CACHE_MONITOR_ENABLED", kOff, kNoCache},
-    {"verbs", "FI_MR_CACHE_MONITOR", kEqual, kHooks, "userfaultfd", "memhooks"},
+    {"verbs", "FI_MR_CACHE_MONITOR", kEqual, kHooks, "memhooks"},
     {"tcp", "FI_TCP_IO_URING", kOn, "uses code that libfabric marks as unfinished"},
     {"tcp", "FI_TCP_NODELAY", kOff, "delays small messages"},
 });
@@ -59,8 +55,6 @@ bool Applies(const Rule& rule, const Environment& environment) {
   switch (rule.when) {
     case kSet:
       return environment.contains(rule.variable);
-    case kUnset:
-      return value.empty();
     case kOn:
       return ParseBool(value) == true;
     case kOff:
@@ -80,16 +74,26 @@ std::string AdviceOnVariables(const Host& host, const Environment& environment) 
   for (const Rule& rule : kRules) {
     const std::string_view value = ValueOf(environment, rule.variable);
     if (!Applies(rule, environment) || !host.MayBeServedBy(rule.family, fi_provider)) continue;
-    harms.push_back(rule.when == kUnset
-                        ? absl::StrCat("leaving ", rule.variable, " unset ", rule.harm)
-                        : absl::StrCat(rule.variable, "=", Printable(value), " ", rule.harm));
-    commands.push_back(rule.better.empty()
-                           ? absl::StrCat("unset ", rule.variable)
-                           : absl::StrCat("export ", rule.variable, "=", rule.better));
+    harms.push_back(absl::StrCat(rule.variable, "=", Printable(value), " ", rule.harm));
+    commands.push_back(absl::StrCat("unset ", rule.variable));
   }
   if (harms.empty()) return "";
   return absl::StrCat(absl::StrJoin(harms, "; "),
                       ". Add to the job script: ", absl::StrJoin(commands, "; "));
+}
+
+std::string AdviceOnLateDefaults(std::span<const Default> defaults,
+                                 const Environment& environment) {
+  std::vector<std::string> lacking;
+  for (const Default& wanted : defaults) {
+    if (!ValueOf(environment, wanted.name).empty()) continue;
+    lacking.push_back(absl::StrCat(wanted.name, "=", wanted.value));
+  }
+  if (lacking.empty()) return "";
+  return absl::StrCat(
+      "libfabric was loaded before Weft, as by MPI, and may have started with unsafe defaults. Add "
+      "to the job script: export ",
+      absl::StrJoin(lacking, " "));
 }
 
 }  // namespace weft::fabric

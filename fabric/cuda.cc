@@ -58,6 +58,7 @@ struct Cuda::Calls {
   WEFT_NEEDED(release, cuMemFree);
   WEFT_NEEDED(pointer_attribute, cuPointerGetAttribute);
   WEFT_OPTIONAL(driver_version, cuDriverGetVersion);
+  WEFT_OPTIONAL(exchange_capture_mode, cuThreadExchangeStreamCaptureMode);
   // From CUDA 11.7 and 11.3 on.
   WEFT_OPTIONAL(export_range, cuMemGetHandleForAddressRange);
   WEFT_OPTIONAL(flush_writes, cuFlushGPUDirectRDMAWrites);
@@ -135,6 +136,13 @@ absl::StatusOr<int> Cuda::GpuOf(const std::byte* memory) const {
   return gpu;
 }
 
+// Where writes can take two paths, the call succeeds and does nothing.
+bool Cuda::CanFlush(int gpu) const {
+  return calls_->flush_writes != nullptr && !IsCoherent(gpu) &&
+         (Attribute(CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_FLUSH_WRITES_OPTIONS, gpu) &
+          CU_FLUSH_GPU_DIRECT_RDMA_WRITES_OPTION_HOST) != 0;
+}
+
 absl::Status Cuda::FlushWrites() const {
   return Check("cuFlushGPUDirectRDMAWrites",
                calls_->flush_writes(CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TARGET_CURRENT_CTX,
@@ -161,6 +169,10 @@ int Cuda::Attribute(int attribute, int gpu) const {
   return result == CUDA_SUCCESS ? value : 0;
 }
 
+bool Cuda::IsCoherent(int gpu) const {
+  return Attribute(CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES, gpu) != 0;
+}
+
 // A context costs hundreds of megabytes, so a node's ranks must not all make one on its first GPU.
 int Cuda::LikeliestGpu() const {
   for (int gpu = 0; gpu < gpus_; ++gpu) {
@@ -172,21 +184,30 @@ int Cuda::LikeliestGpu() const {
 }
 
 absl::Status Cuda::WithSampleInContext(absl::FunctionRef<void(const Sample&)> trial) const {
+  // While any thread captures a stream, allocating would fail and would break that capture.
+  CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+  const bool relaxed = calls_->exchange_capture_mode != nullptr &&
+                       calls_->exchange_capture_mode(&mode) == CUDA_SUCCESS;
+  const absl::Cleanup restore_mode = [&] {
+    if (relaxed) calls_->exchange_capture_mode(&mode);
+  };
   CUdeviceptr address = 0;
   WEFT_RETURN_IF_ERROR(Check("cuMemAlloc", calls_->allocate(&address, kSampleSize)));
   const absl::Cleanup give_back = [&] { calls_->release(address); };
   const std::span bytes(std::bit_cast<std::byte*>(address), kSampleSize);
   WEFT_ASSIGN_OR_RETURN(const int gpu, GpuOf(bytes.data()));
-  const int flushes = Attribute(CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_FLUSH_WRITES_OPTIONS, gpu);
-  trial({.bytes = bytes,
-         .gpu = gpu,
-         .dma_buf = Export(bytes, gpu),
-         .can_flush = calls_->flush_writes != nullptr &&
-                      (flushes & CU_FLUSH_GPU_DIRECT_RDMA_WRITES_OPTION_HOST) != 0});
+  Sample sample{
+      .bytes = bytes, .gpu = gpu, .dma_buf = Export(bytes, gpu, 0), .coherent = IsCoherent(gpu)};
+  if (sample.coherent) {
+    sample.pcie_dma_buf =
+        Export(bytes, gpu, CU_MEM_RANGE_FLAG_DMA_BUF_MAPPING_TYPE_PCIE).value_or(FileDescriptor());
+  }
+  trial(sample);
   return absl::OkStatus();
 }
 
-absl::StatusOr<FileDescriptor> Cuda::Export(std::span<std::byte> bytes, int gpu) const {
+absl::StatusOr<FileDescriptor> Cuda::Export(std::span<std::byte> bytes, int gpu,
+                                            unsigned flags) const {
   if (calls_->export_range == nullptr ||
       Attribute(CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED, gpu) == 0) {
     return absl::UnimplementedError("the GPU's driver exports no dma-buf");
@@ -195,7 +216,7 @@ absl::StatusOr<FileDescriptor> Cuda::Export(std::span<std::byte> bytes, int gpu)
   WEFT_RETURN_IF_ERROR(
       Check("cuMemGetHandleForAddressRange",
             calls_->export_range(&descriptor, reinterpret_cast<CUdeviceptr>(bytes.data()),
-                                 bytes.size(), CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD, 0)));
+                                 bytes.size(), CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD, flags)));
   return FileDescriptor(descriptor);
 }
 

@@ -22,8 +22,11 @@ class Cuda : Pinned {
     std::span<std::byte> bytes;
     int gpu;
     absl::StatusOr<FileDescriptor> dma_buf;
-    // Whether FlushWrites works on that GPU.
-    bool can_flush;
+    // The GPU shares the CPU's memory coherently, as beside Grace. It is then reached over that
+    // link or over PCIe, and nothing orders the two.
+    bool coherent;
+    // The same memory over PCIe, on such a GPU. Otherwise not valid.
+    FileDescriptor pcie_dma_buf;
   };
 
   // Fails with NotFound if there is no driver or no GPU. Makes no context.
@@ -38,8 +41,10 @@ class Cuda : Pinned {
   // On the calling thread's GPU, if it has one. Freeing the sample waits for running kernels.
   absl::Status WithSample(absl::FunctionRef<void(const Sample&)> trial) const;
 
-  // These two wait for no kernel.
+  // The rest wait for no kernel.
   absl::StatusOr<int> GpuOf(const std::byte* memory) const;
+  // Whether FlushWrites has its effect on that GPU.
+  bool CanFlush(int gpu) const;
   // Makes what NICs have written visible to kernels on the calling thread's GPU.
   absl::Status FlushWrites() const;
   // The same for a thread that may have no context, as those of NCCL's one-sided interfaces have
@@ -53,12 +58,13 @@ class Cuda : Pinned {
 
   absl::Status Check(const char* call, int result) const;
   int Attribute(int attribute, int gpu) const;
+  bool IsCoherent(int gpu) const;
   int LikeliestGpu() const;
   // Runs `work` in the calling thread's context, or else in the primary one of that GPU.
   absl::Status InContext(absl::FunctionRef<int()> choose_gpu,
                          absl::FunctionRef<absl::Status()> work) const;
   absl::Status WithSampleInContext(absl::FunctionRef<void(const Sample&)> trial) const;
-  absl::StatusOr<FileDescriptor> Export(std::span<std::byte> bytes, int gpu) const;
+  absl::StatusOr<FileDescriptor> Export(std::span<std::byte> bytes, int gpu, unsigned flags) const;
 
   const std::unique_ptr<const Calls> calls_;
   int gpus_ = 0;

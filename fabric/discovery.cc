@@ -170,7 +170,12 @@ Nic Describe(fi_info& entry, const Profile& profile) {
 }
 
 absl::StatusOr<std::vector<Nic>> NicsOf(const Offer& offer, ProtocolChoice protocol,
-                                        const Settings& settings, Rejections& rejected) {
+                                        uint32_t libfabric_version, const Settings& settings,
+                                        Rejections& rejected) {
+  if (const uint32_t oldest = offer.profile.oldest_release; libfabric_version < oldest) {
+    return absl::NotFoundError(
+        absl::StrCat("is not safe before libfabric ", FI_MAJOR(oldest), ".", FI_MINOR(oldest)));
+  }
   if (offer.profile.only_when_named &&
       !IsNamed(FamilyOf(offer.profile.provider), settings.fi_provider)) {
     return absl::NotFoundError("serves only when FI_PROVIDER names it");
@@ -248,7 +253,7 @@ absl::StatusOr<std::vector<Nic>> ChooseNics(fi_info* entries, ProtocolChoice pro
   Rejections providers;
   for (const Offer& offer : RankOffers(entries, libfabric_version, settings)) {
     Rejections passed_over = providers;
-    auto nics = NicsOf(offer, protocol, settings, passed_over);
+    auto nics = NicsOf(offer, protocol, libfabric_version, settings, passed_over);
     if (nics.ok()) {
       if (rejected != nullptr) *rejected = std::move(passed_over);
       return nics;

@@ -12,6 +12,7 @@ namespace {
 
 constexpr const char* kLibrary = "libgdrapi.so.2";
 constexpr uintptr_t kGpuPage = uintptr_t{64} << 10;
+constexpr uint32_t kForcePcie = 1;
 
 template <typename Function>
 void Find(void* library, const char* name, Function& function, absl::Status& missing) {
@@ -36,6 +37,8 @@ struct GdrCopy::Calls {
   int (*close)(void* driver);
   int (*pin)(void* driver, unsigned long address, size_t size, uint64_t token, uint32_t space,
              Pin*);
+  // From GDRCopy 2.5 on. Looked up only for the path over PCIe.
+  int (*pin_with_flags)(void* driver, unsigned long address, size_t size, uint32_t flags, Pin*);
   int (*unpin)(void* driver, Pin);
   int (*map)(void* driver, Pin, void** window, size_t size);
   int (*unmap)(void* driver, Pin, void* window, size_t size);
@@ -43,7 +46,7 @@ struct GdrCopy::Calls {
   int (*read)(Pin, void* destination, const void* in_window, size_t size);
 };
 
-absl::StatusOr<std::unique_ptr<GdrCopy>> GdrCopy::Open() {
+absl::StatusOr<std::unique_ptr<GdrCopy>> GdrCopy::Open(Path path) {
   void* library = dlopen(kLibrary, RTLD_NOW | RTLD_LOCAL);
   if (library == nullptr) return absl::NotFoundError(absl::StrCat(kLibrary, " cannot be loaded"));
   auto calls = std::make_unique<Calls>();
@@ -51,6 +54,7 @@ absl::StatusOr<std::unique_ptr<GdrCopy>> GdrCopy::Open() {
   Find(library, "gdr_open", calls->open, missing);
   Find(library, "gdr_close", calls->close, missing);
   Find(library, "gdr_pin_buffer", calls->pin, missing);
+  if (path == Path::kPcie) Find(library, "gdr_pin_buffer_v2", calls->pin_with_flags, missing);
   Find(library, "gdr_unpin_buffer", calls->unpin, missing);
   Find(library, "gdr_map", calls->map, missing);
   Find(library, "gdr_unmap", calls->unmap, missing);
@@ -61,11 +65,11 @@ absl::StatusOr<std::unique_ptr<GdrCopy>> GdrCopy::Open() {
   if (driver == nullptr) {
     return absl::NotFoundError("/dev/gdrdrv cannot be opened; is the gdrdrv module loaded?");
   }
-  return absl::WrapUnique(new GdrCopy(std::move(calls), driver));
+  return absl::WrapUnique(new GdrCopy(std::move(calls), driver, path));
 }
 
-GdrCopy::GdrCopy(std::unique_ptr<const Calls> calls, void* driver)
-    : calls_(std::move(calls)), driver_(driver) {}
+GdrCopy::GdrCopy(std::unique_ptr<const Calls> calls, void* driver, Path path)
+    : calls_(std::move(calls)), driver_(driver), path_(path) {}
 
 GdrCopy::~GdrCopy() { calls_->close(driver_); }
 
@@ -77,7 +81,10 @@ absl::StatusOr<std::unique_ptr<GdrCopy::Mapping>> GdrCopy::Map(std::span<std::by
   std::unique_ptr<Mapping> mapping;
   Guard guard(pin_mutex_);
   Calls::Pin pin{};
-  if (const int code = calls_->pin(driver_, start, size, 0, 0, &pin); code != 0) {
+  if (path_ == Path::kPcie) {
+    const int code = calls_->pin_with_flags(driver_, start, size, kForcePcie, &pin);
+    if (code != 0) return Failure("gdr_pin_buffer_v2", code);
+  } else if (const int code = calls_->pin(driver_, start, size, 0, 0, &pin); code != 0) {
     return Failure("gdr_pin_buffer", code);
   }
   mapping = absl::WrapUnique(new Mapping(*this, pin.number, start, size));
@@ -95,7 +102,7 @@ GdrCopy::Mapping::~Mapping() {
   owner_.calls_->unpin(owner_.driver_, {pin_});
 }
 
-// The read also pushes ahead whatever a NIC has written to this GPU.
+// The read also pushes ahead whatever a NIC has written to this GPU by the same path.
 uint64_t GdrCopy::Mapping::Update(const std::byte* word, size_t width,
                                   absl::FunctionRef<uint64_t(uint64_t)> change) const {
   std::byte* place =

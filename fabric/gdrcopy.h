@@ -37,7 +37,10 @@ class GdrCopy : Pinned {
     void* window_ = nullptr;
   };
 
-  static absl::StatusOr<std::unique_ptr<GdrCopy>> Open();
+  // How the CPU reaches a GPU. The two differ only on one that is coherent with it.
+  enum class Path { kDefault, kPcie };
+
+  static absl::StatusOr<std::unique_ptr<GdrCopy>> Open(Path path);
   ~GdrCopy();
 
   absl::StatusOr<std::unique_ptr<Mapping>> Map(std::span<std::byte> on_gpu);
@@ -45,10 +48,11 @@ class GdrCopy : Pinned {
  private:
   struct Calls;
 
-  GdrCopy(std::unique_ptr<const Calls> calls, void* driver);
+  GdrCopy(std::unique_ptr<const Calls> calls, void* driver, Path path);
 
   const std::unique_ptr<const Calls> calls_;
   void* const driver_;
+  const Path path_;
   // Apart, as pinning is slow and the keeper makes updates.
   Mutex pin_mutex_;
   Mutex update_mutex_;

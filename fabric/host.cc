@@ -73,6 +73,7 @@ Host Host::Survey(const std::filesystem::path& root) {
     for (const auto& entry : EntriesOf(root / folder)) {
       const std::string path = PciPathOf(entry / "device");
       // RDMA in software is no better than tcp.
+      host.has_software_rdma |= path.empty() && hardware == Hardware::kVerbs;
       if (path.empty()) continue;
       Adapter& adapter =
           by_address.emplace(PciAddressIn(path), Adapter{path, hardware}).first->second;
@@ -94,6 +95,7 @@ bool Host::MayBeServedBy(std::string_view family, std::string_view fi_provider) 
   if (family.empty() || IsNamed(family, fi_provider)) return true;
   if (!IsAllowed(family, fi_provider)) return false;
   if (family == "tcp") return adapters.empty();
+  if (family == "verbs" && has_software_rdma) return true;
   return std::ranges::any_of(adapters, [family](const Adapter& adapter) {
     return FamilyOf(ProfileOf(adapter.hardware).provider) == family;
   });

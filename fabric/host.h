@@ -40,6 +40,8 @@ struct Host {
   // The same in every container on the machine.
   std::string boot_id;
   bool copies_pinned_pages_at_fork = false;
+  // Such as Soft-RoCE. verbs serves it, though it is no adapter.
+  bool has_software_rdma = false;
   CpuModel cpu;
   // Both in the order of their PCI addresses; the GPUs as PCI paths.
   std::vector<std::string> gpus;

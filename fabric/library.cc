@@ -56,6 +56,12 @@ absl::StatusOr<Library> Library::Open(const std::string& file) {
   return library;
 }
 
+bool Library::IsLoaded(const std::string& file) {
+  void* handle = dlopen(file.c_str(), RTLD_LAZY | RTLD_NOLOAD);
+  if (handle != nullptr) dlclose(handle);
+  return handle != nullptr;
+}
+
 absl::StatusOr<InfoList> Library::GetInfo(const fi_info& hints) const {
   fi_info* list = nullptr;
   // The version asked for decides how much of our structs libfabric reads and writes.

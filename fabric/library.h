@@ -19,6 +19,8 @@ using InfoList = std::unique_ptr<fi_info, void (*)(fi_info*)>;
 class Library {
  public:
   static absl::StatusOr<Library> Open(const std::string& file);
+  // By anyone in this process.
+  static bool IsLoaded(const std::string& file);
 
   // As from FI_VERSION.
   uint32_t version() const { return version_; }

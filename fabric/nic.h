@@ -19,6 +19,9 @@ struct Abilities {
   // The two ways to register GPU memory.
   bool gpu_pointers = false;
   bool dma_buf = false;
+  // On a coherent GPU, NCCL maps its buffers over PCIe for a NIC that is near. Only a NIC in the
+  // GPU's IOMMU group can take those.
+  bool pcie_dma_buf = false;
   // Its endpoints promise to call no CUDA.
   bool shuns_cuda = false;
   // For the operation that carries the protocol's data.
@@ -30,6 +33,10 @@ struct Abilities {
 // One NIC, as one provider offers it. Immutable after its trial.
 struct Nic {
   bool has_hmem() const { return (info->caps & FI_HMEM) != 0; }
+  // Whether it takes the buffers that NCCL makes for `other`.
+  bool CanStandBy(const Nic& other) const {
+    return abilities.pcie_dma_buf || !other.abilities.pcie_dma_buf;
+  }
   bool applies_atomics() const { return profile.native_atomics && (info->caps & FI_ATOMIC) != 0; }
 
   // Unique in this process.

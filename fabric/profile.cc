@@ -55,22 +55,29 @@ constexpr Profile kCxi = {
     .packet_size = 8192,
     .native_atomics = true,
     .injects_badly_beside_gpus = true,
-    .needs_to_shun_cuda = "libfabric 2.0 and GDRCopy",
+    .needs_to_shun_cuda = "GDRCopy, and libfabric 2.0 or HPE's 1.22",
     .meets_gpus_in_the_cpu = true,
-    // Earlier ones misread it as an empty range, and report success.
-    .first_release_with_dma_bufs = FI_VERSION(2, 5),
+    // Before 2.5 it maps nothing, and reports success. NCCL passes memory of several segments only
+    // to a plugin that takes dma-bufs.
+    .fault_with_dma_bufs = "cxi would map only the first segment of one",
     .closing = kOnThread,
     .of_writes = Wholeness::kWords,
     // The NIC matches a message and writes it; an early one is copied in one piece.
     .of_sends = Wholeness::kWords,
+    .whole_only_with_gpu_direct = true,
     .traffic_classes = 5,
     .fork_safety = {.variables = {"CXI_FORK_SAFE", "CXI_FORK_SAFE_HP"}},
 };
+
+// Before 1.21, verbs resolves an unreachable peer within a post, for 2 s and under the endpoint's
+// lock; before 1.19 it also never replaces a queue pair that has failed.
+constexpr uint32_t kOldestVerbs = FI_VERSION(1, 21);
 
 constexpr Profile kVerbs = {
     .provider = "verbs;ofi_rxm",
     .hardware = Hardware::kVerbs,
     .rank = 3,
+    .oldest_release = kOldestVerbs,
     .prefers_rdma = true,
     .unexpected_count = kUnlimited,
     .unexpected_size = 16384,
@@ -145,12 +152,16 @@ constexpr auto kProfiles = std::to_array<Profile>({
     Unwanted({.provider = "net;ofi_rxm", .over_ip = true, .truncation_is_harmful = true}),
     Unwanted({.provider = "sockets", .over_ip = true}),
     Unwanted({.provider = "udp;ofi_rxd", .over_ip = true, .unexpected_size = 1024}),
-    Unwanted({.provider = "verbs;ofi_rxd", .unexpected_size = 1024}),
+    Unwanted(
+        {.provider = "verbs;ofi_rxd", .oldest_release = kOldestVerbs, .unexpected_size = 1024}),
 });
 
-uint64_t TcpSavedLimit(uint64_t usual, uint32_t libfabric_version, const Settings& settings) {
-  if (uint64_t limit = 0; absl::SimpleAtoi(settings.fi_tcp_max_saved, &limit)) return limit;
-  return libfabric_version < FI_VERSION(1, 19) ? 4 : usual;
+// If a sender dies partway through a message that tcp is saving for a later receive, tcp frees an
+// entry that it still lists. So it gets no such message, unless the user has given it room for
+// them.
+uint64_t TcpSavedLimit(const Settings& settings) {
+  uint64_t limit = 0;
+  return absl::SimpleAtoi(settings.fi_tcp_max_saved, &limit) ? limit : 0;
 }
 
 }  // namespace
@@ -165,12 +176,11 @@ Profile ProfileOf(std::string_view provider, uint32_t libfabric_version, const S
   const auto* known = std::ranges::find(kProfiles, provider, &Profile::provider);
   Profile profile = known == kProfiles.end() ? Profile() : *known;
   profile.provider = provider;
-  if (provider == "tcp") {
-    profile.unexpected_count = TcpSavedLimit(profile.unexpected_count, libfabric_version, settings);
-  }
   // It crashes once a peer has reused a queue pair's number, unless the newer address goes first.
   if (provider == "efa-direct") profile.keeps_addresses = libfabric_version < FI_VERSION(2, 6);
   profile.closes_only_when_idle = provider == "efa" && libfabric_version < FI_VERSION(2, 2);
+  if (provider == "tcp") profile.unexpected_count = TcpSavedLimit(settings);
+  if (provider == "cxi" && libfabric_version < FI_VERSION(2, 2)) profile.unexpected_size = 4096;
   // Its 1024 entries serve posted receives and unmatched messages alike, and it stalls without one.
   if (provider == "shm" && libfabric_version < FI_VERSION(1, 20))
     profile.most_posted_receives = 640;

@@ -71,6 +71,8 @@ struct Profile {
   int rank = 4;
   // Serves only when FI_PROVIDER names it.
   bool only_when_named = false;
+  // It cannot be made safe in an earlier libfabric.
+  uint32_t oldest_release = 0;
   // Its domains are the host's IP interfaces.
   bool over_ip = false;
   // Whether rdma is the default, provided that the NIC does not merely emulate writes.
@@ -106,7 +108,8 @@ struct Profile {
   bool writes_without_cuda = false;
   // Its nodes are built for GPUDirect through the CPU's root complex.
   bool meets_gpus_in_the_cpu = false;
-  uint32_t first_release_with_dma_bufs = FI_VERSION(1, 20);
+  // Why it must be given no dma-buf, if that is so.
+  std::string_view fault_with_dma_bufs;
   // Without an event queue, it aborts the process when a packet of its own fails.
   bool needs_event_queue = false;
   // It can abort on a late packet from a peer whose address has been removed.
@@ -122,6 +125,8 @@ struct Profile {
   // Without any option; a write that is emulated counts as a send.
   Wholeness of_writes = Wholeness::kNothing;
   Wholeness of_sends = Wholeness::kNothing;
+  // Those two are established only for jobs with GPUDirect.
+  bool whole_only_with_gpu_direct = false;
   // Its endpoints can be told to keep off shm, and asked for whole lines.
   bool has_efa_options = false;
   bool may_emulate_writes = false;

@@ -6,8 +6,8 @@
 
 #include "absl/memory/memory.h"
 #include "core/check.h"
-#include "core/random.h"
 #include "core/status.h"
+#include "fabric/key_caching.h"
 
 namespace weft::fabric {
 namespace {
@@ -51,8 +51,7 @@ Rail::Rail(const Library& library, const Nic& nic, const Settings& settings, Log
       nic_(nic),
       queue_size_(settings.cq_size),
       log_(log),
-      // Another rank may get the address of a closed endpoint, and with it a late write.
-      keys_(Registrar::KeyBits(*nic.info->domain_attr), static_cast<uint32_t>(RandomWord())) {}
+      keys_(Registrar::KeyBits(*nic.info->domain_attr)) {}
 
 Rail::~Rail() {
   Shut();
@@ -64,6 +63,7 @@ absl::StatusOr<std::shared_ptr<DomainObjects>> Rail::DomainForAnotherEndpoint() 
   WEFT_ASSIGN_OR_RETURN(auto domain,
                         DomainObjects::Open(library_, *nic_.info, queue_size_, FI_CQ_FORMAT_DATA,
                                             nic_.profile.needs_shared_receive_queue));
+  WEFT_RETURN_IF_ERROR(DisableKeyCaching(library_, nic_, *domain.domain));
   if (nic_.profile.needs_event_queue) WEFT_RETURN_IF_ERROR(domain.OpenEventQueue(library_));
   return std::make_shared<DomainObjects>(std::move(domain));
 }

@@ -32,9 +32,11 @@ absl::StatusOr<RegionCache::Claim> RegionCache::Acquire(std::span<std::byte> byt
     Guard guard(mutex_);
     if (std::shared_ptr<Entry> entry = FindCovering(start, end)) {
       const bool whole = entry->start == start && entry->end == end;
-      ++entry->claims;
-      entry->whole_claims += whole ? 1 : 0;
-      return Claim(*this, std::move(entry), whole);
+      if (whole || (access_ & (FI_REMOTE_READ | FI_REMOTE_WRITE)) == 0) {
+        ++entry->claims;
+        entry->whole_claims += whole ? 1 : 0;
+        return Claim(*this, std::move(entry), whole);
+      }
     }
   }
   // Outside the lock, as pinning can take seconds. Two threads may then register one range twice.

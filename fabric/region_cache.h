@@ -11,7 +11,8 @@ namespace weft::fabric {
 // Lets ranges share a provider registration that covers them. Thread-safe; look-up is logarithmic.
 //
 // It cannot see memory being unmapped, so it trusts only what a live claim vouches for: a region is
-// offered while someone still claims all of it, and is closed with its last claim.
+// offered while someone still claims all of it, and is closed with its last claim. A region that
+// peers can reach serves only its own range, as its key would give them more than was asked.
 class RegionCache : Pinned {
   struct Entry;
 

@@ -2,6 +2,7 @@
 
 #include "core/status.h"
 #include "fabric/endpoint.h"
+#include "fabric/key_caching.h"
 
 namespace weft::fabric {
 namespace {
@@ -18,9 +19,11 @@ absl::Status TryRegistering(Registrar& registrar, const Cuda::Sample& sample,
 absl::Status TryDmaBuf(const Library& library, const Profile& profile, Registrar& registrar,
                        const Cuda::Sample& sample, const Settings& settings) {
   if (settings.disable_dmabuf) return absl::CancelledError("WEFT_DISABLE_DMABUF is on");
-  if (const uint32_t first = profile.first_release_with_dma_bufs; library.version() < first) {
-    return absl::UnimplementedError(
-        absl::StrCat("it needs libfabric ", FI_MAJOR(first), ".", FI_MINOR(first)));
+  if (!profile.fault_with_dma_bufs.empty()) {
+    return absl::UnimplementedError(profile.fault_with_dma_bufs);
+  }
+  if (library.version() < FI_VERSION(1, 20)) {
+    return absl::UnimplementedError("it needs libfabric 1.20");
   }
   WEFT_RETURN_IF_ERROR(sample.dma_buf.status());
   return TryRegistering(registrar, sample, OnGpu::DmaBuf{sample.dma_buf->get(), 0});
@@ -33,13 +36,13 @@ absl::StatusOr<Trial> TryNic(const Library& library, const Nic& nic, ProtocolCho
   const Profile& profile = nic.profile;
   const bool writes = protocol == ProtocolChoice::kRdma;
   EndpointOptions options = OptionsFor(nic);
-  if (profile.has_efa_options) {
-    options.order = writes ? FI_OPT_EFA_WRITE_IN_ORDER_ALIGNED_128_BYTES
-                           : FI_OPT_EFA_SENDRECV_IN_ORDER_ALIGNED_128_BYTES;
-  }
+  // Up to 2.3, efa grants the same for sends, but then fills a buffer in host memory with memcpy.
+  if (profile.has_efa_options && writes)
+    options.order = FI_OPT_EFA_WRITE_IN_ORDER_ALIGNED_128_BYTES;
   WEFT_ASSIGN_OR_RETURN(const auto domain,
                         DomainObjects::Open(library, *nic.info, kQueueSize, FI_CQ_FORMAT_DATA,
                                             options.shared_receive_queue));
+  WEFT_RETURN_IF_ERROR(DisableKeyCaching(library, nic, *domain.domain));
   WEFT_ASSIGN_OR_RETURN(const auto objects,
                         EndpointObjects::Open(library, *nic.info, domain, options));
 
@@ -68,6 +71,9 @@ absl::StatusOr<Trial> TryNic(const Library& library, const Nic& nic, ProtocolCho
   trial.dma_buf = TryDmaBuf(library, profile, registrar, *sample, settings);
   abilities.gpu_pointers = trial.gpu_pointers.ok();
   abilities.dma_buf = trial.dma_buf.ok();
+  abilities.pcie_dma_buf =
+      abilities.dma_buf && sample->pcie_dma_buf.valid() &&
+      TryRegistering(registrar, *sample, OnGpu::DmaBuf{sample->pcie_dma_buf.get(), 0}).ok();
   return trial;
 }
 

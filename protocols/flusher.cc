@@ -9,12 +9,10 @@ namespace weft {
 namespace {
 
 constexpr size_t kReadSize = 4;
-// Thousands of times what a write takes to cross a PCI bus.
+// Thousands of times what a read takes.
 constexpr Duration kPatience = std::chrono::milliseconds(500);
 // A longer time between two services means that the process was stopped.
 constexpr Duration kLongestGap = kPatience / 2;
-// A rail that goes on writing and never reads would slow the job to a crawl.
-constexpr int kMostLapses = 20;
 // NCCL's own buffers have far fewer places. A user's may have any number.
 constexpr size_t kMostNotes = 16384;
 
@@ -26,13 +24,13 @@ void Flusher::ForEachRead(Visitor visit) {
   for (auto i = std::ssize(reads_); i-- != 0;) visit(*reads_.begin()[i]);
 }
 
-absl::Status Flusher::Prepare() {
+absl::Status Flusher::Prepare(const fabric::Cuda& cuda) {
   const PoolOptions options = {.initial = 64, .step = 64};
   WEFT_ASSIGN_OR_RETURN(Pages sink, Pages::Map(kReadSize));
   WEFT_ASSIGN_OR_RETURN(auto flushes, Freelist<Flush>::Create(options));
   WEFT_ASSIGN_OR_RETURN(auto reads, Freelist<Read>::Create(options));
-  means_ = absl::WrapUnique(
-      new Means{std::move(sink), Pool<Flush>(std::move(flushes)), Pool<Read>(std::move(reads))});
+  means_ = absl::WrapUnique(new Means{cuda, std::move(sink), Pool<Flush>(std::move(flushes)),
+                                      Pool<Read>(std::move(reads))});
   for (size_t rail = 0; rail < rails_.size(); ++rail) {
     WEFT_ASSIGN_OR_RETURN(means_->readers[rail].sink,
                           rails_[rail]->data().registrar().Register(means_->sink.bytes(), FI_READ));
@@ -46,8 +44,9 @@ void Flusher::NoteWritten(const std::byte* buffer, link::RailSet rails) {
   written_over_[buffer] = rails;
 }
 
-absl::StatusOr<Flush*> Flusher::Start(Comm* receiver, std::span<const Message> buffers) {
-  auto handle = means_->flushes.Allocate(receiver);
+absl::StatusOr<Flush*> Flusher::Start(Comm* receiver, std::span<const Message> buffers,
+                                      Duration limit) {
+  auto handle = means_->flushes.Allocate(receiver, limit);
   if (!handle) return means_->flushes.failure();
   Flush& flush = flushes_.Add(std::move(handle));
   const Instant now = Clock::now();
@@ -61,6 +60,23 @@ absl::StatusOr<Flush*> Flusher::Start(Comm* receiver, std::span<const Message> b
     read_already |= rails;
   }
   return &flush;
+}
+
+void Flusher::FallBackOnCuda(Flush& flush) {
+  flush.overdue = false;
+  std::optional<int> flushed_gpu;
+  ForEachRead([&](Read& read) {
+    if (read.flush != &flush || !read.overdue) return;
+    const int gpu = read.buffer.registration->gpu.value_or(0);
+    if (flushed_gpu != gpu) {
+      if (!means_->cuda.CanFlush(gpu) || !means_->cuda.FlushWritesTo(gpu).ok()) return;
+      flushed_gpu = gpu;
+    }
+    if (!std::exchange(means_->readers[read.rail].reported, true)) {
+      log_.AlertOnce(absl::StrCat(ProblemOf(read), "; CUDA flushes instead"));
+    }
+    End(read);
+  });
 }
 
 void Flusher::Forget(const Comm& comm) {
@@ -83,7 +99,19 @@ void Flusher::Service(Instant now) {
     if (const Duration gap = now - std::max(before, read.started); gap > kLongestGap) {
       read.started += gap - kLongestGap;
     }
-    if (now - read.started >= kPatience) return GiveUp(read, now);
+    const Duration waited = now - read.started;
+    const Duration limit = read.flush->limit;
+    // The caller must have had its turn with CUDA.
+    if (read.overdue && !read.flush->overdue && limit != Duration::zero() && waited >= limit) {
+      return GiveUp(read);
+    }
+    // Its buffer is being taken back, so no caller will test it.
+    const Comm* comm = read.flush->comm;
+    if (comm != nullptr && comm->stopped() && waited >= 2 * kPatience) {
+      read.flush->failure.Update(absl::CancelledError(ProblemOf(read)));
+      return End(read);
+    }
+    if (!read.overdue && waited >= kPatience) MarkOverdue(read);
     if (!read.posted) Post(read, now);
   });
 }
@@ -115,7 +143,7 @@ void Flusher::OnCompletion(fabric::Operation& operation, size_t,
   if (error == nullptr) {
     reader.pacer.Accepted();
     reader.last_error = absl::OkStatus();
-    reader.lapses = 0;
+    reader.stalled = false;
   } else {
     reader.pacer.Refused(Clock::now());
     reader.last_error = error->status;
@@ -137,7 +165,9 @@ void Flusher::AddReads(Flush& flush, const Message& buffer, link::RailSet rails,
     if (!handle) return flush.failure.Update(means_->reads.failure());
     ++flush.unfinished_reads;
     ++buffer.registration->pins;
-    Post(reads_.Add(std::move(handle)), now);
+    Read& read = reads_.Add(std::move(handle));
+    if (means_->readers[rail].stalled) MarkOverdue(read);
+    Post(read, now);
   }
 }
 
@@ -174,22 +204,20 @@ void Flusher::TakeBack(Read& read) {
   --means_->readers[read.rail].posted;
 }
 
-void Flusher::GiveUp(Read& read, Instant now) {
-  Reader& reader = means_->readers[read.rail];
-  if (read.started >= reader.lapsed_at) {
-    reader.lapsed_at = now;
-    ++reader.lapses;
-  }
-  const std::string problem =
-      absl::StrCat("a flush cannot read GPU memory over ", rails_[read.rail]->nic().name, ": ",
-                   reader.last_error.ok() ? "the read does not end" : reader.last_error.message());
-  if (reader.lapses >= kMostLapses) {
-    read.flush->failure.Update(MarkAlarming(absl::UnknownError(
-        absl::StrCat(problem, "; WEFT_CUDA_FLUSH_ENABLE=1 flushes without reading"))));
-  } else {
-    log_.AlertOnce(
-        absl::StrCat(problem, "; it has waited ", FormatDuration(kPatience), " instead"));
-  }
+void Flusher::MarkOverdue(Read& read) {
+  read.overdue = read.flush->overdue = means_->readers[read.rail].stalled = true;
+}
+
+std::string Flusher::ProblemOf(const Read& read) const {
+  const absl::Status& error = means_->readers[read.rail].last_error;
+  return absl::StrCat("a flush cannot read GPU memory over ", rails_[read.rail]->nic().name, ": ",
+                      error.ok() ? "the read does not end" : error.message());
+}
+
+void Flusher::GiveUp(Read& read) {
+  read.flush->failure.Update(MarkAlarming(absl::UnknownError(
+      absl::StrCat(ProblemOf(read), "; it has tried for ", FormatDuration(read.flush->limit),
+                   ", and CUDA cannot flush this GPU"))));
   End(read);
 }
 

@@ -9,6 +9,7 @@
 #include "core/pages.h"
 #include "core/pool.h"
 #include "core/roster.h"
+#include "fabric/cuda.h"
 #include "fabric/rail.h"
 #include "protocols/comm.h"
 
@@ -16,32 +17,38 @@ namespace weft {
 
 // One flush, from its post until the test that finds it done.
 struct Flush {
-  explicit Flush(Comm* receiver) : comm(receiver) {}
+  Flush(Comm* receiver, Duration longest_wait) : comm(receiver), limit(longest_wait) {}
 
   // Null under a protocol that has none.
   Comm* const comm;
+  const Duration limit;
   uint32_t unfinished_reads = 0;
   uint32_t place = 0;
+  // One of its reads has been found overdue since the last FallBackOnCuda.
+  bool overdue = false;
   absl::Status failure;
 };
 
 // Makes what NICs have written visible to the GPU. A read does not overtake writes on the PCI bus,
 // so each rail that wrote a buffer reads a few bytes of it, by way of its own address.
 //
-// A rail may fail between the write and the read. Writes do not stay on a bus for long, though, so
-// a flush outlasts such a rail by waiting. Not thread-safe. The rails must be shut before it goes.
+// A rail may fail between the write and the read, and another NIC's read proves nothing of its
+// writes. CUDA's own flush then takes the read's place. On a GPU without one, the flush waits for
+// the rail, and fails at its limit. Not thread-safe. The rails must be shut before it goes.
 class Flusher : Pinned {
  public:
   Flusher(const fabric::Rails& rails, const Settings& settings, Log& log)
       : rails_(rails), most_posted_(settings.cq_size / 32), log_(log) {}
 
   // Before the first Start. It registers memory.
-  absl::Status Prepare();
+  absl::Status Prepare(const fabric::Cuda& cuda);
 
   // Without such a note, every rail reads.
   void NoteWritten(const std::byte* buffer, link::RailSet rails);
-  // The buffers are in GPU memory, and not empty.
-  absl::StatusOr<Flush*> Start(Comm* receiver, std::span<const Message> buffers);
+  // The buffers are in GPU memory, and not empty. A `limit` of 0 is none.
+  absl::StatusOr<Flush*> Start(Comm* receiver, std::span<const Message> buffers, Duration limit);
+  // For one that is overdue. Ends those of its reads whose GPU CUDA can flush. Never on the keeper.
+  void FallBackOnCuda(Flush& flush);
   // For one that has no unfinished reads.
   void Release(Flush& flush) { means_->flushes.Release(flushes_.Remove(flush)); }
   // Ends and releases the comm's flushes.
@@ -74,6 +81,7 @@ class Flusher : Pinned {
     // Later by any time in which this process did not run.
     Instant started;
     bool posted = false;
+    bool overdue = false;
     uint32_t place = 0;
   };
   struct Reader {
@@ -82,12 +90,13 @@ class Flusher : Pinned {
     size_t posted = 0;
     link::RetryPacer pacer;
     absl::Status last_error;
-    // Waits in a row that ended without a read, and when the last one did.
-    int lapses = 0;
-    Instant lapsed_at;
+    // A read has been overdue, and none has succeeded since. Later ones are not waited for.
+    bool stalled = false;
+    bool reported = false;
   };
   // What only a station with GPU memory needs.
   struct Means {
+    const fabric::Cuda& cuda;
     Pages sink;
     Pool<Flush> flushes;
     Pool<Read> reads;
@@ -101,7 +110,9 @@ class Flusher : Pinned {
   void AddReads(Flush& flush, const Message& buffer, link::RailSet rails, Instant now);
   void Post(Read& read, Instant now);
   void TakeBack(Read& read);
-  void GiveUp(Read& read, Instant now);
+  void MarkOverdue(Read& read);
+  std::string ProblemOf(const Read& read) const;
+  void GiveUp(Read& read);
   // Also releases it, unless the provider has it.
   void End(Read& read);
   template <typename Visitor>

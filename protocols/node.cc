@@ -66,7 +66,8 @@ uint32_t Node::TrafficClassFor(Customs customs) {
 
 const fabric::Nic* Node::StandbyFor(const Device& device) const {
   if (!settings_.standby || protocol_.most_rails == 1 || device.nics.size() != 1) return nullptr;
-  return NearestOther(inventory_.nics, *device.nics.front());
+  const fabric::Nic* nearest = NearestOther(inventory_.nics, *device.nics.front());
+  return nearest != nullptr && nearest->CanStandBy(*device.nics.front()) ? nearest : nullptr;
 }
 
 std::shared_ptr<Patience> Node::PatienceOf(Owner owner) {

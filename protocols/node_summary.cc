@@ -60,6 +60,9 @@ std::string Node::DescribeFailover() {
       ways.push_back(absl::StrCat("from ", device.Name(), " to ", standby->name));
     } else if (device.nics.size() > 1) {
       ways.push_back(absl::StrCat("within ", device.Name()));
+    } else if (settings_.standby) {
+      return lacking(
+          absl::StrCat("no other NIC takes the GPU memory that ", device.Name(), " does"));
     }
   }
   if (ways.empty()) return lacking("each device has one NIC, and WEFT_STANDBY is off");

@@ -18,7 +18,8 @@ Registry::Registry(const fabric::Rails& rails, size_t own_rails, Access access,
   }
   for (const auto& rail : rails) {
     fabric::Registrar& registrar = rail->data().registrar();
-    const bool share = registrar.pins_memory() && !settings.mr_cache_disable;
+    const bool share =
+        access.may_share_keys && registrar.pins_memory() && !settings.mr_cache_disable;
     caches_.push_back(std::make_unique<Caches>(registrar, access, share));
   }
 }

@@ -17,6 +17,8 @@ class Registry : Pinned {
   struct Access {
     uint64_t to_host;
     uint64_t to_gpu;
+    // Whether two registrations may have one key, which then lasts until both have gone.
+    bool may_share_keys = true;
   };
 
   // Beyond `own_rails` there may be a standby, whose failure is only logged.

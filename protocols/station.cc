@@ -98,7 +98,7 @@ absl::Status Station::Start(const Needs& needs) {
       .peer_timeout = needs.settings.peer_timeout,
       .stall_warning = needs.settings.stall_warning};
   WEFT_ASSIGN_OR_RETURN(link_, link::Link::Create(rails_, std::move(options), meter_, log_));
-  if (flushes_by_reading()) WEFT_RETURN_IF_ERROR(flusher_.Prepare());
+  if (flushes_by_reading()) WEFT_RETURN_IF_ERROR(flusher_.Prepare(*cuda_));
   const Facilities& facilities = facilities_.emplace(Facilities{
       *this, device_name_, rails_, *link_, meter_, flusher_, polls_, put_off_, settings_, log_});
   WEFT_ASSIGN_OR_RETURN(protocol_, needs.protocol.create(facilities));
@@ -323,6 +323,7 @@ absl::Status Station::Misfit(const Message& message, Registry& registry) const {
 Blame Station::TestFlush(Flush& flush, Verdict verdict) noexcept try {
   Guard guard(lock_);
   if (flush.unfinished_reads != 0) Poll();
+  if (flush.overdue) flusher_.FallBackOnCuda(flush);
   if (flush.unfinished_reads != 0) return verdict.Pending();
   // A failed one stays until its comm closes, so that testing it again is safe.
   if (!flush.failure.ok()) return verdict.Failed(flush.comm->Report(flush.failure));

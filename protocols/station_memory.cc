@@ -7,6 +7,12 @@
 #include "protocols/station.h"
 
 namespace weft {
+namespace {
+
+// Its thread cannot see an abort meanwhile.
+constexpr Duration kLongestBlockingFlush = std::chrono::seconds(4);
+
+}  // namespace
 
 Registry& Station::RegistryFor(Comm::Direction direction) const {
   return *(direction == Comm::Direction::kSend ? registries_.front() : registries_.back());
@@ -53,9 +59,10 @@ Blame Station::PostFlush(Comm& comm, std::span<const Message> group, void*& tick
   Registry& registry = RegistryFor(comm.direction());
   absl::Status status;
   for (const Message& buffer : group) {
-    if (buffer.bytes.empty() || buffer.registration == nullptr || !buffer.on_gpu()) continue;
+    if (buffer.bytes.empty() || buffer.registration == nullptr) continue;
+    // A wrong handle for host memory must not pass for proof that no flush is needed.
     if (!Fits(buffer, registry)) status.Update(Misfit(buffer, registry));
-    on_gpu.push_back(buffer);
+    if (buffer.on_gpu()) on_gpu.push_back(buffer);
   }
   if (status.ok() && (on_gpu.empty() || settings_.gdr_flush_disable)) return Blame::kNone;
   if (status.ok() && settings_.cuda_flush_enable) {
@@ -66,7 +73,7 @@ Blame Station::PostFlush(Comm& comm, std::span<const Message> group, void*& tick
   status.Update(failure_);
   if (!status.ok()) return comm.Report(status);
   NoteUse();
-  const absl::StatusOr<Flush*> flush = flusher_.Start(&comm, on_gpu);
+  const absl::StatusOr<Flush*> flush = flusher_.Start(&comm, on_gpu, settings_.peer_timeout);
   if (!flush.ok()) return comm.Report(flush.status());
   ticket = Ticket::For(**flush).raw();
   return Blame::kNone;
@@ -81,10 +88,12 @@ absl::Status Station::FlushNow(const Message& buffer) {
   Guard guard(lock_);
   WEFT_RETURN_IF_ERROR(failure_);
   NoteUse();
-  WEFT_ASSIGN_OR_RETURN(Flush* const flush, flusher_.Start(nullptr, {&buffer, 1}));
+  WEFT_ASSIGN_OR_RETURN(Flush* const flush,
+                        flusher_.Start(nullptr, {&buffer, 1}, kLongestBlockingFlush));
   // The flusher gives up by itself.
   while (flush->unfinished_reads != 0) {
     PollOnce();
+    if (flush->overdue) flusher_.FallBackOnCuda(*flush);
     lock_.Unlock();
     lock_.Lock();
   }

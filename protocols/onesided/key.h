@@ -19,7 +19,7 @@ inline constexpr Rights kRemoteAtomic = 8;
 inline constexpr Rights kRemoteRights = kRemoteRead | kRemoteWrite | kRemoteAtomic;
 inline constexpr Rights kAllRights = kLocalWrite | kRemoteRights;
 
-// Never used twice by one transport.
+// Random, as whoever names one is given the region's key.
 enum class RegionId : uint64_t {};
 
 // Why an access is not made.

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "core/random.h"
 #include "protocols/station.h"
 
 namespace weft::onesided {
@@ -35,7 +36,9 @@ Region& Regions::Add(std::unique_ptr<Region> region) {
     key.traits |= Key::kBoundToEndpoint;
   }
   key.owner = facilities_.link.id();
-  key.region = RegionId{++last_id_};
+  do {
+    key.region = RegionId{RandomWord()};
+  } while (by_id_.contains(key.region));
   key.address = reinterpret_cast<uintptr_t>(region->bytes.data());
   key.size = region->bytes.size();
   key = CurrentKey(*region);
@@ -80,9 +83,11 @@ Registry& Regions::RegistryFor(Rights rights) {
   Guard guard(registries_mutex_);
   std::unique_ptr<Registry>& registry = registries_[access];
   if (registry == nullptr) {
+    // Callers hold the keys, and one must not work once its region is deregistered.
+    const bool local = (access & (FI_REMOTE_READ | FI_REMOTE_WRITE)) == 0;
     registry = std::make_unique<Registry>(facilities_.rails, facilities_.station.own_rails(),
-                                          Registry::Access{access, access}, facilities_.settings,
-                                          facilities_.log);
+                                          Registry::Access{access, access, local},
+                                          facilities_.settings, facilities_.log);
   }
   return *registry;
 }

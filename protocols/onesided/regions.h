@@ -65,7 +65,6 @@ class Regions : Pinned {
 
   absl::flat_hash_map<RegionId, std::unique_ptr<Region>> by_id_;
   absl::flat_hash_map<const Region*, RegionId> ids_;
-  uint64_t last_id_ = 0;
   size_t exposed_ = 0;
   size_t on_gpu_ = 0;
 };

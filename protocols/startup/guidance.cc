@@ -7,6 +7,7 @@
 
 #include "core/status.h"
 #include "protocols/startup/ll_safety.h"
+#include "protocols/startup/nccl_environment.h"
 #include "protocols/startup/topology_file.h"
 
 namespace weft::startup {
@@ -29,11 +30,21 @@ Guidance::Guidance(const Outfit& outfit)
 
 absl::Status Guidance::Give(Publisher& publisher, Log& log) const {
   const Environment users = Publisher::UsersEnvironment();
-  std::vector<Default> defaults = DefaultsKeepingTo(safe_, users);
+  std::vector<Default> defaults;
+  if (!outfit_.settings.allow_unsafe_proto) {
+    defaults = DefaultsKeepingTo(safe_, users);
+  } else if (users.contains("NCCL_PROTO") && (AllowedBy(users) & ~safe_ & link::kLl128) != 0) {
+    log.WarnOnce(
+        "NCCL_PROTO makes NCCL use LL128 without checking the paths between its GPUs and NICs; "
+        "with WEFT_ALLOW_UNSAFE_PROTO alone, NCCL uses it where those allow");
+  }
   std::ranges::copy(outfit_.platform.nccl_defaults, std::back_inserter(defaults));
   if (outfit_.no_gpu_direct.ok() && outfit_.inventory.profile().meets_gpus_in_the_cpu) {
     defaults.push_back({"NCCL_NET_GDR_LEVEL", "PHB",
                         "NCCL would not use GPUDirect where a NIC and its GPU share no switch"});
+  }
+  if (outfit_.inventory.profile().hardware == fabric::Hardware::kCxi) {
+    defaults.push_back({"NCCL_CROSS_NIC", "1", "on Slingshot any NIC reaches any other as well"});
   }
   if (!topology_.empty()) {
     if (const std::string file = SitesTopologyFile(users); file.empty()) {
@@ -49,10 +60,12 @@ absl::Status Guidance::Give(Publisher& publisher, Log& log) const {
 }
 
 absl::StatusOr<link::LlProtocols> Guidance::Judge() const {
-  const Environment as_nccl_sees_it = ReadProcessEnvironment("NCCL_");
-  if (!outfit_.settings.allow_unsafe_proto)
-    WEFT_RETURN_IF_ERROR(CheckSafety(safe_, as_nccl_sees_it));
-  return AllowedBy(as_nccl_sees_it);
+  const NcclEnvironment seen = NcclEnvironment::Read(kLlVariables);
+  absl::Status safety = CheckSafety(safe_, seen.variables);
+  if (safety.ok() || outfit_.settings.allow_unsafe_proto) return AllowedBy(seen.variables);
+  if (seen.plugin.empty()) return safety;
+  return Annotate(absl::StrCat("NCCL takes its variables from the plugin ", Printable(seen.plugin)),
+                  safety);
 }
 
 }  // namespace weft::startup

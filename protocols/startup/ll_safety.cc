@@ -77,7 +77,10 @@ const char* NcclProtoDefault(LlProtocols safe) { return safe == kLl ? "^LL128" :
 
 LlProtocols SafeOn(std::span<const fabric::Nic> nics) {
   fabric::Wholeness least = fabric::Wholeness::kLines;
-  for (const fabric::Nic& nic : nics) least = std::min(least, nic.abilities.wholeness);
+  for (const fabric::Nic& nic : nics) {
+    if (nic.profile.whole_only_with_gpu_direct && !nic.abilities.reaches_gpus()) return 0;
+    least = std::min(least, nic.abilities.wholeness);
+  }
   if (least == fabric::Wholeness::kNothing) return 0;
   return least == fabric::Wholeness::kWords ? kLl : kBoth;
 }

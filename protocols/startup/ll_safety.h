@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <span>
 #include <string_view>
 #include <vector>
@@ -12,6 +13,11 @@
 // turns them off, so where bytes can land out of order, only NCCL's variables keep the data right.
 
 namespace weft::startup {
+
+// All that decide whether NCCL uses them.
+inline constexpr std::array kLlVariables = {"NCCL_PROTO", "NCCL_P2P_LL_THRESHOLD",
+                                            "NCCL_ALLOC_P2P_NET_LL_BUFFERS",
+                                            "NCCL_NET_SHARED_BUFFERS"};
 
 // Those that every NIC can carry, as any may become a rail or a standby.
 link::LlProtocols SafeOn(std::span<const fabric::Nic> nics);

@@ -5,7 +5,7 @@
 
 #include "core/status.h"
 #include "fabric/advice.h"
-#include "fabric/fork_safety.h"
+#include "fabric/provider_defaults.h"
 #include "fabric/sysfs.h"
 #include "protocols/link/wire.h"
 #include "protocols/startup/shortfalls.h"
@@ -85,6 +85,30 @@ void FormGroups(Outfit& outfit, Log& log) {
          outfit.inventory);
 }
 
+// For what Weft's defaults cannot mend on Slingshot. It comes before they are published.
+void WarnOfCxiDefaults(const Settings& settings, const Environment& users, Log& log) {
+  const std::string_view monitor = fabric::UsableMemoryMonitor();
+  if (monitor == fabric::kNoMemoryMonitor && ValueOf(users, "FI_MR_CACHE_MONITOR").empty()) {
+    log.AlertOnce(
+        "cxi will map host memory anew for each transfer, as this process may use neither "
+        "userfaultfd nor /dev/kdreg2");
+  }
+  if (!settings.set_env || !fabric::Library::IsLoaded(settings.libfabric)) return;
+  const std::string advice =
+      fabric::AdviceOnLateDefaults(fabric::CxiDefaults(monitor), ReadProcessEnvironment("FI_"));
+  if (!advice.empty()) log.AlertOnce(advice);
+}
+
+absl::Status PrepareLibfabric(const fabric::Host& host, const Settings& settings,
+                              const Environment& users, Publisher& publisher, Log& log) {
+  if (const std::string advice = fabric::AdviceOnVariables(host, users); !advice.empty()) {
+    log.AlertOnce(advice);
+  }
+  if (host.MayBeServedBy("cxi", settings.fi_provider)) WarnOfCxiDefaults(settings, users, log);
+  return Offer(publisher, Publisher::Audience::kLibfabric,
+               fabric::ProviderDefaults(host, settings, users), settings);
+}
+
 }  // namespace
 
 absl::StatusOr<Outfit> Outfit::Assemble(const Environment& environment, Publisher& publisher,
@@ -92,14 +116,10 @@ absl::StatusOr<Outfit> Outfit::Assemble(const Environment& environment, Publishe
   WEFT_ASSIGN_OR_RETURN(Settings settings, ReadSettings(environment, log));
   fabric::Host host = fabric::Host::Survey();
   if (!settings.force_product_name.empty()) host.product = settings.force_product_name;
-  if (const std::string advice = fabric::AdviceOnVariables(host, environment); !advice.empty()) {
-    log.AlertOnce(advice);
-  }
-  WEFT_RETURN_IF_ERROR(Offer(publisher, Publisher::Audience::kLibfabric,
-                             fabric::ForkSafetyDefaults(host, environment), settings));
+  WEFT_RETURN_IF_ERROR(PrepareLibfabric(host, settings, environment, publisher, log));
   WEFT_ASSIGN_OR_RETURN(fabric::Library library, fabric::Library::Open(settings.libfabric));
   WEFT_ASSIGN_OR_RETURN(fabric::Inventory inventory, fabric::Discover(library, settings));
-  WEFT_RETURN_IF_ERROR(RefuseTcpBesideRdma(inventory.profile(), host, library, settings));
+  WEFT_RETURN_IF_ERROR(RefuseTcpBesideRdma(inventory, host, library, settings));
 
   Outfit outfit{std::move(settings), std::move(library), std::move(host), std::move(inventory)};
   if (outfit.inventory.profile().hardware == fabric::Hardware::kEfa) {

@@ -33,6 +33,16 @@ absl::Status Lack(const Outfit& outfit, const absl::Status& of_all, bool pointer
   return absl::OkStatus();
 }
 
+bool HasStandbys(const Outfit& outfit) {
+  return outfit.settings.standby && std::ranges::all_of(OwnGroups(outfit), [&](auto* group) {
+           return group->nics.size() != 1 ||
+                  std::ranges::any_of(outfit.inventory.nics,
+                                      [own = group->nics.front()](auto& nic) {
+                                        return &nic != own && nic.CanStandBy(*own);
+                                      });
+         });
+}
+
 }  // namespace
 
 absl::Status CheckRequirements(const Outfit& outfit) {
@@ -59,7 +69,7 @@ absl::Status CheckRequirements(const Outfit& outfit) {
        inventory.nics.size(), " can be used");
   lack(wanted.gdr && !gdr.ok(), "gdr, but ", gdr.message());
   lack(wanted.dmabuf && !dmabuf.ok(), "dmabuf, but ", dmabuf.message());
-  const bool has_second_way = rails > 1 || (outfit.settings.standby && inventory.nics.size() > 1);
+  const bool has_second_way = rails > 1 || HasStandbys(outfit);
   lack(wanted.failover && !(rdma && has_second_way), "failover, but ",
        rdma ? "a device has neither a second rail nor a standby" : "that needs WEFT_PROTOCOL=rdma");
   if (unmet.empty()) return absl::OkStatus();

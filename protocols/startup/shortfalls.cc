@@ -38,26 +38,33 @@ Shortfall LackOfGpuDirect(const Outfit& outfit) {
   return {text, kFixForGpuDirect};
 }
 
+std::string WhyNotServedBy(std::string_view family, const fabric::Inventory& inventory,
+                           const Settings& settings) {
+  if (!fabric::IsAllowed(family, settings.fi_provider)) {
+    return absl::StrCat("FI_PROVIDER=", Printable(settings.fi_provider), " rules out ", family);
+  }
+  for (const auto& [name, why] : inventory.rejected) {
+    if (name.starts_with(absl::StrCat("provider ", family))) return absl::StrCat(name, " ", why);
+  }
+  return absl::StrCat("check that libfabric was built with ", family,
+                      ", that the link is up, and that this container has the device (`fi_info -p ",
+                      family, "`)");
+}
+
 }  // namespace
 
-absl::Status RefuseTcpBesideRdma(const fabric::Profile& chosen, const fabric::Host& host,
+absl::Status RefuseTcpBesideRdma(const fabric::Inventory& inventory, const fabric::Host& host,
                                  const fabric::Library& library, const Settings& settings) {
+  const fabric::Profile& chosen = inventory.profile();
   if (!chosen.over_ip || host.adapters.empty() ||
       fabric::IsNamed(fabric::FamilyOf(chosen.provider), settings.fi_provider)) {
     return absl::OkStatus();
   }
   const fabric::Adapter& adapter = host.adapters.front();
   const std::string_view family = fabric::FamilyOf(fabric::ProfileOf(adapter.hardware).provider);
-  const std::string why =
-      fabric::IsAllowed(family, settings.fi_provider)
-          ? absl::StrCat(
-                "check that libfabric was built with ", family,
-                ", that the link is up, and that this container has the device (`fi_info -p ",
-                family, "`)")
-          : absl::StrCat("FI_PROVIDER=", Printable(settings.fi_provider), " rules out ", family);
   return absl::NotFoundError(absl::StrCat("this node has an RDMA NIC, ", NameOf(adapter), ", but ",
                                           library.description(), " offers only ", chosen.provider,
-                                          ": ", why,
+                                          ": ", WhyNotServedBy(family, inventory, settings),
                                           "; or set FI_PROVIDER=tcp to use tcp all the same"));
 }
 

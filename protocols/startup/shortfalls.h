@@ -10,7 +10,7 @@
 namespace weft::startup {
 
 // NCCL's own transports would do better, or at least say what they use.
-absl::Status RefuseTcpBesideRdma(const fabric::Profile& chosen, const fabric::Host& host,
+absl::Status RefuseTcpBesideRdma(const fabric::Inventory& inventory, const fabric::Host& host,
                                  const fabric::Library& library, const Settings& settings);
 
 // Those that the groups show, and a lack of GPUDirect on every NIC.

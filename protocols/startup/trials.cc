@@ -1,8 +1,10 @@
 #include "protocols/startup/trials.h"
 
 #include <algorithm>
+#include <thread>
 #include <utility>
 
+#include "core/random.h"
 #include "core/status.h"
 #include "fabric/trial.h"
 #include "protocols/startup/shortfalls.h"
@@ -12,14 +14,28 @@ namespace {
 
 using Trials = std::vector<absl::StatusOr<fabric::Trial>>;
 
+constexpr Duration kPauseBeforeRetry = std::chrono::milliseconds(100);
+
+// All ranks of a node do this at once, and can use up a NIC's endpoints for a moment. So each
+// starts at another NIC, and tries again before it goes without one that the others have.
 Trials TryEach(fabric::Inventory& inventory, const fabric::Cuda::Sample* sample,
                const Outfit& outfit) {
-  Trials trials;
-  trials.reserve(inventory.nics.size());
-  for (fabric::Nic& nic : inventory.nics) {
-    if (outfit.platform.writes_whole_words) nic.profile.of_writes = fabric::Wholeness::kWords;
-    trials.push_back(
-        fabric::TryNic(outfit.library, nic, inventory.protocol, sample, outfit.settings));
+  const size_t count = inventory.nics.size();
+  const size_t first = RandomWord() % count;
+  Trials trials(count, absl::UnknownError("it has not been tried"));
+  const auto try_the_rest = [&] {
+    for (size_t step = 0; step < count; ++step) {
+      const size_t i = (first + step) % count;
+      if (trials[i].ok()) continue;
+      fabric::Nic& nic = inventory.nics[i];
+      if (outfit.platform.writes_whole_words) nic.profile.of_writes = fabric::Wholeness::kWords;
+      trials[i] = fabric::TryNic(outfit.library, nic, inventory.protocol, sample, outfit.settings);
+    }
+  };
+  try_the_rest();
+  if (!std::ranges::all_of(trials, &Trials::value_type::ok)) {
+    std::this_thread::sleep_for(kPauseBeforeRetry);
+    try_the_rest();
   }
   return trials;
 }
@@ -54,6 +70,32 @@ absl::Status WhyNoGpuMemory(const absl::StatusOr<fabric::Trial>& trial) {
                                              trial->dma_buf.message()));
 }
 
+using GdrCopyPath = fabric::GdrCopy::Path;
+
+absl::StatusOr<std::unique_ptr<fabric::GdrCopy>> TryGdrCopy(GdrCopyPath path,
+                                                            const fabric::Cuda::Sample& sample) {
+  WEFT_ASSIGN_OR_RETURN(auto gdrcopy, fabric::GdrCopy::Open(path));
+  WEFT_RETURN_IF_ERROR(gdrcopy->Map(sample.bytes).status());
+  return gdrcopy;
+}
+
+// A signal stays behind its data only if the CPU adds it by the path that the NIC wrote by.
+absl::StatusOr<std::unique_ptr<fabric::GdrCopy>> GdrCopyOrderedWith(
+    std::span<const fabric::Nic> nics, const fabric::Host& host,
+    const fabric::Cuda::Sample& sample) {
+  if (!sample.coherent) return TryGdrCopy(GdrCopyPath::kDefault, sample);
+  auto over_pcie = TryGdrCopy(GdrCopyPath::kPcie, sample);
+  if (over_pcie.ok()) return over_pcie;
+  const auto shares_a_switch = [](const fabric::RailGroup& group) {
+    return !group.nics.empty() && !group.gpus.empty();
+  };
+  if (std::ranges::none_of(fabric::GroupByGpu(nics, host, {.most_rails = 1}), shares_a_switch)) {
+    return TryGdrCopy(GdrCopyPath::kDefault, sample);
+  }
+  return Annotate("signals must reach this GPU over PCIe, which takes GDRCopy 2.5",
+                  over_pcie.status());
+}
+
 absl::Status TryGpuAtomics(Outfit& outfit, const fabric::Inventory& inventory,
                            const fabric::Cuda::Sample& sample) {
   if (inventory.protocol != ProtocolChoice::kRdma) {
@@ -61,9 +103,8 @@ absl::Status TryGpuAtomics(Outfit& outfit, const fabric::Inventory& inventory,
   }
   if (inventory.nics.front().applies_atomics()) return absl::OkStatus();
   if (outfit.settings.one_sided == false) return absl::CancelledError("WEFT_ONE_SIDED is off");
-  auto gdrcopy = fabric::GdrCopy::Open();
-  const absl::Status works =
-      gdrcopy.ok() ? (*gdrcopy)->Map(sample.bytes).status() : gdrcopy.status();
+  auto gdrcopy = GdrCopyOrderedWith(inventory.nics, outfit.host, sample);
+  const absl::Status works = gdrcopy.status();
   if (works.ok()) outfit.gdrcopy = *std::move(gdrcopy);
   return Annotate(absl::StrCat(inventory.profile().provider,
                                " has no atomics in the NIC, and GDRCopy does not work"),
@@ -85,7 +126,7 @@ absl::StatusOr<Trials> TryWithGpu(Outfit& outfit, Log& log) {
   bool can_flush = false;
   WEFT_RETURN_IF_ERROR(outfit.cuda->WithSample([&](const fabric::Cuda::Sample& sample) {
     trials = TryEach(inventory, &sample, outfit);
-    can_flush = sample.can_flush;
+    can_flush = outfit.cuda->CanFlush(sample.gpu);
     outfit.no_gpu_atomics = TryGpuAtomics(outfit, inventory, sample);
   }));
   const auto reaches_gpus = [](const auto& trial) {

@@ -13,14 +13,19 @@ namespace {
 TEST(IdPool, ReusesAnIdOnlyAfterAllOthers) {
   IdPool pool(2);
   const IdPool::Lease kept = Must(pool.Take());
-  std::vector<uint32_t> ids(5);
-  for (uint32_t& id : ids) id = Must(pool.Take()).id();
-  EXPECT_THAT(ids, testing::ElementsAre(1, 2, 3, 1, 2));
+  std::vector<uint64_t> steps(5);
+  for (uint64_t& step : steps) step = (Must(pool.Take()).id() - kept.id()) % 4;
+  EXPECT_THAT(steps, testing::ElementsAre(1, 2, 3, 1, 2));
 }
 
-TEST(IdPool, StartsWhereItIsTold) {
-  IdPool pool(4, 0x1237);
-  EXPECT_EQ(Must(pool.Take()).id(), 7U);
+TEST(IdPool, AWideIdChangesInEveryBitAndStaysWithinItsWidth) {
+  for (const size_t bits : {size_t{32}, size_t{48}, size_t{64}}) {
+    IdPool pool(bits);
+    const uint64_t first = Must(pool.Take()).id();
+    uint64_t changed = 0;
+    for (int i = 0; i < 100; ++i) changed |= Must(pool.Take()).id() ^ first;
+    EXPECT_EQ(changed, UINT64_MAX >> (64 - bits));
+  }
 }
 
 TEST(IdPool, RunsOutAndRecovers) {

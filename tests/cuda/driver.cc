@@ -1,4 +1,5 @@
-// As much of CUDA's driver API as Weft calls.
+// As much of CUDA's driver API as Weft calls. With TEST_GPU_IS_COHERENT set the GPUs are as beside
+// Grace, and with TEST_STREAM_IS_CAPTURED another thread is capturing a stream.
 
 #pragma GCC visibility push(default)
 #include <cuda.h>
@@ -6,7 +7,9 @@
 
 #include <bit>
 #include <cstdio>
+#include <cstdlib>
 #include <type_traits>
+#include <utility>
 
 #include "tests/cuda/gpus.h"
 
@@ -23,6 +26,21 @@ int GpuOf(CUcontext context) { return static_cast<int>(reinterpret_cast<uintptr_
 CUcontext& Current() {
   thread_local CUcontext context = nullptr;
   return context;
+}
+
+bool IsSet(const char* variable) {
+  return std::getenv(variable) != nullptr;  // NOLINT(concurrency-mt-unsafe): set between calls
+}
+
+bool GpusAreCoherent() { return IsSet("TEST_GPU_IS_COHERENT"); }
+
+CUstreamCaptureMode& CaptureMode() {
+  thread_local CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
+  return mode;
+}
+
+bool CaptureForbidsAllocating() {
+  return CaptureMode() == CU_STREAM_CAPTURE_MODE_GLOBAL && IsSet("TEST_STREAM_IS_CAPTURED");
 }
 
 // Runs `body` unless the test has made this call fail.
@@ -70,6 +88,9 @@ CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice
   return Call("cuDeviceGetAttribute", [&](Gpus& gpus) {
     *value = 0;
     if (attribute == CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED) *value = gpus.setup().exports_dma_bufs;
+    if (attribute == CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES) {
+      *value = GpusAreCoherent();
+    }
     if (attribute == CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_FLUSH_WRITES_OPTIONS &&
         gpus.setup().can_flush) {
       *value = CU_FLUSH_GPU_DIRECT_RDMA_WRITES_OPTION_HOST;
@@ -107,13 +128,19 @@ CUresult cuCtxSetCurrent(CUcontext context) {
   return Call("cuCtxSetCurrent", [&](Gpus&) { Current() = context; });
 }
 
+CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode* mode) {
+  return Call("cuThreadExchangeStreamCaptureMode", [&](Gpus&) { std::swap(*mode, CaptureMode()); });
+}
+
 CUresult cuMemAlloc(CUdeviceptr* address, size_t size) {
+  if (CaptureForbidsAllocating()) return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
   return CallInContext("cuMemAlloc", [&](Gpus& gpus) {
     *address = reinterpret_cast<CUdeviceptr>(gpus.Allocate(size, GpuOf(Current())).data());
   });
 }
 
 CUresult cuMemFree(CUdeviceptr address) {
+  if (CaptureForbidsAllocating()) return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
   return CallInContext("cuMemFree",
                        [&](Gpus& gpus) { gpus.Free(std::bit_cast<std::byte*>(address)); });
 }
@@ -128,7 +155,8 @@ CUresult cuPointerGetAttribute(void* value, CUpointer_attribute attribute, CUdev
 }
 
 CUresult cuMemGetHandleForAddressRange(void* handle, CUdeviceptr address, size_t,
-                                       CUmemRangeHandleType, unsigned long long) {
+                                       CUmemRangeHandleType, unsigned long long flags) {
+  if (flags != 0 && !GpusAreCoherent()) return CUDA_ERROR_INVALID_VALUE;
   return CallInContext("cuMemGetHandleForAddressRange", [&](Gpus& gpus) {
     *static_cast<int*>(handle) = gpus.Export(std::bit_cast<std::byte*>(address));
   });
@@ -139,7 +167,7 @@ CUresult cuFlushGPUDirectRDMAWrites(CUflushGPUDirectRDMAWritesTarget,
                                     CUflushGPUDirectRDMAWritesScope) {
   return Call("cuFlushGPUDirectRDMAWrites", [](Gpus& gpus) {
     if (!gpus.setup().can_flush) return CUDA_ERROR_NOT_SUPPORTED;
-    gpus.FlushAll();
+    if (!GpusAreCoherent()) gpus.FlushAll();
     return CUDA_SUCCESS;
   });
 }

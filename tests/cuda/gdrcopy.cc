@@ -48,6 +48,17 @@ int OnWord(Pin pin, const void* in_window, size_t size, Access access) {
   return 0;
 }
 
+int PinBuffer(const char* call, Driver* driver, unsigned long address, size_t size, Pin* pin) {
+  Gpus().NoteCall(call);
+  auto* start = std::bit_cast<std::byte*>(address);
+  if (Gpus().ShouldFail(call) || address % weft::cuda::kGpuPage != 0 || !Gpus().GpuOf({start, 1})) {
+    return EINVAL;
+  }
+  ++driver->pins;
+  pin->buffer = std::make_unique<Buffer>(start, size).release();
+  return 0;
+}
+
 }  // namespace
 
 // Like the real library, which is C, it has its own names for the types that it is called with.
@@ -69,14 +80,13 @@ int gdr_close(Driver* driver) {
 
 int gdr_pin_buffer(Driver* driver, unsigned long address, size_t size, uint64_t, uint32_t,
                    Pin* pin) {
-  auto* start = std::bit_cast<std::byte*>(address);
-  if (Gpus().ShouldFail("gdr_pin_buffer") || address % weft::cuda::kGpuPage != 0 ||
-      !Gpus().GpuOf({start, 1})) {
-    return EINVAL;
-  }
-  ++driver->pins;
-  pin->buffer = std::make_unique<Buffer>(start, size).release();
-  return 0;
+  return PinBuffer("gdr_pin_buffer", driver, address, size, pin);
+}
+
+int gdr_pin_buffer_v2(Driver* driver, unsigned long address, size_t size, uint32_t flags,
+                      Pin* pin) {
+  Check(flags == 1, "this call serves to force the mapping over PCIe");
+  return PinBuffer("gdr_pin_buffer_v2", driver, address, size, pin);
 }
 
 int gdr_unpin_buffer(Driver* driver, Pin pin) {

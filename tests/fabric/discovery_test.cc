@@ -179,6 +179,18 @@ TEST_F(Providers, AVerbsPortCountsOnceThoughItIsAlsoOfferedForXrc) {
   EXPECT_THAT(Must(Choose()), ElementsAre(testing::Field(&fabric::Nic::name, "mlx5_0")));
 }
 
+TEST_F(Providers, VerbsIsRefusedBeforeRelease121) {
+  Offer("verbs;ofi_rxm", "mlx5_0");
+  Offer("verbs;ofi_rxd", "mlx5_0-dgram");
+  const auto choose = [this](uint32_t release) {
+    return fabric::ChooseNics(&entries.front().info, ProtocolChoice::kRdma, release,
+                              {.fi_provider = "verbs"});
+  };
+  EXPECT_THAT(ErrorOf(choose(FI_VERSION(1, 20))),
+              HasSubstr("verbs;ofi_rxm (is not safe before libfabric 1.21)"));
+  EXPECT_TRUE(choose(FI_VERSION(1, 21)).ok());
+}
+
 TEST_F(Providers, EfaDirectIsPassedOverIfEachWriteWouldUseUpAReceive) {
   std::string direct = "efa-direct";
   Offer("efa", "rdmap0").fabric.name = direct.data();
@@ -199,9 +211,13 @@ TEST_F(Providers, SaysWhyNoneServes) {
   EXPECT_THAT(ErrorOf(Choose()), HasSubstr("narrow (has 32 tag bits of the 33 needed)"));
 }
 
-TEST(Profile, TcpKeepsAsManyUnmatchedMessagesAsItsReleaseAndItsVariableSay) {
-  EXPECT_EQ(fabric::ProfileOf("tcp", FI_VERSION(1, 18), {}).unexpected_count, 4);
-  EXPECT_EQ(fabric::ProfileOf("tcp", FI_VERSION(2, 6), {}).unexpected_count, 64);
+TEST(Profile, CxiSendsLessWithoutAReceiveBeforeRelease22) {
+  EXPECT_EQ(fabric::ProfileOf("cxi", FI_VERSION(2, 1), {}).unexpected_size, 4096);
+  EXPECT_EQ(fabric::ProfileOf("cxi", FI_VERSION(2, 2), {}).unexpected_size, 16384);
+}
+
+TEST(Profile, TcpKeepsNoUnmatchedMessageUnlessItsVariableSaysSo) {
+  EXPECT_EQ(fabric::ProfileOf("tcp", FI_VERSION(2, 6), {}).unexpected_count, 0);
   EXPECT_EQ(fabric::ProfileOf("tcp", FI_VERSION(2, 6), {.fi_tcp_max_saved = "9"}).unexpected_count,
             9);
 }

@@ -47,6 +47,17 @@ TEST_F(RegionCacheTest, SharesARegionUntilItsLastClaimGoes) {
   EXPECT_EQ(domain.open_regions(), 0);
 }
 
+TEST_F(RegionCacheTest, ARegionThatPeersReachServesOnlyItsOwnRange) {
+  for (const uint64_t access : {FI_REMOTE_READ, FI_REMOTE_WRITE}) {
+    fabric::RegionCache exposed(domain.registrar(), access, true);
+    const Claim whole = Must(exposed.Acquire(memory));
+    const Claim again = Must(exposed.Acquire(memory));
+    const Claim part = Must(exposed.Acquire(std::span(memory).subspan(8, 16)));
+    EXPECT_EQ(again.region().key(), whole.region().key());
+    EXPECT_EQ(domain.RangeOf(part.region()).size(), 16);
+  }
+}
+
 TEST_F(RegionCacheTest, NeverServesARegionThatCoversOnlyPart) {
   const std::array claims = {Acquire(8, 24), Acquire(24, 40), Acquire(7, 24), Acquire(8, 25),
                              Acquire(20, 28)};

@@ -161,7 +161,9 @@ onesided::Spot Siege::AnySpot() {
   const Key& key = input_.Pick(keys_);
   const uint64_t offset =
       input_.OneIn(16) ? input_.Any<uint64_t>() : input_.Near(8 * input_.Below(9));
-  return {onesided::RegionId{input_.Near(static_cast<uint32_t>(key.region))}, key.address + offset};
+  const auto id = static_cast<uint64_t>(key.region);
+  const uint64_t near = (id & ~uint64_t{UINT32_MAX}) | input_.Near(static_cast<uint32_t>(id));
+  return {onesided::RegionId{near}, key.address + offset};
 }
 
 void Siege::Forge() {

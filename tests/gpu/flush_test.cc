@@ -159,14 +159,13 @@ TEST_F(Flush, ReadsAsSoonAsABusyRailAllowsThoughTheRankIsAway) {
   });
 }
 
-TEST_F(Flush, OutlastsARailThatDiesAfterItsWrite) {
+TEST_F(Flush, IsCudasOnceItsRailHasDiedAfterTheWrite) {
   SimulateAfresh([] {
     Arrival arrival;
     SetNic(2, PathState::kSilent);
-    const Instant start = Clock::now();
     EXPECT_EQ(Outcome(arrival.receiver, arrival.StartFlush()), Result::kSuccess);
-    EXPECT_GE(Clock::now() - start, milliseconds(500));
-    EXPECT_THAT(TakeWarnings(), testing::Contains(testing::HasSubstr("a flush cannot read")));
+    EXPECT_FALSE(HasUnflushedWrites(arrival.receiver));
+    EXPECT_THAT(TakeWarnings(), testing::Contains(testing::HasSubstr("CUDA flushes instead")));
     EXPECT_TRUE(arrival.connection.Carries(kLarge, 2));
     arrival.receiver.Flush({{0, kLarge, 0}});
     EXPECT_EQ(ReadsOn({3}), 1);
@@ -174,18 +173,64 @@ TEST_F(Flush, OutlastsARailThatDiesAfterItsWrite) {
   });
 }
 
-TEST_F(Flush, FailsInTheEndOnANicThatWritesButNeverReads) {
+TEST_F(Flush, WaitsOnlyOnceForANicThatWritesButNeverReads) {
   SimulateGpuProtocolsAfresh([] {
     Arrival arrival;
     Simulator().SetRefusals(2, {.reads = true});
-    int outlasted = 0;
-    while (outlasted < 100 && Outcome(arrival.receiver, arrival.StartFlush()) == Result::kSuccess) {
-      ++outlasted;
+    const Instant start = Clock::now();
+    for (int message = 0; message < 30; ++message) {
+      EXPECT_TRUE(arrival.connection.Carries(kLarge));
+      EXPECT_EQ(Outcome(arrival.receiver, arrival.StartFlush()), Result::kSuccess);
+      EXPECT_FALSE(HasUnflushedWrites(arrival.receiver));
     }
-    EXPECT_EQ(outlasted, 19);
-    EXPECT_THAT(TakeWarnings(),
-                testing::ElementsAre(testing::HasSubstr("it has waited"),
-                                     testing::HasSubstr("WEFT_CUDA_FLUSH_ENABLE=1")));
+    EXPECT_LT(Clock::now() - start, seconds(1));
+    EXPECT_THAT(TakeWarnings(), OneWarningWith("CUDA flushes instead"));
+
+    Simulator().SetRefusals(2, {});
+    std::this_thread::sleep_for(seconds(1));
+    arrival.receiver.Flush({{0, kLarge, 0}});
+    std::this_thread::sleep_for(seconds(1));
+    cuda::Driver().TakeCalls();
+    arrival.receiver.Flush({{0, kLarge, 0}});
+    EXPECT_THAT(cuda::Driver().TakeCalls(), testing::IsEmpty());
+  });
+}
+
+// The GPU lacks CUDA's flush, the call fails, or it would do nothing.
+void SimulateWithoutCudasFlush(const std::function<void()>& scenario) {
+  cuda::Driver().Reset({.can_flush = false});
+  SimulateGpuProtocolsAfresh(scenario);
+  cuda::Driver().Reset({.failing_call = "cuFlushGPUDirectRDMAWrites"});
+  SimulateAfresh(scenario);
+  cuda::Driver().Reset({});
+  const ScopedVariable coherent("TEST_GPU_IS_COHERENT", "1");
+  SimulateAfresh(scenario);
+}
+
+TEST_F(Flush, WithoutCudasWaitsForItsRail) {
+  SimulateWithoutCudasFlush([] {
+    Arrival arrival;
+    Simulator().SetRefusals(2, {.reads = true});
+    void* flush = arrival.StartFlush();
+    for (int second = 0; second < 10; ++second) {
+      std::this_thread::sleep_for(seconds(1));
+      ASSERT_FALSE(arrival.receiver.Test(flush));
+    }
+    Simulator().SetRefusals(2, {});
+    EXPECT_EQ(Outcome(arrival.receiver, flush), Result::kSuccess);
+    EXPECT_FALSE(HasUnflushedWrites(arrival.receiver));
+  });
+}
+
+TEST_F(Flush, WithoutCudasFailsAtThePeerTimeout) {
+  const ScopedVariable timeout("WEFT_PEER_TIMEOUT", "5s");
+  SimulateWithoutCudasFlush([] {
+    Arrival arrival;
+    Simulator().SetRefusals(2, {.reads = true});
+    const Instant start = Clock::now();
+    EXPECT_EQ(Outcome(arrival.receiver, arrival.StartFlush()), Result::kSystemError);
+    EXPECT_NEAR(InSeconds(Clock::now() - start), 5, 0.5);
+    EXPECT_THAT(TakeWarnings(), OneWarningWith("a flush cannot read", "CUDA cannot flush"));
   });
 }
 
@@ -203,9 +248,23 @@ TEST_F(Flush, ThatIsNeverTestedEndsWithItsComm) {
       EXPECT_TRUE(bystander.Carries(kLarge));
       bystander.receiver->Flush({{0, kLarge, 0}});
       EXPECT_FALSE(HasUnflushedWrites(*bystander.receiver));
-      EXPECT_EQ(TakeWarnings().size(), state == PathState::kOpen ? 0 : 1);
+      EXPECT_LE(TakeWarnings().size(), state == PathState::kOpen ? 0 : 1);
     });
   }
+}
+
+TEST_F(Flush, WithAnotherRanksHandleForHostMemoryIsRefused) {
+  SimulateGpuProtocols([] {
+    Arrival arrival;
+    Host carol{4};
+    const Connection other(carol, carol, kLarge);
+    const std::array<Plugin::Buffer, 1> buffers = {
+        {{.data = arrival.receiver.address(), .size = kLarge, .memory = other.receiver->memory()}}};
+    void* request = nullptr;
+    EXPECT_EQ(arrival.bob.plugin().Flush(arrival.receiver.comm(), buffers, &request),
+              Result::kInvalidArgument);
+    EXPECT_THAT(TakeWarnings(), OneWarningWith("the memory handle of another comm"));
+  });
 }
 
 TEST_F(Flush, OutsideItsRegistrationOrOnASenderIsRefused) {

@@ -2,6 +2,7 @@
 
 #include <filesystem>
 
+#include "core/file_descriptor.h"
 #include "tests/gpu/with_gpus.h"
 
 namespace weft::test {
@@ -20,6 +21,8 @@ struct Node {
   int kinds = nccl::kHostMemory;
   std::string summary;
 };
+
+bool OnCxi() { return Personality() == "cxi"; }
 
 void ExpectOffer(const Node& node) {
   SCOPED_TRACE(node.summary);
@@ -50,10 +53,12 @@ void ExpectOffer(const Node& node) {
 }
 
 TEST_F(Offer, HoldsBothKindsOfGpuMemoryWhenTheirTrialsWork) {
+  if (OnCxi()) GTEST_SKIP() << "it is given no dma-buf";
   ExpectOffer({.kinds = kEveryKind, .summary = "GPUDirect on .flush by read; dma-buf."});
 }
 
 TEST_F(Offer, LacksTheKindWhoseTrialFails) {
+  if (OnCxi()) GTEST_SKIP() << "it has only one kind";
   constexpr int kWithoutDmaBuf = kEveryKind & ~nccl::kDmaBufMemory;
   ExpectOffer({.refusals = {.dma_bufs = true},
                .kinds = kWithoutDmaBuf,
@@ -96,13 +101,41 @@ TEST_F(Offer, IsHostMemoryAloneWhereTheProviderWouldCallCuda) {
   });
 }
 
-TEST_F(Offer, LacksDmaBufsOnACxiThatOnlySeemsToTakeThem) {
-  const std::string old_library = ReadProcessEnvironment().at("LIBFABRIC_1_22");
-  const bool cxi = Personality() == "cxi";
-  ExpectOffer({.variable = "WEFT_LIBFABRIC",
-               .value = old_library.c_str(),
-               .kinds = cxi ? kEveryKind & ~nccl::kDmaBufMemory : kEveryKind,
-               .summary = cxi ? "no dma-buf: it needs libfabric 2.5" : "; dma-buf"});
+TEST_F(Offer, LacksDmaBufsOnCxiInEveryRelease) {
+  for (const char* release : {"LIBFABRIC_1_22", "WEFT_LIBFABRIC"}) {
+    const std::string library = ReadProcessEnvironment().at(release);
+    ExpectOffer({.variable = "WEFT_LIBFABRIC",
+                 .value = library.c_str(),
+                 .kinds = OnCxi() ? kEveryKind & ~nccl::kDmaBufMemory : kEveryKind,
+                 .summary = OnCxi() ? "no dma-buf: cxi would map only" : "; dma-buf"});
+  }
+}
+
+TEST_F(Offer, HoldsGpuMemoryThoughAnotherThreadCapturesAStream) {
+  const ScopedVariable capturing("TEST_STREAM_IS_CAPTURED", "1");
+  SimulateGpuProtocolsAfresh([] {
+    cuda::Driver().TakeCalls();
+    EXPECT_NE(Host{0}.Properties().memory_kinds & nccl::kCudaMemory, 0);
+    EXPECT_EQ(cuda::Driver().OpenObjects(), 0);
+    // The second gives the thread its own mode back.
+    EXPECT_EQ(std::ranges::count(cuda::Driver().TakeCalls(), "cuThreadExchangeStreamCaptureMode"),
+              2);
+  });
+}
+
+TEST_F(Offer, KeepsANicThatCannotBeOpenedForAMoment) {
+  SimulateAfresh([] {
+    Simulator().SetRefusals(2, {.endpoints = true});
+    std::thread other_rank([] {
+      std::this_thread::sleep_for(milliseconds(50));
+      Simulator().SetRefusals(2, {});
+    });
+    TestRank rank;
+    other_rank.join();
+    int devices = 0;
+    Must(rank.plugin().Devices(&devices));
+    EXPECT_EQ(devices, kNics);
+  });
 }
 
 TEST_F(Offer, DiffersForTheOneNicThatFailsItsTrial) {
@@ -111,7 +144,8 @@ TEST_F(Offer, DiffersForTheOneNicThatFailsItsTrial) {
     Host good{0};
     Host bad{2};
     EXPECT_THAT(TakeWarnings(), OneWarningWith("GPUDirect is off for", bad.Properties().name));
-    EXPECT_EQ(good.Properties().memory_kinds, kEveryKind);
+    EXPECT_EQ(good.Properties().memory_kinds,
+              OnCxi() ? kEveryKind & ~nccl::kDmaBufMemory : kEveryKind);
     EXPECT_EQ(bad.Properties().memory_kinds, nccl::kHostMemory);
     good.UseMemory(Memory::kGpu);
     EXPECT_TRUE(Connection(good, bad, 64 * kKiB).Carries(64 * kKiB));
@@ -153,9 +187,11 @@ TEST_F(Registering, AKindThatWasNotOfferedFailsAndTheOtherStillWorks) {
     GpuHost alice{0};
     const Connection connection(alice, alice, kKiB);
     void* handle = nullptr;
-    EXPECT_NE(
-        Block(kKiB, Memory::kDmaBuf).Register(alice.plugin(), connection.sender->comm(), &handle),
-        Result::kSuccess);
+    const Block block(kKiB, Memory::kGpu);
+    const FileDescriptor dma_buf(cuda::Driver().Export(block.address()));
+    EXPECT_NE(alice.plugin().RegisterDmaBuf(connection.sender->comm(), block.address(), kKiB, 0,
+                                            dma_buf.get(), &handle),
+              Result::kSuccess);
     EXPECT_THAT(TakeWarnings(), OneWarningWith("does not take GPU memory as a dma-buf"));
     EXPECT_TRUE(connection.Carries(kKiB));
   });

@@ -105,7 +105,7 @@ TEST_F(Transfer, ASmallSendIsNotDoneBeforeItsBufferIsKnownAndThenOutlivesItsSend
   });
 }
 
-// On cxi a fence registers every buffer again, long after NCCL has closed a dma-buf's descriptor.
+// A fence may register every buffer again, long after NCCL has closed a dma-buf's descriptor.
 TEST_F(Failover, KeepsGpuTrafficExactAndItsOrderPromised) {
   for (const Memory memory : {Memory::kGpu, Memory::kDmaBuf}) {
     Simulate([memory] {

@@ -162,15 +162,31 @@ TEST_F(Access, AStaleKeyDoesNotHarmThePutsAroundIt) {
   }
 }
 
-TEST_F(Access, RegistrationsOfOneRangeAreSharedAndCounted) {
+TEST_F(Access, AKeyEndsWithItsRegionThoughAnotherHasTheSameRange) {
   Area& there = Make(*bob, kSize);
-  const auto objects = [] { return Simulated() ? sim::Simulator().OpenObjects() : 0; };
-  const size_t before = objects();
   const Key again = Must(bob->Register(there.bytes(), kAllRights))->key;
-  EXPECT_EQ(objects(), before);
   Must(bob->Deregister(there.region()));
+  EXPECT_THAT(Put(here.all(), there.at()).message(), HasSubstr("stale"));
+  EXPECT_TRUE(IsZero(there.bytes()));
+  ExpectToRecover(StatusCode::kFailedPrecondition);
   Must(Put(here.all(), {again, again.address}));
   EXPECT_TRUE(Holds(there.bytes(), 1));
+}
+
+TEST_F(Access, NoBitOfAKeyFollowsFromAnEarlierOne) {
+  Area& there = Make(*bob, 8);
+  uint64_t in_regions = 0;
+  uint64_t in_providers_keys = 0;
+  for (int i = 0; i < 100; ++i) {
+    const Key key = Must(bob->Register(there.bytes(), kAllRights))->key;
+    in_regions |= static_cast<uint64_t>(key.region) ^ static_cast<uint64_t>(there.key().region);
+    in_providers_keys |= key.doors[0].key ^ there.key().doors[0].key;
+  }
+  EXPECT_EQ(in_regions, UINT64_MAX);
+  // An RDMA NIC chooses its own.
+  if (test::IsSetTo("FI_PROVIDER", "tcp")) {
+    EXPECT_EQ(in_providers_keys, UINT64_MAX);
+  }
 }
 
 TEST_F(Access, BadRegistrationsAndDeregistrationsAreErrors) {

@@ -1,6 +1,8 @@
 // The variables that Weft sets for NCCL and libfabric, and above all NCCL_PROTO.
 
-#include "fabric/fork_safety.h"
+#include <dlfcn.h>
+
+#include "fabric/provider_defaults.h"
 #include "protocols/startup/ll_safety.h"
 #include "tests/startup/on_machine.h"
 
@@ -222,7 +224,7 @@ TEST_F(Defaults, NcclProtoFollowsTheProviderAndTheProtocol) {
   for (const Case& expected : std::vector<Case>{{"efa", "Simple", "Simple"},
                                                 {"efa-emulated", "Simple", "Simple"},
                                                 {"efa-direct", "Simple", nullptr},
-                                                {"cxi", "^LL128", "^LL128"},
+                                                {"cxi", "Simple", "Simple"},
                                                 {"verbs", "^LL128", "Simple"},
                                                 {"tcp", "Simple", "Simple"},
                                                 {"shm", "Simple", "Simple"}}) {
@@ -254,6 +256,15 @@ TEST_F(Defaults, Ll128IsLeftOnOnlyIfEveryNicGrantsOrderAndThenEachWriteHasIt) {
     EXPECT_TRUE(Connection(rank, rank, kMiB).Carries(kMiB));
     sim::Simulator().ObserveWrites(nullptr);
     EXPECT_THAT(in_order, testing::AllOf(testing::Not(IsEmpty()), testing::Each(true)));
+  });
+}
+
+TEST_F(Defaults, OnSlingshotAllowLlWithGpuDirectAndRingsAcrossNics) {
+  On(Slingshot(), {}, [] {
+    ShowGpus({Slingshot().gpus.front().Address()});
+    const TestRank rank;
+    EXPECT_EQ(Variable("WEFT_DEFAULTS_FOR_NCCL"),
+              "NCCL_PROTO=^LL128 NCCL_NET_GDR_LEVEL=PHB NCCL_CROSS_NIC=1");
   });
 }
 
@@ -305,12 +316,34 @@ TEST_F(Defaults, WithoutAnInitForEachCommunicatorEachConnectionIsJudged) {
 
 TEST_F(Defaults, TheUserMayTakeTheRisk) {
   On(Bare("efa-emulated"), {{"WEFT_ALLOW_UNSAFE_PROTO", "1"}}, [] {
-    const TestRank without_a_choice;
-    EXPECT_EQ(Variable("NCCL_PROTO"), "Simple");
+    TestRank without_a_choice;
+    EXPECT_EQ(Variable("NCCL_PROTO"), "(unset)");
+    EXPECT_TRUE(Connection(without_a_choice, without_a_choice, kKiB).Carries(kKiB));
+    EXPECT_THAT(Warnings(), IsEmpty());
     Export({{"NCCL_PROTO", "LL128"}});
     TestRank rank;
     EXPECT_TRUE(Connection(rank, rank, kKiB).Carries(kKiB));
+    EXPECT_THAT(Warnings(), ElementsAre(HasSubstr("LL128 without checking the paths")));
   });
+}
+
+TEST_F(Defaults, AreJudgedAsNcclsEnvironmentPluginGivesThem) {
+  static constexpr const char* kFile = "tests/startup/libnccl-env.so";
+  for (const char* choice : {"", kFile}) {
+    On(Bare("efa-emulated"), {{"NCCL_ENV_PLUGIN", choice}}, [] {
+      ASSERT_NE(dlopen(kFile, RTLD_NOW | RTLD_LOCAL), nullptr);
+      const std::string source = "NCCL takes its variables from the plugin site: ";
+      TestRank hidden;
+      ExpectRefusal(
+          hidden, source + Unsafe("leaving NCCL_PROTO unset", "LL and LL128", "NCCL_PROTO=Simple"));
+      Export({{"SITE_NCCL_PROTO", "LL"}});
+      TestRank replaced;
+      ExpectRefusal(replaced, source + Unsafe("NCCL_PROTO=LL", "LL", "NCCL_PROTO=Simple"));
+      Export({{"SITE_NCCL_PROTO", "Simple"}, {"NCCL_PROTO", "LL"}});
+      TestRank safe;
+      EXPECT_TRUE(Connection(safe, safe, kKiB).Carries(kKiB));
+    });
+  }
 }
 
 TEST_F(Defaults, PeersWhoseVerdictsDifferBothFailAndNameWhatSuitsBoth) {
@@ -349,6 +382,7 @@ TEST_F(Defaults, AreLoggedOnceAndNotTakenForTheUsersByAChild) {
     Strings remarks = TakeRemarks();
     std::erase_if(remarks, [](auto& text) { return !text.starts_with("NET/Weft : set "); });
     EXPECT_THAT(remarks, ElementsAre(HasSubstr("set RDMAV_FORK_SAFE=1: data loaders fork"),
+                                     HasSubstr("set FI_MR_CACHE_MAX_COUNT=0: verbs would give"),
                                      HasSubstr("set NCCL_PROTO=^LL128: the NICs do not promise")));
     InChild([] {
       Export({{"WEFT_PROTOCOL", "sendrecv"}});

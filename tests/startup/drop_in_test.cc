@@ -105,9 +105,6 @@ TEST(Advice, EndsWithTheLineThatMendsAllOfIt) {
     Environment variables;
     std::string line;
   };
-  const std::string cxi =
-      "export FI_CXI_RX_MATCH_MODE=hybrid; export FI_MR_CACHE_MONITOR=userfaultfd; "
-      "export FI_CXI_DISABLE_HOST_REGISTER=1";
   for (const Case& row : std::vector<Case>{
            {kEfa, {{"FI_EFA_USE_DEVICE_RDMA", "1"}, {"FI_EFA_FORK_SAFE", "1"}}, ""},
            {kEfa,
@@ -121,10 +118,14 @@ TEST(Advice, EndsWithTheLineThatMendsAllOfIt) {
            {kNone,
             {{"FI_TCP_IO_URING", "1"}, {"FI_TCP_NODELAY", "0"}, {"FI_EFA_FORK_SAFE", "0"}},
             "unset FI_TCP_IO_URING; unset FI_TCP_NODELAY"},
-           {kNone, {{"FI_PROVIDER", "cxi"}}, cxi},
-           {kCxi, {}, cxi},
-           {kCxi, {{"FI_CXI_RX_MATCH_MODE", "Hardware"}, {"FI_MR_CACHE_MONITOR", "memhooks"}}, cxi},
-           {kCxi, {{"FI_PROVIDER", "tcp"}}, ""},
+           {kCxi, {}, ""},
+           {kNone,
+            {{"FI_PROVIDER", "cxi"}, {"FI_CXI_DISABLE_HOST_REGISTER", "0"}},
+            "unset FI_CXI_DISABLE_HOST_REGISTER"},
+           {kCxi,
+            {{"FI_CXI_RX_MATCH_MODE", "Hardware"}, {"FI_MR_CACHE_MONITOR", "memhooks"}},
+            "unset FI_CXI_RX_MATCH_MODE; unset FI_MR_CACHE_MONITOR"},
+           {kCxi, {{"FI_PROVIDER", "tcp"}, {"FI_CXI_RX_MATCH_MODE", "hardware"}}, ""},
            {kCxi,
             {{"FI_CXI_RX_MATCH_MODE", "software"},
              {"FI_MR_CACHE_MONITOR", "kdreg2"},
@@ -134,11 +135,10 @@ TEST(Advice, EndsWithTheLineThatMendsAllOfIt) {
            {kNone, {{"FI_EFA_MTU_SIZE", ""}}, "unset FI_EFA_MTU_SIZE"},
            {kCxi,
             {{"FI_MR_CACHE_MONITOR", "userfaultfd"}, {"FI_MR_CACHE_MAX_COUNT", "0"}},
-            "export FI_CXI_RX_MATCH_MODE=hybrid; export FI_CXI_DISABLE_HOST_REGISTER=1; "
             "unset FI_MR_CACHE_MAX_COUNT"},
            {kVerbs,
             {{"FI_MR_CACHE_MONITOR", "memhooks"}, {"FI_HMEM_DISABLE_P2P", "1"}},
-            "unset FI_HMEM_DISABLE_P2P; export FI_MR_CACHE_MONITOR=userfaultfd"}}) {
+            "unset FI_HMEM_DISABLE_P2P; unset FI_MR_CACHE_MONITOR"}}) {
     fabric::Host host;
     if (row.hardware != kNone) host.adapters.push_back({.hardware = row.hardware});
     const std::pair<std::string, std::string> advice =
@@ -164,7 +164,7 @@ TEST_F(DropIn, AdviceAndIdleVariablesAreSaidOnceHoweverOftenTheNodeStarts) {
   On(Slingshot(),
      {{"FI_PROVIDER", ""},
       {"FI_CXI_RX_MATCH_MODE", "hardware"},
-      {"FI_MR_CACHE_MONITOR", ""},
+      {"FI_MR_CACHE_MONITOR", "memhooks"},
       {"OFI_NCCL_TUNER_TYPE", "Model"}},
      [] {
        for (int start = 0; start < 2; ++start) EXPECT_STREQ(TestRank().Properties().name, "cxi3");
@@ -173,9 +173,9 @@ TEST_F(DropIn, AdviceAndIdleVariablesAreSaidOnceHoweverOftenTheNodeStarts) {
            ElementsAre(
                "OFI_NCCL_TUNER_TYPE has no effect. Weft has no tuner.",
                "FI_CXI_RX_MATCH_MODE=hardware lets libfabric abort when the NIC's match entries "
-               "run out; leaving FI_MR_CACHE_MONITOR unset may patch the allocator, and deadlock "
-               "with CUDA. Add to the job script: export FI_CXI_RX_MATCH_MODE=hybrid; export "
-               "FI_MR_CACHE_MONITOR=userfaultfd"));
+               "run out; FI_MR_CACHE_MONITOR=memhooks may patch the allocator, and deadlock "
+               "with CUDA. Add to the job script: unset FI_CXI_RX_MATCH_MODE; unset "
+               "FI_MR_CACHE_MONITOR"));
      });
 }
 
@@ -190,7 +190,8 @@ TEST_F(DropIn, EachProviderHasItsDefaultProtocolAndItsForkSafety) {
            {"efa-direct", "provider efa-direct, protocol rdma,", "FI_EFA_FORK_SAFE=1"},
            {"efa-emulated", "provider efa, protocol sendrecv,", "FI_EFA_FORK_SAFE=1"},
            {"cxi", "provider cxi, protocol sendrecv,", "CXI_FORK_SAFE=1 CXI_FORK_SAFE_HP=1"},
-           {"verbs", "provider verbs;ofi_rxm, protocol rdma,", "RDMAV_FORK_SAFE=1"},
+           {"verbs", "provider verbs;ofi_rxm, protocol rdma,",
+            "RDMAV_FORK_SAFE=1 FI_MR_CACHE_MAX_COUNT=0"},
            {"tcp", "provider tcp, protocol rdma,", "(unset)"},
            {"shm", "provider shm, protocol rdma,", "(unset)"}}) {
     On({.personality = expected.personality, .kernel = "4.18.0"}, {}, [&expected] {

@@ -2,10 +2,19 @@
 
 #include "core/file_descriptor.h"
 #include "tests/cuda/control.h"
+#include "tests/support/process.h"
 
 namespace weft::test {
+namespace {
 
-Block::Block(size_t size, Memory memory, int gpu) : memory_(memory) {
+// NCCL registers GPU memory by its address where dma-bufs are not on offer.
+Memory AsOffered(Memory memory) {
+  return memory == Memory::kDmaBuf && IsSetTo("SIM_PERSONALITY", "cxi") ? Memory::kGpu : memory;
+}
+
+}  // namespace
+
+Block::Block(size_t size, Memory memory, int gpu) : memory_(AsOffered(memory)) {
   if (memory == Memory::kHost) {
     Map(size);
   } else {

@@ -4,7 +4,7 @@
 
 namespace weft::test {
 
-// Where a buffer lies, and how it is registered.
+// Where a buffer lies, and how it is registered. On cxi, kDmaBuf stands for kGpu.
 enum class Memory { kHost, kGpu, kDmaBuf };
 
 // Zeroed pages of the host, or of the stand-in CUDA driver, which a rank must have found at its

@@ -1,0 +1,57 @@
+#include "protocols/startup/nccl_environment.h"
+
+#include <dlfcn.h>
+
+#include <memory>
+#include <utility>
+
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+
+namespace weft::startup {
+namespace {
+
+// Versions 1 and 2 of the table differ only in the arguments of `init`.
+struct EnvPluginTable {
+  const char* name;
+  void* init;
+  void* finalize;
+  const char* (*get)(const char* variable);
+};
+
+using LibraryHandle = std::unique_ptr<void, int (*)(void*)>;
+
+// Under the names that NCCL tries for that value of NCCL_ENV_PLUGIN. Null unless it is loaded.
+LibraryHandle LoadedEnvPlugin(const std::string& choice) {
+  const auto find = [](const char* file) {
+    return LibraryHandle(dlopen(file, RTLD_LAZY | RTLD_NOLOAD), dlclose);
+  };
+  if (choice.empty()) return find("libnccl-env.so");
+  if (absl::EqualsIgnoreCase(choice, "none")) return {nullptr, dlclose};
+  if (absl::EqualsIgnoreCase(choice, "STATIC_PLUGIN")) return find(nullptr);
+  if (LibraryHandle library = find(choice.c_str())) return library;
+  return find(absl::StrCat("libnccl-env-", choice, ".so").c_str());
+}
+
+const EnvPluginTable* TableIn(void* library) {
+  if (library == nullptr) return nullptr;
+  void* table = dlsym(library, "ncclEnvPlugin_v2");
+  return static_cast<EnvPluginTable*>(table != nullptr ? table
+                                                       : dlsym(library, "ncclEnvPlugin_v1"));
+}
+
+}  // namespace
+
+NcclEnvironment NcclEnvironment::Read(std::span<const char* const> names) {
+  Environment own = ReadProcessEnvironment("NCCL_");
+  const LibraryHandle library = LoadedEnvPlugin(std::string(ValueOf(own, "NCCL_ENV_PLUGIN")));
+  const EnvPluginTable* table = TableIn(library.get());
+  if (table == nullptr) return {std::move(own)};
+  NcclEnvironment seen{.plugin = table->name != nullptr ? table->name : "without a name"};
+  for (const char* name : names) {
+    if (const char* value = table->get(name)) seen.variables[name] = value;
+  }
+  return seen;
+}
+
+}  // namespace weft::startup

@@ -1,0 +1,131 @@
+#include <sys/socket.h>
+
+#include <filesystem>
+#include <thread>
+
+#include "tests/support/test_rank.h"
+
+namespace weft::test {
+namespace {
+
+using driver::Line;
+
+// So that a stopped receiver's connection takes only part of a burst, and part of a message.
+void ShrinkSendBuffers() {
+  constexpr int kSize = 4096;
+  for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd")) {
+    setsockopt(std::stoi(entry.path().filename()), SOL_SOCKET, SO_SNDBUF, &kSize, sizeof(kSize));
+  }
+}
+
+TEST(KilledSender, LeavesALateReceiverWithAnErrorAndNoCrash) {
+  if (!IsSetTo("FI_PROVIDER", "tcp")) GTEST_SKIP() << "the fault is tcp's";
+  static constexpr size_t kSize = 16000;
+  static constexpr size_t kBurst = 60;
+  Remote receiver = Remote::Start([](Line& parent) {
+    const ScopedVariable timeout("WEFT_PEER_TIMEOUT", "2s");
+    TestRank rank;
+    const Listening listening = rank.Listen();
+    Must(parent.Write(listening.handle));
+    const auto end = rank.Accept(listening, kSize);
+    end->Complete(end->Post(0, kSize));
+    Must(parent.Meet());
+    Must(parent.Meet());
+    // Meanwhile the keeper reads what has come.
+    std::this_thread::sleep_for(std::chrono::milliseconds(500));
+    std::array<void*, kBurst> receives{};
+    for (void*& receive : receives) Must(end->TryPost(0, kSize, &receive));
+    // tcp was given none to save, whether or not it would have crashed on this one.
+    EXPECT_EQ(end->Await(receives.front()).result, Result::kRemoteError);
+  });
+  const Handle handle = Must(receiver.line.Read<Handle>());
+  Remote sender = Remote::Start([&handle](Line& parent) {
+    TestRank rank;
+    const auto end = rank.Connect(handle, kSize);
+    end->Complete(end->Send(0, kSize, 1));
+    Must(parent.Meet());
+    ShrinkSendBuffers();
+    for (size_t i = 0; i < kBurst; ++i) end->Post(0, kSize);
+    Must(parent.Meet());
+    std::this_thread::sleep_for(kForever);
+  });
+  Must(receiver.line.Meet());
+  receiver.Freeze();
+  Must(sender.line.Meet());
+  Must(sender.line.Meet());
+  sender.Kill();
+  receiver.Thaw();
+  Must(receiver.line.Meet());
+  receiver.Finish();
+}
+
+// Left to itself, shm has the receiver fetch the bytes whenever it gets to it.
+TEST(AbortedSend, IsNotReceivedWithLaterBytes) {
+  if (!IsSetTo("FI_PROVIDER", "shm")) GTEST_SKIP() << "the fault is shm's";
+  Remote receiver = Remote::Start([](Line& parent) {
+    const ScopedVariable timeout("WEFT_PEER_TIMEOUT", "2s");
+    TestRank rank;
+    const auto end = rank.AcceptOver(parent, 2 * kMiB);
+    const std::array receives = {end->Post(0, kMiB), end->Post(kMiB, kMiB)};
+    end->Complete(receives[0]);
+    Must(parent.Meet());
+    Must(parent.Meet());
+    const Finished second = end->Await(receives[1]);
+    EXPECT_TRUE(second.result != Result::kSuccess || end->Holds(kMiB, kMiB, 1));
+  });
+  TestRank rank;
+  const auto sender = rank.ConnectOver(receiver.line, kMiB);
+  sender->Complete(sender->Post(0, kMiB));
+  Must(receiver.line.Meet());
+  receiver.Freeze();
+  sender->Test(sender->Send(0, kMiB, 1));
+  sender->Deregister();
+  sender->Fill(0, kMiB, 2);
+  receiver.Thaw();
+  Must(receiver.line.Meet());
+  receiver.Finish();
+  TakeWarnings();
+}
+
+TEST(Ll128, IsSafeOnEfaOnlyUnderRdma) {
+  if (!IsSetTo("FI_PROVIDER", "efa")) GTEST_SKIP() << "only efa grants any order";
+  for (const auto& [protocol, safe] :
+       {std::pair("rdma", "safe for LL,LL128,Simple;"), {"sendrecv", "safe for Simple;"}}) {
+    const ScopedVariable setting("WEFT_PROTOCOL", protocol);
+    const TestRank rank;
+    EXPECT_THAT(TakeRemarks(), testing::Contains(testing::HasSubstr(safe)));
+  }
+}
+
+TEST(MemoryHandle, OfAnotherCommunicatorIsRefusedAlsoOnTheFastPath) {
+  for (const char* protocol : {"sendrecv", "rdma"}) {
+    InChild([protocol] {
+      const ScopedVariable setting("WEFT_PROTOCOL", protocol);
+      TestRank alice;
+      TestRank bob;
+      // Below 16 KiB, a receive on shm never takes the fast path.
+      constexpr size_t kLarge = 32 * kKiB;
+      const Connection connection(alice, bob, kLarge);
+      const Connection reverse(bob, alice, kLarge);
+      const End& bobs = *reverse.sender;
+      const End& alices = *reverse.receiver;
+      void* request = nullptr;
+
+      for (int i = 0; i < 5; ++i) EXPECT_TRUE(connection.Carries(8));
+      EXPECT_EQ(bob.plugin().Receive(connection.receiver->comm(), alices.address(), kLarge,
+                                     alices.memory(), &request),
+                Result::kInvalidArgument);
+      EXPECT_THAT(TakeWarnings(), OneWarningWith("the memory handle of another comm"));
+
+      for (int i = 0; i < 5; ++i) EXPECT_TRUE(connection.Carries(8));
+      EXPECT_EQ(alice.plugin().Send(connection.sender->comm(), bobs.address(), 8, bobs.memory(),
+                                    &request),
+                Result::kInvalidArgument);
+      EXPECT_THAT(TakeWarnings(), OneWarningWith("the memory handle of another comm"));
+      EXPECT_TRUE(connection.Carries(kLarge));
+    });
+  }
+}
+
+}  // namespace
+}  // namespace weft::test

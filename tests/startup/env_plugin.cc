@@ -1,0 +1,23 @@
+// An environment plugin for NCCL that answers for NAME with the variable SITE_NAME alone.
+
+#include <cstdlib>
+#include <string>
+
+namespace {
+
+const char* Get(const char* name) {
+  return std::getenv((std::string("SITE_") + name).c_str());  // NOLINT(concurrency-mt-unsafe)
+}
+
+}  // namespace
+
+struct Table {
+  const char* name;
+  void* init;
+  void* finalize;
+  const char* (*get)(const char* name);
+};
+
+// NOLINTNEXTLINE(readability-identifier-naming): NCCL's name for it
+extern "C"
+    [[gnu::visibility("default")]] const Table ncclEnvPlugin_v1 = {.name = "site", .get = Get};
