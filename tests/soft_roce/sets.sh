@@ -43,6 +43,8 @@ run_each() {
 
 set_contract() {
   local protocol
+  # Filling the usual 68 MiB of receive buffers for each endpoint would take most of the time.
+  local -x FI_OFI_RXM_MSG_RX_SIZE=${FI_OFI_RXM_MSG_RX_SIZE:-128}
   for protocol in "${PROTOCOLS[@]}"; do WEFT_PROTOCOL=$protocol run_each "$CONTRACT" "${1:-*}"; done
 }
 
@@ -51,14 +53,18 @@ set_faults() {
 }
 
 set_short() {
+  local protocol
   set_contract '*/abi_order:*/abi_short_send:*/abi_registration:*/abi_abort:*/promise_deregister_stops'
+  set_faults '-*CutRail*/1'
+  for protocol in "${PROTOCOLS[@]}"; do
+    WEFT_PROTOCOL=$protocol run_case "clean endings" "$ENDINGS" --ranks 4 --cycles 3
+    WEFT_PROTOCOL=$protocol run_case "aborted endings" "$ENDINGS" --ranks 4 --cycles 3 --abort
+  done
   run_each "$ONE_SIDED" 'Access.AStaleKey*:Access.TheTargetRefuses*'
 }
 
-# Ranks share the NICs of one end, unless a case says otherwise.
-# One is enough for endings, whose time goes into opening endpoints.
-[[ $2 != endings ]] || FI_VERBS_IFACE=${FI_VERBS_IFACE:-a0}
-export FI_VERBS_IFACE=${FI_VERBS_IFACE:-a}
+# Ranks share one NIC, unless a case says otherwise.
+export FI_VERBS_IFACE=${FI_VERBS_IFACE:-a0}
 case $2 in
   endings) exec "$ENDINGS" "${@:3}" ;;
   run) exec "${@:3}" ;;
