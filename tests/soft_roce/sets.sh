@@ -52,6 +52,10 @@ set_faults() {
   LD_PRELOAD=$PWD/tests/soft_roce/libretry_limit.so run_each "$FAULTS" "${1:-*}"
 }
 
+set_keys() {
+  run_each "$ONE_SIDED" 'Access.AStaleKey*:Access.TheTargetRefuses*'
+}
+
 set_short() {
   local protocol
   set_contract '*/abi_order:*/abi_short_send:*/abi_registration:*/abi_abort:*/promise_deregister_stops'
@@ -60,9 +64,10 @@ set_short() {
     WEFT_PROTOCOL=$protocol run_case "clean endings" "$ENDINGS" --ranks 4 --cycles 3
     WEFT_PROTOCOL=$protocol run_case "aborted endings" "$ENDINGS" --ranks 4 --cycles 3 --abort
   done
-  run_each "$ONE_SIDED" 'Access.AStaleKey*:Access.TheTargetRefuses*'
 }
 
+# For the contract suite, some of whose cases depend on the provider.
+export TEST_PROVIDER=verbs TEST_NATIVE_WRITES=1
 # Ranks share one NIC, unless a case says otherwise.
 export FI_VERBS_IFACE=${FI_VERBS_IFACE:-a0}
 case $2 in

@@ -11,6 +11,7 @@ RELEASE is one of ${releases[*]%%=*} (default: 2.6), or the absolute path of a l
 Sets:
   contract [FILTER]     The contract suite under both protocols, or the cases that match (default)
   faults [FILTER]       Cut rails, aborts and killed peers
+  keys                  One-sided access with stale keys, and beyond rights and ranges
   short                 What ./dev test runs
   endings [OPTION]...   Start and end a job over and over: --ranks N, --cycles N, --abort
   run COMMAND...        Any command, with two rails and the tests' variables
@@ -37,7 +38,7 @@ for known in "${releases[@]}"; do
 done
 [[ $library == /* && -f $library ]] || fail "there is no libfabric '$release'; see --help" 2
 (($# > 0)) || set -- contract
-[[ $1 =~ ^(contract|faults|short|endings|run)$ ]] || fail "there is no set '$1'; see --help" 2
+[[ $1 =~ ^(contract|faults|keys|short|endings|run)$ ]] || fail "there is no set '$1'; see --help" 2
 [[ $1 != run || $# -gt 1 ]] || fail "run takes a command" 2
 
 write_report() {
