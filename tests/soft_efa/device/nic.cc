@@ -33,7 +33,7 @@ Answer Nic::Execute(const Client& client, const Command& command) {
     case Opcode::kCreateHandle:
       return CreateHandle(client, command);
     case Opcode::kDestroyHandle:
-      if (--handles_.at(object).users == 0) handles_.Remove(object);
+      DestroyHandle(client, object);
       return {};
     case Opcode::kCreateCompletionQueue:
       return CreateCompletionQueue(client, command);
@@ -61,7 +61,9 @@ void Nic::DestroyAllOf(const Client& client) {
   const auto owned = [&client](const auto& object) { return object.owner == &client; };
   for (const uint32_t number : queue_pairs_.Where(owned)) queue_pairs_.Remove(number);
   for (const uint32_t number : regions_.Where(owned)) DestroyRegion(number);
-  for (const uint32_t number : handles_.Where(owned)) handles_.Remove(number);
+  for (auto& [number, handle] : handles_) handle.owners.erase(&client);
+  const auto unowned = [](const Handle& handle) { return handle.owners.empty(); };
+  for (const uint32_t number : handles_.Where(unowned)) handles_.Remove(number);
   for (const uint32_t number : completion_queues_.Where(owned)) completion_queues_.Remove(number);
   for (const uint32_t number : domains_.Where(owned)) domains_.Remove(number);
 }
@@ -111,8 +113,10 @@ bool Nic::MayChange(const Client& client, const Command& command) const {
       return owns(domains_);
     case Opcode::kDestroyRegion:
       return owns(regions_);
-    case Opcode::kDestroyHandle:
-      return handles_.Find(command.object) != nullptr;
+    case Opcode::kDestroyHandle: {
+      const Handle* handle = handles_.Find(command.object);
+      return handle != nullptr && handle->owners.contains(&client);
+    }
     case Opcode::kDestroyCompletionQueue:
       return owns(completion_queues_);
     case Opcode::kModifyQueuePair:
@@ -157,11 +161,17 @@ void Nic::DestroyRegion(uint32_t number) {
 
 Answer Nic::CreateHandle(const Client& client, const Command& command) {
   if (const std::optional<uint16_t> known = HandleFor(command.domain, command.nic)) {
-    ++handles_.at(*known).users;
+    handles_.at(*known).owners.insert(&client);
     return {.object = *known};
   }
   if (handles_.size() == kNoHandle) return {.error = ENOMEM};
-  return {.object = handles_.Add({&client, command.domain, command.nic})};
+  return {.object = handles_.Add({{&client}, command.domain, command.nic})};
+}
+
+void Nic::DestroyHandle(const Client& client, uint32_t number) {
+  auto& owners = handles_.at(number).owners;
+  owners.erase(owners.find(&client));
+  if (owners.empty()) handles_.Remove(number);
 }
 
 Answer Nic::CreateCompletionQueue(const Client& client, const Command& command) {

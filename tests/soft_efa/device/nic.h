@@ -45,12 +45,12 @@ class Nic : Pinned {
     uint64_t address;
     uint64_t length;
   };
-  // One for each domain and peer, however often it is created.
+  // One for each domain and peer, however often it is created. A forked child may share its parent's
+  // domain, so several clients can hold one.
   struct Handle {
-    const Client* owner;
+    std::multiset<const Client*> owners;
     uint32_t domain;
     NicName peer;
-    int users = 1;
   };
 
   bool MayChange(const Client& client, const Command& command) const;
@@ -59,6 +59,7 @@ class Nic : Pinned {
   Answer CreateRegion(const Client& client, const Command& command);
   void DestroyRegion(uint32_t number);
   Answer CreateHandle(const Client& client, const Command& command);
+  void DestroyHandle(const Client& client, uint32_t number);
   Answer CreateCompletionQueue(const Client& client, const Command& command);
   Answer DestroyCompletionQueue(const Client& client, uint32_t number);
   Answer CreateQueuePair(const Client& client, const Command& command);
