@@ -88,6 +88,12 @@ INSTANTIATE_TEST_SUITE_P(Check, OnThreads, testing::ValuesIn(CasesThatNeed(Needs
                            return absl::StrReplaceAll(named.param->name, {{".", "_"}, {"-", "_"}});
                          });
 
+// Then a send to a frozen peer ends, and leaves nothing to abort. The rigs' own tests cut the NIC
+// off.
+bool NicTakesWritesAlone() {
+  return IsSetTo("WEFT_PROTOCOL", "rdma") && IsSetTo("TEST_NATIVE_WRITES", "1");
+}
+
 // Several of them sleep for seconds, so they run side by side, and those first.
 TEST(CheckInProcesses, EveryOtherCaseHolds) {
   std::vector<const Case*> cases = CasesThatNeed(Needs::kProcesses);
@@ -95,7 +101,13 @@ TEST(CheckInProcesses, EveryOtherCaseHolds) {
   if (std::getenv("SIM_PERSONALITY") != nullptr) {  // NOLINT(concurrency-mt-unsafe): one thread
     std::erase_if(cases, [](const Case* one) { return one->sides == check::Sides::kTwo; });
   }
-  const auto outcomes = Must(check::RunApart(cases, Weft(), {kForever, 7}, [](const Case&) {}));
+  if (NicTakesWritesAlone()) {
+    std::erase_if(cases, [](const Case* one) { return one->name == "promise.frozen-abort"; });
+  }
+  // Ranks that open efa's large endpoints together starve those that have a short timeout.
+  const int at_once = IsSetTo("TEST_PROVIDER", "efa") ? 3 : 7;
+  const auto outcomes =
+      Must(check::RunApart(cases, Weft(), {kForever, at_once}, [](const Case&) {}));
   for (const check::Outcome& outcome : outcomes) {
     if (outcome.verdict == check::Verdict::kSkipped && outcome.tried->name == "abi.fused-devices") {
       continue;

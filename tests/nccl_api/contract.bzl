@@ -1,6 +1,7 @@
 """Runs the one contract suite in many settings."""
 
 load("//tests:environment.bzl", "WITHOUT_TSAN", "suite_test")
+load("//tests/soft_efa:defs.bzl", "soft_efa_test")
 
 # The simulated provider reaches no other process, and allocates for each operation.
 _BEYOND_THE_SIMULATOR = [
@@ -19,6 +20,9 @@ _BEYOND_GPU_MEMORY = [
     "*/promise_waiting_group",
 ]
 
+# efa, unlike efa-direct, keeps what it knows of a peer until the endpoint closes.
+_BEYOND_EFA = ["ManyPeers.*"]
+
 # These take seconds each, and hardly depend on the provider.
 _SLOW = [
     "Lifecycle.WithoutFinalize*",
@@ -33,7 +37,7 @@ _ON_ONE_THREAD = [
 ]
 
 _ALSO_SLOW = [
-    "contract_rdma_efa-direct",
+    "contract_rdma_efa-direct_2.6",
     "contract_rdma_shm_2.6",
     "contract_rdma_tcp_2.6",
     "contract_sendrecv_tcp_2.6",
@@ -50,6 +54,12 @@ _ALSO_SANITIZED = [
 
 # ThreadSanitizer takes a minute over this one, and sees the same locks on shm.
 _NOT_FOR_RACES = "contract_sendrecv_tcp_2.6"
+
+# The suite opens hundreds of endpoints, each of which would touch 110 MB.
+_SMALL_EFA_ENDPOINTS = {
+    "FI_EFA_RX_SIZE": "512",
+    "FI_EFA_TX_SIZE": "512",
+}
 
 def contract_test(name, protocol, env, available = True, simulated = False):
     """Runs the contract suite in one setting, without the cases that the setting cannot serve.
@@ -77,4 +87,29 @@ def contract_test(name, protocol, env, available = True, simulated = False):
             "//tools:sanitizer": [] if name in _ALSO_SANITIZED else never,
             "//conditions:default": [] if available else never,
         }) + (WITHOUT_TSAN if name == _NOT_FOR_RACES else []),
+    )
+
+def efa_contract_test(name, protocol, provider, release, model):
+    """Runs the contract suite on the software EFA device.
+
+    Args:
+      name: Of the test.
+      protocol: For WEFT_PROTOCOL.
+      provider: The one that Weft must choose, efa or efa-direct.
+      release: Of libfabric.
+      model: Of the NIC.
+    """
+    left_out = (_BEYOND_EFA if provider == "efa" else []) + ([] if name in _ALSO_SLOW else _SLOW)
+    soft_efa_test(
+        name = name,
+        program = ":contract",
+        release = release,
+        # At a forked child's exit, 1.22 tries to free the protection domain of its parent.
+        device = [model] + (["allow=foreign-object"] if release == "1.22" else []),
+        args = ["--gtest_filter=-" + ":".join(left_out)],
+        env = (_SMALL_EFA_ENDPOINTS if provider == "efa" else {}) | {
+            "TEST_NATIVE_WRITES": "0" if model == "efa0" else "1",
+            "TEST_PROVIDER": provider,
+            "WEFT_PROTOCOL": protocol,
+        },
     )

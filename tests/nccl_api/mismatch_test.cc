@@ -18,9 +18,11 @@ void ExpectBothSidesName(const char* protocol, const char* max_receives, const c
     Must(parent.Write(listening.handle));
     TakeWarnings();
     void* comm = nullptr;
-    Eventually(
-        [&] { return rank.plugin().Accept(listening.listener, &comm) == Result::kInvalidUsage; });
-    EXPECT_THAT(TakeWarnings(), OneWarningWith(at_listener));
+    if (at_listener != nullptr) {
+      Eventually(
+          [&] { return rank.plugin().Accept(listening.listener, &comm) == Result::kInvalidUsage; });
+      EXPECT_THAT(TakeWarnings(), OneWarningWith(at_listener));
+    }
     Must(parent.Meet());
   });
   const ScopedVariable ours("WEFT_PROTOCOL", "rdma");
@@ -34,7 +36,9 @@ void ExpectBothSidesName(const char* protocol, const char* max_receives, const c
 }
 
 TEST(Mismatch, OfProtocolOrMaxRecvsFailsBothSidesWithBothValues) {
-  ExpectBothSidesName("sendrecv", "8", "protocol rdma and we use sendrecv",
+  // efa-direct cannot reach a listener on efa, which is where sendrecv runs.
+  const bool reachable = !IsSetTo("TEST_PROVIDER", "efa-direct");
+  ExpectBothSidesName("sendrecv", "8", reachable ? "protocol rdma and we use sendrecv" : nullptr,
                       "protocol sendrecv and we use rdma");
   ExpectBothSidesName("rdma", "2", "maxRecvs is 8 and ours is 2", "maxRecvs is 2 and ours is 8");
 }

@@ -62,19 +62,20 @@ TEST(ManyPeers, ThatComeAndGoLeaveNothingBehind) {
 TEST(Allocation, OnceWarmAMessageAllocatesNothing) {
   // ofi_rxm itself allocates for a message above 16 KiB, so a smaller one plays the large one.
   const ScopedVariable limit("WEFT_UNEXPECTED_MAX_SIZE", "8K");
-  constexpr size_t kSlot = 12 * kKiB;
+  // efa does so for one that takes two packets.
+  const size_t slot = IsSetTo("TEST_PROVIDER", "efa") ? 8 * kKiB + 64 : 12 * kKiB;
   TestRank alice;
   const uint64_t at_start = AllocationsSoFar();
-  const Connection connection(alice, alice, 8 * kSlot);
+  const Connection connection(alice, alice, 8 * slot);
   ASSERT_GT(AllocationsSoFar(), at_start) << "allocations are not being counted";
   const auto traffic = [&] {
     for (size_t round = 0; round < 300; ++round) {
       // Injected, completed by the provider, and too large for credit.
-      const size_t size = std::array<size_t, 3>{64, 8 * kKiB, kSlot}[round % 3];
+      const size_t size = std::array<size_t, 3>{64, 8 * kKiB, slot}[round % 3];
       std::array<void*, 8> receives{};
       std::array<void*, 8> sends{};
-      for (size_t i = 0; i < 8; ++i) receives[i] = connection.receiver->Post(i * kSlot, kSlot);
-      for (size_t i = 0; i < 8; ++i) sends[i] = connection.sender->Post(i * kSlot, size);
+      for (size_t i = 0; i < 8; ++i) receives[i] = connection.receiver->Post(i * slot, slot);
+      for (size_t i = 0; i < 8; ++i) sends[i] = connection.sender->Post(i * slot, size);
       for (void* send : sends) connection.sender->Complete(send);
       for (void* receive : receives) connection.receiver->Complete(receive);
     }

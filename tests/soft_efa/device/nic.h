@@ -45,8 +45,8 @@ class Nic : Pinned {
     uint64_t address;
     uint64_t length;
   };
-  // One for each domain and peer, however often it is created. A forked child may share its parent's
-  // domain, so several clients can hold one.
+  // One for each domain and peer, however often it is created. A forked child may share its
+  // parent's domain, so several clients can hold one.
   struct Handle {
     std::multiset<const Client*> owners;
     uint32_t domain;

@@ -1,0 +1,25 @@
+// FI_PROVIDER=efa allows two providers, so a run on either names its own in TEST_PROVIDER.
+
+#include <cstdlib>
+
+#include "tests/support/test_rank.h"
+
+namespace weft::test {
+namespace {
+
+// NOLINTBEGIN(concurrency-mt-unsafe): no thread sets any.
+std::string WordsForProvider() {
+  if (const char* exact = std::getenv("TEST_PROVIDER"))
+    return absl::StrCat("provider ", exact, ",");
+  return absl::StrCat("provider ", absl::NullSafeStringView(std::getenv("FI_PROVIDER")));
+}
+// NOLINTEND(concurrency-mt-unsafe)
+
+TEST(Provider, IsTheOneThatThisRunIsFor) {
+  TakeRemarks();
+  const TestRank rank;
+  EXPECT_THAT(TakeRemarks(), testing::Contains(testing::HasSubstr(WordsForProvider())));
+}
+
+}  // namespace
+}  // namespace weft::test
