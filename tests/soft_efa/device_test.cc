@@ -241,5 +241,15 @@ TEST_F(Device, AClosedEndpointIsRefused) {
   EXPECT_EQ(a.Read(b), Outcome::kNoSuchQueuePair);
 }
 
+// For with_efa_test.sh, which looks at the device's exit status.
+TEST(DISABLED_Program, LeavesAMistake) {
+  const fabric::InfoList nics = DirectNics();
+  Port a(nics.get());
+  Port b(nics->next);
+  a.Insert(b);
+  b.Insert(a);
+  EXPECT_EQ(a.Write(b, b.key(), 1), Outcome::kBadRemoteKey);
+}
+
 }  // namespace
 }  // namespace weft::soft_efa

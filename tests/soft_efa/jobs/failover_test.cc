@@ -59,5 +59,21 @@ TEST_P(Failover, StrangersMeetWhileARailIsOut) {
 INSTANTIATE_TEST_SUITE_P(Efa, Failover, testing::ValuesIn(RdmaStacks(Releases::kOldestAndNewest)),
                          testing::PrintToStringParamName());
 
+// The device holds the operations meanwhile, as its own timeout is longer.
+using ShortOutage = OnEfa;
+
+TEST_P(ShortOutage, OfTheOnlyNicIsRiddenOut) {
+  EfaJob job(2, stack().Choose(1));
+  job.Exchange(0, 1, kSaturating);
+  job.NicOf({1, 0}).Silence();
+  sleep_for(seconds(3));
+  job.NicOf({1, 0}).Restore();
+  job.AwaitTraffic();
+  job.Finish();
+}
+
+INSTANTIATE_TEST_SUITE_P(Efa, ShortOutage, testing::ValuesIn(Stacks(Releases::kOldestAndNewest)),
+                         testing::PrintToStringParamName());
+
 }  // namespace
 }  // namespace weft::test
