@@ -1,9 +1,7 @@
 // One of two NICs stays silent until the device gives up the operations on it. Up to libfabric 2.4,
 // closing their endpoint waits for that.
 
-#include <fcntl.h>
-#include <sys/file.h>
-
+#include "tests/soft_efa/jobs/cpu_lock.h"
 #include "tests/soft_efa/jobs/efa_job.h"
 
 namespace weft::test {
@@ -11,21 +9,6 @@ namespace {
 
 // Just beyond the device's timeout in BUILD.bazel.
 constexpr Duration kLongSilence = seconds(42);
-
-// The cases run side by side. Starting a job and failing over take a whole core, so each case does
-// that while it holds this lock, and the others only wait.
-class CpuLock : Pinned {
- public:
-  // The folder is the device's own.
-  CpuLock() : file_(open("/dev/shm/cpu.lock", O_CREAT | O_RDWR | O_CLOEXEC, S_IRWXU)) {
-    if (flock(file_.get(), LOCK_EX) != 0) Must(absl::ErrnoToStatus(errno, "flock"));
-  }
-  // Closing would not do, as the ranks have inherited the descriptor.
-  ~CpuLock() { flock(file_.get(), LOCK_UN); }
-
- private:
-  const FileDescriptor file_;
-};
 
 using LongSilence = OnEfa;
 

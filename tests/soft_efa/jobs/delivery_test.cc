@@ -1,0 +1,75 @@
+// A sender finalizes while the sends that it has called done cannot reach their receiver.
+
+#include "tests/soft_efa/jobs/cpu_lock.h"
+#include "tests/soft_efa/jobs/efa_job.h"
+
+namespace weft::test {
+namespace {
+
+constexpr size_t kMessages = 4;
+// Small enough to be done before it has left.
+constexpr size_t kMessageSize = 8;
+
+void SendAndFinalize(driver::Line& receiver, driver::Line& test) {
+  {
+    TestRank rank;
+    const auto end = rank.ConnectOver(receiver, kKiB);
+    end->Complete(end->Post(0, 0));
+    // Before and after the test has cut the receiver off.
+    Must(test.Meet());
+    Must(test.Meet());
+    for (size_t i = 0; i < kMessages; ++i) end->Complete(end->Send(0, kMessageSize, i + 1));
+    Must(test.Meet());
+  }
+  EXPECT_THAT(TakeWarnings(), IsEmpty());
+}
+
+void ReceiveAll(driver::Line& sender, driver::Line& test) {
+  TestRank rank;
+  const auto end = rank.AcceptOver(sender, kKiB);
+  end->Complete(end->Post(0, 0));
+  Must(test.Meet());
+  Must(test.Meet());
+  for (size_t i = 0; i < kMessages; ++i) {
+    EXPECT_EQ(end->Complete(end->Post(0, kMessageSize)), kMessageSize);
+    EXPECT_TRUE(end->Holds(0, kMessageSize, i + 1));
+  }
+}
+
+using Delivery = OnEfa;
+
+// 25 s in all, which is within the default of WEFT_PEER_TIMEOUT.
+TEST_P(Delivery, OutlastsASilentNicAndThenAStoppedReceiver) {
+  auto lock = std::make_unique<CpuLock>();
+  auto between = Must(driver::Line::Pair(kForever));
+  Remote sender = Remote::Start([&](driver::Line& test) {
+    Export(stack().Choose(1));
+    SendAndFinalize(between.first, test);
+  });
+  Remote receiver = Remote::Start([&](driver::Line& test) {
+    Export(stack().Choose(1));
+    ReceiveAll(between.second, test);
+  });
+  for (Remote* rank : {&sender, &receiver}) Must(rank->line.Meet());
+  lock.reset();
+
+  const SoftNic nic(receiver.child.process(), 0);
+  nic.Silence();
+  receiver.Freeze();
+  Must(sender.line.Meet());
+  Must(sender.line.Meet());
+  sleep_for(seconds(15));
+  nic.Restore();
+  sleep_for(seconds(10));
+  EXPECT_FALSE(sender.line.hung_up()) << "the sender has left before its peer confirmed the sends";
+  receiver.Thaw();
+  Must(receiver.line.Meet());
+  receiver.Finish();
+  sender.Finish();
+}
+
+INSTANTIATE_TEST_SUITE_P(Efa, Delivery, testing::ValuesIn(Stacks(Releases::kOldestAndNewest)),
+                         testing::PrintToStringParamName());
+
+}  // namespace
+}  // namespace weft::test
