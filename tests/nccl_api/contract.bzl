@@ -1,7 +1,7 @@
 """Runs the one contract suite in many settings."""
 
 load("//tests:environment.bzl", "WITHOUT_TSAN", "suite_test")
-load("//tests/soft_efa:defs.bzl", "soft_efa_test")
+load("//tests/soft_efa:defs.bzl", "SMALL_EFA_ENDPOINTS", "soft_efa_test")
 
 # The simulated provider reaches no other process, and allocates for each operation.
 _BEYOND_THE_SIMULATOR = [
@@ -55,12 +55,6 @@ _ALSO_SANITIZED = [
 # ThreadSanitizer takes a minute over this one, and sees the same locks on shm.
 _NOT_FOR_RACES = "contract_sendrecv_tcp_2.6"
 
-# The suite opens hundreds of endpoints, each of which would touch 110 MB.
-_SMALL_EFA_ENDPOINTS = {
-    "FI_EFA_RX_SIZE": "512",
-    "FI_EFA_TX_SIZE": "512",
-}
-
 def contract_test(name, protocol, env, available = True, simulated = False):
     """Runs the contract suite in one setting, without the cases that the setting cannot serve.
 
@@ -107,7 +101,7 @@ def efa_contract_test(name, protocol, provider, release, model):
         # At a forked child's exit, 1.22 tries to free the protection domain of its parent.
         device = [model] + (["allow=foreign-object"] if release == "1.22" else []),
         args = ["--gtest_filter=-" + ":".join(left_out)],
-        env = (_SMALL_EFA_ENDPOINTS if provider == "efa" else {}) | {
+        env = (SMALL_EFA_ENDPOINTS if provider == "efa" else {}) | {
             "TEST_NATIVE_WRITES": "0" if model == "efa0" else "1",
             "TEST_PROVIDER": provider,
             "WEFT_PROTOCOL": protocol,

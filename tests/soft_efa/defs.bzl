@@ -3,6 +3,12 @@
 load("@libfabric_releases//:paths.bzl", "PREFIXES")
 load("//tests:environment.bzl", "WITHOUT_SANITIZERS", "runtime_environment")
 
+# For tests that open hundreds of endpoints on efa, each of which would touch 110 MB.
+SMALL_EFA_ENDPOINTS = {
+    "FI_EFA_RX_SIZE": "512",
+    "FI_EFA_TX_SIZE": "512",
+}
+
 def soft_efa_test(name, program, release = "2.6", device = [], args = [], data = [], env = {}, **kwargs):
     """Runs a program under with-efa. It also fails if the device reports a mistake.
 

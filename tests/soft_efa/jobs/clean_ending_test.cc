@@ -43,8 +43,8 @@ TEST_P(CleanEnding, AFinishedJobEndsWithoutAWarning) {
   for (const size_t rank : {0U, 1U}) EXPECT_THAT(job.Warnings(rank), IsEmpty());
 }
 
-// Each has the queue pair numbers of the one before. Up to 2.5, removing such addresses oldest first
-// crashes.
+// Each has the queue pair numbers of the one before. Up to 2.5, removing such addresses oldest
+// first crashes.
 TEST_P(CleanEnding, ARankOutlivesPeersThatFollowEachOtherOnOneNic) {
   constexpr int kPeers = 2;
   InChild([] {

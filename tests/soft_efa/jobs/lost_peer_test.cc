@@ -28,7 +28,7 @@ class LostPeer : public OnEfa {
   void ExpectLoss() {
     ExpectErrorsWithin(kPeerTimeout + kSlack);
     const std::string peer = absl::StrCat("(process ", job.ProcessOf(1), ")");
-    for (const char* call : {"send to", "receive from"}) {
+    for (const char* call : {": send to", ": receive from"}) {
       EXPECT_THAT(job.Warnings(0, call), OneWarningWith(peer, "rdmap0")) << call;
     }
   }
