@@ -1,5 +1,5 @@
-// One of two NICs stays silent until the device gives up the operations on it. Up to libfabric 2.4,
-// closing their endpoint waits for that.
+// A NIC stays silent until the device gives up the operations on it. Up to libfabric 2.4, closing
+// their endpoint waits for that; before 2.2 it then crashes if their address has been removed.
 
 #include "tests/soft_efa/jobs/cpu_lock.h"
 #include "tests/soft_efa/jobs/efa_job.h"
@@ -36,6 +36,41 @@ TEST_P(LongSilence, TrafficMovesInTimeAndIsNeverHeldUp) {
   job.Finish();
 }
 
+// Gives the time that the abort took.
+Duration AbortAMessageToSelf(const SoftNic& nic) {
+  constexpr size_t kSize = 16 * kMiB;
+  auto lock = std::make_unique<CpuLock>();
+  auto rank = std::make_unique<TestRank>();
+  auto connection = std::make_unique<Connection>(*rank, *rank, kSize);
+  void* receive = connection->receiver->Post(0, kSize);
+  connection->sender->Post(0, kSize);
+  Eventually([&] { return connection->receiver->Test(receive) || nic.state().bytes_moved > kMiB; });
+  nic.Silence();
+  EXPECT_GT(nic.state().pending_operations, 0) << "the NIC went silent too late";
+  lock.reset();
+  const Instant start = Clock::now();
+  connection.reset();
+  rank.reset();
+  return Clock::now() - start;
+}
+
+using AfterAnAbort = OnEfa;
+
+TEST_P(AfterAnAbort, TheProcessLivesOnAndStartsAgain) {
+  InChild([] {
+    Export(stack().Choose(1));
+    const SoftNic nic(getpid(), 0);
+    EXPECT_LT(Seconds(AbortAMessageToSelf(nic)), kTimeToAbort);
+    sleep_for(kLongSilence);
+    nic.Restore();
+    const CpuLock lock;
+    TestRank rank;
+    EXPECT_TRUE(Connection(rank, rank, kMiB).Carries(kMiB));
+  });
+}
+
+INSTANTIATE_TEST_SUITE_P(Efa, AfterAnAbort, testing::ValuesIn(Stacks(Releases::kOldestAndNewest)),
+                         testing::PrintToStringParamName());
 INSTANTIATE_TEST_SUITE_P(Efa, LongSilence, testing::ValuesIn(RdmaStacks(Releases::kAll)),
                          testing::PrintToStringParamName());
 
