@@ -105,7 +105,9 @@ TEST(CheckInProcesses, EveryOtherCaseHolds) {
     std::erase_if(cases, [](const Case* one) { return one->name == "promise.frozen-abort"; });
   }
   // Ranks that open efa's large endpoints together starve those that have a short timeout.
-  const int at_once = IsSetTo("TEST_PROVIDER", "efa") ? 3 : 7;
+  int at_once = IsSetTo("TEST_PROVIDER", "efa") ? 3 : 7;
+  // Its rig has one emulated CPU.
+  if (IsSetTo("TEST_PROVIDER", "verbs")) at_once = 1;
   const auto outcomes =
       Must(check::RunApart(cases, Weft(), {kForever, at_once}, [](const Case&) {}));
   for (const check::Outcome& outcome : outcomes) {

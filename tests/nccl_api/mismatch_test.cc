@@ -38,9 +38,14 @@ void ExpectBothSidesName(const char* protocol, const char* max_receives, const c
 TEST(Mismatch, OfProtocolOrMaxRecvsFailsBothSidesWithBothValues) {
   // efa-direct cannot reach a listener on efa, which is where sendrecv runs.
   const bool reachable = !IsSetTo("TEST_PROVIDER", "efa-direct");
-  ExpectBothSidesName("sendrecv", "8", reachable ? "protocol rdma and we use sendrecv" : nullptr,
-                      "protocol sendrecv and we use rdma");
-  ExpectBothSidesName("rdma", "2", "maxRecvs is 8 and ours is 2", "maxRecvs is 2 and ours is 8");
+  // On verbs, no process may fork after its init.
+  InChild([&] {
+    ExpectBothSidesName("sendrecv", "8", reachable ? "protocol rdma and we use sendrecv" : nullptr,
+                        "protocol sendrecv and we use rdma");
+  });
+  InChild([&] {
+    ExpectBothSidesName("rdma", "2", "maxRecvs is 8 and ours is 2", "maxRecvs is 2 and ours is 8");
+  });
 }
 
 TEST(Mismatch, ChecksumsThatCannotTakeEffectAreReportedAndMessagesStillArrive) {
@@ -82,9 +87,11 @@ TEST(Mismatch, OfEagerLimitsIsSettledInTheHandshake) {
     Must(line.Meet());
   };
   for (const char* limit : {"-1", "100"}) {
-    Remote other = Remote::Start([&](Line& parent) { exchange(parent, limit, true); });
-    exchange(other.line, "8K", false);
-    other.Finish();
+    InChild([&] {
+      Remote other = Remote::Start([&](Line& parent) { exchange(parent, limit, true); });
+      exchange(other.line, "8K", false);
+      other.Finish();
+    });
   }
 }
 

@@ -10,7 +10,7 @@ namespace {
 // NOLINTBEGIN(concurrency-mt-unsafe): no thread sets any.
 std::string WordsForProvider() {
   if (const char* exact = std::getenv("TEST_PROVIDER"))
-    return absl::StrCat("provider ", exact, ",");
+    return absl::StrCat("provider ", exact, IsSetTo("FI_PROVIDER", "efa") ? "," : "");
   return absl::StrCat("provider ", absl::NullSafeStringView(std::getenv("FI_PROVIDER")));
 }
 // NOLINTEND(concurrency-mt-unsafe)
