@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <atomic>
 #include <cstring>
 
 #include "tests/sim/provider/transfer.h"
@@ -19,6 +20,20 @@ inline std::byte* Reach(std::span<std::byte> bytes) {
   return (Gpus() != nullptr ? Gpus()->TwinOf(bytes) : bytes).data();
 }
 
+// A kernel on another thread may be reading GPU memory. It must see the last 8 of every 128 bytes
+// after the rest, and memmove stores its first bytes last.
+inline void Store(std::span<std::byte> room, const std::byte* from, size_t size) {
+  std::byte* to = Reach(room);
+  if (to == room.data()) return static_cast<void>(std::memmove(to, from, size));
+  for (size_t done = 0; done < size;) {
+    const size_t in_line = reinterpret_cast<uintptr_t>(to + done) % 128;
+    const size_t part = std::min(size - done, (in_line < 120 ? 120 : 128) - in_line);
+    std::memmove(to + done, from + done, part);
+    std::atomic_signal_fence(std::memory_order_release);
+    done += part;
+  }
+}
+
 // Copies as much as fits, and returns how much that was.
 inline size_t Copy(const LocalBuffer& from, LocalBuffer to) {
   size_t filling = 0;
@@ -26,7 +41,7 @@ inline size_t Copy(const LocalBuffer& from, LocalBuffer to) {
     while (!part.bytes.empty() && filling < to.count) {
       std::span<std::byte>& room = to.storage[filling].bytes;
       const size_t size = std::min(part.bytes.size(), room.size());
-      if (size != 0) std::memmove(Reach(room), Reach(part.bytes), size);
+      if (size != 0) Store(room, Reach(part.bytes), size);
       part.bytes = part.bytes.subspan(size);
       room = room.subspan(size);
       if (room.empty()) ++filling;
