@@ -106,6 +106,17 @@ TEST(SharedReceiveQueue, LosesImmediatesOnVerbs) {
   });
 }
 
+TEST(SharedReceiveQueue, NeedsADomainThatWasOpenedForItAndMuchPinnedMemory) {
+  if (!Plays("verbs")) GTEST_SKIP() << "only verbs has one";
+  WithHazards({}, {2, 6}, [](TwoPorts& ports) {
+    const test::ScopedVariable srx("FI_OFI_RXM_USE_SRX", "1");
+    const auto endpoint = ports.alice.OpenEndpoint();
+    EXPECT_EQ(fi_inject(endpoint.get(), nullptr, 0, ports.to_bob), -FI_ENODATA);
+    Simulator().SetLimits({.pinned_bytes = size_t{128} << 20});
+    EXPECT_THROW(ports.alice.OpenEndpoint(), std::runtime_error);
+  });
+}
+
 TEST(StallAfterLoss, KeepsEfasLaterMessagesFromTheirReceives) {
   WithHazards({Hazard::kStallAfterLoss}, {2, 6}, [](TwoPorts& ports) {
     ASSERT_EQ(ports.bob.Receive(0, 8), 0);

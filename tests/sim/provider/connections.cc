@@ -1,6 +1,7 @@
 #include "tests/sim/provider/connections.h"
 
 #include <algorithm>
+#include <cstring>
 #include <utility>
 
 #include "tests/sim/provider/delivery.h"
@@ -13,6 +14,7 @@ constexpr auto kResolveTimeout = std::chrono::seconds(2);
 // On Soft-RoCE a rail of two endpoints pins 68 MiB, and 4 MiB more for each peer.
 constexpr size_t kPoolsOfEndpoint = size_t{34} << 20;
 constexpr size_t kPoolOfConnection = size_t{2} << 20;
+constexpr size_t kSharedReceiveQueue = size_t{68} << 20;
 // What rxm_ep_do_progress handles before it may look at connection events.
 constexpr size_t kBatch = 32;
 
@@ -48,9 +50,24 @@ void CheckForUnread(const Endpoint& endpoint, std::optional<EndpointId> peer, si
 
 }  // namespace
 
+bool UsesSharedReceiveQueue(const fi_info& info) {
+  const char* name = info.fabric_attr->prov_name;
+  return Rules().connects &&
+         IsTrue("FI_OFI_RXM_USE_SRX", name != nullptr && strcasestr(name, "tcp") != nullptr);
+}
+
+bool PinReceiveQueue(Endpoint& endpoint) {
+  if (!endpoint.shares_receive_queue) return true;
+  if (!Pin(*endpoint.domain, kSharedReceiveQueue)) return false;
+  endpoint.pinned = kSharedReceiveQueue;
+  return true;
+}
+
 // The first post to a peer only starts the connection, and one to a closed peer never gets further.
 int Connect(Endpoint& endpoint, fi_addr_t peer) {
   AddressVector::Slot& slot = endpoint.addresses->slots.at(peer);
+  if (endpoint.shares_receive_queue && !endpoint.domain->allows_shared_receive_queue)
+    return -FI_ENODATA;
   if (!PinPools(endpoint, slot)) return -FI_ENOMEM;
   if (slot.connected) return Reaches(endpoint.place.endpoint, slot.place.endpoint) ? 0 : -FI_EAGAIN;
   const bool resolves = TheWorld().network.CarriesSmallSends(endpoint.place.nic, slot.place.nic);

@@ -6,6 +6,11 @@
 
 namespace weft::sim {
 
+// For the entry that a domain or an endpoint is opened with, as rxm_use_srx decides.
+bool UsesSharedReceiveQueue(const fi_info& info);
+// False if there is no memory for its shared receive queue.
+bool PinReceiveQueue(Endpoint& endpoint);
+
 // 0 if a post to that peer can go ahead, and otherwise what it returns. It may release the world's
 // lock meanwhile.
 int Connect(Endpoint& endpoint, fi_addr_t peer);

@@ -8,6 +8,7 @@
 #include "tests/sim/provider/addresses.h"
 #include "tests/sim/provider/atomics.h"
 #include "tests/sim/provider/closing.h"
+#include "tests/sim/provider/connections.h"
 #include "tests/sim/provider/data_calls.h"
 #include "tests/sim/provider/delivery.h"
 #include "tests/sim/provider/objects.h"
@@ -58,6 +59,7 @@ int Command(fid* handle, int command, void*) {
   if (!endpoint.transmit_queue || !endpoint.receive_queue) {
     return Reject(FI_ENOCQ, "an endpoint lacks a completion queue");
   }
+  if (!PinReceiveQueue(endpoint)) return -FI_ENOMEM;
   if (endpoint.domain->registers_pools_with_cuda) Gpus()->NoteCall("cudaHostRegister");
   endpoint.enabled = true;
   if (const int process = endpoint.domain->process) {
@@ -137,12 +139,6 @@ int GetName(fid* handle, void* address, size_t* size) {
   return WriteAddress(endpoint.place, address, size);
 }
 
-// As rxm_use_srx decides.
-bool UsesSharedReceiveQueue(const fi_info& info) {
-  const char* name = info.fabric_attr->prov_name;
-  return IsTrue("FI_OFI_RXM_USE_SRX", name != nullptr && strcasestr(name, "tcp") != nullptr);
-}
-
 constexpr fi_ops kEndpointBase = {sizeof(fi_ops), Locked<CloseEndpoint>, Locked<Bind>,
                                   Locked<Command>, NotSimulated};
 constexpr fi_ops_ep kEndpointOperations = {
@@ -180,7 +176,7 @@ int OpenEndpoint(fid_domain* domain, fi_info* info, fid_ep** out, void* context)
   ++counters.endpoints_opened;
   if (traffic_class != FI_TC_UNSPEC)
     ++counters.endpoints_of_class.at(traffic_class - FI_TC_BEST_EFFORT);
-  endpoint->shares_receive_queue = Rules().connects && UsesSharedReceiveQueue(*info);
+  endpoint->shares_receive_queue = UsesSharedReceiveQueue(*info);
   endpoint->caps = info->caps;
   endpoint->orders = Rules().orders_always | (info->tx_attr->msg_order & Rules().orders_if_asked);
   endpoint->default_flags = info->tx_attr->op_flags;

@@ -72,6 +72,7 @@ struct Domain : fid_domain, Object {
   int process = 0;
   // They hold its lock.
   std::atomic<int> blocking_closes = 0;
+  bool allows_shared_receive_queue = false;
   bool registers_pools_with_cuda = false;
   bool matches_only_in_hardware = false;
 

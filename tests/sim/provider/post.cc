@@ -132,7 +132,7 @@ int PostTransfer(Endpoint& endpoint, const Request& request) {
   if (slot == nullptr) return RejectPeer(request.peer);
   const bool full = endpoint.outgoing.size() >= endpoint.transmit_size;
   const int unconnected = Rules().connects && !full ? Connect(endpoint, request.peer) : 0;
-  if (unconnected == -FI_ENOMEM) return unconnected;
+  if (unconnected != 0 && unconnected != -FI_EAGAIN) return unconnected;
   if (RefusesForNow(endpoint, full || unconnected != 0)) return -FI_EAGAIN;
 
   Transfer& transfer = TheWorld().network.Launch({

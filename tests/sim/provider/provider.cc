@@ -3,6 +3,7 @@
 #include <rdma/providers/fi_prov.h>
 
 #include "tests/sim/provider/addresses.h"
+#include "tests/sim/provider/connections.h"
 #include "tests/sim/provider/endpoint.h"
 #include "tests/sim/provider/events.h"
 #include "tests/sim/provider/info.h"
@@ -55,6 +56,7 @@ int OpenDomain(fid_fabric* fabric, fi_info* info, fid_domain** out, void* contex
   domain->has_hmem = (info->caps & FI_HMEM) != 0;
   domain->first_key = Scramble(++TheWorld().last_serial);
   domain->process = ProcessOfThisThread();
+  domain->allows_shared_receive_queue = UsesSharedReceiveQueue(*info);
   ReadVariables(*domain);
   return HandOut(std::move(domain), {FI_CLASS_DOMAIN, context, Table(kBase)}, out);
 }
