@@ -1,5 +1,6 @@
 // When closing an endpoint blocks, and when it crashes.
 
+#include <array>
 #include <thread>
 
 #include "tests/sim/in_virtual_time.h"
@@ -104,6 +105,24 @@ TEST(RemovingAnAddress, MakesEfaIgnoreThatPeersMessages) {
     EXPECT_EQ(ports.Outcome(), 0);
     EXPECT_EQ(ports.at_bob.empty(), PlaysEfaWithProtocols());
   });
+}
+
+TEST(UnsafeClose, CrashesEfaBefore26UnlessAQueuePairsNewerAddressIsRemovedFirst) {
+  if (Plays("cxi") || Plays("verbs")) GTEST_SKIP() << "only efa's does";
+  for (const Release release : {Release{2, 5}, Release{2, 6}}) {
+    for (const size_t first : {0U, 1U, 2U}) {
+      WithHazards({Hazard::kUnsafeClose}, release, [&](TwoPorts& ports) {
+        // Each of the two endpoints closes at once.
+        std::array indices = {ports.alice.Insert(*ports.bob.OpenEndpoint()),
+                              ports.alice.Insert(*ports.bob.OpenEndpoint())};
+        if (first < indices.size())
+          fi_av_remove(ports.alice.addresses.get(), &indices[first], 1, 0);
+        ports.alice.Shut();
+        ports.alice.addresses.reset();
+        EXPECT_TRUE(ViolatedIf(release.minor == 5 && first != 1, "older address"));
+      });
+    }
+  }
 }
 
 TEST(UnsafeClose, CrashesEfaDirect23And24WithAnErrorHalfRead) {

@@ -48,7 +48,7 @@ fi_addr_t InsertOne(AddressVector& vector, const void* address) {
     index = vector.free_slots.back();
     vector.free_slots.pop_back();
   }
-  vector.slots.emplace(index, AddressVector::Slot{*place});
+  vector.slots.emplace(index, AddressVector::Slot{*place, ++vector.inserted});
   return index;
 }
 
@@ -65,6 +65,22 @@ int Insert(fid_av* handle, const void* addresses, size_t count, fi_addr_t* indic
   return inserted;
 }
 
+// efa before 2.6 takes the removal of an older address of one queue pair for that of the newest,
+// whose own removal then crashes.
+void CheckOrderOfRemoval(const AddressVector& vector, fi_addr_t index, fi_addr_t first_left) {
+  const EndpointId removed = vector.slots.at(index).place.endpoint;
+  const QueuePair* pair = Find(TheWorld().queue_pair_of, removed);
+  if (pair == nullptr) return;
+  for (const auto& [other, slot] : vector.slots) {
+    const QueuePair* its = Find(TheWorld().queue_pair_of, slot.place.endpoint);
+    if (other < first_left || slot.serial <= vector.slots.at(index).serial || its == nullptr ||
+        *its != *pair)
+      continue;
+    Reject(FI_EINVAL, "the provider crashes, as a queue pair's older address is removed first");
+    return;
+  }
+}
+
 int Remove(fid_av* handle, fi_addr_t* indices, size_t count, uint64_t) {
   auto& vector = static_cast<AddressVector&>(*handle);
   for (const fi_addr_t index : std::span(indices, count)) {
@@ -77,6 +93,7 @@ int Remove(fid_av* handle, fi_addr_t* indices, size_t count, uint64_t) {
     } else if (slot->pending != 0) {
       return Reject(FI_EBUSY, "an address is removed under %zu pending operations", slot->pending);
     }
+    CheckOrderOfRemoval(vector, index, 0);
     Disconnect(vector, slot->place.endpoint);
     vector.present[slot->place.endpoint] = false;
     if (Rules().family != Family::kEfa) vector.present.erase(slot->place.endpoint);
@@ -96,7 +113,12 @@ const char* Describe(fid_av*, const void* address, char* text, size_t* size) {
   return text;
 }
 
-int CloseVector(fid* handle) { return CloseUnused<AddressVector>(handle, "an address vector"); }
+// It removes what is left, from the lowest index on.
+int CloseVector(fid* handle) {
+  const auto& vector = As<AddressVector>(handle);
+  for (const auto& [index, slot] : vector.slots) CheckOrderOfRemoval(vector, index, index);
+  return CloseUnused<AddressVector>(handle, "an address vector");
+}
 
 constexpr fi_ops kVectorBase = {sizeof(fi_ops), Locked<CloseVector>, NotSimulated, NotSimulated,
                                 NotSimulated};
@@ -117,6 +139,20 @@ int OpenAddressVector(fid_domain* domain, fi_av_attr*, fid_av** out, void* conte
   vector->ops = Table(kVectorOperations);
   vector->domain = UseOf(static_cast<Domain&>(*domain));
   return HandOut(std::move(vector), {FI_CLASS_AV, context, Table(kVectorBase)}, out);
+}
+
+void AssignQueuePair(const Endpoint& endpoint) {
+  if (Rules().family != Family::kEfa || !IsOn(Hazard::kUnsafeClose) ||
+      Release() >= FI_VERSION(2, 6))
+    return;
+  World& world = TheWorld();
+  QueuePair pair{endpoint.place.nic, endpoint.domain->process, 0};
+  const auto has_it = [&](const auto& open) {
+    const QueuePair* its = Find(world.queue_pair_of, open.first);
+    return its != nullptr && *its == pair;
+  };
+  while (std::ranges::any_of(world.endpoints, has_it)) ++pair.number;
+  world.queue_pair_of.emplace(endpoint.place.endpoint, pair);
 }
 
 int WriteAddress(Place place, void* address, size_t* size) {

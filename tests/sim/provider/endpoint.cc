@@ -61,6 +61,7 @@ int Command(fid* handle, int command, void*) {
   }
   if (!PinReceiveQueue(endpoint)) return -FI_ENOMEM;
   if (endpoint.domain->registers_pools_with_cuda) Gpus()->NoteCall("cudaHostRegister");
+  AssignQueuePair(endpoint);
   endpoint.enabled = true;
   if (const int process = endpoint.domain->process) {
     TheWorld().process_of.emplace(endpoint.place.endpoint, process);

@@ -105,6 +105,8 @@ struct AddressVector : fid_av, Object {
 
   struct Slot {
     Place place;
+    // In the order of insertion.
+    uint64_t serial = 0;
     size_t pending = 0;
     bool connected = false;
     bool has_pool = false;
@@ -115,6 +117,7 @@ struct AddressVector : fid_av, Object {
   Use<Domain> domain;
   Map<fi_addr_t, Slot> slots;
   Vector<fi_addr_t> free_slots;
+  uint64_t inserted = 0;
   // False for a peer that has been removed, where the personality needs to remember those.
   Map<EndpointId, bool> present;
 };

@@ -19,6 +19,7 @@ class Steering final : public Control {
       world_.network.Clear();
       world_.last_serial = 0;
       world_.process_of.clear();
+      world_.queue_pair_of.clear();
     }
     world_.seed = seed;
     world_.dice = Dice(seed);

@@ -17,6 +17,15 @@ namespace weft::sim {
 
 struct Endpoint;
 
+// An efa address without its queue key. A later endpoint of the process may have the same.
+struct QueuePair {
+  bool operator==(const QueuePair&) const = default;
+
+  int nic;
+  int process;
+  size_t number;
+};
+
 // All that the process's simulated NICs share. One lock guards it, and every object besides.
 struct World : Pinned {
   World(const Personality& chosen, int nics, uint64_t first_seed)
@@ -49,6 +58,8 @@ struct World : Pinned {
   Map<EndpointId, Endpoint*> endpoints;
   // Closed endpoints too, but none of process 0.
   Map<EndpointId, int> process_of;
+  // Closed endpoints too, where that matters.
+  Map<EndpointId, QueuePair> queue_pair_of;
   // In bytes, by process.
   Map<int, size_t> pinned;
   // The operation contexts that the provider owns, by address.
