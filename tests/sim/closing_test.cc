@@ -125,6 +125,18 @@ TEST(UnsafeClose, CrashesEfaBefore26UnlessAQueuePairsNewerAddressIsRemovedFirst)
   }
 }
 
+TEST(UnsafeClose, CrashesEfaBefore22WhenTheNicGivesUpOnARemovedPeer) {
+  if (!PlaysEfaWithProtocols()) GTEST_SKIP() << "only efa's does";
+  for (const Release release : {Release{2, 1}, Release{2, 2}}) {
+    WithHazards({Hazard::kBlockingClose, Hazard::kUnsafeClose}, release, [&](TwoPorts& ports) {
+      StartWriteOnSilentPath(ports);
+      EXPECT_EQ(fi_av_remove(ports.alice.addresses.get(), &ports.to_bob, 1, 0), 0);
+      ports.alice.Shut();
+      EXPECT_TRUE(ViolatedIf(release.minor == 1, "gives up on a packet"));
+    });
+  }
+}
+
 TEST(UnsafeClose, CrashesEfaDirect23And24WithAnErrorHalfRead) {
   for (const Release release : {Release{2, 2}, Release{2, 3}, Release{2, 4}, Release{2, 5}}) {
     for (const bool reads_error : {false, true}) {

@@ -48,11 +48,18 @@ void AwaitOutstandingOperations(Endpoint& endpoint) {
     SleepUnlocked(pause);
   }
   endpoint.domain->blocking_closes -= holds_domain;
+  for (const auto& [id, transfer] : endpoint.outgoing) {
+    endpoint.has_unanswered_dropped_operation |=
+        transfer->dropped && TheWorld().network.IsSilenced(*transfer);
+  }
 }
 
 void CheckForCrashOnEfa(const Endpoint& endpoint) {
   if (endpoint.has_orphaned_message) {
     Reject(FI_EINVAL, "the provider crashes, as a message from a removed peer is released twice");
+  }
+  if (endpoint.has_unanswered_dropped_operation && Release() < FI_VERSION(2, 2)) {
+    Reject(FI_EINVAL, "the provider crashes, as the NIC gives up on a packet to a removed peer");
   }
   if (!Rules().bare) {
     if (Release() >= FI_VERSION(2, 1) || endpoint.matched.empty()) return;

@@ -33,6 +33,7 @@ void Complete(Transfer& transfer, int error) {
   Endpoint& source = *FindEndpoint(transfer.source.endpoint);
   FreeTransmitSlot(source, transfer);
   source.outgoing.erase(transfer.id);
+  source.has_unanswered_dropped_operation |= transfer.dropped && error == Rules().unreachable_error;
   if (error == 0 && transfer.fate == Transfer::Fate::kUnconfirmed) {
     NoteHit(transfer, Hit::Cause::kChance);
     error = FI_EIO;

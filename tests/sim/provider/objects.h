@@ -184,6 +184,8 @@ struct Endpoint : fid_ep, Object {
   bool shares_receive_queue = false;
   // A message without a receive is left from a peer whose address has been removed.
   bool has_orphaned_message = false;
+  // The NIC has given up on an operation with such a peer.
+  bool has_unanswered_dropped_operation = false;
 
   Map<TransferId, Transfer*> outgoing;
   List<Receive> posted;
