@@ -112,9 +112,9 @@ TEST(UnsafeClose, CrashesEfaBefore26UnlessAQueuePairsNewerAddressIsRemovedFirst)
   for (const Release release : {Release{2, 5}, Release{2, 6}}) {
     for (const size_t first : {0U, 1U, 2U}) {
       WithHazards({Hazard::kUnsafeClose}, release, [&](TwoPorts& ports) {
+        std::array<fi_addr_t, 2> indices{};
         // Each of the two endpoints closes at once.
-        std::array indices = {ports.alice.Insert(*ports.bob.OpenEndpoint()),
-                              ports.alice.Insert(*ports.bob.OpenEndpoint())};
+        for (fi_addr_t& index : indices) index = ports.alice.Insert(*ports.bob.OpenEndpoint());
         if (first < indices.size())
           fi_av_remove(ports.alice.addresses.get(), &indices[first], 1, 0);
         ports.alice.Shut();
@@ -134,6 +134,28 @@ TEST(UnsafeClose, CrashesEfaBefore22WhenTheNicGivesUpOnARemovedPeer) {
       ports.alice.Shut();
       EXPECT_TRUE(ViolatedIf(release.minor == 1, "gives up on a packet"));
     });
+  }
+}
+
+TEST(AbandonedEndpoint, IsClosedOnlyIfEfaCouldNotCloseItSafely) {
+  if (!Plays("efa")) GTEST_SKIP() << "only efa has them";
+  for (const Release release : {Release{2, 1}, Release{2, 2}}) {
+    for (const bool busy : {false, true}) {
+      WithHazards({}, release, [&](TwoPorts& ports) {
+        Port& alice = ports.alice;
+        if (busy) StartWriteOnSilentPath(ports);
+        EXPECT_EQ(fi_av_remove(alice.addresses.get(), &ports.to_bob, 1, 0), 0);
+        alice.region.reset();
+        const size_t before = Simulator().OpenObjects();
+        Simulator().CloseAbandonedEndpoints();
+        const size_t closed = before - Simulator().OpenObjects();
+        EXPECT_EQ(closed, busy && release.minor == 1 ? 5U : 0U);
+        if (closed == 0) return;
+        std::ignore =
+            std::tuple(alice.endpoint.release(), alice.addresses.release(), alice.queue.release(),
+                       alice.domain.release(), alice.fabric.release());
+      });
+    }
   }
 }
 

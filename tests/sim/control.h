@@ -171,6 +171,9 @@ class Control {
   // As when a packet of efa's own fails: each endpoint on the NIC reports that to its event queue,
   // and it is a violation to have none.
   virtual void FailOwnPacket(int nic) = 0;
+  // Before 2.2, efa cannot safely close an endpoint with operations pending. This ends each such
+  // endpoint that has no peer and no region left, with its domain, as the process's exit would.
+  virtual void CloseAbandonedEndpoints() = 0;
   // An observer runs under the simulator's lock, so it must call neither libfabric nor Control.
   virtual void ObserveWrites(std::function<void(const LandedWrite&)> observer) = 0;
   virtual void ObserveHits(std::function<void(const Hit&)> observer) = 0;

@@ -119,6 +119,7 @@ uint64_t RunSeed(uint64_t seed, const RunOptions& options, const std::function<v
   } catch (const std::exception& error) {
     ADD_FAILURE() << error.what();
   }
+  simulator.CloseAbandonedEndpoints();
   for (const std::string& violation : simulator.TakeViolations()) ADD_FAILURE() << violation;
   EXPECT_EQ(simulator.OpenObjects(), 0U) << "the scenario left objects open";
   if (FailuresSoFar() != failures) ReplayNotice::Print();

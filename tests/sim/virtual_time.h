@@ -24,7 +24,8 @@ struct RunOptions {
 
 // Resets the simulator, runs the scenario in virtual time, and returns the trace's hash. The
 // scenario finalizes every rank that it starts. A violation that it does not take, or an object
-// that it leaves open, fails the test. Any failure or crash prints how to replay the seed.
+// that it leaves open though it could be closed, fails the test. Any failure or crash prints how to
+// replay the seed.
 uint64_t RunSeed(uint64_t seed, const RunOptions& options, const std::function<void()>& scenario);
 
 // Runs seeds 1 to `count`, and stops at the first that fails. SIM_SEEDS replaces the count.

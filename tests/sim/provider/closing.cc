@@ -4,6 +4,7 @@
 #include <thread>
 
 #include "tests/sim/provider/connections.h"
+#include "tests/sim/provider/delivery.h"
 #include "tests/sim/provider/queue.h"
 
 namespace weft::sim {
@@ -75,7 +76,42 @@ void CheckForCrashOnEfa(const Endpoint& endpoint) {
   }
 }
 
+// Where writes are emulated, a caller cannot know whether the provider has operations of its own.
+bool IsAbandoned(const Endpoint& endpoint) {
+  return (endpoint.was_busy_when_peer_was_removed || Rules().emulates_rma) &&
+         endpoint.addresses->slots.empty() && endpoint.domain->by_key.empty();
+}
+
+template <typename T>
+void DestroyIfUnused(T* object) {
+  const std::unique_ptr<T> owned(object != nullptr && object->users == 0 ? object : nullptr);
+}
+
+void DestroyWithDomain(Endpoint* endpoint) {
+  AddressVector* addresses = endpoint->addresses.get();
+  Queue* queue = endpoint->transmit_queue.get();
+  EventQueue* events = endpoint->events.get();
+  Domain* domain = endpoint->domain.get();
+  Fabric* fabric = domain->fabric.get();
+  Withdraw(*endpoint);
+  DestroyIfUnused(endpoint);
+  DestroyIfUnused(addresses);
+  DestroyIfUnused(queue);
+  DestroyIfUnused(events);
+  DestroyIfUnused(domain);
+  DestroyIfUnused(fabric);
+}
+
 }  // namespace
+
+void CloseAbandoned() {
+  if (!Rules().has_efa_protocols() || Release() >= FI_VERSION(2, 2)) return;
+  Vector<Endpoint*> abandoned;
+  for (const auto& [id, endpoint] : TheWorld().endpoints) {
+    if (IsAbandoned(*endpoint)) abandoned.push_back(endpoint);
+  }
+  for (Endpoint* endpoint : abandoned) DestroyWithDomain(endpoint);
+}
 
 void BeforeClosing(Endpoint& endpoint) {
   if (IsOn(Hazard::kBlockingClose)) AwaitOutstandingOperations(endpoint);

@@ -308,6 +308,11 @@ void Cancel(Endpoint& endpoint, void* context) {
 }
 
 void DropPeer(Endpoint& endpoint, EndpointId peer) {
+  endpoint.was_busy_when_peer_was_removed |= std::ranges::any_of(
+      TheWorld().contexts,
+      [&](const auto& entry) { return entry.second == endpoint.place.endpoint; });
+  ReleaseContexts(*endpoint.transmit_queue, endpoint.place.endpoint);
+  ReleaseContexts(*endpoint.receive_queue, endpoint.place.endpoint);
   for (const auto& [id, transfer] : endpoint.outgoing) {
     if (transfer->target.endpoint != peer) continue;
     ReleaseContext(std::exchange(transfer->context, nullptr));

@@ -143,6 +143,10 @@ void ServeInbox(Queue& queue) {
 
 void Disown(Queue& queue, EndpointId endpoint) {
   ServeInbox(queue);
+  ReleaseContexts(queue, endpoint);
+}
+
+void ReleaseContexts(Queue& queue, EndpointId endpoint) {
   for (Completion& entry : queue.entries) {
     if (entry.endpoint != endpoint || !entry.holds_context) continue;
     // efa's protocols never touch a context, so it may be gone before a close in the background.

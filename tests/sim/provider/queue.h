@@ -12,5 +12,7 @@ void AwaitRead(Queue& queue, TransferId transfer);
 void ServeInbox(Queue& queue);
 // Gives a closing endpoint's contexts back. Its entries stay, for the next read to trip over.
 void Disown(Queue& queue, EndpointId endpoint);
+// The same, without serving its inbox.
+void ReleaseContexts(Queue& queue, EndpointId endpoint);
 
 }  // namespace weft::sim

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "tests/sim/control.h"
+#include "tests/sim/provider/closing.h"
 #include "tests/sim/provider/delivery.h"
 #include "tests/sim/provider/objects.h"
 #include "tests/sim/provider/world.h"
@@ -92,6 +93,11 @@ class Steering final : public Control {
         Reject(FI_ENOEQ, "the provider aborts, as an endpoint has no event queue");
       }
     }
+  }
+
+  void CloseAbandonedEndpoints() override {
+    const std::lock_guard guard(world_.mutex);
+    CloseAbandoned();
   }
 
   void ObserveWrites(std::function<void(const LandedWrite&)> observer) override {
