@@ -78,8 +78,8 @@ void CheckForCrashOnEfa(const Endpoint& endpoint) {
 
 // Where writes are emulated, a caller cannot know whether the provider has operations of its own.
 bool IsAbandoned(const Endpoint& endpoint) {
-  return (endpoint.was_busy_when_peer_was_removed || Rules().emulates_rma) &&
-         endpoint.addresses->slots.empty() && endpoint.domain->by_key.empty();
+  return (endpoint.unsafe_to_close || Rules().emulates_rma) && endpoint.addresses->slots.empty() &&
+         endpoint.domain->by_key.empty();
 }
 
 template <typename T>

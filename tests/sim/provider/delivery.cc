@@ -96,6 +96,7 @@ bool Matches(const Receive& receive, const Transfer& message) {
 
 void Fill(Endpoint& target, const Receive& receive, Transfer& message) {
   if (!SourceIsIntact(message) || !StillRegistered(*target.domain, receive.buffer)) {
+    target.unsafe_to_close = true;
     Report(*target.receive_queue, CompletionOf(target, receive, FI_EIO));
     return Acknowledge(message, FI_EIO);
   }
@@ -256,6 +257,7 @@ void Fail(Transfer& transfer, int error) {
     if (receive != nullptr && !ArrivesInParts(transfer)) {
       Report(*target->receive_queue, CompletionOf(*target, *receive, error));
       target->matched.erase(transfer.id);
+      target->unsafe_to_close = true;
     }
     if (IsOn(Hazard::kStallAfterLoss) && Rules().has_efa_protocols() && transfer.is_message() &&
         transfer.stage == Stage::kTravelling) {
@@ -308,9 +310,9 @@ void Cancel(Endpoint& endpoint, void* context) {
 }
 
 void DropPeer(Endpoint& endpoint, EndpointId peer) {
-  endpoint.was_busy_when_peer_was_removed |= std::ranges::any_of(
-      TheWorld().contexts,
-      [&](const auto& entry) { return entry.second == endpoint.place.endpoint; });
+  endpoint.unsafe_to_close |= std::ranges::any_of(TheWorld().contexts, [&](const auto& entry) {
+    return entry.second == endpoint.place.endpoint;
+  });
   ReleaseContexts(*endpoint.transmit_queue, endpoint.place.endpoint);
   ReleaseContexts(*endpoint.receive_queue, endpoint.place.endpoint);
   for (const auto& [id, transfer] : endpoint.outgoing) {

@@ -186,7 +186,8 @@ struct Endpoint : fid_ep, Object {
   bool has_orphaned_message = false;
   // The NIC has given up on an operation with such a peer.
   bool has_unanswered_dropped_operation = false;
-  bool was_busy_when_peer_was_removed = false;
+  // It had operations pending when a peer was removed, or a receive on it has failed.
+  bool unsafe_to_close = false;
 
   Map<TransferId, Transfer*> outgoing;
   List<Receive> posted;
