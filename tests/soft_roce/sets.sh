@@ -34,11 +34,16 @@ run_case() {
 # Usage: run_each PROGRAM FILTER
 # Runs the matching cases of a GoogleTest program, of which there must be some.
 run_each() {
-  local name names
+  local name names variables
   mapfile -t names < <("$1" --gtest_list_tests --gtest_filter="$2" |
     awk '/^[^ ]+\.( |$)/ { suite = $1 } /^  / { print suite $1 }')
   ((${#names[@]} > 0)) || { echo "no case of $1 matches $2" >&2 && exit 2; }
-  for name in "${names[@]}"; do run_case "$name" "$1" --gtest_filter="$name"; done
+  for name in "${names[@]}"; do
+    variables=()
+    # Each look for connection events allocates, every 10 ms, whether or not there are messages.
+    [[ $name != Allocation.* ]] || variables=(FI_OFI_RXM_CM_PROGRESS_INTERVAL=100000000)
+    run_case "$name" env "${variables[@]}" "$1" --gtest_filter="$name"
+  done
 }
 
 set_contract() {
@@ -64,6 +69,7 @@ set_short() {
     WEFT_PROTOCOL=$protocol run_case "clean endings" "$ENDINGS" --ranks 4 --cycles 3
     WEFT_PROTOCOL=$protocol run_case "aborted endings" "$ENDINGS" --ranks 4 --cycles 3 --abort
   done
+  set_keys
 }
 
 # For the contract suite, some of whose cases depend on the provider.
