@@ -32,8 +32,8 @@ std::string NameForNccl(Node& node, const Device& device) {
   const auto beside_first = [&device](const fabric::Nic* nic) {
     return nic->pci_path == device.nics.front()->pci_path;
   };
-  if (!std::ranges::all_of(device.nics, beside_first)) return device.Name();
-  return node.devices().At(device.members.front()).value_or(device).Name();
+  if (!std::ranges::all_of(device.nics, beside_first)) return device.label;
+  return node.devices().At(device.members.front()).value_or(device).label;
 }
 
 // Over multi-node NVLink NCCL puts several hosts into one topology, where devices with one guid

@@ -188,6 +188,7 @@ absl::StatusOr<Customs> Root::Judged(absl::StatusOr<Customs> customs) const {
 
 absl::Status Root::StartNode(const Environment& environment) {
   WEFT_ASSIGN_OR_RETURN(node_, Node::Create(environment, publisher_, log_));
+  numbers_.ApplyTo(*node_, /*may_add=*/fusions_.empty());
   node_->devices().MakeDormant(std::exchange(fusions_, {}));
   log_.AbortOnFailure(node_->outfit().settings.abort_on_error);
   return absl::OkStatus();
@@ -224,7 +225,7 @@ absl::StatusOr<team::Offer> Root::MakeOffer() {
       ValueOf(environment, "NCCL_RMA_PLUGIN").empty()) {
     return absl::CancelledError("NCCL_NET names another network");
   }
-  return team::Offer::Make(node_, environment, publisher_, log_);
+  return team::Offer::Make(node_, environment, publisher_, log_, one_sided_numbers_);
 }
 
 void Root::ReleaseIfUnused() {

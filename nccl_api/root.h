@@ -9,6 +9,8 @@
 #include "absl/container/flat_hash_set.h"
 #include "absl/container/node_hash_set.h"
 #include "nccl_api/abi.h"
+#include "nccl_api/fuser.h"
+#include "protocols/device_numbers.h"
 #include "protocols/node.h"
 #include "protocols/team/league.h"
 #include "protocols/team/offer.h"
@@ -39,6 +41,7 @@ class Root : Pinned {
   static Root& Get();
 
   Log& log() { return log_; }
+  Fuser& fuser() { return fuser_; }
 
   // For net ABI v11 and later. The node goes with the last context.
   absl::StatusOr<Context*> OpenContext(Logger logger, uint64_t communicator, int traffic_class);
@@ -80,6 +83,7 @@ class Root : Pinned {
   // Only keeps the parent's memory reachable, for leak checkers.
   [[maybe_unused]] const Root* const parent_;
   Log log_;
+  Fuser fuser_;
   team::League league_;
 
   Mutex mutex_;
@@ -89,6 +93,9 @@ class Root : Pinned {
   Publisher publisher_ ABSL_GUARDED_BY(mutex_){log_};
   // Those of the last node, for the next.
   Devices::Fusions fusions_ ABSL_GUARDED_BY(mutex_);
+  DeviceNumbers numbers_ ABSL_GUARDED_BY(mutex_);
+  // For a process in which NCCL uses another network for messages.
+  DeviceNumbers one_sided_numbers_ ABSL_GUARDED_BY(mutex_);
   // Made once for all communicators, as each has two inits whether it uses them or not.
   std::optional<absl::StatusOr<team::Offer>> offer_ ABSL_GUARDED_BY(mutex_);
   bool one_sided_has_started_ ABSL_GUARDED_BY(mutex_) = false;

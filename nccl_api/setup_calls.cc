@@ -71,7 +71,7 @@ Result GetProperties(int device, Properties<12>* properties) {
   });
 }
 
-Result Fuse(int* device, int count, std::span<const int> members) {
+Result Fuse(int version, int* device, int count, std::span<const int> members) {
   bool declined = false;
   const Result result = Perform("makeVDevice", [&]() -> absl::Status {
     WEFT_RETURN_IF_ERROR(NotNull({device, members.data()}));
@@ -86,14 +86,12 @@ Result Fuse(int* device, int count, std::span<const int> members) {
       return absl::OkStatus();
     }
     WEFT_ASSIGN_OR_RETURN(const auto node, root.node());
+    const absl::StatusOr<int> fused =
+        root.fuser().Fuse(version, *node, members.first(static_cast<size_t>(count)));
+    if (fused.ok()) *device = *fused;
     // NCCL asks of its own accord, and takes no for an answer.
-    declined = count > 1 && node->protocol().most_rails == 1;
-    if (declined) {
-      root.log().Info("devices are not fused, as sendrecv uses one rail");
-      return absl::OkStatus();
-    }
-    WEFT_ASSIGN_OR_RETURN(*device, node->devices().Fuse(members.first(static_cast<size_t>(count))));
-    return absl::OkStatus();
+    declined = absl::IsCancelled(fused.status());
+    return declined ? absl::OkStatus() : fused.status();
   });
   return declined ? Result::kInvalidUsage : result;
 }

@@ -18,7 +18,7 @@ Result CountDevices(int* count);
 // With the newest layout; the tables copy from it what their versions have.
 Result GetProperties(int device, Properties<12>* properties);
 // The first `count` of `members` become one device.
-Result Fuse(int* device, int count, std::span<const int> members);
+Result Fuse(int version, int* device, int count, std::span<const int> members);
 
 Result Listen(std::optional<void*> context, int device, void* handle, void** listener);
 // Only v10 has a config here.

@@ -70,8 +70,8 @@ constexpr OneOf kReceive{
 
 template <int kVersion>
 Result FuseAs(int* device, FusedDevices<kVersion>* fused) {
-  if (fused == nullptr) return Fuse(device, 0, {});
-  return Fuse(device, fused->count, fused->members);
+  if (fused == nullptr) return Fuse(kVersion, device, 0, {});
+  return Fuse(kVersion, device, fused->count, fused->members);
 }
 
 const char* NetworkName() {

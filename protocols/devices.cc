@@ -16,15 +16,16 @@ absl::Status CheckIndex(int index, size_t count) {
       absl::StrCat("there is no device ", index, "; the indices run from 0 to ", count - 1));
 }
 
-ptrdiff_t SharedComponents(std::string_view one, std::string_view other) {
-  return std::count(one.begin(), std::ranges::mismatch(one, other).in1, '/');
-}
-
 }  // namespace
+
+ptrdiff_t PciNearness(const std::string& one, const std::string& other) {
+  const std::string path = one + '/';
+  return std::count(path.begin(), std::ranges::mismatch(path, other + '/').in1, '/');
+}
 
 const fabric::Nic* NearestOther(std::span<const fabric::Nic> nics, const fabric::Nic& own) {
   const auto nearness = [&own](const fabric::Nic* nic) {
-    return nic == nullptr ? -1 : SharedComponents(nic->pci_path + '/', own.pci_path + '/');
+    return nic == nullptr ? -1 : PciNearness(nic->pci_path, own.pci_path);
   };
   const fabric::Nic* nearest = nullptr;
   for (size_t step = 1; step < nics.size(); ++step) {
@@ -44,7 +45,9 @@ bool Device::Can(bool fabric::Abilities::* ability) const {
 
 Devices::Devices(std::span<const fabric::RailGroup> groups) {
   for (const fabric::RailGroup& group : groups) {
-    if (!group.nics.empty()) devices_.push_back({group.nics, {static_cast<int>(own_++)}});
+    if (group.nics.empty()) continue;
+    Device& device = devices_.emplace_back(Device{group.nics, {static_cast<int>(own_++)}});
+    device.label = device.Name();
   }
 }
 
@@ -71,6 +74,18 @@ absl::StatusOr<int> Devices::Fuse(std::span<const int> members) {
   return Add(members);
 }
 
+std::vector<Device> Devices::Unfused() {
+  Guard guard(mutex_);
+  return {devices_.begin(), devices_.begin() + static_cast<ptrdiff_t>(own_)};
+}
+
+void Devices::Renumber(std::vector<Device> unfused) {
+  Guard guard(mutex_);
+  devices_ = std::move(unfused);
+  own_ = devices_.size();
+  for (size_t index = 0; index < own_; ++index) devices_[index].members = {static_cast<int>(index)};
+}
+
 Devices::Fusions Devices::fusions() {
   Guard guard(mutex_);
   Fusions all = dormant_;
@@ -90,14 +105,21 @@ absl::StatusOr<int> Devices::Add(std::span<const int> members) {
     WEFT_RETURN_IF_ERROR(Annotate("only unfused devices can be fused", CheckIndex(member, own_)));
     if (std::ranges::count(fused.members, member) != 0) continue;
     fused.members.push_back(member);
-    std::ranges::copy(devices_[static_cast<size_t>(member)].nics, std::back_inserter(fused.nics));
+    const Device& device = devices_[static_cast<size_t>(member)];
+    absl::StrAppend(&fused.label, fused.label.empty() ? "" : "+", device.label);
+    // A device that has lost its NICs shares those of another.
+    for (const fabric::Nic* nic : device.nics) {
+      if (std::ranges::count(fused.nics, nic) == 0) fused.nics.push_back(nic);
+    }
   }
   if (fused.nics.size() > link::kMostRails) {
     return absl::InvalidArgumentError(absl::StrCat(fused.Name(), " would have ", fused.nics.size(),
                                                    " rails, and the limit is ", link::kMostRails));
   }
+  const auto first_fused = devices_.begin() + static_cast<ptrdiff_t>(own_);
   const auto index =
-      std::ranges::find(devices_, fused.members, &Device::members) - devices_.begin();
+      std::ranges::find(first_fused, devices_.end(), fused.members, &Device::members) -
+      devices_.begin();
   if (index == std::ssize(devices_)) devices_.push_back(std::move(fused));
   return static_cast<int>(index);
 }

@@ -21,7 +21,12 @@ struct Device {
   std::vector<const fabric::Nic*> nics;
   // The devices that NCCL fused into this one; otherwise only its own index.
   std::vector<int> members;
+  // What NCCL knows it by: its name when the process first saw it, whichever NICs it has now.
+  std::string label;
 };
+
+// How much of their way from the root two PCI paths share.
+ptrdiff_t PciNearness(const std::string& one, const std::string& other);
 
 // Of the other NICs, the one that shares most of its place on the PCI bus; among equals, the next.
 // Null if there is none.
@@ -38,8 +43,14 @@ class Devices : Pinned {
 
   int Count();
   absl::StatusOr<Device> At(int index);
-  // Gives the index of the device with just these members, which is new unless there is one.
+  // Gives the index of the fused device with just these members, which is new unless there is one.
+  // That holds for a single member too: once their number has grown, NCCL 2.24 to 2.26 use only
+  // fused devices.
   absl::StatusOr<int> Fuse(std::span<const int> members);
+
+  std::vector<Device> Unfused();
+  // Replaces all devices, before any has been used.
+  void Renumber(std::vector<Device> unfused);
 
   // From ABI v11 on, after a fresh init NCCL either counts the devices and fuses them anew, or, if
   // it had kept the plugin loaded, goes on with its old indices. So old fusions lie dormant until
@@ -50,8 +61,8 @@ class Devices : Pinned {
  private:
   absl::StatusOr<int> Add(std::span<const int> members) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
-  size_t own_ = 0;
   Mutex mutex_;
+  size_t own_ ABSL_GUARDED_BY(mutex_) = 0;
   std::vector<Device> devices_ ABSL_GUARDED_BY(mutex_);
   Fusions dormant_ ABSL_GUARDED_BY(mutex_);
 };

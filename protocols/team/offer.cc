@@ -9,15 +9,13 @@ namespace weft::team {
 namespace {
 
 // Without those that NCCL has fused.
-std::vector<std::string> DeviceNames(const Node& node) {
+std::vector<std::string> DeviceNames(Node& node) {
   std::vector<std::string> names;
-  for (const fabric::RailGroup& group : node.outfit().groups) {
-    if (!group.nics.empty()) names.push_back(Device{group.nics}.Name());
-  }
+  for (const Device& device : node.devices().Unfused()) names.push_back(device.Name());
   return names;
 }
 
-absl::StatusOr<std::vector<int>> IndicesIn(const Node& node, const Node& for_messages) {
+absl::StatusOr<std::vector<int>> IndicesIn(Node& node, Node& for_messages) {
   const std::vector<std::string> names = DeviceNames(node);
   std::vector<int> indices;
   for (const std::string& name : DeviceNames(for_messages)) {
@@ -48,7 +46,8 @@ absl::Status CheckNeeded(const startup::Outfit& outfit) {
 }  // namespace
 
 absl::StatusOr<Offer> Offer::Make(const std::shared_ptr<Node>& for_messages,
-                                  Environment environment, Publisher& publisher, Log& log) {
+                                  Environment environment, Publisher& publisher, Log& log,
+                                  DeviceNumbers& numbers) {
   WEFT_ASSIGN_OR_RETURN(const Settings settings, ReadSettings(environment, log));
   if (settings.one_sided == false) return absl::CancelledError("WEFT_ONE_SIDED is off");
   std::shared_ptr<Node> node = for_messages;
@@ -58,6 +57,7 @@ absl::StatusOr<Offer> Offer::Make(const std::shared_ptr<Node>& for_messages,
     if (node != nullptr) environment["WEFT_RAILS"] = "1";
     WEFT_ASSIGN_OR_RETURN(node, Node::CreateForOneSided(std::move(environment), publisher, log));
     WEFT_RETURN_IF_ERROR(CheckNeeded(node->outfit()));
+    if (for_messages == nullptr) numbers.ApplyTo(*node);
   }
   WEFT_ASSIGN_OR_RETURN(auto indices,
                         IndicesIn(*node, for_messages != nullptr ? *for_messages : *node));

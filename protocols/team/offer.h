@@ -3,6 +3,7 @@
 #include <memory>
 #include <vector>
 
+#include "protocols/device_numbers.h"
 #include "protocols/node.h"
 
 namespace weft::team {
@@ -11,10 +12,12 @@ namespace weft::team {
 // before 2.29.7 picks one of those.
 class Offer {
  public:
-  // `for_messages` is null unless NCCL uses Weft as its network. A failure is the reason to
-  // decline, and is alarming if the node could serve, and lacks only some software.
+  // `for_messages` is null unless NCCL uses Weft as its network; only then are `numbers` used. A
+  // failure is the reason to decline, and is alarming if the node could serve, and lacks only some
+  // software.
   static absl::StatusOr<Offer> Make(const std::shared_ptr<Node>& for_messages,
-                                    Environment environment, Publisher& publisher, Log& log);
+                                    Environment environment, Publisher& publisher, Log& log,
+                                    DeviceNumbers& numbers);
 
   const std::shared_ptr<Node>& node() const { return node_; }
   // The node also carries messages.

@@ -33,7 +33,8 @@ TEST(Devices, AFusedOneComesLastAndHasItsMembersSpeed) {
     rank.UseDevices({0, 5, 5, 2});
     EXPECT_EQ(rank.device(), 8);
     rank.UseDevices({3, 3});
-    EXPECT_EQ(rank.device(), 3);
+    EXPECT_EQ(rank.device(), 9);
+    EXPECT_EQ(rank.Properties().fused.count, 1);
   });
 }
 
