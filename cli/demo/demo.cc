@@ -70,6 +70,7 @@ absl::Status RunRank(const Options& options, size_t index, Line& parent) {
     return parent.ReadAll<Handle>(1);
   };
   WEFT_ASSIGN_OR_RETURN(const auto pipes, rank->Connect(1, swap));
+  if (index == 0) WEFT_RETURN_IF_ERROR(parent.WriteText(rank->provider()));
   WEFT_RETURN_IF_ERROR(pipes.sending[0]->Register(data.bytes()));
   WEFT_RETURN_IF_ERROR(pipes.receiving[0]->Register(staging.bytes()));
 
@@ -103,9 +104,11 @@ absl::StatusOr<Row> Gather(std::vector<Line>& lines) {
 
 absl::Status PrintRows(const Options& options, std::vector<Line>& lines, std::ostream& out) {
   const auto ranks = static_cast<double>(options.ranks);
+  WEFT_ASSIGN_OR_RETURN(const std::string provider, lines.front().ReadText(kPatience));
   if (!options.json) {
-    out << absl::StrFormat("Ring all-reduce of 32-bit integers among %d processes\n\n",
-                           options.ranks)
+    out << absl::StrFormat("Ring all-reduce of 32-bit integers among %d processes%s%s\n\n",
+                           options.ranks, provider.empty() ? "" : ", on libfabric's provider ",
+                           provider)
         << absl::StrFormat("%9s %12s %14s %14s %8s\n", "size", "time (us)", "algbw (GB/s)",
                            "busbw (GB/s)", "errors");
   }
@@ -129,7 +132,10 @@ absl::Status PrintRows(const Options& options, std::vector<Line>& lines, std::os
     }
     all_wrong += row.wrong_values;
   }
-  if (options.json) out << Json::Object({{"ranks", options.ranks}, {"sizes", sizes}}).Text();
+  if (options.json) {
+    out << Json::Object({{"provider", provider}, {"ranks", options.ranks}, {"sizes", sizes}})
+               .Text();
+  }
   if (all_wrong != 0) return absl::DataLossError(absl::StrCat(all_wrong, " values were wrong"));
   return absl::OkStatus();
 }
@@ -137,7 +143,6 @@ absl::Status PrintRows(const Options& options, std::vector<Line>& lines, std::os
 }  // namespace
 
 absl::Status Run(const Options& options, std::ostream& out) {
-  driver::SetDefaultVariable("FI_PROVIDER", "tcp");
   driver::DefaultToLoopback();
   std::vector<Line> lines;
   std::vector<driver::Child> children;

@@ -16,7 +16,8 @@ struct Options {
 };
 
 // Runs a checked ring all-reduce of each size among local processes, and prints the times. Fails if
-// any value is wrong. Uses tcp on loopback unless the environment says otherwise.
+// any value is wrong. Uses the provider that a job would; if that is tcp, on loopback unless the
+// environment names an interface.
 absl::Status Run(const Options& options, std::ostream& out);
 
 }  // namespace weft::demo

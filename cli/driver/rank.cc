@@ -25,15 +25,31 @@ bool WantsInfo() {
 void SetIfUnset(const char* name, const char* value) { setenv(name, value, 0); }
 // NOLINTEND(concurrency-mt-unsafe)
 
+// The last that the plugin has named on this thread. NCCL's ABI has no call that gives it.
+std::string& LoggedProvider() {
+  thread_local std::string provider;
+  return provider;
+}
+
+void NoteProvider(std::string_view message) {
+  constexpr std::string_view kBefore = ", provider ";
+  const size_t at = message.rfind(kBefore);
+  if (!message.starts_with("NET/Weft : using ") || at == std::string_view::npos) return;
+  message.remove_prefix(at + kBefore.size());
+  LoggedProvider() = message.substr(0, message.find(','));
+}
+
 void LogToStderr(nccl::LogLevel level, unsigned long, const char*, int, const char* format, ...) {
   const bool warning = level == nccl::LogLevel::kWarn;
-  if (!warning && (level != nccl::LogLevel::kInfo || !WantsInfo())) return;
+  if (!warning && level != nccl::LogLevel::kInfo) return;
   std::array<char, 2048> text{};
   va_list arguments;
   va_start(arguments, format);
   std::vsnprintf(text.data(), text.size(), format, arguments);
   va_end(arguments);
-  std::fprintf(stderr, "%s %s\n", warning ? "WARN" : "INFO", text.data());
+  NoteProvider(text.data());
+  if (warning || WantsInfo())
+    std::fprintf(stderr, "%s %s\n", warning ? "WARN" : "INFO", text.data());
 }
 
 }  // namespace
@@ -43,6 +59,7 @@ absl::StatusOr<std::unique_ptr<Rank>> Rank::Start(const std::string& path,
   WEFT_ASSIGN_OR_RETURN(auto plugin, Plugin::Load(path));
   WEFT_RETURN_IF_ERROR(StatusOf("init", plugin->Init(&LogToStderr)));
   auto rank = absl::WrapUnique(new Rank(std::move(plugin), devices.front()));
+  rank->provider_ = std::exchange(LoggedProvider(), {});
   int count = 0;
   WEFT_RETURN_IF_ERROR(StatusOf("devices", rank->plugin().Devices(&count)));
   if (const int device = std::ranges::max(devices); device >= count) {

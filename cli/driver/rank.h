@@ -29,6 +29,8 @@ class Rank : Pinned {
   ~Rank() { plugin_->Finalize(); }
 
   Plugin& plugin() { return *plugin_; }
+  // The libfabric provider that its init has chosen. Empty unless the plugin is Weft.
+  const std::string& provider() const { return provider_; }
 
   // Listens `receiving` times, then polls all its connects and accepts in turn, as NCCL does.
   absl::StatusOr<Connections> Connect(size_t receiving, HandleSwap swap);
@@ -38,6 +40,7 @@ class Rank : Pinned {
 
   const std::unique_ptr<Plugin> plugin_;
   int device_;
+  std::string provider_;
 };
 
 // Points tcp at loopback, unless the user has chosen an interface. Call before any thread starts.

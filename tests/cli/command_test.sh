@@ -13,6 +13,12 @@ test_demo_sums_correctly_on_a_ring_of_three() {
   [[ $(grep -cE '^ *[0-9]+ (B|KiB|MiB)( +[0-9.]+){3} +0$' <<<"$table") == 19 ]] || fail "$table"
 }
 
+test_demo_names_its_provider() {
+  local demo=("$WEFT" demo --plugin "$PLUGIN" --ranks 2 --max-size 8)
+  expect_output 0 $'^Ring all-reduce [^\n]* provider tcp\n' "${demo[@]}"
+  FI_PROVIDER=shm expect_output 0 '"provider": "shm"' "${demo[@]}" --json
+}
+
 test_demo_and_perf_notice_wrong_data() {
   local liar=tests/cli/libnccl-net-corrupting.so
   expect_output 1 'values were wrong' $WEFT demo --plugin $liar --ranks 2 --max-size 1K
