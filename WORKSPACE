@@ -1,6 +1,7 @@
 workspace(name = "weft")
 
 load("//tests/soft_roce:repository.bzl", "soft_roce")
+load("//third_party:nccl.bzl", "pinned_nccl")
 load("//third_party:open_mpi.bzl", "open_mpi")
 load("//third_party:repositories.bzl", "pinned_clang", "pinned_packages", "pinned_releases")
 
@@ -32,6 +33,8 @@ pinned_releases(
         "2.32": "nccl-2.32",
     },
 )
+
+pinned_nccl(name = "nccl")
 
 open_mpi(name = "open_mpi")
 

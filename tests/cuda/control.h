@@ -39,6 +39,8 @@ class Control {
   virtual std::optional<int> GpuOf(std::span<const std::byte> bytes) = 0;
   // A new descriptor for the whole allocation that holds the byte.
   virtual int Export(const std::byte* byte) = 0;
+  // The same, for the part of it that starts at the byte.
+  virtual int ExportFrom(std::byte* byte) = 0;
   // Null unless the descriptor is an open one of those.
   virtual std::byte* StartOfDmaBuf(int descriptor) = 0;
 

@@ -87,11 +87,23 @@ int Gpus::Export(const std::byte* byte) {
   return allocation != nullptr ? fcntl(allocation->file.get(), F_DUPFD_CLOEXEC, 0) : -1;
 }
 
+int Gpus::ExportFrom(std::byte* byte) {
+  const std::lock_guard guard(mutex_);
+  Allocation* allocation = Holding({byte, 1});
+  if (allocation == nullptr) return -1;
+  FileDescriptor& file = allocation->parts[byte];
+  if (!file.valid()) file = FileDescriptor(memfd_create("gpu-part", MFD_CLOEXEC));
+  return fcntl(file.get(), F_DUPFD_CLOEXEC, 0);
+}
+
 std::byte* Gpus::StartOfDmaBuf(int descriptor) {
   const auto identity = IdentityOf(descriptor);
   const std::lock_guard guard(mutex_);
   for (const auto& [start, allocation] : allocations_) {
     if (IdentityOf(allocation.file.get()) == identity) return allocation.bytes.data();
+    for (const auto& [part, file] : allocation.parts) {
+      if (IdentityOf(file.get()) == identity) return part;
+    }
   }
   return nullptr;
 }

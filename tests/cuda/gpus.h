@@ -22,6 +22,7 @@ class Gpus final : public Control {
   std::span<std::byte> TwinOf(std::span<std::byte> bytes) override;
   std::optional<int> GpuOf(std::span<const std::byte> bytes) override;
   int Export(const std::byte* byte) override;
+  int ExportFrom(std::byte* byte) override;
   std::byte* StartOfDmaBuf(int descriptor) override;
   void NoteWrite(int nic, std::span<const std::byte> bytes) override;
   void NoteRead(int nic, std::span<const std::byte> bytes) override;
@@ -44,6 +45,8 @@ class Gpus final : public Control {
     FileDescriptor file;
     // The NIC, and the first and last address.
     std::set<std::tuple<int, const std::byte*, const std::byte*>> unflushed;
+    // What stands for each part that has been exported, by its start.
+    std::map<std::byte*, FileDescriptor> parts;
   };
 
   Allocation* Holding(std::span<const std::byte> bytes);

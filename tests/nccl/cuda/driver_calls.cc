@@ -1,0 +1,93 @@
+#include "tests/nccl/cuda/driver_calls.h"
+
+#include <cuda.h>
+
+#include <bit>
+#include <cstdio>
+#include <map>
+
+#include "tests/nccl/cuda/runtime.h"
+#include "tests/nccl/cuda/runtime_calls.h"
+
+namespace weft::nccl_rig {
+namespace {
+
+template <typename T, typename Value>
+CUresult Answer(T* out, Value value) {
+  if (out != nullptr) *out = static_cast<T>(value);
+  return CUDA_SUCCESS;
+}
+
+CUresult NotSupported() { return CUDA_ERROR_NOT_SUPPORTED; }
+
+CUresult DescribeError(CUresult, const char** text) {
+  return Answer(text, "the stand-in for CUDA's driver cannot do that");
+}
+
+// All else is absent, and with it cuMem and NVLS.
+CUresult GetDriverAttribute(int* value, CUdevice_attribute attribute, CUdevice) {
+  const Gpus& gpus = Runtime::Get().gpus();
+  return Answer(
+      value, attribute == CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED && gpus.gpu_direct && gpus.dma_buf);
+}
+
+CUresult GetUuid(CUuuid* uuid, CUdevice device) {
+  *uuid = {};
+  std::snprintf(uuid->bytes, sizeof(uuid->bytes), "%x-%x", getpid(), device & 0xff);
+  return CUDA_SUCCESS;
+}
+
+CUresult GetAddressRange(CUdeviceptr* start, size_t* size, CUdeviceptr address) {
+  const auto block = Runtime::Get().memory().Find(std::bit_cast<void*>(address));
+  if (!block) return CUDA_ERROR_NOT_FOUND;
+  Answer(start, std::bit_cast<CUdeviceptr>(block->bytes.data()));
+  return Answer(size, block->bytes.size());
+}
+
+CUresult ExportDmaBuf(void* descriptor, CUdeviceptr address, size_t, CUmemRangeHandleType,
+                      unsigned long long) {
+  cuda::Control* driver = Runtime::Get().driver();
+  const int file = driver != nullptr ? driver->ExportFrom(std::bit_cast<std::byte*>(address)) : -1;
+  return file < 0 ? CUDA_ERROR_INVALID_VALUE : Answer(static_cast<int*>(descriptor), file);
+}
+
+// NCCL passes its arguments as one buffer, which `extra` describes in pairs of key and value.
+CUresult Launch(const CUlaunchConfig* config, CUfunction, void**, void** extra) {
+  const std::byte* arguments = nullptr;
+  size_t size = 0;
+  for (; extra != nullptr && extra[0] != nullptr; extra += 2) {
+    const auto key = std::bit_cast<uintptr_t>(extra[0]);
+    if (key == CU_LAUNCH_PARAM_BUFFER_POINTER_AS_INT) arguments = static_cast<std::byte*>(extra[1]);
+    if (key == CU_LAUNCH_PARAM_BUFFER_SIZE_AS_INT) size = *static_cast<size_t*>(extra[1]);
+  }
+  if (arguments == nullptr) return CUDA_ERROR_NOT_SUPPORTED;
+  Runtime::Get().LaunchKernel(config->hStream, {arguments, size});
+  return CUDA_SUCCESS;
+}
+
+}  // namespace
+
+void* FindDriverCall(std::string_view name) {
+  const std::map<std::string_view, void*> calls = {
+      WEFT_CUDA_CALL(cuGetErrorString, DescribeError),
+      WEFT_CUDA_CALL(cuGetErrorName, DescribeError),
+      WEFT_CUDA_CALL(cuDeviceGet, [](CUdevice* out, int device) { return Answer(out, device); }),
+      WEFT_CUDA_CALL(cuDeviceGetAttribute, GetDriverAttribute),
+      WEFT_CUDA_CALL(cuDeviceGetUuid, GetUuid),
+      // NCCL only asks whether there is a context, so any address will do.
+      WEFT_CUDA_CALL(
+          cuCtxGetCurrent,
+          [](CUcontext* out) { return Answer(out, static_cast<void*>(&Runtime::Get())); }),
+      WEFT_CUDA_CALL(cuCtxSetCurrent, [](CUcontext) { return CUDA_SUCCESS; }),
+      WEFT_CUDA_CALL(cuCtxGetDevice, [](CUdevice* out) { return Answer(out, Runtime::device()); }),
+      WEFT_CUDA_CALL(cuMemGetAllocationGranularity,
+                     [](size_t* out, auto...) { return Answer(out, 2 << 20); }),
+      WEFT_CUDA_CALL(cuMemGetAddressRange, GetAddressRange),
+      WEFT_CUDA_CALL(cuMemGetHandleForAddressRange, ExportDmaBuf),
+      WEFT_CUDA_CALL(cuLaunchKernelEx, Launch),
+  };
+  const auto found = calls.find(name);
+  return found != calls.end() ? found->second : reinterpret_cast<void*>(&NotSupported);
+}
+
+}  // namespace weft::nccl_rig

@@ -1,0 +1,68 @@
+#pragma once
+
+#include <functional>
+#include <span>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "tests/nccl/cuda/memory.h"
+#include "tests/nccl/cuda/stream.h"
+
+namespace weft::nccl_rig {
+
+// The GPUs that a process sees. CUDA numbers them host by host.
+struct Gpus {
+  int per_host = 1;
+  // More than one lets a process be a whole job, with a thread for each rank.
+  int hosts = 1;
+  // Has the stand-in driver of tests/cuda hold their memory, and claims GPUDirect.
+  bool gpu_direct = false;
+  bool dma_buf = true;
+};
+
+// The state behind the stand-in for CUDA's runtime. Copies finish at once, and every kernel is one
+// host function. Thread-safe.
+class Runtime : Pinned {
+ public:
+  using Kernel = std::function<void(std::span<const std::byte> arguments)>;
+
+  // Once in a process, before it has threads. The runtime is never destroyed, as NCCL's threads may
+  // still run at exit.
+  static absl::Status Start(const Gpus& gpus, Kernel kernel);
+  static Runtime& Get();
+
+  const Gpus& gpus() const { return gpus_; }
+  int device_count() const { return gpus_.hosts * gpus_.per_host; }
+  // Null without GPUDirect.
+  cuda::Control* driver() const { return driver_; }
+  Memory& memory() { return memory_; }
+
+  // Each thread has its own.
+  static int device();
+  static int host() { return device() / Get().gpus_.per_host; }
+  bool SetDevice(int device);
+
+  // Takes CUDA's handle of a stream or of an event.
+  Stream& StreamOf(void* handle);
+  void LaunchKernel(void* stream, std::span<const std::byte> arguments);
+  // Waits for the kernels on this thread's device.
+  void SynchronizeDevice();
+
+ private:
+  struct Device {
+    Stream default_stream;
+    Stream all_kernels;
+  };
+
+  Runtime(const Gpus& gpus, Kernel kernel, cuda::Control* driver);
+
+  Device& Current() { return devices_[static_cast<size_t>(device())]; }
+
+  const Gpus gpus_;
+  const Kernel kernel_;
+  cuda::Control* const driver_;
+  Memory memory_;
+  std::vector<Device> devices_;
+};
+
+}  // namespace weft::nccl_rig

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <functional>
+#include <future>
+#include <vector>
+
+#include "core/lock.h"
+
+namespace weft::nccl_rig {
+
+// Work that has been launched and may not have finished. It serves as a CUDA stream, and as an
+// event, which is a stream's work at one moment. Thread-safe.
+class Stream {
+ public:
+  using Work = std::vector<std::shared_future<void>>;
+
+  // Runs `body` on a thread of its own, after all earlier work of this stream.
+  std::shared_future<void> Launch(std::function<void()> body);
+  void Add(const Work& work);
+  void Replace(Work work);
+
+  Work Unfinished();
+  void Synchronize();
+
+ private:
+  void ForgetFinished() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+
+  Mutex mutex_;
+  Work work_ ABSL_GUARDED_BY(mutex_);
+};
+
+}  // namespace weft::nccl_rig

@@ -1,0 +1,77 @@
+// Devices that NCCL fuses, and NICs that are lost between two communicators, over real tcp.
+
+#include "tests/nccl/job.h"
+#include "tests/nccl/topology.h"
+
+namespace weft::nccl_rig {
+namespace {
+
+using testing::Contains;
+
+void MoveData(const TcpRank& rank) {
+  const auto communicator = rank.Connect();
+  Must(communicator->AllReduce(8 * kMiB));
+  Must(communicator->Destroy());
+  rank.Barrier();
+}
+
+// Of three NICs, the GPU has this one beside it, so NCCL uses it unless it has dropped it.
+void ExpectRailToBeUsed(size_t rail, Variables variables) {
+  variables["NCCL_TOPO_FILE"] = WriteTopology({test::Network::NicName(rail)});
+  TcpJob{.rails = 3, .variables = variables}.Run([rail](const TcpRank& rank) {
+    MoveData(rank);
+    EXPECT_GT(rank.BytesSent(rail), kMiB);
+  });
+}
+
+// It fuses NICs that are on no PCI bus of its own accord.
+TEST(Devices, ThatNcclFusesShareTheTraffic) {
+  TcpJob{.rails = 2}.Run([](const TcpRank& rank) {
+    MoveData(rank);
+    EXPECT_THAT(rank.log.LinesAfter("Made vNic "), Contains("2"));
+    EXPECT_THAT(rank.log.LinesAfter("[send] via NET/Weft/"), Contains("2"));
+    for (size_t rail = 0; rail < 2; ++rail) EXPECT_GT(rank.BytesSent(rail), kMiB) << rail;
+  });
+}
+
+// Up to 2.26, NCCL keeps only the devices that its calls to fuse have added, if there are any.
+TEST(Devices, ThatAreNotFusedStayInUseBesideOneThatIs) {
+  ExpectRailToBeUsed(0, {{"NCCL_NET_FORCE_MERGE", "wire1,wire2"}});
+}
+
+TEST(Devices, ThatSendrecvCannotFuseAllStayInUse) {
+  ExpectRailToBeUsed(0, {{"WEFT_PROTOCOL", "sendrecv"}, {"NCCL_NET_MERGE_LEVEL", "SYS"}});
+}
+
+// NCCL 2.24 and 2.25, whose table that is, fail if a fusion is refused. 2.26, which stands in for
+// them, does so for one that the user has forced.
+TEST(TableV9, NeverRefusesAFusion) {
+  ExpectRailToBeUsed(1, {{"NCCL_NET_PLUGIN", "tests/nccl/libnccl-net-v9.so"},
+                         {"WEFT_PROTOCOL", "sendrecv"},
+                         {"NCCL_NET_FORCE_MERGE", "wire0,wire1"}});
+}
+
+// Host 0 loses wire1 while it has no communicator, and later gets it back.
+void ExpectInitAfterALoss(const TcpJob& job) {
+  job.Run([](const TcpRank& rank) {
+    constexpr test::Port kLost{.host = 0, .rail = 1};
+    MoveData(rank);
+    if (rank.number == 0) rank.network.Break(kLost, test::Fault::kLinkDown);
+    MoveData(rank);
+    // Earlier releases never finalize, so Weft does not look at its NICs again.
+    if (rank.host == 0 && rank.library.release() >= "2.29") {
+      EXPECT_THAT(rank.log.LinesAfter("device 1 has lost wire1"), testing::SizeIs(1));
+    }
+    if (rank.number == 0) rank.network.Repair(kLost, test::Fault::kLinkDown);
+    MoveData(rank);
+  });
+}
+
+TEST(Devices, KeepTheirNumbersWhenAFusedNicIsLost) { ExpectInitAfterALoss({.rails = 2}); }
+
+TEST(Devices, KeepTheirNumbersWhenAGpusOwnNicIsLost) {
+  ExpectInitAfterALoss({.rails = 2, .variables = {{"NCCL_TOPO_FILE", WriteTopology({"wire1"})}}});
+}
+
+}  // namespace
+}  // namespace weft::nccl_rig

@@ -1,0 +1,71 @@
+// Rails and ranks that fail in the middle of a collective, over real tcp.
+
+#include <csignal>
+
+#include "tests/nccl/job.h"
+
+namespace weft::nccl_rig {
+namespace {
+
+using test::Fault;
+
+constexpr size_t kLarge = 8 * kMiB;
+
+class CutRail : public testing::TestWithParam<Fault> {};
+
+TEST_P(CutRail, CostsNoData) {
+  TcpJob{.hosts = 3, .rails = 2, .variables = {{"WEFT_RAILS", "2"}}}.Run([](const TcpRank& rank) {
+    const auto communicator = rank.Connect();
+    Must(communicator->AllReduce(kLarge));
+    Must(communicator->AllToAll(kMiB));
+    ASSERT_GT(rank.BytesSent(1), kMiB);
+    rank.Barrier();
+    // The others cannot finish without rank 1, so their bytes are on the way when its rail goes.
+    if (rank.number == 1) {
+      communicator->AfterLaunch([&] { rank.network.Break({rank.host, 1}, GetParam()); });
+    }
+    for (int round = 0; round < 3; ++round) {
+      Must(communicator->AllReduce(kLarge));
+      Must(communicator->AllToAll(kMiB));
+    }
+    if (rank.number == 1) {
+      EXPECT_THAT(rank.log.LinesAfter("WARN NET/Weft"),
+                  testing::Contains(testing::HasSubstr("wire1")));
+    }
+    rank.Barrier();
+    Must(communicator->Destroy());
+  });
+}
+
+INSTANTIATE_TEST_SUITE_P(Faults, CutRail, testing::Values(Fault::kSilence, Fault::kLinkDown),
+                         [](const auto& test) { return std::string(NameOf(test.param)); });
+
+using Operation = absl::Status (Communicator::*)(size_t);
+
+// Ranks that exchange nothing with the dead one learn of it when their neighbours abort.
+void ExpectSurvivorsToCarryOn(Operation operation) {
+  constexpr int kVictim = 2;
+  TcpJob{.hosts = 4, .killed_rank = kVictim}.Run([operation](const TcpRank& rank) {
+    const auto communicator = rank.Connect();
+    rank.NoticeDroppedErrors(*communicator);
+    Must(std::invoke(operation, communicator, kLarge));
+    rank.Barrier();
+    if (rank.number == kVictim) communicator->AfterLaunch([] { std::raise(SIGKILL); });
+    absl::Status outcome = std::invoke(operation, communicator, kLarge);
+    // The victim's part may just have got through.
+    if (outcome.ok()) outcome = std::invoke(operation, communicator, kLarge);
+    EXPECT_EQ(outcome.code(), absl::StatusCode::kUnavailable) << outcome;
+    Must(communicator->Abort());
+
+    const auto survivors = rank.Connect({0, 1, 3});
+    Must(std::invoke(operation, survivors, kMiB));
+    Must(survivors->Destroy());
+  });
+}
+
+TEST(Faults, ARankIsKilledInAnAllReduce) { ExpectSurvivorsToCarryOn(&Communicator::AllReduce); }
+
+TEST(Faults, ARankIsKilledInAnAllToAll) { ExpectSurvivorsToCarryOn(&Communicator::AllToAll); }
+
+}  // namespace
+}  // namespace weft::nccl_rig

@@ -1,0 +1,118 @@
+// NCCL drives Weft's GPU path, on the simulated provider and the stand-in driver. The CPU faults on
+// GPU memory there, and a violation of the provider's rules fails the process.
+
+#include "tests/nccl/job.h"
+#include "tests/nccl/spy.h"
+
+namespace weft::nccl_rig {
+namespace {
+
+using testing::Contains;
+using testing::ContainsRegex;
+using testing::ElementsAre;
+using testing::HasSubstr;
+
+const SpyCounts& Spied() {
+  void* spy = dlopen(kSpyPlugin, RTLD_NOW | RTLD_NOLOAD);
+  if (spy == nullptr) Must(absl::NotFoundError("NCCL has not loaded the spy"));
+  return *reinterpret_cast<decltype(&weft_spy_counts)>(dlsym(spy, "weft_spy_counts"))();
+}
+
+size_t UnflushedReads() { return Runtime::Get().memory().unflushed_reads(); }
+
+// Also expects what holds for every job that is set up safely.
+void RunSpied(GpuDirectJob job, const std::function<void(const Rank&, Communicator&)>& body,
+              const std::function<void()>& afterwards) {
+  job.variables["NCCL_NET_PLUGIN"] = kSpyPlugin;
+  job.Run(
+      [&](const Rank& rank) {
+        const auto communicator = rank.Connect();
+        body(rank, *communicator);
+        rank.Barrier();
+        Must(communicator->Destroy());
+        EXPECT_THAT(rank.log.Text(), HasSubstr("/GDRDMA"));
+      },
+      [&] {
+        EXPECT_EQ(Spied().open_registrations, 0);
+        if (!job.variables.contains("WEFT_GDR_FLUSH_DISABLE")) {
+          EXPECT_EQ(UnflushedReads(), 0);
+        }
+        afterwards();
+      });
+}
+
+void UseAllSizes(const Rank&, Communicator& communicator) {
+  for (const size_t size : {size_t{4}, 5 * kKiB, 300 * kKiB, 3 * kMiB}) {
+    Must(communicator.AllReduce(size));
+    Must(communicator.AllToAll(size));
+  }
+}
+
+TEST(GpuDirect, RegistersDmaBufsAndFlushesBeforeAKernelReads) {
+  RunSpied({.hosts = 3}, UseAllSizes, [] {
+    EXPECT_GT(Spied().dma_buf_registrations, 0);
+    EXPECT_EQ(Spied().gpu_pointer_registrations, 0);
+    EXPECT_GT(Spied().flushes, 0);
+  });
+}
+
+TEST(GpuDirect, RegistersPointersWhereTheDriverHasNoDmaBuf) {
+  RunSpied({.dma_buf = false}, UseAllSizes, [] {
+    EXPECT_EQ(Spied().dma_buf_registrations, 0);
+    EXPECT_GT(Spied().gpu_pointer_registrations, 0);
+    EXPECT_GT(Spied().flushes, 0);
+  });
+}
+
+// Shows that the other tests would notice a missing flush.
+TEST(GpuDirect, WithoutTheFlushAKernelReadsTooEarly) {
+  RunSpied({.variables = {{"WEFT_GDR_FLUSH_DISABLE", "1"}}}, UseAllSizes,
+           [] { EXPECT_GT(UnflushedReads(), 0); });
+}
+
+TEST(GpuDirect, SendsStraightFromBuffersThatTheUserHasRegistered) {
+  const auto body = [](const Rank&, Communicator& communicator) {
+    Must(communicator.RegisterBuffers(32 * kMiB));
+    for (int round = 0; round < 2; ++round) {
+      Must(communicator.AllReduce(5 * kMiB + 4));
+      Must(communicator.AllToAll(16 * kMiB));
+    }
+  };
+  // No message through NCCL's own buffers is larger than 1 MiB.
+  RunSpied({.variables = {{"NCCL_PROTO", "Simple"}}}, body,
+           [] { EXPECT_GT(Spied().largest_send, kMiB); });
+}
+
+// One GPU's proxy thread sends for both of its host, and their receiver posts one group for both.
+TEST(GpuDirect, PxnMakesGroupedReceives) {
+  const auto body = [](const Rank& rank, Communicator& communicator) {
+    UseAllSizes(rank, communicator);
+    EXPECT_THAT(rank.log.LinesAfter("[send] via NET/Weft/"),
+                Contains(ContainsRegex(R"(^[0-9]\([0-9]\)/GDRDMA/Shared)")));
+  };
+  RunSpied({.gpus_per_host = 2, .variables = {{"WEFT_PROTOCOL", "rdma"}}}, body,
+           [] { EXPECT_EQ(Spied().largest_receive_group, 2); });
+}
+
+class FlaggedProtocols : public testing::TestWithParam<std::string> {};
+
+// The kernels read these while they arrive, without waiting for Weft's word.
+TEST_P(FlaggedProtocols, ArriveWholeByRingAndTree) {
+  for (const std::string algorithm : {"ring", "tree"}) {
+    const auto body = [&](const Rank& rank, Communicator& communicator) {
+      for (const size_t size : {size_t{4}, size_t{1924}, 2 * kMiB}) {
+        Must(communicator.AllReduce(size));
+      }
+      if (rank.number != 0) return;
+      EXPECT_THAT(rank.library.kernels().TakeKinds(), ElementsAre(algorithm + " " + GetParam()));
+    };
+    RunSpied({.hosts = 3, .variables = {{"NCCL_ALGO", algorithm}, {"NCCL_PROTO", GetParam()}}},
+             body, [] {});
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(GpuDirect, FlaggedProtocols, testing::Values("LL", "LL128"),
+                         [](const auto& test) { return test.param; });
+
+}  // namespace
+}  // namespace weft::nccl_rig

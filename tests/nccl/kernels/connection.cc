@@ -1,0 +1,163 @@
+#include "tests/nccl/kernels/connection.h"
+
+#include <algorithm>
+
+#include "core/check.h"
+
+namespace weft::nccl_rig {
+namespace {
+
+constexpr uint64_t kSlots = 8;
+
+// In a connection's record, which starts with the address of each protocol's buffer.
+constexpr size_t kTailAt = 48;
+constexpr size_t kHeadAt = 56;
+constexpr size_t kFlagsAt = 64;
+constexpr size_t kSimpleSlotSizeAt = 72;
+constexpr size_t kSlotRecordsAt = 96;
+constexpr size_t kStepAt = 104;
+constexpr int kNicReachesGpu = 4;
+
+// The first field of a slot's record. In this mode the proxy thread lends the slot from a pool.
+constexpr int kPooledSlot = 1;
+// The length in a slot's record while the slot is not in use.
+constexpr int64_t kNoMessage = -1;
+
+// Under LL and LL128 the receiver does not wait for the tail. A message is cut into lines, each of
+// which ends in a flag that names the step, and the receiver takes a line as soon as it sees that.
+template <typename Flag, size_t kLineSize, size_t kLinesPerUnit>
+struct FlaggedLines {
+  static constexpr size_t kPayload = kLineSize - sizeof(Flag);
+
+  // Only whole units are sent.
+  static size_t CountFor(size_t size) {
+    constexpr size_t kUnit = kPayload * kLinesPerUnit;
+    return (size + kUnit - 1) / kUnit * kLinesPerUnit;
+  }
+
+  static std::atomic_ref<Flag> FlagOf(std::byte* line) {
+    return std::atomic_ref(*reinterpret_cast<Flag*>(line + kPayload));
+  }
+
+  template <typename Byte>
+  static std::span<Byte> PartOf(std::span<Byte> message, size_t line) {
+    const std::span<Byte> rest = message.subspan(std::min(line * kPayload, message.size()));
+    return rest.first(std::min(kPayload, rest.size()));
+  }
+
+  // Gives the length on the wire.
+  static size_t Write(std::span<const std::byte> message, uint64_t step, std::byte* slot) {
+    const size_t lines = CountFor(message.size());
+    for (size_t line = 0; line < lines; ++line, slot += kLineSize) {
+      std::ranges::copy(PartOf(message, line), slot);
+      FlagOf(slot).store(static_cast<Flag>(step + 1), std::memory_order_release);
+    }
+    return lines * kLineSize;
+  }
+
+  static bool Read(std::byte* slot, uint64_t step, std::span<std::byte> message) {
+    for (size_t line = 0, lines = CountFor(message.size()); line < lines; ++line) {
+      if (FlagOf(slot).load(std::memory_order_acquire) != static_cast<Flag>(step + 1)) return false;
+      const std::span<std::byte> part = PartOf(message, line);
+      std::copy_n(slot, part.size(), part.begin());
+      slot += kLineSize;
+    }
+    return true;
+  }
+};
+
+using LlLines = FlaggedLines<uint32_t, 8, 2>;
+using Ll128Lines = FlaggedLines<uint64_t, 128, 16>;
+
+std::atomic_ref<uint64_t> CounterAt(Memory& memory, const std::byte* record, size_t offset) {
+  const auto* counter = Field<std::byte*>(record, offset);
+  Check(counter != nullptr, "NCCL has connected what its kernel uses");
+  return std::atomic_ref(*reinterpret_cast<uint64_t*>(memory.View(counter)));
+}
+
+}  // namespace
+
+Connection::Connection(const Layout& layout, Memory& memory, std::byte* record, const Usage& usage)
+    : layout_(layout),
+      memory_(memory),
+      record_(record),
+      usage_(usage),
+      tail_(CounterAt(memory, record, kTailAt)),
+      head_(CounterAt(memory, record, kHeadAt)),
+      slot_records_(memory.View(Field<std::byte*>(record, kSlotRecordsAt))),
+      zero_copy_(usage.registered && usage.protocol == Protocol::kSimple &&
+                 (Field<int>(record, kFlagsAt) & kNicReachesGpu) != 0) {}
+
+void Connection::BeginReceiving() {
+  AlignStep();
+  // The sender skips the same slots, and must not wait for them.
+  head_ = step();
+  // Only now may the proxy thread let the NIC write into the caller's buffer.
+  if (zero_copy_) SlotLength(step()) = 0;
+}
+
+bool Connection::Peek(std::span<std::byte> message, const std::byte* in_place) {
+  switch (usage_.protocol) {
+    case Protocol::kLl:
+      return LlLines::Read(memory_.View(Slot()), step(), message);
+    case Protocol::kLl128:
+      return Ll128Lines::Read(memory_.View(Slot()), step(), message);
+    case Protocol::kSimple:
+      break;
+  }
+  if (tail_ < step() + usage_.steps_per_message) return false;
+  const std::span<const std::byte> received(zero_copy_ ? in_place : Slot(), message.size());
+  std::copy_n(memory_.ViewReceived(received), message.size(), message.begin());
+  return true;
+}
+
+void Connection::Pop() { head_ = step() += usage_.steps_per_message; }
+
+void Connection::BeginSending() { AlignStep(); }
+
+// A pooled connection's head starts at minus eight, and relies on this sum to wrap.
+bool Connection::HasRoom() { return head_ + kSlots >= step() + usage_.steps_per_message; }
+
+void Connection::Push(std::span<const std::byte> message) {
+  size_t length = message.size();
+  if (usage_.protocol == Protocol::kLl) {
+    length = LlLines::Write(message, step(), memory_.View(Slot()));
+  } else if (usage_.protocol == Protocol::kLl128) {
+    length = Ll128Lines::Write(message, step(), memory_.View(Slot()));
+  } else if (!zero_copy_) {
+    std::ranges::copy(message, memory_.View(Slot()));
+  }
+  if (slot_records_ != nullptr) SlotLength(step()) = static_cast<int64_t>(length);
+  tail_ = step() += usage_.steps_per_message;
+}
+
+bool Connection::HasDrained() {
+  return !zero_copy_ || SlotLength(step() - usage_.steps_per_message) == kNoMessage;
+}
+
+uint64_t& Connection::step() { return *reinterpret_cast<uint64_t*>(record_ + kStepAt); }
+
+std::byte* Connection::SlotRecord(uint64_t of_step) const {
+  return slot_records_ + of_step % kSlots * layout_.slot_size;
+}
+
+std::atomic_ref<int64_t> Connection::SlotLength(uint64_t of_step) const {
+  return std::atomic_ref(*reinterpret_cast<int64_t*>(SlotRecord(of_step) + layout_.slot_length));
+}
+
+std::byte* Connection::Slot() {
+  auto* buffer = Field<std::byte*>(record_, static_cast<size_t>(usage_.protocol) * sizeof(void*));
+  const size_t index = step() % kSlots;
+  if (usage_.protocol != Protocol::kSimple) return buffer + index * (usage_.buffer_size / kSlots);
+  if (slot_records_ != nullptr && Field<int>(SlotRecord(step()), 0) == kPooledSlot) {
+    return buffer + Field<uint32_t>(SlotRecord(step()), layout_.slot_offset);
+  }
+  return buffer + index * Field<uint32_t>(record_, kSimpleSlotSizeAt);
+}
+
+void Connection::AlignStep() {
+  const uint64_t multiple = usage_.first_step_multiple;
+  step() = (step() + multiple - 1) / multiple * multiple;
+}
+
+}  // namespace weft::nccl_rig

@@ -1,0 +1,69 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <span>
+
+#include "tests/nccl/cuda/memory.h"
+#include "tests/nccl/kernels/layout.h"
+
+namespace weft::nccl_rig {
+
+// In the order of NCCL's arrays.
+enum class Protocol { kLl, kLl128, kSimple };
+
+// How one operation uses its connections.
+struct Usage {
+  Protocol protocol;
+  // The size of that protocol's buffer.
+  size_t buffer_size;
+  // A message takes so many slots, and the first starts at a multiple of `first_step_multiple`.
+  uint64_t steps_per_message = 1;
+  uint64_t first_step_multiple = 1;
+  // The caller has registered its buffers, which the NIC may then use in place of the slots.
+  bool registered = false;
+};
+
+// The GPU's end of a one-way queue of eight slots. The other end is NCCL's proxy thread, or the
+// kernel of another GPU of the host. Steps count the slots that have ever been used: the sender
+// publishes its count as the tail, and the receiver as the head. No call waits.
+class Connection {
+ public:
+  // `record` is NCCL's description of this end, which also keeps its step between kernels.
+  Connection(const Layout& layout, Memory& memory, std::byte* record, const Usage& usage);
+
+  // Messages go from and to the caller's buffers, and their slots only signal.
+  bool zero_copy() const { return zero_copy_; }
+
+  void BeginReceiving();
+  // Copies the next message, unless some of it is still missing. `in_place` is where it lands if
+  // the connection is zero-copy.
+  bool Peek(std::span<std::byte> message, const std::byte* in_place);
+  void Pop();
+
+  void BeginSending();
+  bool HasRoom();
+  void Push(std::span<const std::byte> message);
+  // The NIC reads no more from the caller's buffer.
+  bool HasDrained();
+
+ private:
+  uint64_t& step();
+  std::byte* SlotRecord(uint64_t of_step) const;
+  std::atomic_ref<int64_t> SlotLength(uint64_t of_step) const;
+  // The GPU's address of the current slot.
+  std::byte* Slot();
+  void AlignStep();
+
+  const Layout& layout_;
+  Memory& memory_;
+  std::byte* const record_;
+  const Usage usage_;
+  const std::atomic_ref<uint64_t> tail_;
+  const std::atomic_ref<uint64_t> head_;
+  // Null unless the other end is a proxy thread.
+  std::byte* const slot_records_;
+  const bool zero_copy_;
+};
+
+}  // namespace weft::nccl_rig

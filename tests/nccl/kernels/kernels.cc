@@ -1,0 +1,52 @@
+#include "tests/nccl/kernels/kernels.h"
+
+#include <algorithm>
+#include <thread>
+#include <utility>
+
+#include "tests/nccl/kernels/launch.h"
+
+namespace weft::nccl_rig {
+namespace {
+
+// The proxy threads that a kernel waits for may need its core.
+constexpr int kYieldsBeforeSleeping = 16;
+constexpr std::chrono::microseconds kIdleSleep(100);
+
+bool PollChannel(std::deque<Stage>& stages) {
+  if (stages.empty()) return false;
+  bool progressed = false;
+  for (Task& task : stages.front()) progressed |= task.Poll();
+  if (!std::ranges::all_of(stages.front(), &Task::done)) return progressed;
+  stages.pop_front();
+  return true;
+}
+
+}  // namespace
+
+void Kernels::Run(std::span<const std::byte> arguments, Memory& memory) {
+  Launch launch = Launch::Decode(arguments, layout_, functions_, memory);
+  {
+    Guard guard(mutex_);
+    kinds_.merge(launch.kinds);
+  }
+  const auto finished = [](const std::deque<Stage>& stages) { return stages.empty(); };
+  const std::atomic_ref aborted(*launch.abort_flag);
+  for (int idle = 0; aborted == 0 && !std::ranges::all_of(launch.channels, finished); ++idle) {
+    for (std::deque<Stage>& stages : launch.channels) {
+      if (PollChannel(stages)) idle = 0;
+    }
+    if (idle > kYieldsBeforeSleeping) {
+      std::this_thread::sleep_for(kIdleSleep);
+    } else if (idle > 0) {
+      std::this_thread::yield();
+    }
+  }
+}
+
+std::set<std::string> Kernels::TakeKinds() {
+  Guard guard(mutex_);
+  return std::exchange(kinds_, {});
+}
+
+}  // namespace weft::nccl_rig

@@ -1,0 +1,53 @@
+#include "tests/nccl/kernels/layout.h"
+
+#include "absl/strings/str_cat.h"
+
+namespace weft::nccl_rig {
+
+absl::StatusOr<Layout> Layout::Of(int version) {
+  Layout layout{
+      .cuda_major = 12,
+      .abort_flag = 48,
+      .channels = 56,
+      .ring_position = 32,
+      .tree_parent = 44,
+      .collective_size = 96,
+      .collective_output = 8,
+      .collective_counts = 56,
+      .slot_size = 24,
+      .slot_offset = 4,
+      .slot_length = 8,
+      .function_bits = 15,
+      .first_all_reduce_row = 19,
+      .reversed_parts = false,
+  };
+  switch (version) {
+    case 2'26'02:
+      layout.cuda_major = 11;
+      layout.abort_flag = 56;
+      layout.channels = 64;
+      layout.ring_position = 24;
+      layout.tree_parent = 36;
+      layout.first_all_reduce_row = 16;
+      layout.reversed_parts = true;
+      return layout;
+    case 2'29'03:
+      return layout;
+    case 2'30'07:
+      layout.collective_size = 128;
+      layout.collective_output = 24;
+      layout.collective_counts = 80;
+      return layout;
+    case 2'32'03:
+      layout.slot_size = 32;
+      layout.slot_offset = 8;
+      layout.slot_length = 16;
+      layout.function_bits = 11;
+      return layout;
+    default:
+      return absl::UnimplementedError(
+          absl::StrCat("the CPU kernels do not know the layout of NCCL ", version));
+  }
+}
+
+}  // namespace weft::nccl_rig

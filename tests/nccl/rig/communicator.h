@@ -1,0 +1,79 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "tests/nccl/rig/library.h"
+#include "tests/nccl/rig/rendezvous.h"
+
+namespace weft::nccl_rig {
+
+// One rank's end of an NCCL communicator, on the calling thread's GPU. Every operation sends fresh
+// values, waits for its end as a framework's watchdog does, and checks every value that it got.
+// Dropping it aborts it.
+class Communicator : Pinned {
+ public:
+  // `members` are ranks of the job, `own` among them, and all make this call.
+  static absl::StatusOr<std::unique_ptr<Communicator>> Create(Library& library,
+                                                              Rendezvous& rendezvous, int own,
+                                                              std::span<const int> members);
+  ~Communicator();
+
+  // Ranks for which `colour_of` gives the same number stay together. With `share`, they use this
+  // communicator's connections and proxy thread.
+  absl::StatusOr<std::unique_ptr<Communicator>> Split(const std::function<int(int)>& colour_of,
+                                                      bool share);
+
+  // Registers the buffers of all later operations, which must then not need more than `size`.
+  absl::Status RegisterBuffers(size_t size);
+
+  // Sizes are multiples of four. A wrong value gives DataLoss.
+  absl::Status AllReduce(size_t size);
+  absl::Status AllToAll(size_t size_for_each);
+  // Runs once, when the next operation has been launched.
+  void AfterLaunch(std::function<void()> action) { after_launch_ = std::move(action); }
+  // An operation that is still waiting also ends with a failure of this check.
+  void Watch(std::function<absl::Status()> check) { watch_ = std::move(check); }
+
+  absl::Status Destroy();
+  absl::Status Abort();
+
+ private:
+  struct FreeOnGpu {
+    void operator()(std::byte* start) const { Runtime::Get().memory().Free(start); }
+  };
+  using Buffer = std::unique_ptr<std::byte, FreeOnGpu>;
+
+  Communicator(Library& library, ncclComm_t handle, int rank, int size)
+      : library_(library), api_(library.api()), handle_(handle), rank_(rank), size_(size) {}
+
+  absl::Status Reserve(size_t size);
+  // Fills the input, and spoils the output.
+  absl::Status Prepare(size_t size);
+  absl::Status Await();
+  // The value that a rank sends at an index in this round.
+  uint32_t ValueOf(int rank, size_t index) const;
+  template <typename Expected>
+  absl::Status Verify(std::string_view operation, size_t size, Expected expected) const;
+  cudaStream_t stream() { return reinterpret_cast<cudaStream_t>(&stream_); }
+
+  Library& library_;
+  const Api& api_;
+  // Null once it has been destroyed or aborted.
+  ncclComm_t handle_;
+  const int rank_;
+  const int size_;
+
+  Stream stream_;
+  Buffer input_;
+  Buffer output_;
+  size_t capacity_ = 0;
+  std::vector<void*> registrations_;
+  uint32_t round_ = 0;
+  std::function<void()> after_launch_;
+  std::function<absl::Status()> watch_;
+};
+
+}  // namespace weft::nccl_rig

@@ -1,0 +1,25 @@
+#include "tests/nccl/rig/processes.h"
+
+#include <algorithm>
+
+#include "core/status.h"
+
+namespace weft::nccl_rig {
+
+absl::Status AwaitAll(std::span<driver::Child> ranks) {
+  const auto running = [](const driver::Child& rank) { return rank.process() != 0; };
+  absl::Status first_failure;
+  Instant deadline = Instant::max();
+  while (std::ranges::any_of(ranks, running) && Clock::now() < deadline) {
+    for (size_t index = 0; index < ranks.size(); ++index) {
+      if (!running(ranks[index])) continue;
+      const absl::Status ended = ranks[index].Await(std::chrono::milliseconds(10));
+      if (ended.ok() || running(ranks[index]) || !first_failure.ok()) continue;
+      first_failure = Annotate(absl::StrCat("rank ", index), ended);
+      deadline = Clock::now() + driver::Child::kTimeToExplain;
+    }
+  }
+  return first_failure;
+}
+
+}  // namespace weft::nccl_rig

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <nccl.h>
+
+#include <span>
+
+#include "absl/status/statusor.h"
+#include "core/pages.h"
+
+namespace weft::nccl_rig {
+
+// Only turns a hang into a failure; nothing is expected to come near it.
+inline constexpr std::chrono::seconds kTimeLimit(90);
+
+// What a job's launcher gives its ranks: a barrier, and a place for NCCL's id. It serves threads,
+// and processes that are forked after its creation.
+class Rendezvous {
+ public:
+  static constexpr int kMostRanks = 64;
+
+  static absl::StatusOr<Rendezvous> Create();
+
+  // Returns once each of `ranks` has called it as often as `rank` has.
+  absl::Status Barrier(int rank, std::span<const int> ranks);
+  // One rank writes it before a barrier, and the others read it afterwards.
+  ncclUniqueId& id();
+
+ private:
+  struct Shared;
+
+  explicit Rendezvous(Pages pages) : pages_(std::move(pages)) {}
+
+  Shared& shared();
+
+  Pages pages_;
+};
+
+}  // namespace weft::nccl_rig

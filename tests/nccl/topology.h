@@ -1,0 +1,12 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+namespace weft::nccl_rig {
+
+// Writes a file for NCCL_TOPO_FILE, and gives its path. GPU i shares a PCI switch with the NIC
+// `nics[i]`, and all GPUs are on an NVSwitch.
+std::string WriteTopology(const std::vector<std::string>& nics);
+
+}  // namespace weft::nccl_rig

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <dlfcn.h>
+
+#include <string>
+
+#include "nccl_api/abi.h"
+
+namespace weft::nccl_rig {
+
+// For a plugin that passes NCCL's calls on to Weft.
+template <int kVersion>
+const nccl::Table<kVersion>& WeftTable() {
+  static const void* const kTable = dlsym(dlopen("nccl_api/libnccl-net-weft.so", RTLD_NOW),
+                                          ("ncclNetPlugin_v" + std::to_string(kVersion)).c_str());
+  return *static_cast<const nccl::Table<kVersion>*>(kTable);
+}
+
+}  // namespace weft::nccl_rig
