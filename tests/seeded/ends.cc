@@ -140,10 +140,9 @@ void End::Retire(size_t message, int reported_size) {
   stages_[message] = Stage::kDone;
 }
 
-ReceiveEnd::ReceiveEnd(const Needs& needs, Landings& landings, bool flushes_may_lapse)
+ReceiveEnd::ReceiveEnd(const Needs& needs, Landings& landings)
     : End(Side::kReceiver, needs),
       landings_(landings),
-      flushes_may_lapse_(flushes_may_lapse),
       listening_(rank_.Listen()),
       unposted_groups_(flow_.groups) {}
 
@@ -212,7 +211,6 @@ Result ReceiveEnd::StartFlush(Group& group) {
     buffers[i] = BufferOf(message, flow_.messages[message].size);
   }
   ++story_.flushes;
-  group.flushed_at = Clock::now();
   return rank_.plugin().Flush(comm_, std::span(buffers).first(group.count), &group.request);
 }
 
@@ -227,9 +225,8 @@ Turn ReceiveEnd::TestFlush() {
   }
   if (done == 0) return Turn::kIdle;
   for (const size_t message : group.to_flush) {
-    if (!cuda::Driver().HasUnflushedWrites({AddressOf(message), flow_.messages[message].size}))
-      continue;
-    EXPECT_TRUE(flushes_may_lapse_ && Clock::now() - group.flushed_at >= kLapse)
+    EXPECT_FALSE(
+        cuda::Driver().HasUnflushedWrites({AddressOf(message), flow_.messages[message].size}))
         << name_ << ": message " << message << " is flushed, but its GPU does not see it";
   }
   unfinished_ -= group.count;

@@ -13,9 +13,6 @@
 
 namespace weft::seeded {
 
-// A flush that cannot read waits this long instead.
-inline constexpr Duration kLapse = std::chrono::milliseconds(500);
-
 enum class Turn { kIdle, kStep, kError };
 
 // Where one of a layout's regions lies.
@@ -120,7 +117,7 @@ class End : Pinned {
 class ReceiveEnd final : public End {
  public:
   // Listens at once.
-  ReceiveEnd(const Needs& needs, Landings& landings, bool flushes_may_lapse);
+  ReceiveEnd(const Needs& needs, Landings& landings);
 
   const test::Handle& handle() const { return listening_.handle; }
 
@@ -132,7 +129,6 @@ class ReceiveEnd final : public End {
     void* request = nullptr;
     // The messages that its flush must make visible.
     std::vector<size_t> to_flush;
-    Instant flushed_at;
   };
 
   test::Result Open() override;
@@ -149,7 +145,6 @@ class ReceiveEnd final : public End {
   Turn TestFlush();
 
   Landings& landings_;
-  const bool flushes_may_lapse_;
   test::Listening listening_;
   std::span<const size_t> unposted_groups_;
   size_t posted_ = 0;

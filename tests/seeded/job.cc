@@ -142,7 +142,7 @@ Job::Job(const Plan& plan, sim::Dice& dice) : plan_(plan), dice_(dice) {
     sim::Simulator().SetProcess(static_cast<int>(flow.to));
     auto receiver = std::make_unique<ReceiveEnd>(
         End::Needs{index, *contexts[flow.to], flow, TakeLots(flow.to, flow.received_into), story},
-        landings_, mishaps_.has_faults());
+        landings_);
     ranks_[flow.from].ends.push_back(std::make_unique<SendEnd>(
         End::Needs{index, *contexts[flow.from], flow, TakeLots(flow.from, flow.sent_from), story},
         receiver->handle()));
