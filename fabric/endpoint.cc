@@ -61,7 +61,7 @@ Endpoint::Endpoint(const Library& library, const Nic& nic, std::shared_ptr<Domai
       addresses_(library, *objects_.vector, nic, std::move(own)),
       registrar_(library, Registrar::ModeOf(*nic.info), *domain_->domain, keys, *objects_.endpoint,
                  nic.profile.close_blocks() ? Registrar::Lifetime::kOfEndpoint
-                                            : Registrar::Lifetime::kOfDomain) {}
+                                            : Registrar::Lifetime::kOfDomain, nic.profile.registration_flags) {}
 
 absl::Status Endpoint::Reopen(std::shared_ptr<DomainObjects> domain, Registrar::Regions regions) {
   // What is still on its way to the old address must find nothing there.

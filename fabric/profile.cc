@@ -87,6 +87,9 @@ constexpr Profile kVerbs = {
     .confirms_delivery = false,
     .needs_to_shun_cuda = "WEFT_PROTOCOL=rdma",
     .writes_without_cuda = true,
+    // ofi_rxm's own OFI_MR_NOCACHE. It ends a key with its region even if the cache is on, as it is
+    // when MPI has started libfabric first.
+    .registration_flags = uint64_t{1} << 60,
     .needs_shared_receive_queue = true,
     .of_writes = Wholeness::kWords,
     .fork_safety = {.variables = {"RDMAV_FORK_SAFE"}},

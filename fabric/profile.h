@@ -110,6 +110,8 @@ struct Profile {
   bool meets_gpus_in_the_cpu = false;
   // Why it must be given no dma-buf, if that is so.
   std::string_view fault_with_dma_bufs;
+  // Beside libfabric's public ones.
+  uint64_t registration_flags = 0;
   // Without an event queue, it aborts the process when a packet of its own fails.
   bool needs_event_queue = false;
   // It can abort on a late packet from a peer whose address has been removed.

@@ -38,10 +38,11 @@ absl::Status MemoryRegion::Deregister() {
 }
 
 Registrar::Registrar(const Library& library, int mode, fid_domain& domain, IdPool& keys,
-                     fid_ep& endpoint, Lifetime lifetime)
+                     fid_ep& endpoint, Lifetime lifetime, uint64_t flags)
     : library_(library),
       mode_(mode),
       lifetime_((mode & FI_MR_ENDPOINT) != 0 ? Lifetime::kOfEndpoint : lifetime),
+      flags_(flags),
       keys_(keys),
       domain_(&domain),
       endpoint_(&endpoint) {}
@@ -118,13 +119,13 @@ absl::Status Registrar::Open(OpenRegion& open) {
   attributes.iov_count = 1;
   attributes.access = open.access;
   fi_mr_dmabuf dma_buf{};
-  uint64_t flags = 0;
+  uint64_t flags = flags_;
   if (const std::optional<OnGpu>& on_gpu = open.on_gpu) {
     attributes.iface = FI_HMEM_CUDA;
     attributes.device.cuda = on_gpu->gpu;
     if (on_gpu->dma_buf) {
       attributes.dmabuf = &(dma_buf = RangeIn(*on_gpu->dma_buf, open.bytes));
-      flags = FI_MR_DMABUF;
+      flags |= FI_MR_DMABUF;
     }
   }
   if ((mode_ & FI_MR_PROV_KEY) == 0) {

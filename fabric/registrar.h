@@ -80,7 +80,7 @@ class Registrar : Pinned {
 
   // `endpoint` must be enabled. `keys` has KeyBits, and serves all of the domain's registrars.
   Registrar(const Library& library, int mode, fid_domain& domain, IdPool& keys, fid_ep& endpoint,
-            Lifetime lifetime = Lifetime::kOfDomain);
+            Lifetime lifetime = Lifetime::kOfDomain, uint64_t flags = 0);
 
   // Beside GPU memory, a provider would ask CUDA about each buffer that has no descriptor.
   static int ModeOf(const fi_info& info) {
@@ -127,6 +127,8 @@ class Registrar : Pinned {
   const Library& library_;
   const int mode_;
   const Lifetime lifetime_;
+  // For each registration.
+  const uint64_t flags_;
   IdPool& keys_;
 
   // Shared by whoever opens or closes a region; exclusive to whoever changes the endpoint.
