@@ -16,6 +16,7 @@ expect_output() {
 }
 
 skip() {
+  [[ -z ${CI:-} ]] || fail "CI must not skip a test: $*"
   echo "skipped: $*"
   exit 77
 }

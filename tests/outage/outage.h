@@ -2,6 +2,7 @@
 
 #include <thread>
 
+#include "core/environment.h"
 #include "tests/outage/job.h"
 
 // What the tests of this package have in common.
@@ -29,6 +30,7 @@ class InNamespaces : public testing::Test {
  protected:
   void SetUp() override {
     if (const absl::Status status = Network::Probe(); !status.ok()) {
+      ASSERT_EQ(ValueOf(ReadProcessEnvironment(), "CI"), "") << status;
       GTEST_SKIP() << "needs network namespaces, iproute2 and nftables: " << status.message();
     }
   }

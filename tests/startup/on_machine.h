@@ -99,7 +99,9 @@ class OnMachine : public testing::Test {
       const Tree tree(Bare("efa"));
       return Must(driver::Child::Fork([&tree] { return Mount(tree); })).Await(kForever).ok();
     }();
-    if (!kCanMount) GTEST_SKIP() << "needs mount namespaces";
+    if (kCanMount) return;
+    ASSERT_EQ(ValueOf(ReadProcessEnvironment(), "CI"), "") << "needs mount namespaces";
+    GTEST_SKIP() << "needs mount namespaces";
   }
 
  private:
