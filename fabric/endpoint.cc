@@ -63,7 +63,7 @@ Endpoint::Endpoint(const Library& library, const Nic& nic, std::shared_ptr<Domai
                  nic.profile.close_blocks() ? Registrar::Lifetime::kOfEndpoint
                                             : Registrar::Lifetime::kOfDomain, nic.profile.registration_flags) {}
 
-absl::Status Endpoint::Reopen(std::shared_ptr<DomainObjects> domain, Registrar::Regions regions) {
+absl::Status Endpoint::Reopen(const std::shared_ptr<DomainObjects>& domain, Registrar::Regions regions) {
   // What is still on its way to the old address must find nothing there.
   std::optional<EndpointObjects> squatter;
   for (;;) {

@@ -138,7 +138,7 @@ class Endpoint : Pinned {
   }
 
   // For one whose registrar is unbound, and whose libfabric endpoint has been closed.
-  absl::Status Reopen(std::shared_ptr<DomainObjects> domain, Registrar::Regions regions);
+  absl::Status Reopen(const std::shared_ptr<DomainObjects>& domain, Registrar::Regions regions);
 
   const Library& library_;
   const Nic& nic_;

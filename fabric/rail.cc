@@ -98,8 +98,8 @@ bool Rail::CloseData() {
 }
 
 absl::Status Rail::ReopenData(Registrar::Regions regions) {
-  WEFT_ASSIGN_OR_RETURN(auto domain, DomainForAnotherEndpoint());
-  return data().Reopen(std::move(domain), regions);
+  WEFT_ASSIGN_OR_RETURN(const auto domain, DomainForAnotherEndpoint());
+  return data().Reopen(domain, regions);
 }
 
 absl::StatusOr<Endpoint*> Rail::OpenScout() {

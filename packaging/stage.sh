@@ -48,7 +48,7 @@ install_binary "$COMMAND" "$PREFIX/bin"
 install_binary "$PLUGIN" "$PREFIX/lib"
 tools/link_aliases.sh "$PREFIX/lib"
 [[ -z $COMPONENT ]] || install_binary "$COMPONENT" "$PREFIX/lib/openmpi"
-install -D -m 644 -t "$DOCS" LICENSE README.md
+install -D -m 644 -t "$DOCS" LICENSE README.md CHANGELOG.md
 install -D -m 644 -t "$DOCS/docs" docs/*.md
 install -D -m 644 -t "$DOCS/docs/charts" docs/charts/*.svg
 install -D -m 755 -t "$DOCS/examples/slurm" examples/slurm/*
