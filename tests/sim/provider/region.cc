@@ -113,6 +113,8 @@ int RegisterWithAttributes(fid* handle, const fi_mr_attr* attributes, uint64_t f
   if (attributes->iov_count != 1 || attributes->offset != 0) {
     return Reject(FI_EINVAL, "a registration must be one range, with no offset");
   }
+  // OFI_MR_NOCACHE. A key that the cache would keep still counts as kept, which is the worse case.
+  if (Rules().family == Family::kVerbs) flags &= ~(uint64_t{1} << 60);
   const iovec range = RangeOf(*attributes, flags);
   const std::span bytes(static_cast<std::byte*>(range.iov_base), range.iov_len);
   if (const int refusal = CheckKind(domain, *attributes, flags, bytes)) return refusal;
