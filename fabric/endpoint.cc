@@ -61,9 +61,11 @@ Endpoint::Endpoint(const Library& library, const Nic& nic, std::shared_ptr<Domai
       addresses_(library, *objects_.vector, nic, std::move(own)),
       registrar_(library, Registrar::ModeOf(*nic.info), *domain_->domain, keys, *objects_.endpoint,
                  nic.profile.close_blocks() ? Registrar::Lifetime::kOfEndpoint
-                                            : Registrar::Lifetime::kOfDomain, nic.profile.registration_flags) {}
+                                            : Registrar::Lifetime::kOfDomain,
+                 nic.profile.registration_flags) {}
 
-absl::Status Endpoint::Reopen(const std::shared_ptr<DomainObjects>& domain, Registrar::Regions regions) {
+absl::Status Endpoint::Reopen(const std::shared_ptr<DomainObjects>& domain,
+                              Registrar::Regions regions) {
   // What is still on its way to the old address must find nothing there.
   std::optional<EndpointObjects> squatter;
   for (;;) {

@@ -20,7 +20,7 @@ export PATH=$PATH:/usr/sbin:/sbin SOURCE_DATE_EPOCH=1700000000
 # Usage: make_checkout FOLDER
 make_checkout() {
   mkdir -p "$1"/{bazel-bin,core,mpi_api,tools}
-  cp -RL dev LICENSE README.md docs examples packaging "$1"
+  cp -RL dev CHANGELOG.md LICENSE README.md docs examples packaging "$1"
   cp -L --parents core/version.h mpi_api/*.sh tools/link_aliases.sh "$1"
   ln -s "$PWD"/{cli,nccl_api,mpi_api} "$1/bazel-bin"
   printf '#!/bin/sh\necho "$*" >built\n' >"$1/tools/bazel.sh"
