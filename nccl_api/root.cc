@@ -9,6 +9,7 @@
 
 #include "absl/memory/memory.h"
 #include "absl/strings/match.h"
+#include "protocols/startup/nccl_environment.h"
 #include "protocols/startup/shortfalls.h"
 
 namespace weft::nccl {
@@ -171,7 +172,8 @@ absl::StatusOr<Context> Root::Admit(Logger logger) {
     log_.Failure(AsRefusal(met));
     return Context{AsRefusal(met)};
   }
-  if (const absl::Status given = node_->guidance().Give(publisher_, log_); !given.ok()) {
+  const std::optional<int> version = startup::NcclVersionOf(reinterpret_cast<const void*>(logger));
+  if (const absl::Status given = node_->guidance().Give(publisher_, log_, version); !given.ok()) {
     return Context{AsRefusal(given)};
   }
   return Context{Customs()};

@@ -13,6 +13,8 @@
 namespace weft::startup {
 namespace {
 
+constexpr int kFirstNcclToShareCommsSafely = 22700;
+
 // The file that NCCL would read without us. Empty if there is none.
 std::string SitesTopologyFile(const Environment& environment) {
   constexpr const char* kUsual = "/var/run/nvidia-topologyd/virtualTopology.xml";
@@ -28,7 +30,7 @@ Guidance::Guidance(const Outfit& outfit)
       safe_(SafeOn(outfit.inventory.nics)),
       topology_(TopologyFor(outfit.groups, outfit.host, outfit.platform.hides_pci_switches)) {}
 
-absl::Status Guidance::Give(Publisher& publisher, Log& log) const {
+absl::Status Guidance::Give(Publisher& publisher, Log& log, std::optional<int> nccl_version) const {
   const Environment users = Publisher::UsersEnvironment();
   std::vector<Default> defaults;
   if (!outfit_.settings.allow_unsafe_proto) {
@@ -45,6 +47,13 @@ absl::Status Guidance::Give(Publisher& publisher, Log& log) const {
   }
   if (outfit_.inventory.profile().hardware == fabric::Hardware::kCxi) {
     defaults.push_back({"NCCL_CROSS_NIC", "1", "on Slingshot any NIC reaches any other as well"});
+  }
+  // Only PXN shares a comm, which needs GPUDirect and grouped receives.
+  if (nccl_version && *nccl_version < kFirstNcclToShareCommsSafely && outfit_.no_gpu_direct.ok() &&
+      outfit_.inventory.protocol == ProtocolChoice::kRdma && outfit_.settings.max_recvs > 1) {
+    defaults.push_back({"NCCL_NET_SHARED_COMMS", "0",
+                        "NCCL before 2.27 can give the two ends of a shared comm different "
+                        "connections, and then hangs"});
   }
   if (!topology_.empty()) {
     if (const std::string file = SitesTopologyFile(users); file.empty()) {

@@ -13,7 +13,7 @@ class Guidance {
   link::LlProtocols safe() const { return safe_; }
 
   // For a communicator that is starting.
-  absl::Status Give(Publisher& publisher, Log& log) const;
+  absl::Status Give(Publisher& publisher, Log& log, std::optional<int> nccl_version = {}) const;
   // What NCCL's variables let it use as they stand now. Fails if some of that is not safe.
   absl::StatusOr<link::LlProtocols> Judge() const;
 

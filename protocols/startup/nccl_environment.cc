@@ -54,4 +54,14 @@ NcclEnvironment NcclEnvironment::Read(std::span<const char* const> names) {
   return seen;
 }
 
+std::optional<int> NcclVersionOf(const void* function) {
+  Dl_info owner;
+  if (dladdr(function, &owner) == 0) return std::nullopt;
+  const LibraryHandle library(dlopen(owner.dli_fname, RTLD_LAZY | RTLD_NOLOAD), dlclose);
+  void* call = library != nullptr ? dlsym(library.get(), "ncclGetVersion") : nullptr;
+  int version = 0;
+  if (call == nullptr || reinterpret_cast<int (*)(int*)>(call)(&version) != 0) return std::nullopt;
+  return version;
+}
+
 }  // namespace weft::startup

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <span>
 #include <string>
 
@@ -16,5 +17,9 @@ struct NcclEnvironment {
   // The name of that plugin. Empty if there is none.
   std::string plugin;
 };
+
+// The release of the NCCL that `function` belongs to, such as 22602. Nothing if it is another
+// program's, or if that does not export its version.
+std::optional<int> NcclVersionOf(const void* function);
 
 }  // namespace weft::startup

@@ -84,14 +84,17 @@ TEST(GpuDirect, SendsStraightFromBuffersThatTheUserHasRegistered) {
 }
 
 // One GPU's proxy thread sends for both of its host, and their receiver posts one group for both.
+// Before 2.27 NCCL hangs on the comms that it shares for that, so Weft has it share none.
 TEST(GpuDirect, PxnMakesGroupedReceives) {
+  static std::atomic<bool> shares_comms;
   const auto body = [](const Rank& rank, Communicator& communicator) {
+    shares_comms = rank.library.version() >= 22700;
     UseAllSizes(rank, communicator);
     EXPECT_THAT(rank.log.LinesAfter("[send] via NET/Weft/"),
                 Contains(ContainsRegex(R"(^[0-9]\([0-9]\)/GDRDMA/Shared)")));
   };
   RunSpied({.gpus_per_host = 2, .variables = {{"WEFT_PROTOCOL", "rdma"}}}, body,
-           [] { EXPECT_EQ(Spied().largest_receive_group, 2); });
+           [] { EXPECT_EQ(Spied().largest_receive_group, shares_comms ? 2 : 1); });
 }
 
 class FlaggedProtocols : public testing::TestWithParam<std::string> {};

@@ -59,6 +59,8 @@ set_faults() {
 
 set_keys() {
   run_each "$ONE_SIDED" 'Access.AStaleKey*:Access.TheTargetRefuses*'
+  # With the cache on, as when MPI has started libfabric first.
+  FI_MR_CACHE_MAX_COUNT=1024 run_each "$ONE_SIDED" 'Access.AStaleKey*'
 }
 
 set_short() {
