@@ -11,6 +11,7 @@
 #include "absl/strings/str_join.h"
 #include "core/status.h"
 #include "core/units.h"
+#include "fabric/inherited_verbs.h"
 #include "fabric/interfaces.h"
 #include "fabric/objects.h"
 #include "fabric/sysfs.h"
@@ -175,6 +176,9 @@ absl::StatusOr<std::vector<Nic>> NicsOf(const Offer& offer, ProtocolChoice proto
   if (const uint32_t oldest = offer.profile.oldest_release; libfabric_version < oldest) {
     return absl::NotFoundError(
         absl::StrCat("is not safe before libfabric ", FI_MAJOR(oldest), ".", FI_MINOR(oldest)));
+  }
+  if (offer.profile.hardware == Hardware::kVerbs && HasInheritedVerbsDevice()) {
+    return absl::NotFoundError("cannot serve a forked child of a process that has used it");
   }
   if (offer.profile.only_when_named &&
       !IsNamed(FamilyOf(offer.profile.provider), settings.fi_provider)) {

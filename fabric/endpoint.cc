@@ -15,9 +15,8 @@ namespace {
 
 // NCCL has been promised what the NIC's trial showed, so each endpoint must be able to do as much.
 absl::StatusOr<EndpointObjects> OpenAsTried(const Library& library, const Nic& nic,
-                                            const DomainObjects& domain, uint32_t traffic_class) {
-  EndpointOptions options = OptionsFor(nic);
-  options.traffic_class = traffic_class;
+                                            const DomainObjects& domain,
+                                            const EndpointOptions& options) {
   WEFT_ASSIGN_OR_RETURN(auto objects, EndpointObjects::Open(library, *nic.info, domain, options));
   WEFT_RETURN_IF_ERROR(objects.order);
   if (nic.abilities.shuns_cuda) WEFT_RETURN_IF_ERROR(objects.without_cuda_calls);
@@ -44,18 +43,20 @@ EndpointOptions OptionsFor(const Nic& nic) {
 
 absl::StatusOr<std::unique_ptr<Endpoint>> Endpoint::Open(const Library& library, const Nic& nic,
                                                          std::shared_ptr<DomainObjects> domain,
-                                                         IdPool& keys, uint32_t traffic_class) {
-  WEFT_ASSIGN_OR_RETURN(auto objects, OpenAsTried(library, nic, *domain, traffic_class));
+                                                         IdPool& keys,
+                                                         const EndpointOptions& options) {
+  WEFT_ASSIGN_OR_RETURN(auto objects, OpenAsTried(library, nic, *domain, options));
   WEFT_ASSIGN_OR_RETURN(Address own, objects.Name(library));
-  return absl::WrapUnique(new Endpoint(library, nic, std::move(domain), keys, traffic_class,
+  return absl::WrapUnique(new Endpoint(library, nic, std::move(domain), keys, options,
                                        std::move(objects), std::move(own)));
 }
 
 Endpoint::Endpoint(const Library& library, const Nic& nic, std::shared_ptr<DomainObjects> domain,
-                   IdPool& keys, uint32_t traffic_class, EndpointObjects objects, Address own)
+                   IdPool& keys, const EndpointOptions& options, EndpointObjects objects,
+                   Address own)
     : library_(library),
       nic_(nic),
-      traffic_class_(traffic_class),
+      options_(options),
       domain_(std::move(domain)),
       objects_(std::move(objects)),
       addresses_(library, *objects_.vector, nic, std::move(own)),
@@ -69,7 +70,7 @@ absl::Status Endpoint::Reopen(const std::shared_ptr<DomainObjects>& domain,
   // What is still on its way to the old address must find nothing there.
   std::optional<EndpointObjects> squatter;
   for (;;) {
-    WEFT_ASSIGN_OR_RETURN(auto fresh, OpenAsTried(library_, nic_, *domain, traffic_class_));
+    WEFT_ASSIGN_OR_RETURN(auto fresh, OpenAsTried(library_, nic_, *domain, options_));
     WEFT_ASSIGN_OR_RETURN(Address own, fresh.Name(library_));
     if (!squatter && own.bytes == addresses_.own().bytes) {
       squatter = std::move(fresh);

@@ -72,7 +72,8 @@ class Endpoint : Pinned {
  public:
   static absl::StatusOr<std::unique_ptr<Endpoint>> Open(const Library& library, const Nic& nic,
                                                         std::shared_ptr<DomainObjects> domain,
-                                                        IdPool& keys, uint32_t traffic_class);
+                                                        IdPool& keys,
+                                                        const EndpointOptions& options);
 
   const Nic& nic() const { return nic_; }
   AddressBook& addresses() { return addresses_; }
@@ -129,7 +130,7 @@ class Endpoint : Pinned {
   friend class Rail;
 
   Endpoint(const Library& library, const Nic& nic, std::shared_ptr<DomainObjects> domain,
-           IdPool& keys, uint32_t traffic_class, EndpointObjects objects, Address own);
+           IdPool& keys, const EndpointOptions& options, EndpointObjects objects, Address own);
 
   // For a post that has a completion.
   PostResult Count(ssize_t code) {
@@ -142,7 +143,7 @@ class Endpoint : Pinned {
 
   const Library& library_;
   const Nic& nic_;
-  const uint32_t traffic_class_;
+  const EndpointOptions options_;
   // Shared by a rail's endpoints, unless closing one blocks. It then goes with the endpoint, and is
   // null while that is closed.
   std::shared_ptr<DomainObjects> domain_;

@@ -3,6 +3,7 @@
 #include <rdma/fi_cm.h>
 #include <rdma/fi_errno.h>
 
+#include <algorithm>
 #include <array>
 #include <utility>
 
@@ -43,6 +44,8 @@ absl::StatusOr<Fid<fid_ep>> OpenEndpoint(const Library& library, const fi_info& 
                                          fid_domain& domain, const EndpointOptions& options) {
   WEFT_ASSIGN_OR_RETURN(const InfoList copy, library.Copy(info));
   if (options.traffic_class != FI_TC_UNSPEC) copy->tx_attr->tclass = options.traffic_class;
+  copy->tx_attr->size = std::min(copy->tx_attr->size, options.queue_size);
+  copy->rx_attr->size = std::min(copy->rx_attr->size, options.queue_size);
   const auto open = [&](fi_info& entry) {
     return library.Make<fid_ep>(
         "fi_endpoint", [&](auto out) { return fi_endpoint(&domain, &entry, out, nullptr); });

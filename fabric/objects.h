@@ -42,6 +42,8 @@ struct DomainObjects {
 
 struct EndpointOptions {
   uint32_t traffic_class = FI_TC_UNSPEC;
+  // The most entries of its transmit and receive queues.
+  size_t queue_size = SIZE_MAX;
   bool without_shared_memory = false;
   // A CUDA call on the data path could wait for a kernel, which is waiting for the data.
   bool without_cuda_calls = false;

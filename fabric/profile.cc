@@ -24,6 +24,8 @@ constexpr Profile kEfa = {
     .unexpected_count = kUnlimited,
     .unexpected_size = 16384,
     .packet_size = 8192,
+    // Its own sizes take 110 MB, and a failover would wait a second for that.
+    .data_queue_size = 1024,
     .immediate = kWithLength,
     .needs_event_queue = true,
     .keeps_addresses = true,
@@ -42,6 +44,7 @@ constexpr Profile EfaDirect() {
   direct.rank = 0;
   direct.unexpected_count = direct.unexpected_size = 0;
   direct.may_emulate_writes = direct.keeps_addresses = false;
+  direct.data_queue_size = SIZE_MAX;
   direct.closing = kAtOnce;
   return direct;
 }

@@ -89,6 +89,8 @@ struct Profile {
   size_t packet_size = 4096;
   // Fewer than it would accept, where posting all of those would leave unmatched messages no room.
   uint64_t most_posted_receives = UINT64_MAX;
+  // For an endpoint that only writes, where each entry of a queue costs a registered packet.
+  size_t data_queue_size = SIZE_MAX;
   Immediate immediate = Immediate::kUnsupported;
   // A message that overruns its receive breaks the connection (ofi_rxm) or the process (shm).
   bool truncation_is_harmful = false;

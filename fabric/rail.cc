@@ -34,10 +34,12 @@ absl::StatusOr<std::unique_ptr<Rail>> Rail::Open(const Library& library, const N
     const bool only_control = count == 2 && rail->endpoints_.empty();
     const bool urgent =
         only_control && settings.use_low_latency_tc && nic.profile.low_latency_is_open;
+    EndpointOptions options = OptionsFor(nic);
+    options.traffic_class = urgent ? uint32_t{FI_TC_LOW_LATENCY} : traffic_class;
+    if (!rail->endpoints_.empty()) options.queue_size = nic.profile.data_queue_size;
     WEFT_ASSIGN_OR_RETURN(auto domain, rail->DomainForAnotherEndpoint());
     WEFT_ASSIGN_OR_RETURN(auto endpoint,
-                          Endpoint::Open(library, nic, std::move(domain), rail->keys_,
-                                         urgent ? uint32_t{FI_TC_LOW_LATENCY} : traffic_class));
+                          Endpoint::Open(library, nic, std::move(domain), rail->keys_, options));
     rail->endpoints_.push_back(std::move(endpoint));
   }
   rail->domain_ = rail->control().domain_.get();
@@ -103,8 +105,8 @@ absl::Status Rail::ReopenData(Registrar::Regions regions) {
 }
 
 absl::StatusOr<Endpoint*> Rail::OpenScout() {
-  WEFT_ASSIGN_OR_RETURN(auto scout, Endpoint::Open(library_, nic_, control().domain_, keys_,
-                                                   control().traffic_class_));
+  WEFT_ASSIGN_OR_RETURN(
+      auto scout, Endpoint::Open(library_, nic_, control().domain_, keys_, control().options_));
   return scouts_.emplace_back(std::move(scout)).get();
 }
 

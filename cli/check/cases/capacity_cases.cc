@@ -219,6 +219,11 @@ void SurvivesFork(Side& side) {
     connection.receiver->Close();
   });
   in_child([&] {
+    // Some NICs cannot serve a child. Its init then has to say so, and not leave it to time out.
+    const auto plugin = Succeed(Plugin::Load(side.subject().path, side.rank().plugin().version()));
+    if (plugin->Init(&CaptureLog) != Result::kSuccess) {
+      return ExpectWarning("an init that fails in a child", {"fork"});
+    }
     const auto own = side.NewRank();
     Connection(*own, *own, kKiB).Carry(100);
   });
