@@ -46,6 +46,7 @@ constexpr auto kRules = std::to_array<Rule>({
     {"cxi", "FI_MR_CACHE_MAX_COUNT", kEqual, kNoCache, "0"},
     {"cxi", "FI_MR_CUDA_CACHE_MONITOR_ENABLED", kOff, kNoCache},
     {"verbs", "FI_MR_CACHE_MONITOR", kEqual, kHooks, "memhooks"},
+    {"verbs", "FI_OFI_RXM_USE_SRX", kOff, "lets libfabric crash when a connection ends"},
     {"tcp", "FI_TCP_IO_URING", kOn, "uses code that libfabric marks as unfinished"},
     {"tcp", "FI_TCP_NODELAY", kOff, "delays small messages"},
 });

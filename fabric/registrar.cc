@@ -1,6 +1,5 @@
 #include "fabric/registrar.h"
 
-#include <fcntl.h>
 #include <rdma/fi_endpoint.h>
 #include <rdma/fi_errno.h>
 #include <sys/uio.h>
@@ -52,12 +51,6 @@ absl::StatusOr<std::unique_ptr<MemoryRegion>> Registrar::Register(
   const std::shared_lock endpoint_in_use(endpoint_mutex_);
   if (released_) return absl::AbortedError("the endpoint has been closed");
   OpenRegion open{bytes, access, on_gpu};
-  if (open.on_gpu && open.on_gpu->dma_buf && binds_to_endpoint()) {
-    int& descriptor = open.on_gpu->dma_buf->descriptor;
-    open.dma_buf = FileDescriptor(descriptor = fcntl(descriptor, F_DUPFD_CLOEXEC, 0));
-    if (!open.dma_buf.valid())
-      return absl::ErrnoToStatus(errno, "cannot keep the dma-buf's descriptor");
-  }
   if (endpoint_ != nullptr) WEFT_RETURN_IF_ERROR(Open(open));
   Guard guard(regions_mutex_);
   if (on_gpu) ++gpu_regions_;

@@ -21,7 +21,7 @@ class Registrar;
 
 // Says that a range is GPU memory.
 struct OnGpu {
-  // The descriptor is borrowed for the call. The offset is that of the range's first page.
+  // The offset is that of the range's first page.
   struct DmaBuf {
     int descriptor;
     uint64_t offset;
@@ -30,14 +30,15 @@ struct OnGpu {
   // CUDA's ordinal.
   int gpu;
   std::optional<DmaBuf> dma_buf;
+  // Owns the dma-buf's descriptor, for a region that may be registered again. Without it, the
+  // descriptor is borrowed for the call.
+  std::shared_ptr<const FileDescriptor> kept_descriptor;
 };
 
 struct OpenRegion {
   std::span<std::byte> bytes;
   uint64_t access;
   std::optional<OnGpu> on_gpu;
-  // For registering it again.
-  FileDescriptor dma_buf;
   // Before the region, so that the key is free again only once that has closed.
   std::optional<IdPool::Lease> own_key;
   Fid<fid_mr> region;

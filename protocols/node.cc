@@ -222,8 +222,9 @@ void Node::AwaitDeliveries(const Stations& stations) {
     if (rank->aborted() || station->HasRequestsInFlight()) aborting.insert(rank);
   }
   for (const auto& station : stations) {
-    if (!aborting.contains(station->patience().get())) station->AwaitDeliveries();
-    station->ReportUndelivered();
+    const bool aborts = aborting.contains(station->patience().get());
+    if (!aborts) station->AwaitDeliveries();
+    station->ReportUndelivered(aborts);
   }
 }
 

@@ -1,5 +1,7 @@
 #include "protocols/registry.h"
 
+#include <fcntl.h>
+
 #include <utility>
 
 #include "core/status.h"
@@ -25,12 +27,15 @@ Registry::Registry(const fabric::Rails& rails, size_t own_rails, Access access,
 }
 
 absl::StatusOr<std::unique_ptr<Registration>> Registry::Register(
-    std::span<std::byte> bytes, const std::optional<fabric::OnGpu>& on_gpu) {
+    std::span<std::byte> bytes, std::optional<fabric::OnGpu> on_gpu) {
   const auto start = reinterpret_cast<uintptr_t>(bytes.data());
   auto registration =
       std::make_unique<Registration>(Registration{start, start + bytes.size(), this});
   if (bytes.empty()) return registration;
-  if (on_gpu) registration->gpu = on_gpu->gpu;
+  if (on_gpu) {
+    registration->gpu = on_gpu->gpu;
+    WEFT_RETURN_IF_ERROR(KeepDmaBuf(*on_gpu));
+  }
   registration->claims.reserve(caches_.size());
   for (size_t rail = 0; rail < caches_.size(); ++rail) {
     auto claim = ClaimOn(rail, bytes, on_gpu);
@@ -44,6 +49,19 @@ absl::StatusOr<std::unique_ptr<Registration>> Registry::Register(
     }
   }
   return registration;
+}
+
+// The caller closes its descriptor at once, and a rail that reopens registers the memory again. All
+// rails share one duplicate, since descriptors are limited.
+absl::Status Registry::KeepDmaBuf(fabric::OnGpu& on_gpu) const {
+  if (!on_gpu.dma_buf || !rails_.front()->data().registrar().binds_to_endpoint()) {
+    return absl::OkStatus();
+  }
+  FileDescriptor kept(fcntl(on_gpu.dma_buf->descriptor, F_DUPFD_CLOEXEC, 0));
+  if (!kept.valid()) return absl::ErrnoToStatus(errno, "cannot keep the dma-buf's descriptor");
+  on_gpu.dma_buf->descriptor = kept.get();
+  on_gpu.kept_descriptor = std::make_shared<const FileDescriptor>(std::move(kept));
+  return absl::OkStatus();
 }
 
 absl::StatusOr<fabric::RegionCache::Claim> Registry::ClaimOn(

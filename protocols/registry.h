@@ -25,8 +25,8 @@ class Registry : Pinned {
   Registry(const fabric::Rails& rails, size_t own_rails, Access access, const Settings& settings,
            Log& log);
 
-  absl::StatusOr<std::unique_ptr<Registration>> Register(
-      std::span<std::byte> bytes, const std::optional<fabric::OnGpu>& on_gpu = {});
+  absl::StatusOr<std::unique_ptr<Registration>> Register(std::span<std::byte> bytes,
+                                                         std::optional<fabric::OnGpu> on_gpu = {});
   // Reports the first failure.
   static absl::Status Deregister(std::unique_ptr<Registration> registration);
 
@@ -42,6 +42,7 @@ class Registry : Pinned {
     fabric::RegionCache of_gpu;
   };
 
+  absl::Status KeepDmaBuf(fabric::OnGpu& on_gpu) const;
   absl::StatusOr<fabric::RegionCache::Claim> ClaimOn(size_t rail, std::span<std::byte> bytes,
                                                      const std::optional<fabric::OnGpu>& on_gpu);
 

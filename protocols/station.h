@@ -144,8 +144,8 @@ class Station : Pinned {
   void AwaitConfirmations();
   // Waits on, until each peer has confirmed its sends or is lost.
   void AwaitDeliveries();
-  // Says which sends the peers that are lost have never confirmed.
-  void ReportUndelivered();
+  // Says which sends the peers that are lost have never confirmed, and in an abort the others too.
+  void ReportUndelivered(bool aborting);
   bool HasRequestsInFlight();
   // False if the lock stays taken, as by a thread that was interrupted to exit.
   bool Responsive();

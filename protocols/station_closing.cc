@@ -35,11 +35,7 @@ bool Station::Close(Comm& comm) {
     return comm.OwesDelivery() ? PatienceFrom(link::Link::AwaitingConfirmationSince(comm.peer()))
                                : std::nullopt;
   });
-  if (!confirmed && patience_->aborted()) {
-    log_.WarnOnce(absl::StrCat("closing, though ", comm.peer().name,
-                               " has not confirmed the last sends within ",
-                               FormatDuration(kPatience)));
-  }
+  if (!confirmed && patience_->aborted()) link_->ReportUnconfirmed(comm.peer());
   const bool delivered = confirmed && !comm.peer().loss;
   flusher_.Forget(comm);
   comm.Release();
@@ -95,9 +91,9 @@ void Station::AwaitDeliveries() {
     Pause(PollEverything(), backoff);
 }
 
-void Station::ReportUndelivered() {
+void Station::ReportUndelivered(bool aborting) {
   Guard guard(lock_);
-  link_->ReportUndelivered();
+  link_->ReportUndelivered(aborting);
 }
 
 bool Station::HasRequestsInFlight() {
@@ -127,7 +123,8 @@ void Station::TakeLeave() {
   meter_.Note("endpoint closed", nullptr);
   const absl::Status reason = absl::CancelledError("the communicator was finalized");
   SayGoodbye(reason);
-  // Not left to the destructor, so that the closes of a rank's stations run side by side.
+  // Not left to the destructor, so that all of a rank's stations have begun to close before one
+  // is waited for.
   if (failure_.ok()) ShutRails(reason);
 }
 

@@ -160,9 +160,10 @@ bool Link::AwaitDeliveries() {
 }
 
 // A peer that has said goodbye wanted nothing more, and is no longer listed.
-void Link::ReportUndelivered() {
+void Link::ReportUndelivered(bool aborting) {
   for (const auto& [id, peer] : hub_.peers) {
     Confirmation& confirmation = peer->confirmation;
+    if (aborting && !peer->loss && confirmation.owes_delivery()) ReportUnconfirmed(*peer);
     if (!peer->loss || confirmation.confirmed == confirmation.sends) continue;
     const uint32_t sends =
         confirmation.sends - std::exchange(confirmation.confirmed, confirmation.sends);
@@ -171,6 +172,11 @@ void Link::ReportUndelivered() {
                      " to ", peer->name, " over ", hub_.options.device_name,
                      " may not have been delivered: ", peer->loss->status.message()));
   }
+}
+
+void Link::ReportUnconfirmed(const Peer& peer) {
+  hub_.log.AlertOnce(
+      absl::StrCat("aborting, though ", peer.name, " has not confirmed the last sends"));
 }
 
 std::optional<Instant> Link::AwaitingConfirmationSince(const Peer& peer) {

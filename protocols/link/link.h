@@ -129,8 +129,11 @@ class Link final : Port::Client, Pinned {
   // Whether a peer that is not lost has yet to confirm sends about which it has been asked. From
   // now on, such a peer is lost if it stays silent.
   bool AwaitDeliveries();
-  // Says once for each lost peer which sends it has never confirmed.
-  void ReportUndelivered();
+  // Says once for each lost peer which sends it has never confirmed. An abort has not waited for
+  // the other peers, so it names those too.
+  void ReportUndelivered(bool aborting);
+  // Says that an abort has stopped waiting for a peer that is not lost.
+  void ReportUnconfirmed(const Peer& peer);
   // Whether a send or a receive is waiting for any peer.
   bool HasRequests(Instant now) { return watch_.HasRequests(now); }
   // Since when `peer` has owed an echo, and the latest such time among all peers.

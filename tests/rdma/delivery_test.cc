@@ -102,7 +102,8 @@ TEST(Delivery, IsCutShortByAnAbort) {
     const Affliction absence(bob, Fate::kFrozen);
     sends.Send();
     EXPECT_LT(Leave(alice, {sends.connection.sender.get(), other.receiver.get()}), 5);
-    TakeWarnings();
+    EXPECT_THAT(TakeWarnings(),
+                testing::Contains(testing::HasSubstr("has not confirmed the last sends")));
   });
 }
 

@@ -136,6 +136,7 @@ TEST(Advice, EndsWithTheLineThatMendsAllOfIt) {
            {kCxi,
             {{"FI_MR_CACHE_MONITOR", "userfaultfd"}, {"FI_MR_CACHE_MAX_COUNT", "0"}},
             "unset FI_MR_CACHE_MAX_COUNT"},
+           {kVerbs, {{"FI_OFI_RXM_USE_SRX", "0"}}, "unset FI_OFI_RXM_USE_SRX"},
            {kVerbs,
             {{"FI_MR_CACHE_MONITOR", "memhooks"}, {"FI_HMEM_DISABLE_P2P", "1"}},
             "unset FI_HMEM_DISABLE_P2P; unset FI_MR_CACHE_MONITOR"}}) {
