@@ -88,7 +88,7 @@ TEST(GpuDirect, SendsStraightFromBuffersThatTheUserHasRegistered) {
 TEST(GpuDirect, PxnMakesGroupedReceives) {
   static std::atomic<bool> shares_comms;
   const auto body = [](const Rank& rank, Communicator& communicator) {
-    shares_comms = rank.library.version() >= 22700;
+    shares_comms = !rank.library.release().starts_with("2.26");
     UseAllSizes(rank, communicator);
     EXPECT_THAT(rank.log.LinesAfter("[send] via NET/Weft/"),
                 Contains(ContainsRegex(R"(^[0-9]\([0-9]\)/GDRDMA/Shared)")));
