@@ -94,12 +94,17 @@ def efa_contract_test(name, protocol, provider, release, model):
       model: Of the NIC.
     """
     left_out = (_BEYOND_EFA if provider == "efa" else []) + ([] if name in _ALSO_SLOW else _SLOW)
+
+    # At a forked child's exit, 1.22 tries to free the protection domain of its parent.
+    allowed = ["foreign-object"] if release == "1.22" else []
+
+    # Here a transfer to a frozen peer stays unfinished, and its abort closes the key under it.
+    allowed += ["local-key"] if model == "efa0" else []
     soft_efa_test(
         name = name,
         program = ":contract",
         release = release,
-        # At a forked child's exit, 1.22 tries to free the protection domain of its parent.
-        device = [model] + (["allow=foreign-object"] if release == "1.22" else []),
+        device = [model] + (["allow=" + ",".join(allowed)] if allowed else []),
         args = ["--gtest_filter=-" + ":".join(left_out)],
         env = (SMALL_EFA_ENDPOINTS if provider == "efa" else {}) | {
             "TEST_NATIVE_WRITES": "0" if model == "efa0" else "1",

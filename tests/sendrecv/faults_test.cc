@@ -84,7 +84,33 @@ TEST(AbortedSend, IsNotReceivedWithLaterBytes) {
   receiver.Thaw();
   Must(receiver.line.Meet());
   receiver.Finish();
+  sender->Close();
   TakeWarnings();
+}
+
+TEST(Abort, NamesAPeerThatHasNotConfirmedItsSends) {
+  InChild([] {
+    const ScopedVariable protocol("WEFT_PROTOCOL", "rdma");
+    Remote receiver = Remote::Start([](Line& parent) {
+      TestRank rank;
+      const auto end = rank.AcceptOver(parent, kMiB);
+      end->Complete(end->Post(0, 8));
+      Must(parent.Meet());
+      Must(parent.Meet());
+    });
+    TestRank rank;
+    const auto sender = rank.ConnectOver(receiver.line, kMiB);
+    sender->Complete(sender->Send(0, 8, 1));
+    Must(receiver.line.Meet());
+    receiver.Freeze();
+    sender->Complete(sender->Send(0, 8, 2));
+    sender->Test(sender->Send(0, kMiB, 3));
+    sender->Close();
+    EXPECT_THAT(TakeWarnings(), OneWarningWith("has not confirmed the last sends"));
+    receiver.Thaw();
+    Must(receiver.line.Meet());
+    receiver.Finish();
+  });
 }
 
 TEST(Ll128, IsSafeOnEfaOnlyUnderRdma) {
