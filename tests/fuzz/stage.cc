@@ -1,5 +1,7 @@
 #include "tests/fuzz/stage.h"
 
+#include <poll.h>
+
 #include <algorithm>
 #include <array>
 #include <utility>
@@ -19,6 +21,8 @@ constexpr auto kPeersViolations = std::to_array<std::string_view>({
     "a write of",
     "a read of",
 });
+
+constexpr int kMostMillisecondsToClose = 20000;
 
 template <typename T>
 T Must(absl::StatusOr<T> result) {
@@ -94,6 +98,10 @@ Stage::Stage(Input& input)
 }
 
 Stage::~Stage() {
+  // Endpoints close on threads of their own, and in real time, which poll has and sleeping lacks.
+  for (int i = 0; i < kMostMillisecondsToClose && sim::Simulator().OpenObjects() != 0; ++i) {
+    poll(nullptr, 0, 1);
+  }
   for (const std::string& violation : sim::Simulator().TakeViolations()) {
     const auto says = [&](std::string_view text) { return violation.starts_with(text); };
     Check(std::ranges::any_of(kPeersViolations, says), violation);
