@@ -51,7 +51,7 @@ TEST_P(LostPeer, FailsSendsAndReceivesInTimeAndIsNamed) {
   EXPECT_EQ(sender.result, Result::kRemoteError);
   EXPECT_EQ(receiver.result, Result::kRemoteError);
   EXPECT_LT(Seconds(job.Leave(0)), kTimeToAbort);
-  for (const char* call : {"send to", "receive from"}) {
+  for (const char* call : {": send to", ": receive from"}) {
     EXPECT_THAT(job.Warnings(0, call),
                 OneWarningWith("the peer is lost", job.NameOf(1).c_str(), "wire0"));
   }

@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <thread>
 
+#include "absl/cleanup/cleanup.h"
 #include "tests/support/test_rank.h"
 
 namespace weft::test {
@@ -73,6 +74,8 @@ TEST(AbortedSend, IsNotReceivedWithLaterBytes) {
     const Finished second = end->Await(receives[1]);
     EXPECT_TRUE(second.result != Result::kSuccess || end->Holds(kMiB, kMiB, 1));
   });
+  // Runs last, as finalizing warns too.
+  const absl::Cleanup forget_warnings = [] { TakeWarnings(); };
   TestRank rank;
   const auto sender = rank.ConnectOver(receiver.line, kMiB);
   sender->Complete(sender->Post(0, kMiB));
@@ -84,8 +87,6 @@ TEST(AbortedSend, IsNotReceivedWithLaterBytes) {
   receiver.Thaw();
   Must(receiver.line.Meet());
   receiver.Finish();
-  sender->Close();
-  TakeWarnings();
 }
 
 TEST(Abort, NamesAPeerThatHasNotConfirmedItsSends) {

@@ -90,7 +90,7 @@ TEST_P(KilledPeer, FailsSendsAndReceivesAndIsNamed) {
   job.Kill(1);
   ExpectRankZeroToFail();
   EXPECT_LT(Seconds(job.Leave(0)), kTimeToAbort);
-  for (const char* call : {"send to", "receive from"}) {
+  for (const char* call : {": send to", ": receive from"}) {
     EXPECT_THAT(job.Warnings(0, call), OneWarningWith("the peer is lost", job.NameOf(1)));
   }
 }

@@ -44,4 +44,10 @@ inline void ReleaseContext(void* context) {
   }
 }
 
+// efa's protocols never touch a context, so it may be gone before a close in the background.
+inline void AbandonContext(void* context) {
+  if (!Rules().has_efa_protocols()) return ReleaseContext(context);
+  TheWorld().contexts.erase(reinterpret_cast<uintptr_t>(context));
+}
+
 }  // namespace weft::sim

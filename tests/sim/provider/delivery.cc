@@ -337,14 +337,14 @@ void Withdraw(Endpoint& endpoint) {
   for (const auto& [id, transfer] : endpoint.outgoing) {
     const bool lingers = Net().IsSilenced(*transfer) && StartsLingering(*transfer);
     FreeTransmitSlot(endpoint, *transfer);
-    ReleaseContext(transfer->context);
+    AbandonContext(transfer->context);
     if (lingers) continue;
     // What was injected may or may not have left.
     const bool may_vanish = transfer->stage == Stage::kTravelling;
     transfer->abandoned = !transfer->copy || (may_vanish && TheWorld().dice.Chance(0.5));
   }
-  for (const Receive& receive : endpoint.posted) ReleaseContext(receive.context);
-  for (const auto& [id, receive] : endpoint.matched) ReleaseContext(receive.context);
+  for (const Receive& receive : endpoint.posted) AbandonContext(receive.context);
+  for (const auto& [id, receive] : endpoint.matched) AbandonContext(receive.context);
   RefuseUnmatched(endpoint);
   Disown(*endpoint.transmit_queue, endpoint.place.endpoint);
   Disown(*endpoint.receive_queue, endpoint.place.endpoint);

@@ -149,12 +149,7 @@ void Disown(Queue& queue, EndpointId endpoint) {
 void ReleaseContexts(Queue& queue, EndpointId endpoint) {
   for (Completion& entry : queue.entries) {
     if (entry.endpoint != endpoint || !entry.holds_context) continue;
-    // efa's protocols never touch a context, so it may be gone before a close in the background.
-    if (Rules().has_efa_protocols()) {
-      TheWorld().contexts.erase(reinterpret_cast<uintptr_t>(entry.context));
-    } else {
-      ReleaseContext(entry.context);
-    }
+    AbandonContext(entry.context);
     entry.holds_context = false;
   }
 }
