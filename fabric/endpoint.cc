@@ -87,7 +87,9 @@ absl::Status Endpoint::Reopen(const std::shared_ptr<DomainObjects>& domain,
 
 size_t Endpoint::InjectSize() const {
   const bool shunned = nic_.has_hmem() && nic_.profile.injects_badly_beside_gpus;
-  return shunned ? 0 : nic_.info->tx_attr->inject_size;
+  // It keeps no copy of a tiny message, and reads the caller's buffer again if the peer was busy.
+  const bool rereads = nic_.profile.provider == "efa" && library_.version() < FI_VERSION(2, 3);
+  return shunned || rereads ? 0 : nic_.info->tx_attr->inject_size;
 }
 
 // On efa-direct, fi_info shows the limit of writes.
