@@ -114,6 +114,46 @@ TEST(Abort, NamesAPeerThatHasNotConfirmedItsSends) {
   });
 }
 
+// The stopped receiver's NIC runs out of buffers, so the provider has to send messages again.
+TEST(TinySend, ThatIsRepeatedKeepsItsBytes) {
+  if (!IsSetTo("FI_PROVIDER", "efa")) GTEST_SKIP() << "the fault is efa's";
+  constexpr size_t kSize = 8;
+  constexpr size_t kMessages = 60;
+  InChild([] {
+    const ScopedVariable few_buffers("FI_EFA_RX_SIZE", "32");
+    Remote receiver = Remote::Start([](Line& parent) {
+      TestRank rank;
+      const auto end = rank.AcceptOver(parent, kMessages * kSize);
+      end->Complete(end->Post(0, kSize));
+      Must(parent.Meet());
+      Must(parent.Meet());
+      for (size_t i = 0; i < kMessages; ++i) {
+        end->Complete(end->Post(0, kSize));
+        EXPECT_TRUE(end->Holds(0, kSize, i + 1)) << "message " << i;
+      }
+    });
+    TestRank rank;
+    const auto sender = rank.ConnectOver(receiver.line, kMessages * kSize);
+    sender->Complete(sender->Post(0, kSize));
+    Must(receiver.line.Meet());
+    receiver.Freeze();
+    std::vector<void*> unfinished;
+    for (size_t i = 0; i < kMessages; ++i) {
+      void* request = sender->Send(i * kSize, kSize, i + 1);
+      if (sender->Test(request)) {
+        sender->Fill(i * kSize, kSize, 0);
+      } else {
+        unfinished.push_back(request);
+      }
+    }
+    std::this_thread::sleep_for(std::chrono::milliseconds(500));
+    receiver.Thaw();
+    Must(receiver.line.Meet());
+    for (void* request : unfinished) sender->Complete(request);
+    receiver.Finish();
+  });
+}
+
 TEST(Ll128, IsSafeOnEfaOnlyUnderRdma) {
   if (!IsSetTo("FI_PROVIDER", "efa")) GTEST_SKIP() << "only efa grants any order";
   for (const auto& [protocol, safe] :
