@@ -56,8 +56,11 @@ TEST_P(Delivery, OutlastsASlowLink) {
   Job job(network, {{"WEFT_PROTOCOL", GetParam()}, {"FI_TCP_MAX_SAVED", "64"}});
   Flow& flow = OpenUnsent(job, 50);
   network.Shape(0, "80kbit");
+  const Instant start = Clock::now();
   SendAllAndLeave(job, flow);
-  EXPECT_GT(ExpectAllToArrive(job, flow), 3);
+  ExpectAllToArrive(job, flow);
+  // How much of that falls in the leaving depends on when TCP retransmits.
+  EXPECT_GT(Seconds(Clock::now() - start), 3);
 }
 
 TEST_P(Delivery, SaysWhatALostPeerMayLack) {

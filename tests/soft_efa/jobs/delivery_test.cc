@@ -68,7 +68,14 @@ TEST_P(Delivery, OutlastsASilentNicAndThenAStoppedReceiver) {
   sender.Finish();
 }
 
-INSTANTIATE_TEST_SUITE_P(Efa, Delivery, testing::ValuesIn(Stacks(Releases::kOldestAndNewest)),
+// On 1.22 sendrecv injects nothing, so no send is done while the peer's NIC is silent.
+std::vector<Stack> StacksWithEarlyDoneSends() {
+  std::vector<Stack> stacks = Stacks(Releases::kOldestAndNewest);
+  std::erase_if(stacks, [](const Stack& stack) { return stack.Name() == "efa_sendrecv_1_22"; });
+  return stacks;
+}
+
+INSTANTIATE_TEST_SUITE_P(Efa, Delivery, testing::ValuesIn(StacksWithEarlyDoneSends()),
                          testing::PrintToStringParamName());
 
 }  // namespace
