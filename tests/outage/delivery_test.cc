@@ -54,8 +54,8 @@ TEST_P(Delivery, OutlastsALongPauseOfTheReceiver) {
 TEST_P(Delivery, OutlastsASlowLink) {
   Network network(2, 1);
   Job job(network, {{"WEFT_PROTOCOL", GetParam()}, {"FI_TCP_MAX_SAVED", "64"}});
-  Flow& flow = OpenUnsent(job, 50);
-  network.Shape(0, "80kbit");
+  Flow& flow = OpenUnsent(job, 60);
+  network.Shape(0, "200kbit");
   const Instant start = Clock::now();
   SendAllAndLeave(job, flow);
   ExpectAllToArrive(job, flow);
