@@ -55,11 +55,12 @@ TEST_P(Delivery, OutlastsASlowLink) {
   Network network(2, 1);
   Job job(network, {{"WEFT_PROTOCOL", GetParam()}, {"FI_TCP_MAX_SAVED", "64"}});
   Flow& flow = OpenUnsent(job, 60);
-  network.Shape(0, "200kbit");
+  // A short queue would drop packets, and TCP would then pause for up to 10 s.
+  network.Shape(0, "200kbit", "15s");
   const Instant start = Clock::now();
   SendAllAndLeave(job, flow);
   ExpectAllToArrive(job, flow);
-  // How much of that falls in the leaving depends on when TCP retransmits.
+  // How much of that falls in the leaving depends on how early the sends are done.
   EXPECT_GT(Seconds(Clock::now() - start), 3);
 }
 

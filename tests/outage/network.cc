@@ -188,10 +188,10 @@ void Network::DeafenAfter(Port port, size_t bytes) {
       DropScript(port, absl::StrFormat("ip daddr %s quota over %d bytes", AddressOf(port), bytes)));
 }
 
-void Network::Shape(size_t rail, std::string_view rate) {
+void Network::Shape(size_t rail, std::string_view rate, std::string_view longest_wait) {
   for (size_t host = 0; host < hosts(); ++host) {
-    Run(host, absl::StrFormat("tc qdisc replace dev %s root tbf rate %s burst 32k latency 100ms",
-                              NicName(rail), rate));
+    Run(host, absl::StrFormat("tc qdisc replace dev %s root tbf rate %s burst 32k latency %s",
+                              NicName(rail), rate, longest_wait));
   }
 }
 

@@ -50,7 +50,7 @@ class Network : Pinned {
   // Deafness that starts after so many more bytes, and hence within a message that is larger.
   void DeafenAfter(Port port, size_t bytes);
   // Limits what every host sends over a rail, to a rate such as "20mbit".
-  void Shape(size_t rail, std::string_view rate);
+  void Shape(size_t rail, std::string_view rate, std::string_view longest_wait = "100ms");
 
   // Connects to each of a host's listening ports, and says nothing, as a health check does.
   [[nodiscard]] std::vector<FileDescriptor> ConnectSilently(size_t host) const;
