@@ -87,7 +87,7 @@ absl::Status Endpoint::Reopen(const std::shared_ptr<DomainObjects>& domain,
 
 size_t Endpoint::InjectSize() const {
   const bool shunned = nic_.has_hmem() && nic_.profile.injects_badly_beside_gpus;
-  // It keeps no copy of a tiny message, and reads the caller's buffer again if the peer was busy.
+  // efa before 2.3 sends a tiny inject inline, and after an RNR resends from the caller's buffer.
   const bool rereads = nic_.profile.provider == "efa" && library_.version() < FI_VERSION(2, 3);
   return shunned || rereads ? 0 : nic_.info->tx_attr->inject_size;
 }
