@@ -2,16 +2,39 @@
 
 #include <rdma/fi_cm.h>
 #include <rdma/fi_errno.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
+#include "core/lock.h"
 #include "core/status.h"
 
 namespace weft::fabric {
 namespace {
+
+// Held while a domain opens or closes: efa in libfabric 2.0 and earlier keeps the process's domains
+// in a list without a lock, and a race there corrupts the heap. The lock word is the holder's
+// process id, so that a forked child does not wait for a thread of its parent.
+class DomainListLock : Pinned {
+ public:
+  DomainListLock() {
+    const pid_t self = getpid();
+    for (Backoff backoff; Holder().exchange(self, std::memory_order_acquire) == self;) {
+      backoff.Wait();
+    }
+  }
+  ~DomainListLock() { Holder().store(0, std::memory_order_release); }
+
+ private:
+  static std::atomic<pid_t>& Holder() {
+    static constinit std::atomic<pid_t> holder = 0;
+    return holder;
+  }
+};
 
 // FI_OFI_RXM_USE_SRX would reach every user of libfabric in the process, and break the immediates
 // of those. Without it, ofi_rxm shares the queue of an endpoint whose list of providers mentions
@@ -29,6 +52,7 @@ auto OpenWithSharedQueue(fi_info& info, Open open) {
 
 absl::StatusOr<Fid<fid_domain>> OpenDomain(const Library& library, fi_info& info,
                                            fid_fabric& fabric, bool shared_receive_queue) {
+  const DomainListLock lock;
   const auto open = [&](fi_info& entry) {
     return library.Make<fid_domain>(
         "fi_domain", [&](auto out) { return fi_domain(&fabric, &entry, out, nullptr); });
@@ -62,13 +86,19 @@ int SetOption(fid_ep& endpoint, int name, bool value) {
 
 }  // namespace
 
+void DomainCloser::operator()(fid_domain* domain) const {
+  const DomainListLock lock;
+  fi_close(&domain->fid);
+}
+
 absl::StatusOr<DomainObjects> DomainObjects::Open(const Library& library, fi_info& info,
                                                   size_t queue_size, fi_cq_format format,
                                                   bool shared_receive_queue) {
   DomainObjects objects;
   WEFT_ASSIGN_OR_RETURN(objects.fabric, library.OpenFabric(*info.fabric_attr));
-  WEFT_ASSIGN_OR_RETURN(objects.domain,
+  WEFT_ASSIGN_OR_RETURN(Fid<fid_domain> domain,
                         OpenDomain(library, info, *objects.fabric, shared_receive_queue));
+  objects.domain.reset(domain.release());
   fi_cq_attr queue{.size = queue_size, .format = format, .wait_obj = FI_WAIT_NONE};
   WEFT_ASSIGN_OR_RETURN(objects.queue, library.Make<fid_cq>("fi_cq_open", [&](auto out) {
     return fi_cq_open(objects.domain.get(), &queue, out, nullptr);

@@ -18,6 +18,11 @@ struct Address {
   std::string bytes;
 };
 
+// Closes a domain under the process-wide lock that opening one takes too.
+struct DomainCloser {
+  void operator()(fid_domain* domain) const;
+};
+
 // What the endpoints on one NIC share.
 struct DomainObjects {
   // `shared_receive_queue` must be as in the options of its endpoints.
@@ -32,7 +37,7 @@ struct DomainObjects {
   Fid<fid_fabric> fabric;
   // Null unless it has been opened.
   Fid<fid_eq> events;
-  Fid<fid_domain> domain;
+  std::unique_ptr<fid_domain, DomainCloser> domain;
   Fid<fid_cq> queue;
   // Operations whose completions have yet to be read from it.
   size_t pending = 0;

@@ -8,6 +8,7 @@
 #include <array>
 #include <csignal>
 #include <cstdlib>
+#include <fstream>
 #include <optional>
 #include <string>
 
@@ -123,7 +124,12 @@ uint64_t RunSeed(uint64_t seed, const RunOptions& options, const std::function<v
   for (const std::string& violation : simulator.TakeViolations()) ADD_FAILURE() << violation;
   EXPECT_EQ(simulator.OpenObjects(), 0U) << "the scenario left objects open";
   if (FailuresSoFar() != failures) ReplayNotice::Print();
-  return simulator.TraceHash();
+  const uint64_t hash = simulator.TraceHash();
+  if (const char* path = Variable("SIM_HASH_FILE", nullptr)) {
+    const testing::TestInfo& test = *testing::UnitTest::GetInstance()->current_test_info();
+    std::ofstream(path, std::ios::app) << test.name() << ' ' << seed << ' ' << hash << '\n';
+  }
+  return hash;
 }
 
 void ForEachSeed(uint64_t count, const RunOptions& options,
