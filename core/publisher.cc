@@ -1,11 +1,8 @@
 #include "core/publisher.h"
 
-#include <sys/mman.h>
 #include <unistd.h>
 
 #include <atomic>
-#include <cerrno>
-#include <filesystem>
 #include <utility>
 
 #include "absl/strings/str_join.h"
@@ -83,20 +80,11 @@ void Publisher::Print(Audience audience, std::span<const Default> defaults) {
 }
 
 absl::StatusOr<std::string> Publisher::PathOfFileWith(const std::string& content) {
-  FileDescriptor& file = files_[content];
-  if (!file.valid()) {
-    FileDescriptor fresh(memfd_create("weft", MFD_CLOEXEC));
-    if (!fresh.valid() ||
-        write(fresh.get(), content.data(), content.size()) != std::ssize(content)) {
-      return absl::ErrnoToStatus(errno, "cannot make a file in memory");
-    }
-    file = std::move(fresh);
+  MemoryFile& file = files_[content];
+  if (!file.descriptor.valid()) {
+    WEFT_ASSIGN_OR_RETURN(file, MemoryFile::Create(std::as_bytes(std::span(content))));
   }
-  // Not "self": in a child process that would name another file.
-  std::error_code error;
-  const std::string process = std::filesystem::read_symlink("/proc/self", error);
-  if (error) return absl::ErrnoToStatus(error.value(), "cannot read /proc/self");
-  return absl::StrCat("/proc/", process, "/fd/", file.get());
+  return file.path;
 }
 
 void Publisher::SwapIn(const Environment& environment) {

@@ -8,8 +8,8 @@
 
 #include "absl/status/statusor.h"
 #include "core/environment.h"
-#include "core/file_descriptor.h"
 #include "core/log.h"
+#include "core/memory_file.h"
 
 namespace weft {
 
@@ -51,7 +51,7 @@ class Publisher : Pinned {
 
   Log& log_;
   std::list<Copy> copies_;
-  std::map<std::string, FileDescriptor> files_;
+  std::map<std::string, MemoryFile> files_;
 };
 
 }  // namespace weft

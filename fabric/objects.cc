@@ -16,7 +16,7 @@
 namespace weft::fabric {
 namespace {
 
-// Held while a domain opens or closes: efa in libfabric 2.0 and earlier keeps the process's domains
+// Held while a domain opens or closes: efa before libfabric 2.2 keeps the process's domains
 // in a list without a lock, and a race there corrupts the heap. The lock word is the holder's
 // process id, so that a forked child does not wait for a thread of its parent.
 class DomainListLock : Pinned {

@@ -9,6 +9,7 @@
 
 #include "absl/memory/memory.h"
 #include "absl/strings/match.h"
+#include "nccl_api/library_alias.h"
 #include "protocols/startup/nccl_environment.h"
 #include "protocols/startup/shortfalls.h"
 
@@ -173,6 +174,13 @@ absl::StatusOr<Context> Root::Admit(Logger logger) {
     return Context{AsRefusal(met)};
   }
   const std::optional<int> version = startup::NcclVersionOf(reinterpret_cast<const void*>(logger));
+  if (version && ForgetsPluginName(*version)) {
+    if (const absl::Status aliased = AliasAsDefaultPlugin(); !aliased.ok()) {
+      log_.WarnOnce(
+          absl::StrCat("this NCCL will not find Weft again after its last communicator ",
+                       "has ended; set NCCL_NET_PLUGIN_REF_COUNT=1: ", aliased.message()));
+    }
+  }
   if (const absl::Status given = node_->guidance().Give(publisher_, log_, version); !given.ok()) {
     return Context{AsRefusal(given)};
   }
