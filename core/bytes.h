@@ -11,13 +11,13 @@
 #include <string_view>
 #include <type_traits>
 
-// Moves fixed-width structs to and from bytes that may be unaligned or too few.
+// Copies fixed-width structs to and from byte buffers that may be unaligned or too short.
 
 namespace weft {
 
 static_assert(std::endian::native == std::endian::little, "structs go on the wire as they are");
 
-// Has no padding, so its bytes leak nothing and can be compared.
+// A type without padding, whose bytes leak no data and can be compared.
 template <typename T>
 concept Packed = std::has_unique_object_representations_v<T>;
 
@@ -26,7 +26,7 @@ std::span<const std::byte> BytesOf(const T& value) {
   return std::as_bytes(std::span(&value, 1));
 }
 
-// Takes a T off the front of `bytes`.
+// Reads a T from the front of `bytes` and advances past it. Nullopt if `bytes` is too short.
 template <Packed T>
 std::optional<T> Consume(std::span<const std::byte>& bytes) {
   if (bytes.size() < sizeof(T)) return std::nullopt;
@@ -36,7 +36,7 @@ std::optional<T> Consume(std::span<const std::byte>& bytes) {
   return value;
 }
 
-// Copies `bytes` to `out`, and gives their end there.
+// Copies `bytes` to `out`, and returns the end of the copy.
 inline std::byte* Emit(std::span<const std::byte> bytes, std::byte* out) {
   if (!bytes.empty()) std::memcpy(out, bytes.data(), bytes.size());
   return out + bytes.size();
@@ -47,7 +47,7 @@ template <size_t kCapacity>
 struct ShortString {
   static_assert(kCapacity <= 255);
 
-  // Cuts what does not fit.
+  // Truncates `text` to kCapacity.
   static ShortString From(std::string_view text) {
     ShortString result{};
     result.size = static_cast<uint8_t>(text.copy(result.bytes.data(), kCapacity));

@@ -7,7 +7,7 @@ namespace weft {
 
 [[noreturn]] void DieOfBrokenInvariant(std::string_view invariant, std::source_location where);
 
-// Stops the process, in every build, when Weft itself is wrong. Bad input is never a Check.
+// Aborts, in every build, when an internal invariant is violated. Never use it for bad input.
 inline void Check(bool holds, std::string_view invariant,
                   std::source_location where = std::source_location::current()) {
   if (!holds) [[unlikely]] {

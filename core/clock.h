@@ -10,7 +10,7 @@ using Clock = std::chrono::steady_clock;
 using Instant = Clock::time_point;
 using Duration = Clock::duration;
 
-// "30s", "250ms": in the form that settings accept.
+// Formats a duration as the settings accept it, such as "30s" or "250ms".
 std::string FormatDuration(Duration duration);
 
 }  // namespace weft

@@ -11,7 +11,7 @@
 namespace weft {
 namespace {
 
-// A state is a polynomial over GF(2), with x^0 in its top bit.
+// The CRC state is a polynomial over GF(2), with x^0 in the top bit.
 constexpr uint32_t kPolynomial = 0x82f63b78;
 
 constexpr uint32_t TimesX(uint32_t state) { return state >> 1 ^ (state & 1) * kPolynomial; }
@@ -48,10 +48,10 @@ WEFT_CRC_TARGET uint64_t Step(uint64_t state, uint64_t word) {
 
 #ifdef WEFT_CRC_TARGET
 
-// The instruction takes three cycles and can start in every one, so three runs go side by side.
+// The instruction has a 3-cycle latency and issues every cycle, so three streams are interleaved.
 constexpr size_t kRun = 512;
 
-// By byte of a state: what it becomes over kRun zero bytes.
+// For each byte of a CRC state, its contribution to the state after kStreamSize zero bytes.
 constexpr auto kSkipTable = [] {
   std::array<uint32_t, 32> of_bit{};
   uint32_t state = 1U << 31;
@@ -81,7 +81,7 @@ WEFT_CRC_TARGET uint32_t ExtendByInstruction(uint64_t state, std::span<const std
   for (; bytes.size() >= 3 * kRun; bytes = bytes.subspan(3 * kRun)) {
     uint64_t second = 0;
     uint64_t third = 0;
-    // The CPU does not foresee three runs that take turns.
+    // The hardware prefetcher does not follow three interleaved streams.
     const std::byte* ahead = bytes.data() + (bytes.size() >= 9 * kRun ? 6 * kRun : 0);
 #pragma GCC unroll 4
     for (size_t at = 0; at < kRun; at += 8) {

@@ -6,9 +6,9 @@
 
 namespace weft {
 
-// With the CPU's own instruction where it has one.
+// Uses the CPU's CRC instruction where available.
 uint32_t Crc32c(std::span<const std::byte> bytes);
-// The same sum, on any CPU.
+// The table-driven fallback, for any CPU.
 uint32_t PortableCrc32c(std::span<const std::byte> bytes);
 
 }  // namespace weft

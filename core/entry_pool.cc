@@ -98,8 +98,8 @@ EntryPool::Node& EntryPool::NodeAt(uint32_t index) {
 }
 
 EntryPool::Node* EntryPool::TryPop() {
-  // Acquire pairs with the release in PushChain: it shows the node, its link, and all that the
-  // last holder did to the entry. Every change of `top_` is an exchange, so the pairing carries on.
+  // Acquire pairs with the release in PushChain, making the node, its link and the last owner's
+  // writes visible. Every update of `top_` is a CAS, which extends the release sequence.
   uint64_t top = top_.load(std::memory_order_acquire);
   while (IndexOf(top) != kNoNode) {
     Node& node = NodeAt(IndexOf(top));
@@ -128,7 +128,7 @@ absl::Status EntryPool::Grow(size_t count) {
   if (count > SIZE_MAX / stride_) return absl::InvalidArgumentError("the pool's size overflows");
   WEFT_ASSIGN_OR_RETURN(Pages pages, Pages::Map(count * stride_));
 
-  // Whatever can throw comes before the registration, which must not be dropped unannounced.
+  // Do everything that can throw first: a registration must not be destroyed without Deregister.
   const auto first = static_cast<uint32_t>(capacity_ + 1);
   const auto last = static_cast<uint32_t>(capacity_ + count);
   for (size_t k = SegmentOf(first); k <= SegmentOf(last); ++k) {

@@ -17,7 +17,7 @@
 
 namespace weft {
 
-// Whatever makes one block of a pool usable by a NIC.
+// The memory registration of one block of a pool.
 class BlockRegistration : Pinned {
  public:
   virtual ~BlockRegistration() = default;
@@ -27,33 +27,33 @@ class BlockRegistration : Pinned {
 
 struct PoolOptions {
   size_t initial = 0;
-  // Lets `initial` be 0, for a pool that may never be used.
+  // Allows `initial` to be 0, for a pool that may never be used.
   bool starts_empty = false;
-  // 0 keeps the pool at its initial size.
+  // Entries added each time the pool grows. 0 keeps the pool at its initial size.
   size_t step = 0;
   // 0 means unbounded.
   size_t maximum = 0;
-  // A power of two, at most a page. The entry type's own alignment is the least that applies.
+  // A power of two, at most a page. Raised to the entry type's alignment if that is larger.
   size_t alignment = 8;
-  // Room after each entry, for a buffer whose size is known only at run time.
+  // Extra space after each entry, for a buffer whose size is known only at run time.
   size_t trailing_bytes = 0;
-  // Runs once per block, before any of its entries is handed out. Must not re-enter the pool.
+  // Called once per block, before any of its entries is allocated. Must not re-enter the pool.
   std::function<absl::StatusOr<std::unique_ptr<BlockRegistration>>(std::span<std::byte>)>
       register_block;
 };
 
-// The untyped half of Freelist: blocks of equal entries, and a lock-free stack of the free ones.
-// Thread-safe. Only growing takes a lock.
+// The untyped part of Freelist: blocks of fixed-size entries, and a lock-free stack of free
+// entries. Thread-safe. Only growth takes a lock.
 class EntryPool : Pinned {
  public:
-  // One entry's bookkeeping. It lies outside the entry, where no NIC write can reach it, and is
-  // never freed before the pool, so a thread that loses a race may still read it.
+  // Per-entry metadata, stored outside the entry so that no NIC write can corrupt it. Nodes live as
+  // long as the pool, so a thread that loses a CAS race may still read them.
   struct Node {
     std::byte* entry;
     EntryPool* pool;
-    // The link while in an owner's private list.
+    // The next node in a Freelist::Cache.
     Node* next_cached;
-    // The link while in the shared stack.
+    // The next node in the shared stack.
     std::atomic<uint32_t> next_index;
     uint32_t index;
     BlockRegistration* registration;
@@ -62,19 +62,19 @@ class EntryPool : Pinned {
 
   static absl::StatusOr<std::unique_ptr<EntryPool>> Create(size_t entry_size, PoolOptions options);
 
-  // Closes the pool. An entry that is still out is a broken invariant.
+  // Calls Close, and aborts if an entry is still in use.
   ~EntryPool();
 
-  // Null when nothing is free and the pool cannot grow.
+  // Returns null if no entry is free and the pool cannot grow.
   Node* Pop();
   void Push(Node& node);
 
-  // Why the last Pop that gave null could not grow the pool.
+  // The error from the last attempt of Pop to grow the pool.
   absl::Status growth_failure() const;
   size_t capacity() const;
 
-  // Deregisters and frees the blocks, newest first, and reports the first failure. While entries
-  // are out it refuses and changes nothing. No other thread may be using the pool.
+  // Deregisters and frees the blocks, newest first, and returns the first error. Fails without
+  // effect while entries are in use. No other thread may be using the pool.
   absl::Status Close();
 
   static void Poison([[maybe_unused]] const Node& node) {
@@ -105,8 +105,8 @@ class EntryPool : Pinned {
   const size_t stride_;
   const PoolOptions options_;
 
-  // Segment k holds the nodes 2^k to 2^(k+1) - 1, so growing moves none. A segment is written
-  // before any of its indices is pushed, and read only after one of them was seen in `top_`.
+  // Segment k holds nodes 2^k to 2^(k+1) - 1, so growth never moves a node. A segment is written
+  // before any of its indices is pushed, and read only after such an index was seen in `top_`.
   std::array<std::vector<Node>, 32> segments_;
 
   mutable Mutex growth_mutex_;
@@ -114,8 +114,8 @@ class EntryPool : Pinned {
   size_t capacity_ ABSL_GUARDED_BY(growth_mutex_) = 0;
   absl::Status growth_failure_ ABSL_GUARDED_BY(growth_mutex_);
 
-  // The top node's index, under a count of changes. The count defeats ABA, unless a thread sleeps
-  // between its load and its exchange for an exact multiple of 2^32 changes.
+  // The top node's index (low half) and a version counter (high half). The counter prevents ABA,
+  // unless a thread stalls between its load and its CAS for an exact multiple of 2^32 updates.
   alignas(64) std::atomic<uint64_t> top_ = kNoNode;
 };
 

@@ -7,8 +7,8 @@
 
 namespace weft {
 
-// A queue in a ring that grows and never shrinks. Unlike std::deque it allocates nothing while it
-// is unused, or once it is warm. Not thread-safe.
+// A FIFO queue in a ring buffer that grows and never shrinks. Unlike std::deque it does not
+// allocate while unused or in steady state. Not thread-safe.
 template <typename T>
 class Fifo {
  public:
@@ -16,7 +16,7 @@ class Fifo {
   size_t size() const { return size_; }
   T& front() { return ring_[head_]; }
   const T& front() const { return ring_[head_]; }
-  // Counted from the front.
+  // Index 0 is the front.
   T& operator[](size_t index) { return ring_[(head_ + index) & (capacity_ - 1)]; }
   const T& operator[](size_t index) const { return ring_[(head_ + index) & (capacity_ - 1)]; }
 
@@ -32,7 +32,7 @@ class Fifo {
     return std::move(ring_[std::exchange(head_, (head_ + 1) & (capacity_ - 1))]);
   }
 
-  // Keeps the order of the rest. `should_go` must leave the queue alone.
+  // Preserves the order of the remaining elements. `should_erase` must not modify the queue.
   template <typename Predicate>
   void EraseIf(Predicate should_go) {
     for (uint32_t left = size_; left != 0; --left) {

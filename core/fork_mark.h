@@ -10,8 +10,8 @@
 
 namespace weft {
 
-// Tells whether this is a forked child of the process that made the mark. From Linux 4.14 on that
-// takes no system call. Thread-safe.
+// Detects whether this process is a forked child of the one that created the object. On Linux 4.14
+// and later the check needs no system call. Thread-safe.
 class ForkMark {
  public:
   ForkMark() {

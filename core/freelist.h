@@ -10,11 +10,11 @@
 
 namespace weft {
 
-// A pool of T that grows by whole blocks and never shrinks. Entries never move, the latest one
-// released goes out first, and under AddressSanitizer touching a free one is an error.
+// A pool of T that grows by whole blocks and never shrinks. Entries never move and are reused in
+// LIFO order. AddressSanitizer reports any access to a free entry.
 //
-// Thread-safe, and lock-free except while it grows. A shared stack is still no faster than a
-// mutex under contention, so the data path allocates through a Cache.
+// Thread-safe, and lock-free except during growth. Under contention the shared stack is no faster
+// than a mutex, so the data path allocates through a Cache.
 template <typename T>
 class Freelist {
   using Node = EntryPool::Node;
@@ -22,7 +22,7 @@ class Freelist {
  public:
   class Cache;
 
-  // Owns one entry, and returns it when dropped, on any thread. Must not outlive the pool.
+  // Owns one entry and frees it on destruction, on any thread. Must not outlive the pool.
   class Handle {
    public:
     Handle() = default;
@@ -46,7 +46,7 @@ class Freelist {
     // For providers that address registered memory by offset.
     size_t offset_in_block() const { return node_->offset_in_block; }
 
-    // Carry the ownership through one machine word, such as a MsgBuff slot.
+    // Convert ownership to and from a raw pointer, for example to store it in a MsgBuff slot.
     [[nodiscard]] void* IntoRaw() && { return std::exchange(node_, nullptr); }
     static Handle FromRaw(void* raw) { return Handle(static_cast<Node*>(raw)); }
 
@@ -58,9 +58,9 @@ class Freelist {
     Node* node_ = nullptr;
   };
 
-  // One owner's private list in front of the pool, which costs no atomic operation. For one thread
-  // at a time. Its entries may be dropped anywhere, and then go to the shared stack. Cached entries
-  // count as out: they are not free for others, and the cache must go before the pool.
+  // A private free list in front of the pool, without atomic operations. Not thread-safe. Its
+  // handles may be destroyed on any thread, which frees their entries to the shared stack. The pool
+  // counts cached entries as in use, so the cache must be destroyed first.
   class Cache : Pinned {
    public:
     explicit Cache(Freelist& list) : pool_(*list.pool_) {}
@@ -76,14 +76,14 @@ class Freelist {
       return Occupy(std::exchange(top_, top_->next_cached), std::forward<Args>(args)...);
     }
 
-    // With one of these at hand, Allocate neither fails nor leaves the private list.
+    // If true, the next Allocate succeeds without touching the shared stack.
     bool has_entry() const { return top_ != nullptr; }
 
-    // Takes a non-empty handle. One from another pool goes back to that pool.
+    // `handle` must not be empty. An entry from another pool is freed to that pool.
     void Release(Handle handle) {
       if (handle.node_->pool == &pool_) ReleaseOwn(std::move(handle));
     }
-    // The same for a handle that is known to be from this pool.
+    // Like Release, for a handle known to be from this pool.
     void ReleaseOwn(Handle handle) {
       Node& node = Vacate(*std::exchange(handle.node_, nullptr));
       node.next_cached = std::exchange(top_, &node);
@@ -103,8 +103,8 @@ class Freelist {
     return Freelist(std::move(pool));
   }
 
-  // An empty handle when nothing is free and the pool cannot grow; growth_failure() says why, and
-  // the pool stays usable. Without arguments T is default-initialised, so buffers are not cleared.
+  // Returns an empty handle if no entry is free and the pool cannot grow (see growth_failure); the
+  // pool stays usable. Without arguments T is default-initialised, so buffers are not cleared.
   template <typename... Args>
   [[nodiscard]] Handle Allocate(Args&&... args) {
     return Occupy(pool_->Pop(), std::forward<Args>(args)...);
@@ -112,13 +112,13 @@ class Freelist {
 
   absl::Status growth_failure() const { return pool_->growth_failure(); }
   size_t capacity() const { return pool_->capacity(); }
-  // As the destructor, but reports entries that are still out and a failed deregistration.
+  // Like the destructor, but reports entries still in use and deregistration errors.
   absl::Status Close() { return pool_->Close(); }
 
  private:
   explicit Freelist(std::unique_ptr<EntryPool> pool) : pool_(std::move(pool)) {}
 
-  // noexcept, because a constructor that threw would lose the entry.
+  // noexcept, because a throwing constructor would leak the entry.
   template <typename... Args>
   static Handle Occupy(Node* node, Args&&... args) noexcept {
     if (node == nullptr) return {};
@@ -131,7 +131,7 @@ class Freelist {
     return Handle(node);
   }
 
-  // Apart, so that dropping an empty handle is only a test.
+  // A separate function, so that the inlined ~Handle is only a null check and a call.
   static void Return(Node& node) { node.pool->Push(Vacate(node)); }
 
   static Node& Vacate(Node& node) {

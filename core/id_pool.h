@@ -10,9 +10,9 @@
 
 namespace weft {
 
-// Hands out numbers below 2^bits, so that a stale copy of one names nothing. From 32 bits on each
-// is random, and cannot be guessed from another. Narrower ones would repeat too soon by chance, so
-// they come in a cycle from a random start. Thread-safe. Must outlive its leases.
+// Allocates ids below 2^bits such that a stale id is unlikely to match a live one. Ids of 32 bits
+// or more are random and unguessable. Narrower ids would repeat too soon if random, so they are
+// sequential from a random start. Thread-safe. Must outlive its leases.
 class IdPool : Pinned {
  public:
   class Lease {
@@ -36,7 +36,7 @@ class IdPool : Pinned {
   // Widths above 64 bits count as 64.
   explicit IdPool(size_t bits);
 
-  // Nothing when every number is out.
+  // Returns nullopt if every id is in use.
   std::optional<Lease> Take();
 
  private:

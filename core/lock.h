@@ -20,9 +20,9 @@ class ABSL_LOCKABLE Mutex : Pinned {
   std::mutex mutex_;
 };
 
-// For state that one thread polls without pause and others need now and then. Uncontended it costs
-// one exchange. The polling thread would retake a plain lock before a waiter woke, so Lock gives
-// way to threads that are already waiting; TryLock does not.
+// A lock for state that one thread polls continuously and others need occasionally. Uncontended, it
+// costs one atomic exchange. The polling thread would reacquire a plain lock before a waiter woke,
+// so Lock yields to threads that are already waiting; TryLock does not.
 class ABSL_LOCKABLE PollingLock : Pinned {
  public:
   void Lock() ABSL_EXCLUSIVE_LOCK_FUNCTION() {
@@ -31,10 +31,10 @@ class ABSL_LOCKABLE PollingLock : Pinned {
     }
   }
   [[nodiscard]] bool TryLock() ABSL_EXCLUSIVE_TRYLOCK_FUNCTION(true) { return Take(); }
-  // For a thread that must outlast a holder that is stuck.
+  // For callers that must not hang if the lock holder is stuck.
   [[nodiscard]] bool TryLockFor(Duration time) ABSL_EXCLUSIVE_TRYLOCK_FUNCTION(true);
   bool awaited() const { return waiters_.load(std::memory_order_relaxed) != 0; }
-  // Pairs with the acquire in Take.
+  // Pairs with the acquire in TryAcquire.
   void Unlock() ABSL_UNLOCK_FUNCTION() { held_.store(false, std::memory_order_release); }
 
  private:
@@ -42,7 +42,7 @@ class ABSL_LOCKABLE PollingLock : Pinned {
   [[gnu::cold]] void LockSlowly() noexcept;
 
   std::atomic<bool> held_ = false;
-  // Only a hint about fairness, so relaxed.
+  // Only a fairness hint, so accesses are relaxed.
   std::atomic<uint32_t> waiters_ = 0;
 };
 
@@ -64,7 +64,7 @@ class Backoff {
   bool sleeping() const { return rounds_ >= kSpins + kYields; }
 
  private:
-  // About as long as one system call by the thread being waited for.
+  // Spins for about as long as one system call of the other thread takes.
   static constexpr uint32_t kSpins = 64;
   static constexpr uint32_t kYields = 64;
 

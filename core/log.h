@@ -14,28 +14,28 @@ namespace weft {
 
 enum class Severity { kInfo, kWarning };
 
-// Where Weft's messages go. Each is made Printable, so no name within one can forge a line or steer
-// a terminal. Thread-safe.
+// Weft's logger. Every message passes through Printable, so a name inside it cannot forge a log
+// line or inject terminal escapes. Thread-safe.
 class Log : Pinned {
  public:
   using Where = std::source_location;
   using Sink = std::function<void(Severity, const std::string& text, Where)>;
 
-  // Without a sink, warnings go to stderr and the rest is dropped.
+  // Without a sink, warnings go to stderr and info messages are dropped.
   void SetSink(Sink sink);
 
   void Info(std::string_view text, Where where = Where::current());
   void Warn(std::string_view text, Where where = Where::current());
-  // A warning that this process gives at most once.
+  // Logs each distinct text at most once.
   void WarnOnce(std::string_view text, Where where = Where::current());
-  // A warning that also goes to stderr, once: by default NCCL prints no warnings.
+  // Warns, and also prints each distinct text once to stderr: by default NCCL hides warnings.
   void Alert(std::string_view text, Where where = Where::current());
   void AlertOnce(std::string_view text, Where where = Where::current());
-  // Warns of a failure, or alerts if it is marked alarming.
+  // Logs `status` as a warning, and also to stderr if GoesToStderr(status).
   void Failure(const absl::Status& status, Where where = Where::current());
-  // Makes every such failure end the process, for the sake of its core file.
+  // Makes ReportFailure abort the process, to get a core dump.
   void AbortOnFailure(bool wanted) { aborts_ = wanted; }
-  // True once per process, for a message whose topic repeats although its text does not.
+  // Returns true only on the first call with `topic`. Deduplicates messages whose text varies.
   bool IsFirst(std::string_view topic);
 
  private:
@@ -47,7 +47,7 @@ class Log : Pinned {
   absl::flat_hash_set<std::string> said_ ABSL_GUARDED_BY(mutex_);
 };
 
-// `text` with control characters and bytes outside ASCII replaced, for quoting outside text.
+// Replaces control characters and non-ASCII bytes with '?', for quoting untrusted text.
 std::string Printable(std::string_view text);
 
 }  // namespace weft

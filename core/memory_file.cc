@@ -16,7 +16,7 @@ absl::StatusOr<MemoryFile> MemoryFile::Create(std::span<const std::byte> content
   if (!file.valid() || write(file.get(), content.data(), content.size()) != std::ssize(content)) {
     return absl::ErrnoToStatus(errno, "cannot make a file in memory");
   }
-  // Not "self": in a child process that would name another file.
+  // Use the pid: in a child process, /proc/self would refer to a different file.
   std::error_code error;
   const std::string process = std::filesystem::read_symlink("/proc/self", error);
   if (error) return absl::ErrnoToStatus(error.value(), "cannot read /proc/self");

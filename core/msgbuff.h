@@ -11,7 +11,7 @@
 
 namespace weft {
 
-// How an owner passes through one machine word. The default suits Freelist handles.
+// Converts an owning pointer to and from a raw pointer. The default suits Freelist handles.
 template <typename Owner>
 struct RawOwnership {
   static void* Into(Owner owner) { return std::move(owner).IntoRaw(); }
@@ -24,23 +24,23 @@ struct RawOwnership<std::unique_ptr<T>> {
   static std::unique_ptr<T> From(void* raw) { return std::unique_ptr<T>(static_cast<T*>(raw)); }
 };
 
-// A sliding window in which a receive request and a message that arrived early meet by sequence
-// number, whichever comes first. It owns the payloads in progress, of two kinds; a null one is
-// legal. Each call is atomic and lock-free, and reports the number's true state before the call.
-// A refused call changes nothing, and gives an offered payload back.
+// A sliding window that matches receive requests with unexpected messages by sequence number,
+// whichever comes first. It owns the in-progress payloads, which are of two types and may be null.
+// Each call is atomic and lock-free, and reports the number's state before the call. A rejected
+// call changes nothing and returns the caller's payload.
 template <typename First, typename Second>
 class MsgBuff {
  public:
   using Payload = std::variant<First, Second>;
-  // Valid until its number is replaced or completed.
+  // A non-owning pointer to a payload, valid until its number is replaced or completed.
   using Borrowed =
       std::variant<decltype(std::declval<First>().get()), decltype(std::declval<Second>().get())>;
 
   struct Outcome {
     MessageState before;
-    // What the caller owns after the call: the payload refused, displaced or completed.
+    // The payload that the caller owns after the call: rejected, replaced or completed.
     std::optional<Payload> returned;
-    // The payload in progress, from Retrieve and from an Insert that met it.
+    // The in-progress payload, set by Retrieve and by an Insert that found one.
     std::optional<Borrowed> resident;
   };
 
@@ -59,8 +59,8 @@ class MsgBuff {
     if (window_) window_->ForEachEntry(Drop);
   }
 
-  // Stores the payload if the number is not started, or else retrieves the one in progress, in one
-  // step. So of two threads that bring the two halves, exactly one learns of the other.
+  // Atomically stores the payload if the number is not started, or else retrieves the in-progress
+  // payload. So if two threads race with the receive and the message, exactly one sees the match.
   [[nodiscard]] Outcome Insert(SequenceNumber number, Payload payload) {
     const Entry offered = Surrender(std::move(payload));
     const Before before = window_->Insert(number, offered);
@@ -68,7 +68,7 @@ class MsgBuff {
     return {before.state, Adopt(offered), Borrow(before)};
   }
 
-  // Swaps the payload of a number in progress.
+  // Replaces the payload of an in-progress number.
   [[nodiscard]] Outcome Replace(SequenceNumber number, Payload payload) {
     const Entry offered = Surrender(std::move(payload));
     const Before before = window_->Replace(number, offered);
@@ -80,15 +80,15 @@ class MsgBuff {
     return {before.state, std::nullopt, Borrow(before)};
   }
 
-  // Ends a number in progress, and slides the window over all that are finished.
+  // Completes an in-progress number, and slides the window past the leading completed numbers.
   [[nodiscard]] Outcome Complete(SequenceNumber number) {
     const Before before = window_->Complete(number);
     if (!InProgress(before)) return {before.state};
     return {before.state, Adopt(before.entry)};
   }
 
-  // Cheaper forms of Insert and Complete, for a caller that knows what each number holds. If it is
-  // wrong, Put gives false and Take gives nothing, and the payload concerned is dropped.
+  // Cheaper forms of Insert and Complete, for a caller that knows each number's state and payload
+  // type. On a mismatch Put returns false, Take returns an empty owner, and the payload is freed.
   template <typename Owner>
   [[nodiscard, gnu::always_inline]] bool Put(SequenceNumber number, Owner payload) {
     const Entry offered{RawOwnership<Owner>::Into(std::move(payload)), kIsSecond<Owner>};

@@ -25,7 +25,7 @@ absl::StatusOr<Pages> Pages::Map(size_t size, Sharing sharing) {
 
 Pages::~Pages() {
   if (bytes_.empty()) return;
-  // Poison would outlive the mapping, and fall on the next one at this address.
+  // ASan poisoning would outlive the mapping and affect the next mapping at this address.
   ASAN_UNPOISON_MEMORY_REGION(bytes_.data(), bytes_.size());
   munmap(bytes_.data(), bytes_.size());
 }

@@ -8,8 +8,8 @@
 
 namespace weft {
 
-// Zeroed whole pages of their own. Registered memory must share no page with other data: some NIC
-// drivers keep registered pages from a forked child.
+// An anonymous mapping of zeroed pages. Registered memory must not share a page with other data,
+// because some NIC drivers exclude registered pages from a forked child.
 class Pages {
  public:
   enum class Sharing { kPrivate, kWithChildren };

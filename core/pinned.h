@@ -2,7 +2,7 @@
 
 namespace weft {
 
-// Base of types that others point into, and that therefore neither copy nor move.
+// Base class for types whose address must stay stable: neither copyable nor movable.
 class Pinned {
  public:
   Pinned(const Pinned&) = delete;

@@ -6,7 +6,7 @@
 
 namespace weft {
 
-// A freelist with the private cache through which its one user allocates.
+// A Freelist bundled with the Cache of its single user. Not thread-safe.
 template <typename T>
 class Pool : Pinned {
  public:
@@ -14,12 +14,12 @@ class Pool : Pinned {
 
   explicit Pool(Freelist<T> list) : list_(std::move(list)), cache_(list_) {}
 
-  // Empty if memory has run out, as failure() then explains.
+  // Returns an empty handle if the pool cannot grow; growth_failure() has the reason.
   template <typename... Args>
   [[nodiscard]] Handle Allocate(Args&&... args) {
     return cache_.Allocate(std::forward<Args>(args)...);
   }
-  // Then Allocate cannot fail.
+  // If true, the next Allocate cannot fail.
   bool has_entry() const { return cache_.has_entry(); }
   void Release(Handle handle) { cache_.ReleaseOwn(std::move(handle)); }
   absl::Status failure() const { return list_.growth_failure(); }

@@ -12,8 +12,8 @@
 namespace weft {
 namespace {
 
-// Lists what was published, as NAME=value between spaces. So neither a later init nor a child
-// process takes a default for the user's choice.
+// Names the variable that lists the injected defaults, as space-separated NAME=value pairs. It
+// keeps a later init or a child process from mistaking a default for the user's setting.
 std::string RecordOf(Publisher::Audience audience) {
   return audience == Publisher::Audience::kNccl ? "WEFT_DEFAULTS_FOR_NCCL"
                                                 : "WEFT_DEFAULTS_FOR_LIBFABRIC";

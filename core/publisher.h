@@ -13,31 +13,31 @@
 
 namespace weft {
 
-// Something that another library takes only from an environment variable.
+// A default for a setting that another library reads only from an environment variable.
 struct Default {
   std::string name;
-  // One word, unless it is the content of a file.
+  // Must contain no spaces, unless `in_file` is set.
   std::string value;
   std::string reason;
-  // The variable names a file, which holds `value`.
+  // If true, the variable is set to the path of a file that contains `value`.
   bool in_file = false;
 };
 
-// Puts defaults into the process's environment. setenv races with getenv, so it swaps in a copy of
-// the whole array. Any thread may still be reading an earlier copy, or about to open one of its
-// files: a publisher must live as long as the process. Not thread-safe.
+// Sets defaults in the process environment. setenv races with getenv, so this replaces `environ`
+// with a modified copy. Other threads may still read an earlier copy or open an injected file, so
+// the injector must live as long as the process. Not thread-safe.
 class Publisher : Pinned {
  public:
   enum class Audience { kLibfabric, kNccl };
 
   explicit Publisher(Log& log) : log_(log) {}
 
-  // The process's variables, without the defaults that it or a parent process has published.
+  // Returns the environment without the defaults that this process or a parent injected.
   static Environment UsersEnvironment();
 
-  // Replaces the audience's earlier defaults. A variable that the user has set keeps its value.
+  // Replaces the consumer's earlier defaults. A variable that the user has set keeps its value.
   absl::Status Publish(Audience audience, std::span<const Default> defaults);
-  // Only tells the user how to set them.
+  // Logs the shell commands that would set the defaults, and changes nothing.
   void Print(Audience audience, std::span<const Default> defaults);
 
  private:

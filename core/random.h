@@ -8,7 +8,7 @@
 
 namespace weft {
 
-// Straight from the kernel: a generator's state would be repeated in a forked child.
+// Reads from the kernel each time, because a forked child would repeat a generator's sequence.
 inline uint64_t RandomWord() {
   uint64_t word = 0;
   Check(getentropy(&word, sizeof(word)) == 0, "the kernel has getrandom, as it does from 3.17 on");

@@ -7,7 +7,7 @@
 
 namespace weft {
 
-// The least that a job accepts of a node. Empty, 0 and false ask for nothing.
+// A job's minimum requirements for a host (WEFT_REQUIRE). Empty, 0 and false mean no requirement.
 struct Requirements {
   // Both in lower case.
   std::string provider;
@@ -19,7 +19,7 @@ struct Requirements {
   bool failover = false;
 };
 
-// Such as "provider=efa, rails=4, gdr".
+// Parses text such as "provider=efa, rails=4, gdr". Returns nullopt if it is malformed.
 std::optional<Requirements> ParseRequirements(std::string_view text);
 
 }  // namespace weft

@@ -8,8 +8,8 @@
 
 namespace weft {
 
-// Owns pool entries that end in any order, and gives any one up in constant time. T has a member
-// `place` for the roster's use. Not thread-safe.
+// Owns pool entries that complete in any order, with constant-time removal. T must have a member
+// `index`, which the set maintains. Not thread-safe.
 template <typename T>
 class Roster {
  public:

@@ -16,7 +16,7 @@ absl::StatusOr<std::unique_ptr<SequenceWindow>> SequenceWindow::Create(size_t si
 SequenceWindow::SequenceWindow(size_t size)
     : slots_(size), last_slot_(size - 1), lap_shift_(kLapShift - std::countr_zero(size)) {}
 
-// The thread that completed the tail may not have moved it yet.
+// Advances the tail first, as the thread that completed the oldest number may not have done so yet.
 SequenceWindow::Location SequenceWindow::LocateBeyondTail(SequenceNumber number) {
   const uint64_t tail = AdvanceTail();
   const uint64_t distance = DistanceTo(number, tail);

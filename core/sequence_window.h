@@ -19,39 +19,40 @@ enum class SequenceNumber : uint16_t {};
 enum class MessageState : uint8_t {
   kNotStarted,
   kInProgress,
-  // Done, and at most a window behind the oldest unfinished number. A fresh window also says this
-  // of the numbers just before 0.
+  // Completed, and at most one window behind the oldest incomplete number. A new window also
+  // reports this for the numbers just before 0.
   kCompleted,
   // Too far ahead or behind to tell.
   kUnavailable,
 };
 
-// The untyped half of MsgBuff: one atomic word per slot. Thread-safe and lock-free.
+// The untyped part of MsgBuff: one atomic word per slot. Thread-safe and lock-free.
 //
-// A slot's word is | lap: 14 | in progress: 1 | kind: 1 | pointer: 48 |. The lap says which of the
-// numbers that share the slot it now serves. Completing a number moves the slot to the next lap,
-// so there is no "completed" word to clear, and no head to keep in step with the slots.
+// A slot's word is | lap: 14 | in progress: 1 | kind: 1 | pointer: 48 |. The lap identifies which
+// of the numbers that map to the slot currently owns it. Completing a number advances the slot's
+// lap, so there is no "completed" word to clear, and no head index to keep in sync with the slots.
 //
-// The lap also defeats ABA, unless a thread sleeps inside one call while the window goes round an
-// exact multiple of 2^14 times.
+// The lap also prevents ABA, unless a thread stalls inside one call while the window wraps an exact
+// multiple of 2^14 times.
 //
-// Every access is sequentially consistent. That publishes a payload to whoever finds it, and means
-// that of two threads completing neighbours, at least one sees the other and moves the tail.
+// Every access is sequentially consistent. That makes a payload visible to any thread that finds
+// it. It also ensures that when two threads complete adjacent numbers, at least one sees both
+// completions and advances the tail.
 class SequenceWindow : Pinned {
  public:
-  // A pointer and one bit, which says what it points to.
+  // A pointer, and a bit that selects which of two types it points to.
   struct Entry {
     void* pointer = nullptr;
     bool second_kind = false;
   };
-  // How the number stood before the call, and its entry if that was in progress.
+  // The number's state before the call, and its entry if it was in progress.
   struct Before {
     MessageState state;
     Entry entry;
   };
 
-  // A power of two keeps live numbers in distinct slots across the wrap. Below half the sequence
-  // space, "ahead" and "behind" cannot overlap.
+  // The size must be a power of two, to keep live numbers in distinct slots across the wrap, and
+  // below half the sequence space, so that "ahead" and "behind" cannot overlap.
   static constexpr size_t kLargestSize = 16384;
   static absl::StatusOr<std::unique_ptr<SequenceWindow>> Create(size_t size);
 
@@ -63,7 +64,7 @@ class SequenceWindow : Pinned {
   [[gnu::always_inline]] Before Insert(SequenceNumber number, Entry entry) {
     return Transition(number, MessageState::kNotStarted, Encode(entry));
   }
-  // These act only on a number that is in progress.
+  // Replace and Complete act only on a number that is in progress.
   Before Replace(SequenceNumber number, Entry entry) {
     return Transition(number, MessageState::kInProgress, Encode(entry));
   }
@@ -94,7 +95,7 @@ class SequenceWindow : Pinned {
 
   struct Location {
     uint64_t position;
-    // kNotStarted if the number is in the window after all.
+    // kNotStarted if the number is inside the window, in which case `position` is valid.
     MessageState outside;
   };
 
@@ -102,7 +103,7 @@ class SequenceWindow : Pinned {
 
   static uint64_t Encode(Entry entry) {
     const auto address = reinterpret_cast<uintptr_t>(entry.pointer);
-    // Linux maps nothing higher unless a program asks for it by address.
+    // Linux maps nothing above 48 bits unless a program requests such an address.
     Check(address <= kPointerMask, "a payload's address fits 48 bits");
     return kInProgress | (entry.second_kind ? kSecondKind : 0) | address;
   }
@@ -147,7 +148,7 @@ class SequenceWindow : Pinned {
   std::vector<std::atomic<uint64_t>> slots_;
   const uint64_t last_slot_;
   const int lap_shift_;
-  // The oldest unfinished number, counted without wrapping. It may lag; anyone may advance it.
+  // The oldest incomplete number, counted without wrapping. It may lag; any thread may advance it.
   std::atomic<uint64_t> tail_ = 0;
 };
 

@@ -28,14 +28,14 @@ struct Settings {
   bool checksum{};
   uint64_t unexpected_max_count{};
   uint64_t unexpected_max_size{};
-  // For both, 0 leaves it to the topology.
+  // For both, 0 means that the topology decides.
   uint64_t rails{};
   uint64_t force_num_rails{};
-  // Nothing leaves it to the platform.
+  // Nullopt means that the platform decides.
   std::optional<bool> skip_nics_without_gpu;
   std::string force_product_name;
   uint64_t max_recvs{};
-  // Nothing where no message may be sent eagerly.
+  // Nullopt disables eager sends.
   std::optional<uint64_t> eager_max_size;
   uint64_t min_stripe_size{};
   bool mr_cache_disable{};
@@ -50,9 +50,9 @@ struct Settings {
   bool allow_unsafe_proto{};
   bool set_env{};
   bool abort_on_error{};
-  // Nothing leaves it to the provider.
+  // Nullopt means that the provider decides.
   std::optional<bool> one_sided;
-  // Empty for no metrics and no traces.
+  // Empty disables metrics and traces.
   std::string metrics_dir;
   Duration metrics_interval{};
   bool trace_messages{};
@@ -65,8 +65,8 @@ struct Settings {
   std::string nccl_socket_ifname;
 };
 
-// Fails with every bad value and what is allowed for it. Warns once of each name that has no
-// effect.
+// On failure, the status lists every bad value and what is allowed for it. Warns once about each
+// variable that has no effect.
 absl::StatusOr<Settings> ReadSettings(const Environment& environment, Log& log);
 
 // The text of docs/settings.md.

@@ -12,7 +12,7 @@
 namespace weft {
 namespace {
 
-// `parse` gives an optional value.
+// `parse` returns the value, or nullopt if the text is not allowed.
 template <typename T, typename Parser>
 SettingType Typed(T Settings::* field, std::string allowed, Parser parse) {
   return {std::move(allowed), [field, parse](std::string_view text, Settings& settings) {

@@ -10,9 +10,9 @@
 namespace weft {
 
 struct SettingType {
-  // Completes "it must be ...".
+  // Describes the allowed values, to follow "must be" in an error message.
   std::string allowed;
-  // False if the text is not allowed.
+  // Parses `text` into the setting's field. Returns false if the text is not allowed.
   std::function<bool(std::string_view text, Settings&)> assign;
 };
 
@@ -33,7 +33,7 @@ struct ForeignSetting {
   std::string_view meaning;
 };
 
-// The variables that can set it, in the order in which they are read.
+// Returns the variables that can set `setting`, in order of precedence.
 std::vector<std::string> VariablesOf(const Setting& setting);
 
 std::vector<Setting> SettingsTable();

@@ -10,11 +10,11 @@
 
 namespace weft {
 
-// Whose fault a failure is. The numbers are those of NCCL's results, so that the data path can
-// return through the C boundary with a jump.
+// The class of a failure. The values equal ncclResult_t's, so that the data path can return through
+// the C boundary with a tail call.
 enum class [[nodiscard]] Blame : int {
   kNone = 0,
-  // Any other code: this host's libraries or resources failed.
+  // Any status code not listed below: a local library or resource failed.
   kHost = 2,
   // InvalidArgument: the caller passed a bad value.
   kArgument = 4,
@@ -26,14 +26,14 @@ enum class [[nodiscard]] Blame : int {
 
 Blame BlameFor(const absl::Status& status);
 
-// For an exception that has been caught. Says so on stderr without allocating, as most likely
-// memory has run out.
+// Prints a caught exception to stderr and returns kSystemError. Does not allocate, because the
+// exception is most likely std::bad_alloc.
 [[gnu::cold]] Blame Survive(const std::exception& error) noexcept;
 
-// The same status, with `context` in front of its message.
+// Returns `status` with `context` prepended to its message.
 absl::Status Annotate(std::string_view context, const absl::Status& status);
 
-// An alarming failure, such as a dead peer, must be seen even if NCCL prints no warnings.
+// Marks a failure, such as a lost peer, that the user must see even if NCCL hides warnings.
 absl::Status MarkAlarming(absl::Status status);
 bool IsAlarming(const absl::Status& status);
 

@@ -7,19 +7,20 @@
 #include "core/clock.h"
 #include "core/file_descriptor.h"
 
-// For the threads that Weft runs in the background of an application.
+// Helpers for the background threads that Weft runs inside an application.
 
 namespace weft {
 
-// The thread gets no signals, as those are for the application's own. `name` is a literal.
+// Starts a thread with all signals blocked, so they go to the application. `name` must be a
+// literal.
 absl::Status StartThread(const char* name, std::function<void()> body, std::thread& thread);
 
-// A sleep that another thread can end. Thread-safe once it is prepared.
+// A timed wait that another thread can interrupt. Thread-safe after Init.
 class Alarm {
  public:
-  // May be called again.
+  // Idempotent.
   absl::Status Prepare();
-  // Ends the sleep, or else the next one.
+  // Wakes the current WaitFor, or the next one if no thread is waiting.
   void Ring() const;
   void Sleep(Duration duration) const;
 

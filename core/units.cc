@@ -17,7 +17,7 @@ namespace weft {
 namespace {
 
 struct Unit {
-  // Between spaces. A leading space makes this the unit of a bare number.
+  // Space-separated. A leading space makes this the unit of a bare number.
   std::string_view spellings;
   double scale;
 };
@@ -51,7 +51,7 @@ std::optional<double> ParseQuantity(std::string_view text, std::span<const Unit>
   for (const Unit& unit : units) {
     if (!IsAnyOf(absl::StripAsciiWhitespace(text.substr(digits)), unit.spellings)) continue;
     const double quantity = *number * unit.scale;
-    // Leaves room to add two of them in 64 bits.
+    // Leaves room to add two quantities in 64 bits.
     if (quantity < 0x1p62) return quantity;
   }
   return std::nullopt;

@@ -2,7 +2,7 @@
 
 namespace weft {
 
-// The packages take theirs from this line too.
+// packaging/pack.sh also reads the version from this line.
 inline constexpr const char* kVersion = "0.1.0";
 
 }  // namespace weft

@@ -15,7 +15,7 @@
 namespace weft::fabric {
 namespace {
 
-// Providers take an address without its length, so give them zeroes beyond it, and alignment.
+// Providers take an address without its length, so it is passed zero-padded and aligned.
 struct alignas(8) PaddedAddress {
   explicit PaddedAddress(const Address& address) {
     address.bytes.copy(bytes.data(), Address::kLongest);
@@ -25,15 +25,15 @@ struct alignas(8) PaddedAddress {
 
 constexpr std::string_view kShmPrefix = "fi_shm://";
 
-// shm crashes on the address of an endpoint that has no file.
+// shm crashes on the address of an endpoint whose file in /dev/shm is missing.
 bool IsVanishedShm(const Address& address) {
   std::string_view name = address.bytes;
   return absl::ConsumePrefix(&name, kShmPrefix) &&
          access(absl::StrCat("/dev/shm/", name).c_str(), F_OK) != 0;
 }
 
-// From 2.5 on, shm recognises an endpoint of its own process by name and skips part of the set-up;
-// it then crashes when that endpoint answers with more than 4 KiB. A slash in front hides the name.
+// From libfabric 2.5, shm recognises an endpoint of the same process by name and skips part of the
+// setup, then crashes when that endpoint replies with more than 4 KiB. A leading slash avoids this.
 Address AsStranger(Address address) {
   if (address.bytes.starts_with(absl::StrCat(kShmPrefix, getpid(), ":"))) {
     address.bytes.insert(kShmPrefix.size(), "/");
@@ -58,7 +58,7 @@ absl::StatusOr<AddressBook::Route> AddressBook::Resolve(const Address& address) 
 
 absl::Status AddressBook::MoveTo(fid_av& vector, Address own) {
   absl::erase_if(slots_, [](const auto& slot) { return slot.second.routes == 0; });
-  // Ordered, so that it can be replayed.
+  // An ordered map makes the insertion order deterministic, for replay.
   std::map<std::string_view, fi_addr_t> indices;
   for (const auto& [address, slot] : slots_) indices[address];
   for (auto& [address, index] : indices) {
@@ -70,8 +70,8 @@ absl::Status AddressBook::MoveTo(fid_av& vector, Address own) {
   return absl::OkStatus();
 }
 
-// Newest first. Where two differ only in their queue key, efa before 2.6 takes the removal of the
-// older for that of the newer, and then crashes on the next.
+// If two addresses differ only in their qkey, efa before 2.6 treats removing the older as removing
+// the newer, and crashes on the next removal. So the newest must be removed first.
 std::vector<fi_addr_t> AddressBook::Indices() const {
   std::vector<fi_addr_t> indices;
   indices.reserve(slots_.size());
@@ -114,7 +114,7 @@ absl::Status AddressBook::Validate(const Address& address) const {
 
 void AddressBook::Drop(Slots::value_type& slot) {
   if (--slot.second.routes != 0 || nic_.profile.keeps_addresses || vector_ == nullptr) return;
-  // An entry that the provider will not give up stays, to be used again.
+  // If the provider refuses the removal, keep the slot for reuse.
   if (fi_av_remove(vector_, &slot.second.index, 1, 0) == 0) slots_.erase(slots_.find(slot.first));
 }
 

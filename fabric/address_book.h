@@ -13,8 +13,8 @@
 
 namespace weft::fabric {
 
-// An address vector that holds each address once, for as long as it is needed: providers disagree
-// on what inserting twice does, and shm has room for only 256. Not thread-safe.
+// A reference-counted address vector (AV) that inserts each address once: providers disagree on
+// what a duplicate insert does, and shm holds only 256 addresses. Not thread-safe.
 class AddressBook : Pinned {
   struct Slot {
     fi_addr_t index;
@@ -23,7 +23,7 @@ class AddressBook : Pinned {
   using Slots = absl::node_hash_map<std::string, Slot>;
 
  public:
-  // The way to one peer. Drop it only when no operation to that peer is pending.
+  // A reference to one peer's AV entry. Keep it until no operation to that peer is pending.
   class Route {
    public:
     Route(const Route& other) : Route(other.book_, *other.slot_) {}
@@ -34,7 +34,7 @@ class AddressBook : Pinned {
       if (slot_ != nullptr) book_.Drop(*slot_);
     }
 
-    // It changes when the book moves.
+    // Changes on MigrateTo.
     fi_addr_t index() const { return slot_->second.index; }
 
    private:
@@ -47,19 +47,20 @@ class AddressBook : Pinned {
     Slots::value_type* slot_;
   };
 
-  // `own` shows what an address must look like.
+  // Peer addresses are validated against the size of `local_address`.
   AddressBook(const Library& library, fid_av& vector, const Nic& nic, Address own)
       : library_(library), vector_(&vector), nic_(nic), own_(std::move(own)) {}
 
   const Address& own() const { return own_; }
   absl::StatusOr<Route> Resolve(const Address& address);
-  // Goes on in another endpoint's empty vector, with every route; or fails, and stays as it is.
+  // Reinserts all referenced addresses into another endpoint's empty AV. On failure, every AvEntry
+  // is unchanged.
   absl::Status MoveTo(fid_av& vector, Address own);
-  // The vector is about to close. Routes stay, but lead nowhere until MoveTo.
+  // Call before the fid_av closes. Each AvEntry survives, but is unusable until MigrateTo.
   void Detach() { vector_ = nullptr; }
-  // Of all addresses in the vector, in the order in which they can be removed.
+  // Returns every inserted address, in the order that is safe for removal.
   std::vector<fi_addr_t> Indices() const;
-  // For a person to read.
+  // Formats `address` for messages.
   std::string Describe(const Address& address) const;
 
  private:
@@ -68,7 +69,7 @@ class AddressBook : Pinned {
   void Drop(Slots::value_type& slot);
 
   const Library& library_;
-  // Null while it is detached.
+  // Null between Detach and MigrateTo.
   fid_av* vector_;
   const Nic& nic_;
   Address own_;

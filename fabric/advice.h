@@ -9,13 +9,13 @@
 
 namespace weft::fabric {
 
-// One warning of all variables of libfabric that the user has set to something dangerous, which
-// ends with the line for the job script. Empty if all is well. It comes before libfabric's first
-// call, which aborts on some.
+// Returns one warning that lists each libfabric variable set to a dangerous value and ends with the
+// fix for the job script, or empty if there is none. Call it before the first libfabric call, which
+// aborts on some of these values.
 std::string AdviceOnVariables(const Host& host, const Environment& environment);
 
-// The same for defaults that the environment lacks, in a process whose libfabric may have read its
-// variables already. Only the launcher can then set them.
+// Returns a similar warning about `defaults` missing from the environment, for a process in which
+// libfabric may have read its variables already. Only the launcher can set them in that case.
 std::string AdviceOnLateDefaults(std::span<const Default> defaults, const Environment& environment);
 
 }  // namespace weft::fabric

@@ -13,18 +13,18 @@ namespace {
 
 using enum Profile::Closing;
 
-// ofi_rxm reads one completion of the NIC's for each call, and says nothing of those that are its
-// own, so an empty queue proves little there.
+// ofi_rxm reads one NIC completion per call and does not report its internal completions, so an
+// empty CQ does not prove that none is left.
 constexpr int kDrainsForLastWrites = 128;
-// Half of what tcp handles in one poll.
+// Half the number of sockets that tcp handles in one poll.
 constexpr size_t kSocketsPerDrain = 64;
 constexpr size_t kDiscardsPerRound = 256;
-// No receive is posted again, so only a stranger's writes could keep a queue from emptying.
+// Receives are not reposted, so only an unknown peer's writes could keep a CQ from emptying.
 constexpr size_t kMostDropped = 1 << 20;
-// A close that does not block takes a few milliseconds.
+// A non-blocking close takes a few milliseconds.
 constexpr Duration kUsualCloseTime = std::chrono::milliseconds(250);
 
-// Reads a queue to its end, and says how many operations have ended.
+// Drains the CQ without running handlers, and returns how many local operations completed.
 size_t DropCompletions(DomainObjects& domain) {
   size_t operations = 0;
   for (size_t i = 0; i < kMostDropped; ++i) {
@@ -42,7 +42,7 @@ size_t DropCompletions(DomainObjects& domain) {
 
 }  // namespace
 
-// An endpoint, after what it needs until it has closed.
+// An endpoint that is closing. It is declared last, so that what it depends on outlives it.
 struct Closer::Remains : Pinned {
   ~Remains() {
     objects.endpoint.reset();
@@ -79,17 +79,17 @@ bool Closer::TryClose(Endpoint& endpoint, Drain drain) {
     for (size_t i = 0; i <= descriptors / kSocketsPerDrain; ++i) drain();
   }
   Dispose(endpoint, std::make_shared<Remains>(), Traffic::kInterrupted);
-  // tcp reports the operations that closing has dropped, so their contexts must live until then.
+  // tcp reports the operations that the close aborted, so their contexts must outlive this drain.
   drain();
   return true;
 }
 
 void Closer::CloseAll(std::span<Endpoint* const> endpoints, Traffic traffic) {
-  // shm writes to a buffer only while it is polled, so not polling does as much as closing. tcp
+  // shm writes to buffers only while polled, so not polling is as good as closing. Polling tcp
   // would accept sockets that nothing closes.
   const bool drains = method_ != kWithNeighbours && !nic_.profile.over_ip;
-  // All before any closes, as they may share a queue. efa-direct 2.3 crashes in a close that finds
-  // an error half read, and ofi_rxm goes on with a transfer over the connection that it has freed.
+  // Drain for all endpoints before closing any, as they may share a CQ. efa-direct 2.3 crashes on
+  // closing with an error entry half read, and ofi_rxm continues transfers on a freed connection.
   for (Endpoint* endpoint : endpoints) {
     if (!drains || !endpoint->open()) continue;
     endpoint->domain_->pending -= DropCompletions(*endpoint->domain_);
@@ -113,17 +113,18 @@ void Closer::AwaitFinished() const {
   for (Backoff backoff; !finished();) backoff.Wait();
 }
 
-// Writes that are done at their source must be seen first, and a keeper may have polled little.
+// Writes that completed at the initiator must be seen before the close, and the progress thread may
+// have polled only rarely.
 void Closer::ReadLastCompletions(Drain drain) const {
   for (int i = nic_.profile.confirms_delivery ? 1 : kDrainsForLastWrites; i != 0; --i) drain();
 }
 
-// efa frees a message that has no receive when its sender's address is removed, and again when the
-// endpoint closes. There is none for as long as a wildcard receive stays posted.
+// efa frees an unexpected message when its sender's address is removed, and again when the endpoint
+// closes. Wildcard receives consume such messages, and prevent new ones while any stays posted.
 void Closer::DiscardUnexpected(Endpoint& endpoint, Remains& remains) {
   const bool tagged = (endpoint.nic().info->caps & FI_TAGGED) != 0;
   fid_ep* own = endpoint.objects_.endpoint.get();
-  // Half are of each kind, and some may match a message whose rest never comes.
+  // Half the receives are tagged, and some may match a message whose remainder never arrives.
   for (size_t matched = kDiscardsPerRound; matched > kDiscardsPerRound / 4;) {
     auto& contexts = remains.discards.emplace_back();
     for (size_t i = 0; i < contexts.size(); ++i) {
@@ -148,15 +149,16 @@ void Closer::Dispose(Endpoint& endpoint, std::shared_ptr<Remains> remains, Traff
   remains->domain = std::move(endpoint.domain_);
   if (method_ == kWithNeighbours) return unpolled_.push_back(std::move(remains));
   if (profile.closes_only_when_idle) {
-    // The provider's half of an emulated write is an operation too, though not one of ours.
+    // The provider's side of an emulated write is also pending, but `pending_ops` does not count
+    // it.
     const bool emulating = traffic == Traffic::kInterrupted && (nic_.info->caps & FI_RMA) != 0 &&
                            remains->objects.EmulatesWrites();
-    // It never frees a receive that has broken, and crashes on that as on one that is half filled.
+    // The provider never frees a failed receive, and crashes on it as on a partly filled one.
     const DomainObjects& domain = *remains->domain;
     if (domain.pending != 0 || domain.receive_broken || emulating)
       return KeepOpen(std::move(remains));
   } else if (method_ == kInBackground) {
-    // This makes efa drop their operations, which it would otherwise go on with while it closes.
+    // Makes efa drop operations to these peers, which it would otherwise continue during the close.
     remains->RemovePeers();
   }
   std::erase_if(threads_, [](const ClosingThread& thread) { return thread.done(); });
@@ -164,7 +166,7 @@ void Closer::Dispose(Endpoint& endpoint, std::shared_ptr<Remains> remains, Traff
   threads_.emplace_back(std::move(remains));
 }
 
-// Its regions are closed and nothing polls it, so no byte moves through it.
+// The endpoint's MRs are closed and nothing polls it, so it can move no more data.
 void Closer::KeepOpen(std::shared_ptr<Remains> remains) {
   struct Kept {
     std::shared_ptr<Remains> remains;

@@ -12,29 +12,29 @@
 
 namespace weft::fabric {
 
-// Closes one rail's endpoints; nothing else closes one that has been in use. Each provider has its
-// own way to crash or block in fi_close, and Profile::Closing says which steps avoid it.
-// Not thread-safe.
+// Closes one rail's endpoints. Every endpoint that has been used must close through here: providers
+// can crash or block in fi_close, and ProviderProfile::CloseMethod selects the workaround. Not
+// thread-safe.
 class Closer : Pinned {
  public:
-  // Reads the rail's completion queues until they are empty.
+  // Polls the rail's CQs until they are empty.
   using Drain = absl::FunctionRef<void()>;
 
   // Whether peers may be in the middle of a transfer.
   enum class Traffic { kEnded, kInterrupted };
 
   Closer(const Nic& nic, Log& log);
-  // Waits briefly for closes that are still running, and leaves those that block to the process.
+  // Waits briefly for running closes, and detaches the threads that are still blocked.
   ~Closer();
 
-  // For an endpoint that receives no messages of the rail's user, while the rail stays in use.
-  // False if it has to be called again, as another thread is registering memory.
+  // Closes a data or auxiliary endpoint while the rail stays in use. Returns false if another
+  // thread is registering memory; the caller must retry.
   [[nodiscard]] bool TryClose(Endpoint& endpoint, Drain drain);
-  // For all of the rail's endpoints, of which the first receives its user's messages. Completions
-  // are dropped, and the queues must not be read afterwards.
+  // Closes all of the rail's endpoints; the first must be the control endpoint. Completions are
+  // dropped, and the CQs must not be read afterwards.
   void CloseAll(std::span<Endpoint* const> endpoints, Traffic traffic);
 
-  // Whether the endpoints that it was given can touch no buffer or operation any more.
+  // True once the endpoints being closed can no longer access any buffer or operation context.
   bool finished() const;
   void AwaitFinished() const;
 
@@ -51,7 +51,7 @@ class Closer : Pinned {
   const Profile::Closing method_;
   std::list<ClosingThread> threads_;
   Instant latest_start_;
-  // For the graveyard.
+  // Endpoints that the destructor passes to the NIC's DeferredClose.
   std::vector<std::shared_ptr<Remains>> unpolled_;
 };
 

@@ -20,7 +20,7 @@
 namespace weft::fabric {
 namespace {
 
-// No close takes this much CPU time, unless it spins in its wait for the NIC.
+// A close uses this much CPU time only if it is busy-waiting for the NIC.
 constexpr absl::Duration kSpinning = absl::Milliseconds(500);
 
 bool IsSpinning(pthread_t thread) {
@@ -37,7 +37,8 @@ sigset_t StopSignal() {
   return only;
 }
 
-// For good. The provider's loop has no other way out, and holds only locks of its own domain.
+// Parks `thread` forever in a signal handler. The provider's busy loop has no other exit, and holds
+// only its own domain's locks.
 void Stop(pthread_t thread) {
   static constinit std::atomic<bool> stopped = false;
   struct sigaction stop{};
@@ -52,11 +53,11 @@ void Stop(pthread_t thread) {
   sigaction(SIGRTMAX, &before, nullptr);
 }
 
-// The closes of this process that are running. At exit libfabric closes its devices, so each must
-// have ended or been stopped by then.
+// Tracks this process's running closing threads. libfabric closes its devices at exit, so each
+// thread must have finished or been parked by then.
 class Running : Pinned {
  public:
-  // Never destroyed. A forked child has none of its parent's threads, and gets a fresh one.
+  // Never destroyed. A forked child has none of its parent's threads, so it gets a new registry.
   static Running& Get() {
     static constinit std::atomic<Running*> current = nullptr;
     Running* running = current.load();
@@ -69,7 +70,7 @@ class Running : Pinned {
   explicit Running(const Running* parents) : parents_(parents) {}
 
   absl::Status Start(std::function<void()> close, std::thread& thread) {
-    // Held until the thread is listed, so that it cannot unlist itself before that.
+    // Held until the thread is in `threads_`, so that it cannot try to remove itself earlier.
     Guard guard(mutex_);
     auto body = [this, run = std::move(close)] {
       const sigset_t stop = StopSignal();
@@ -80,7 +81,7 @@ class Running : Pinned {
     };
     WEFT_RETURN_IF_ERROR(StartThread("weft-closer", std::move(body), thread));
     threads_.push_back(thread.native_handle());
-    // A handler that runs after this one may close endpoints, and so registers it anew.
+    // An exit handler that runs after ours may close more endpoints; ours is then registered again.
     if (!std::exchange(handles_exit_, true)) std::atexit([] { Get().EndAll(); });
     return absl::OkStatus();
   }
@@ -100,7 +101,7 @@ class Running : Pinned {
   }
 
   const pid_t process_ = getpid();
-  // Keeps it reachable for leak checkers.
+  // Keeps the parent process's registry reachable for leak checkers.
   [[maybe_unused]] const Running* const parents_;
   Mutex mutex_;
   std::vector<pthread_t> threads_ ABSL_GUARDED_BY(mutex_);
@@ -110,7 +111,7 @@ class Running : Pinned {
 }  // namespace
 
 ClosingThread::ClosingThread(std::shared_ptr<void> objects) {
-  // The body is copied, so it holds the objects through a slot that its one run empties.
+  // The lambda gets copied, so it holds the objects indirectly and running it releases them.
   const auto close = [slot = std::make_shared<std::shared_ptr<void>>(std::move(objects)),
                       done = done_] {
     slot->reset();

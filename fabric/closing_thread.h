@@ -8,18 +8,18 @@
 
 namespace weft::fabric {
 
-// Destroys libfabric objects on a thread of their own, since that may block for as long as a silent
-// NIC retries. Neither dropping this nor the process's exit waits for a close that blocks.
+// Destroys libfabric objects on a dedicated thread, because a close can block while the NIC retries
+// an unresponsive peer. Neither the destructor nor process exit waits for a blocked close.
 class ClosingThread : Pinned {
  public:
-  // Without a thread to be had, the objects are destroyed before this returns.
+  // If no thread can be started, destroys the objects before returning.
   explicit ClosingThread(std::shared_ptr<void> objects);
   ~ClosingThread();
 
   bool done() const { return *done_; }
 
  private:
-  // Shared with the thread, which may outlive this.
+  // Shared with the thread, which may outlive this object.
   const std::shared_ptr<std::atomic<bool>> done_ = std::make_shared<std::atomic<bool>>(false);
   std::thread thread_;
 };

@@ -17,7 +17,7 @@
 namespace weft::fabric {
 namespace {
 
-// A whole page of the GPU, which is what a dma-buf covers.
+// One GPU page, which is the granularity of a dma-buf.
 constexpr size_t kSampleSize = size_t{2} << 20;
 
 template <typename Function>
@@ -31,7 +31,7 @@ Function Find(void* library, const char* name, absl::Status* missing) {
 
 }  // namespace
 
-// cuda.h turns some names into those of their current versions, so they are expanded first.
+// cuda.h defines some names as macros for versioned symbols, so expand them before stringifying.
 #define WEFT_TEXT_OF(name) #name
 // NOLINTBEGIN(bugprone-macro-parentheses): `member` is being declared.
 #define WEFT_NEEDED(member, name) \
@@ -59,7 +59,7 @@ struct Cuda::Calls {
   WEFT_NEEDED(pointer_attribute, cuPointerGetAttribute);
   WEFT_OPTIONAL(driver_version, cuDriverGetVersion);
   WEFT_OPTIONAL(exchange_capture_mode, cuThreadExchangeStreamCaptureMode);
-  // From CUDA 11.7 and 11.3 on.
+  // Available from CUDA 11.7 and 11.3 respectively.
   WEFT_OPTIONAL(export_range, cuMemGetHandleForAddressRange);
   WEFT_OPTIONAL(flush_writes, cuFlushGPUDirectRDMAWrites);
 };
@@ -136,7 +136,7 @@ absl::StatusOr<int> Cuda::GpuOf(const std::byte* memory) const {
   return gpu;
 }
 
-// Where writes can take two paths, the call succeeds and does nothing.
+// On a coherent GPU, where writes can take two paths, the flush succeeds but does nothing.
 bool Cuda::CanFlush(int gpu) const {
   return calls_->flush_writes != nullptr && !IsCoherent(gpu) &&
          (Attribute(CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_FLUSH_WRITES_OPTIONS, gpu) &
@@ -161,7 +161,7 @@ absl::Status Cuda::Check(const char* call, int result) const {
       absl::StrCat(call, ": ", name != nullptr ? name : absl::StrCat("error ", result)));
 }
 
-// 0 if the driver does not know it.
+// Returns 0 if the driver does not know the attribute.
 int Cuda::Attribute(int attribute, int gpu) const {
   int value = 0;
   const CUresult result =
@@ -173,7 +173,7 @@ bool Cuda::IsCoherent(int gpu) const {
   return Attribute(CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES, gpu) != 0;
 }
 
-// A context costs hundreds of megabytes, so a node's ranks must not all make one on its first GPU.
+// A context costs hundreds of megabytes, so a host's ranks must not all create one on GPU 0.
 int Cuda::LikeliestGpu() const {
   for (int gpu = 0; gpu < gpus_; ++gpu) {
     unsigned flags = 0;
@@ -184,7 +184,7 @@ int Cuda::LikeliestGpu() const {
 }
 
 absl::Status Cuda::WithSampleInContext(absl::FunctionRef<void(const Sample&)> trial) const {
-  // While any thread captures a stream, allocating would fail and would break that capture.
+  // During a stream capture on any thread, cuMemAlloc would fail and invalidate the capture.
   CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
   const bool relaxed = calls_->exchange_capture_mode != nullptr &&
                        calls_->exchange_capture_mode(&mode) == CUDA_SUCCESS;

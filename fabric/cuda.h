@@ -13,42 +13,42 @@
 
 namespace weft::fabric {
 
-// The CUDA driver. It is opened at run time so that the plugin loads without one, and never closed.
-// Thread-safe.
+// The CUDA driver API. Loaded with dlopen so that the plugin loads without a driver, and never
+// unloaded. Thread-safe.
 class Cuda : Pinned {
  public:
-  // GPU memory that lives for the length of a trial.
+  // Temporary GPU memory for probing NICs.
   struct Sample {
     std::span<std::byte> bytes;
     int gpu;
     absl::StatusOr<FileDescriptor> dma_buf;
-    // The GPU shares the CPU's memory coherently, as beside Grace. It is then reached over that
-    // link or over PCIe, and nothing orders the two.
+    // The GPU is cache-coherent with the CPU, as on Grace. Its memory is then reachable over both
+    // the coherent interconnect and PCIe, with no ordering between the two.
     bool coherent;
-    // The same memory over PCIe, on such a GPU. Otherwise not valid.
+    // A dma-buf that maps the same memory over PCIe. Valid only on a coherent GPU.
     FileDescriptor pcie_dma_buf;
   };
 
-  // Fails with NotFound if there is no driver or no GPU. Makes no context.
+  // Fails with NotFound if there is no driver or no GPU. Creates no context.
   static absl::StatusOr<std::unique_ptr<Cuda>> Open();
   ~Cuda();
 
   std::string DriverPath() const;
-  // The newest CUDA that the driver serves, such as "12.8". Empty if it does not say.
+  // The newest CUDA version that the driver supports, such as "12.8". Empty if unknown.
   std::string DriverVersion() const;
-  // The PCI addresses of the GPUs that this process may use, in sysfs's spelling.
+  // The PCI addresses of the GPUs visible to this process, in sysfs format.
   std::vector<std::string> VisibleGpus() const;
-  // On the calling thread's GPU, if it has one. Freeing the sample waits for running kernels.
+  // Runs `probe` with a buffer on the calling thread's GPU, if it has one. Freeing the buffer waits
+  // for running kernels.
   absl::Status WithSample(absl::FunctionRef<void(const Sample&)> trial) const;
 
-  // The rest wait for no kernel.
+  // The remaining methods never wait for a kernel.
   absl::StatusOr<int> GpuOf(const std::byte* memory) const;
-  // Whether FlushWrites has its effect on that GPU.
+  // Whether FlushWrites is effective on `gpu`.
   bool CanFlush(int gpu) const;
-  // Makes what NICs have written visible to kernels on the calling thread's GPU.
+  // Makes completed NIC writes visible to kernels on the calling thread's GPU.
   absl::Status FlushWrites() const;
-  // The same for a thread that may have no context, as those of NCCL's one-sided interfaces have
-  // none.
+  // Like FlushWrites, for a thread that may have no context, such as NCCL's GIN and RMA threads.
   absl::Status FlushWritesTo(int gpu) const;
 
  private:
@@ -60,7 +60,7 @@ class Cuda : Pinned {
   int Attribute(int attribute, int gpu) const;
   bool IsCoherent(int gpu) const;
   int LikeliestGpu() const;
-  // Runs `work` in the calling thread's context, or else in the primary one of that GPU.
+  // Runs `work` in the calling thread's context, or else in the chosen GPU's primary context.
   absl::Status InContext(absl::FunctionRef<int()> choose_gpu,
                          absl::FunctionRef<absl::Status()> work) const;
   absl::Status WithSampleInContext(absl::FunctionRef<void(const Sample&)> trial) const;

@@ -19,7 +19,7 @@
 namespace weft::fabric {
 namespace {
 
-// A connection and a sequence number have to fit.
+// A tag must hold a connection's prefix and a sequence number.
 constexpr int kFewestTagBits = 33;
 
 struct Offer {
@@ -40,25 +40,25 @@ absl::StatusOr<InfoList> Query(const Library& library, Wishes wishes) {
   fi_fabric_attr fabric{};
   fi_ep_attr endpoint{.type = FI_EP_RDM};
   fi_domain_attr domain{};
-  // Memory is registered beside traffic, outside the lock that serialises the rest.
+  // Registration runs concurrently with traffic, outside the worker's lock.
   domain.threading = FI_THREAD_SAFE;
-  // Asking for less would let a provider start threads of its own.
+  // Automatic progress would let a provider start its own threads.
   domain.control_progress = FI_PROGRESS_MANUAL;
   domain.data_progress = FI_PROGRESS_MANUAL;
   domain.resource_mgmt = FI_RM_ENABLED;
   domain.av_type = FI_AV_TABLE;
-  // Offering FI_MR_LOCAL keeps a provider from registering behind our back.
+  // Offering FI_MR_LOCAL keeps a provider from registering buffers internally.
   domain.mr_mode =
       FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY | FI_MR_ENDPOINT;
   fi_info hints{};
   hints.caps = FI_MSG | (wishes.protocol == ProtocolChoice::kRdma ? FI_RMA : FI_TAGGED);
   if (wishes.atomics) hints.caps |= FI_ATOMIC;
   if (wishes.gpu_memory) {
-    // Under either protocol, a flush is a read.
+    // Under either protocol, the GDR flush is an RMA read.
     hints.caps |= FI_HMEM | FI_RMA;
     domain.mr_mode |= FI_MR_HMEM;
   }
-  // Not FI_RX_CQ_DATA: on efa-direct each write with immediate data would then use up a receive.
+  // Not FI_RX_CQ_DATA: on efa-direct each write with immediate data would then consume a receive.
   hints.mode = FI_CONTEXT | FI_CONTEXT2;
   hints.tx_attr = &transmit;
   hints.rx_attr = &receive;
@@ -68,7 +68,7 @@ absl::StatusOr<InfoList> Query(const Library& library, Wishes wishes) {
   return library.GetInfo(hints);
 }
 
-// Best first. A provider that FI_PROVIDER names in full comes before one that it merely allows.
+// Returns the best first. A layered provider that FI_PROVIDER names in full precedes all others.
 std::vector<Offer> RankOffers(fi_info* entries, uint32_t version, const Settings& settings) {
   std::vector<Offer> offers;
   for (fi_info* entry = entries; entry != nullptr; entry = entry->next) {
@@ -111,13 +111,13 @@ absl::StatusOr<std::vector<fi_info*>> OneEntryPerNic(const Offer& offer, const S
     for (const size_t i : indices) chosen.push_back(offer.entries[i]);
     return chosen;
   }
-  // A provider lists its preferred form of each domain first.
+  // A provider lists its preferred entry for each domain first.
   std::set<std::string_view> seen;
   std::set<std::string_view> down;
   for (fi_info* entry : offer.entries) {
     const fi_link_attr* link = entry->nic != nullptr ? entry->nic->link_attr : nullptr;
     const std::string_view name = entry->domain_attr->name;
-    // verbs may offer each port a second time, with another kind of queue pair.
+    // verbs may list each port a second time, with XRC queue pairs.
     if (name.ends_with("-xrc")) continue;
     if (link != nullptr && link->state == FI_LINK_DOWN) {
       down.insert(name);
@@ -151,7 +151,7 @@ std::string PciPathOfNic(const fi_info& entry) {
 Nic Describe(fi_info& entry, const Profile& profile) {
   Nic nic{.name = entry.domain_attr->name, .info = &entry, .profile = profile};
   const uint64_t tag_format = entry.ep_attr->mem_tag_format;
-  // A provider that gives no format limits no bit.
+  // A provider that reports no tag format allows all 64 bits.
   nic.tag_bits = tag_format == 0 ? 64 : 64 - std::countl_zero(tag_format);
   if (profile.closing == Profile::Closing::kWithNeighbours)
     nic.graveyard = std::make_unique<Graveyard>();
@@ -184,7 +184,7 @@ absl::StatusOr<std::vector<Nic>> NicsOf(const Offer& offer, ProtocolChoice proto
       !IsNamed(FamilyOf(offer.profile.provider), settings.fi_provider)) {
     return absl::NotFoundError("serves only when FI_PROVIDER names it");
   }
-  // Each write with immediate data would then wait for a posted receive.
+  // Without it, each write with immediate data would wait for a posted receive.
   if (offer.profile.provider == "efa-direct" &&
       ParseBool(settings.fi_efa_use_unsolicited_write_recv) == false) {
     return absl::NotFoundError("needs FI_EFA_USE_UNSOLICITED_WRITE_RECV on");
@@ -198,7 +198,7 @@ absl::StatusOr<std::vector<Nic>> NicsOf(const Offer& offer, ProtocolChoice proto
                                               kFewestTagBits, " needed"));
     }
   }
-  // A provider lists them as the kernel has found them, which differs between like hosts.
+  // Providers list NICs in the kernel's enumeration order, which differs between identical hosts.
   if (!offer.profile.over_ip) {
     std::ranges::stable_sort(nics, {}, [](const Nic& nic) { return PciAddressIn(nic.pci_path); });
   }
@@ -215,7 +215,8 @@ absl::StatusOr<Inventory> DiscoverWith(Wishes wishes, const Library& library,
   return Inventory{std::move(entries), *std::move(nics), wishes.protocol, std::move(rejected)};
 }
 
-// Each further wish would turn some providers away, so it is put only to the one that has won.
+// Optional capabilities would exclude some providers, so they are requested in a second query,
+// whose result is used only if it selects the same provider.
 absl::StatusOr<Inventory> DiscoverFor(Wishes wishes, const Library& library,
                                       const Settings& settings) {
   auto plain = DiscoverWith(wishes, library, settings);
@@ -225,8 +226,8 @@ absl::StatusOr<Inventory> DiscoverFor(Wishes wishes, const Library& library,
     if (plain->profile().immediate == Profile::Immediate::kInMessage) wishes.order = FI_ORDER_SAW;
     if (!wishes.atomics && wishes.order == 0) return plain;
   } else {
-    // An injected message has no completion, so sendrecv knows that it has arrived only by the echo
-    // of a record sent after it. That is proof only where sends keep their order.
+    // An injected message has no completion, so sendrecv learns of its arrival only from the
+    // delivery ack of a later record. That is valid only if sends are ordered.
     if ((plain->nics.front().info->tx_attr->msg_order & FI_ORDER_SAS) != 0) return plain;
     wishes.order = FI_ORDER_SAS;
   }
@@ -235,7 +236,7 @@ absl::StatusOr<Inventory> DiscoverFor(Wishes wishes, const Library& library,
   return std::move(same ? more : plain);
 }
 
-// Only an endpoint can tell, so the first NIC that gives one speaks for all.
+// Only an open endpoint can report this, so the first NIC that opens one decides for all.
 bool EmulatesWrites(const Library& library, const Inventory& inventory, const Settings& settings) {
   if (!inventory.profile().may_emulate_writes) return false;
   for (const Nic& nic : inventory.nics) {
@@ -286,7 +287,7 @@ absl::StatusOr<Inventory> Discover(const Library& library, const Settings& setti
   if (!tagged.ok()) return writing;
   const Profile& profile = writing->profile();
   const int rank_with_tags = tagged->profile().rank;
-  // The better provider comes first, and only then the better protocol.
+  // Provider priority decides first; the protocol preference only breaks a tie.
   const bool rdma = profile.rank != rank_with_tags
                         ? profile.rank < rank_with_tags
                         : profile.prefers_rdma && !EmulatesWrites(library, *writing, settings);

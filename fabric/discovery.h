@@ -10,26 +10,26 @@
 
 namespace weft::fabric {
 
-// The NICs of the best provider, each once.
+// The NICs of the best provider, without duplicates.
 struct Inventory {
   const Profile& profile() const { return nics.front().profile; }
 
   InfoList entries;
   std::vector<Nic> nics;
-  // The one that they were chosen for; never kAuto.
+  // The protocol that the NICs were chosen for; never kAuto.
   ProtocolChoice protocol;
-  // That provider's other NICs, and the better providers that were passed over.
+  // The provider's unused NICs, and higher-priority providers that were skipped.
   Rejections rejected;
 };
 
-// Fails with what was found and why none of it serves.
+// On failure, the status lists the providers found and why each is unusable.
 absl::StatusOr<Inventory> Discover(const Library& library, const Settings& settings);
 
-// The same NICs and protocol as in `plain`, from a provider that has been asked for GPU memory too.
+// Repeats the discovery of `plain` with FI_HMEM. Fails if the provider or NIC count differs.
 absl::StatusOr<Inventory> DiscoverForGpus(const Library& library, const Settings& settings,
                                           const Inventory& plain);
 
-// The choice that Discover makes among libfabric's entries, which the NICs borrow.
+// The selection step of Discover. The returned NICs point into `entries`.
 absl::StatusOr<std::vector<Nic>> ChooseNics(fi_info* entries, ProtocolChoice protocol,
                                             uint32_t libfabric_version, const Settings& settings,
                                             Rejections* rejected = nullptr);

@@ -13,7 +13,7 @@
 namespace weft::fabric {
 namespace {
 
-// NCCL has been promised what the NIC's trial showed, so each endpoint must be able to do as much.
+// The NIC probe's results were reported to NCCL, so every endpoint must have the same capabilities.
 absl::StatusOr<EndpointObjects> OpenAsTried(const Library& library, const Nic& nic,
                                             const DomainObjects& domain,
                                             const EndpointOptions& options) {
@@ -34,7 +34,7 @@ size_t HeadToReadLast(const Nic& nic, uint64_t address_in_owner, size_t size) {
 }
 
 EndpointOptions OptionsFor(const Nic& nic) {
-  // Within a host efa would go through shm, and so meet all of that provider's faults.
+  // Within a host efa would use shm, and inherit all of that provider's bugs.
   return {.without_shared_memory = nic.profile.has_efa_options,
           .without_cuda_calls = nic.has_hmem(),
           .shared_receive_queue = nic.profile.needs_shared_receive_queue,
@@ -67,7 +67,8 @@ Endpoint::Endpoint(const Library& library, const Nic& nic, std::shared_ptr<Domai
 
 absl::Status Endpoint::Reopen(const std::shared_ptr<DomainObjects>& domain,
                               Registrar::Regions regions) {
-  // What is still on its way to the old address must find nothing there.
+  // Packets in flight to the old address must not reach the new endpoint. If the provider reuses
+  // that address, hold it with a placeholder endpoint and open another.
   std::optional<EndpointObjects> squatter;
   for (;;) {
     WEFT_ASSIGN_OR_RETURN(auto fresh, OpenAsTried(library_, nic_, *domain, options_));
@@ -92,7 +93,7 @@ size_t Endpoint::InjectSize() const {
   return shunned || rereads ? 0 : nic_.info->tx_attr->inject_size;
 }
 
-// On efa-direct, fi_info shows the limit of writes.
+// On efa-direct, fi_info's max_msg_size is the limit for writes, not for sends.
 size_t Endpoint::LargestSend() const {
   return objects_.Option<size_t>(FI_OPT_MAX_MSG_SIZE).value_or(nic_.info->ep_attr->max_msg_size);
 }

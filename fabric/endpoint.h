@@ -16,13 +16,12 @@
 
 namespace weft::fabric {
 
-// What a provider said to a post: it took the operation, it is busy (poll and try again), or it
-// failed.
+// The result of posting an operation: posted, busy (poll and retry), or failed.
 class [[nodiscard]] PostResult {
  public:
   explicit PostResult(ssize_t code) : code_(code) {}
   bool posted() const { return code_ == 0; }
-  // shm in 1.17 reports a full receive queue as a lack of memory.
+  // shm in 1.17 reports a full receive queue as FI_ENOMEM.
   bool busy() const { return code_ == -FI_EAGAIN || code_ == -FI_ENOMEM; }
   ssize_t code() const { return code_; }
 
@@ -35,7 +34,7 @@ struct Buffer {
   void* descriptor;
 };
 
-// Where a write or read goes, in the terms of the target's registration.
+// The target of an RMA operation. `address` is as returned by MemoryRegion::RemoteAddressOf.
 struct RemoteBuffer {
   uint64_t address;
   RemoteKey key;
@@ -43,7 +42,7 @@ struct RemoteBuffer {
 
 enum class AtomicKind : uint8_t { kAdd, kSwap, kCompareSwap };
 
-// An atomic's words in host memory, which one descriptor covers. Of each, `width` bytes count.
+// An atomic's arguments. `words` is host memory covered by `descriptor`; each uses `width` bytes.
 struct AtomicCall {
   struct Words {
     uint64_t operand;
@@ -58,16 +57,16 @@ struct AtomicCall {
   void* descriptor;
 };
 
-// Those that every endpoint on the NIC is opened with.
+// Returns the options common to all endpoints on `nic`.
 EndpointOptions OptionsFor(const Nic& nic);
 
-// tcp answers a read with 16 bytes of header and then the data, which the kernel copies into fresh
-// pages. AMD's Zen 3 is three times slower at a copy that lies 1 to 31 bytes further into its page
-// than the original, as it would for page-aligned data. Reading so many bytes last aligns the two.
+// tcp answers a read with a 16-byte header and then the data, which the kernel copies into fresh
+// pages. AMD Zen 3 copies three times slower if the destination's page offset exceeds the source's
+// by 1 to 31 bytes, as with page-aligned data. Returns how many leading bytes to read last in order
+// to align the two, or 0.
 size_t HeadToReadLast(const Nic& nic, uint64_t address_in_owner, size_t size);
 
-// A reliable-datagram endpoint, whose completions its rail reads. Not thread-safe, except for
-// registrar().
+// An FI_EP_RDM endpoint. Its Rail reads the completions. Not thread-safe, except for registrar().
 class Endpoint : Pinned {
  public:
   static absl::StatusOr<std::unique_ptr<Endpoint>> Open(const Library& library, const Nic& nic,
@@ -78,7 +77,7 @@ class Endpoint : Pinned {
   const Nic& nic() const { return nic_; }
   AddressBook& addresses() { return addresses_; }
   Registrar& registrar() { return registrar_; }
-  // False between the two steps of a fence.
+  // False between the close and reopen steps of an endpoint reset.
   bool open() const { return objects_.endpoint != nullptr; }
   size_t InjectSize() const;
   size_t LargestSend() const;
@@ -90,7 +89,8 @@ class Endpoint : Pinned {
     return Count(fi_send(objects_.endpoint.get(), buffer.bytes.data(), buffer.bytes.size(),
                          buffer.descriptor, to, &operation));
   }
-  // The two injects copy at most InjectSize() bytes of host memory at once, and have no completion.
+  // Injects copy at most InjectSize() bytes of host memory before returning, and have no
+  // completion.
   PostResult Inject(std::span<const std::byte> bytes, fi_addr_t to) {
     return PostResult(fi_inject(objects_.endpoint.get(), bytes.data(), bytes.size(), to));
   }
@@ -111,18 +111,18 @@ class Endpoint : Pinned {
   }
   // Fills `first`, and then `second`.
   PostResult ReceiveTagged(Buffer first, Buffer second, uint64_t tag, Operation& operation);
-  // The receive still completes: with FI_ECANCELED, or as usual if a message had matched it.
+  // The receive still completes: with FI_ECANCELED, or normally if a message had already matched.
   void Cancel(Operation& receive) { fi_cancel(&objects_.endpoint->fid, &receive); }
 
-  // Completes only once the bytes are in place, where the profile says that the provider can tell.
-  // The target's rail hears of `immediate`, if any, when they are.
+  // Completes once the data is in target memory, if ProviderProfile::delivery_complete is set. The
+  // target's rail receives `immediate`, if any, after the data is in place.
   PostResult Write(Buffer buffer, fi_addr_t to, RemoteBuffer target,
                    std::optional<uint64_t> immediate, Operation& operation);
   PostResult Read(Buffer buffer, fi_addr_t from, RemoteBuffer source, Operation& operation);
-  // The same for a source whose address in its own process is known, which can make it faster.
+  // Also takes the source's virtual address in the remote process; see ReadSplitOffset.
   PostResult Read(Buffer buffer, fi_addr_t from, RemoteBuffer source, uint64_t address_in_owner,
                   Operation& operation);
-  // Completes only once it has been applied.
+  // Completes only after the target has applied the atomic.
   PostResult Atomic(AtomicCall call, fi_addr_t to, RemoteBuffer target, Operation& operation);
 
  private:
@@ -132,20 +132,20 @@ class Endpoint : Pinned {
   Endpoint(const Library& library, const Nic& nic, std::shared_ptr<DomainObjects> domain,
            IdPool& keys, const EndpointOptions& options, EndpointObjects objects, Address own);
 
-  // For a post that has a completion.
+  // Counts a successful post that will generate a completion.
   PostResult Count(ssize_t code) {
     if (code == 0) ++domain_->pending;
     return PostResult(code);
   }
 
-  // For one whose registrar is unbound, and whose libfabric endpoint has been closed.
+  // Requires that the registrar is unbound and the fid_ep is closed.
   absl::Status Reopen(const std::shared_ptr<DomainObjects>& domain, Registrar::Regions regions);
 
   const Library& library_;
   const Nic& nic_;
   const EndpointOptions options_;
-  // Shared by a rail's endpoints, unless closing one blocks. It then goes with the endpoint, and is
-  // null while that is closed.
+  // Shared by a rail's endpoints, unless the provider's close blocks. In that case the domain
+  // closes with the endpoint, and this is null until Reopen.
   std::shared_ptr<DomainObjects> domain_;
   EndpointObjects objects_;
   AddressBook addresses_;

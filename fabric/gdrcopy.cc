@@ -21,7 +21,7 @@ void Find(void* library, const char* name, Function& function, absl::Status& mis
     missing.Update(absl::NotFoundError(absl::StrCat(kLibrary, " lacks ", name)));
 }
 
-// Its calls give an errno.
+// GDRCopy functions return an errno.
 absl::Status Failure(const char* call, int code) {
   return absl::InternalError(absl::ErrnoToStatus(code, call).message());
 }
@@ -37,7 +37,7 @@ struct GdrCopy::Calls {
   int (*close)(void* driver);
   int (*pin)(void* driver, unsigned long address, size_t size, uint64_t token, uint32_t space,
              Pin*);
-  // From GDRCopy 2.5 on. Looked up only for the path over PCIe.
+  // Available from GDRCopy 2.5. Looked up only for MappingType::kPcie.
   int (*pin_with_flags)(void* driver, unsigned long address, size_t size, uint32_t flags, Pin*);
   int (*unpin)(void* driver, Pin);
   int (*map)(void* driver, Pin, void** window, size_t size);
@@ -77,7 +77,7 @@ absl::StatusOr<std::unique_ptr<GdrCopy::Mapping>> GdrCopy::Map(std::span<std::by
   const auto first = reinterpret_cast<uintptr_t>(on_gpu.data());
   const uintptr_t start = first / kGpuPage * kGpuPage;
   const size_t size = (first + on_gpu.size() + kGpuPage - 1) / kGpuPage * kGpuPage - start;
-  // Before the guard, since dropping it takes the same lock.
+  // Declared before the guard, because ~Mapping takes the same lock.
   std::unique_ptr<Mapping> mapping;
   Guard guard(pin_mutex_);
   Calls::Pin pin{};
@@ -102,7 +102,7 @@ GdrCopy::Mapping::~Mapping() {
   owner_.calls_->unpin(owner_.driver_, {pin_});
 }
 
-// The read also pushes ahead whatever a NIC has written to this GPU by the same path.
+// The read also flushes earlier NIC writes that reached this GPU by the same path.
 uint64_t GdrCopy::Mapping::Update(const std::byte* word, size_t width,
                                   absl::FunctionRef<uint64_t(uint64_t)> change) const {
   std::byte* place =

@@ -11,8 +11,8 @@
 
 namespace weft::fabric {
 
-// GDRCopy, which maps GPU memory for the CPU and calls no CUDA. It is opened at run time, and its
-// library is never closed. Thread-safe.
+// GDRCopy, which maps GPU memory for the CPU without calling CUDA. The library is loaded with
+// dlopen and never unloaded. Thread-safe.
 class GdrCopy : Pinned {
  public:
   // Must not outlive its GdrCopy.
@@ -20,8 +20,8 @@ class GdrCopy : Pinned {
    public:
     ~Mapping();
 
-    // Replaces the `width` bytes at `word`, a GPU's address, and gives their old value. Atomic
-    // among this process's updates, but not against a kernel's.
+    // Applies `change` to the `width` bytes at GPU address `word`, and returns the old value.
+    // Atomic with respect to other Update calls in this process, but not to kernels.
     uint64_t Update(const std::byte* word, size_t width,
                     absl::FunctionRef<uint64_t(uint64_t)> change) const;
 
@@ -37,7 +37,7 @@ class GdrCopy : Pinned {
     void* window_ = nullptr;
   };
 
-  // How the CPU reaches a GPU. The two differ only on one that is coherent with it.
+  // How the CPU maps GPU memory. The two differ only on a GPU that is coherent with the CPU.
   enum class Path { kDefault, kPcie };
 
   static absl::StatusOr<std::unique_ptr<GdrCopy>> Open(Path path);
@@ -53,7 +53,7 @@ class GdrCopy : Pinned {
   const std::unique_ptr<const Calls> calls_;
   void* const driver_;
   const Path path_;
-  // Apart, as pinning is slow and the keeper makes updates.
+  // Separate locks, because pinning is slow and must not block the progress thread's updates.
   Mutex pin_mutex_;
   Mutex update_mutex_;
 };

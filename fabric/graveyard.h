@@ -8,9 +8,9 @@
 
 namespace weft::fabric {
 
-// shm reaches an endpoint in the same process through that endpoint's own mapping, and crashes if
-// it has been closed. So an endpoint that is done is only left unpolled, here, until the last of
-// its neighbours is done too. Thread-safe.
+// shm accesses a peer endpoint in the same process through that endpoint's own mapping, and crashes
+// if it has been closed. So finished endpoints stay open here, unpolled, until the last user on the
+// NIC is done. Thread-safe.
 class Graveyard : Pinned {
  public:
   void CountLiving() {
@@ -18,7 +18,7 @@ class Graveyard : Pinned {
     ++living_;
   }
 
-  // Once for each CountLiving.
+  // Call once per AddUser. The last call destroys all deferred objects.
   void Bury(std::shared_ptr<void> remains) {
     Guard guard(mutex_);
     remains_.push_back(std::move(remains));

@@ -9,7 +9,7 @@
 namespace weft::fabric {
 namespace {
 
-// The place of a NIC that is there, or should be.
+// A NIC's position in the PCI topology. `nic` is null if libfabric cannot use the NIC.
 struct Place {
   std::string pci_path;
   const Nic* nic;
@@ -25,7 +25,7 @@ std::vector<Place> PlacesOf(std::span<const Nic> nics, const Host& host) {
   std::vector<Place> places;
   for (const Nic& nic : nics) places.push_back({nic.pci_path, &nic, host.AdapterAt(nic.pci_path)});
   const Hardware hardware = nics.front().profile.hardware;
-  // An InfiniBand card often has a port without a cable.
+  // InfiniBand cards often have uncabled ports, so an unused one does not count as missing.
   if (hardware != Hardware::kEfa && hardware != Hardware::kCxi) return places;
   if (std::ranges::count(nics, "", &Nic::pci_path) != 0) return places;
   for (const Adapter& adapter : host.adapters) {
@@ -42,7 +42,7 @@ std::vector<std::string> NearestGpus(const std::string& nic, const Host& host,
                                      GroupingRules rules) {
   const std::vector<std::string> own = PciLineageOf(nic);
   std::vector<std::string> nearest;
-  // To share only the root bus is to meet in the CPU.
+  // Devices that share only the root bus communicate through the host bridge.
   ptrdiff_t most_shared = rules.switches_are_hidden ? 1 : 2;
   for (const std::string& gpu : host.gpus) {
     const std::vector<std::string> other = PciLineageOf(gpu);
@@ -54,7 +54,7 @@ std::vector<std::string> NearestGpus(const std::string& nic, const Host& host,
   return nearest;
 }
 
-// Only a driver tells it, so a NIC without one is taken to be of the function that is short.
+// Only the driver reports a NIC's function, so a NIC without one is assigned the rarest function.
 std::vector<int> FunctionsOf(std::span<const Place> places) {
   const auto has_driver = [](const Place& place) {
     return place.adapter != nullptr && !place.adapter->name.empty();
@@ -77,8 +77,8 @@ std::vector<int> FunctionsOf(std::span<const Place> places) {
   return functions;
 }
 
-// Two EFA functions share a card, and do best with their like on other hosts. So a switch's NICs
-// take the functions in turn.
+// Two EFA functions share a card, and each performs best with the same function on other hosts. So
+// a switch's NICs are ordered to alternate between the functions.
 void AlternateFunctions(std::span<Place> places) {
   const std::vector<int> functions = FunctionsOf(places);
   std::map<int, int> seen;

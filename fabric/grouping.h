@@ -7,34 +7,34 @@
 #include "fabric/host.h"
 #include "fabric/nic.h"
 
-// Which NICs work together as the rails of one device.
+// Groups NICs into the rails of one device.
 
 namespace weft::fabric {
 
 struct RailGroup {
-  // Like hosts have them in the same order. Empty if all are missing.
+  // In the same order on identical hosts. Empty if all of the group's NICs are missing.
   std::vector<const Nic*> nics;
-  // The PCI paths of the nearest GPUs that share a switch with them, if any do.
+  // The PCI paths of the nearest GPUs that share a switch with the NICs, if any.
   std::vector<std::string> gpus;
-  // Those that the host has in this group's places, but that cannot be used.
+  // NICs that belong in this group by topology, but cannot be used.
   std::vector<const Adapter*> missing;
 };
 
 struct GroupingRules {
   size_t most_rails;
-  // The devices on a root bus are on one switch, which the hypervisor does not show.
+  // Assume that the devices on a root bus share a switch that the hypervisor hides.
   bool switches_are_hidden = false;
 };
 
-// Shares out the NICs on each switch evenly among its GPUs; any other NIC stays alone. A missing
-// NIC keeps its place, so that the other groups are as on a sound host. The result borrows from
-// `nics` and `host`.
+// Divides each switch's NICs evenly among its GPUs; any other NIC forms its own group. A missing
+// NIC keeps its slot, so that the other groups match those of a healthy host. The result points
+// into `nics` and `host`.
 std::vector<RailGroup> GroupByGpu(std::span<const Nic> nics, const Host& host, GroupingRules rules);
 
-// Every `rails` NICs in a row make one group, and the last takes what is left.
+// Makes a group of every `rails` consecutive NICs. The last group may be smaller.
 std::vector<RailGroup> GroupInRows(std::span<const Nic* const> nics, size_t rails);
 
-// How many NICs those groups have that are nearest to the GPU.
+// Counts the NICs in the groups that are nearest to `gpu`.
 size_t NicsBeside(const std::string& gpu, std::span<const RailGroup> groups);
 
 }  // namespace weft::fabric

@@ -16,7 +16,7 @@ namespace {
 constexpr std::string_view kNvidia = "0x10de";
 constexpr std::string_view kDisplayClass = "0x03";
 
-// These two are known by their ids, even without a driver.
+// EFA and CXI NICs are recognised by their PCI ids, even without a driver.
 Hardware HardwareOf(const std::string& vendor, const std::filesystem::path& device) {
   const auto id = [&device] { return ReadLine(device / "device"); };
   if (vendor == "0x1d0f" && id().starts_with("0xefa")) return Hardware::kEfa;
@@ -26,7 +26,7 @@ Hardware HardwareOf(const std::string& vendor, const std::filesystem::path& devi
   return Hardware::kNone;
 }
 
-// The last byte of a GUID such as "e13c:aa01:0000:0301".
+// Returns the last byte of a GUID such as "e13c:aa01:0000:0301".
 int FunctionIn(std::string_view guid) {
   int function = 0;
   return guid.size() > 2 && absl::SimpleHexAtoi(guid.substr(guid.size() - 2), &function) ? function
@@ -72,7 +72,7 @@ Host Host::Survey(const std::filesystem::path& root) {
        {std::pair("sys/class/infiniband", Hardware::kVerbs), {"sys/class/cxi", Hardware::kCxi}}) {
     for (const auto& entry : EntriesOf(root / folder)) {
       const std::string path = PciPathOf(entry / "device");
-      // RDMA in software is no better than tcp.
+      // Software RDMA is no better than tcp, so it does not count as an RDMA NIC.
       host.has_software_rdma |= path.empty() && hardware == Hardware::kVerbs;
       if (path.empty()) continue;
       Adapter& adapter =

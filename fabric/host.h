@@ -12,27 +12,27 @@ namespace weft::fabric {
 struct Adapter {
   std::string pci_path;
   Hardware hardware;
-  // The kernel's name for it. Empty if it has no driver.
+  // The kernel's device name. Empty if no driver is bound.
   std::string name;
-  // Which of its card's functions an EFA is. Addresses do not show that, and differ between hosts.
+  // An EFA's function on its card. PCI addresses do not show this, and differ between hosts.
   int function = 0;
 };
 
-// As x86 names it. Empty on other architectures.
+// The x86 identification from /proc/cpuinfo. Empty on other architectures.
 struct CpuModel {
   std::string vendor;
   std::string family;
   std::string model;
 };
 
-// What the kernel says of this machine. A container sees all of it, whatever it may use.
+// The host's hardware according to sysfs and procfs. A container sees even devices it cannot use.
 struct Host {
-  // `root` holds sys and proc.
+  // `root` is the directory that contains sys and proc.
   static Host Survey(const std::filesystem::path& root = "/");
 
   const Adapter* AdapterAt(std::string_view pci_path) const;
-  // Whether a provider of that family may be chosen, as far as that shows before libfabric is
-  // asked. An empty family stands for any.
+  // Whether a provider of `family` might be chosen, as far as is known before querying libfabric.
+  // An empty family matches any provider.
   bool MayBeServedBy(std::string_view family, std::string_view fi_provider) const;
 
   // The instance type, on AWS.
@@ -40,10 +40,10 @@ struct Host {
   // The same in every container on the machine.
   std::string boot_id;
   bool copies_pinned_pages_at_fork = false;
-  // Such as Soft-RoCE. verbs serves it, though it is no adapter.
+  // A device such as Soft-RoCE, which verbs can use although it is not in `pci_nics`.
   bool has_software_rdma = false;
   CpuModel cpu;
-  // Both in the order of their PCI addresses; the GPUs as PCI paths.
+  // Both are sorted by PCI address. `gpus` holds PCI paths.
   std::vector<std::string> gpus;
   std::vector<Adapter> adapters;
 };

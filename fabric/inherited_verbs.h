@@ -2,8 +2,8 @@
 
 namespace weft::fabric {
 
-// Whether this process was forked from one that had looked for verbs NICs, and holds that one's
-// device. librdmacm would use it again, and the kernel takes no work on it from a child.
+// Whether this process is a forked child that inherited an open verbs device from its parent's
+// discovery. librdmacm would reuse the device, but the kernel rejects a child's commands on it.
 bool HasInheritedVerbsDevice();
 
 }  // namespace weft::fabric

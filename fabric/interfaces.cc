@@ -23,7 +23,7 @@ namespace {
 // Best first.
 enum class Kind { kOrdinary, kBridge, kContainerNetwork, kLinkLocal, kLoopback };
 
-// Made by Docker, libvirt and Kubernetes for traffic within a host.
+// Interfaces that Docker, libvirt and Kubernetes create for traffic within a host.
 constexpr std::array<std::string_view, 10> kContainerPrefixes = {
     "docker", "br-", "virbr", "cni", "flannel", "cali", "kube-", "lxcbr", "lxdbr", "podman"};
 
@@ -67,7 +67,7 @@ bool UserNamesInterfaces(const Settings& settings) {
 
 std::string ObjectionTo(const InterfaceAddress& address, const Settings& settings) {
   if (!address.running) return "is down";
-  // Its scope id means nothing on another host.
+  // The address's scope id is meaningless on another host.
   if (address.ipv6 && address.link_local) return "has a link-local IPv6 address";
   if (!settings.fi_tcp_iface.empty()) {
     if (address.name == settings.fi_tcp_iface) return "";
@@ -84,7 +84,7 @@ std::string ObjectionTo(const InterfaceAddress& address, const Settings& setting
 }
 
 void InspectInterface(InterfaceAddress& address) {
-  // Not sysfs, which may show another network namespace than ours.
+  // Use ioctls, because sysfs may show a different network namespace.
   const FileDescriptor probe(socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0));
   ifreq request{};
   address.name.copy(request.ifr_name, IFNAMSIZ - 1);
@@ -104,7 +104,7 @@ absl::StatusOr<std::vector<size_t>> ChooseInterfaces(const std::vector<Interface
   const auto rank = [&](size_t i) {
     return std::pair(KindOf(addresses[i]), addresses[i].ipv6 != settings.use_ipv6_tcp);
   };
-  // By name, so that like hosts number their devices alike.
+  // Sorted by name, so that identical hosts number their devices identically.
   std::map<std::string, size_t> best_of_nic;
   std::set<std::string> objections;
   std::map<std::string, std::string> why_not;

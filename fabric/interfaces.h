@@ -19,18 +19,18 @@ struct InterfaceAddress {
   bool bridge = false;
 };
 
-// Fills in what the kernel says of `address.name`: loopback, running and bridge.
+// Queries the kernel for interface `address.name`, and sets `loopback`, `running` and `bridge`.
 void InspectInterface(InterfaceAddress& address);
 
 // Neither loopback, link-local, a bridge, nor a container network.
 bool IsOrdinary(const InterfaceAddress& address);
 bool UserNamesInterfaces(const Settings& settings);
-// Empty if nothing speaks against the address by itself.
+// Returns why `address` cannot be used regardless of the other addresses, or empty if it can.
 std::string ObjectionTo(const InterfaceAddress& address, const Settings& settings);
 
-// The indices of the addresses to use, one per NIC. An interface that the user names is taken
-// whatever its kind; otherwise only those of the best kind present. Fails with the reason that
-// each one was passed over; otherwise adds those that were to `rejected`.
+// Returns the indices of the addresses to use, one per NIC. Interfaces that the user names are used
+// whatever their kind; otherwise only the best kind present is. Appends the rest to `skipped`, or
+// fails with the reason for each if none is usable.
 absl::StatusOr<std::vector<size_t>> ChooseInterfaces(const std::vector<InterfaceAddress>& addresses,
                                                      const Settings& settings,
                                                      Rejections* rejected = nullptr);

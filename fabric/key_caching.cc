@@ -5,15 +5,15 @@
 namespace weft::fabric {
 namespace {
 
-// From cxi's own header, which only a libfabric that was built with cxi installs.
+// Copied from cxi's header, which is installed only if libfabric was built with cxi.
 constexpr int kFirstCxiCommand = -(0xccc << 16);
 constexpr int kCxiSetOptimizedMrs = kFirstCxiCommand + 5;
 constexpr int kCxiSetProvKeyCache = kFirstCxiCommand + 7;
 
 }  // namespace
 
-// A cached key of cxi has neither range nor rights, and an optimized one names a slot that the next
-// region gets. The variables for the same would also reach an MPI library in this process.
+// A cached cxi key has no range or access check, and an optimized key names a slot that the next MR
+// reuses. The equivalent environment variables would also affect an MPI library in this process.
 absl::Status DisableKeyCaching(const Library& library, const Nic& nic, fid_domain& domain) {
   if (nic.profile.hardware != Hardware::kCxi) return absl::OkStatus();
   for (const int command : {kCxiSetProvKeyCache, kCxiSetOptimizedMrs}) {

@@ -7,8 +7,8 @@
 
 namespace weft::fabric {
 
-// Makes each key of the domain reach only its own region, and only until that closes. To be called
-// before the first registration.
+// Restricts each of the domain's remote keys to its own MR, and to that MR's lifetime. Call before
+// the first registration.
 absl::Status DisableKeyCaching(const Library& library, const Nic& nic, fid_domain& domain);
 
 }  // namespace weft::fabric

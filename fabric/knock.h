@@ -5,14 +5,14 @@
 
 namespace weft::fabric {
 
-// Asks a host whether anything listens at a tcp endpoint's address. The provider will not tell: it
-// answers "busy" alike for a process that has died and for a host that it cannot reach.
+// Checks with a plain connect whether anything listens at a tcp endpoint's address. The provider
+// returns FI_EAGAIN both for a dead process and for an unreachable host, so it cannot tell.
 class Knock {
  public:
   // Never blocks.
   explicit Knock(const Address& address);
 
-  // Whether the host has said no by now.
+  // Whether the connect has failed with ECONNREFUSED so far.
   bool Refused();
 
  private:

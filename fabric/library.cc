@@ -36,8 +36,8 @@ absl::StatusOr<Library> Library::Open(const std::string& file) {
   }
   Library library;
   decltype(&fi_version) version = nullptr;
-  // FABRIC_1.3 is the fi_info layout of 1.17, which every later release keeps. So no field that
-  // was added since may be used.
+  // FABRIC_1.3 is the fi_info layout of 1.17, which every later release still supports. So fields
+  // added after 1.17 must not be used.
   absl::Status status = Bind(handle, "fi_version", "FABRIC_1.0", version);
   status.Update(Bind(handle, "fi_strerror", "FABRIC_1.0", library.strerror_));
   status.Update(Bind(handle, "fi_fabric", "FABRIC_1.1", library.fabric_));
@@ -64,7 +64,7 @@ bool Library::IsLoaded(const std::string& file) {
 
 absl::StatusOr<InfoList> Library::GetInfo(const fi_info& hints) const {
   fi_info* list = nullptr;
-  // The version asked for decides how much of our structs libfabric reads and writes.
+  // The requested version determines how much of our structs libfabric reads and writes.
   const int code = getinfo_(std::min(version_, kHeaderVersion), nullptr, nullptr, 0, &hints, &list);
   if (code != 0 && code != -FI_ENODATA) return Error("fi_getinfo", code);
   return InfoList(code == 0 ? list : nullptr, freeinfo_);

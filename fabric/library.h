@@ -13,29 +13,29 @@ namespace weft::fabric {
 
 using InfoList = std::unique_ptr<fi_info, void (*)(fi_info*)>;
 
-// The few functions that libfabric exports; the rest of its API goes through its objects. It is
-// opened at run time so that the plugin always loads, and never closed because its providers leave
-// threads and handlers behind. Thread-safe.
+// The few functions that libfabric exports; the rest of its API goes through its objects. Loaded
+// with dlopen so that the plugin always loads, and never unloaded because providers leave threads
+// and handlers behind. Thread-safe.
 class Library {
  public:
   static absl::StatusOr<Library> Open(const std::string& file);
-  // By anyone in this process.
+  // Whether any code in this process has loaded `file`.
   static bool IsLoaded(const std::string& file);
 
-  // As from FI_VERSION.
+  // In FI_VERSION encoding.
   uint32_t version() const { return version_; }
-  // As the loader has found it.
+  // The path that the dynamic loader resolved.
   const std::string& path() const { return path_; }
-  // "libfabric 2.6 (/usr/lib/libfabric.so.1)".
+  // For example, "libfabric 2.6 (/usr/lib/libfabric.so.1)".
   const std::string& description() const { return description_; }
 
-  // Null when no provider fits the hints.
+  // Returns null if no provider matches the hints.
   absl::StatusOr<InfoList> GetInfo(const fi_info& hints) const;
-  // Only libfabric knows how long its structs are.
+  // Copies with fi_dupinfo, because only libfabric knows the size of its structs.
   absl::StatusOr<InfoList> Copy(const fi_info& entry) const;
   absl::StatusOr<Fid<fid_fabric>> OpenFabric(fi_fabric_attr& attributes) const;
 
-  // Names the call and libfabric's reason. `code` may have either sign.
+  // Returns a status that names `call` and libfabric's error. `code` may have either sign.
   absl::Status Error(std::string_view call, ssize_t code) const;
   absl::Status Check(std::string_view call, ssize_t code) const {
     return code == 0 ? absl::OkStatus() : Error(call, code);

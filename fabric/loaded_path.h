@@ -6,7 +6,7 @@
 
 namespace weft::fabric {
 
-// The file from which the loader has taken `symbol`.
+// Returns the path of the shared object that contains `symbol`, or else `fallback`.
 inline std::string LoadedPathOf(const void* symbol, const std::string& fallback) {
   Dl_info info;
   return dladdr(symbol, &info) != 0 && info.dli_fname != nullptr ? info.dli_fname : fallback;

@@ -12,28 +12,28 @@
 
 namespace weft::fabric {
 
-// What a trial on a NIC has shown.
+// A NIC's capabilities, as measured by ProbeNic.
 struct Abilities {
   bool reaches_gpus() const { return gpu_pointers || dma_buf; }
 
   // The two ways to register GPU memory.
   bool gpu_pointers = false;
   bool dma_buf = false;
-  // On a coherent GPU, NCCL maps its buffers over PCIe for a NIC that is near. Only a NIC in the
-  // GPU's IOMMU group can take those.
+  // On a coherent GPU, NCCL maps its buffers over PCIe for a nearby NIC. Only a NIC in the GPU's
+  // IOMMU group can register such a dma-buf.
   bool pcie_dma_buf = false;
-  // Its endpoints promise to call no CUDA.
+  // Endpoints accept FI_OPT_CUDA_API_PERMITTED=false, so the provider makes no CUDA calls.
   bool shuns_cuda = false;
-  // For the operation that carries the protocol's data.
+  // Applies to the operation that carries the protocol's data: a write or a send.
   Wholeness wholeness = Wholeness::kNothing;
-  // The endpoint option that it takes to have that, if any.
+  // The endpoint option required for `write_atomicity`, if any.
   std::optional<int> order_option;
 };
 
-// One NIC, as one provider offers it. Immutable after its trial.
+// One NIC of one provider. Immutable once it has been probed.
 struct Nic {
   bool has_hmem() const { return (info->caps & FI_HMEM) != 0; }
-  // Whether it takes the buffers that NCCL makes for `other`.
+  // Whether this NIC can register the buffers that NCCL allocates for `other`.
   bool CanStandBy(const Nic& other) const {
     return abilities.pcie_dma_buf || !other.abilities.pcie_dma_buf;
   }
@@ -41,20 +41,20 @@ struct Nic {
 
   // Unique in this process.
   std::string name;
-  // Borrowed from the Inventory. Not const only because libfabric's signatures are not.
+  // Owned by the NicList. Non-const only because libfabric's signatures require it.
   fi_info* info;
   Profile profile;
-  // Resolved, and ending in a PCI address; empty for a NIC that is on no PCI bus.
+  // The resolved sysfs path, ending in a PCI address. Empty for a NIC that is on no PCI bus.
   std::string pci_path;
   // 0 if unknown.
   uint64_t megabits_per_second;
-  // Among those of its PCI function, from 1.
+  // The port number within the PCI function, starting at 1.
   int port = 1;
   int tag_bits;
   Abilities abilities;
   // Empty unless the provider runs over IP.
   Subnet subnet;
-  // Null unless the provider needs one.
+  // Null unless the provider's close method is kDeferred.
   std::unique_ptr<Graveyard> graveyard;
 };
 

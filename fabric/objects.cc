@@ -36,10 +36,10 @@ class DomainListLock : Pinned {
   }
 };
 
-// FI_OFI_RXM_USE_SRX would reach every user of libfabric in the process, and break the immediates
-// of those. Without it, ofi_rxm shares the queue of an endpoint whose list of providers mentions
-// tcp, as one that excludes tcp does. The domain must be opened likewise, or it refuses each
-// connection for the size of that queue.
+// Setting FI_OFI_RXM_USE_SRX would break immediate data for every libfabric user in the process.
+// But ofi_rxm also uses a shared receive queue if the provider list mentions tcp, and "^tcp"
+// counts. The domain must be opened the same way, or it rejects each connection over that queue's
+// size.
 template <typename Open>
 auto OpenWithSharedQueue(fi_info& info, Open open) {
   char*& providers = info.fabric_attr->prov_name;
@@ -140,7 +140,7 @@ absl::StatusOr<EndpointObjects> EndpointObjects::Open(const Library& library, fi
     WEFT_RETURN_IF_ERROR(library.Check("fi_ep_bind of the event queue",
                                        fi_ep_bind(endpoint, &domain.events->fid, 0)));
   }
-  // A release that does not know this one leaves no choice.
+  // The result is ignored: a release without this option offers no alternative.
   if (options.without_shared_memory) SetOption(*endpoint, FI_OPT_SHARED_MEMORY_PERMITTED, false);
   if (options.without_cuda_calls) {
     objects.without_cuda_calls =

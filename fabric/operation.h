@@ -14,17 +14,17 @@ struct OperationError {
   absl::Status status;
 };
 
-// The base of whatever is posted to an endpoint. From a successful post until its handler runs or
-// the endpoint is shut, the provider owns the operation and its buffer: neither may move or die.
+// The base of every posted operation. From a successful post until the handler runs or the endpoint
+// closes, the provider owns the context and its buffer: neither may be moved or freed.
 struct Operation {
   // `error` is null on success. `length` is defined only for a receive that succeeded. A handler
   // may post, but must not poll.
   using Handler = void (*)(Operation&, size_t length, const OperationError* error);
 
-  // Leaves the scratch space as it is: the provider initialises what it uses.
+  // Leaves `scratch` uninitialised: the provider initialises what it uses.
   explicit Operation(Handler on_completion) : handler(on_completion) {}
 
-  // First, so that the operation's address is the context that the provider wants.
+  // Must be first, so that this object's address is the context passed to libfabric.
   fi_context2 scratch;
   Handler handler;
 };

@@ -24,7 +24,7 @@ constexpr Profile kEfa = {
     .unexpected_count = kUnlimited,
     .unexpected_size = 16384,
     .packet_size = 8192,
-    // Its own sizes take 110 MB, and a failover would wait a second for that.
+    // The default queue sizes take 110 MB, and allocating that would delay a failover by a second.
     .data_queue_size = 1024,
     .immediate = kWithLength,
     .needs_event_queue = true,
@@ -34,7 +34,7 @@ constexpr Profile kEfa = {
     .may_emulate_writes = true,
     .traffic_classes = 2,
     .low_latency_is_open = true,
-    // It aborts at a fork unless rdma-core, too, is recent.
+    // Without the variable, efa aborts on fork unless rdma-core is recent too.
     .fork_safety = {.variables = {"FI_EFA_FORK_SAFE"}, .always = true},
 };
 
@@ -60,12 +60,12 @@ constexpr Profile kCxi = {
     .injects_badly_beside_gpus = true,
     .needs_to_shun_cuda = "GDRCopy, and libfabric 2.0 or HPE's 1.22",
     .meets_gpus_in_the_cpu = true,
-    // Before 2.5 it maps nothing, and reports success. NCCL passes memory of several segments only
-    // to a plugin that takes dma-bufs.
+    // Before 2.5, cxi maps nothing and reports success. NCCL passes multi-segment memory only to a
+    // plugin that accepts dma-bufs.
     .fault_with_dma_bufs = "cxi would map only the first segment of one",
     .closing = kOnThread,
     .of_writes = Wholeness::kWords,
-    // The NIC matches a message and writes it; an early one is copied in one piece.
+    // The NIC writes a matched message; an unexpected message is copied in one piece.
     .of_sends = Wholeness::kWords,
     .whole_only_with_gpu_direct = true,
     .traffic_classes = 5,
@@ -85,20 +85,20 @@ constexpr Profile kVerbs = {
     .unexpected_count = kUnlimited,
     .unexpected_size = 16384,
     .packet_size = 8192,
-    // With a shared receive queue, the provider takes a write with immediate data for a message.
+    // With a shared receive queue, the provider mistakes a write with immediate data for a message.
     .immediate = kInMessage,
     .confirms_delivery = false,
     .needs_to_shun_cuda = "WEFT_PROTOCOL=rdma",
     .writes_without_cuda = true,
-    // ofi_rxm's own OFI_MR_NOCACHE. It ends a key with its region even if the cache is on, as it is
-    // when MPI has started libfabric first.
+    // ofi_rxm's internal OFI_MR_NOCACHE. It invalidates a key when its MR closes even if the MR
+    // cache is on, as it is when MPI has initialised libfabric first.
     .registration_flags = uint64_t{1} << 60,
     .needs_shared_receive_queue = true,
     .of_writes = Wholeness::kWords,
     .fork_safety = {.variables = {"RDMAV_FORK_SAFE"}},
 };
 
-// It is given no traffic class, as FI_TC_BULK_DATA would turn Nagle's algorithm on.
+// tcp gets no traffic class, because FI_TC_BULK_DATA would enable Nagle's algorithm.
 constexpr Profile kTcp = {
     .provider = "tcp",
     .rank = 5,
@@ -110,7 +110,8 @@ constexpr Profile kTcp = {
     .closing = kAfterItsSockets,
 };
 
-// It crashes if its endpoint closes within a peer's write with an immediate, so writes have none.
+// tcp;ofi_rxm crashes if an endpoint closes during a peer's write with immediate data, so writes
+// carry none.
 constexpr Profile kLayeredTcp = {
     .provider = "tcp;ofi_rxm",
     .rank = 6,
@@ -122,8 +123,8 @@ constexpr Profile kLayeredTcp = {
     .truncation_is_harmful = true,
 };
 
-// A target fetches a write from its source, perhaps after that has been given up. So a write has no
-// immediate: only the writer can say that it was right.
+// In shm the target copies a write from the source buffer, possibly after the initiator has
+// released it. Only the initiator knows that the data was valid, so writes carry no immediate data.
 constexpr Profile kShm = {
     .provider = "shm",
     .rank = 7,
@@ -136,7 +137,7 @@ constexpr Profile kShm = {
     .closing = kWithNeighbours,
 };
 
-// One that reaches only this host, or that offers itself on any Ethernet but is deprecated,
+// For a provider that reaches only this host, or that appears on any Ethernet but is deprecated,
 // unfinished, or aborts the process when a peer is missing.
 constexpr Profile Unwanted(Profile profile) {
   profile.rank = 8;
@@ -162,9 +163,9 @@ constexpr auto kProfiles = std::to_array<Profile>({
         {.provider = "verbs;ofi_rxd", .oldest_release = kOldestVerbs, .unexpected_size = 1024}),
 });
 
-// If a sender dies partway through a message that tcp is saving for a later receive, tcp frees an
-// entry that it still lists. So it gets no such message, unless the user has given it room for
-// them.
+// If a sender dies partway through an unexpected message that tcp is saving, tcp frees an entry
+// that is still on its list. So tcp gets no unexpected messages unless the user sets
+// FI_TCP_MAX_SAVED.
 uint64_t TcpSavedLimit(const Settings& settings) {
   uint64_t limit = 0;
   return absl::SimpleAtoi(settings.fi_tcp_max_saved, &limit) ? limit : 0;
@@ -182,12 +183,12 @@ Profile ProfileOf(std::string_view provider, uint32_t libfabric_version, const S
   const auto* known = std::ranges::find(kProfiles, provider, &Profile::provider);
   Profile profile = known == kProfiles.end() ? Profile() : *known;
   profile.provider = provider;
-  // It crashes once a peer has reused a queue pair's number, unless the newer address goes first.
+  // efa-direct crashes after a peer reuses a QP number, unless the newer address is removed first.
   if (provider == "efa-direct") profile.keeps_addresses = libfabric_version < FI_VERSION(2, 6);
   profile.closes_only_when_idle = provider == "efa" && libfabric_version < FI_VERSION(2, 2);
   if (provider == "tcp") profile.unexpected_count = TcpSavedLimit(settings);
   if (provider == "cxi" && libfabric_version < FI_VERSION(2, 2)) profile.unexpected_size = 4096;
-  // Its 1024 entries serve posted receives and unmatched messages alike, and it stalls without one.
+  // Posted receives and unexpected messages share 1024 entries, and shm stalls if they run out.
   if (provider == "shm" && libfabric_version < FI_VERSION(1, 20))
     profile.most_posted_receives = 640;
   return profile;

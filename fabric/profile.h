@@ -15,127 +15,129 @@ namespace weft::fabric {
 // The kinds of RDMA NIC.
 enum class Hardware { kNone, kEfa, kCxi, kVerbs };
 
-// What can be trusted by one who reads a buffer while a transfer is filling it.
+// What a reader may assume about a buffer while a transfer is still filling it.
 enum class Wholeness {
   kNothing,
-  // Each aligned 8 bytes appear together.
+  // Each aligned 8 bytes become visible atomically.
   kWords,
-  // Each aligned 128 bytes also appear in order.
+  // In addition, each aligned 128 bytes become visible in order.
   kLines,
 };
 
-// What Weft must know about a provider and cannot learn from fi_info. The defaults are the cautious
-// ones that an unknown provider gets.
+// Provider limits and quirks that fi_info does not report. The defaults are the conservative values
+// used for an unknown provider.
 struct Profile {
-  // What the target of a write with immediate data learns.
+  // Whether writes can carry immediate data, and whether the target also learns their length.
   enum class Immediate {
     kUnsupported,
     kWithoutLength,
     kWithLength,
-    // A WriteNotifier sends it after the write, and without the length.
+    // A WriteNotifier sends the immediate data in a message after the write, without the length.
     kInMessage,
   };
 
-  // How the Closer has to close an endpoint.
+  // How the Closer must close an endpoint.
   enum class Closing {
     kAtOnce,
-    // A socket that is accepted but has yet to speak points to its listener, also once that is
-    // freed.
+    // Shut down the sockets first: an accepted socket that has received nothing yet keeps a pointer
+    // to its listener, even after the listener is freed.
     kAfterItsSockets,
-    // Only with all of the process's endpoints; see Graveyard.
+    // Close only together with all of the process's other endpoints; see DeferredClose.
     kWithNeighbours,
-    // It takes seconds, and only its end takes the buffers back.
+    // Close on a thread: fi_close takes seconds, and buffers are safe only after it returns.
     kOnThread,
-    // It waits for the NIC to give up on each packet. The buffers are taken back beforehand, by
-    // removing the peers and closing the regions, so that nothing has to wait for it.
+    // Close on a thread that nothing waits for, as fi_close blocks until the NIC gives up on each
+    // packet. Buffers are made safe beforehand, by removing the peers and closing the MRs.
     kInBackground,
   };
 
-  // Keeps a fork from taking registered pages away from the NIC.
+  // Environment variables that keep fork from remapping registered pages under the NIC.
   struct ForkSafety {
     // Each is set to 1.
     std::array<std::string_view, 2> variables{};
-    // Even on a kernel that copies such pages at the fork.
+    // Set them even on a kernel that copies pinned pages at fork.
     bool always = false;
   };
 
-  // A close that blocks holds its domain's locks, so each endpoint then has a domain of its own.
+  // A blocking close holds the domain's locks, so each endpoint then gets its own domain.
   bool close_blocks() const {
     return closing == Closing::kOnThread || closing == Closing::kInBackground;
   }
 
-  // As from ProviderOf, such as "tcp;ofi_rxm".
+  // As returned by ProviderOf, such as "tcp;ofi_rxm".
   std::string_view provider;
   Hardware hardware = Hardware::kNone;
-  // The lowest wins when several providers are present.
+  // The lowest value wins when several providers are present.
   int rank = 4;
-  // Serves only when FI_PROVIDER names it.
+  // Used only when FI_PROVIDER names the provider.
   bool only_when_named = false;
-  // It cannot be made safe in an earlier libfabric.
+  // The oldest libfabric in which the provider can be used safely.
   uint32_t oldest_release = 0;
-  // Its domains are the host's IP interfaces.
+  // The provider's domains are the host's IP interfaces.
   bool over_ip = false;
-  // Whether rdma is the default, provided that the NIC does not merely emulate writes.
+  // Whether rdma is the default protocol, provided that writes are not emulated.
   bool prefers_rdma = false;
-  // What NCCL is told. 0 leaves it to NCCL.
+  // The latency reported to NCCL. 0 lets NCCL use its own estimate.
   double latency_microseconds = 0;
 
-  // Unmatched messages per peer that it takes without stalling the others.
+  // Unexpected messages per peer that the provider can hold without stalling other traffic.
   uint64_t unexpected_count = 64;
-  // The largest send that it completes although no receive is posted.
+  // The largest send that completes even if no receive is posted.
   uint64_t unexpected_size = 4096;
-  // The rdma protocol's control packets, which hold its small messages: large where a call
-  // into the provider costs more than copying.
+  // The size of rdma's control packets, which also carry eager messages. Large where a provider
+  // call costs more than a copy.
   size_t packet_size = 4096;
-  // Fewer than it would accept, where posting all of those would leave unmatched messages no room.
+  // Below the provider's own limit where reaching that would leave unexpected messages no room.
   uint64_t most_posted_receives = UINT64_MAX;
-  // For an endpoint that only writes, where each entry of a queue costs a registered packet.
+  // Caps the data endpoint's queues, for a provider that registers a packet per queue entry.
   size_t data_queue_size = SIZE_MAX;
   Immediate immediate = Immediate::kUnsupported;
-  // A message that overruns its receive breaks the connection (ofi_rxm) or the process (shm).
+  // Truncating a message breaks the connection (ofi_rxm) or the process (shm).
   bool truncation_is_harmful = false;
-  // A write's completion shows that its bytes are in the target's memory, if that is asked for.
-  // On verbs it shows only that they have reached the target's NIC.
+  // With FI_DELIVERY_COMPLETE, a write's completion means that the data is in target memory. On
+  // verbs it means only that the data has reached the target's NIC.
   bool confirms_delivery = true;
-  // A write that its key does not allow is dropped and reported as done, and a read is not checked.
+  // A write with an invalid key is dropped but reported as successful, and reads are not checked.
   bool ignores_bad_keys = false;
-  // Its NIC applies atomics. Other providers' are messages, as our own are, and cost them orders.
+  // The NIC executes atomics. Other providers emulate them with messages, as Weft does, and lose
+  // ordering guarantees when FI_ATOMIC is requested.
   bool native_atomics = false;
-  // Once it serves GPU memory, it registers the source of each inject, and asks CUDA about it.
+  // With FI_HMEM, the provider registers the source of each inject and queries CUDA about it.
   bool injects_badly_beside_gpus = false;
 
-  // What it takes for an endpoint to promise that it calls no CUDA.
+  // What the provider needs in order to turn FI_OPT_CUDA_API_PERMITTED off, for error messages.
   std::string_view needs_to_shun_cuda = "libfabric 1.18 and peer-to-peer access to the GPU";
-  // Its reads and writes go straight to the NIC, so they need no such promise.
+  // RMA goes straight to the NIC, so it makes no CUDA calls even without that option.
   bool writes_without_cuda = false;
-  // Its nodes are built for GPUDirect through the CPU's root complex.
+  // Hosts with this NIC are designed for GPUDirect through the CPU's root complex.
   bool meets_gpus_in_the_cpu = false;
-  // Why it must be given no dma-buf, if that is so.
+  // Why the provider must not be given dma-bufs. Empty if it may be.
   std::string_view fault_with_dma_bufs;
-  // Beside libfabric's public ones.
+  // Provider-private flags added to every fi_mr_regattr call.
   uint64_t registration_flags = 0;
-  // Without an event queue, it aborts the process when a packet of its own fails.
+  // Without an event queue, the provider aborts the process when one of its internal packets fails.
   bool needs_event_queue = false;
-  // It can abort on a late packet from a peer whose address has been removed.
+  // Keep AV entries until the endpoint closes: a late packet from a removed peer can cause an
+  // abort.
   bool keeps_addresses = false;
   Closing closing = Closing::kAtOnce;
-  // With its peers removed, a close crashes when the NIC gives up on a packet; with them, it goes
-  // on with operations whose regions have closed. So an endpoint with any pending can never close.
+  // An endpoint with pending operations can never close. With its peers removed, fi_close crashes
+  // when the NIC gives up on a packet; with them present, it continues operations on closed MRs.
   bool closes_only_when_idle = false;
-  // Without a shared receive queue, ofi_rxm posts to a connection that it has freed whenever that
-  // ends with a message unread: in a close, a removal of its address, or a peer's disconnect.
+  // Without a shared receive queue, ofi_rxm posts to a freed connection whenever one ends with a
+  // message unread: on close, on removal of the address, or when the peer disconnects.
   bool needs_shared_receive_queue = false;
 
-  // Without any option; a write that is emulated counts as a send.
+  // The guarantees without any endpoint option. An emulated write counts as a send.
   Wholeness of_writes = Wholeness::kNothing;
   Wholeness of_sends = Wholeness::kNothing;
-  // Those two are established only for jobs with GPUDirect.
+  // The two guarantees above are established only for jobs that use GPUDirect.
   bool whole_only_with_gpu_direct = false;
-  // Its endpoints can be told to keep off shm, and asked for whole lines.
+  // Endpoints support efa's options to disable shm and to request 128-byte ordering.
   bool has_efa_options = false;
   bool may_emulate_writes = false;
 
-  // How many of libfabric's traffic classes it has, from FI_TC_BEST_EFFORT on.
+  // How many of libfabric's traffic classes are supported, starting at FI_TC_BEST_EFFORT.
   int traffic_classes = 0;
   // Every job may use FI_TC_LOW_LATENCY.
   bool low_latency_is_open = false;
@@ -146,7 +148,7 @@ struct Profile {
 std::string_view ProviderOf(const fi_info& entry);
 
 Profile ProfileOf(std::string_view provider, uint32_t libfabric_version, const Settings& settings);
-// That of the provider for such NICs, as far as it holds for every release.
+// Returns the release-independent profile of the provider for `hardware`.
 const Profile& ProfileOf(Hardware hardware);
 
 // "verbs" for "verbs;ofi_rxm", and "efa" for "efa-direct": the name that FI_PROVIDER knows.
@@ -154,11 +156,11 @@ std::string_view FamilyOf(std::string_view provider);
 
 // Whether an FI_PROVIDER list asks for every layer of `provider`.
 bool IsNamed(std::string_view provider, std::string_view fi_provider);
-// Whether it leaves that family to choose from.
+// Whether an FI_PROVIDER list allows `family`.
 bool IsAllowed(std::string_view family, std::string_view fi_provider);
 
-// libfabric's class for a number from 0 (best effort) to 4 (scavenger), or for its own value of
-// that class. Nothing if the provider lacks it.
+// Maps `number`, either 0 (best effort) to 4 (scavenger) or an FI_TC_* value, to a traffic class.
+// Returns nullopt if the provider lacks that class.
 std::optional<uint32_t> TrafficClassFor(int number, const Profile& profile);
 
 }  // namespace weft::fabric

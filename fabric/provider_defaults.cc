@@ -14,7 +14,7 @@
 namespace weft::fabric {
 namespace {
 
-// As libfabric opens it. Containers often forbid that.
+// Opens userfaultfd as libfabric does. Containers often forbid it.
 bool CanUseUserfaultfd() {
   const FileDescriptor faults(static_cast<int>(syscall(SYS_userfaultfd, O_CLOEXEC | O_NONBLOCK)));
   uffdio_api api{
@@ -30,7 +30,7 @@ std::vector<Default> ForkSafetyDefaults(const Host& host, const Environment& env
   const std::string_view fi_provider = ValueOf(environment, "FI_PROVIDER");
   const bool huge_pages = ParseBool(ValueOf(environment, "FI_EFA_USE_HUGE_PAGE")) == true;
   for (const Hardware hardware : {Hardware::kEfa, Hardware::kCxi, Hardware::kVerbs}) {
-    // efa aborts if it is asked for both, even by way of verbs' variable.
+    // efa aborts if both huge pages and fork safety are requested, even through RDMAV_FORK_SAFE.
     if (huge_pages && hardware != Hardware::kCxi) continue;
     const Profile& profile = ProfileOf(hardware);
     if (!host.MayBeServedBy(FamilyOf(profile.provider), fi_provider)) continue;
@@ -44,7 +44,7 @@ std::vector<Default> ForkSafetyDefaults(const Host& host, const Environment& env
   return defaults;
 }
 
-// cxi opens no domain if the monitor that is named cannot start.
+// cxi fails to open a domain if the selected monitor cannot start.
 std::string_view UsableMemoryMonitor() {
   if (CanUseUserfaultfd()) return "userfaultfd";
   const FileDescriptor driver(open("/dev/kdreg2", O_RDWR | O_CLOEXEC));
@@ -68,18 +68,18 @@ std::vector<Default> ProviderDefaults(const Host& host, const Settings& settings
   if (may_serve("cxi")) {
     std::ranges::copy(CxiDefaults(UsableMemoryMonitor()), std::back_inserter(defaults));
   } else if (may_serve("verbs") && !may_serve("efa")) {
-    // It holds for every provider, and cxi would map each transfer's memory anew.
+    // The variable affects every provider, and would make cxi remap memory for each transfer.
     defaults.push_back(
         {"FI_MR_CACHE_MAX_COUNT", "0",
          "verbs would give peers every right to memory, even after its deregistration"});
   }
   if (settings.protocol != ProtocolChoice::kSendrecv) return defaults;
-  // No credits leaves only the messages whose receives an abort has cancelled.
+  // With no credits, a message is unexpected only if an abort has cancelled its receive.
   if (may_serve("tcp")) {
     defaults.push_back({"FI_TCP_MAX_SAVED", "0",
                         "tcp can crash on a message that has no receive, if its sender dies"});
   }
-  // Under rdma a write counts only once its sender has confirmed it.
+  // Not needed under rdma, where a write counts only after its sender's FIN.
   if (may_serve("shm")) {
     defaults.push_back({"FI_SHM_DISABLE_CMA", "1",
                         "a receiver could read a send's buffer after its deregistration"});

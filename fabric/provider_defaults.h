@@ -7,22 +7,22 @@
 #include "core/settings.h"
 #include "fabric/host.h"
 
-// Where a provider's own default is unsafe, and only a variable changes it. libfabric reads those
-// at its first call, so they follow from which providers may serve.
+// Overrides for unsafe provider defaults that only environment variables can change. libfabric
+// reads these on its first call, so they are set for every provider that might be chosen.
 
 namespace weft::fabric {
 
-// They keep a fork from taking registered pages away from the NICs.
+// Returns the variables that keep fork from remapping registered pages under the NICs.
 std::vector<Default> ForkSafetyDefaults(const Host& host, const Environment& environment);
 
-// The value of FI_MR_CACHE_MONITOR that can start in this process and patches no allocator.
+// Returns an FI_MR_CACHE_MONITOR value that works in this process and does not patch the allocator.
 std::string_view UsableMemoryMonitor();
 inline constexpr std::string_view kNoMemoryMonitor = "disabled";
 
 // Without these, cxi can abort or deadlock a job.
 std::vector<Default> CxiDefaults(std::string_view memory_monitor);
 
-// All of them.
+// Returns all defaults that apply to this host, including those above.
 std::vector<Default> ProviderDefaults(const Host& host, const Settings& settings,
                                       const Environment& environment);
 

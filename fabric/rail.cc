@@ -12,7 +12,7 @@
 namespace weft::fabric {
 namespace {
 
-// Peers may go on sending for as long as their receives are posted again.
+// Bounds a drain, because peers can keep sending as long as receives are reposted.
 constexpr int kMostPollsPerDrain = 4096;
 
 std::string_view OperationNameIn(uint64_t flags) {
@@ -28,7 +28,7 @@ absl::StatusOr<std::unique_ptr<Rail>> Rail::Open(const Library& library, const N
                                                  Endpoints endpoints, const Settings& settings,
                                                  Log& log, uint32_t traffic_class) {
   auto rail = absl::WrapUnique(new Rail(library, nic, settings, log));
-  // An endpoint that can never be closed alone gains nothing by being apart.
+  // A separate data endpoint is useless if it can never be closed on its own.
   const size_t count = endpoints == Endpoints::kOne || nic.graveyard ? 1 : 2;
   while (rail->endpoints_.size() < count) {
     const bool only_control = count == 2 && rail->endpoints_.empty();
@@ -150,8 +150,8 @@ ssize_t Rail::Dispatch(DomainObjects& domain, ssize_t count) {
       continue;
     }
     for (const fi_cq_data_entry& entry : std::span(batch_.data(), static_cast<size_t>(count))) {
-      // The context of a peer's write means nothing, and some providers report an injected
-      // message, which has none.
+      // A remote write's op_context is meaningless, and some providers report completions for
+      // injects, which have no context.
       if ((entry.flags & FI_REMOTE_WRITE) != 0) {
         if (listener_ != nullptr) listener_->OnWritten(index_, entry.data, entry.len);
       } else if (auto* operation = static_cast<Operation*>(entry.op_context)) [[likely]] {
@@ -160,7 +160,7 @@ ssize_t Rail::Dispatch(DomainObjects& domain, ssize_t count) {
       }
     }
     total += count;
-    // A short batch emptied the queue, and on tcp reading again would cost a system call.
+    // A short batch means that the CQ is empty, and on tcp another read would cost a system call.
     if (static_cast<size_t>(count) < batch_.size()) return total;
   }
 }
@@ -172,7 +172,7 @@ ssize_t Rail::DispatchError(DomainObjects& domain) {
   if (count <= 0) return count == 0 ? -FI_EAGAIN : count;
 
   std::string what = absl::StrCat(OperationNameIn(entry.flags), " failed");
-  // Over IP the provider's own code is merely whatever errno held.
+  // Over IP, prov_errno is only whatever errno happened to hold.
   if (!nic_.profile.over_ip && entry.prov_errno != 0) {
     std::array<char, 256> text{};
     const char* detail =
@@ -186,7 +186,7 @@ ssize_t Rail::DispatchError(DomainObjects& domain) {
     operation->handler(*operation, 0, &error);
   } else if (const auto text = absl::StrCat(nic_.name, ": ", error.status.message());
              log_.IsFirst(text)) {
-    // Whoever misses the message finds that out, and knows the peer.
+    // Info only: the protocol detects the missing message, and its report can name the peer.
     log_.Info(text);
   }
   return count;

@@ -11,11 +11,12 @@
 
 namespace weft::fabric {
 
-// One rank's use of one NIC: domains and completion queues of its own, so that it shares no
-// provider lock or failure with another, and the endpoints on them. Not thread-safe.
+// One rank's resources on one NIC: domains, CQs and endpoints. None is shared with another rank, so
+// neither are provider locks or failures. Not thread-safe.
 class Rail : Pinned {
  public:
-  // With two, the one that touches callers' buffers can be closed without cutting off the other.
+  // With two, the data endpoint, which accesses user buffers, can close while control traffic
+  // flows.
   enum class Endpoints { kOne, kControlAndData };
 
   static absl::StatusOr<std::unique_ptr<Rail>> Open(const Library& library, const Nic& nic,
@@ -27,50 +28,50 @@ class Rail : Pinned {
   const Nic& nic() const { return nic_; }
   Endpoint& control() { return *endpoints_.front(); }
   Endpoint& data() { return *endpoints_.back(); }
-  // Before any write with immediate data, to or from it.
+  // Call before any write with immediate data is sent or received on this rail.
   absl::Status Listen(WriteListener& listener, uint8_t index);
-  // On the data endpoint. The target's listener hears of `immediate` once the bytes are in place.
+  // Writes on the data endpoint. The target's handler gets `immediate` once the data is in place.
   PostResult Write(Buffer buffer, fi_addr_t to, RemoteBuffer target,
                    std::optional<uint64_t> immediate, Operation& operation) {
     return notifier_ && immediate ? notifier_->Write(buffer, to, target, *immediate, operation)
                                   : data().Write(buffer, to, target, immediate, operation);
   }
 
-  // Makes progress, and runs the handlers of finished operations. Returns how many there were, or
-  // a negative number if the queue itself has failed, as queue_failure() then explains.
+  // Polls the CQs and runs the completion handlers. Returns the number of completions, or a
+  // negative error if a CQ itself has failed; cq_failure() then has the reason.
   ssize_t Poll() {
     const ssize_t count = PollQueue(*domain_);
     return polls_data_apart_ ? PollData(count) : count;
   }
   const absl::Status& queue_failure() const { return queue_failure_; }
-  // Errors that belong to no operation. The watch over peers finds out what they have broken.
+  // Logs event queue errors, which belong to no operation. The liveness monitor detects any effect.
   void LogEvents();
 
-  // A fence, in steps that only a rail with its own data endpoint can take. The first closes that
-  // endpoint and polls. It gives false if it has to be called again.
+  // An endpoint reset is CloseData and then ReopenData, and needs a separate data endpoint.
+  // CloseData also polls, and returns false if it must be retried.
   bool can_fence() const { return endpoints_.size() > 1; }
   [[nodiscard]] bool CloseData();
-  // Once this holds, the operations that have not ended never will, and nothing more lands through
-  // an endpoint that was closed or shut.
+  // Once true, the closed endpoints write no more data, and their pending operations never
+  // complete.
   bool closed() const { return closer_.finished(); }
-  // At another address. Routes and regions carry over.
+  // Reopens the data endpoint at a new address. AV entries and MRs carry over.
   absl::Status ReopenData(Registrar::Regions regions);
-  // Then only a thread that has a CUDA context may reopen with all regions.
+  // If true, only a thread with a CUDA context may call ReopenData with RebindScope::kAll.
   bool reopening_calls_cuda() { return data().registrar().rebinds_gpu_memory(); }
 
-  // A further endpoint to send from, for the sake of its new connections. Closing it polls too,
-  // and then has its user `let_go` of its routes and of the operations that remain.
+  // An extra endpoint for sending, used to get new connections. CloseAuxEndpoint also polls, and
+  // then calls `release`, which must drop the endpoint's AV entries and remaining operations.
   absl::StatusOr<Endpoint*> OpenScout();
   void CloseScout(Endpoint& scout, absl::FunctionRef<void()> let_go);
 
-  // Whether the user must cancel the receives that it has posted before it calls Shut, as the
-  // provider goes on matching them while it closes.
+  // Whether the caller must cancel its posted receives before CloseEndpoints, because the provider
+  // keeps matching them while it closes.
   bool wants_receives_cancelled() const {
     return nic_.profile.closing == Profile::Closing::kInBackground ||
            nic_.profile.needs_shared_receive_queue;
   }
-  // Takes every operation and buffer back from the provider, without running a handler. After it,
-  // nothing may be posted, cancelled or polled. Several rails can do so side by side.
+  // Reclaims every operation and buffer from the provider, without running handlers. Afterwards
+  // nothing may be posted, cancelled or polled. Several rails can be closing concurrently.
   void Shut(Closer::Traffic traffic = Closer::Traffic::kEnded);
   void AwaitClosed() const { closer_.AwaitFinished(); }
 
@@ -91,9 +92,8 @@ class Rail : Pinned {
   ssize_t DispatchError(DomainObjects& domain);
   void Drain();
 
-  // The control endpoint's.
   DomainObjects* domain_ = nullptr;
-  // The data endpoint has a queue of its own, or a notifier.
+  // True if the data endpoint has its own CQ, or a WriteNotifier.
   bool polls_data_apart_ = false;
   std::vector<fi_cq_data_entry> batch_;
 

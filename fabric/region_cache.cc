@@ -39,7 +39,7 @@ absl::StatusOr<RegionCache::Claim> RegionCache::Acquire(std::span<std::byte> byt
       }
     }
   }
-  // Outside the lock, as pinning can take seconds. Two threads may then register one range twice.
+  // Register unlocked, as pinning can take seconds. Two threads may then register a range twice.
   WEFT_ASSIGN_OR_RETURN(auto region, registrar_.Register(bytes, access_, on_gpu));
   auto entry = std::make_shared<Entry>(Entry{start, end, std::move(region)});
   if (share_) {
@@ -65,7 +65,7 @@ void RegionCache::Offer(const std::shared_ptr<Entry>& entry) {
 bool RegionCache::Drop(Entry& entry, bool whole) {
   Guard guard(mutex_);
   if (whole && --entry.whole_claims == 0) {
-    // The part that no one claims may now be unmapped, and something else mapped there.
+    // The unreferenced part may now be unmapped and its addresses reused, so stop sharing the MR.
     const auto found = offered_.find(entry.start);
     if (found != offered_.end() && found->second.get() == &entry) offered_.erase(found);
   }

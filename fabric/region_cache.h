@@ -8,16 +8,16 @@
 
 namespace weft::fabric {
 
-// Lets ranges share a provider registration that covers them. Thread-safe; look-up is logarithmic.
+// Lets address ranges share an MR that covers them. Thread-safe; lookup is logarithmic.
 //
-// It cannot see memory being unmapped, so it trusts only what a live claim vouches for: a region is
-// offered while someone still claims all of it, and is closed with its last claim. A region that
-// peers can reach serves only its own range, as its key would give them more than was asked.
+// The cache cannot observe munmap, so it shares an MR only while a live reference covers the MR's
+// full range, and closes the MR with its last reference. An MR with remote access is shared only
+// for exactly the same range, because its key would otherwise expose more than was requested.
 class RegionCache : Pinned {
   struct Entry;
 
  public:
-  // One holder's interest in a range. Must not outlive the cache.
+  // A counted reference to a cached MR. Must not outlive the cache.
   class Claim {
    public:
     Claim(Claim&& other) noexcept
@@ -26,7 +26,7 @@ class RegionCache : Pinned {
     ~Claim() { Release().IgnoreError(); }
 
     const MemoryRegion& region() const;
-    // As the destructor, but reports a failure to deregister.
+    // Like the destructor, but reports a deregistration error.
     absl::Status Release();
 
    private:
@@ -35,16 +35,15 @@ class RegionCache : Pinned {
         : cache_(cache), entry_(std::move(entry)), whole_(whole) {}
 
     RegionCache& cache_;
-    // Shared by all claims on the region, which is the point of the cache.
     std::shared_ptr<Entry> entry_;
     bool whole_;
   };
 
-  // With `share` off, every claim gets a region of its own.
+  // If `share` is false, every Acquire registers a new MR.
   RegionCache(Registrar& registrar, uint64_t access, bool share)
       : registrar_(registrar), access_(access), share_(share) {}
 
-  // `bytes` must not be empty. One cache serves either host or GPU memory.
+  // `bytes` must not be empty. One cache holds either host memory or GPU memory, not both.
   absl::StatusOr<Claim> Acquire(std::span<std::byte> bytes,
                                 const std::optional<OnGpu>& on_gpu = {});
 
@@ -52,7 +51,7 @@ class RegionCache : Pinned {
   std::shared_ptr<Entry> FindCovering(uintptr_t start, uintptr_t end)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void Offer(const std::shared_ptr<Entry>& entry) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  // True for the region's last claim.
+  // Returns true if this was the MR's last reference.
   bool Drop(Entry& entry, bool whole);
 
   Registrar& registrar_;
@@ -60,8 +59,8 @@ class RegionCache : Pinned {
   const bool share_;
 
   Mutex mutex_;
-  // By start. None contains another, so the ends are in order too, and only the last region that
-  // starts at or before a range can cover it.
+  // Keyed by start address. No entry contains another, so the ends are sorted too, and only the
+  // last MR that starts at or before a range can cover it.
   absl::btree_map<uintptr_t, std::shared_ptr<Entry>> offered_ ABSL_GUARDED_BY(mutex_);
 };
 

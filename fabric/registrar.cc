@@ -13,7 +13,7 @@
 namespace weft::fabric {
 namespace {
 
-// libfabric wants the address at which the dma-buf begins, and the range's offset from there.
+// libfabric takes the dma-buf's base address, and the range's offset from that base.
 fi_mr_dmabuf RangeIn(OnGpu::DmaBuf dma_buf, std::span<std::byte> bytes) {
   const size_t page = Pages::PageSize();
   const uint64_t offset =
@@ -122,7 +122,7 @@ absl::Status Registrar::Open(OpenRegion& open) {
     }
   }
   if ((mode_ & FI_MR_PROV_KEY) == 0) {
-    // A fresh one each time, in case a later endpoint gets an earlier one's address.
+    // Use a new key each time, in case a later endpoint reuses an earlier endpoint's address.
     auto key = keys_.Take();
     if (!key) return absl::ResourceExhaustedError("every registration key is in use");
     attributes.requested_key = open.own_key.emplace(*std::move(key)).id();

@@ -19,19 +19,19 @@ enum class RemoteKey : uint64_t {};
 
 class Registrar;
 
-// Says that a range is GPU memory.
+// Registration attributes of a range in GPU memory.
 struct OnGpu {
-  // The offset is that of the range's first page.
+  // `offset` is the position of the range's first page in the dma-buf.
   struct DmaBuf {
     int descriptor;
     uint64_t offset;
   };
 
-  // CUDA's ordinal.
+  // The CUDA device ordinal.
   int gpu;
   std::optional<DmaBuf> dma_buf;
-  // Owns the dma-buf's descriptor, for a region that may be registered again. Without it, the
-  // descriptor is borrowed for the call.
+  // Keeps the dma-buf's fd open, for an MR that may be registered again. If null, the fd is only
+  // borrowed for the call.
   std::shared_ptr<const FileDescriptor> kept_descriptor;
 };
 
@@ -39,7 +39,7 @@ struct OpenRegion {
   std::span<std::byte> bytes;
   uint64_t access;
   std::optional<OnGpu> on_gpu;
-  // Before the region, so that the key is free again only once that has closed.
+  // Declared before `mr`, so that the key is released only after the MR has closed.
   std::optional<IdPool::Lease> own_key;
   Fid<fid_mr> region;
   void* descriptor = nullptr;
@@ -47,7 +47,7 @@ struct OpenRegion {
 };
 using OpenRegions = std::list<OpenRegion>;
 
-// Memory that is registered with a provider. Must not outlive its Registrar.
+// Memory that is registered with a provider. Must not outlive its MrRegistrar.
 class MemoryRegion final : public BlockRegistration {
  public:
   MemoryRegion(Registrar& registrar, OpenRegions::iterator open);
@@ -55,10 +55,10 @@ class MemoryRegion final : public BlockRegistration {
 
   absl::Status Deregister() override;
 
-  // Both can change in the registrar's Rebind, so only its caller's lock makes them safe to read.
+  // MrRegistrar::Rebind changes both, so read them under the lock that Rebind's caller holds.
   void* descriptor() const { return open_->descriptor; }
   RemoteKey key() const { return open_->key; }
-  // What a peer must name to reach `byte`: a pointer or an offset, as the provider wants.
+  // The RMA address of `byte`: a virtual address or an offset, depending on FI_MR_VIRT_ADDR.
   uint64_t RemoteAddressOf(const std::byte* byte) const {
     return reinterpret_cast<uintptr_t>(byte) - remote_origin_;
   }
@@ -70,32 +70,32 @@ class MemoryRegion final : public BlockRegistration {
   const uintptr_t remote_origin_;
 };
 
-// Registers memory in whichever mode the domain demands. Thread-safe, and one slow registration
-// holds up no other.
+// Registers memory according to the domain's mr_mode. Thread-safe; a slow registration does not
+// block others.
 class Registrar : Pinned {
  public:
   enum class Regions { kAll, kOfHost };
-  // Whether a region closes with the endpoint, and has a new key and descriptor with the next. One
-  // that the provider binds to its endpoint always does.
+  // With kEndpoint, an MR closes with the endpoint and gets a new key and descriptor with the next
+  // endpoint. FI_MR_ENDPOINT forces kEndpoint.
   enum class Lifetime { kOfDomain, kOfEndpoint };
 
-  // `endpoint` must be enabled. `keys` has KeyBits, and serves all of the domain's registrars.
+  // `endpoint` must be enabled. `keys` is KeyBits wide, and shared by the domain's registrars.
   Registrar(const Library& library, int mode, fid_domain& domain, IdPool& keys, fid_ep& endpoint,
             Lifetime lifetime = Lifetime::kOfDomain, uint64_t flags = 0);
 
-  // Beside GPU memory, a provider would ask CUDA about each buffer that has no descriptor.
+  // FI_HMEM adds FI_MR_LOCAL, as providers would query CUDA about each buffer without a descriptor.
   static int ModeOf(const fi_info& info) {
     return info.domain_attr->mr_mode | ((info.caps & FI_HMEM) != 0 ? FI_MR_LOCAL : 0);
   }
 
-  // A provider that states no width takes any key.
+  // A provider that reports no key size accepts any key.
   static size_t KeyBits(const fi_domain_attr& attributes) {
     return attributes.mr_key_size == 0 ? 32 : 8 * attributes.mr_key_size;
   }
 
   // Whether host memory needs a descriptor to be sent from or received into.
   bool local_access_needs_registration() const { return (mode_ & FI_MR_LOCAL) != 0; }
-  // Otherwise a registration is only an entry in a table, and costs less than finding one to share.
+  // If false, a registration is only a table entry, and cheaper than an MR cache lookup.
   bool pins_memory() const { return (mode_ & (FI_MR_LOCAL | FI_MR_ALLOCATED)) != 0; }
 
   // `access` is a set of libfabric's FI_SEND, FI_RECV, FI_REMOTE_WRITE and so on.
@@ -106,14 +106,14 @@ class Registrar : Pinned {
   // Whether a new endpoint means new keys and descriptors.
   bool binds_to_endpoint() const { return lifetime_ == Lifetime::kOfEndpoint; }
   bool rebinds_gpu_memory();
-  // To be called before the endpoint closes for good. Closes the regions that are bound to it,
-  // which would keep it open, and refuses further ones.
+  // Call before the endpoint's final close. Closes the MRs bound to the endpoint, which would keep
+  // it open, and makes later registrations fail.
   void ReleaseEndpoint();
-  // The same for an endpoint that will be replaced: until Rebind, regions are only noted. False,
-  // with nothing changed, while another thread is registering, as that can take seconds.
+  // Like ReleaseEndpoint, for an endpoint that will be replaced: Register only records MRs until
+  // Rebind. Returns false, without effect, during another thread's (possibly long) registration.
   [[nodiscard]] bool TryUnbind();
-  // Registers them all again, or none. Those in GPU memory can be left for RebindGpuMemory, and
-  // must not be used until then.
+  // Registers all MRs again, or none on failure. With kHostOnly, MRs in GPU memory are left for
+  // RebindGpuMemory and must not be used until then.
   absl::Status Rebind(fid_domain& domain, fid_ep& endpoint, Regions which = Regions::kAll);
   absl::Status RebindGpuMemory();
 
@@ -128,14 +128,14 @@ class Registrar : Pinned {
   const Library& library_;
   const int mode_;
   const Lifetime lifetime_;
-  // For each registration.
+  // Passed to every fi_mr_regattr call.
   const uint64_t flags_;
   IdPool& keys_;
 
-  // Shared by whoever opens or closes a region; exclusive to whoever changes the endpoint.
+  // Held shared to open or close an MR, and exclusively to change the endpoint.
   std::shared_mutex endpoint_mutex_;
   fid_domain* domain_;
-  // Used only where regions are bound. Null while there is none.
+  // Used only if MRs are bound to the endpoint. Null while unbound.
   fid_ep* endpoint_;
   bool released_ = false;
 
@@ -144,7 +144,8 @@ class Registrar : Pinned {
   OpenRegions regions_ ABSL_GUARDED_BY(regions_mutex_);
 };
 
-// Options for a pool whose entries can be sent from and received into, with DescriptorOf.
+// Makes a pool register its blocks for send and receive, if the provider needs it. See
+// DescriptorOf.
 PoolOptions MessagePoolOptions(Registrar& registrar, PoolOptions options);
 
 template <typename Handle>

@@ -5,10 +5,10 @@
 
 namespace weft::fabric {
 
-// A NIC or a provider that is not used.
+// A NIC or provider that discovery skipped.
 struct Rejection {
   std::string name;
-  // Follows the name in a sentence: "is down".
+  // A phrase that follows the name in a sentence, such as "is down".
   std::string why;
 };
 

@@ -24,7 +24,7 @@ std::vector<int> Descriptors() {
       descriptors.push_back(number);
     }
   }
-  // Listing them takes one more, which a process at its limit lacks.
+  // Listing needs a free descriptor. If the process has none, try every possible number.
   if (error) {
     descriptors.resize(static_cast<size_t>(getdtablesize()));
     std::iota(descriptors.begin(), descriptors.end(), 0);
@@ -62,7 +62,7 @@ size_t ShutDownSocketsAt(const Address& address) {
   address.bytes.copy(reinterpret_cast<char*>(&own), sizeof(own));
   std::vector<int> descriptors = Descriptors();
   const size_t in_all = descriptors.size();
-  // All are found first: once the listener is down, another thread may bind its port.
+  // Find all sockets first: once the listener is shut down, another thread may bind its port.
   std::erase_if(descriptors, [&own](int descriptor) { return !IsStreamAt(descriptor, own); });
   for (const int descriptor : descriptors) shutdown(descriptor, SHUT_RDWR);
   return in_all;

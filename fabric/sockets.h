@@ -6,10 +6,10 @@
 
 namespace weft::fabric {
 
-// Shuts down the listening socket of a tcp endpoint, and those that it has accepted. They stay open
-// until the provider notices. Returns how many descriptors the process may have.
+// Shuts down a tcp endpoint's listening socket and the sockets that it accepted. They stay open
+// until the provider notices. Returns an upper bound on the process's open descriptors.
 //
-// The provider must not run meanwhile, so that none of those descriptors can be closed and reused.
+// The provider must not run concurrently, or it could close a descriptor and the number be reused.
 size_t ShutDownSocketsAt(const Address& address);
 
 }  // namespace weft::fabric

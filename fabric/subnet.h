@@ -10,14 +10,14 @@ namespace weft::fabric {
 // An IP network. Socket addresses are taken as bytes, which may be unaligned or malformed.
 class Subnet {
  public:
-  // Holds no address.
+  // An empty subnet, which contains no address.
   Subnet() = default;
   Subnet(std::span<const std::byte> socket_address, std::span<const std::byte> socket_mask);
-  // That of the interface which has this address, if any.
+  // Returns the subnet of the local interface with this address, or an empty subnet.
   static Subnet Of(std::span<const std::byte> socket_address);
 
   bool Holds(std::span<const std::byte> socket_address) const;
-  // "10.0.3.7", and "10.0.3.0/24". Both are empty for one that holds no address.
+  // For example, "10.0.3.7" and "10.0.3.0/24". Both are empty for an empty subnet.
   std::string Member() const;
   std::string Name() const;
 

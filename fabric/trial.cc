@@ -36,7 +36,7 @@ absl::StatusOr<Trial> TryNic(const Library& library, const Nic& nic, ProtocolCho
   const Profile& profile = nic.profile;
   const bool writes = protocol == ProtocolChoice::kRdma;
   EndpointOptions options = OptionsFor(nic);
-  // Up to 2.3, efa grants the same for sends, but then fills a buffer in host memory with memcpy.
+  // Up to 2.3, efa also accepts the option for sends, but then fills host buffers with memcpy.
   if (profile.has_efa_options && writes)
     options.order = FI_OPT_EFA_WRITE_IN_ORDER_ALIGNED_128_BYTES;
   WEFT_ASSIGN_OR_RETURN(const auto domain,

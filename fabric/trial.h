@@ -5,15 +5,15 @@
 
 namespace weft::fabric {
 
-// What a NIC did when it was tried. fi_info only says what a provider hopes to do.
+// The result of probing a NIC. fi_info alone does not show whether a capability actually works.
 struct Trial {
   Abilities abilities;
-  // Why it lacks those abilities.
+  // Why the corresponding capabilities are missing, if they are.
   absl::Status gpu_pointers;
   absl::Status dma_buf;
 };
 
-// Opens an endpoint, and registers the sample, if there is one. Fails if the NIC is of no use.
+// Opens an endpoint, and registers `buffer` unless it is null. Fails if the NIC is unusable.
 absl::StatusOr<Trial> TryNic(const Library& library, const Nic& nic, ProtocolChoice protocol,
                              const Cuda::Sample* sample, const Settings& settings);
 

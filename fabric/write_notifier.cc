@@ -8,7 +8,7 @@
 namespace weft::fabric {
 namespace {
 
-// A message that finds none waits in the provider only until the next poll.
+// A message that finds no posted receive waits in the provider only until the next poll.
 constexpr size_t kPostedReceives = 128;
 
 }  // namespace
@@ -43,8 +43,8 @@ PostResult WriteNotifier::Write(Buffer buffer, fi_addr_t to, RemoteBuffer target
   notice.immediate = immediate;
   notice.caller = &operation;
   notice.to = to;
-  // A later try could go over a new connection, and announce a write that the old one has lost. So
-  // it waits for the write's completion.
+  // If this post fails, the retry waits for the write's completion. Otherwise it could use a new
+  // connection, and announce a write that the old connection lost.
   notice.sending = endpoint_.Send(BufferOf(notice), to, notice.message).posted();
   return result;
 }

@@ -10,32 +10,33 @@
 
 namespace weft::fabric {
 
-// Hears of peers' writes that carried immediate data. It may post, but must not poll.
+// Handles peers' writes that carry immediate data. A handler may post, but must not poll.
 class WriteListener {
  public:
-  // `rail` is as given to Rail::Listen. `length` is valid only where the profile says so.
+  // `rail` is the index passed to Rail::SetRemoteWriteHandler. `length` is valid only for
+  // ProviderProfile::Immediate::kWithLength.
   virtual void OnWritten(uint8_t rail, uint64_t immediate, size_t length) = 0;
 
  protected:
   ~WriteListener() = default;
 };
 
-// Carries a write's immediate data in a message that follows it on the same connection, for a
-// provider that keeps the two in order and loses real immediates. Not thread-safe.
+// Sends a write's immediate data in a message that follows it on the same connection, for a
+// provider that orders sends after writes but mishandles immediate data. Not thread-safe.
 class WriteNotifier : Pinned {
  public:
   static absl::StatusOr<std::unique_ptr<WriteNotifier>> Create(Endpoint& endpoint,
                                                                WriteListener& listener,
                                                                uint8_t rail);
 
-  // As Endpoint::Write. The operation completes when the message has, too.
+  // Like Endpoint::Write. The operation completes when both the write and the message have.
   PostResult Write(Buffer buffer, fi_addr_t to, RemoteBuffer target, uint64_t immediate,
                    Operation& operation);
-  // Posts what the provider has not taken yet. Not from a handler.
+  // Posts the pending receives and messages. Must not be called from a completion handler.
   void Service() {
     if (!unposted_.empty() || !unsent_.empty()) PostWaiting();
   }
-  // The endpoint has closed. Writes that have not completed never will.
+  // Call after the endpoint has closed. Outstanding writes are dropped without completing.
   void OnClosed();
 
  private:
@@ -44,7 +45,7 @@ class WriteNotifier : Pinned {
     Part(Handler on_completion, Notice& whole) : Operation(on_completion), notice(whole) {}
     Notice& notice;
   };
-  // A message to send or to receive.
+  // The state of one immediate-data message, outgoing or incoming.
   struct Notice : Pinned {
     Notice(WriteNotifier& notifier, Operation::Handler on_message)
         : owner(notifier), write(&OnWritten, *this), message(on_message, *this) {}
@@ -80,7 +81,7 @@ class WriteNotifier : Pinned {
   std::vector<Pool<Notice>::Handle> receives_;
   std::vector<Notice*> unposted_;
   Roster<Notice> outgoing_;
-  // Their writes have succeeded.
+  // Notifications whose write succeeded, but whose message has not been posted yet.
   std::vector<Notice*> unsent_;
 };
 
