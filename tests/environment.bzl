@@ -2,7 +2,7 @@
 
 load("@pinned//:paths.bzl", "LIBFABRIC_2_6")
 
-# Each personality of the simulated provider, and the name under which libfabric reports it.
+# Each provider model (a value of SIM_PERSONALITY), and the name under which libfabric reports it.
 SIM_PERSONALITIES = {
     "cxi": "cxi",
     "efa": "efa",
@@ -34,7 +34,7 @@ def runtime_environment(provider, library):
         "LSAN_OPTIONS": "suppressions=tests/leaks.supp print_suppressions=0",
         # One test starts the plugin in the forked child of a threaded process.
         "TSAN_OPTIONS": "die_after_fork=0 halt_on_error=1 suppressions=tests/races.supp",
-        # This machine may have a real GPU. A test with the stand-in turns it on again.
+        # This machine may have a real GPU. A test with the fake CUDA driver turns GDR on again.
         "WEFT_DISABLE_GDR": "1",
         "WEFT_LIBFABRIC": library,
     }
@@ -50,7 +50,7 @@ def sim_environment(personality, nics = 8):
       The test's `env`.
     """
     return runtime_environment(SIM_PERSONALITIES[personality], LIBFABRIC_2_6) | {
-        # Without these three, cxi gets a warning.
+        # Without these three, Weft warns on cxi.
         "FI_CXI_DISABLE_HOST_REGISTER": "1",
         "FI_CXI_RX_MATCH_MODE": "hybrid",
         "FI_MR_CACHE_MONITOR": "userfaultfd",

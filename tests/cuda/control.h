@@ -7,65 +7,65 @@
 #include <string>
 #include <vector>
 
-// How tests and the simulated provider reach behind the stand-in CUDA driver. The CPU faults on its
-// device memory; each allocation has a twin address that stands for the GPU's own view.
+// The control interface of the fake CUDA driver, for tests and the simulated provider. A CPU access
+// to device memory faults, so each allocation also has a host view at a second address.
 
 namespace weft::cuda {
 
-// Every allocation starts at a multiple of this.
+// The alignment of every allocation.
 inline constexpr size_t kGpuPage = size_t{64} << 10;
 
 struct Setup {
-  // One for each GPU, as CUDA spells it.
+  // One per GPU, in CUDA's format.
   std::vector<std::string> pci_addresses = {"0000:B1:00.0", "0000:B2:00.0"};
   bool exports_dma_bufs = true;
   bool can_flush = true;
-  // The call of this name fails, be it CUDA's or GDRCopy's.
+  // The name of a CUDA or GDRCopy call that is made to fail.
   std::string failing_call;
 };
 
 // Thread-safe.
 class Control {
  public:
-  // Also forgets the calls and the unflushed writes.
+  // Also clears the recorded calls and the unflushed writes.
   virtual void Reset(const Setup& setup) = 0;
 
-  // Zeroed whole pages, at addresses that the CPU must not touch.
+  // Returns zeroed whole pages, at addresses that the CPU must not touch.
   virtual std::span<std::byte> Allocate(size_t size, int gpu) = 0;
   virtual void Free(std::byte* start) = 0;
-  // Where the CPU can reach the bytes. Any others are given back as they are.
+  // Returns the host view of device memory. Host memory is returned unchanged.
   virtual std::span<std::byte> TwinOf(std::span<std::byte> bytes) = 0;
-  // Nothing unless one allocation holds them all.
+  // Returns nullopt unless the range lies within one allocation.
   virtual std::optional<int> GpuOf(std::span<const std::byte> bytes) = 0;
-  // A new descriptor for the whole allocation that holds the byte.
+  // Returns a new dma-buf descriptor for the whole allocation that contains `byte`.
   virtual int Export(const std::byte* byte) = 0;
-  // The same, for the part of it that starts at the byte.
+  // Like ExportDmaBuf, for the part of the allocation that starts at `byte`.
   virtual int ExportFrom(std::byte* byte) = 0;
-  // Null unless the descriptor is an open one of those.
+  // Returns null unless `descriptor` is an open, exported dma-buf.
   virtual std::byte* StartOfDmaBuf(int descriptor) = 0;
 
-  // What a NIC writes counts as unseen by kernels until it reads from that GPU, or CUDA flushes.
+  // A NIC's writes stay invisible to kernels until that NIC reads from the GPU, or CUDA flushes.
   virtual void NoteWrite(int nic, std::span<const std::byte> bytes) = 0;
   virtual void NoteRead(int nic, std::span<const std::byte> bytes) = 0;
   virtual bool HasUnflushedWrites(std::span<const std::byte> bytes) = 0;
 
-  // For a provider that would call CUDA here.
+  // Records a CUDA call. A call from the progress thread aborts the process.
   virtual void NoteCall(const char* name) = 0;
   virtual bool ShouldFail(const char* call) = 0;
-  // Their names, since the last look. A call from the keeper thread ends the process.
+  // Returns and clears the names of the recorded calls.
   virtual std::vector<std::string> TakeCalls() = 0;
-  // Allocations, and contexts that have been retained.
+  // Counts allocations and retained contexts.
   virtual size_t OpenObjects() = 0;
 
  protected:
   ~Control() = default;
 };
 
-// Loads the stand-in. From then on it is what this process knows as libcuda.so.1.
+// Loads the fake driver, which from then on is this process's libcuda.so.1.
 Control& Driver();
-// Null if that has not happened.
+// Returns null if the fake driver is not loaded.
 Control* DriverIfLoaded();
-// Loads the stand-in for GDRCopy, libgdrapi.so.2, which maps that driver's memory.
+// Loads the fake GDRCopy (libgdrapi.so.2), which maps the fake driver's memory.
 void LoadGdrCopy();
 
 }  // namespace weft::cuda

@@ -1,5 +1,5 @@
-// As much of CUDA's driver API as Weft calls. With TEST_GPU_IS_COHERENT set the GPUs are as beside
-// Grace, and with TEST_STREAM_IS_CAPTURED another thread is capturing a stream.
+// The subset of the CUDA driver API that Weft calls. TEST_GPU_IS_COHERENT models cache-coherent
+// GPUs, as on Grace. TEST_STREAM_IS_CAPTURED models a stream capture on another thread.
 
 #pragma GCC visibility push(default)
 #include <cuda.h>
@@ -162,7 +162,7 @@ CUresult cuMemGetHandleForAddressRange(void* handle, CUdeviceptr address, size_t
   });
 }
 
-// Unlike the real one it needs no context, which the threads of tests lack.
+// Unlike the real call, this needs no current context, because test threads have none.
 CUresult cuFlushGPUDirectRDMAWrites(CUflushGPUDirectRDMAWritesTarget,
                                     CUflushGPUDirectRDMAWritesScope) {
   return Call("cuFlushGPUDirectRDMAWrites", [](Gpus& gpus) {

@@ -1,4 +1,4 @@
-// As much of GDRCopy's API as Weft calls. A misuse ends the process.
+// The subset of the GDRCopy API that Weft calls. Misuse aborts the process.
 
 #include <atomic>
 #include <bit>
@@ -23,7 +23,7 @@ struct Buffer {
   std::byte* window = nullptr;
 };
 
-// It is passed by value, as one word.
+// gdr_mh_t, which is passed by value as one word.
 struct Pin {
   Buffer* buffer;
 };
@@ -33,7 +33,7 @@ weft::cuda::Control& Gpus() {
   return *kGpus;
 }
 
-// Whole, as on the PCI bus, and in order with the writes before it.
+// Accesses one word atomically, as on the PCI bus, and in order with earlier writes.
 template <typename Access>
 int OnWord(Pin pin, const void* in_window, size_t size, Access access) {
   Check(pin.buffer->window != nullptr, "what is copied has been mapped");
@@ -61,7 +61,7 @@ int PinBuffer(const char* call, Driver* driver, unsigned long address, size_t si
 
 }  // namespace
 
-// Like the real library, which is C, it has its own names for the types that it is called with.
+// The caller declares these C functions with other type names, which UBSan would report.
 #ifdef __clang__
 #pragma clang attribute push([[clang::no_sanitize("function")]], apply_to = function)
 #endif

@@ -10,7 +10,7 @@
 
 namespace weft::cuda {
 
-// The state behind the stand-in driver's calls.
+// The state of the fake CUDA driver.
 class Gpus final : public Control {
  public:
   // Never destroyed: threads may still run at exit.
@@ -34,7 +34,7 @@ class Gpus final : public Control {
 
   Setup setup();
   void FlushAll();
-  // Gives how often the GPU's context is retained afterwards.
+  // Returns the new retain count of the GPU's primary context.
   int Retain(int gpu, int change);
 
  private:
@@ -43,9 +43,9 @@ class Gpus final : public Control {
     std::byte* twin;
     int gpu;
     FileDescriptor file;
-    // The NIC, and the first and last address.
+    // Each write's NIC, first address and last address.
     std::set<std::tuple<int, const std::byte*, const std::byte*>> unflushed;
-    // What stands for each part that has been exported, by its start.
+    // The file that represents each partial dma-buf export, by start address.
     std::map<std::byte*, FileDescriptor> parts;
   };
 

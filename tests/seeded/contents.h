@@ -4,13 +4,13 @@
 #include <cstdint>
 #include <span>
 
-// What buffers are filled with, at the speed of memcpy and memcmp.
+// Data patterns and poison for test buffers, written and checked at memcpy and memcmp speed.
 
 namespace weft::seeded {
 
-// With the noise that `name` picks, of at most 15 MiB.
+// Fills at most 15 MiB with the pseudorandom pattern that `pattern_id` selects.
 void Fill(std::span<std::byte> bytes, uint64_t name);
-// Whether they are the part of that noise from `offset` on.
+// True if `bytes` equal that pattern, starting at `offset` in it.
 bool Holds(std::span<const std::byte> bytes, uint64_t name, size_t offset = 0);
 
 void Poison(std::span<std::byte> bytes, std::byte poison);

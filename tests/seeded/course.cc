@@ -11,7 +11,7 @@ namespace weft::seeded {
 Course::~Course() { sim::Simulator().ObserveHits(nullptr); }
 
 void Course::Prepare() {
-  // To read the clock would let another thread run, within the simulator's lock.
+  // Uses the cached time: reading the clock would switch threads under the simulator's lock.
   sim::Simulator().ObserveHits([this](const sim::Hit& hit) { excuses_.OnHit(hit, now_); });
   sim::Simulator().SetFaults(plan_.faults);
   for (int nic = 0; nic < kNics; ++nic) {
@@ -67,9 +67,9 @@ void Course::AwaitLateWrites() { std::this_thread::sleep_for(std::chrono::millis
 Duration Course::Waited(Instant all_awake) const { return now_ - std::max(active_at_, all_awake); }
 
 Duration Course::Patience() const {
-  // A request may wait for a peer that has had to give up on another first.
+  // A request may wait for a peer that must first time out on another peer.
   Duration patience = 3 * plan_.peer_timeout;
-  // Between spells a peer is heard, which starts its timeout anew.
+  // The peer answers between an outage's repeats, which restarts its timeout.
   for (const Outage& outage : mishaps_.outages) {
     patience += (outage.spells - 1) * (outage.length.value_or(Duration()) + outage.gap);
   }

@@ -11,22 +11,22 @@ namespace weft::seeded {
 
 inline constexpr Duration kLongestAbort = std::chrono::seconds(5);
 
-// The steps and the time of a job, and the faults that its plan ties to them.
+// Counts a job's steps, tracks its time, and injects the faults that the plan ties to each step.
 class Course : Pinned {
  public:
-  // Rounds without a step, after which time is let pass: polling through a stall only costs.
+  // After this many rounds without a step, EndRound sleeps: polling through a stall is wasted work.
   static constexpr size_t kBusyRounds = 4;
 
   explicit Course(const Plan& plan) : plan_(plan) {}
   ~Course();
 
-  // Gives the network the plan's faults and rates, and starts to note what they hit.
+  // Sets the plan's network faults and NIC rates, and starts recording fault hits.
   void Prepare();
   Excuses& excuses() { return excuses_; }
 
   size_t steps() const { return steps_; }
   size_t idle_rounds() const { return idle_rounds_; }
-  // As of the start of the round, or of the latest call that took a while.
+  // The cached time, from the start of the round or the end of the latest TimeCall.
   Instant now() const { return now_; }
 
   void ReadClock() { now_ = Clock::now(); }
@@ -34,20 +34,20 @@ class Course : Pinned {
   void EndRound();
   // True if the plan aborts at this step.
   [[nodiscard]] bool CountStep();
-  // Gives the time that `call` took, which is no part of a wait. Unless it aborts, it may wait
-  // for sends that are done until their peer is lost.
+  // Runs `call` and returns its duration, which does not count as idle time. Unless it aborts, the
+  // call may wait for the delivery of completed sends until their peer is lost.
   Duration Time(absl::FunctionRef<void()> call, bool aborts = false);
-  // Gives the plan's halt once.
+  // Returns the plan's rank fault once, after its step has passed.
   std::optional<Halt> TakeDueHalt();
 
-  // Ends the outages and the failures.
+  // Ends the outages and the random failures.
   void Heal();
-  // Only a poll moves the network, and a quiet keeper polls every 100 ms.
+  // Sleeps. Only a poll advances the network, and an idle progress thread polls every 100 ms.
   static void AwaitLateWrites();
 
-  // Since the last step, or since `all_awake` if that is later.
+  // The time since the last activity, or since `all_resumed_at` if that is later.
   Duration Waited(Instant all_awake) const;
-  // The wait after which the job is stuck.
+  // The idle time after which the job counts as stuck.
   Duration Patience() const;
 
  private:

@@ -1,4 +1,4 @@
-// A send that is done arrives if its peer lives, though its sender closes and finalizes at once.
+// A completed send reaches a live peer, even if the sender closes and finalizes immediately.
 
 #include <gtest/gtest.h>
 

@@ -9,7 +9,7 @@
 
 #include "tests/sim/dice.h"
 
-// Ways to throw the dice.
+// Random choices built on sim::Rng.
 
 namespace weft::seeded {
 
@@ -23,7 +23,7 @@ const T& OneOf(sim::Dice& dice, const std::vector<T>& choices) {
   return choices[dice.UpTo(choices.size() - 1)];
 }
 
-// `count` different numbers below `limit`, in any order.
+// Returns `count` distinct numbers below `limit`, in random order.
 inline std::vector<int> SomeOf(sim::Dice& dice, size_t count, size_t limit) {
   std::vector<int> all(limit);
   std::iota(all.begin(), all.end(), 0);
@@ -32,7 +32,7 @@ inline std::vector<int> SomeOf(sim::Dice& dice, size_t count, size_t limit) {
   return all;
 }
 
-// From 0 to `most`, with each order of magnitude as likely as the next.
+// Returns a number from 0 to `max`, with every order of magnitude about equally likely.
 inline uint64_t AnyMagnitude(sim::Dice& dice, uint64_t most) {
   return dice.UpTo(most >> dice.UpTo(static_cast<uint64_t>(std::bit_width(most))));
 }

@@ -15,7 +15,7 @@ namespace {
 using test::Result;
 using Stage = Story::Stage;
 
-// They differ, so that a send which is read too late shows at its receiver.
+// The two differ, so that a send buffer that is read too late shows up at the receiver.
 constexpr std::byte kSendPoison{0x5e};
 constexpr std::byte kReceivePoison{0xdc};
 
@@ -44,7 +44,7 @@ Turn End::TakeTurn(sim::Dice& dice, bool pressed) {
   if (closed_ || finished() || !(pressed || dice.Chance(habits_.zeal))) return Turn::kIdle;
   if (comm_ == nullptr) return Connect();
   Turn turn = Turn::kIdle;
-  // Posts that follow each other without a test may share a packet.
+  // Consecutive posts with no test between them may share a packet.
   for (size_t posts = pressed ? 1 : AnyMagnitude(dice, 32); posts != 0; --posts) {
     const Turn posted = Post(dice);
     if (posted == Turn::kError) return posted;
@@ -161,7 +161,7 @@ Turn ReceiveEnd::Post(sim::Dice&) {
   for (size_t i = 0, message = group.first; i < group.count; ++i, ++message) {
     if (RegisterFor(message) != Result::kSuccess) return Turn::kError;
     buffers[i] = BufferOf(message, flow_.messages[message].room);
-    // A write can land within the call, and within one that fails.
+    // A write can land during irecv, even if that call fails.
     if (std::exchange(stages_[message], Stage::kInFlight) == Stage::kUnposted) {
       landings_.Open(index_, AddressOf(message), BytesOf(message), flow_.messages[message].content);
     }
@@ -198,7 +198,7 @@ Turn ReceiveEnd::TestReceive() {
     const bool repeated = landings_.Close(AddressOf(message)) > flow_.messages[message].size;
     if (!flow_.flushed || !NeedsFlush(message)) continue;
     flush = true;
-    // A copy that came over a rail which has been fenced since needs no flush.
+    // Data that was first written over a rail whose endpoint has since been reset needs no flush.
     if (!repeated) group.to_flush.push_back(message);
   }
   group.request = nullptr;

@@ -9,13 +9,13 @@
 #include "tests/seeded/plan.h"
 #include "tests/support/test_rank.h"
 
-// The two ends of a flow, which call the plugin as NCCL's proxy does and check what it answers.
+// The two ends of a flow. They call the plugin as NCCL's proxy does, and check the results.
 
 namespace weft::seeded {
 
 enum class Turn { kIdle, kStep, kError };
 
-// Where one of a layout's regions lies.
+// The part of an arena's buffer that backs one region of a layout.
 struct Lot {
   std::span<std::byte> bytes() const { return block.bytes().subspan(offset, size); }
 
@@ -25,20 +25,20 @@ struct Lot {
   bool registers_whole_block;
 };
 
-// What the ends of one flow have seen of it.
+// The progress of one flow, as seen by its two ends.
 struct Story {
   enum class Stage : uint8_t { kUnposted, kInFlight, kDone, kGivenUp };
 
   explicit Story(const Flow& flow) : sends(flow.messages.size()), receives(flow.messages.size()) {}
 
-  // By message.
+  // Indexed by message.
   std::vector<Stage> sends;
   std::vector<Stage> receives;
   size_t flushes = 0;
   bool flush_failed = false;
 };
 
-// Its memory holds poison wherever no request is in flight.
+// A send or receive comm. Its memory holds poison wherever no request is in flight.
 class End : Pinned {
  public:
   struct Needs {
@@ -51,7 +51,7 @@ class End : Pinned {
 
   virtual ~End() = default;
 
-  // Makes a few calls. Unless it is `pressed`, it may leave out some that it could make.
+  // Makes a few plugin calls. Unless `force_calls` is set, it may skip some at random.
   Turn TakeTurn(sim::Dice& dice, bool pressed);
   size_t flow() const { return index_; }
   bool sends() const { return side_ == Side::kSender; }
@@ -60,14 +60,14 @@ class End : Pinned {
   bool wants_to_close() const { return finished() && habits_.closes_when_done; }
   size_t messages_done() const { return flow_.messages.size() - unfinished_; }
   bool has_requests_in_flight() const;
-  // It is a receiver, and the sends for all that it has posted, or has tried to, are done.
+  // True for a receiver with receives in flight (posted or attempted) whose sends are all done.
   bool awaits_only_done_sends() const;
   std::string Describe() const;
 
-  // In NCCL's order, whatever is in flight: deregisters, reuses the memory, and closes.
+  // Deregisters, reuses the memory and closes, in NCCL's order, even with requests in flight.
   void Close();
   bool closed() const { return closed_; }
-  // For when nothing can be under way any more.
+  // Call only when no transfer can be in flight any more.
   void ExpectNoStrayBytes() const;
 
  protected:
@@ -78,7 +78,7 @@ class End : Pinned {
   virtual test::Result Open() = 0;
   virtual Turn Post(sim::Dice& dice) = 0;
   virtual Turn Test() = 0;
-  // For a message that was in flight when its memory was deregistered.
+  // Called for a message that was in flight when its memory was deregistered.
   virtual void Forsake(size_t) {}
   virtual test::Result CloseComm() = 0;
 
@@ -87,7 +87,7 @@ class End : Pinned {
   std::byte* AddressOf(size_t message) const;
   test::Plugin::Buffer BufferOf(size_t message, size_t size) const;
   std::span<std::byte> BytesOf(size_t message) const;
-  // Checks a message that is reported done, and reuses its place at once.
+  // Checks the size and data of a completed message, and poisons its buffer immediately.
   void Retire(size_t message, int reported_size);
 
   const Side side_;
@@ -101,7 +101,7 @@ class End : Pinned {
   std::vector<Story::Stage>& stages_;
   const std::byte poison_;
   void* comm_ = nullptr;
-  // A receive counts until it has been flushed.
+  // The messages still to complete. A receive counts until it has been flushed.
   size_t unfinished_;
 
  private:
@@ -109,14 +109,14 @@ class End : Pinned {
   test::Result Register(size_t region);
 
   const std::vector<Lot> lots_;
-  // By region. Null until it is registered.
+  // Indexed by region. Null until the region is registered.
   std::vector<void*> handles_;
   bool closed_ = false;
 };
 
 class ReceiveEnd final : public End {
  public:
-  // Listens at once.
+  // Calls listen.
   ReceiveEnd(const Needs& needs, Landings& landings);
 
   const test::Handle& handle() const { return listening_.handle; }
@@ -125,9 +125,9 @@ class ReceiveEnd final : public End {
   struct Group {
     size_t first;
     size_t count;
-    // Of its receive, and then of its flush.
+    // The receive request, and later the flush request.
     void* request = nullptr;
-    // The messages that its flush must make visible.
+    // The messages that the flush must make visible to the GPU.
     std::vector<size_t> to_flush;
   };
 

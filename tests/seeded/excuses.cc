@@ -9,7 +9,7 @@ namespace {
 
 using sim::Hit;
 
-// Weft gives a transfer up no sooner.
+// Weft fails a transfer only after this many failed attempts.
 constexpr size_t kLeastFailedTransfers = 3;
 
 }  // namespace
@@ -72,7 +72,7 @@ Excuse Excuses::ForLosingPeer(size_t index, Instant now) const {
   if (HasSparedPath(flow) && !plan_.mishaps.FailsWritesOnManyPaths()) return std::nullopt;
   const auto harmful = [this](const auto& hit) { return plan_.mishaps.outages[hit.first].harmful; };
   const auto outage = std::ranges::find_if(hits.first_by_outage, harmful);
-  // The peer may have been silent for a while before the first call to it was hit.
+  // Half the timeout: the peer may have been silent for a while before the first probe was hit.
   const auto long_ago = [&](const auto& hit) { return now - hit.second >= plan_.peer_timeout / 2; };
   if (outage == hits.first_by_outage.end() || std::ranges::none_of(hits.first_by_outage, long_ago))
     return std::nullopt;

@@ -10,41 +10,41 @@
 
 namespace weft::seeded {
 
-// Names the injected fault that an error may come of. Empty if there is none.
+// Describes the injected fault that explains an error. Empty if there is none.
 using Excuse = std::optional<std::string>;
 
-// Decides which connection may fail, from the plan and from the transfers that the simulator says
-// its faults have hit. It never reads what Weft says about an error. A connection is a flow of the
-// plan, by its index, and a rank is the simulator's process of that number.
+// Decides which connections may fail, from the plan and the simulator's fault hits. It never reads
+// Weft's error messages. A connection is identified by the index of its flow in the plan, and a
+// rank by its process number in the simulator.
 class Excuses : Pinned {
  public:
   explicit Excuses(const Plan& plan);
 
   void OnOutage(const Outage& outage) { begun_.push_back(&outage); }
   void OnHit(const sim::Hit& hit, Instant now);
-  // For each connection of that rank.
+  // Allows errors on every connection of `rank`.
   void OnRankGone(size_t rank, const std::string& cause);
 
-  // For any error on the connection: a rank of it is gone, or its ranks have been cut off from each
-  // other, or under sendrecv a message between them has failed.
+  // Explains any error on the connection: one of its ranks is gone, its ranks are partitioned, or
+  // (under sendrecv) a message between them has failed.
   Excuse ForLosingPeer(size_t index, Instant now) const;
-  // Where a fifth of all operations fail, so may every attempt at a transfer within the timeout.
+  // When a fifth of all operations fail, every retry of a transfer may fail until the timeout.
   Excuse ForRunningOutOfAttempts(size_t flow, Instant now) const;
-  // An outage has kept a NIC of the receiver from reading its own GPU.
+  // Explains a failed flush: an outage has kept a NIC of the receiver from reading its own GPU.
   Excuse ForFlush(size_t flow, Instant now) const;
-  // Any fault has hit a transfer between its ranks, or one of them is gone or has been paused.
+  // Explains a delay: a fault has hit a transfer between the ranks, or one is gone or was paused.
   Excuse ForDelay(size_t index) const;
   void OnPause(size_t rank) { paused_ = rank; }
 
  private:
-  // What has been hit between two ranks, in either direction.
+  // The fault hits between two ranks, in either direction.
   struct Hits {
     bool any = false;
     bool failed_message = false;
-    // By the outage of the plan that made it.
+    // The time of the first hit, by the outage's index in the plan.
     std::map<size_t, Instant> first_by_outage;
     std::map<size_t, Instant> first_flush_by_outage;
-    // By chance.
+    // Reads and writes that failed at random, and not from an outage.
     size_t failed_transfers = 0;
     Instant first_failed_transfer;
   };
@@ -52,13 +52,13 @@ class Excuses : Pinned {
   size_t IndexOf(size_t one_rank, size_t other_rank) const;
   const Hits& HitsOn(const Flow& flow) const { return hits_[IndexOf(flow.from, flow.to)]; }
   Excuse ForGoneRank(const Flow& flow) const;
-  // One of the two pairs of rails that a first connection may use is in no outage so far.
+  // True if no outage so far affects one of the two paths that a first connection may use.
   bool HasSparedPath(const Flow& flow) const;
 
   const Plan& plan_;
   std::vector<const Outage*> begun_;
   std::vector<Hits> hits_;
-  // By rank.
+  // Why each rank is gone, if it is.
   std::vector<Excuse> gone_;
   std::optional<size_t> paused_;
 };

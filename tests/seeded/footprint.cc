@@ -28,7 +28,7 @@ static size_t InWholePages(size_t size) {
   return (size + page - 1) / page * page;
 }
 
-// These take the place of glibc's for every library but glibc, so malloc's mappings do not count.
+// These interpose glibc's for every library but glibc, so malloc's own mappings are not counted.
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
 #pragma GCC visibility push(default)
 extern "C" {
@@ -55,7 +55,7 @@ int munmap(void* start, size_t size) noexcept {
 namespace weft::seeded {
 
 Footprint FootprintNow() {
-  // First, as another thread may get a turn while it waits for the simulator's lock.
+  // Read this first: another thread may run while this one waits for the simulator's lock.
   const auto simulator = static_cast<double>(sim::Simulator().HeapBytes());
   return {static_cast<double>(test::HeapBytesInUse()) - simulator,
           static_cast<double>(MappedBytes().load())};

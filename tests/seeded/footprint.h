@@ -2,7 +2,7 @@
 
 namespace weft::seeded {
 
-// Bytes, or bytes for each of something.
+// Memory use in bytes, in total or per item.
 struct Footprint {
   double total() const { return heap + mapped; }
 
@@ -13,14 +13,13 @@ struct Footprint {
   Footprint operator*(double factor) const { return {heap * factor, mapped * factor}; }
   Footprint operator/(double count) const { return {heap / count, mapped / count}; }
 
-  // With the allocator's headers.
+  // Includes the allocator's headers.
   double heap = 0;
-  // By calls to mmap, as Weft's pools are, whether or not the pages have been touched. Always 0
-  // under a sanitizer.
+  // Bytes from mmap, such as Weft's pools, touched or not. Always 0 under a sanitizer.
   double mapped = 0;
 };
 
-// What this process holds, without the simulator's heap. Only a difference means anything.
+// This process's memory use, less the simulator's heap. Only differences are meaningful.
 Footprint FootprintNow();
 
 }  // namespace weft::seeded

@@ -21,10 +21,10 @@ namespace weft::seeded {
 namespace {
 
 constexpr uint64_t kLongestFreeNanoseconds = 2'000'000;
-// Rounds without a step, after which everybody makes every call that it can, so that only Weft can
-// be stuck.
+// After this many rounds without a step, every rank makes every call that it can, so that a stall
+// can only be Weft's fault.
 constexpr size_t kCasualRounds = 24;
-// Among live peers, closing runs into none of the limits on waiting for them, and is soon noticed.
+// Without faults, a close hits no timeout, and the peer notices it within this time.
 constexpr Duration kPrompt = std::chrono::milliseconds(1500);
 
 // Mapped once, as fresh pages would cost more than the rest of a run.
@@ -54,23 +54,22 @@ struct Rank {
   Instant resumes_at;
   Instant aborts_at = Instant::max();
   Duration teardown{};
-  // NCCL's progress thread ends at its first error, and before an abort.
+  // NCCL's proxy thread stops at its first error, and before an abort.
   bool halted = false;
-  // It makes no call until the others are through.
+  // The rank makes no calls until the other ranks are done.
   bool dead = false;
-  // It has closed an end with requests in flight.
+  // The rank has closed a comm with requests in flight.
   bool aborted = false;
-  // It had some when its teardown began.
   bool leaves_with_requests = false;
 };
 
 struct Connection {
   End* sender;
   End* receiver;
-  // Why one end has closed before it had finished, and when.
+  // Why and when one end closed before it had finished.
   Excuse given_up;
   Instant given_up_at;
-  // How many messages had been received when its sender had finalized.
+  // The number of messages received by the time the sender had finalized.
   std::optional<size_t> received_at_leave;
 };
 
@@ -86,7 +85,7 @@ class Job : Pinned {
   void OnError(Rank& rank, End& end);
   // Closes one end, or finalizes if none is left.
   void TearDown(Rank& rank);
-  // If the end has not finished, `cause` is the reason.
+  // Returns the duration of the close. `cause` is recorded if the end has not finished.
   Duration Close(Rank& rank, End& end, const std::string& cause);
   void OnFinalized(const Rank& rank);
   Excuse ExcuseFor(const End& end);
@@ -120,7 +119,7 @@ class Job : Pinned {
   std::deque<Rank> ranks_;
   // By flow.
   std::vector<Connection> connections_;
-  // Why all ranks abort, once they do.
+  // Set once all ranks are aborting.
   std::optional<std::string> aborting_;
   bool healed_ = false;
   Outcome outcome_;
@@ -192,7 +191,7 @@ void Job::TakeTurn(Rank& rank) {
 }
 
 void Job::Work(Rank& rank) {
-  // Its first connect opens its domains.
+  // The rank's first connect opens its domains, which must belong to its simulated process.
   sim::Simulator().SetProcess(static_cast<int>(IndexOf(rank)));
   for (const auto& end : rank.ends) {
     if (end->wants_to_close() && !end->closed()) course_.Time([&] { end->Close(); });
@@ -223,7 +222,7 @@ Excuse Job::ExcuseFor(const End& end) {
   if (other.aborted || other.leaves_with_requests) {
     if (Excuse delay = excuses_.ForDelay(flow)) return delay;
   }
-  // Done is final, whatever the sender has done since.
+  // A completed send must be delivered, whatever the sender has done since.
   return end.awaits_only_done_sends() ? std::nullopt : connection.given_up;
 }
 
@@ -256,7 +255,7 @@ Duration Job::Close(Rank& rank, End& end, const std::string& cause) {
     connection.given_up = cause;
     connection.given_up_at = course_.now();
   }
-  // An abort that its peer does not answer closes the rank's endpoints.
+  // An abort that the peer does not acknowledge closes all of the rank's endpoints.
   if (const Excuse delay = aborts ? excuses_.ForDelay(end.flow()) : std::nullopt) {
     excuses_.OnRankGone(IndexOf(rank),
                         absl::StrCat("has aborted connection ", end.flow(), ", where ", *delay));
@@ -272,9 +271,9 @@ void Job::TearDown(Rank& rank) {
     rank.teardown += course_.Time([&] { rank.context.reset(); });
     return OnFinalized(rank);
   }
-  // Only a dead rank has an end to give up without an abort.
+  // Without an abort, only a dead rank has unfinished ends here.
   rank.teardown += Close(rank, **open, aborting_.value_or("a rank of it is dead"));
-  // Freeing a buffer takes NCCL a while, in which a late write has its chance.
+  // NCCL takes a while to free a buffer, which gives a late write time to land.
   if (aborting_) rank.aborts_at = course_.now() + Duration(dice_.UpTo(kLongestFreeNanoseconds));
 }
 
@@ -291,7 +290,7 @@ void Job::CountStep() {
   Abort(&ranks_[dice_.UpTo(ranks_.size() - 1)], "the planned abort");
 }
 
-// Between turns, as a frozen rank's next call would block.
+// Runs between StepRank calls, because a frozen rank's next call would block.
 void Job::HaltIfDue() {
   const std::optional<Halt> halt = course_.TakeDueHalt();
   if (!halt || healed_) return;
@@ -323,7 +322,7 @@ void Job::HealIfDue() {
   if (mishaps_.has_faults()) course_.Time([] { Course::AwaitLateWrites(); });
 }
 
-// An accept has no deadline until it has heard from a peer.
+// An accept has no deadline until a peer has contacted it, so it would wait forever.
 void Job::DropHopelessAccepts() {
   for (size_t i = 0; i < connections_.size(); ++i) {
     const Connection& connection = connections_[i];
@@ -373,8 +372,8 @@ void Job::Audit() {
   EXPECT_EQ(landings_.offence(), "");
 }
 
-// Each of two ranks whose rail counts differ says so once, as does one whose search for rails a
-// pause has outlasted. Nothing else is worth a warning in a job that finishes with at most a pause.
+// Two ranks with different rail counts each warn once, as does a rank whose rail probing times out
+// during a pause. A job that finishes with no fault but a pause must log no other warning.
 void ExpectNoNeedlessWarning(const std::vector<std::string>& warnings, const Plan& plan) {
   constexpr Duration kLongestSearchForRails = std::chrono::seconds(5);
   const Mishaps& mishaps = plan.mishaps;
@@ -390,7 +389,7 @@ void ExpectNoNeedlessWarning(const std::vector<std::string>& warnings, const Pla
   EXPECT_LE(warnings.size(), most);
 }
 
-// Those of the stand-in driver, and descriptors, as a dma-buf's may be kept.
+// Counts the fake CUDA driver's objects, and file descriptors, since a dma-buf's could leak.
 std::pair<size_t, size_t> OpenObjects() {
   BlockOf(0);
   return {cuda::Driver().OpenObjects(), test::OpenDescriptors()};
@@ -399,7 +398,7 @@ std::pair<size_t, size_t> OpenObjects() {
 }  // namespace
 
 Outcome RunJob(const Plan& plan, sim::Dice& dice) {
-  // Otherwise every run would load it anew.
+  // Keeps the plugin loaded, so that each run does not load it again.
   static const auto kLoaded = test::Must(test::Plugin::Load(test::kPluginPath));
   cuda::Driver().Reset({});
   const auto open_before = OpenObjects();

@@ -11,20 +11,20 @@ enum class Ending { kFinished, kAborted, kError };
 struct Outcome {
   bool operator==(const Outcome&) const = default;
 
-  // The first thing that ended it.
+  // The first event that ended the job.
   Ending ending = Ending::kFinished;
   size_t messages_received = 0;
   size_t flushes = 0;
   size_t received_after_sender_left = 0;
   // The longest time without a step or an error, while every living rank was making calls.
   Duration longest_wait{};
-  // The longest that one rank spent in its last deregMr calls, closes and finalize.
+  // The longest time that one rank spent in its last deregMr calls, closes and finalize.
   Duration longest_teardown{};
 };
 
-// Runs the plan's ranks from init to finalize, within RunSeed. Whatever must not happen fails the
-// test. They take turns on the calling thread, so while one waits in a call, only the keeper serves
-// the others.
+// Runs the plan's ranks from init to finalize, and fails the test on any broken guarantee. Call it
+// within RunSeed. All ranks share the calling thread, so while one blocks in a call, only the
+// progress thread serves the others.
 Outcome RunJob(const Plan& plan, sim::Dice& dice);
 
 }  // namespace weft::seeded

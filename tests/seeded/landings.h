@@ -10,22 +10,22 @@
 
 namespace weft::seeded {
 
-// Checks each write as it lands: a GPU may be reading the buffer, so even bytes that are put right
-// afterwards are wrong.
+// Checks each RMA write as it lands. A GPU may be reading the buffer, so wrong bytes are an error
+// even if they are overwritten later.
 class Landings : Pinned {
  public:
   explicit Landings(bool damage_expected);
   ~Landings();
 
-  // From now on that message may be written to `address`, which the CPU sees as `bytes`.
+  // Allows writes of that pattern to `address`. `bytes` is the host view of the same memory.
   void Open(size_t flow, const std::byte* address, std::span<const std::byte> bytes,
             uint64_t content);
-  // Gives how many bytes were written to it, counting repeats.
+  // Returns how many bytes were written to the buffer, counting repeats.
   size_t Close(const std::byte* address);
 
-  // That of the one write that may be damaged, once it has landed.
+  // The flow of the one write that may be corrupted, once that write has landed.
   std::optional<size_t> damaged_flow() const { return damaged_flow_; }
-  // The first, or nothing.
+  // Empty if every write was valid.
   const std::string& offence() const { return offence_; }
 
  private:
@@ -36,7 +36,7 @@ class Landings : Pinned {
     size_t written = 0;
   };
 
-  // Null if there is nothing wrong with it.
+  // Returns what is wrong with the write, or null.
   const char* Judge(const sim::LandedWrite& write);
 
   const bool damage_expected_;

@@ -16,7 +16,7 @@ Layout Layout::Draw(sim::Dice& dice, const Flow& flow, double chance_of_gpu) {
                               .late = on_gpu && dice.Chance(0.6),
                               .size = 1 + dice.UpTo(63)});
   }
-  // So that traffic is under way when the other regions first appear.
+  // The first messages use region 0, so that traffic is in flight when the others are first used.
   const size_t in_first_region = AnyMagnitude(dice, flow.messages.size());
   for (const Message& message : flow.messages) {
     const size_t region =

@@ -30,24 +30,24 @@ struct Layout {
     bool on_gpu() const { return kArenas[arena].memory != test::Memory::kHost; }
 
     size_t arena;
-    // It is registered when a message first needs it, as a user's buffer is.
+    // Registered only when a message first needs it, as a user buffer is.
     bool late;
     size_t size;
   };
-  // No place is used twice, so a late write leaves its mark.
+  // No location is used twice, so that a late write is detected.
   struct Place {
     size_t region;
     size_t offset;
   };
 
-  // For a flow that has all its messages.
+  // `flow` must already have all its messages.
   static Layout Draw(sim::Dice& dice, const Flow& flow, double chance_of_gpu);
 
   bool OnGpu(size_t message) const { return regions[places[message].region].on_gpu(); }
   std::string Describe() const;
 
   std::vector<Region> regions;
-  // By message.
+  // Indexed by message.
   std::vector<Place> places;
 };
 

@@ -15,7 +15,7 @@ size_t CommsIn(const Mesh::Shape& shape) {
   return shape.channels * shape.ranks * (shape.ranks - 1);
 }
 
-// Lets the keeper deliver what a close has left behind.
+// Lets the progress thread deliver the records that a close has queued.
 void Settle() { std::this_thread::sleep_for(std::chrono::milliseconds(20)); }
 
 }  // namespace
@@ -108,7 +108,7 @@ std::span<Mesh::Pair> Mesh::PairsIn(const Part& part) {
 void Mesh::UntilAll(const Part& part, absl::FunctionRef<bool(Pair&)> step) {
   for (Pair& pair : PairsIn(part)) pending_.push_back(&pair);
   test::Eventually([&] {
-    // Posts that were refused wait for the clock.
+    // Advances virtual time, since posts that got -FI_EAGAIN are retried on a timer.
     std::this_thread::sleep_for(std::chrono::microseconds(1));
     std::erase_if(pending_, [step](Pair* pair) { return step(*pair); });
     return pending_.empty();

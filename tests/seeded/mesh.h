@@ -9,8 +9,8 @@
 
 namespace weft::seeded {
 
-// Ranks that connect all to all, driven from one thread. It allocates only in its constructor, so
-// that all later growth is the plugin's. A call that fails ends the test.
+// Ranks that connect all to all, driven from one thread. Only the constructor allocates, so that
+// all later memory growth is the plugin's. A failed plugin call ends the test.
 class Mesh : Pinned {
  public:
   struct Shape {
@@ -21,7 +21,7 @@ class Mesh : Pinned {
     size_t largest_message;
   };
 
-  // The comms of one channel from each rank to those `nearest` to `farthest` places after it.
+  // The comms of one channel from each rank r to ranks r + min_distance through r + max_distance.
   struct Part {
     size_t channel;
     size_t nearest;
@@ -33,9 +33,9 @@ class Mesh : Pinned {
   Part All(size_t channel) const { return {channel, 1, ranks_.size() - 1}; }
 
   void OpenStations();
-  // Each of these works on all comms of the part at once.
+  // Each of these works on all comms of the range concurrently.
   void Connect(const Part& part);
-  // One checked message on each.
+  // Sends and verifies one message on each comm.
   void Exchange(const Part& part, size_t size);
   void CloseSenders(const Part& part);
   void CloseReceivers(const Part& part);
@@ -57,15 +57,15 @@ class Mesh : Pinned {
   };
 
   std::span<Pair> PairsIn(const Part& part);
-  // Goes round until `step` has given true for each.
+  // Loops over the pairs until `step` has returned true for each.
   void UntilAll(const Part& part, absl::FunctionRef<bool(Pair&)> step);
   static void Register(Side& side);
-  // False while its request is in flight.
+  // Returns false while the side's request is in flight.
   static bool Finish(Side& side, size_t size);
 
   Pages buffers_;
   std::deque<test::TestRank> ranks_;
-  // By channel, distance and sending rank.
+  // Ordered by channel, distance and sending rank.
   std::vector<Pair> pairs_;
   std::vector<Pair*> pending_;
   uint64_t messages_ = 0;

@@ -17,7 +17,7 @@ using sim::PathState;
 using std::chrono::microseconds;
 using std::chrono::milliseconds;
 
-// Well under the timeout.
+// Well under the peer timeout.
 constexpr Duration kBrief = milliseconds(700);
 
 Duration UpTo(Dice& dice, Duration most) {
@@ -56,7 +56,7 @@ class Drawer {
     }
     mishaps_.carries_on = dice_.Chance(0.5);
     mishaps_.heals_before_finalize = mishaps_.has_faults() && dice_.Chance(0.8);
-    // Else most jobs would be over before a rail comes back.
+    // Slows the job down. Otherwise most jobs would end before a rail recovers.
     if (!mishaps_.outages.empty() && dice_.Chance(0.15)) {
       plan_.ranks[0].pause = 8.0 / static_cast<double>(steps_);
       plan_.ranks[0].longest_pause = milliseconds(1500);
@@ -74,7 +74,7 @@ class Drawer {
     choice == 6 ? LoseAnything() : HaltRank();
   }
 
-  // One path that a comm may use, a NIC at either end of it, or all NICs at one end.
+  // Takes down one path that a comm may use, a NIC at either end of it, or all NICs at one end.
   Outage AnyOutage() {
     const Flow& flow = OneOf(dice_, plan_.flows);
     const std::array rails = {plan_.RailsOf(flow.from), plan_.RailsOf(flow.to)};
@@ -95,10 +95,10 @@ class Drawer {
     return outage;
   }
 
-  // Outages of any length that leave each two ranks a path.
+  // Outages of any length that leave every pair of ranks a working path.
   void LoseRails() {
     std::set<Path> spared;
-    // A handle may name only two rails.
+    // A connect handle may have room for only two rails.
     const size_t choice = dice_.UpTo(1);
     for (const Flow& flow : plan_.flows) {
       const std::vector<int> from = plan_.RailsOf(flow.from);
@@ -124,7 +124,7 @@ class Drawer {
   void LoseAnything() {
     for (size_t count = 1 + dice_.UpTo(2); count != 0; --count) {
       Outage& outage = mishaps_.outages.emplace_back(AnyOutage());
-      // So that one side gives up, and the other perhaps not.
+      // Near the timeout, so that one side may declare its peer lost while the other does not.
       if (dice_.Chance(0.3)) outage.length = kPeerTimeout - kBrief + UpTo(dice_, 2 * kBrief);
       outage.harmful = true;
     }
@@ -144,7 +144,7 @@ class Drawer {
                                 .harmful = true});
   }
 
-  // Gives it NICs that no other rank uses, not even as a standby.
+  // Gives the rank NICs that no other rank uses, even as a standby.
   void SetApart(size_t loner) {
     constexpr int kFirstOwn = 5;
     for (size_t rank = 0; rank < plan_.ranks.size(); ++rank) {
@@ -182,14 +182,14 @@ Mishaps Mishaps::DrawDisruption(Dice& dice, Plan& plan) { return Drawer(dice, pl
 
 Mishaps Mishaps::DrawLongDelay(Dice& dice, const Plan& plan) {
   const Flow& flow = plan.flows.front();
-  // The later it begins, the more sends are done and have not been confirmed.
+  // The later the delay begins, the more sends are done but have no delivery ack.
   const size_t step = 2 + dice.UpTo(3 * flow.messages.size());
   const Duration length = plan.peer_timeout * 6 / 10 + UpTo(dice, plan.peer_timeout / 5);
   if (dice.Chance(0.3)) return {.halt = Halt{step, flow.to, Halt::Kind::kPaused, length}};
-  // sendrecv does not repeat a message that has failed.
+  // sendrecv does not retry a failed message.
   const PathState state = plan.rdma && dice.Chance(0.5) ? PathState::kBroken : PathState::kSilent;
   std::set<Path> paths = PathsOf(plan.RailsOf(flow.to));
-  // A NIC reads its own GPU without a cable.
+  // A NIC reads its own GPU by loopback, which the outage does not affect.
   std::erase_if(paths, [](const Path& path) { return path.first == path.second; });
   return {.outages = {{.at_step = step, .paths = paths, .state = state, .length = length}}};
 }

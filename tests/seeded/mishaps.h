@@ -11,13 +11,13 @@
 #include "tests/sim/control.h"
 #include "tests/sim/dice.h"
 
-// What goes wrong in a job, and when. A step is a comm made, a request taken or a request done.
+// The faults of a job, and when they occur. A step is a comm created, or a request posted or done.
 
 namespace weft::seeded {
 
 struct Plan;
 
-// Short, as the keeper wakes every millisecond of a wait.
+// Short, to save real time: the progress thread wakes every millisecond of a wait.
 inline constexpr Duration kPeerTimeout = std::chrono::seconds(3);
 
 // Two NICs, the lower first.
@@ -30,25 +30,25 @@ struct Outage {
   Duration delay;
   std::set<Path> paths;
   sim::PathState state;
-  // Without one, it lasts until the job is over.
+  // If unset, the outage lasts until the job ends.
   std::optional<Duration> length;
-  // It comes this many times, with gaps between.
+  // How many times the outage occurs, with `gap` between occurrences.
   size_t spells = 1;
   Duration gap{};
-  // Weft does not promise to ride it out, so it may cut two ranks off from each other.
+  // Weft does not promise to survive this outage, so two ranks may lose each other.
   bool harmful = false;
 };
 
-// One rank stops making calls, and answering.
+// One rank stops making calls and answering its peers.
 struct Halt {
   enum class Kind {
-    // For `length`, which is harmless. The others are for good.
+    // Lasts for `length`, and must cause no error. The other kinds are permanent.
     kPaused,
-    // Its NICs go on working.
+    // The process is stopped, but its NICs keep working.
     kFrozen,
     // Its endpoints are gone.
     kKilled,
-    // An outage silences its NICs.
+    // An outage takes down all its NICs.
     kCutOff,
   };
 
@@ -59,35 +59,35 @@ struct Halt {
 };
 
 struct Mishaps {
-  // For a plan that is otherwise complete. It may move ranks to other NICs, and slow them down.
+  // `plan` must be otherwise complete. This may move its ranks to other NICs, and slow them down.
   static Mishaps Draw(sim::Dice& dice, Plan& plan);
 
-  // The same, but always with an outage or a halt.
+  // Like Generate, but always includes an outage or a rank fault.
   static Mishaps DrawDisruption(sim::Dice& dice, Plan& plan);
   // One pause of a receiver, or one outage of all its NICs, for most of the plan's timeout.
   static Mishaps DrawLongDelay(sim::Dice& dice, const Plan& plan);
 
   bool FailsOften() const { return failure > 0.1; }
-  // Paths whose writes fail are tried one after another, which can outlast the short timeout.
+  // Weft tries paths with failing writes one after another, which can outlast the short timeout.
   bool FailsWritesOnManyPaths() const;
-  // An abort is none.
+  // An abort does not count as a fault.
   bool has_faults() const { return failure != 0 || !outages.empty() || halt || corruption; }
   std::string Describe() const;
 
   std::optional<size_t> abort_at_step;
-  // The chance that an operation fails.
+  // The probability that an operation fails.
   double failure = 0;
   size_t failures_from_step = 0;
   std::vector<Outage> outages;
   std::optional<Halt> halt;
-  // From the start, and only with checksums.
+  // Armed from the start of the job. Only plans with checksums have it.
   std::optional<sim::Corruption> corruption;
 
-  // After an error only that comm is closed, so that every other request must end by itself.
+  // After an error, closes only the failed comm, so that every other request must end by itself.
   // Otherwise all ranks abort, as under NCCL.
   bool carries_on = false;
-  // Ranks that do not leave early keep their endpoints until all has healed, for late writes to
-  // find.
+  // Ranks that do not finalize early keep their endpoints open until all faults have ended, so that
+  // late writes can still land.
   bool heals_before_finalize = false;
 };
 

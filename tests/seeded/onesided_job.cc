@@ -19,7 +19,7 @@ struct Rank {
   std::unique_ptr<sim::Freeze> freeze;
   Instant resumes_at;
   bool closed = false;
-  // It makes no call until the others are through.
+  // The rank makes no calls until the other ranks are done.
   bool dead = false;
 };
 

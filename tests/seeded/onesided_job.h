@@ -13,8 +13,8 @@ struct Tally {
   Duration longest_wait{};
 };
 
-// Runs the ranks, flows and mishaps of a plan for the rdma protocol on the one-sided layer instead,
-// within RunSeed. Whatever must not happen fails the test.
+// Runs a plan that was made for the rdma protocol on the one-sided layer, and fails the test on any
+// broken guarantee. Call it within RunSeed.
 Tally RunOneSidedJob(const Plan& plan, sim::Dice& dice);
 
 }  // namespace weft::seeded

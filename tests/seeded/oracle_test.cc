@@ -105,7 +105,7 @@ TEST(Excuses, AFailedMessageOrADeadRankCoversOnlyItsOwnConnections) {
 
 enum class Layer { kNccl, kOneSided };
 
-// Runs the plan beside a fault of which it knows nothing, and gives what the job objects to.
+// Runs the plan while another thread injects an unplanned fault. Returns the job's test failures.
 std::vector<std::string> Objections(Layer layer, const Plan& plan, std::function<void()> fault) {
   testing::TestPartResultArray results;
   sim::RunSeed(1, kOptions, [&] {
@@ -156,7 +156,7 @@ TEST_P(Oracle, RejectsAnErrorBesideAnotherConnectionsDeadRank) {
   EXPECT_THAT(objections, Not(ErrorOn(1)));
 }
 
-// Weft words this error as it does one that frequent failures do cause.
+// Weft's message for this error is the same as for one that frequent random failures cause.
 TEST_P(Oracle, RejectsWritesThatFailForAnotherReasonThanThePlans) {
   Plan plan = TwoConnections();
   plan.mishaps.failure = 0.2;

@@ -63,7 +63,7 @@ Habits DrawHabits(Dice& dice) {
 }
 
 void AddMessage(Dice& dice, Flow& flow, int tag, size_t source, size_t size) {
-  // NCCL often offers a whole slot.
+  // NCCL often posts a receive for a whole slot, larger than the message.
   const size_t room = size + (dice.Chance(0.5) ? 0 : AnyMagnitude(dice, 16 * kKiB));
   flow.messages.push_back({tag, source, size, room, dice.Word()});
 }
@@ -92,7 +92,7 @@ Flow DrawFlow(Dice& dice, const Limits& limits, size_t ranks) {
   return flow;
 }
 
-// Full groups at full depth into rank 0. Two such flows use up what a small queue allows.
+// Full groups at full depth into rank 0. Two such flows exhaust a small CQ's budget.
 Flow DrawFlood(Dice& dice, const Limits& limits) {
   constexpr size_t kDepth = 32;
   Flow flow{.from = 1, .to = 0, .sender = DrawHabits(dice), .receiver = {kDepth, 1.0, false}};
@@ -107,7 +107,7 @@ Flow DrawFlood(Dice& dice, const Limits& limits) {
 
 size_t DrawRails(Dice& dice) { return 1 + dice.UpTo(dice.Chance(0.3) ? kNics - 1 : 2); }
 
-// The keeper wakes every millisecond of a long wait, so these are rare.
+// Long waits are rare, because the progress thread wakes every millisecond of them.
 Duration DrawWait(Dice& dice) {
   if (dice.Chance(0.003)) return seconds(3);
   return OneOf<Duration>(dice, {microseconds(20), microseconds(300), milliseconds(4)});
@@ -144,7 +144,7 @@ void DrawSafeguards(Dice& dice, Plan& plan) {
   plan.settings["WEFT_PEER_TIMEOUT"] = absl::StrCat(plan.peer_timeout / milliseconds(1), "ms");
 }
 
-// A sender runs ahead from the host, and its receiver registers GPU memory only then.
+// The sender runs ahead from host memory, and only then does the receiver register GPU memory.
 void RegisterGpuMemoryLate(Dice& dice, Flow& flow) {
   flow.sent_from = Layout::Draw(dice, flow, 0);
   for (Layout::Region& region : flow.received_into.regions) region.late = region.on_gpu();
@@ -214,7 +214,7 @@ Plan Plan::DrawWithStreams(Dice& dice, Provider provider) {
 Plan Plan::DrawWithLongDelay(Dice& dice, Provider provider) {
   Plan plan{.rdma = !provider.has_tags || dice.Chance(0.7), .peer_timeout = seconds(10)};
   const Limits limits = DrawSettings(dice, plan.rdma, plan.settings);
-  // A send is done early only on credit.
+  // A send completes before its receive is posted only if it has a credit.
   plan.settings["WEFT_UNEXPECTED_MAX_COUNT"] = "64";
   plan.settings[plan.rdma ? "WEFT_EAGER_MAX_SIZE" : "WEFT_UNEXPECTED_MAX_SIZE"] = "4096";
   DrawSafeguards(dice, plan);

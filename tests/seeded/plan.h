@@ -11,12 +11,12 @@
 #include "tests/sim/control.h"
 #include "tests/sim/dice.h"
 
-// All that a seed decides before its job starts.
+// Everything that a seed decides before its job starts.
 
 namespace weft::seeded {
 
 inline constexpr int kNics = 8;
-// Two rails share it out in more than one round.
+// Large enough that two rails need more than one round of stripes.
 inline constexpr size_t kLargestMessage = size_t{10} << 20;
 
 struct Message {
@@ -24,18 +24,17 @@ struct Message {
   // The sending rank behind a shared comm. Each sends in order, and at its own pace.
   size_t source;
   size_t size;
-  // The size of its receive.
   size_t room;
   uint64_t content;
 };
 
-// How NCCL treats one end of a comm.
+// How NCCL calls the plugin on one end of a comm.
 struct Habits {
-  // The most requests in flight, of each source.
+  // The maximum number of requests in flight, per source.
   size_t depth;
-  // The chance that it gets a call in its rank's turn.
+  // The probability that this end is polled when its rank runs.
   double zeal;
-  // Otherwise it stays open, without a call, until its rank has finished.
+  // If false, the comm stays open, with no calls, until its rank has finished.
   bool closes_when_done;
 };
 
@@ -46,25 +45,26 @@ struct Flow {
   Habits sender;
   Habits receiver;
   size_t sources;
-  // In the order of the receives, which take `groups[i]` messages each.
+  // In receive order. Receive i takes `groups[i]` messages.
   std::vector<Message> messages;
   std::vector<size_t> groups;
   Layout sent_from;
   Layout received_into;
-  // NCCL flushes only under its protocol Simple, and only on some hardware.
+  // NCCL flushes only under its Simple protocol, and only on some hardware.
   bool flushed = false;
 };
 
 struct RankPlan {
   std::vector<int> nics;
-  // The chance, after each step, that it makes no call for a while.
+  // The probability, after each step, that the rank makes no calls for a while.
   double pause;
   Duration longest_pause;
-  // How long it goes on once another rank has aborted or seen an error.
+  // How long the rank continues after another rank has aborted or seen an error.
   Duration abort_lag;
-  // Otherwise it finalizes only when all have finished.
+  // If false, the rank finalizes only when all ranks have finished.
   bool leaves_early;
-  // All its comms register the same pools, so the NIC's key outlives a deregMr and stops no write.
+  // All the rank's comms register the same buffers, so the rkey outlives a deregMr, which then does
+  // not stop late writes.
   bool shares_pool;
 };
 
@@ -75,23 +75,23 @@ struct Provider {
 
 struct Plan {
   static Plan Draw(sim::Dice& dice, Provider provider);
-  // Large messages stream, until an abort, an outage or a rank's end closes endpoints under them.
+  // Streams large messages until an abort, an outage or a rank fault closes endpoints under them.
   static Plan DrawWithStreams(sim::Dice& dice, Provider provider);
-  // Senders of a few small messages leave at once, while their receiver is out of reach for long.
+  // Senders post a few small messages and finalize, while the receiver is unreachable for long.
   static Plan DrawWithLongDelay(sim::Dice& dice, Provider provider);
 
-  // Its NICs, and its standby.
+  // The rank's NICs, including its standby.
   std::vector<int> RailsOf(size_t rank) const;
   std::string Describe() const;
 
   std::map<std::string, std::string> settings;
-  // What those come to.
+  // The effective values of those settings.
   bool rdma = false;
   bool standby = false;
   bool checksums = false;
   bool gpu_direct = false;
   Duration peer_timeout = kPeerTimeout;
-  // Without the failures, which start later.
+  // Excludes random failures, which start at a later step.
   sim::Faults faults;
   // By NIC, in bytes per second.
   std::vector<uint64_t> rates;

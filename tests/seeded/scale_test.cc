@@ -1,4 +1,4 @@
-// Many ranks, all to all, and the memory that this takes.
+// Connects many ranks all to all, and measures the memory that this takes.
 
 #include <iostream>
 
@@ -13,7 +13,7 @@ namespace {
 using test::kKiB;
 using test::kMiB;
 
-// All ranks share one thread, so at the usual step each would seem very slow to its peers.
+// All ranks share one thread, so with the default time step each would seem very slow to its peers.
 constexpr sim::RunOptions kOptions = {.step = std::chrono::nanoseconds(2)};
 constexpr size_t kEagerSize = 64;
 constexpr int kLargeJob = 100'000;
@@ -29,7 +29,7 @@ void Print(std::string_view what, const Footprint& footprint) {
                                footprint.mapped);
 }
 
-// What `work` adds.
+// The memory that `work` adds.
 Footprint GrowthOf(absl::FunctionRef<void()> work) {
   const Footprint before = FootprintNow();
   work();
@@ -46,7 +46,7 @@ class Scale : public testing::Test {
 
 TEST_F(Scale, RanksConnectAllToAllAtOnceAndExchangeEagerAndWrittenMessages) {
   constexpr size_t kRanks = test::kSanitized ? 32 : 256;
-  // So that written messages can be small.
+  // Lets small messages go by RMA write.
   const test::ScopedVariable eager_limit("WEFT_EAGER_MAX_SIZE", "256");
   constexpr size_t kWrittenSize = 512;
   sim::ForEachSeed(1, kOptions, [](uint64_t) {
@@ -65,7 +65,7 @@ TEST_F(Scale, RanksConnectAllToAllAtOnceAndExchangeEagerAndWrittenMessages) {
   });
 }
 
-// A comm's end includes one registration.
+// The memory of a comm's two ends. Each includes one MR handle.
 struct Ends {
   Footprint both() const { return sender + receiver; }
 
@@ -79,12 +79,12 @@ struct Costs {
   Footprint used_peer;
   Ends idle;
   Ends used;
-  // A station's tables do not shrink when a comm closes.
+  // A worker's tables do not shrink when a comm closes.
   Footprint table_entries;
 };
 
-// What closing gives back. A rank's first close sends a packet to every peer that it has sent to,
-// which grows its pools, so that one is left out.
+// Measures the memory that closing frees. A rank's first close is excluded: it sends a packet to
+// every peer that the rank has sent to, which grows its pools.
 Ends CloseAndMeasure(Mesh& mesh, size_t channel, size_t ranks) {
   mesh.CloseSenders({channel, 1, 1});
   const Mesh::Part rest{channel, 2, ranks - 1};
@@ -98,7 +98,7 @@ Ends CloseAndMeasure(Mesh& mesh, size_t channel, size_t ranks) {
   return {(open - half_closed) / comms, (half_closed - closed) / comms};
 }
 
-// A rank works with one distance at a time, so that its pools stay as they are and the rest shows.
+// Works on one distance at a time, so that the pools do not grow and hide the per-peer cost.
 Costs Measure(size_t ranks, int rails) {
   constexpr size_t kWrittenSize = 9 * kKiB;
   const auto pairs = static_cast<double>(ranks * (ranks - 1));

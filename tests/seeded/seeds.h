@@ -6,22 +6,22 @@
 #include "tests/seeded/plan.h"
 #include "tests/sim/virtual_time.h"
 
-// What the tests that draw jobs from seeds share.
+// Helpers for the tests that generate jobs from seeds.
 
 namespace weft::seeded {
 
-// A short step keeps the keeper's rounds, in which the threads switch at every poll, a small part.
+// A short time step limits the share of progress thread rounds, which switch threads at every poll.
 inline constexpr sim::RunOptions kOptions = {.step = std::chrono::nanoseconds(300)};
 
 uint64_t NumberIn(const char* variable, uint64_t otherwise);
 
-// Each personality gets jobs of its own.
+// Mixes in SIM_PERSONALITY, so that each provider model gets different jobs.
 sim::Dice DiceFor(uint64_t seed);
-// That of SIM_PERSONALITY.
+// The capabilities of the provider model that SIM_PERSONALITY names.
 Provider ThisProvider();
 
-// The least that a count may come to, if it is `per_100_jobs` in the long run. A few jobs may have
-// none of anything, so the replay of one seed has no floor.
+// The lower bound for a count that reaches `per_100_jobs` in the long run. It is 0 for a few jobs,
+// which may have none of anything, so that replaying a single seed passes.
 uint64_t Floor(uint64_t per_100_jobs, uint64_t jobs);
 
 }  // namespace weft::seeded

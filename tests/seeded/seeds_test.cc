@@ -1,4 +1,4 @@
-// The built plugin, and the one-sided layer, under jobs that a seed makes up.
+// Runs randomly generated jobs on the built plugin and on the one-sided layer.
 
 #include "tests/seeded/seeds.h"
 
@@ -15,7 +15,7 @@ namespace {
 
 Tally RunOneSidedJobOf(uint64_t seed) {
   sim::Dice dice = DiceFor(seed);
-  // Without tags, the plan is one for rdma.
+  // A provider without tags always gets a plan for the rdma protocol.
   const Plan plan = Plan::Draw(dice, {.has_tags = false});
   return RunOneSidedJob(plan, dice);
 }
@@ -25,7 +25,7 @@ Outcome RunJobOf(uint64_t seed) {
   return RunJob(Plan::Draw(dice, ThisProvider()), dice);
 }
 
-// First, so that it compares a process's first run with a later one.
+// Must be the first test, so that it compares a process's first run with a later one.
 TEST(Seeded, ASeedRepeatsItsJobExactlyHoweverThatEnds) {
   const uint64_t seeds = NumberIn("SEEDED_REPLAYS", test::kSanitized ? 8 : 45);
   std::vector<std::pair<uint64_t, Outcome>> first_runs;
@@ -35,7 +35,7 @@ TEST(Seeded, ASeedRepeatsItsJobExactlyHoweverThatEnds) {
     return std::pair(trace, outcome);
   };
   for (uint64_t seed = 1; seed <= seeds && !HasFailure(); ++seed) first_runs.push_back(run(seed));
-  // Backwards, so that each finds the heap in another state.
+  // In reverse order, so that each run finds the heap in a different state.
   for (uint64_t seed = seeds; seed != 0 && !HasFailure(); --seed) {
     EXPECT_TRUE(run(seed) == first_runs[seed - 1]) << "seed " << seed;
   }

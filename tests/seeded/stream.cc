@@ -12,7 +12,7 @@ using onesided::Area;
 using test::Must;
 
 constexpr size_t kStaleSize = 32 * onesided::kKiB;
-// What a place is filled with once its operation is over, here and at the target.
+// Written over an operation's local and remote buffers once it has completed.
 constexpr std::byte kNearPoison{0xa5};
 constexpr std::byte kFarPoison{0x5a};
 
@@ -155,17 +155,17 @@ bool Stream::OnFailure(Step& step, absl::StatusCode code) {
   if ((step.puts() || step.kind == Kind::kGet) &&
       excuses_.ForRunningOutOfAttempts(tag_, Clock::now())) {
     shared_.failed_put |= step.puts();
-    // The target has answered, so it has fenced each attempt.
+    // The target has answered the write status query, so no earlier attempt can still land.
     step.last_seen = CopyOf(step.far);
     return true;
   }
-  // A strong signal also vouches for earlier signals.
+  // A strong signal also guarantees earlier signals.
   shared_.failed_put |= step.raises_its_word();
-  // The signal of a put leaves only once that has landed.
+  // A put's signal is sent only after its data has landed.
   return MayBeInDoubt(step) && Landed(step);
 }
 
-// An atomic that a NIC applies is never repeated. A stale key closes an endpoint, as a fault does.
+// A NIC atomic is never retried. A stale key causes an endpoint reset, as a fault does.
 bool Stream::MayBeInDoubt(const Step& step) const {
   return !from_.atomics_agree_with_cpu() &&
          (step.raises_its_word() || step.kind == Kind::kFetchAdd) &&

@@ -11,36 +11,35 @@
 
 namespace weft::seeded {
 
-// One flow of a plan as one-sided traffic: each message becomes an operation of any kind, with
-// places and a word of its own. Whatever must not happen to one fails the test.
+// Runs one flow of a plan as one-sided traffic. Each message becomes an operation of a random kind,
+// with its own buffers and atomic word. Any broken guarantee fails the test.
 class Stream : Pinned {
  public:
-  // What the streams from one rank to another share, as they use one connection.
+  // State shared by the streams from one rank to another, since they use one connection.
   struct Shared {
     bool used_stale_key = false;
-    // A put has had a stale key, or has run out of attempts.
+    // A put used a stale key, or exhausted its retries.
     bool failed_put = false;
   };
 
   struct Needs {
-    // Its tag too.
+    // The flow's index, which is also the stream's active message tag.
     size_t index;
     const Flow& flow;
     onesided::Transport& from;
     onesided::Transport& to;
     const Excuses& excuses;
     Shared& shared;
-    // That of the streams in the other direction.
+    // The shared state of the streams in the other direction.
     const Shared& opposite;
     bool with_stale_keys;
   };
 
   Stream(const Needs& needs, sim::Dice& dice);
 
-  // False if it has nothing to start now.
+  // Returns false if no operation can start now.
   bool StartNext();
-  // For use once it is connected, and without stale keys or faults, as a flush spins through any
-  // wait.
+  // Call only once connected, and without stale keys or faults: a flush spins through any wait.
   void Flush();
   void CheckSignals();
   // From now on, nothing may change at the target.
@@ -65,14 +64,14 @@ class Stream : Pinned {
     Kind kind;
     bool stale;
     uint64_t content;
-    // Where the test reaches its two places.
+    // Host views of the operation's two buffers.
     std::span<std::byte> near;
     std::span<std::byte> far;
     Stage stage = Stage::kWaiting;
     uint64_t fetched = 0;
     size_t arrivals = 0;
     bool signal_seen = false;
-    // What was at the target when that closed, or when the put ran out of attempts.
+    // The remote buffer's contents when the target closed, or when the put exhausted its retries.
     std::optional<std::vector<std::byte>> last_seen;
   };
 
@@ -81,7 +80,7 @@ class Stream : Pinned {
 
   absl::StatusOr<onesided::Outcome> Start(Step& step);
   void End(Step& step, const absl::Status& status);
-  // False if nothing excuses it.
+  // Returns false if no injected fault explains the failure.
   bool OnFailure(Step& step, absl::StatusCode code);
   bool MayBeInDoubt(const Step& step) const;
   bool MayHaveLostPeer() const { return excuses_.ForLosingPeer(tag_, Clock::now()).has_value(); }
@@ -98,9 +97,9 @@ class Stream : Pinned {
   const Shared& opposite_;
   std::deque<onesided::Area> near_;
   std::deque<onesided::Area> far_;
-  // The first is shared by all fetching additions.
+  // Word 0 is shared by all fetch-adds. Operation i has word i + 1.
   onesided::Area words_;
-  // It has been deregistered.
+  // Deregistered, so that its key is stale.
   onesided::Area stale_;
   std::vector<Step> steps_;
   size_t started_ = 0;

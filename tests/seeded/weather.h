@@ -9,21 +9,21 @@
 
 namespace weft::seeded {
 
-// Plays outages, each on a thread of its own, so that they keep their times while a rank waits in a
-// call. It needs no lock, as the threads of a run take turns.
+// Runs each outage on its own thread, so that it stays on schedule while a rank blocks in a call.
+// No lock is needed, since only one thread runs at a time in virtual time.
 class Weather : Pinned {
  public:
-  // Sleeps through what is left of them, which costs little once no keeper runs.
+  // Waits for the remaining outages, which is cheap once no progress thread is running.
   ~Weather();
 
   // The outage must outlive this.
   void Begin(const Outage& outage);
-  // Opens every path for good.
+  // Restores every path, and cancels the remaining outages.
   void Clear();
 
  private:
   void Play(const Outage& outage);
-  // Where outages overlap, the latest decides.
+  // Where outages overlap, the latest one sets the path's state.
   void Update(const Outage& changed);
 
   std::list<const Outage*> in_force_;

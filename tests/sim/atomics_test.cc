@@ -11,7 +11,7 @@ TEST(Offer, HasAtomicsOnlyOnCxi) {
   EXPECT_EQ(Query({.caps = FI_MSG | FI_ATOMIC}) != nullptr, Plays("cxi"));
 }
 
-// Alice's memory starts with the operand, the expected value and the old one.
+// The first three words of Alice's memory are the operand, the compare value and the result.
 class Atomics : public testing::Test, public TwoPorts {
  protected:
   Atomics() : TwoPorts({.caps = Needs{}.caps | (Plays("cxi") ? FI_ATOMIC : 0)}) {}
@@ -23,7 +23,7 @@ class Atomics : public testing::Test, public TwoPorts {
     return reinterpret_cast<uint64_t*>(port.memory.data())[index];
   }
 
-  // The error of the post, or else of its completion.
+  // Returns the error of the post, or else that of its completion.
   ssize_t Apply(fi_op op, fi_datatype type, bool fetches, size_t count = 1) {
     const fi_ioc operand{&Word(alice, 0), count};
     const fi_ioc expected{&Word(alice, 1), 1};

@@ -176,7 +176,7 @@ TEST(UnsafeClose, CrashesEfaDirect23And24WithAnErrorHalfRead) {
   }
 }
 
-// They reach Bob, who does not poll.
+// Sends messages that reach Bob, who does not poll.
 void SendUnread(TwoPorts& ports, size_t count) {
   for (size_t i = 0; i < count; ++i) {
     ASSERT_EQ(ports.bob.Receive(0, 8), 0);

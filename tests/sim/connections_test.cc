@@ -1,4 +1,4 @@
-// What becomes of later traffic when a transfer fails, or a connection cannot be made.
+// What happens to later traffic when a transfer fails, or a connection cannot be made.
 
 #include <rdma/fi_ext.h>
 
@@ -79,7 +79,7 @@ TEST(PinnedPools, MakeAPostOnVerbsFailForLackOfMemory) {
   WithHazards({}, {2, 6}, [](TwoPorts& ports) {
     const auto send = [&] { return ports.bob.Send(ports.to_alice, 0, 8); };
     Simulator().SetLimits({.pinned_bytes = size_t{64} << 20});
-    // Alice has taken 36 MiB.
+    // Alice has already pinned 36 MiB.
     EXPECT_EQ(Insist(send), Plays("verbs") ? -FI_ENOMEM : 0);
     ports.alice.Shut();
     EXPECT_EQ(send(), Plays("verbs") ? -FI_EAGAIN : 0);

@@ -9,24 +9,24 @@
 #include <string>
 #include <vector>
 
-// How a test steers the simulated provider. docs/simulator.md has the rules that it follows.
+// The interface through which a test controls the simulated provider. See docs/simulator.md.
 
 namespace weft::sim {
 
-// Each rate is the chance, from 0 to 1, for one operation. The defaults shake, but lose nothing.
+// Each rate is a probability per operation. The defaults delay and reorder, but fail nothing.
 struct Faults {
-  // Held for some reads of any completion queue, so that others overtake it where they may.
+  // The transfer is held for a few polls of any CQ, so that others overtake it if ordering allows.
   double delay = 0.25;
   uint32_t longest_delay_polls = 8;
-  // Held by the monotonic clock, which replays exactly only in virtual time.
+  // The transfer is held for a time on the monotonic clock. Replays exactly only in virtual time.
   double stall = 0;
   std::chrono::nanoseconds longest_stall = std::chrono::milliseconds(1);
-  // The post is refused with -FI_EAGAIN.
+  // The post returns -FI_EAGAIN.
   double busy = 0.02;
-  // A send, write or read ends in FI_EIO. Half of those have taken effect all the same.
+  // A send, write or read completes with FI_EIO. Half of those have taken effect anyway.
   double failure = 0;
-  // A write lands after its source has given it up, as bytes in a socket do: one that fails, or one
-  // on a silent path whose endpoint closes. It waits for its path to open, or else by the clock.
+  // A write still lands after it failed, or after its endpoint closed on a silent path, as bytes in
+  // a socket do. It lands when its path recovers or, on an open path, after a random delay.
   double linger = 0.5;
   std::chrono::nanoseconds longest_linger = std::chrono::milliseconds(20);
 };
@@ -37,39 +37,39 @@ enum class PathState {
   kOpen,
   // Holds transfers and their acknowledgements until the state changes.
   kSilent,
-  // Fails them.
+  // Fails every transfer.
   kBroken,
   // Fails writes, and carries the rest.
   kBrokenForWrites,
-  // Fails what is larger than 2 KiB.
+  // Fails transfers larger than 2 KiB.
   kBrokenForLarge,
 };
 
-// What a NIC refuses from now on.
+// The calls that fail on one NIC.
 struct Refusals {
   bool endpoints = false;
   bool registrations = false;
   bool addresses = false;
-  // Each such post, and each read of a completion queue, gives -FI_EIO.
+  // Tagged sends, receive posts and CQ reads return -FI_EIO.
   bool tagged_sends = false;
   bool receives = false;
   bool polls = false;
-  // The two ways to register GPU memory, and to serve it without calling CUDA.
+  // GPU registration by pointer and by dma-buf, and setting FI_OPT_CUDA_API_PERMITTED to false.
   bool gpu_pointers = false;
   bool dma_bufs = false;
   bool doing_without_cuda = false;
-  // Every read ends in FI_EACCES.
+  // Every RMA read completes with FI_EACCES.
   bool reads = false;
-  // What each post of a read gives, if not 0.
+  // If not 0, the value that each post of an RMA read returns.
   int read_posts = 0;
-  // EFA's promise to deliver each 128 bytes in order.
+  // Setting EFA's options for in-order delivery of each aligned 128 bytes.
   bool order = true;
-  // As in many containers. cxi then opens no domain if FI_MR_CACHE_MONITOR names it.
+  // userfaultfd, as in many containers. cxi then opens no domain if FI_MR_CACHE_MONITOR names it.
   bool userfaultfd = false;
 };
 
-// Ways in which real providers harm their caller. docs/simulator.md says what each does, on which
-// provider and release, and whether it is usually on.
+// Bugs and blocking behaviours of real providers. docs/simulator.md says what each does, on which
+// provider and release, and whether it is on by default.
 enum class Hazard {
   kBlockingClose,
   kUnsafeClose,
@@ -82,7 +82,7 @@ enum class Hazard {
 };
 
 struct Limits {
-  // After which a transfer on a silent path fails.
+  // A transfer that a silent path holds for this long fails.
   std::optional<std::chrono::nanoseconds> nic_timeout;
   // `ulimit -l` of each process on verbs, for registered host memory and ofi_rxm's pools.
   size_t pinned_bytes = SIZE_MAX;
@@ -90,7 +90,7 @@ struct Limits {
   size_t match_entries = SIZE_MAX;
 };
 
-// Flips a byte of the next send or write that is posted on the NIC and reaches that far.
+// Flips the byte at `offset` in the next send or write on the NIC that is long enough.
 struct Corruption {
   enum class Of { kSend, kWrite };
 
@@ -99,7 +99,7 @@ struct Corruption {
   size_t offset;
 };
 
-// What one NIC has accepted since the last Reset.
+// The operations that one NIC has accepted since the last Reset.
 struct Counters {
   // Tagged or not, injected or not.
   uint64_t sends = 0;
@@ -114,7 +114,7 @@ struct Counters {
   uint64_t unexpected = 0;
   uint64_t addresses_removed = 0;
   uint64_t endpoints_opened = 0;
-  // Those of them that had a traffic class, by its number from FI_TC_BEST_EFFORT on.
+  // Endpoints opened with a traffic class, indexed from FI_TC_BEST_EFFORT.
   std::array<uint64_t, 5> endpoints_of_class{};
 };
 
@@ -124,7 +124,7 @@ struct LandedWrite {
   const std::byte* target;
   size_t length;
   bool has_immediate;
-  // Both of its endpoints have been promised 128-byte order.
+  // Both endpoints were granted in-order delivery of each 128 bytes.
   bool in_order;
 };
 
@@ -145,43 +145,43 @@ struct Hit {
 // Thread-safe. NICs are numbered from 0, in the order of fi_getinfo, and all ranks share them.
 class Control {
  public:
-  // Starts a run: opens every path, and forgets rates, corruptions, counters, observers, the trace,
-  // and the choice of hazards, limits, release and process. The run replays exactly if no object is
-  // open.
+  // Starts a run: opens every path, and resets rates, injected errors, corruptions, counters,
+  // observers, the trace, hazards, limits, release and process. The run replays exactly if no
+  // object is open.
   virtual void Reset(uint64_t seed, const Faults& faults) = 0;
-  // For operations posted from now on.
+  // Applies to operations posted from now on.
   virtual void SetFaults(const Faults& faults) = 0;
-  // What is posted on the NIC from now on leaves it in turn, at this rate. 0 lifts the limit.
-  // A transfer of up to 2 KiB waits only for those of its own endpoint.
+  // Later posts on the NIC leave it in order, at this rate. 0 removes the limit. A transfer of up
+  // to 2 KiB waits only for transfers of its own endpoint.
   virtual void SetRate(int nic, uint64_t bytes_per_second) = 0;
-  // In both directions. The two NICs may be the same.
+  // Applies in both directions. The two NICs may be the same.
   virtual void SetPath(int one_nic, int other_nic, PathState state) = 0;
   virtual void SetRefusals(int nic, const Refusals& refusals) = 0;
   virtual void SetHazard(Hazard hazard, bool on) = 0;
   virtual void SetLimits(const Limits& limits) = 0;
-  // The provider behaves as in that release, and not as in the libfabric that has loaded it. Weft
-  // still sees the latter's version, so a test of Weft chooses by WEFT_LIBFABRIC instead.
+  // Makes the provider behave as in that release, instead of the libfabric that loaded it. Weft
+  // still sees the loaded version, so a test of Weft selects a release with WEFT_LIBFABRIC instead.
   virtual void SetRelease(uint32_t major, uint32_t minor) = 0;
-  // Domains that are opened from now on belong to this process. At first that is 0.
+  // Domains that this thread opens from now on belong to this simulated process. The default is 0.
   virtual void SetProcess(int process) = 0;
   virtual void Corrupt(const Corruption& corruption) = 0;
-  // As if their process had died, the domains that have an endpoint on the NIC are cut off for
-  // good: to their peers they have closed, and their peers have to them.
+  // Simulates process death: permanently disconnects every domain with an endpoint on the NIC. To
+  // each side, the other appears to have closed.
   virtual void Kill(int nic) = 0;
-  // As when a packet of efa's own fails: each endpoint on the NIC reports that to its event queue,
-  // and it is a violation to have none.
+  // Simulates the failure of an efa-internal packet: each endpoint on the NIC reports an error to
+  // its event queue. Having no event queue is a violation.
   virtual void FailOwnPacket(int nic) = 0;
-  // Before 2.2, efa cannot safely close an endpoint with operations pending. This ends each such
-  // endpoint that has no peer and no region left, with its domain, as the process's exit would.
+  // Before 2.2, efa cannot safely close an endpoint with operations pending. This destroys each
+  // such endpoint that has no peer and no MR left, and its domain, as process exit would.
   virtual void CloseAbandonedEndpoints() = 0;
   // An observer runs under the simulator's lock, so it must call neither libfabric nor Control.
   virtual void ObserveWrites(std::function<void(const LandedWrite&)> observer) = 0;
   virtual void ObserveHits(std::function<void(const Hit&)> observer) = 0;
 
   virtual Counters CountersOf(int nic) = 0;
-  // Reads of its completion queues, since the process began.
+  // The number of CQ reads on the NIC since the process started.
   virtual uint64_t PollsOf(int nic) = 0;
-  // Fabrics, domains, queues, address vectors, endpoints and registrations.
+  // Counts fabrics, domains, CQs, event queues, AVs, endpoints and MRs.
   virtual size_t OpenObjects() = 0;
   // The simulator's own share of the heap in use.
   virtual size_t HeapBytes() = 0;
@@ -194,7 +194,7 @@ class Control {
   ~Control() = default;
 };
 
-// The provider that libfabric loads in this process, whether or not it has done so yet.
+// Returns the provider that libfabric loads in this process, loading it first if necessary.
 Control& Simulator();
 
 }  // namespace weft::sim

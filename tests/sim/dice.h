@@ -11,13 +11,13 @@ constexpr uint64_t Scramble(uint64_t word) {
   return word ^ (word >> 31);
 }
 
-// Unlike the standard distributions, it gives the same numbers with every library.
+// SplitMix64. Unlike the standard distributions, it yields the same numbers with every library.
 class Dice {
  public:
   explicit constexpr Dice(uint64_t seed) : state_(Scramble(seed)) {}
 
   uint64_t Word() { return Scramble(state_ += 0x9e3779b97f4a7c15); }
-  // From 0 to `most`, which is far below 2^64.
+  // Returns a number from 0 to `max`, which must be far below 2^64.
   uint64_t UpTo(uint64_t most) { return Word() % (most + 1); }
   bool Chance(double rate) {
     return rate > 0 && static_cast<double>(Word() >> 11) * 0x1p-53 < rate;

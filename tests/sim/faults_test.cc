@@ -118,7 +118,7 @@ TEST_F(Mishaps, AKilledPeerSeemsToHaveClosed) {
 TEST_F(Mishaps, ASmallSendOvertakesTheBacklogOfAnotherEndpoint) {
   Port neighbour;
   const fi_addr_t from_neighbour = neighbour.Insert(*bob.endpoint);
-  // A minute's worth.
+  // At this rate the write takes a minute.
   Simulator().SetRate(0, 1000);
   ASSERT_EQ(alice.Write(to_bob, 60'000, bob.RemoteAddress(0), bob.key()), 0);
   ASSERT_EQ(bob.Receive(0, 8), 0);

@@ -4,7 +4,7 @@
 
 #include "tests/sim/scheduler.h"
 
-// The flags need no lock, as the threads of a run take turns.
+// The flags need no lock, since only one thread runs at a time in virtual time.
 
 namespace weft::sim {
 namespace {
@@ -25,7 +25,7 @@ void Await(const bool& flag, std::optional<Scheduler::Time> longest = {}) {
   while (!flag && scheduler.now() < deadline) scheduler.AwaitEvent(deadline);
 }
 
-// A call that polls, whatever state the rank's comms are in.
+// Makes a plugin call that polls, whatever state the rank's comms are in.
 void PollOnce(test::TestRank& rank) {
   const test::Listening listening = rank.Listen();
   void* comm = nullptr;

@@ -10,18 +10,18 @@
 
 namespace weft::sim {
 
-// Stops a rank in virtual time, as SIGSTOP would: a thread of its own stands still within one of
-// the rank's calls, and so keeps the keeper out. The rank's NICs go on working. Meanwhile any other
-// call on that rank's device would block.
+// Stops a rank in virtual time, as SIGSTOP would. A helper thread blocks inside one of the rank's
+// calls and holds the worker's lock, which keeps the progress thread out. The rank's NICs keep
+// working. Meanwhile any other call on that rank's device would block.
 class Freeze : Pinned {
  public:
-  // Returns when the rank stands still. It goes on after `length`, or else with the destructor.
+  // Returns once the rank is frozen. It resumes after `length`, or else on destruction.
   explicit Freeze(test::TestRank& rank, std::optional<std::chrono::nanoseconds> length = {});
-  // The same for any rank, with a call of its that polls.
+  // The same for any kind of rank. `poll` must make a call that reads the rank's CQ.
   explicit Freeze(std::function<void()> poll, std::optional<std::chrono::nanoseconds> length = {});
   ~Freeze();
 
-  // For the provider's hook.
+  // Called by the provider before each CQ read.
   static void HoldThisThreadIfAsked();
 
  private:

@@ -7,7 +7,7 @@
 #include "tests/sim/two_ports.h"
 #include "tests/sim/virtual_time.h"
 
-// For the tests of hazards.
+// Helpers for the tests of provider hazards.
 
 namespace weft::sim {
 
@@ -16,7 +16,8 @@ struct Release {
   uint32_t minor;
 };
 
-// Runs the scenario on two fresh ports, as in that release, and with just these hazards.
+// Runs the scenario in virtual time on a new endpoint pair, in that release, with only these
+// hazards enabled.
 inline void WithHazards(std::initializer_list<Hazard> hazards, Release release,
                         const std::function<void(TwoPorts&)>& scenario, const Needs& needs = {}) {
   SCOPED_TRACE(testing::Message() << "release " << release.major << "." << release.minor);
@@ -28,7 +29,7 @@ inline void WithHazards(std::initializer_list<Hazard> hazards, Release release,
   });
 }
 
-// Rounded down.
+// Returns the duration of `call` in whole seconds, rounded down.
 inline int64_t SecondsOf(const std::function<void()>& call) {
   const auto start = std::chrono::steady_clock::now();
   call();

@@ -1,5 +1,5 @@
-// These take the place of glibc's for every library in the process. On a thread that no scheduler
-// runs, each passes the call on.
+// These functions interpose glibc's for every library in the process. On a thread outside virtual
+// time, each forwards to the real function.
 
 #include <dlfcn.h>
 #include <poll.h>
@@ -36,8 +36,8 @@ void Fill(Scheduler& scheduler, void* bytes, size_t size) {
   }
 }
 
-// The holder may be waiting for its turn, so to block would stop every thread. A free lock costs
-// no time, or those that a process takes only once would set its first run apart from the rest.
+// Never blocks: the holder may be descheduled, so blocking would deadlock. A free lock costs no
+// virtual time, or locks that a process takes only once would make its first run differ.
 template <typename Lock>
 int Acquire(Scheduler& scheduler, int (*try_lock)(Lock*), Lock* lock) {
   constexpr Time kLongestPause = std::chrono::milliseconds(1);
@@ -47,7 +47,7 @@ int Acquire(Scheduler& scheduler, int (*try_lock)(Lock*), Lock* lock) {
   }
 }
 
-// Of all that can make a descriptor ready, only eventfd_write ends the wait early.
+// Only eventfd_write ends the wait early. Other causes of readiness are seen at the next wakeup.
 int Poll(Scheduler& scheduler, pollfd* descriptors, nfds_t count, Time deadline) {
   constexpr timespec kAtOnce{};
   for (scheduler.Tick();; scheduler.AwaitEvent(deadline)) {

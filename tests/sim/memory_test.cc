@@ -1,4 +1,4 @@
-// Keys that grant more than was asked, and what cxi does with GPUs and by its variables.
+// Cached keys that grant more access than requested, and cxi's handling of GPUs and its variables.
 
 #include <unistd.h>
 
@@ -20,7 +20,7 @@ void TurnOff(Port& port, int option) {
   EXPECT_EQ(fi_control(&port.domain->fid, option, &off), 0);
 }
 
-// With a key that is only for reads, and again once that has been closed.
+// Writes with a read-only key, and again after its MR is closed.
 void ExpectWritesToSucceed(TwoPorts& ports, bool succeed) {
   auto region = ports.bob.Register(ports.bob.memory, FI_REMOTE_READ);
   const uint64_t key = fi_mr_key(region.get());

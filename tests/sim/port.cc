@@ -16,7 +16,7 @@ template <typename Function>
 Function* Symbol(const char* name) {
   // NOLINTNEXTLINE(concurrency-mt-unsafe): nothing changes the environment
   static void* const kLibrary = dlopen(std::getenv("WEFT_LIBFABRIC"), RTLD_NOW | RTLD_LOCAL);
-  // With the layouts of our headers.
+  // Prefers the symbol version whose struct layouts match our headers.
   void* symbol = dlvsym(kLibrary, name, "FABRIC_1.7");
   return reinterpret_cast<Function*>(symbol != nullptr ? symbol : dlsym(kLibrary, name));
 }

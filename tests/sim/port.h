@@ -14,7 +14,7 @@
 #include "core/pinned.h"
 #include "fabric/fid.h"
 
-// Plain libfabric, for the simulator's own tests. A step that should work and does not throws.
+// Plain libfabric, for the simulator's own tests. A setup call that fails throws.
 
 namespace weft::sim {
 
@@ -35,36 +35,36 @@ struct Needs {
   int nic = 0;
 };
 
-// Null if nothing meets the needs.
+// Calls fi_getinfo. Returns null if no entry matches.
 Info Query(const Needs& needs);
 
-// An enabled endpoint with all that it needs, and some registered memory.
+// An enabled endpoint with its fabric, domain, CQ and AV, and some registered memory.
 struct Port : Pinned {
   explicit Port(const Needs& needs = {});
   ~Port() { Shut(); }
 
   Fid<fid_ep> OpenEndpoint() const;
-  // Leaves it unbound, on a provider that binds.
+  // Does not bind the MR to the endpoint, even under FI_MR_ENDPOINT.
   Fid<fid_mr> RegisterOnly(std::span<std::byte> bytes, uint64_t access) const;
   Fid<fid_mr> Register(std::span<std::byte> bytes, uint64_t access) const;
   fi_addr_t Insert(fid_ep& peer) const;
-  // Closes the endpoint and the registration, in the order that the provider wants.
+  // Closes the endpoint and the MR, in the order that the provider requires.
   void Shut();
 
   bool Has(int mr_mode) const { return (info->domain_attr->mr_mode & mr_mode) != 0; }
   void* descriptor() const { return fi_mr_desc(region.get()); }
   uint64_t key() const { return fi_mr_key(region.get()); }
   uint64_t RemoteAddress(size_t offset) const;
-  // One that has not been used yet.
+  // Returns an operation context that has not been used yet.
   void* Context() { return &contexts.at(contexts_used++); }
 
-  // Each is one post, with a fresh context. Offsets are into the memory.
+  // Each posts one operation, with a fresh context. Offsets are into `memory`.
   ssize_t Send(fi_addr_t to, size_t offset, size_t size);
   ssize_t Receive(size_t offset, size_t size);
   ssize_t Write(fi_addr_t to, size_t size, uint64_t address, uint64_t remote_key,
                 uint64_t flags = FI_DELIVERY_COMPLETE, uint64_t data = 0);
 
-  // One read of the queue, which gives a success in the form of an error entry without an error.
+  // Reads the CQ once. A success is returned as an error entry whose `err` is 0.
   std::optional<fi_cq_err_entry> Poll() const;
 
   Info entries;

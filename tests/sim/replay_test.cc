@@ -17,7 +17,7 @@ using std::chrono::minutes;
 using test::kKiB;
 using testing::HasSubstr;
 
-// Some of it moves only because the keeper polls.
+// Part of this traffic completes only because the progress thread polls.
 void Converse() {
   test::TestRank alice;
   test::TestRank bob;
@@ -35,7 +35,7 @@ void Converse() {
 
 constexpr RunOptions kRough = {.faults = {.delay = 0.5, .stall = 0.1, .busy = 0.1}};
 
-// First, so that it compares a process's first run with a later one.
+// Must be the first test, so that it compares a process's first run with a later one.
 TEST(Replay, ASeedRepeatsItsTraceThroughThePluginAndNoOtherSeedDoes) {
   std::set<uint64_t> traces;
   for (uint64_t seed = 1; seed <= 20; ++seed) {

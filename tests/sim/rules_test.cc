@@ -1,4 +1,4 @@
-// What each personality offers, and what it rejects.
+// What each provider model offers, and what it rejects.
 
 #include <rdma/fi_ext.h>
 

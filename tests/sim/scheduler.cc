@@ -22,14 +22,13 @@ void AwaitTurn(Scheduler::Thread& thread) {
 
 }  // namespace
 
-// The streams differ from each other, and from the provider's for the same seed.
+// The two random streams differ from each other, and from the provider's for the same seed.
 Scheduler::Scheduler(uint64_t seed, Time step, Time limit)
     : step_(step), now_(kStart), end_(kStart + limit), timing_(~seed), entropy_(Scramble(~seed)) {
   Check(ThisThread() == nullptr, "virtual time is not switched on twice");
   ThisThread() = &threads_.emplace_back(*this);
   ThisThread()->handle = pthread_self();
-  // A turn that goes to another processor has to wake it, or to wait there. New threads inherit
-  // this.
+  // Pins to one CPU, since switching to a thread on another CPU is slow. New threads inherit this.
   sched_getaffinity(0, sizeof(usual_processors_), &usual_processors_);
   cpu_set_t here{};
   CPU_SET(static_cast<size_t>(sched_getcpu()), &here);
@@ -89,7 +88,7 @@ int Scheduler::Spawn(CreateThread* create, pthread_t* handle, const pthread_attr
   Thread& thread = threads_.emplace_back(*this);
   thread.routine = routine;
   thread.argument = argument;
-  // It gets no turn until it exists.
+  // Not runnable until the real thread exists.
   thread.wakes_at = kNever;
   if (const int error = create(handle, attributes, &Run, &thread)) {
     threads_.remove_if([&thread](const Thread& other) { return &other == &thread; });

@@ -12,8 +12,8 @@
 
 namespace weft::sim {
 
-// Lets one of its threads run at a time, by a clock of its own. Only the thread whose turn it is
-// may call it, so it needs no lock: handing the turn over orders everything.
+// A cooperative scheduler that runs one thread at a time, on a virtual clock. Only the running
+// thread may call it, so it needs no lock: each thread switch orders all memory accesses.
 class Scheduler : Pinned {
  public:
   using Time = std::chrono::nanoseconds;
@@ -34,36 +34,36 @@ class Scheduler : Pinned {
     bool detached = false;
   };
 
-  // The calling thread becomes its first.
+  // The calling thread becomes the first scheduled thread.
   Scheduler(uint64_t seed, Time step, Time limit);
   ~Scheduler();
 
-  // Null on a thread that no scheduler runs.
+  // Returns null on a thread that no scheduler runs.
   static Scheduler* OfThisThread();
 
   Time now() const { return now_; }
   uint64_t RandomWord() { return entropy_.Word(); }
 
-  // Lets about a step pass, and with it any thread whose sleep has ended.
+  // Advances the clock by about one step, and runs any thread whose sleep has ended.
   void Tick();
   void Sleep(Time duration);
-  // Returns at the deadline or after the next Announce, whichever is first.
+  // Returns at the deadline or after the next NotifyAll, whichever is first.
   void AwaitEvent(Time deadline);
   void Announce();
 
   using CreateThread = int(pthread_t*, const pthread_attr_t*, void* (*)(void*), void*);
   int Spawn(CreateThread* create, pthread_t* handle, const pthread_attr_t* attributes,
             void* (*routine)(void*), void* argument);
-  // After it, a real join does not depend on any other thread's turn.
+  // Waits for the thread to finish, so that a real join cannot block on a descheduled thread.
   void AwaitEnd(pthread_t handle);
-  // The scheduler then joins it as it ends. False if the thread is none of its own.
+  // The destructor then joins the thread. Returns false if this scheduler does not run it.
   bool Detach(pthread_t handle);
 
  private:
   static void* Run(void* thread);
   Time Jitter();
   void SleepUntil(Time time);
-  // Moves the clock to the earliest sleeper.
+  // Returns the thread that wakes first, and advances the clock to its wakeup time.
   Thread& ChooseNext();
 
   const Time step_;

@@ -1,4 +1,4 @@
-// How each personality moves data, and how a test steers that.
+// How each provider model moves data, and how a test controls that.
 
 #include <algorithm>
 #include <array>
@@ -11,7 +11,7 @@ namespace {
 
 class Traffic : public testing::Test, public TwoPorts {};
 
-// The first bytes of 64 messages, in the order in which they met their receives.
+// Returns the first byte of each of 64 messages, in the order in which they matched receives.
 std::vector<std::byte> ArrivalOrder(const Needs& needs, const Faults& faults, uint64_t seed) {
   constexpr size_t kCount = 64;
   TwoPorts ports(needs, faults, seed);

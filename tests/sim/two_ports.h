@@ -21,7 +21,7 @@ inline bool Plays(std::string_view personality) {
 
 inline bool PlaysEfaWithProtocols() { return Plays("efa") || Plays("efa-emulated"); }
 
-// Repeats a post until it is not refused for now.
+// Retries a post up to 100 times while it returns -FI_EAGAIN.
 template <typename Post>
 ssize_t Insist(Post post) {
   ssize_t code = post();
@@ -38,18 +38,18 @@ inline testing::AssertionResult Violated(std::string_view words) {
   return testing::AssertionFailure() << "the violations: " << testing::PrintToString(violations);
 }
 
-// Alice on NIC 0 and Bob on NIC 1, who know each other, in a run of their own without hazards.
+// Alice on NIC 0 and Bob on NIC 1, each in the other's AV. Resets the simulator, with no hazards.
 struct TwoPorts {
   explicit TwoPorts(Needs needs = {}, const Faults& faults = kNoFaults, uint64_t seed = 1)
       : alice((Simulator().Reset(seed, faults), needs)), bob((needs.nic = 1, needs)) {
     for (int hazard = 0; hazard <= static_cast<int>(Hazard::kStallAfterLoss); ++hazard) {
       Simulator().SetHazard(static_cast<Hazard>(hazard), false);
     }
-    // Where the first post to a peer only connects, this is that post.
+    // On verbs the first post to a peer only starts the connection, so make that post here.
     EXPECT_TRUE(!Plays("verbs") || alice.Send(to_bob, 0, 0) == -FI_EAGAIN);
   }
 
-  // Polls both for longer than any delay, and keeps what they complete.
+  // Polls both CQs for longer than any injected delay, and stores the completions.
   void Settle() {
     for (int quiet = 0; quiet < 50; ++quiet) {
       for (auto [port, done] : {std::pair(&alice, &at_alice), std::pair(&bob, &at_bob)}) {
@@ -61,7 +61,8 @@ struct TwoPorts {
     }
   }
 
-  // The error of Alice's one operation; -1 unless exactly one has completed since the last look.
+  // Returns the error code of Alice's completion, or -1 unless exactly one has arrived since the
+  // last call.
   int Outcome() {
     Settle();
     const auto done = std::exchange(at_alice, {});

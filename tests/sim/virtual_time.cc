@@ -31,7 +31,7 @@ std::optional<uint64_t> NumberIn(const char* name) {
   return text != nullptr ? std::optional<uint64_t>(std::stoull(text)) : std::nullopt;
 }
 
-// libfabric reads clocks as it starts, which would set a process's first run apart from the rest.
+// libfabric reads clocks as it initializes, which would make a process's first run differ.
 bool StartLibfabric() {
   void* library = dlopen(Variable("WEFT_LIBFABRIC", "libfabric.so.1"), RTLD_NOW | RTLD_LOCAL);
   if (library == nullptr) return false;
@@ -43,7 +43,7 @@ bool StartLibfabric() {
   return code == 0;
 }
 
-// While it lives, a process that dies says how to replay the run.
+// While this object lives, a crash prints the command that replays the run.
 class ReplayNotice : Pinned {
  public:
   explicit ReplayNotice(uint64_t seed) {
@@ -64,7 +64,7 @@ class ReplayNotice : Pinned {
     Text().clear();
   }
 
-  // Once, however many ways the run fails in.
+  // Prints only once, however many ways the run fails.
   static void Print() {
     if (write(STDERR_FILENO, Text().data(), Text().size()) >= 0) Text().clear();
   }

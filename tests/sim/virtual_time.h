@@ -6,19 +6,19 @@
 
 #include "tests/sim/control.h"
 
-// Runs that replay exactly, with the shipped plugin and its keeper thread.
+// Runs that replay exactly, with the shipped plugin and its progress thread.
 //
-// Within a run, the calling thread and those that it starts take turns in an order fixed by the
-// seed. The monotonic clock moves about a step at each reading, yield and fi_cq_read, and jumps
-// when all of them sleep. Random ids come from the seed. A thread may wait by sleeping, polling,
-// locking or joining; a condition variable or a blocking read would stop them all.
+// Within a run, the calling thread and the threads that it starts run one at a time, in an order
+// fixed by the seed. The monotonic clock advances about a step at each reading, yield and
+// fi_cq_read, and jumps when all threads sleep. Random ids come from the seed. A thread may wait by
+// sleeping, polling, locking or joining; a condition variable or a blocking read would deadlock.
 
 namespace weft::sim {
 
 struct RunOptions {
   Faults faults;
   std::chrono::nanoseconds step = std::chrono::microseconds(1);
-  // A run that goes on for longer is taken to hang, and ends the process.
+  // A longer run counts as a hang, and aborts the process.
   std::chrono::nanoseconds limit = std::chrono::hours(1);
 };
 

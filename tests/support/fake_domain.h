@@ -22,7 +22,7 @@ class FakeDomain : Pinned {
 
   size_t open_regions();
   size_t regions_ever();
-  // The memory, as it was given, behind a descriptor.
+  // The range that was passed to the provider for this MR.
   std::span<std::byte> RangeOf(const fabric::MemoryRegion& region);
   // 1 for the first region opened, and so on.
   size_t SerialOf(const fabric::MemoryRegion& region);

@@ -7,7 +7,7 @@
 namespace weft::test {
 namespace {
 
-// NCCL registers GPU memory by its address where dma-bufs are not on offer.
+// NCCL registers GPU memory by pointer where the plugin does not offer dma-buf.
 Memory AsOffered(Memory memory) {
   return memory == Memory::kDmaBuf && IsSetTo("SIM_PERSONALITY", "cxi") ? Memory::kGpu : memory;
 }

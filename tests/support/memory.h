@@ -4,11 +4,10 @@
 
 namespace weft::test {
 
-// Where a buffer lies, and how it is registered. On cxi, kDmaBuf stands for kGpu.
+// The kind of a buffer's memory, and how it is registered. On cxi, kDmaBuf falls back to kGpu.
 enum class Memory { kHost, kGpu, kDmaBuf };
 
-// Zeroed pages of the host, or of the stand-in CUDA driver, which a rank must have found at its
-// init.
+// Zeroed host pages, or GPU pages of the fake CUDA driver, which must be loaded before init.
 class Block final : public check::Block {
  public:
   Block(size_t size, Memory memory, int gpu = 0);

@@ -11,7 +11,7 @@
 
 namespace weft::test {
 
-// Ends the test, from any depth, unless a step that it depends on worked.
+// Throws if `status` is an error, which ends the test from any call depth.
 inline void Must(const absl::Status& status,
                  std::source_location where = std::source_location::current()) {
   if (status.ok()) return;

@@ -11,35 +11,35 @@
 
 namespace weft::test {
 
-// Only turns a hang into a failure; nothing is expected to come near it.
+// Only turns a hang into a failure. No wait is expected to come near it.
 inline constexpr Duration kForever = std::chrono::seconds(60);
 
-// Repeats `condition` until it holds.
+// Polls `condition` until it holds. Ends the test after kHangTimeout.
 void Eventually(absl::FunctionRef<bool()> condition,
                 std::source_location where = std::source_location::current());
 
-// Part of a test that runs in another process. Its failed expectations fail Finish.
+// Part of a test that runs in a child process. Its failed expectations make Finish fail.
 struct Remote {
-  // Start it before this process has a second thread, unless the test is about just that.
+  // Forks. Call it before this process has a second thread, unless that is what the test is about.
   static Remote Start(absl::FunctionRef<void(driver::Line& parent)> body);
 
   void Finish();
-  // Returns once every thread of it has stopped.
+  // Sends SIGSTOP, and returns once every thread of the child has stopped.
   void Freeze();
   void Thaw();
-  // Returns once it is dead. Unlike dropping it, this lets no handler run.
+  // Sends SIGKILL and waits. Unlike the destructor, this lets no signal handler run.
   void Kill();
 
   driver::Child child;
   driver::Line line;
 };
 
-// For a test that changes its process for good.
+// For a test that changes its process irreversibly.
 void InChild(absl::FunctionRef<void()> body);
 
 bool IsSetTo(const char* variable, std::string_view value);
 
-// Sets a variable for a scope in which no other thread reads the environment.
+// Sets an environment variable for a scope in which no other thread reads the environment.
 class ScopedVariable {
  public:
   ScopedVariable(const char* name, const char* value);

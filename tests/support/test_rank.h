@@ -10,7 +10,7 @@
 #include "tests/support/must.h"
 #include "tests/support/process.h"
 
-// The built plugin, driven through its ABI. A step that should work and does not ends the test.
+// The built plugin, driven through its ABI. A call that fails unexpectedly ends the test.
 
 namespace weft::test {
 
@@ -32,7 +32,7 @@ inline constexpr const char* kPluginPath = "nccl_api/libnccl-net-weft.so";
 
 void Must(Result result, std::source_location where = std::source_location::current());
 
-// Ends one of the cases of `weft check` that does not apply.
+// Thrown to end a `weft check` case that does not apply.
 struct Skipped : std::runtime_error {
   using runtime_error::runtime_error;
 };
@@ -48,8 +48,8 @@ class TestRank : public check::Rank {
  public:
   explicit TestRank(int version = Plugin::kNewestVersion, int traffic_class = -1);
 
-  // For the buffers of the ends that it makes from now on: at first the host's, or with
-  // TEST_MEMORY=gpu a dma-buf.
+  // The kind of memory for the buffers of later comms. The default is host memory, or a dma-buf
+  // with TEST_MEMORY=gpu.
   Memory memory() const { return memory_; }
   void UseMemory(Memory memory) { memory_ = memory; }
 

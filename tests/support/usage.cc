@@ -48,7 +48,7 @@ size_t weft::test::HeapBytesInUse() {
   return static_cast<size_t>(heap.uordblks) + static_cast<size_t>(heap.hblkhd);
 }
 
-// These take the place of glibc's for every library in the process.
+// These interpose glibc's allocator for every library in the process.
 #pragma GCC visibility push(default)
 extern "C" {
 

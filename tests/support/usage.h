@@ -3,16 +3,16 @@
 #include <cstddef>
 #include <cstdint>
 
-// What this whole process holds, libfabric included.
+// The resource use of the whole process, libfabric included.
 
 namespace weft::test {
 
 size_t OpenDescriptors();
 size_t Threads();
 size_t HeapBytesInUse();
-// Calls to malloc and its kin so far, on any thread.
+// The number of calls to malloc and related functions so far, on any thread.
 uint64_t AllocationsSoFar();
-// This thread's next call to malloc gives null. Under a sanitizer it has no effect.
+// Makes this thread's next malloc return null. Has no effect under a sanitizer.
 void FailNextAllocation();
 
 }  // namespace weft::test

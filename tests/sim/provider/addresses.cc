@@ -13,7 +13,7 @@
 namespace weft::sim {
 namespace {
 
-// It can pass for a sockaddr_in. The filling shows up an address that was cut short.
+// Can pass for a sockaddr_in. The padding exposes a truncated address.
 struct Address {
   Address() { filling.fill(0x5a); }
 
@@ -65,8 +65,8 @@ int Insert(fid_av* handle, const void* addresses, size_t count, fi_addr_t* indic
   return inserted;
 }
 
-// efa before 2.6 takes the removal of an older address of one queue pair for that of the newest,
-// whose own removal then crashes.
+// When two addresses share a queue pair number, efa before 2.6 mistakes the removal of the older
+// for that of the newer, and then crashes when the newer is removed.
 void CheckOrderOfRemoval(const AddressVector& vector, fi_addr_t index, fi_addr_t first_left) {
   const EndpointId removed = vector.slots.at(index).place.endpoint;
   const QueuePair* pair = Find(TheWorld().queue_pair_of, removed);
@@ -113,7 +113,7 @@ const char* Describe(fid_av*, const void* address, char* text, size_t* size) {
   return text;
 }
 
-// It removes what is left, from the lowest index on.
+// Closing an AV removes its remaining addresses, from the lowest index up.
 int CloseVector(fid* handle) {
   const auto& vector = As<AddressVector>(handle);
   for (const auto& [index, slot] : vector.slots) CheckOrderOfRemoval(vector, index, index);

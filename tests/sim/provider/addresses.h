@@ -6,9 +6,9 @@ namespace weft::sim {
 
 int OpenAddressVector(fid_domain* domain, fi_av_attr* attributes, fid_av** out, void* context);
 
-// As fi_getname.
-// For an endpoint that is being enabled.
+// Called when an endpoint is enabled.
 void AssignQueuePair(const Endpoint& endpoint);
+// Has the contract of fi_getname.
 int WriteAddress(Place place, void* address, size_t* size);
 
 }  // namespace weft::sim

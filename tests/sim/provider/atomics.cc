@@ -70,7 +70,7 @@ ssize_t Comparing(fid_ep* endpoint, const fi_msg_atomic* message, const fi_ioc* 
   return PostAtomic(endpoint, *message, expected, old, descriptor, flags);
 }
 
-// The store releases, so that a test may watch a word as it would a signal.
+// The store has release ordering, so that a test may poll a word as it would a signal.
 template <typename Word>
 uint64_t UpdateWord(std::byte* place, const AtomicTerms& terms, uint64_t operand) {
   const std::atomic_ref word(*reinterpret_cast<Word*>(place));

@@ -10,9 +10,9 @@
 
 namespace weft::sim {
 
-// Only the three calls that take a message are simulated.
+// Only the three calls that take an fi_msg_atomic are simulated.
 void InstallAtomicCalls(fid_ep& endpoint);
-// Returns the error for its source, or 0.
+// Returns the error for the initiator's completion, or 0.
 int ApplyAtomic(Transfer& transfer, const AtomicTerms& terms, std::span<std::byte> word);
 
 }  // namespace weft::sim

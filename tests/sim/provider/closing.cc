@@ -16,10 +16,10 @@ constexpr std::chrono::nanoseconds kShortestPause = std::chrono::microseconds(1)
 constexpr std::chrono::nanoseconds kLongestPause = std::chrono::milliseconds(10);
 // CXIP_REQ_CLEANUP_TO.
 constexpr auto kLongestCloseOnCxi = std::chrono::seconds(3);
-// efa has no limit of its own, so this stands for the NIC's where a test has set none.
+// efa has no close timeout of its own. This models the NIC's timeout if the test has set none.
 constexpr auto kLongestCloseOnEfa = std::chrono::seconds(40);
 
-// A message that waits at its target for a receive holds no packet in efa's NIC.
+// On efa, an unexpected message that waits at its target holds no packet in the NIC.
 bool HasOutstandingOperations(const Endpoint& endpoint) {
   return std::ranges::any_of(endpoint.outgoing, [](const auto& entry) {
     const Transfer::Stage stage = entry.second->stage;
@@ -34,12 +34,12 @@ std::chrono::nanoseconds LongestClose() {
   return TheWorld().limits.nic_timeout ? std::chrono::hours(24) : kLongestCloseOnEfa;
 }
 
-// efa_rdm_ep_wait_send and cxi's txc_cleanup. The endpoint goes on receiving meanwhile.
+// Models efa_rdm_ep_wait_send and cxi's txc_cleanup. The endpoint keeps receiving meanwhile.
 void AwaitOutstandingOperations(Endpoint& endpoint) {
   const std::chrono::nanoseconds longest = LongestClose();
   if (longest == std::chrono::nanoseconds() || !HasOutstandingOperations(endpoint)) return;
   const auto deadline = steady_clock::now() + longest;
-  // cxi's lock is the endpoint's own.
+  // efa holds the domain's lock meanwhile. cxi holds only the endpoint's.
   const int holds_domain = Rules().family == Family::kEfa ? 1 : 0;
   endpoint.domain->blocking_closes += holds_domain;
   for (auto pause = kShortestPause;; pause = std::min(pause + pause / 4, kLongestPause)) {
@@ -76,7 +76,7 @@ void CheckForCrashOnEfa(const Endpoint& endpoint) {
   }
 }
 
-// Where writes are emulated, a caller cannot know whether the provider has operations of its own.
+// With emulated RMA, a caller cannot know whether the provider has internal operations pending.
 bool IsAbandoned(const Endpoint& endpoint) {
   return (endpoint.unsafe_to_close || Rules().emulates_rma) && endpoint.addresses->slots.empty() &&
          endpoint.domain->by_key.empty();

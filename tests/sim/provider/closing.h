@@ -2,15 +2,15 @@
 
 #include "tests/sim/provider/objects.h"
 
-// What closing an endpoint costs, and when it crashes, by provider and release.
+// When closing an endpoint blocks or crashes, by provider and release.
 
 namespace weft::sim {
 
-// Blocks and records violations as the hazards say. It may release the world's lock meanwhile.
+// Blocks and records violations for the enabled hazards. May release the simulator's lock.
 void BeforeClosing(Endpoint& endpoint);
-// For Control::CloseAbandonedEndpoints.
+// Implements Control::CloseAbandonedEndpoints.
 void CloseAbandoned();
-// Waits while a close holds the domain's lock. The caller does not hold the world's.
+// Waits while a close holds the domain's lock. The caller must not hold the simulator's lock.
 void AwaitDomain(const Domain& domain);
 
 }  // namespace weft::sim

@@ -15,7 +15,7 @@ constexpr auto kResolveTimeout = std::chrono::seconds(2);
 constexpr size_t kPoolsOfEndpoint = size_t{34} << 20;
 constexpr size_t kPoolOfConnection = size_t{2} << 20;
 constexpr size_t kSharedReceiveQueue = size_t{68} << 20;
-// What rxm_ep_do_progress handles before it may look at connection events.
+// The completions that rxm_ep_do_progress handles before it may check connection events.
 constexpr size_t kBatch = 32;
 
 bool PinPools(Endpoint& endpoint, AddressVector::Slot& slot) {
@@ -27,7 +27,7 @@ bool PinPools(Endpoint& endpoint, AddressVector::Slot& slot) {
   return true;
 }
 
-// To destroy a queue pair takes calls into the kernel, and the NIC goes on receiving until then.
+// Destroying a queue pair takes system calls, and the NIC keeps receiving meanwhile.
 void LetTrafficArrive() {
   SleepUnlocked(std::chrono::microseconds(100));
   for (uint32_t poll = 0; poll <= TheWorld().faults.longest_delay_polls; ++poll) {
@@ -63,7 +63,8 @@ bool PinReceiveQueue(Endpoint& endpoint) {
   return true;
 }
 
-// The first post to a peer only starts the connection, and one to a closed peer never gets further.
+// The first post to a peer only starts the connection. Posts to a closed peer always get
+// -FI_EAGAIN.
 int Connect(Endpoint& endpoint, fi_addr_t peer) {
   AddressVector::Slot& slot = endpoint.addresses->slots.at(peer);
   if (endpoint.shares_receive_queue && !endpoint.domain->allows_shared_receive_queue)
@@ -84,7 +85,7 @@ int Connect(Endpoint& endpoint, fi_addr_t peer) {
 void BreakConnection(Endpoint& endpoint, const Transfer& failed) {
   AddressVector::Slot* slot = Find(endpoint.addresses->slots, failed.slot);
   if (slot == nullptr || slot->place.endpoint != failed.target.endpoint) return;
-  // Older releases never replace it.
+  // Releases before 1.19 never replace a failed queue pair.
   slot->dead = Release() < FI_VERSION(1, 19);
   slot->connected = slot->dead;
   Vector<Transfer*> others;

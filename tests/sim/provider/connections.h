@@ -6,24 +6,24 @@
 
 namespace weft::sim {
 
-// For the entry that a domain or an endpoint is opened with, as rxm_use_srx decides.
+// Mirrors rxm_use_srx, for the fi_info that a domain or an endpoint is opened with.
 bool UsesSharedReceiveQueue(const fi_info& info);
-// False if there is no memory for its shared receive queue.
+// Returns false if the shared receive queue would exceed the pinned memory limit.
 bool PinReceiveQueue(Endpoint& endpoint);
 
-// 0 if a post to that peer can go ahead, and otherwise what it returns. It may release the world's
-// lock meanwhile.
+// Returns 0 if a post to `peer` can proceed, and otherwise the post's return code. May release the
+// simulator's lock.
 int Connect(Endpoint& endpoint, fi_addr_t peer);
-// A failed operation takes its queue pair down.
+// A failed operation puts its queue pair in the error state, which flushes the other operations.
 void BreakConnection(Endpoint& endpoint, const Transfer& failed);
 
-// A message has come, whose completion the provider has yet to handle.
+// Records a message whose completion the provider has not handled yet.
 void NoteArrival(Endpoint& target, EndpointId source);
-// A read of the queue handles those, and then the disconnects of peers.
+// Called on each CQ read. Handles the recorded arrivals, and then peer disconnects.
 void ProgressConnections(Queue& queue);
-// For an endpoint that is closing.
+// Called when an endpoint closes.
 void Disconnect(Endpoint& endpoint);
-// For an address that is being removed.
+// Called when an address is removed from the AV.
 void Disconnect(const AddressVector& addresses, EndpointId peer);
 
 }  // namespace weft::sim

@@ -7,8 +7,8 @@
 
 #include "tests/sim/provider/world.h"
 
-// The provider owns an operation's fi_context2 from the post until the completion is read. Every
-// personality uses all of it, though only efa-direct demands one: Weft has promised it to them all.
+// The provider owns an operation's fi_context2 from the post until the completion is read. Only
+// efa-direct requires one, but every model overwrites all of it, since Weft offers it to them all.
 
 namespace weft::sim {
 
@@ -44,7 +44,7 @@ inline void ReleaseContext(void* context) {
   }
 }
 
-// efa's protocols never touch a context, so it may be gone before a close in the background.
+// efa's protocols never touch a context, so it may be freed before a background close.
 inline void AbandonContext(void* context) {
   if (!Rules().has_efa_protocols()) return ReleaseContext(context);
   TheWorld().contexts.erase(reinterpret_cast<uintptr_t>(context));

@@ -18,7 +18,7 @@ constexpr uint64_t kTaggedReceive = FI_TAGGED | FI_RECV;
 constexpr uint64_t kWrite = FI_RMA | FI_WRITE;
 constexpr uint64_t kRead = FI_RMA | FI_READ;
 
-// The calls of every family start alike and end with the context. They differ in between.
+// The msg, tagged and RMA calls start alike and end with the context. Only the middle differs.
 Request Between(uint64_t kind, fi_addr_t peer, void* context) {
   return {.kind = kind, .peer = peer, .context = context};
 }

@@ -18,7 +18,7 @@ using Stage = Transfer::Stage;
 
 // An early completion needs a copy of the payload.
 constexpr size_t kLargestEarlyWrite = size_t{1} << 20;
-// efa sends anything larger in several.
+// efa splits a larger message into several packets.
 constexpr size_t kLargestPacket = 8192;
 
 Network& Net() { return TheWorld().network; }
@@ -49,7 +49,7 @@ void Complete(Transfer& transfer, int error) {
   }
 }
 
-// Such a message holds its receive from its first packet on, for ever if the rest never comes.
+// A multi-packet message holds its receive from its first packet on, forever if the rest is lost.
 bool ArrivesInParts(const Transfer& message) {
   return IsOn(Hazard::kUnsafeClose) && Rules().has_efa_protocols() &&
          message.buffer.size > kLargestPacket;
@@ -62,7 +62,7 @@ void CheckMatchEntries(const Endpoint& endpoint) {
   }
 }
 
-// On one queue pair it shares the fate of the write before it. Null if there is none.
+// Returns the message behind `write` on its queue pair, which fails if the write does, or null.
 Transfer* MessageAfter(const Transfer& write) {
   if (!Rules().connects || !write.is_write() || write.lane == 0) return nullptr;
   Transfer* next = Net().find(write.follower);

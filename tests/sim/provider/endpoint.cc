@@ -124,7 +124,7 @@ int SetOption(fid* handle, int level, int name, const void* value, size_t size) 
     case FI_OPT_SHARED_MEMORY_PERMITTED:
       return size == sizeof(bool) ? 0 : -FI_EINVAL;
     case FI_OPT_EFA_SENDRECV_IN_ORDER_ALIGNED_128_BYTES:
-      // Until efa withdrew it, it granted this, though it never held for host memory.
+      // efa granted this option before 2.4, although it never held for host memory.
       return set(endpoint.in_order,
                  refusals.order || (!Rules().bare && Release() >= FI_VERSION(2, 4)), true);
     case FI_OPT_EFA_WRITE_IN_ORDER_ALIGNED_128_BYTES:

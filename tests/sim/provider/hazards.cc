@@ -40,7 +40,7 @@ uint32_t LoadedRelease() {
 Hazards InitialHazards(const Personality& personality) {
   Hazards hazards;
   for (const Switch& each : kSwitches) hazards[static_cast<size_t>(each.hazard)] = each.usually_on;
-  // An abort or a failover does not keep its deadline there.
+  // Off on cxi, where an abort or a failover would miss its deadline.
   if (personality.family == Family::kCxi)
     hazards.reset(static_cast<size_t>(Hazard::kBlockingClose));
   for (const auto word : std::views::split(Variable("SIM_HAZARDS"), ',')) {

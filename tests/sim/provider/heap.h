@@ -5,8 +5,8 @@
 #include <map>
 #include <vector>
 
-// The simulator's memory. It is counted, and small blocks are kept for reuse, so that a test can
-// measure what the plugin holds and how often it allocates. The world's lock guards all of it.
+// The simulator's allocator. It counts its bytes and reuses small blocks, so that a test can
+// measure the plugin's memory use and allocation count. The simulator's lock guards all of it.
 
 namespace weft::sim {
 
@@ -33,7 +33,7 @@ template <typename T>
 using Vector = std::vector<T, Pooled<T>>;
 template <typename T>
 using List = std::list<T, Pooled<T>>;
-// Ordered, so that no walk depends on an address.
+// Ordered, so that iteration order never depends on memory addresses.
 template <typename Key, typename Value>
 using Map = std::map<Key, Value, std::less<>, Pooled<std::pair<const Key, Value>>>;
 

@@ -17,7 +17,7 @@ constexpr int kEveryMrMode =
 
 std::string DomainName(int nic) { return Rules().domain_prefix + std::to_string(nic); }
 
-// libfabric closes one of these with its entry, and asks it for a copy of itself.
+// libfabric closes a fid_nic with its fi_info, and copies it with FI_DUP.
 struct Nic : fid_nic, Pinned {
   using Handle = fid_nic;
 
@@ -53,7 +53,7 @@ fid_nic* MakeNic(std::string name) {
   return nic.release();
 }
 
-// From the libfabric that loaded us, whose structs may be longer than those of our headers.
+// Allocates through the loaded libfabric, whose structs may be longer than those of our headers.
 fi_info* AllocateInfo() {
   static const auto kDuplicate = reinterpret_cast<decltype(&fi_dupinfo)>(
       dlsym(dlopen("libfabric.so.1", RTLD_NOW | RTLD_NOLOAD), "fi_dupinfo"));
@@ -65,7 +65,7 @@ Attributes OrBlank(const Attributes* attributes) {
   return attributes != nullptr ? *attributes : Attributes{};
 }
 
-// The hints, with nothing left out. A caller that gives none accepts every mode.
+// The caller's hints, with defaults for missing attributes. Null hints accept every mode.
 struct Wishes {
   explicit Wishes(const fi_info* hints)
       : info(hints != nullptr ? *hints : fi_info{.mode = FI_CONTEXT2}),
@@ -83,7 +83,7 @@ struct Wishes {
   fi_domain_attr domain;
 };
 
-// Primary caps come only when asked for, each with all its directions unless some are named.
+// Primary caps are granted only on request, each with all its directions unless some are named.
 uint64_t CapsFor(uint64_t asked) {
   if (asked == 0) return Rules().caps;
   uint64_t caps = asked | FI_LOCAL_COMM | FI_REMOTE_COMM;

@@ -17,7 +17,7 @@ constexpr int kGetKeyCache = kFirstCxiOption + 8;
 
 constexpr size_t kOptimizedSlots = 100;
 
-// The cache's monitor evicts memory that has been given back.
+// The MR cache's monitor evicts memory that has been unmapped.
 bool IsMapped(std::span<std::byte> bytes) {
   if (Gpus() != nullptr && Gpus()->GpuOf(bytes)) return true;
   const size_t into_page =

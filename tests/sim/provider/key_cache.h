@@ -2,7 +2,7 @@
 
 #include "tests/sim/provider/objects.h"
 
-// How verbs and cxi let a key grant more than was asked, and for longer, under Hazard::kCachedKeys.
+// Hazard::kCachedKeys: on verbs and cxi, a key grants more access than requested, and for longer.
 
 namespace weft::sim {
 
@@ -12,7 +12,7 @@ int ControlDomain(fid* handle, int command, void* value);
 
 void NoteRegistered(Region& region, bool is_dma_buf);
 void NoteClosed(const Region& region);
-// What a closed key still reaches at that endpoint, with every right. Empty if nothing.
+// The memory that a closed MR's key still accesses at `target`, with every right. Empty if none.
 std::span<std::byte> ReachOfClosedKey(Endpoint& target, uint64_t key);
 
 }  // namespace weft::sim

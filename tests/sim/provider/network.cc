@@ -10,7 +10,7 @@
 namespace weft::sim {
 namespace {
 
-// A NIC serves its queues in turn, so a packet or so is not held up by another queue's backlog.
+// A NIC serves its queues round-robin, so a transfer this small bypasses other queues' backlogs.
 constexpr size_t kLargestOvertaker = 2048;
 
 uint64_t Now() {

@@ -10,8 +10,8 @@
 
 namespace weft::sim {
 
-// Owns the transfers, and decides when each takes its next step; delivery.h says what a step does.
-// It has no thread: a read of any completion queue moves the whole network.
+// Owns the transfers and schedules their steps, which delivery.h implements. It has no thread: a
+// read of any CQ advances the whole network.
 class Network : Pinned {
  public:
   explicit Network(int nics) : nics_(static_cast<size_t>(nics)) {}
@@ -21,23 +21,23 @@ class Network : Pinned {
   void SetRate(int nic, uint64_t bytes_per_second);
   void SetPath(int one_nic, int other_nic, PathState state);
   void Corrupt(const Corruption& corruption);
-  // Opens every path, and forgets rates, corruptions and counters.
+  // Opens every path, and clears rates, injected errors, corruptions and counters.
   void Repair();
-  // Forgets the transfers of endpoints that have closed. None may be open.
+  // Drops the transfers that closed endpoints left behind. No endpoint may be open.
   void Clear();
 
   Transfer& Launch(Transfer transfer);
-  // Gives a transfer that has no step ahead of it another, after a delay that faults may add.
+  // Schedules the next step of a transfer that has none scheduled, possibly with an injected delay.
   void Schedule(Transfer& transfer, Transfer::Stage stage);
   void ScheduleLate(Transfer& transfer, Transfer::Stage stage);
-  // The same for a write that lingers on an open path.
+  // Schedules a late write on an open path, after a random time.
   void Postpone(Transfer& transfer);
   bool IsSilenced(const Transfer& transfer);
   bool CarriesSmallSends(int one_nic, int other_nic);
-  // Lets the next transfer of the lane arrive.
+  // Unblocks the next transfer in the same order chain.
   void LeaveLane(Transfer& transfer);
   void Forget(Transfer& transfer);
-  // Null if it is over.
+  // Returns null if the transfer has ended.
   Transfer* find(TransferId id) { return Find(transfers_, id); }
   Transfer& at(TransferId id) { return transfers_.at(id); }
 
@@ -63,10 +63,10 @@ class Network : Pinned {
 
   void JoinLane(Transfer& transfer);
   std::optional<size_t> TakeCorruption(const Transfer& transfer);
-  // In nanoseconds of the monotonic clock; nothing if no rate or stall holds it.
+  // In nanoseconds of the monotonic clock, or nullopt if no rate limit or stall applies.
   std::optional<uint64_t> DepartureOf(const Transfer& transfer);
   void Enter(Agenda& agenda, uint64_t when, TransferId id);
-  // Null if the path is open for it.
+  // Returns the transfer's path if that holds or fails it, and otherwise null.
   Path* ObstacleTo(const Transfer& transfer);
   void Release(Path& path);
   void Step(Transfer& transfer);
@@ -75,7 +75,7 @@ class Network : Pinned {
   void TimeOut(Due due);
 
   Vector<Nic> nics_;
-  // Only those that are not open, with the lower NIC first.
+  // Only the paths that are not open, keyed with the lower NIC first.
   Map<std::pair<int, int>, Path> paths_;
   Map<TransferId, Transfer> transfers_;
   Map<Lane, TransferId> last_in_lane_;
@@ -84,7 +84,7 @@ class Network : Pinned {
   Agenda timeouts_;
   uint64_t polls_ = 0;
   uint64_t launched_ = 0;
-  // A hint that orders nothing: whoever finds it clear takes the lock.
+  // Only a hint, so relaxed: a thread that reads false takes the lock.
   std::atomic<bool> idle_ = true;
 };
 

@@ -12,7 +12,7 @@
 #include "tests/sim/provider/transfer.h"
 #include "tests/sim/provider/world.h"
 
-// What libfabric's handles point to. The caller owns each from its opening to fi_close.
+// The objects behind libfabric's handles. The caller owns each from its open call to fi_close.
 
 namespace weft::sim {
 
@@ -31,7 +31,7 @@ struct EndUse {
   void operator()(Object* used) const { --used->users; }
 };
 
-// A claim on an object that has to stay open for as long.
+// A counted reference. Closing an object that is still referenced is a violation.
 template <typename T>
 using Use = std::unique_ptr<T, EndUse>;
 
@@ -48,10 +48,10 @@ struct Fabric : fid_fabric, Object {
   using Handle = fid_fabric;
 };
 
-// A key whose registration has closed, and that still works.
+// The key of a closed MR, which still works.
 struct ClosedKey {
   std::span<std::byte> bytes;
-  // Instead of those, it reaches whichever registration has this slot now.
+  // If set, the key accesses whichever MR now has this optimized slot, instead of `bytes`.
   std::optional<size_t> slot;
   std::optional<EndpointId> endpoint;
 };
@@ -70,7 +70,7 @@ struct Domain : fid_domain, Object {
   uint64_t keys_issued = 0;
   bool killed = false;
   int process = 0;
-  // They hold its lock.
+  // The number of blocked endpoint closes that hold the domain's lock.
   std::atomic<int> blocking_closes = 0;
   bool allows_shared_receive_queue = false;
   bool registers_pools_with_cuda = false;
@@ -78,7 +78,7 @@ struct Domain : fid_domain, Object {
 
   bool caches_keys = false;
   bool reuses_slots = false;
-  // cxi's optimized registrations. A free one is null.
+  // cxi's optimized MRs. A free slot is null.
   Vector<const Region*> slots;
   Map<uint64_t, ClosedKey> closed_keys;
 };
@@ -90,12 +90,12 @@ struct Region : fid_mr, Object {
   Use<Endpoint> endpoint;
   std::span<std::byte> bytes;
   uint64_t access = 0;
-  // The handle shows it only once the region is enabled.
+  // Copied to fid_mr::key only when the MR is enabled.
   uint64_t own_key = 0;
   bool enabled = false;
-  // Its key has every right, and outlives it.
+  // The key has every access right, and outlives the MR.
   bool cached = false;
-  // How many of its bytes the NIC can reach.
+  // How many of the MR's bytes the NIC can access.
   size_t mapped = 0;
   size_t pinned = 0;
 };
@@ -105,12 +105,12 @@ struct AddressVector : fid_av, Object {
 
   struct Slot {
     Place place;
-    // In the order of insertion.
+    // Increases with each insertion.
     uint64_t serial = 0;
     size_t pending = 0;
     bool connected = false;
     bool has_pool = false;
-    // Its queue pair has failed, and is not replaced.
+    // The peer's queue pair has failed, and is never replaced.
     bool dead = false;
   };
 
@@ -118,7 +118,7 @@ struct AddressVector : fid_av, Object {
   Map<fi_addr_t, Slot> slots;
   Vector<fi_addr_t> free_slots;
   uint64_t inserted = 0;
-  // False for a peer that has been removed, where the personality needs to remember those.
+  // True for an inserted peer. False for a removed one, which only the efa models remember.
   Map<EndpointId, bool> present;
 };
 
@@ -146,13 +146,13 @@ struct Queue : fid_cq, Object {
   size_t capacity = 0;
   size_t entry_size = 0;
   List<Completion> entries;
-  // Emulated reads and writes that wait for this queue to be read.
+  // Emulated reads and writes that wait for this CQ to be read.
   Vector<TransferId> inbox;
-  // The messages that have come over ofi_rxm's connections since it was last read.
+  // The messages that have arrived over ofi_rxm's connections since this CQ was last read.
   Vector<Arrival> arrivals;
-  // A read has given -FI_EAVAIL, and that entry has not been read.
+  // A read has returned -FI_EAVAIL, and the error entry has not been read yet.
   bool error_announced = false;
-  // Lets an idle read skip the lock. It orders nothing: a reader that sees it set takes the lock.
+  // Lets an idle read skip the lock. Relaxed, since a reader that sees true takes the lock.
   std::atomic<bool> worth_reading = false;
 };
 
@@ -182,11 +182,11 @@ struct Endpoint : fid_ep, Object {
   bool may_call_cuda = true;
   bool in_order = false;
   bool shares_receive_queue = false;
-  // A message without a receive is left from a peer whose address has been removed.
+  // An unexpected message remains from a peer whose address has been removed.
   bool has_orphaned_message = false;
-  // The NIC has given up on an operation with such a peer.
+  // The NIC has timed out on an operation with a removed peer.
   bool has_unanswered_dropped_operation = false;
-  // It had operations pending when a peer was removed, or a receive on it has failed.
+  // Operations were pending when a peer was removed, or a receive has failed.
   bool unsafe_to_close = false;
 
   Map<TransferId, Transfer*> outgoing;
@@ -195,14 +195,14 @@ struct Endpoint : fid_ep, Object {
   Map<TransferId, Receive> matched;
   List<Transfer*> unmatched;
   size_t bytes_aside = 0;
-  // When its transfers would have left, if it had a rate-limited NIC to itself.
+  // When the endpoint's transfers would all have left, if it had a rate-limited NIC to itself.
   uint64_t drained_at = 0;
   size_t pinned = 0;
-  // By source, the first message that was lost. Those after it wait for ever.
+  // The first lost message from each source. Later ones never reach a receive.
   Map<EndpointId, TransferId> first_lost;
 };
 
-// False if the process may not lock so much more.
+// Charges the process's pinned memory limit. Returns false if that would be exceeded.
 inline bool Pin(const Domain& domain, size_t bytes) {
   size_t& pinned = TheWorld().pinned[domain.process];
   if (pinned + bytes > TheWorld().limits.pinned_bytes) return false;
@@ -214,7 +214,7 @@ inline void Unpin(const Domain& domain, size_t bytes) {
   if (bytes != 0) TheWorld().pinned[domain.process] -= bytes;
 }
 
-// The source may have closed, and left a transfer on its way.
+// `source` may have closed with a transfer still in flight.
 inline bool Reaches(EndpointId source, EndpointId target) {
   const Endpoint* from = FindEndpoint(source);
   const Endpoint* to = FindEndpoint(target);
@@ -232,7 +232,7 @@ Operations* Table(const Operations& operations) {
   return const_cast<Operations*>(&operations);
 }
 
-// Entries for those tables, whose signatures follow from where they are put.
+// Entries for the ops tables. Their signatures are deduced from the slot they are assigned to.
 template <auto kFunction, typename Result, typename... Arguments>
 Result Locked(Arguments... arguments) {
   const std::lock_guard guard(TheWorld().mutex);

@@ -15,7 +15,7 @@ inline LocalBuffer BufferOver(std::span<std::byte> bytes) {
   return {.storage = {{{bytes}}}, .count = 1, .size = bytes.size()};
 }
 
-// A NIC reaches GPU memory, though the CPU that plays it does not.
+// A NIC can access GPU memory, but the CPU that simulates it must use the host view.
 inline std::byte* Reach(std::span<std::byte> bytes) {
   return (Gpus() != nullptr ? Gpus()->TwinOf(bytes) : bytes).data();
 }
@@ -70,7 +70,7 @@ inline size_t CopyPayload(Transfer& transfer, const LocalBuffer& to) {
   return size;
 }
 
-// Frees the caller's buffer for reuse.
+// Copies the payload, so that the caller may reuse its buffer.
 inline void Capture(Transfer& transfer) {
   if (transfer.copy) return;
   Copy(transfer.buffer, BufferOver(transfer.copy.emplace(transfer.buffer.size)));

@@ -15,7 +15,7 @@ enum class Family { kEfa, kCxi, kVerbs };
 
 // The rules of one real provider, on an FI_EP_RDM endpoint.
 struct Personality {
-  // efa's own protocols, which efa-direct leaves out.
+  // True for efa's software protocols, which efa-direct bypasses.
   constexpr bool has_efa_protocols() const { return family == Family::kEfa && !bare; }
 
   const char* name;
@@ -51,33 +51,33 @@ struct Personality {
   size_t receive_size;
   size_t largest_receive_size;
 
-  // A shorter message is copied aside when it has no receive. A longer one stays with its sender.
+  // A shorter unexpected message is buffered at the target. A longer one stays with its sender.
   size_t copies_aside_below = 16384 + 1;
   size_t most_bytes_aside = SIZE_MAX;
   int unreachable_error;
   int no_cuda_error = FI_EINVAL;
 
-  // The NIC's own queue pairs: no cancel, a message is retried until it finds a receive, a full
-  // completion queue is overrun, and RMA is served only for addresses that the target knows.
+  // Raw NIC queue pairs, as in efa-direct: no cancel, a message is retried until it finds a
+  // receive, a full CQ overruns, and RMA is served only for initiators in the target's AV.
   bool bare = false;
   // A post gets -FI_EAGAIN while there is no connection, and a failed inject is not reported.
   bool connects = false;
   bool efa_options = false;
-  // Reads and writes take effect only while the target reads its completion queue.
+  // Reads and writes take effect only while the target reads its CQ.
   bool emulates_rma = false;
   bool writes_with_immediate = true;
   bool writes_may_complete_early = true;
   bool honours_delivery_complete = true;
   bool registers_empty_ranges = false;
-  // With FI_HMEM, it asks CUDA about what is injected and registered, and needs no FI_MR_HMEM.
+  // With FI_HMEM, the provider calls CUDA on each inject and registration, and needs no FI_MR_HMEM.
   bool asks_cuda = false;
-  // It copies the GPU memory of messages with CUDA, and will not promise otherwise.
+  // The provider copies GPU messages with CUDA, and refuses to disable its use of the CUDA API.
   bool copies_with_cuda = false;
-  // From FI_TC_BEST_EFFORT on. fi_endpoint fails on any other.
+  // The number of traffic classes, from FI_TC_BEST_EFFORT up. fi_endpoint fails on any other.
   uint32_t traffic_classes = 0;
 };
 
-// Null if there is none of that name.
+// Returns null if no model has that name.
 const Personality* FindPersonality(std::string_view name);
 
 }  // namespace weft::sim

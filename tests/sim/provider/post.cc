@@ -90,7 +90,7 @@ bool RefusesForNow(const Endpoint& endpoint, bool full) {
 }
 
 int LaneOf(uint64_t kind, uint64_t orders) {
-  // Only one queue pair for everything gives a send after a write.
+  // FI_ORDER_SAW implies a single queue pair, which orders all operations.
   if ((orders & FI_ORDER_SAW) != 0) return 1;
   if ((kind & FI_SEND) != 0) return (orders & FI_ORDER_SAS) != 0 ? 1 : 0;
   return kind == (FI_RMA | FI_WRITE) && (orders & (FI_ORDER_WAW | FI_ORDER_RMA_WAW)) != 0 ? 2 : 0;

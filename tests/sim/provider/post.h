@@ -12,13 +12,13 @@ namespace weft::sim {
 
 // The arguments of any of libfabric's data calls.
 struct Request {
-  // The flags of its completion, such as FI_TAGGED | FI_RECV.
+  // The flags of the operation's completion, such as FI_TAGGED | FI_RECV.
   uint64_t kind;
   std::span<const iovec> parts;
   void** descriptors;
   fi_addr_t peer;
   void* context;
-  // Without them, the endpoint's own apply.
+  // If unset, the endpoint's default flags apply.
   std::optional<uint64_t> flags;
   uint64_t tag = 0;
   uint64_t ignored_bits = 0;
@@ -26,11 +26,11 @@ struct Request {
   uint64_t remote_address = 0;
   uint64_t key = 0;
   std::optional<AtomicTerms> atomic;
-  // fi_inject and its kin, which have no completion.
+  // Set for the fi_inject family of calls.
   bool unreported = false;
 };
 
-// Checks the request against the personality's rules, and starts it. Takes the world's lock.
+// Checks the request against the provider model, and starts it. Takes the simulator's lock.
 ssize_t Post(fid_ep* handle, const Request& request);
 
 }  // namespace weft::sim

@@ -8,7 +8,7 @@
 #include "tests/sim/provider/context.h"
 #include "tests/sim/provider/delivery.h"
 
-// Defined by virtual time, for which a loop that only polls must not stop the clock.
+// Defined in interposers.cc, so that a loop that only polls still advances virtual time.
 extern "C" [[gnu::weak, gnu::visibility("default")]] void weft_sim_before_poll();
 
 namespace weft::sim {
@@ -123,7 +123,7 @@ void Report(Queue& queue, const Completion& completion) {
   if (Rules().bare && queue.entries.size() == queue.capacity) {
     Reject(FI_EOVERRUN, "queue overrun: a completion queue of %zu entries is full", queue.capacity);
   }
-  // An order of sends fixes which receive each one fills, and not when that is reported.
+  // Send ordering fixes which receive each message matches, but not the order of completions.
   const bool overtakes = !queue.entries.empty() &&
                          (completion.flags & queue.entries.back().flags & FI_RECV) != 0 &&
                          TheWorld().dice.Chance(TheWorld().faults.delay);

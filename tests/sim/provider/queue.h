@@ -7,12 +7,12 @@ namespace weft::sim {
 int OpenQueue(fid_domain* domain, fi_cq_attr* attributes, fid_cq** out, void* context);
 
 void Report(Queue& queue, const Completion& completion);
-// The transfer proceeds when the queue is next read.
+// The transfer advances when the CQ is next read.
 void AwaitRead(Queue& queue, TransferId transfer);
 void ServeInbox(Queue& queue);
-// Gives a closing endpoint's contexts back. Its entries stay, for the next read to trip over.
+// Releases a closing endpoint's contexts. Its completions stay in the CQ for later reads.
 void Disown(Queue& queue, EndpointId endpoint);
-// The same, without serving its inbox.
+// Like DetachEndpoint, but does not progress emulated RMA.
 void ReleaseContexts(Queue& queue, EndpointId endpoint);
 
 }  // namespace weft::sim

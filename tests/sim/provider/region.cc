@@ -11,8 +11,8 @@
 namespace weft::sim {
 namespace {
 
-// The usual granularity of CUDA's virtual memory. The stand-in driver has no segments, so each
-// dma-buf is taken to consist of such.
+// The usual granularity of CUDA's virtual memory. The fake driver has no segments, so each dma-buf
+// is assumed to consist of segments of this size.
 constexpr size_t kSegment = size_t{2} << 20;
 
 bool Has(const Domain& domain, int mode) { return (domain.mr_mode & mode) != 0; }
@@ -20,7 +20,7 @@ bool Has(const Domain& domain, int mode) { return (domain.mr_mode & mode) != 0; 
 uint64_t ProviderKeyMask() { return UINT64_MAX >> (64 - 8 * Rules().provider_key_size); }
 
 bool WasIssued(const Domain& domain, uint64_t key) {
-  // Of the caller's own keys there is no record.
+  // There is no record of past keys that the caller chose.
   if (!Has(domain, FI_MR_PROV_KEY)) return true;
   return key <= ProviderKeyMask() &&
          ((key - domain.first_key) & ProviderKeyMask()) < domain.keys_issued;
@@ -98,8 +98,8 @@ int CheckKind(const Domain& domain, const fi_mr_attr& attributes, uint64_t flags
   return refusals.dma_bufs ? -FI_EOPNOTSUPP : 0;
 }
 
-// cxi ignores the descriptor, and maps what CUDA says of the first byte. Before 2.5 it takes the
-// range for an empty one.
+// cxi ignores the dma-buf descriptor, and maps only the segment that CUDA reports for the first
+// byte. Before 2.5 it treats the range as empty.
 size_t MappedSize(const fi_mr_attr& attributes, uint64_t flags, size_t size) {
   if ((flags & FI_MR_DMABUF) == 0 || Rules().family != Family::kCxi || !IsOn(Hazard::kShortDmaBufs))
     return size;
@@ -113,7 +113,7 @@ int RegisterWithAttributes(fid* handle, const fi_mr_attr* attributes, uint64_t f
   if (attributes->iov_count != 1 || attributes->offset != 0) {
     return Reject(FI_EINVAL, "a registration must be one range, with no offset");
   }
-  // OFI_MR_NOCACHE. A key that the cache would keep still counts as kept, which is the worse case.
+  // Ignores OFI_MR_NOCACHE, so the key still counts as cached, which is the worse case.
   if (Rules().family == Family::kVerbs) flags &= ~(uint64_t{1} << 60);
   const iovec range = RangeOf(*attributes, flags);
   const std::span bytes(static_cast<std::byte*>(range.iov_base), range.iov_len);
@@ -180,7 +180,7 @@ bool IsRegistered(const Domain& domain, const LocalBuffer& buffer) {
   });
 }
 
-// Nothing unless all that the transfer names lies in `bytes`.
+// Returns nullopt unless the transfer's whole remote range lies in `bytes`.
 std::optional<std::span<std::byte>> PartOf(std::span<std::byte> bytes, const Domain& domain,
                                            const Transfer& transfer) {
   const uint64_t offset =
@@ -253,8 +253,8 @@ bool SourceIsIntact(const Transfer& transfer) {
                           : StillRegistered(domain, transfer.buffer);
 }
 
-// A peer may close a registration or drop an address while a transfer is on its way, so what was
-// valid once is only an error. What never was is a violation as well.
+// A peer may close an MR or remove an address while a transfer is in flight, so a key or address
+// that was once valid only causes an error. One that was never valid is also a violation.
 RemoteAccess RemoteBytes(Endpoint& target, const Transfer& transfer) {
   if (Rules().bare) {
     const bool* present = Find(target.addresses->present, transfer.source.endpoint);

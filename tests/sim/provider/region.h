@@ -8,16 +8,16 @@ namespace weft::sim {
 
 const fi_ops_mr& RegistrationCalls();
 
-// At a post. `access` is the one right that the operation needs, such as FI_SEND.
+// Called at each post. `access` is the one right that the operation needs, such as FI_SEND.
 int CheckDescriptors(Endpoint& endpoint, const LocalBuffer& buffer, uint64_t access);
 int CheckInject(const Endpoint& endpoint, const LocalBuffer& buffer);
-// When the memory is touched. False is a violation.
+// Called when the memory is accessed. Records a violation and returns false if its MR is closed.
 bool StillRegistered(Domain& domain, const LocalBuffer& buffer);
 bool SourceIsIntact(const Transfer& transfer);
 
 struct RemoteAccess {
   std::span<std::byte> bytes;
-  // For the initiator's completion.
+  // The error for the initiator's completion.
   int error = 0;
 };
 RemoteAccess RemoteBytes(Endpoint& target, const Transfer& transfer);

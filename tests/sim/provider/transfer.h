@@ -13,11 +13,11 @@
 
 namespace weft::sim {
 
-// Whatever may outlive an endpoint or a transfer refers to it by number. Numbers start at 1.
+// Anything that may outlive an endpoint or a transfer refers to it by id. Ids start at 1.
 enum class EndpointId : uint32_t {};
 enum class TransferId : uint64_t {};
 
-// All that an address says.
+// A decoded endpoint address.
 struct Place {
   int nic = 0;
   EndpointId endpoint{};
@@ -47,21 +47,21 @@ struct Receive {
   std::optional<EndpointId> only_from;
 };
 
-// What an atomic has beside its operand, which is its transfer's buffer.
+// An atomic's arguments other than its operand, which is the transfer's buffer.
 struct AtomicTerms {
   fi_op op;
   uint64_t expected = 0;
-  // Empty unless it fetches.
+  // The result buffer. Empty unless the atomic fetches.
   LocalBuffer::Part old;
 };
 
-// A send, write, read or atomic, from its post until nothing more can come of it.
+// A send, write, read or atomic, from its post until it can have no further effect.
 struct Transfer {
   enum class Stage {
     kTravelling,
     // A message that waits at its target for a receive.
     kUnmatched,
-    // It has found one, and its bytes are still with the sender.
+    // The message has matched a receive, and its payload is still at the sender.
     kFetching,
     // A write or read that the target's NIC has accepted, and that has not touched memory yet.
     kLanding,
@@ -70,16 +70,16 @@ struct Transfer {
   enum class Fate { kSucceeds, kLost, kUnconfirmed };
 
   bool is_message() const { return (kind & FI_SEND) != 0; }
-  // Any atomic is one, even if it also fetches.
+  // Every atomic counts as a write, even if it also fetches.
   bool is_write() const { return (kind & (FI_WRITE | FI_ATOMIC)) != 0; }
 
-  // The flags of its completion, such as FI_TAGGED | FI_SEND.
+  // The flags of the transfer's completion, such as FI_TAGGED | FI_SEND.
   uint64_t kind = 0;
   Place source;
   Place target;
   fi_addr_t slot = 0;
   LocalBuffer buffer;
-  // Takes the buffer's place once the caller may reuse that.
+  // A copy of the payload, used instead of `buffer` once the caller may reuse that.
   std::optional<Vector<std::byte>> copy;
   void* context = nullptr;
   uint64_t tag = 0;
@@ -95,20 +95,21 @@ struct Transfer {
   Stage stage = Stage::kTravelling;
   Fate fate = Fate::kSucceeds;
   int error = 0;
-  // It still holds a place in its source's transmit queue.
+  // The transfer still holds a slot in its source's transmit queue.
   bool owed = true;
-  // Its source has closed and taken the bytes back.
+  // The transfer will never arrive: for example, its source has closed and reclaimed the buffer.
   bool abandoned = false;
-  // Its target's address has been removed, so only the NIC still knows of it.
+  // The target's address has been removed, so only the NIC still tracks the transfer.
   bool dropped = false;
-  // Its source has given it up, and it may land all the same.
+  // The source has failed or dropped this write, but it may still land.
   bool lingers = false;
-  // A message that its target's NIC has accepted with the write before it, which has yet to land.
+  // The target's NIC has acknowledged this message with the write before it, which has yet to land.
   bool acknowledged_early = false;
   std::optional<size_t> corrupt_at;
   uint64_t times_out_at = 0;
 
-  // Transfers in one lane reach their target in the order of their posts. 0 is no lane.
+  // Transfers between two endpoints with the same nonzero class form a chain, and arrive in post
+  // order. `blocked` means that a transfer's step is due but waits for its predecessor.
   int lane = 0;
   TransferId follower{};
   bool behind_another = false;

@@ -15,7 +15,7 @@ namespace {
 
 // An address has 16 bits for its NIC.
 constexpr uint64_t kMostNics = UINT16_MAX;
-// A caller that retries a bad post would fill the memory with them.
+// A caller that retries a bad post would otherwise fill the memory with violations.
 constexpr size_t kMostViolations = 100;
 
 uint64_t NumberIn(const char* name, const char* otherwise) {
@@ -33,7 +33,7 @@ std::unique_ptr<World> WorldFromEnvironment() {
   }
   const uint64_t nics = NumberIn("SIM_NICS", "8");
   if (nics == 0 || nics > kMostNics) RefuseVariable("SIM_NICS", "from 1 to 65535");
-  // A forked child must not inherit the lock from a thread that it lacks.
+  // A forked child must not inherit the lock held by a thread that does not exist in it.
   const auto unlock = [] { TheWorld().mutex.unlock(); };
   pthread_atfork([] { TheWorld().mutex.lock(); }, unlock, unlock);
   return std::make_unique<World>(*personality, static_cast<int>(nics), NumberIn("SIM_SEED", "1"));
@@ -50,7 +50,7 @@ Hit::Kind KindOf(const Transfer& transfer) {
   return (transfer.kind & FI_TAGGED) != 0 ? Hit::Kind::kTaggedSend : Hit::Kind::kSend;
 }
 
-// A destructor runs after the exit handlers, so it sees what those have done too.
+// A library destructor runs after the exit handlers, so it sees their violations too.
 [[gnu::destructor]] void FailOnUntakenViolations() {
   const std::lock_guard guard(TheWorld().mutex);
   if (TheWorld().violations.empty()) return;
@@ -77,7 +77,7 @@ int Reject(int error, const char* format, ...) {
   va_end(arguments);
   world.violations.push_back(std::string(text.data()) + " (" + world.personality.name +
                              ", SIM_SEED=" + std::to_string(world.seed) + ")");
-  // At once, as a crash or a hang may follow.
+  // Prints immediately, since a crash or a hang may follow.
   std::fprintf(stderr, "sim: violation: %s\n", world.violations.back().c_str());
   return -error;
 }

@@ -17,7 +17,7 @@ namespace weft::sim {
 
 struct Endpoint;
 
-// An efa address without its queue key. A later endpoint of the process may have the same.
+// An efa address without its QKEY. A later endpoint of the process may reuse the number.
 struct QueuePair {
   bool operator==(const QueuePair&) const = default;
 
@@ -26,16 +26,16 @@ struct QueuePair {
   size_t number;
 };
 
-// All that the process's simulated NICs share. One lock guards it, and every object besides.
+// The state that all simulated NICs share. One lock guards it, and every provider object.
 struct World : Pinned {
   World(const Personality& chosen, int nics, uint64_t first_seed)
       : personality(chosen), nic_count(nics), seed(first_seed), dice(first_seed), network(nics) {}
 
   const Personality& personality;
   const int nic_count;
-  // Null until fi_getinfo finds the stand-in CUDA driver loaded.
+  // Null until fi_getinfo finds the fake CUDA driver loaded.
   std::atomic<cuda::Control*> gpus = nullptr;
-  // By NIC. Most polls take no lock.
+  // CQ reads by NIC. Atomic, since most polls take no lock.
   std::vector<std::atomic<uint64_t>> polls = decltype(polls)(static_cast<size_t>(nic_count));
   std::mutex mutex;
 
@@ -44,7 +44,7 @@ struct World : Pinned {
   Faults faults;
   Hazards hazards = InitialHazards(personality);
   Limits limits;
-  // 0 unless the test has chosen one.
+  // The simulated libfabric release, or 0 if the test has not chosen one.
   uint32_t release = 0;
   uint64_t trace = 0;
   std::vector<std::string> violations;
@@ -52,22 +52,22 @@ struct World : Pinned {
   std::function<void(const Hit&)> hit_observer;
 
   size_t open_objects = 0;
-  // Numbers endpoints, domains and regions.
+  // The last serial number given to an endpoint, domain or MR.
   uint32_t last_serial = 0;
-  // The enabled ones.
+  // Only enabled endpoints.
   Map<EndpointId, Endpoint*> endpoints;
-  // Closed endpoints too, but none of process 0.
+  // Includes closed endpoints. Omits the endpoints of process 0.
   Map<EndpointId, int> process_of;
-  // Closed endpoints too, where that matters.
+  // Includes closed endpoints. Filled only where efa's address removal bug is simulated.
   Map<EndpointId, QueuePair> queue_pair_of;
-  // In bytes, by process.
+  // Pinned bytes, by process.
   Map<int, size_t> pinned;
   // The operation contexts that the provider owns, by address.
   Map<uintptr_t, EndpointId> contexts;
   Network network;
 };
 
-// Made from the environment on first use, and never destroyed: threads may still run at exit.
+// Created from the environment on first use, and never destroyed: threads may still run at exit.
 World& TheWorld();
 
 inline const Personality& Rules() { return TheWorld().personality; }
@@ -80,15 +80,15 @@ inline Endpoint* FindEndpoint(EndpointId id) {
   return found != nullptr ? *found : nullptr;
 }
 
-// Records a violation, and returns the error as libfabric does: negated.
+// Records a violation, and returns the negated error, as libfabric does.
 [[gnu::format(printf, 2, 3)]] int Reject(int error, const char* format, ...);
 
 [[noreturn]] void RefuseVariable(const char* name, const char* expected);
 
-// For a call that blocks. The caller holds the world's lock, which others may take meanwhile.
+// For a call that blocks. The caller holds the simulator's lock, which is released meanwhile.
 void SleepUnlocked(std::chrono::nanoseconds duration);
 
-// That of the domains which this thread opens: the one it last polled for, or was said to be.
+// The process of the domains that this thread opens: set by SetProcess and by each CQ read.
 int& ProcessOfThisThread();
 
 void NoteHit(const Transfer& transfer, Hit::Cause cause);
