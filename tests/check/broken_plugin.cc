@@ -1,5 +1,5 @@
-// Weft with the one fault that the variable FAULT names. It shows that each of `weft check`'s
-// demands can fail.
+// Wraps Weft, and injects the fault that the variable FAULT names. It shows that each ABI case of
+// `weft check` can fail.
 
 #include <dlfcn.h>
 #include <sys/syscall.h>
@@ -42,14 +42,14 @@ std::string_view Variable(const char* name) {
 bool Has(std::string_view fault) { return Variable("FAULT") == fault; }
 
 struct Request {
-  // Posts a send that was put off.
+  // Posts the underlying send. It runs at the first test if the send was deferred.
   std::function<Result(void** inner)> post;
   void* inner = nullptr;
   size_t room = 0;
   bool seems_done = false;
 };
 
-// Each thread has its own, as it tests only the requests that it has posted.
+// Thread-local, since a thread tests only the requests that it has posted.
 struct State {
   std::deque<Request> requests;
   std::deque<std::vector<char>> copies;
@@ -98,7 +98,7 @@ void BreakDevices(Table& table) {
   };
 }
 
-// The two processes of a case have one parent.
+// Both processes of a case have the same parent, so they get the same path.
 std::filesystem::path SignOfAccept() {
   return std::filesystem::path(Variable("TEST_TMPDIR")) / std::to_string(getppid());
 }
@@ -160,7 +160,7 @@ bool Refuses(size_t size, int tag) {
          (Has("global-finalize") && Kept().finalized) || (Has("refuses-empty") && size == 0);
 }
 
-// Says that a send is done, and leaves its copy for the next call.
+// Reports a send as done, but posts a copy of it only when the next send is deferred.
 Result Hoard(void* comm, const char* data, size_t size, void** out) {
   State& state = Kept();
   if (state.hoarded) state.hoarded();
@@ -193,7 +193,7 @@ Result FlawedReceive(void* comm, int count, void** data, size_t* sizes, int* tag
                      void** profilers, void** out) {
   if (Has("one-way") && Kept().has_sent) return kInternalError;
   if (Has("keeps-hint") && reinterpret_cast<uintptr_t>(*out) == 1) return kSuccess;
-  // No fault: NCCL says when it is done with a receive.
+  // Not an injected fault: checks that the caller calls irecvConsumed, as NCCL does.
   if (++Kept().unconsumed > 256) return kInternalError;
   std::vector<int> zeroes(static_cast<size_t>(count));
   Request request{.room = sizes[0],

@@ -1,5 +1,5 @@
-// The one-sided workloads must notice a carrier that gets anything wrong, and must run on the
-// simulated NICs, which join no two processes.
+// The one-sided workloads must detect a backend that corrupts data, and must run on the simulated
+// NICs, which work only within one process.
 
 #include "cli/perf/access.h"
 
@@ -20,7 +20,7 @@ namespace {
 
 enum class Fault { kNone, kFirstByte, kLastByte };
 
-// What joins two carriers in one process. Each side's memory is touched only by its own polls.
+// Connects two backends in one process. Each side's memory is accessed only from its own Poll.
 class Wire {
  public:
   using Errand = std::function<void(const Carrier::Plan&)>;
@@ -110,7 +110,7 @@ class FaultyCarrier final : public Carrier {
   const Fault fault_;
 };
 
-// The client's and the server's.
+// The client's status, then the server's.
 using Outcomes = std::array<absl::Status, 2>;
 
 Outcomes OnBothSides(absl::FunctionRef<absl::Status(bool client)> run) {
@@ -145,7 +145,7 @@ Outcomes OutcomesOf(const Workload& workload, const std::shared_ptr<Node>& node,
 }
 
 TEST(Access, TheFloorAndTheLayerKeepTheNicsRules) {
-  // The process's environment may lie in the publisher.
+  // Static, because the process's environment may point into the injector.
   static Log log;
   static Publisher publisher(log);
   const std::shared_ptr<Node> node =

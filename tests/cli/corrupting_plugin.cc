@@ -1,5 +1,5 @@
-// Weft, but it damages the first byte of each message above 8 bytes as it sends it. It shows that
-// the checks in the demo and in perf can fail.
+// Wraps Weft, and corrupts the first byte of each sent message above 8 bytes. It shows that the
+// data checks of `weft demo` and `weft perf` can fail.
 
 #include <atomic>
 #include <chrono>
@@ -21,7 +21,7 @@ nccl::Table<12> Corrupting() noexcept {
     }
     return Honest().send(comm, data, size, tag, memory, profiler, request);
   };
-  // So that the side which has noticed is the last to end, and must still be heard.
+  // Makes the side that detects the corruption exit last. Its error must still be reported.
   table.finalize = [](void* context) {
     const auto result = Honest().finalize(context);
     if (!damaged) std::this_thread::sleep_for(std::chrono::milliseconds(300));

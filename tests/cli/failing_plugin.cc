@@ -1,6 +1,6 @@
-// Weft, but in one of two processes each receive fails, and that process is slow to end. Its peer
-// therefore fails and ends first. FAILING_ROLL is an empty folder, and FAILING_PROCESS is "older"
-// or "younger".
+// Wraps Weft. In one of two processes every receive fails, and that process is slow to exit, so its
+// peer fails and exits first. FAILING_PID_DIR is an empty directory in which both record their
+// pids. FAILING_PROCESS is "older" or "younger".
 
 #include <unistd.h>
 
@@ -22,7 +22,7 @@ std::string Variable(const char* name) {
   return value != nullptr ? value : "";
 }
 
-// Both are on the roll by the time that they are connected.
+// Both processes have recorded their pids by the time that they are connected.
 bool IsTheOneToFail() {
   const bool younger = std::ranges::any_of(
       std::filesystem::directory_iterator(Variable("FAILING_ROLL")),

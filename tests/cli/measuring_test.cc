@@ -1,4 +1,4 @@
-// How `weft perf` takes turns, and what it makes of its samples.
+// How `weft perf` time-slices its runners, and how it summarizes their samples.
 
 #include <sys/wait.h>
 #include <unistd.h>
@@ -67,7 +67,7 @@ TEST(Runner, ADeathInALaterTurnIsReported) {
   EXPECT_THAT(runner.TakeTurn(sides.first).status().message(), HasSubstr("died of signal 9"));
 }
 
-// Leaves it stopped between two turns. It writes to `witness` if it gets SIGTERM.
+// Returns a runner that is stopped between two time slices. It writes to `notify` on SIGTERM.
 Runner StopOneThatTidiesUp(driver::Line& witness) {
   const auto sides = Must(driver::Line::Pair(kLimit));
   const auto body = [&witness](const Runner::GiveWay& give_way) -> absl::StatusOr<double> {

@@ -6,7 +6,7 @@
 
 namespace weft {
 
-// Weft's own table, for a plugin that adds a fault to it.
+// Returns the built plugin's vtable, for a wrapper plugin that injects a fault.
 inline const nccl::Table<12>& Honest() noexcept {
   static const void* const kTable =
       dlsym(dlopen("nccl_api/libnccl-net-weft.so", RTLD_NOW), "ncclNetPlugin_v12");

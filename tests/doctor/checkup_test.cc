@@ -1,4 +1,4 @@
-// The doctor on made-up machines, with simulated NICs and GPUs.
+// weft doctor on synthetic machines, with simulated NICs and GPUs.
 
 #include <sys/resource.h>
 
@@ -26,7 +26,7 @@ void ShowGpusOf(const Machine& machine) {
   ShowGpus(addresses);
 }
 
-// Without what this machine's own limit on locked memory earns.
+// Leaves out any finding about the test machine's own limit on locked memory.
 std::vector<std::string> Found(Finding::Severity severity, const Report& report) {
   std::vector<std::string> texts;
   for (const Finding& finding : report.findings) {

@@ -32,7 +32,7 @@ expect_of_listener() {
   [[ $status == "$1" && $(<"$OUT") =~ $2 ]] || fail "the listener gave $status, not $1 and /$2/: $(<"$OUT")"
 }
 
-# Opens descriptor 3 to it, once it listens.
+# Connects descriptor 3 to the listener, retrying until it listens.
 call_listener() {
   for _ in {1..400}; do
     if { exec 3<>"/dev/tcp/127.0.0.1/$PORT"; } 2>/dev/null; then return; fi
@@ -146,7 +146,7 @@ test_the_listener_binds_one_address_and_outlasts_strays() {
   call_listener
   printf 'GET / HTTP/1.0\r\n\r\n' >&3 || true
   if (exec 4<>"/dev/tcp/127.0.0.2/$PORT") 2>/dev/null; then fail "it listens on another address"; fi
-  # This one stays, and says nothing.
+  # This stray connection stays open, and sends nothing.
   call_listener
   expect_output 0 'lo +lo +ok ' $WEFT doctor --peer "$address" "${QUICK[@]}"
   expect_of_listener 0 healthy
@@ -234,7 +234,8 @@ test_a_nic_without_a_partner_is_tested_too() {
   expect_output 1 'mine +has no address.*problem: only loopback is usable.*both is down' "${there[@]}" $WEFT doctor
 }
 
-# The listener's libfabric becomes a pipe once it has examined its node, so its worker hangs.
+# After the listener has examined its node, its libfabric is replaced by a FIFO, so its subprocess
+# hangs.
 test_a_worker_that_hangs_or_crashes_costs_one_row() {
   second_host one two
   local library=$TEST_TMPDIR/libfabric real=$WEFT_LIBFABRIC worker
@@ -245,7 +246,7 @@ test_a_worker_that_hangs_or_crashes_costs_one_row() {
     until (exec 3<>"/dev/tcp/10.77.0.2/$PORT") 2>/dev/null; do sleep 0.05; done
     ln -sf "$TEST_TMPDIR/pipe" "$library"
     expect_output 1 "one +one +$fate.*two +two +ok " $WEFT doctor --peer "$address" --timeout 3s "${QUICK[@]}" &
-    # This returns once the worker has opened the pipe.
+    # This returns once the subprocess has opened the FIFO.
     exec 3>"$TEST_TMPDIR/pipe"
     ln -sf "$real" "$library"
     worker=$(pgrep -P "$listener")

@@ -1,4 +1,4 @@
-// A rail's test on simulated NICs, whose two ends must be in one process.
+// The rail benchmark on simulated NICs, which need both ends in one process.
 
 #include "cli/doctor/exercise.h"
 

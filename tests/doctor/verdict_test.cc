@@ -30,7 +30,7 @@ std::vector<std::string> Lines(const Findings& findings) {
   return lines;
 }
 
-// 0 stands for a dead one.
+// A speed of 0 stands for a dead rail.
 std::vector<RailReport> RailsAt(std::initializer_list<uint64_t> gigabits) {
   std::vector<RailReport> rails;
   for (const uint64_t speed : gigabits) {

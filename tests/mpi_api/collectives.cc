@@ -41,7 +41,7 @@ void Exchange(Job& job, size_t size) {
   job.bytes += 2 * size * static_cast<size_t>(job.size - 1);
 }
 
-// Over all ranks, and without blocking over those of the same parity.
+// A blocking all-reduce over all ranks, and a nonblocking one over ranks of the same parity.
 void Reduce(Job& job, size_t count) {
   std::vector<int64_t> own(count);
   std::iota(own.begin(), own.end(), job.rank);

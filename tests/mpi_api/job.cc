@@ -11,7 +11,7 @@
 namespace weft::test {
 namespace {
 
-// The last rank sends a message and takes the signal. The others wait for a second message.
+// The last rank sends a message and raises `kSignal`. The others wait for a second message.
 template <int kSignal>
 void RunLoss(Job& job) {
   const int victim = job.size - 1;

@@ -21,20 +21,21 @@ struct Job {
 
   int rank = 0;
   int size = 0;
-  // The least that some transport must have carried between this rank and others.
+  // Lower bounds on what a transport must have carried between this rank and the others.
   std::atomic<uint64_t> bytes = 0;
   std::atomic<uint64_t> atomics = 0;
 };
 
-// Ends the job unless it holds.
+// Aborts the job unless `condition` is true.
 void Expect(bool holds, std::string_view what,
             std::source_location where = std::source_location::current());
 
-// Bytes that differ with the seed and with their place.
+// Returns bytes that depend on the seed and on their offset.
 Bytes Pattern(size_t size, size_t seed);
 inline int CountOf(const Bytes& bytes) { return static_cast<int>(bytes.size()); }
 
-// Both sides of each size at which Open MPI or Weft changes its way, with any header of ob1's.
+// Returns sizes on both sides of each protocol threshold of Open MPI or Weft, allowing for each of
+// ob1's header sizes.
 std::vector<size_t> Sizes(size_t most);
 
 void RunSizes(Job& job);
@@ -45,7 +46,7 @@ void RunBursts(Job& job);
 void RunCollectives(Job& job);
 void RunWindows(Job& job);
 void RunAbsentTarget(Job& job);
-// Between hosts, Open MPI 4.1.4 waits there for a lock that it holds itself.
+// Separate, because between hosts Open MPI 4.1.4 deadlocks on its own lock with dynamic windows.
 void RunDynamicWindows(Job& job);
 // Within one host, Open MPI puts these windows into shared memory.
 void RunAllocatedWindows(Job& job);

@@ -5,8 +5,8 @@ source tests/cli/checks.sh
 
 # shellcheck disable=SC2034
 readonly JOB=$PWD/tests/mpi_api/job LOG=$TEST_TMPDIR/log
-# Two hosts to Open MPI, and in truth both on loopback. It lays windows out differently for a rank that
-# is alone on its host.
+# Open MPI sees two hosts, though both are on loopback. It lays windows out differently for a rank
+# that is alone on its host.
 # shellcheck disable=SC2034,SC2054
 readonly TWO_HOSTS=(--host 127.0.0.2:2,127.0.0.3:1 --mca plm_rsh_agent "$PWD/tests/mpi_api/local_shell.sh"
   --mca plm_rsh_no_tree_spawn 1)
@@ -35,8 +35,8 @@ launch() {
 }
 
 # Usage: weft_has_carried RANKS [BYTES]
-# Judges the last job: Open MPI has chosen no other component between two ranks, and Weft has
-# counted at least what the program says that it needed, or else BYTES.
+# Checks the last job's log: Open MPI chose no other component between two ranks, and Weft counted
+# at least the traffic that the program reported, or else BYTES.
 weft_has_carried() {
   awk -v ranks="$1" -v needed_bytes="${2:-0}" '
     function refuse(why) { print "another transport: " why; failed = 1; exit 1 }

@@ -67,7 +67,7 @@ MPI_Datatype VectorOf(size_t blocks, size_t stride) {
   return type;
 }
 
-// All are started before any is received.
+// Starts all sends before posting any receive.
 void Flood(Job& job, size_t count, size_t size) {
   const Bytes out = Pattern(count * size, static_cast<size_t>(job.rank));
   Bytes in(out.size());
@@ -114,7 +114,7 @@ void KeepOrder(Job& job) {
   }
 }
 
-// Rank 0 stops itself, and so every thread of its own, as soon as its sends are over.
+// Rank 0 stops itself, including its progress thread, as soon as its sends complete.
 void SendAndStop(Job& job, size_t count, bool blocking) {
   int process = getpid();
   MPI_Bcast(&process, 1, MPI_INT, 0, MPI_COMM_WORLD);
@@ -134,7 +134,7 @@ void SendAndStop(Job& job, size_t count, bool blocking) {
     for (uint8_t& byte : in) MPI_Recv(&byte, 1, MPI_BYTE, 0, 3, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
     Expect(in == out, "a burst");
     job.bytes += count;
-    // It may not have stopped yet.
+    // Repeats SIGCONT, because rank 0 may not have stopped yet.
     for (int awake = 0; awake == 0; usleep(1000)) {
       kill(process, SIGCONT);
       MPI_Iprobe(0, 4, MPI_COMM_WORLD, &awake, MPI_STATUS_IGNORE);
@@ -184,7 +184,7 @@ void RunDatatypes(Job& job) {
   }
 }
 
-// Each is far beyond the credit for messages.
+// Each flood far exceeds the active-message credit.
 void RunFlood(Job& job) {
   Flood(job, 10000, 8);
   Flood(job, 1500, 4000);

@@ -9,7 +9,7 @@ constexpr size_t kThreads = 3;
 constexpr size_t kRounds = 30;
 constexpr size_t kSlot = 80000;
 
-// Messages under a tag of its own, accesses to a slot of its own, and one counter for all.
+// Each thread has its own tag and window slot, and all threads increment one counter.
 void Work(Job& job, const Window& window, size_t thread) {
   constexpr std::array<size_t, 3> kSizes = {8, 3000, kSlot};
   const int next = job.Next();

@@ -7,7 +7,7 @@
 
 namespace weft::test {
 
-// Zeroed memory of every rank, addressed in bytes. Making and freeing it are collective.
+// An MPI window of zeroed memory, addressed in bytes. Construction and destruction are collective.
 class Window {
  public:
   enum class Flavor { kCreated, kAllocated, kDynamic };

@@ -36,7 +36,7 @@ void PutAndGet(Job& job, Flavor flavor) {
   }
 }
 
-// Over tcp, a get takes another way if it starts near the edge of a page.
+// Over tcp, a get takes another code path if it starts near a page boundary.
 void GetAroundAPageEdge(Job& job, Flavor flavor) {
   constexpr size_t kPage = 4096;
   constexpr int kSize = 20000;
@@ -89,7 +89,7 @@ void Scatter(Job& job, Flavor flavor) {
   job.bytes += 2 * out.size();
 }
 
-// All update rank 0 at once. Only the first two are operations that the component offers.
+// All ranks update rank 0 concurrently. Only the two integer sums map to the component's atomics.
 void Accumulate(Job& job, Flavor flavor) {
   constexpr size_t kMany = 3000;
   const Window window(job, flavor, 40 + kMany * sizeof(int32_t));
@@ -126,7 +126,7 @@ void Accumulate(Job& job, Flavor flavor) {
   for (size_t i = 0; i < kMany; ++i) Expect(window.Read<int32_t>(40 + 4 * i) == all, "many sums");
 }
 
-// Each way of drawing numbers from a counter at rank 0 must hand out each number once.
+// Fetch-add, swap and compare-and-swap on counters at rank 0 must each return every number once.
 template <typename Word>
 void DrawTickets(Job& job, Flavor flavor, MPI_Datatype type) {
   const Window window(job, flavor, 3 * sizeof(Word));

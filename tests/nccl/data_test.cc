@@ -9,7 +9,7 @@ namespace {
 using testing::Contains;
 using testing::ElementsAre;
 
-// Less than a value for each rank, odd sizes around NCCL's chunks, and more than its buffers hold.
+// Fewer elements than ranks, odd sizes around NCCL's chunk sizes, and more than its buffers hold.
 constexpr std::array<size_t, 6> kSizes = {4, 28, 16388, 131076, 1000004, 9 * kMiB};
 constexpr std::array<size_t, 4> kSizesForEach = {4, 4100, 131076, 1200004};
 

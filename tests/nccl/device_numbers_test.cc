@@ -43,7 +43,7 @@ TEST(DeviceNumbers, ALostNicsDeviceSharesTheNextUntilItIsBack) {
       EXPECT_EQ(DeviceNames(alice), names);
       EXPECT_EQ(GuidOf(alice, 2), GuidOf(alice, 1));
       EXPECT_TRUE(Connection(alice, bob, kMiB).Carries(kMiB));
-      // NCCL fuses the two, as they now have one place on the bus.
+      // NCCL fuses the two devices, because they report the same PCI path.
       alice.UseDevices({1, 2});
       EXPECT_EQ(alice.Properties().megabits_per_second, bob.Properties().megabits_per_second);
       EXPECT_TRUE(Connection(alice, bob, kMiB).Carries(kMiB));

@@ -15,7 +15,8 @@ void MoveData(const TcpRank& rank) {
   rank.Barrier();
 }
 
-// Of three NICs, the GPU has this one beside it, so NCCL uses it unless it has dropped it.
+// Of three NICs, only `rail` shares the GPU's switch, so NCCL uses it unless it has dropped that
+// device.
 void ExpectRailToBeUsed(size_t rail, Variables variables) {
   variables["NCCL_TOPO_FILE"] = WriteTopology({test::Network::NicName(rail)});
   TcpJob{.rails = 3, .variables = variables}.Run([rail](const TcpRank& rank) {
@@ -24,7 +25,7 @@ void ExpectRailToBeUsed(size_t rail, Variables variables) {
   });
 }
 
-// It fuses NICs that are on no PCI bus of its own accord.
+// NCCL fuses NICs that have no PCI path by default.
 TEST(Devices, ThatNcclFusesShareTheTraffic) {
   TcpJob{.rails = 2}.Run([](const TcpRank& rank) {
     MoveData(rank);
@@ -34,7 +35,7 @@ TEST(Devices, ThatNcclFusesShareTheTraffic) {
   });
 }
 
-// Up to 2.26, NCCL keeps only the devices that its calls to fuse have added, if there are any.
+// Up to 2.26, if any makeVDevice call adds a device, NCCL keeps only the added devices.
 TEST(Devices, ThatAreNotFusedStayInUseBesideOneThatIs) {
   ExpectRailToBeUsed(0, {{"NCCL_NET_FORCE_MERGE", "wire1,wire2"}});
 }
@@ -43,8 +44,8 @@ TEST(Devices, ThatSendrecvCannotFuseAllStayInUse) {
   ExpectRailToBeUsed(0, {{"WEFT_PROTOCOL", "sendrecv"}, {"NCCL_NET_MERGE_LEVEL", "SYS"}});
 }
 
-// NCCL 2.24 and 2.25, whose table that is, fail if a fusion is refused. 2.26, which stands in for
-// them, does so for one that the user has forced.
+// NCCL 2.24 and 2.25, which use ABI v9, fail if makeVDevice returns an error. 2.26 stands in for
+// them here, and fails likewise if the user forced the fusion.
 TEST(TableV9, NeverRefusesAFusion) {
   ExpectRailToBeUsed(1, {{"NCCL_NET_PLUGIN", "tests/nccl/libnccl-net-v9.so"},
                          {"WEFT_PROTOCOL", "sendrecv"},
@@ -58,7 +59,7 @@ void ExpectInitAfterALoss(const TcpJob& job) {
     MoveData(rank);
     if (rank.number == 0) rank.network.Break(kLost, test::Fault::kLinkDown);
     MoveData(rank);
-    // Earlier releases never finalize, so Weft does not look at its NICs again.
+    // Earlier releases never call finalize, so Weft does not rediscover its NICs.
     if (rank.host == 0 && rank.library.release() >= "2.29") {
       EXPECT_THAT(rank.log.LinesAfter("device 1 has lost wire1"), testing::SizeIs(1));
     }

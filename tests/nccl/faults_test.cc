@@ -20,7 +20,7 @@ TEST_P(CutRail, CostsNoData) {
     Must(communicator->AllToAll(kMiB));
     ASSERT_GT(rank.BytesSent(1), kMiB);
     rank.Barrier();
-    // The others cannot finish without rank 1, so their bytes are on the way when its rail goes.
+    // The other ranks cannot finish without rank 1, so data is in flight when its rail fails.
     if (rank.number == 1) {
       communicator->AfterLaunch([&] { rank.network.Break({rank.host, 1}, GetParam()); });
     }
@@ -42,7 +42,7 @@ INSTANTIATE_TEST_SUITE_P(Faults, CutRail, testing::Values(Fault::kSilence, Fault
 
 using Operation = absl::Status (Communicator::*)(size_t);
 
-// Ranks that exchange nothing with the dead one learn of it when their neighbours abort.
+// Ranks with no connection to the killed rank get an error when their neighbours abort.
 void ExpectSurvivorsToCarryOn(Operation operation) {
   constexpr int kVictim = 2;
   TcpJob{.hosts = 4, .killed_rank = kVictim}.Run([operation](const TcpRank& rank) {
@@ -52,7 +52,7 @@ void ExpectSurvivorsToCarryOn(Operation operation) {
     rank.Barrier();
     if (rank.number == kVictim) communicator->AfterLaunch([] { std::raise(SIGKILL); });
     absl::Status outcome = std::invoke(operation, communicator, kLarge);
-    // The victim's part may just have got through.
+    // The victim may have delivered all its data just before it died.
     if (outcome.ok()) outcome = std::invoke(operation, communicator, kLarge);
     EXPECT_EQ(outcome.code(), absl::StatusCode::kUnavailable) << outcome;
     Must(communicator->Abort());

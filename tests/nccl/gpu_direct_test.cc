@@ -20,7 +20,8 @@ const SpyCounts& Spied() {
 
 size_t UnflushedReads() { return Runtime::Get().memory().unflushed_reads(); }
 
-// Also expects what holds for every job that is set up safely.
+// Runs the job through the spy plugin. Also checks that it used GPUDirect, leaked no registration,
+// and read no unflushed data unless flushing is disabled.
 void RunSpied(GpuDirectJob job, const std::function<void(const Rank&, Communicator&)>& body,
               const std::function<void()>& afterwards) {
   job.variables["NCCL_NET_PLUGIN"] = kSpyPlugin;
@@ -83,8 +84,8 @@ TEST(GpuDirect, SendsStraightFromBuffersThatTheUserHasRegistered) {
            [] { EXPECT_GT(Spied().largest_send, kMiB); });
 }
 
-// One GPU's proxy thread sends for both of its host, and their receiver posts one group for both.
-// Before 2.27 NCCL hangs on the comms that it shares for that, so Weft has it share none.
+// With PXN, one GPU's proxy thread sends for both GPUs of its host, and the receiver posts one
+// grouped receive for both. Before 2.27 NCCL hangs on such shared comms, so Weft disables sharing.
 TEST(GpuDirect, PxnMakesGroupedReceives) {
   static std::atomic<bool> shares_comms;
   const auto body = [](const Rank& rank, Communicator& communicator) {
@@ -99,7 +100,7 @@ TEST(GpuDirect, PxnMakesGroupedReceives) {
 
 class FlaggedProtocols : public testing::TestWithParam<std::string> {};
 
-// The kernels read these while they arrive, without waiting for Weft's word.
+// Under LL and LL128 the kernels poll flags in the data, without waiting for Weft's completion.
 TEST_P(FlaggedProtocols, ArriveWholeByRingAndTree) {
   for (const std::string algorithm : {"ring", "tree"}) {
     const auto body = [&](const Rank& rank, Communicator& communicator) {

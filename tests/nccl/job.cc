@@ -40,7 +40,7 @@ void PrintTail(const DebugLog& log) {
             << text.substr(text.size() - std::min(text.size(), kLogTail));
 }
 
-// The probe leaves its process in another namespace.
+// Forks, because the probe moves its process into another namespace.
 bool CanMakeNetworks() {
   driver::Child probe = Must(driver::Child::Fork(&test::Network::Probe));
   return probe.Await(test::kForever).ok();
@@ -111,7 +111,7 @@ void GpuDirectJob::Run(const std::function<void(const Rank&)>& body,
       nics.push_back(absl::StrCat(VariableOrEmpty("NIC_PREFIX"), gpu));
     }
     SetVariable("SIM_NICS", absl::StrCat(nics.size()));
-    // As the EFAs of a p5 do, they promise the order that LL128 needs.
+    // Like the EFAs of a p5, the NICs guarantee the in-order writes that LL128 needs.
     for (const int nic : NumbersBelow(gpus_per_host)) {
       sim::Simulator().SetRefusals(nic, {.order = false});
     }

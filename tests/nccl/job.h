@@ -21,15 +21,15 @@ inline constexpr size_t kMiB = 1024 * kKiB;
 // The libnccl.so.2 that this run of the tests is for.
 std::string NcclUnderTest();
 
-// What one rank of a test's job has in hand. A failure ends the test.
+// The context of one rank of a test's job. Its methods end the test on failure.
 struct Rank {
   std::unique_ptr<Communicator> Connect() const { return Connect(everyone); }
   std::unique_ptr<Communicator> Connect(const std::vector<int>& members) const {
     return Must(Communicator::Create(library, rendezvous, number, members));
   }
   void Barrier() const { Must(rendezvous.Barrier(number, everyone)); }
-  // NCCL 2.26 and 2.27 drop an error that a plugin gives during a collective, and only log it.
-  // Under those, this makes the communicator's operations fail on that line of the log.
+  // NCCL 2.26 and 2.27 only log an error that a plugin returns during a collective. Under those
+  // releases, this makes the communicator's operations fail when that line appears in the log.
   void NoticeDroppedErrors(Communicator& communicator) const;
 
   int number;
@@ -49,14 +49,14 @@ struct TcpRank : Rank {
 
 // A job on real tcp. Its NICs are wire0, wire1 and so on, and NCCL's own sockets use wire0.
 struct TcpJob {
-  // Runs `body` on every rank. Skips the test where the machine allows no such job, except in CI.
+  // Runs `body` on every rank. Without network namespaces, skips the test, or fails it in CI.
   void Run(const std::function<void(const TcpRank&)>& body) const;
 
   int hosts = 2;
   int gpus_per_host = 1;
   size_t rails = 1;
   Variables variables;
-  // The body kills this rank.
+  // The rank, if any, that is expected to die of SIGKILL.
   std::optional<int> killed_rank;
 };
 

@@ -85,7 +85,7 @@ TEST(LifeCycle, AnAbortWithRequestsInFlightSparesOtherCommunicators) {
     rank.NoticeDroppedErrors(*aborted);
     Use(*spared);
     Use(*aborted);
-    // Rank 1 never joins in, and aborts once rank 0 is waiting for it.
+    // Rank 1 never joins the collective, and aborts once rank 0 is waiting for it.
     if (rank.number == 0) {
       aborted->AfterLaunch([&] { rank.Barrier(); });
       EXPECT_EQ(aborted->AllReduce(8 * kMiB).code(), absl::StatusCode::kUnavailable);
@@ -107,7 +107,7 @@ TEST(LifeCycle, InitAgainAfterDestroyAndAbortLeaksNoSocket) {
       rank.Barrier();
       Must(round % 2 == 0 ? communicator->Destroy() : communicator->Abort());
     }
-    // Under NCCL 2.26, which has no finalize, Weft closes what has been unused for a second.
+    // NCCL 2.26 has no finalize, so Weft closes a worker after a second without use.
     test::Eventually([&] { return OpenSockets() == at_start; });
   });
 }

@@ -5,13 +5,13 @@
 
 namespace weft::nccl_rig {
 
-// What NCCL has asked of Weft through libnccl-net-spy.so, and Weft has accepted.
+// Counts of NCCL's successful calls to Weft through libnccl-net-spy.so.
 struct SpyCounts {
   std::atomic<size_t> gpu_pointer_registrations;
   std::atomic<size_t> dma_buf_registrations;
-  // Of every kind of memory.
+  // Includes host memory.
   std::atomic<size_t> open_registrations;
-  // Those that Weft did not finish at once.
+  // Counts only the flushes that returned a request.
   std::atomic<size_t> flushes;
   std::atomic<size_t> largest_receive_group;
   std::atomic<size_t> largest_send;

@@ -1,4 +1,4 @@
-// Weft, with counts of what NCCL asks of it. With SPY_CORRUPTS set, it changes what it sends.
+// Wraps Weft and counts NCCL's calls. With SPY_CORRUPTS set, it corrupts the data that it sends.
 
 #include <cstdlib>
 
@@ -54,7 +54,7 @@ nccl::Table<kVersion> SpyTable() {
   CountRegistrations(table);
   table.send = [](void* comm, void* data, size_t size, int tag, void* memory, void* profiler,
                   void** request) {
-    // Not a flip, which the retry of a refused send would undo.
+    // Overwrites the byte, because NCCL's retry of an unposted send would undo a bit flip.
     if (Corrupts() && size != 0) *static_cast<std::byte*>(data) = std::byte{0x5a};
     const Result result =
         WeftTable<kVersion>().send(comm, data, size, tag, memory, profiler, request);

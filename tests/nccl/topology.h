@@ -5,7 +5,7 @@
 
 namespace weft::nccl_rig {
 
-// Writes a file for NCCL_TOPO_FILE, and gives its path. GPU i shares a PCI switch with the NIC
+// Writes a file for NCCL_TOPO_FILE, and returns its path. GPU i shares a PCI switch with the NIC
 // `nics[i]`, and all GPUs are on an NVSwitch.
 std::string WriteTopology(const std::vector<std::string>& nics);
 

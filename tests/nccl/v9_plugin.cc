@@ -1,4 +1,4 @@
-// Weft as NCCL 2.24 and 2.25 see it, for a later release to load: conda-forge has neither.
+// Exports only ABI v9, so that a later NCCL uses Weft as 2.24 and 2.25 do. conda-forge has neither.
 
 #include "tests/nccl/weft_table.h"
 

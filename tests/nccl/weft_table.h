@@ -8,7 +8,7 @@
 
 namespace weft::nccl_rig {
 
-// For a plugin that passes NCCL's calls on to Weft.
+// Returns the built plugin's vtable, for a wrapper plugin that forwards NCCL's calls.
 template <int kVersion>
 const nccl::Table<kVersion>& WeftTable() {
   static const void* const kTable = dlsym(dlopen("nccl_api/libnccl-net-weft.so", RTLD_NOW),

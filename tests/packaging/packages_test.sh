@@ -66,7 +66,7 @@ carries_an_mpi_job() {
     --mca plm_rsh_agent false -n 2 /usr/bin/NPopenmpi -u 8 -n 5 -p 0 -o /dev/null
 }
 
-# Has dpkg install it in a root of its own, which knows only of the system's libc6.
+# Installs the package with dpkg into a new root, whose database lists only the system's libc6.
 install_the_package() {
   command -v dpkg >/dev/null || skip "there is no dpkg"
   ROOT=$(mktemp -d "$WORK/root.XXXXXX")

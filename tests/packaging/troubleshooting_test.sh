@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Usage: troubleshooting_test.sh [COMPONENT]
-# What the troubleshooting page quotes is in the built files. Unlike the sources, they hold each message
-# in one piece, and no comments.
+# Checks that every message on the troubleshooting page is in the built binaries. Unlike the
+# sources, those hold each message unsplit, and no comments.
 set -euo pipefail
 # shellcheck source=tests/cli/checks.sh
 source tests/cli/checks.sh

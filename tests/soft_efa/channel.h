@@ -34,7 +34,7 @@ struct NicName {
 };
 inline constexpr uint32_t kEveryHost = 0;
 
-// The same for every NIC.
+// The capabilities that all NICs share.
 struct Model {
   uint32_t nics = 1;
   uint32_t part_id = 0xefa2;
@@ -59,7 +59,7 @@ enum class Opcode : uint32_t {
   kCreateQueuePair,
   kModifyQueuePair,
   kDestroyQueuePair,
-  // The rest come from tests.
+  // Only tests send the remaining commands.
   kSilence,
   kRestore,
   kInspect,
@@ -86,7 +86,7 @@ struct Command {
   bool ready = false;
 };
 
-// What a user of the NIC should never cause.
+// Misuse of the NIC, which a correct program never causes.
 enum class Mistake : uint32_t {
   kUnsupported,
   kBadHandle,
@@ -104,7 +104,7 @@ enum class Mistake : uint32_t {
 using MistakeSet = uint32_t;
 constexpr MistakeSet SetOf(Mistake mistake) { return 1U << static_cast<uint32_t>(mistake); }
 
-// Over all NICs.
+// Totals over all NICs.
 struct Counters {
   uint64_t sends;
   uint64_t inline_sends;
@@ -122,7 +122,7 @@ struct Counters {
 };
 
 struct NicState {
-  // By the operations that were posted on it.
+  // Bytes moved by the operations that were posted on this NIC.
   uint64_t bytes_moved;
   uint64_t pending_operations;
   uint64_t queue_pairs;
@@ -139,7 +139,7 @@ struct Answer {
   MistakeSet mistakes = 0;
 };
 
-// Its path is empty outside with-efa.
+// Returns the device's socket address. The path is empty outside with-efa.
 inline sockaddr_un DeviceAddress() {
   sockaddr_un address{.sun_family = AF_UNIX, .sun_path = {}};
   // NOLINTNEXTLINE(concurrency-mt-unsafe): libfabric reads the environment at the same moments.
@@ -149,7 +149,7 @@ inline sockaddr_un DeviceAddress() {
   return address;
 }
 
-// A connection to the device, which destroys all that was made through it when it closes.
+// A connection to the device. When it closes, the device destroys every object created through it.
 class Channel {
  public:
   Channel() : socket_(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0)) {

@@ -18,7 +18,7 @@ namespace {
 using fabric::Fid;
 using test::Must;
 
-// Several chunks, and more than 16 bits.
+// Spans several chunks, and needs more than the CQE's low 16 bits of length.
 constexpr size_t kSize = 200000;
 constexpr uint32_t kImmediate = 0x01020304;
 
@@ -85,7 +85,7 @@ class Port {
   }
   void Close() { endpoint_.reset(); }
 
-  // Of the next completion, if one comes in time.
+  // Returns the status of the next completion, or nullopt if none comes within `limit`.
   std::optional<Outcome> Next(Duration limit = std::chrono::seconds(30)) {
     for (const Instant end = Clock::now() + limit; Clock::now() < end;) {
       const ssize_t count = fi_cq_read(&*queue_, &last_, 1);
@@ -135,7 +135,7 @@ class Port {
   fi_cq_data_entry last_{};
 };
 
-// `a` has a pattern and knows `b`, which has zeroes.
+// `a`'s buffer holds a pattern and `b`'s holds zeroes. Only `a` has inserted its peer's address.
 class OneWay : public testing::Test {
  protected:
   OneWay() {

@@ -57,7 +57,7 @@ struct SendEntry {
   bool is_inline : 1;
   uint8_t framing;
   uint16_t queue_pair;
-  // Bytes if inline, and otherwise parts.
+  // The number of bytes if inline, and otherwise of SGEs.
   uint16_t count;
   uint32_t immediate;
   uint16_t handle;
@@ -65,7 +65,7 @@ struct SendEntry {
   uint32_t queue_key;
   std::array<std::byte, 12> unused;
   union {
-    // A read or write has the remote part first, and then the local one.
+    // A read or write has the remote SGE first, and then the local SGE.
     std::array<Part, kPartsPerSend> parts;
     std::array<std::byte, kInlineBytes> bytes;
   };
@@ -95,7 +95,7 @@ struct Completion {
     bool unsolicited : 1;
   };
 
-  // Stored last, and in one piece.
+  // The device stores the head last, and atomically.
   Head head;
   uint16_t queue_pair;
   uint16_t length;
@@ -109,12 +109,12 @@ struct Completion {
 };
 static_assert(sizeof(Completion) == 32);
 
-// Each shared mapping starts with a page of these.
+// The first page of each queue's shared mapping.
 struct alignas(4096) Doorbells {
-  // Of a queue pair; only the low 16 bits count.
+  // A queue pair's producer counters. Only the low 16 bits count.
   std::atomic<uint32_t> sent;
   std::atomic<uint32_t> received;
-  // Of a completion queue. Where libfabric reads that directly, it does not keep this up to date.
+  // A CQ's consumer counter. libfabric does not update it when it reads the CQ directly.
   std::atomic<uint32_t> consumed;
   std::atomic<bool> read_directly;
 };
@@ -140,8 +140,7 @@ inline Completion* Completions(Doorbells* start) {
   return reinterpret_cast<Completion*>(start + 1);
 }
 
-// Of the completion with this index. It flips with each round of the queue, which marks new
-// entries.
+// The phase bit of the CQE with this index. It flips each time the CQ wraps, marking new entries.
 inline bool PhaseOf(uint32_t index, uint32_t entries) { return index / entries % 2 == 0; }
 
 }  // namespace weft::soft_efa

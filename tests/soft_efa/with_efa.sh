@@ -7,7 +7,7 @@ set -euo pipefail
 self=$(readlink -f "$0")
 here=${self%/*}
 PATH=$PATH:/usr/sbin:/sbin
-# In a file system that only the namespace has.
+# On a tmpfs that is private to the namespace.
 readonly FOLDER=/dev/shm/.soft-efa
 
 fail() {

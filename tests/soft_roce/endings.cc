@@ -17,7 +17,7 @@ using driver::Line;
 using Ends = std::vector<std::unique_ptr<End>>;
 
 constexpr size_t kSmall = 64;
-// Too large to go before its receive, so an abort finds it at one of several stages.
+// Above the eager limit, so an abort catches the rendezvous at one of several stages.
 constexpr size_t kLarge = 128 * kKiB;
 constexpr size_t kInFlight = 4;
 
@@ -27,7 +27,7 @@ struct Options {
   bool abort = false;
 };
 
-// Gives the comms to all other ranks, and then those from them.
+// Returns the send comms to all other ranks, followed by the receive comms from them.
 Ends ConnectAll(const Options& options, TestRank& rank, Line& parent) {
   const size_t peers = options.ranks - 1;
   std::vector<Listening> listeners;
@@ -159,7 +159,7 @@ int main(int argc, char** argv) try {
       ->check(CLI::Range(1, 1'000'000));
   app.add_flag("--abort", options.abort, "End with requests in flight");
   CLI11_PARSE(app, argc, argv);
-  // Overwrites freed memory, without which most uses of it would pass unseen.
+  // Overwrites freed memory, to expose uses after free.
   mallopt(M_PERTURB, 0xa5);  // NOLINT(concurrency-mt-unsafe): there is one thread
   return weft::test::RunJob(options) ? 0 : 1;
 } catch (const std::exception& error) {

@@ -6,7 +6,7 @@
 namespace weft::test {
 namespace {
 
-// As much as the emulated machine can carry, so that a write is always under way.
+// Saturates the emulated machine, so that a write is always in flight.
 constexpr Traffic kBusy = {.large = 256 * kKiB, .large_every = 2, .spacing = {}};
 
 std::string RailTo(const Job& job, size_t rank, size_t rail) {

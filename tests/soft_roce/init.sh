@@ -1,7 +1,7 @@
 #!/bin/busybox sh
 # shellcheck shell=dash
-# The guest's first process. It makes a root of the machine's files with the rig's on top, runs
-# /command there, reports its status, and powers off. What the command writes stays in memory.
+# The guest's init. It overlays the rig's files on the host's root, runs /command there, reports its
+# exit status, and powers off. The command's writes stay in memory.
 set -e
 
 /bin/busybox --install -s /bin

@@ -1,5 +1,5 @@
-// For LD_PRELOAD. Soft-RoCE takes libfabric's retry count as "for ever", where a NIC gives up.
-// With a lower one, a queue pair on a cut wire fails after a few seconds, as a NIC's would.
+// For LD_PRELOAD. Soft-RoCE treats libfabric's retry count as infinite, whereas a NIC gives up.
+// With a lower count, a queue pair on a cut wire fails after a few seconds, as on a NIC.
 
 #include <dlfcn.h>
 #include <infiniband/verbs.h>

@@ -40,7 +40,7 @@ run_each() {
   ((${#names[@]} > 0)) || { echo "no case of $1 matches $2" >&2 && exit 2; }
   for name in "${names[@]}"; do
     variables=()
-    # Each look for connection events allocates, every 10 ms, whether or not there are messages.
+    # ofi_rxm allocates each time it polls for connection events, every 10 ms, even when idle.
     [[ $name != Allocation.* ]] || variables=(FI_OFI_RXM_CM_PROGRESS_INTERVAL=100000000)
     run_case "$name" env "${variables[@]}" "$1" --gtest_filter="$name"
   done

@@ -51,8 +51,8 @@ uint64_t BytesSent(size_t rank, size_t rail) {
   return bytes;
 }
 
-// It drops on arrival. A Soft-RoCE device never connects again after its link has been down, and
-// a packet that cannot leave fails its queue pair without the error that libfabric looks for.
+// Drops packets on ingress. A Soft-RoCE device never reconnects after its link has been down, and a
+// drop on egress fails the queue pair without the error that libfabric looks for.
 CutWire::CutWire(size_t rail) : table_(absl::StrCat("netdev cut", rail)) {
   std::string commands = "add table " + table_;
   for (const size_t rank : {0U, 1U}) {

@@ -16,7 +16,7 @@ std::string NicOf(size_t rank, size_t rail);
 // Bytes that a rank has put on a wire.
 uint64_t BytesSent(size_t rank, size_t rail);
 
-// While it lives, nothing crosses the wire either way, and no one is told.
+// While this object lives, the wire silently drops all packets in both directions.
 class CutWire : Pinned {
  public:
   explicit CutWire(size_t rail);

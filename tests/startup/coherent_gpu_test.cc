@@ -1,4 +1,4 @@
-// GPUs as beside Grace, which the CPU and a NIC may reach by two paths that nothing orders.
+// Cache-coherent GPUs, as with Grace. The CPU and a NIC may reach them by two unordered paths.
 
 #include "protocols/startup/outfit.h"
 #include "tests/startup/on_machine.h"
@@ -18,7 +18,7 @@ class CoherentGpu : public OnMachine {
       cuda::LoadGdrCopy();
       cuda::Driver().Reset({.failing_call = failing_call});
       Log log;
-      // The environment points into it until the process ends.
+      // Static, because the environment points into the injector until the process exits.
       static Publisher publisher(log);
       body(Must(startup::Outfit::Assemble(ReadProcessEnvironment(), publisher, log)));
     });

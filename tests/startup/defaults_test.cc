@@ -19,7 +19,7 @@ using enum Publisher::Audience;
 
 constexpr link::LlProtocols kBoth = kLl | kLl128;
 
-// Each case runs in a child, as its environment cannot outlive the publisher.
+// Each case runs in a child process, because the environment must not outlive the injector.
 class Publishing : public testing::Test {
  protected:
   Publishing() {
@@ -28,7 +28,7 @@ class Publishing : public testing::Test {
   void Publish(const std::vector<Default>& defaults, Publisher::Audience audience = kNccl) {
     Must(publisher.Publish(audience, defaults));
   }
-  // In a shell that inherits the environment.
+  // Runs `script` in a shell that inherits the environment.
   static bool Succeeds(const std::string& script) {
     // NOLINTNEXTLINE(concurrency-mt-unsafe, bugprone-command-processor): the shell is the point
     return std::system(script.c_str()) == 0;
@@ -84,7 +84,7 @@ TEST_F(Publishing, AChildReplacesTheDefaultsThatItInheritsForOneAudience) {
       EXPECT_EQ(Variable("T_PROTO"), "Simple");
       EXPECT_EQ(Variable("T_POLICY"), "(unset)");
       EXPECT_EQ(Variable("T_FORK"), "1");
-      // What runs at exit must not find the array of a publisher that has gone.
+      // Exit handlers must not read the array of a destroyed injector.
       environ = nullptr;
     });
   });

@@ -1,4 +1,4 @@
-// What the built plugin tells NCCL of its devices and their places.
+// The devices and PCI topology that the built plugin reports to NCCL.
 
 #include <set>
 
@@ -14,7 +14,7 @@ using testing::IsEmpty;
 using testing::StartsWith;
 using Strings = std::vector<std::string>;
 
-// "name at address, Mbit/s" for each device, once what all must have in common has been checked.
+// Checks the properties that all devices share, and returns "name at address, Mbit/s" for each.
 Strings DevicesOf(TestRank& rank, float latency) {
   int count = 0;
   Must(rank.plugin().Devices(&count));
@@ -35,7 +35,7 @@ Strings DevicesOf(TestRank& rank, float latency) {
 
 std::string PublishedTopology() { return ContentOf(Variable("NCCL_TOPO_FILE")); }
 
-// Sends large messages over the device until that many NICs have had a share, and gives those.
+// Sends large messages over the device until `count` NICs have carried data. Returns those NICs.
 std::vector<int> NicsCarrying(int device, size_t count) {
   TestRank alice;
   TestRank bob;
@@ -88,7 +88,7 @@ TEST_F(Devices, OfP5) {
   });
 }
 
-// The simulated NICs say 100 Gbit/s, as p5en's do under an older driver.
+// The simulated NICs report 100 Gbit/s, as p5en's do under an older driver.
 TEST_F(Devices, OfP5en) {
   On(P5en(), {}, [] {
     TestRank rank;

@@ -33,7 +33,7 @@ TEST(NetworkName, IsTheOneThatNcclNetAsksForIfItIsOurs) {
   }
 }
 
-// With those below, these are all the variables of aws-ofi-nccl 1.21.1.
+// Together with kHonoured, these are all the variables of aws-ofi-nccl 1.21.1.
 constexpr std::string_view kIdleNames =
     "CM_NUM_RX_BUFFERS DISABLE_CLOSE_MESSAGE DISABLE_GDR_REQUIRED_CHECK DISABLE_NATIVE_RDMA_CHECK "
     "EARLY_COMPLETION ENDPOINT_PER_COMM ERRORCHECK_MUTEX GDAKI_EFA_HW_COUNTER "

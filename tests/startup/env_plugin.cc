@@ -1,4 +1,4 @@
-// An environment plugin for NCCL that answers for NAME with the variable SITE_NAME alone.
+// An NCCL environment plugin that resolves NAME only from the variable SITE_NAME.
 
 #include <cstdlib>
 #include <string>

@@ -19,7 +19,7 @@ std::string BusOf(const std::string& pci_path) {
   return std::string(fabric::PciAddressIn(pci_path).substr(5, 2));
 }
 
-// A machine's survey, and its NICs as discovery would give them.
+// A machine's scanned topology, and its NICs as discovery would return them.
 struct Surveyed {
   explicit Surveyed(const Machine& machine)
       : tree(machine), host(fabric::Host::Survey(tree.root())) {
@@ -32,7 +32,7 @@ struct Surveyed {
     }
   }
 
-  // "4f+50 (51) by 53": the buses of a group's NICs, of those that it misses, and of its GPUs.
+  // Formats each group as "4f+50 (51) by 53": the buses of its NICs, missing NICs and GPUs.
   Strings Groups(fabric::GroupingRules rules = {8}) const {
     const auto buses = [](std::string* out, auto* nic) { *out += BusOf(nic->pci_path); };
     Strings texts;

@@ -40,7 +40,7 @@ void Put(const fs::path& file, const absl::AlphaNum& line) {
   std::ofstream(file) << line.Piece() << '\n';
 }
 
-// Relative, so that the tree can be mounted anywhere.
+// The link is relative, so that the tree can be mounted anywhere.
 void Link(const fs::path& link, const fs::path& target) {
   fs::create_directories(link.parent_path());
   if (!fs::is_symlink(link))
@@ -76,14 +76,14 @@ void WriteWithBridges(const fs::path& sys, const PciDevice& device, Make make,
       absl::StrFormat("%08x", 0xfU << 4 * device.numa_node));
 }
 
-// Below a root port and a switch, on that port of the switch.
+// The path of a device on port `port` of a switch below a root port.
 std::string OnSwitch(int root_bus, int port, int bus) {
   return absl::StrFormat(
       "pci0000:%02x/0000:%02x:00.0/0000:%02x:00.0/0000:%02x:01.%d/0000:%02x:00.0", root_bus,
       root_bus, root_bus + 1, root_bus + 2, port, bus);
 }
 
-// In order, from that NIC on and round again.
+// Numbers the NICs in order, starting at index `first` and wrapping around.
 void NameNics(Machine& machine, size_t first = 0) {
   machine.usable_nics = 0;
   for (size_t i = 0; i < machine.nics.size(); ++i) {

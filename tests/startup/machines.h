@@ -6,29 +6,29 @@
 
 #include "core/pinned.h"
 
-// Machines as sysfs shows them, with all that Weft and NCCL read. The shapes follow public logs and
-// aws-ofi-nccl's source, with the gaps guessed; none was copied from a running host.
+// Synthetic sysfs trees with every file that Weft and NCCL read. The topologies follow public logs
+// and aws-ofi-nccl's source, with the gaps guessed; none was copied from a running host.
 
 namespace weft::test {
 
 struct PciDevice {
   std::string Address() const { return path.substr(path.rfind('/') + 1); }
 
-  // Below /sys/devices. The bridges above it follow from this.
+  // Relative to /sys/devices. Each parent directory becomes a bridge.
   std::string path;
   int numa_node = 0;
   std::string link_speed = "16.0 GT/s PCIe";
   int link_width = 16;
 
-  // The rest is for a NIC. Its name is that of a simulated one, or empty if it has no driver.
+  // The remaining fields are for NICs. `name` is a simulated NIC's, or empty if it has no driver.
   std::string name;
-  // Which of its card's functions an EFA is.
+  // An EFA's function number on its card.
   int function = 0;
 };
 
 struct Machine {
   std::string product;
-  // That of the simulated provider, which also decides the make of the NICs; or tcp or shm.
+  // The simulator's provider model, which also selects the NICs' PCI ids; or "tcp" or "shm".
   std::string personality = "efa";
   // How many NICs libfabric offers: those with the lowest numbers in their names.
   int usable_nics = 2;
@@ -39,7 +39,7 @@ struct Machine {
   std::string boot_id = "6f1c1d52-8a0e-4c57-9d3b-2b7f0c4e9a11";
 };
 
-// A temporary folder that holds the machine's sys and proc.
+// A temporary directory that holds the machine's sys and proc trees.
 class Tree : Pinned {
  public:
   explicit Tree(const Machine& machine);
@@ -51,7 +51,7 @@ class Tree : Pinned {
   std::filesystem::path root_;
 };
 
-// It shows neither a GPU nor a NIC, so the simulated NICs have no PCI path.
+// A machine with no GPU or NIC in sysfs, so the simulated NICs have no PCI path.
 Machine Bare(std::string personality);
 // Four root buses, each with a NIC and two GPUs.
 Machine P4d();
@@ -59,8 +59,8 @@ Machine P4d();
 Machine P5();
 // Four switches, each with four NICs and two GPUs.
 Machine P5en();
-// Four root buses, each with a NIC and a GPU on root ports. The NICs' names run against their
-// addresses.
+// Four root buses, each with a NIC and a GPU on root ports. The NICs are numbered in the reverse
+// order of their addresses.
 Machine Slingshot();
 // A p5 on which the process has only the GPU at 0000:75:00.0 and the four NICs beside it.
 Machine Container();

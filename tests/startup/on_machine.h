@@ -16,7 +16,7 @@
 #include "tests/startup/machines.h"
 #include "tests/support/test_rank.h"
 
-// Runs the plugin in a child process that takes a made-up machine for its own.
+// Runs the plugin in a child process that has a synthetic machine's sysfs mounted.
 
 namespace weft::test {
 
@@ -33,7 +33,7 @@ inline void Export(const Environment& variables) {
   // NOLINTEND(concurrency-mt-unsafe)
 }
 
-// As NCCL would find it.
+// Returns the variable as NCCL would read it, or "(unset)".
 inline std::string Variable(const char* name) {
   const char* value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe): as above
   return value != nullptr ? value : "(unset)";
@@ -45,25 +45,25 @@ inline std::string ContentOf(const std::string& file) {
   return content.str();
 }
 
-// Those since the last look, without the plugin's prefix.
+// Returns the warnings since the last call, without the plugin's prefix.
 inline std::vector<std::string> Warnings() {
   std::vector<std::string> warnings = TakeWarnings();
   for (std::string& text : warnings) text = std::string(absl::StripPrefix(text, "NET/Weft : "));
   return warnings;
 }
 
-// For the inits that follow.
+// Makes these GPUs visible to later inits, and enables GPUDirect.
 inline void ShowGpus(std::vector<std::string> pci_addresses) {
   cuda::Driver().Reset({.pci_addresses = std::move(pci_addresses)});
   Export({{"WEFT_DISABLE_GDR", "0"}});
 }
 
-// The first so many EFAs promise to deliver each 128 bytes in order.
+// Makes the first `nics` EFAs guarantee in-order delivery within each 128 bytes.
 inline void GrantOrder(int nics) {
   for (int nic = 0; nic < nics; ++nic) sim::Simulator().SetRefusals(nic, {.order = false});
 }
 
-// Listen and connect must both stop the job, and say why.
+// Expects both listen and connect to return ncclInvalidUsage, and to log `reason`.
 inline void ExpectRefusal(TestRank& rank, const std::string& reason) {
   Handle handle{};
   void* made = &handle;

@@ -45,7 +45,7 @@ TEST(ProviderDefaults, ChangeTcpAndShmOnlyUnderSendrecv) {
   EXPECT_EQ(DefaultsOn({}, {.protocol = kSendrecv, .fi_provider = "shm"}), "FI_SHM_DISABLE_CMA=1");
 }
 
-// As a container's default profile does.
+// Blocks userfaultfd, as a container's default seccomp profile does.
 void ForbidUserfaultfd() {
   std::array<sock_filter, 4> steps = {{
       BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr)),

@@ -1,4 +1,4 @@
-// Never degrading quietly: WEFT_REQUIRE, and what init says of the node.
+// WEFT_REQUIRE, and the summary that init logs. Both keep a node from degrading silently.
 
 #include <deque>
 
@@ -31,7 +31,7 @@ TEST(Requirements, AreReadAsPeopleTypeThem) {
 
 struct Demand {
   const char* terms;
-  // What follows "asks for"; null if the node has it all.
+  // The text after "asks for" in the warning, or null if the node meets every term.
   const char* unmet = nullptr;
   Environment variables;
 };
@@ -57,7 +57,7 @@ void ExpectVerdicts(const std::vector<Demand>& demands) {
   }
 }
 
-// Two GPUs, with that many of their eight NICs.
+// Two GPUs, with the first `nics` of their eight NICs.
 Machine TwoSwitchesOfP5(int nics) {
   Machine machine = P5();
   machine.gpus.resize(2);
@@ -217,7 +217,7 @@ TEST_F(Require, ThePlaceholderGivesWayOnceTheFaultIsMended) {
   });
 }
 
-// What two ranks' inits say of the node, which must be one line.
+// Inits two ranks, and expects exactly one summary line, ending in `after_libfabric`.
 void ExpectSummary(const std::string& after_libfabric) {
   TakeRemarks();
   const TestRank alice;

@@ -25,7 +25,7 @@ inline std::string System(const std::string& first_cpu, const std::string& secon
   return R"(<system version="1">)" + Cpu(0, first_cpu) + Cpu(1, second_cpu) + "</system>";
 }
 
-// A switch, with the links of those NICs widened.
+// The XML of a switch, with the link speed and width overridden for the NICs on the buses `nics`.
 inline std::string Widened(int hub, const std::vector<int>& nics, int gigatransfers, int lanes) {
   std::string xml = absl::StrFormat(R"(<pci busid="0000:%02x:00.0">)", hub);
   for (const int nic : nics) {

@@ -13,7 +13,7 @@ namespace {
 constexpr size_t kRanks = 4;
 constexpr size_t kLate = 2;
 
-// Passes one message round a ring, starting with the late rank once that is told to.
+// Passes one message around a ring. The late rank sends first, once the parent releases it.
 void PassOn(size_t rank, driver::Line& parent) {
   const ScopedVariable own_rank("RANK", absl::StrCat(rank).c_str());
   TestRank self;

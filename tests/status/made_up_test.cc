@@ -24,7 +24,7 @@ using testing::Not;
 
 constexpr double kNow = 1e9;
 
-// Rank r has the endpoint "er" on the host "noder".
+// Rank 3, for example, has the endpoint label "e3" on the host "node3".
 class MadeUpJob : public testing::Test {
  protected:
   void Start(size_t count) {
@@ -49,7 +49,7 @@ class MadeUpJob : public testing::Test {
     }
   }
 
-  // Each as "kind rank affected".
+  // Formats each finding as "kind rank affected".
   std::vector<std::string> Findings(double now = kNow) const {
     const Report report(Job(ranks, now), 2, {});
     std::vector<std::string> found;

@@ -1,4 +1,4 @@
-// A process with more peers than a file may name.
+// Aggregation in a process that has more peers than a metrics file lists individually.
 
 #include "protocols/telemetry/exposition.h"
 #include "tests/telemetry/observed.h"

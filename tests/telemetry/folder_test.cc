@@ -1,4 +1,4 @@
-// Folders that fail, and the job that must not notice.
+// Failures of the metrics directory, which must not affect the job.
 
 #include <fcntl.h>
 
@@ -80,7 +80,7 @@ TEST(Folder, OneThatHangsHoldsUpNeitherTrafficNorLivenessAndFinalizeOnlyOnce) {
 }  // namespace
 }  // namespace weft::test
 
-// Takes the place of glibc's, for the plugin too.
+// Interposes glibc's rename, for the plugin too.
 // NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name)
 extern "C" [[gnu::visibility("default")]] int rename(const char* from, const char* to) noexcept {
   while (weft::test::FolderHangs()) std::this_thread::sleep_for(std::chrono::milliseconds(50));

@@ -1,4 +1,4 @@
-// What the metrics say of traffic, waits and faults whose truth the test knows.
+// Checks the metrics against known traffic, waits and faults.
 
 #include "tests/telemetry/observed.h"
 
@@ -9,7 +9,7 @@ using testing::DoubleNear;
 using testing::IsEmpty;
 using testing::SizeIs;
 
-// Keeps testing, as NCCL does.
+// Polls `request` for `time`, as NCCL does, and expects it to stay pending.
 void WaitOn(End& end, void* request, Duration time) {
   for (const Instant until = Clock::now() + time; Clock::now() < until;) {
     ASSERT_FALSE(end.Test(request).has_value());
@@ -128,7 +128,7 @@ TEST(Metrics, LatencyFallsInTheBucketOfItsTime) {
   });
 }
 
-// Its lock stays taken, too, which must not keep the other stations out of the file.
+// The frozen worker also holds its lock, which must not keep the other workers out of the file.
 TEST(Metrics, AConnectToAFrozenPeerNamesItThoughItNeverAnswered) {
   Simulate([] {
     const Observed folder;
@@ -238,7 +238,7 @@ TEST(Metrics, OneFileKeepsCountingAcrossCommunicatorsAndSaysWhenAllHaveEnded) {
         Host bob({2});
         const Connection connection(alice, bob, kMiB);
         EXPECT_EQ(folder.Next().Sum("process_ended"), 0);
-        // Too late for any reading but the last.
+        // Only the worker's final sample, taken when it closes, can include this message.
         ASSERT_TRUE(connection.Carries(1000));
       }
       const Page page = folder.Last();

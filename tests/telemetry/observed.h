@@ -13,7 +13,7 @@
 
 namespace weft::test {
 
-// The series of one metrics file. One that comes twice fails the test.
+// The parsed series of one metrics file. A duplicate series fails the test.
 class Page {
  public:
   explicit Page(std::string_view text) {
@@ -26,7 +26,7 @@ class Page {
     }
   }
 
-  // Of the series of that name which have all these labels, each as name=value.
+  // Returns the keys of the metric's series that have all `labels`, each given as name=value.
   std::vector<std::string> Find(std::string_view name,
                                 const std::vector<std::string>& labels = {}) const {
     std::vector<std::string> found;
@@ -47,7 +47,7 @@ class Page {
     for (const std::string& key : Find(name, labels)) sum += series.at(key);
     return sum;
   }
-  // The label by which its peers know the one endpoint on that device.
+  // Returns the `peer` label that other workers use for the only worker on `device`.
   std::string PeerOn(const std::string& device) const {
     const std::vector<std::string> found = Find("endpoint_info", {device});
     if (found.size() != 1) return absl::StrCat("peer=", found.size(), " endpoints");
@@ -66,7 +66,7 @@ class Page {
   std::map<std::string, double> series;
 };
 
-// A new folder, in which the ranks that start from now on keep their files.
+// Sets WEFT_METRICS_DIR to a new directory, for the ranks that start while this object lives.
 class Observed : Pinned {
  public:
   static constexpr Duration kInterval = milliseconds(100);
@@ -85,7 +85,7 @@ class Observed : Pinned {
     closedir(folder);
     return names;
   }
-  // Empty unless there is just one such file.
+  // Returns the contents of the file with that suffix, or "" unless there is exactly one.
   std::string Text(std::string_view suffix) const {
     const std::vector<std::string> names = Names(suffix);
     std::ostringstream text;
@@ -98,7 +98,7 @@ class Observed : Pinned {
     return Last();
   }
   std::string AskForTrace() const {
-    // The first look at the folder is for what has been there before.
+    // The exporter treats a request file that it finds on its first check as stale.
     Next();
     std::ofstream(path_ + "/trace.request") << "";
     Next();
@@ -106,7 +106,7 @@ class Observed : Pinned {
   }
 
  private:
-  // Two levels of it are missing.
+  // The last two components do not exist, so the exporter must create them.
   static std::string NewPath() {
     std::string parent = testing::TempDir() + "XXXXXX";
     EXPECT_NE(mkdtemp(parent.data()), nullptr);

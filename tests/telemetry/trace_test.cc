@@ -82,7 +82,7 @@ TEST(Trace, EachRequestIsAnsweredOnceAndWithoutACallFromTheJob) {
     folder.Next();
     EXPECT_EQ(folder.Text(".request.trace.json"), first);
 
-    // A file's time moves with the real clock, and coarsely.
+    // Set the mtime explicitly, because it follows the real clock, at a coarse resolution.
     const std::array<timespec, 2> long_ago = {timespec{1, 0}, timespec{1, 0}};
     utimensat(AT_FDCWD, (folder.path() + "/trace.request").c_str(), long_ago.data(), 0);
     folder.Next();

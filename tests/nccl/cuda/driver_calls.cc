@@ -24,7 +24,7 @@ CUresult DescribeError(CUresult, const char** text) {
   return Answer(text, "the stand-in for CUDA's driver cannot do that");
 }
 
-// All else is absent, and with it cuMem and NVLS.
+// Every attribute but dma-buf support is 0, which disables cuMem and NVLS.
 CUresult GetDriverAttribute(int* value, CUdevice_attribute attribute, CUdevice) {
   const Gpus& gpus = Runtime::Get().gpus();
   return Answer(

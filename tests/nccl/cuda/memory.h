@@ -14,21 +14,21 @@
 
 namespace weft::nccl_rig {
 
-// The memory that CUDA's runtime hands out. Thread-safe.
+// The allocator behind the stand-in CUDA runtime. Thread-safe.
 //
-// With the stand-in driver, GPU memory is the driver's, on which the CPU faults. Without it, GPU
-// memory is host memory that other processes can map. Then freed addresses are never used again,
-// so that touching them faults.
+// With the stand-in driver, GPU memory comes from that driver, and CPU access to it faults. Without
+// it, GPU memory is host memory that other processes can map; freed addresses are never reused, so
+// a use after free faults.
 class Memory : Pinned {
  public:
   struct Block {
     std::span<std::byte> bytes;
-    // None for pinned host memory.
+    // Empty for pinned host memory.
     std::optional<int> gpu;
-    // Where it lies in `file_`, if it does.
+    // The block's offset in `file_`, if that file backs it.
     std::optional<off_t> offset;
   };
-  // What CUDA's IPC handle holds.
+  // The contents of a cudaIpcMemHandle_t.
   struct Shared {
     pid_t process;
     int file;
@@ -38,22 +38,22 @@ class Memory : Pinned {
 
   explicit Memory(cuda::Control* driver);
 
-  // Zeroed. Null if there is none left.
+  // Returns zeroed memory, or null on failure.
   std::byte* Allocate(size_t size, std::optional<int> gpu);
-  // Also for what has been imported. False if no block starts there.
+  // Frees an allocated or imported block. Returns false if no block starts at `start`.
   bool Free(void* start);
   std::optional<Block> Find(const void* address);
 
-  // Nothing unless the address is in GPU memory. The driver's cannot be imported.
+  // Returns nullopt unless `address` is in GPU memory. The driver's memory cannot be imported.
   std::optional<Shared> Export(const void* address);
-  // Null on failure.
+  // Returns null on failure.
   std::byte* Import(const Shared& shared, int gpu);
 
-  // Where the GPU's side reaches what is at an address.
+  // Returns an alias of `address` through which the CPU kernels can access the memory.
   std::byte* View(const void* address);
-  // The same, for bytes that a NIC may have written.
+  // Like HostView, for bytes that a NIC may have written. Counts the read if they are unflushed.
   std::byte* ViewReceived(std::span<const std::byte> bytes);
-  // How many of those were read before a flush. A real GPU could have seen old data there.
+  // Reads of NIC-written bytes before a flush. A real GPU could have seen stale data there.
   size_t unflushed_reads() const { return unflushed_reads_; }
 
  private:

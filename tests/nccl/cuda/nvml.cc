@@ -1,4 +1,4 @@
-// As much of NVML as NCCL needs. NVLinks come from NCCL_TOPO_FILE, if at all.
+// A stand-in for the part of NVML that NCCL calls. Any NVLinks come from NCCL_TOPO_FILE.
 
 #include <atomic>
 #include <cstdint>
@@ -9,7 +9,7 @@ namespace {
 
 enum Result { kSuccess = 0, kNotSupported = 3, kNotFound = 6 };
 
-// NVML's handle is a pointer, and this has its size. It holds the GPU's index plus one.
+// A pointer-sized nvmlDevice_t that holds the GPU's index plus one.
 using Gpu = intptr_t;
 
 std::atomic<int>& GpuCount() {
@@ -52,7 +52,7 @@ Result nvmlDeviceGetCudaComputeCapability(Gpu, int* major, int* minor) {
   *major = weft::nccl_rig::kComputeMajor;
   return Give(minor, weft::nccl_rig::kComputeMinor);
 }
-// 0 says that the two GPUs reach each other.
+// 0 is NVML_P2P_STATUS_OK.
 Result nvmlDeviceGetP2PStatus(Gpu, Gpu, int, int* status) { return Give(status, 0); }
 Result nvmlDeviceGetCurrPcieLinkGeneration(Gpu, int* generation) { return Give(generation, 4); }
 Result nvmlDeviceGetCurrPcieLinkWidth(Gpu, int* lanes) { return Give(lanes, 16); }

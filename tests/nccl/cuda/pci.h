@@ -7,11 +7,11 @@
 
 #include "absl/strings/str_format.h"
 
-// What the stand-ins for CUDA's runtime and for NVML must agree on.
+// GPU properties shared by the stand-ins for the CUDA runtime and NVML.
 
 namespace weft::nccl_rig {
 
-// An A100's. Before Hopper, NCCL flushes after each receive into GPU memory.
+// An A100's compute capability. Before Hopper, NCCL flushes after each receive into GPU memory.
 inline constexpr int kComputeMajor = 8;
 inline constexpr int kComputeMinor = 0;
 
@@ -22,7 +22,7 @@ inline std::string PciAddressOfGpu(int index) {
   return absl::StrFormat("0000:%02X:00.0", kFirstGpuBus + index);
 }
 
-// Out of range if the address is not that of a GPU.
+// Returns the GPU's index, which is out of range if no GPU has that address.
 inline int GpuAtPciAddress(const char* address) {
   const char* colon = std::strchr(address, ':');
   if (colon == nullptr) return -1;

@@ -13,7 +13,7 @@
 namespace weft::nccl_rig {
 namespace {
 
-// CUDA's handles up to this one name a device's default stream.
+// Stream handles up to this value denote a device's default stream.
 constexpr uintptr_t kLastDefaultStream = 2;
 
 Runtime*& TheRuntime() {
@@ -26,7 +26,7 @@ int& ThisThreadsDevice() {
   return device;
 }
 
-// NCCL opens NVML by its soname, and so finds the one that is loaded already.
+// NCCL opens NVML by its soname, and so finds this preloaded stand-in.
 absl::Status LoadNvml(int gpus) {
   void* nvml = dlopen("tests/nccl/cuda/libnvidia-ml.so.1", RTLD_NOW | RTLD_LOCAL);
   if (nvml == nullptr) return absl::NotFoundError(dlerror());  // NOLINT(concurrency-mt-unsafe)
@@ -43,7 +43,7 @@ cuda::Control& LoadDriver(const Gpus& gpus) {
   return cuda::Driver();
 }
 
-// As the real runtime does. Weft's calls to the driver then run in that context.
+// The real runtime does the same. Weft's driver calls then run in that context.
 void MakePrimaryContextCurrent(int device) {
   static void* const kDriver = dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD);
   const auto retain = reinterpret_cast<decltype(&cuDevicePrimaryCtxRetain)>(

@@ -13,21 +13,21 @@ namespace weft::nccl_rig {
 // The GPUs that a process sees. CUDA numbers them host by host.
 struct Gpus {
   int per_host = 1;
-  // More than one lets a process be a whole job, with a thread for each rank.
+  // With more than one host, a single process runs the whole job, with a thread for each rank.
   int hosts = 1;
-  // Has the stand-in driver of tests/cuda hold their memory, and claims GPUDirect.
+  // Allocates GPU memory from the stand-in driver in tests/cuda, and reports GPUDirect support.
   bool gpu_direct = false;
   bool dma_buf = true;
 };
 
-// The state behind the stand-in for CUDA's runtime. Copies finish at once, and every kernel is one
-// host function. Thread-safe.
+// The state of the stand-in CUDA runtime. Copies are synchronous, and every kernel launch runs the
+// same host function. Thread-safe.
 class Runtime : Pinned {
  public:
   using Kernel = std::function<void(std::span<const std::byte> arguments)>;
 
-  // Once in a process, before it has threads. The runtime is never destroyed, as NCCL's threads may
-  // still run at exit.
+  // Call once per process, before it starts threads. The runtime is never destroyed, because NCCL's
+  // threads may still run at exit.
   static absl::Status Start(const Gpus& gpus, Kernel kernel);
   static Runtime& Get();
 
@@ -37,12 +37,12 @@ class Runtime : Pinned {
   cuda::Control* driver() const { return driver_; }
   Memory& memory() { return memory_; }
 
-  // Each thread has its own.
+  // The calling thread's current device.
   static int device();
   static int host() { return device() / Get().gpus_.per_host; }
   bool SetDevice(int device);
 
-  // Takes CUDA's handle of a stream or of an event.
+  // `handle` is a cudaStream_t or a cudaEvent_t.
   Stream& StreamOf(void* handle);
   void LaunchKernel(void* stream, std::span<const std::byte> arguments);
   // Waits for the kernels on this thread's device.

@@ -110,7 +110,8 @@ cudaError_t AllocateOn(std::optional<int> gpu, void** out, size_t size) {
 
 cudaError_t FreeAtOnce(void* start) { return ValidIf(start == nullptr || TheMemory().Free(start)); }
 
-// NCCL relies on that wait when it frees what an aborted kernel still reads.
+// Like cudaFree, waits for kernels. NCCL relies on this when it frees memory that an aborted kernel
+// still reads.
 cudaError_t FreeAfterKernels(void* start) {
   Runtime::Get().SynchronizeDevice();
   return FreeAtOnce(start);

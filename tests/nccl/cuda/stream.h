@@ -8,8 +8,8 @@
 
 namespace weft::nccl_rig {
 
-// Work that has been launched and may not have finished. It serves as a CUDA stream, and as an
-// event, which is a stream's work at one moment. Thread-safe.
+// Launched work that may not have finished. It implements both a CUDA stream and an event, which is
+// a snapshot of a stream's work. Thread-safe.
 class Stream {
  public:
   using Work = std::vector<std::shared_future<void>>;

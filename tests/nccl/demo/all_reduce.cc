@@ -36,7 +36,7 @@ void DeclareOptions(CLI::App& app, Options& options) {
       ->default_str("8M");
 }
 
-// Taken from what Weft has logged at its start, so that it tells what really ran.
+// Prints the stack from Weft's init summary in the log, so that the output shows what really ran.
 absl::Status DescribeLayers(const Options& options, const Library& library, const DebugLog& log) {
   const std::vector<std::string> summaries = log.LinesAfter("NET/Weft : using ");
   if (summaries.empty()) return absl::NotFoundError("NCCL has not started Weft");
@@ -75,7 +75,7 @@ absl::Status RunRank(const Options& options, int rank, Rendezvous& rendezvous,
 
   for (uint64_t size = 8; size <= options.largest_size; size *= 4) {
     WEFT_RETURN_IF_ERROR(communicator->AllReduce(size));
-    // A row stands for all ranks.
+    // Print a row only after every rank has checked its result.
     WEFT_RETURN_IF_ERROR(rendezvous.Barrier(rank, everyone));
     if (rank != 0) continue;
     std::cout << absl::StrFormat("%9s   %-16s %14d\n", FormatSize(size),

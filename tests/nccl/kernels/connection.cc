@@ -9,7 +9,7 @@ namespace {
 
 constexpr uint64_t kSlots = 8;
 
-// In a connection's record, which starts with the address of each protocol's buffer.
+// Offsets in ncclConnInfo, which starts with the address of each protocol's buffer.
 constexpr size_t kTailAt = 48;
 constexpr size_t kHeadAt = 56;
 constexpr size_t kFlagsAt = 64;
@@ -18,13 +18,13 @@ constexpr size_t kSlotRecordsAt = 96;
 constexpr size_t kStepAt = 104;
 constexpr int kNicReachesGpu = 4;
 
-// The first field of a slot's record. In this mode the proxy thread lends the slot from a pool.
+// A value of ncclConnFifo's first field: the proxy thread assigns the slot from a shared pool.
 constexpr int kPooledSlot = 1;
-// The length in a slot's record while the slot is not in use.
+// The size in ncclConnFifo while the slot is not in use.
 constexpr int64_t kNoMessage = -1;
 
-// Under LL and LL128 the receiver does not wait for the tail. A message is cut into lines, each of
-// which ends in a flag that names the step, and the receiver takes a line as soon as it sees that.
+// Under LL and LL128 the receiver does not wait for the tail. A message is split into lines, each
+// ending in a flag derived from the step, and the receiver reads a line once it sees that flag.
 template <typename Flag, size_t kLineSize, size_t kLinesPerUnit>
 struct FlaggedLines {
   static constexpr size_t kPayload = kLineSize - sizeof(Flag);
@@ -45,7 +45,7 @@ struct FlaggedLines {
     return rest.first(std::min(kPayload, rest.size()));
   }
 
-  // Gives the length on the wire.
+  // Returns the length on the wire.
   static size_t Write(std::span<const std::byte> message, uint64_t step, std::byte* slot) {
     const size_t lines = CountFor(message.size());
     for (size_t line = 0; line < lines; ++line, slot += kLineSize) {
@@ -92,7 +92,7 @@ void Connection::BeginReceiving() {
   AlignStep();
   // The sender skips the same slots, and must not wait for them.
   head_ = step();
-  // Only now may the proxy thread let the NIC write into the caller's buffer.
+  // Tells the proxy thread that the NIC may write into the user's buffer.
   if (zero_copy_) SlotLength(step()) = 0;
 }
 

@@ -15,36 +15,37 @@ enum class Protocol { kLl, kLl128, kSimple };
 // How one operation uses its connections.
 struct Usage {
   Protocol protocol;
-  // The size of that protocol's buffer.
+  // The size of the connection's buffer for `protocol`.
   size_t buffer_size;
-  // A message takes so many slots, and the first starts at a multiple of `first_step_multiple`.
+  // The slots that one message takes. The first message starts at a multiple of
+  // `first_step_multiple`.
   uint64_t steps_per_message = 1;
   uint64_t first_step_multiple = 1;
-  // The caller has registered its buffers, which the NIC may then use in place of the slots.
+  // The user's buffers are registered, so the NIC may access them directly instead of the slots.
   bool registered = false;
 };
 
 // The GPU's end of a one-way queue of eight slots. The other end is NCCL's proxy thread, or the
 // kernel of another GPU of the host. Steps count the slots that have ever been used: the sender
-// publishes its count as the tail, and the receiver as the head. No call waits.
+// stores its count in the tail, and the receiver in the head. No method blocks.
 class Connection {
  public:
-  // `record` is NCCL's description of this end, which also keeps its step between kernels.
+  // `conn_info` is this end's ncclConnInfo, which also keeps the step between kernels.
   Connection(const Layout& layout, Memory& memory, std::byte* record, const Usage& usage);
 
-  // Messages go from and to the caller's buffers, and their slots only signal.
+  // True if messages go directly between the user's buffers, and the slots only synchronize.
   bool zero_copy() const { return zero_copy_; }
 
   void BeginReceiving();
-  // Copies the next message, unless some of it is still missing. `in_place` is where it lands if
-  // the connection is zero-copy.
+  // Copies the next message, or returns false if it has not fully arrived. `in_place` is where the
+  // NIC writes it if the connection is zero-copy.
   bool Peek(std::span<std::byte> message, const std::byte* in_place);
   void Pop();
 
   void BeginSending();
   bool HasRoom();
   void Push(std::span<const std::byte> message);
-  // The NIC reads no more from the caller's buffer.
+  // True once the NIC has finished reading the user's buffer.
   bool HasDrained();
 
  private:

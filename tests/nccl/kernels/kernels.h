@@ -10,11 +10,11 @@
 
 namespace weft::nccl_rig {
 
-// Plays the part of NCCL's GPU kernels on the CPU, for send, receive, and ring and tree all-reduce
-// that sums 32-bit integers. Thread-safe.
+// Emulates NCCL's GPU kernels on the CPU, for send, receive, and ring and tree all-reduce that sums
+// 32-bit integers. Thread-safe.
 class Kernels : Pinned {
  public:
-  // `functions` is NCCL's table of its function numbers.
+  // `functions` is NCCL's ncclDevFuncRowToId table.
   Kernels(const Layout& layout, std::span<const int> functions)
       : layout_(layout), functions_(functions) {}
 

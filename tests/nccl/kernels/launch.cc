@@ -11,34 +11,35 @@
 namespace weft::nccl_rig {
 namespace {
 
-// A kernel's arguments: the communicator's address and these, then batches, then work.
+// Offsets in ncclDevKernelArgs, which starts with the communicator's address. Batches follow it,
+// and then the work structs.
 constexpr size_t kChannelMaskAt = 8;
 constexpr size_t kWorkIsElsewhereAt = 16;
 constexpr size_t kBatchesAt = 32;
 constexpr size_t kBatchSize = 16;
 
-// In the communicator, which starts with the own rank.
+// Offsets in ncclKernelComm, which starts with the local rank.
 constexpr size_t kRankCountAt = 4;
 constexpr size_t kBufferSizesAt = 16;
 
-// A channel starts with the address of its table of peers.
+// ncclDevChannel starts with the address of its table of peers.
 constexpr size_t kChannelSize = 368;
 constexpr size_t kRingPreviousAt = 8;
 constexpr size_t kRingNextAt = 12;
 constexpr size_t kMostChildren = 3;
 
-// A peer's four connections, in the order of their records.
+// A peer's four connections, in the order of their ncclConnInfo structs.
 enum class Use : size_t { kCollectiveSend, kMessageSend, kCollectiveReceive, kMessageReceive };
 constexpr size_t kConnectionSize = 152;
 
-// The work for a send and a receive. Each field is a pair, with the send's value first.
+// Offsets in ncclDevWorkP2p. Each field is a pair, with the send's value before the receive's.
 constexpr size_t kMessageWorkSize = 48;
 constexpr size_t kAddressesAt = 0;
 constexpr size_t kSizesAt = 16;
 constexpr size_t kPeersAt = 32;
 constexpr size_t kPartCountsAt = 42;
 constexpr size_t kChunksAt = 44;
-// These are single.
+// These fields are shared by the send and the receive.
 constexpr size_t kMessageChannelsAt = 40;
 constexpr size_t kFirstChannelAt = 41;
 constexpr size_t kMessageFlagsAt = 46;
@@ -60,7 +61,7 @@ uint64_t Bits(uint64_t word, size_t first, size_t count) {
 
 size_t Byte(const std::byte* record, size_t offset) { return Field<uint8_t>(record, offset); }
 
-// A floating-point number with three bits of fraction.
+// `code` is an 8-bit floating-point number with three bits of fraction.
 size_t ChunkSizeFrom(size_t code) { return code < 8 ? code : (8 + code % 8) << (code / 8 - 1); }
 
 size_t Reversed(size_t value, size_t power_of_two) {
@@ -113,7 +114,7 @@ struct ChannelDecoder {
     AddRing(buffers, share, usage, stage);
   }
 
-  // The first channel, those between, and the last each have an own count and chunk size.
+  // The first channel, the middle channels and the last each have their own count and chunk size.
   Share ShareOf(const std::byte* work, size_t grain) const {
     const size_t first = Byte(work, 0);
     const size_t kind = number == first ? 0 : number == Byte(work, 1) ? 2 : 1;
@@ -140,7 +141,7 @@ struct ChannelDecoder {
     stage.emplace_back(memory, std::move(plan));
   }
 
-  // Partial sums go up while finished chunks come down. The root turns them round.
+  // Partial sums go up the tree while reduced chunks come down. The root does both in one task.
   void AddTree(const Task::Plan& buffers, Share share, const Usage& usage, Stage& stage) {
     Task::Plan up = buffers;
     Task::Plan down = buffers;
@@ -229,7 +230,7 @@ Launch Launch::Decode(std::span<const std::byte> arguments, const Layout& layout
   Launch launch;
   launch.abort_flag =
       reinterpret_cast<uint32_t*>(memory.View(Field<std::byte*>(communicator, layout.abort_flag)));
-  // The first batches are those with which the channels begin, in the order of their numbers.
+  // The batch array starts with each channel's first batch, in channel order.
   for (auto left = Field<uint64_t>(arguments.data(), kChannelMaskAt); left != 0; left &= left - 1) {
     const auto number = static_cast<size_t>(std::countr_zero(left));
     ChannelDecoder decoder{

@@ -10,21 +10,21 @@
 
 namespace weft::nccl_rig {
 
-// Tasks that run side by side.
+// Tasks that run concurrently.
 using Stage = std::vector<Task>;
 
-// What the arguments of one kernel ask for.
+// The decoded arguments of one kernel launch.
 struct Launch {
-  // Ends the process if they ask for more than the CPU kernels can do. `functions` is NCCL's table
-  // of its function numbers.
+  // Aborts the process on work that the CPU kernels do not implement. `functions` is NCCL's
+  // ncclDevFuncRowToId table.
   static Launch Decode(std::span<const std::byte> arguments, const Layout& layout,
                        std::span<const int> functions, Memory& memory);
 
-  // Channels run side by side, and the stages of each in order.
+  // Channels run concurrently, and the stages of each channel in order.
   std::vector<std::deque<Stage>> channels;
-  // NCCL sets it to end its kernels.
+  // NCCL sets this flag to abort its kernels.
   uint32_t* abort_flag = nullptr;
-  // Such as "ring Simple".
+  // The algorithms and protocols in use, such as "ring Simple".
   std::set<std::string> kinds;
 };
 

@@ -5,19 +5,19 @@
 namespace weft::nccl_rig {
 namespace {
 
-// One of `parts` equal pieces that cover `size`, each a multiple of `unit`.
+// The size of each of `parts` equal segments that cover `size`, rounded up to a multiple of `unit`.
 size_t PieceSize(size_t size, size_t parts, size_t unit) {
   return (size + parts * unit - 1) / (parts * unit) * unit;
 }
 
-// The piece with this index, cut off at the end of `whole`. It may be empty.
+// The segment with this index, truncated at the end of `whole`. It may be empty.
 Transfer PieceOf(Transfer whole, size_t index, size_t piece_size) {
   const size_t start = std::min(index * piece_size, whole.size);
   return {whole.ends, whole.offset + start, std::min(piece_size, whole.size - start)};
 }
 
-// A chunk starts its way round the ring at hop 0. It is complete at hop `ranks - 1`, and has
-// reached every rank at the last hop.
+// A chunk enters the ring at hop 0. It is fully reduced at hop `ranks - 1`, and has reached every
+// rank at the last hop.
 unsigned EndsAtHop(size_t hop, size_t ranks) {
   unsigned ends = 0;
   if (hop < ranks) ends |= Transfer::kFromInput;
@@ -31,7 +31,7 @@ unsigned EndsAtHop(size_t hop, size_t ranks) {
 
 std::vector<Transfer> RingAllReduce(Share share, size_t ranks, size_t position) {
   std::vector<Transfer> transfers;
-  // Each round has one chunk for each rank. Those of a last, shorter round shrink to fit.
+  // Each round has one chunk for each rank. In a shorter last round, the chunks shrink to fit.
   for (Transfer round : ChunkByChunk({share.offset, share.size, ranks * share.chunk}, 0)) {
     const size_t chunk = PieceSize(round.size, ranks, 16);
     for (size_t hop = 0; hop < 2 * ranks - 1; ++hop) {

@@ -17,7 +17,7 @@ void AddTo(std::span<std::byte> sum, const std::byte* addend) {
 
 bool Task::Poll() {
   if (done_) return false;
-  // Not earlier, as the task before this one may have used the same connections.
+  // Begins at the first poll, because the previous task may have used the same connections.
   if (!std::exchange(begun_, true)) {
     for (Connection& source : plan_.sources) source.BeginReceiving();
     for (Connection& target : plan_.targets) target.BeginSending();
@@ -35,7 +35,7 @@ bool Task::Try(const Transfer& transfer) {
   if (sends && !std::ranges::all_of(plan_.targets, &Connection::HasRoom)) return false;
   if (!Gather(transfer)) return false;
 
-  // Without a copy, the NIC takes a partial sum from the output buffer.
+  // On a zero-copy connection, the NIC reads the partial sum from the output buffer.
   const bool forwards_in_place =
       sends && receives && std::ranges::any_of(plan_.targets, &Connection::zero_copy);
   if (transfer.Has(Transfer::kToOutput) || forwards_in_place) {

@@ -6,8 +6,8 @@
 
 namespace weft::nccl_rig {
 
-// What happens to one message's worth of the caller's buffers: the inputs that it names are added
-// up as 32-bit integers, and the sum goes to the outputs that it names.
+// One step over a range of the user's buffers: the sources named in `flags` are summed as 32-bit
+// integers, and the sum goes to the destinations named there.
 struct Transfer {
   enum Ends : unsigned {
     kFromInput = 1,
@@ -23,11 +23,11 @@ struct Transfer {
   size_t size;
 };
 
-// Transfers in order over a fixed set of connections: what one group of a GPU's threads would do.
+// Runs transfers in order over a fixed set of connections, as one group of GPU threads would.
 class Task {
  public:
   struct Plan {
-    // The GPU's addresses.
+    // GPU addresses.
     const std::byte* input = nullptr;
     std::byte* output = nullptr;
     std::vector<Connection> sources;
@@ -37,13 +37,13 @@ class Task {
 
   Task(Memory& memory, Plan plan) : memory_(memory), plan_(std::move(plan)) {}
 
-  // Does all that needs no waiting, and says whether there was any.
+  // Advances as far as possible without blocking. Returns true if it made progress.
   bool Poll();
   bool done() const { return done_; }
 
  private:
   bool Try(const Transfer& transfer);
-  // Leaves the sum in `sum_`.
+  // Sums the transfer's sources into `sum_`. Returns false if a peer's message has not arrived.
   bool Gather(const Transfer& transfer);
 
   Memory& memory_;

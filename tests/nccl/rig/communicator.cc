@@ -22,7 +22,7 @@ absl::StatusOr<std::unique_ptr<Communicator>> Communicator::Create(Library& libr
                                                                    std::span<const int> members) {
   const auto rank = static_cast<int>(std::ranges::find(members, own) - members.begin());
   const auto size = static_cast<int>(members.size());
-  // No one may still have to read the last id.
+  // Wait until every rank has read the previous id, before it is overwritten.
   WEFT_RETURN_IF_ERROR(rendezvous.Barrier(own, members));
   if (rank == 0) {
     WEFT_RETURN_IF_ERROR(
@@ -82,7 +82,7 @@ absl::Status Communicator::AllToAll(size_t size_for_each) {
   const size_t size = size_for_each * static_cast<size_t>(size_);
   const size_t count = size_for_each / 4;
   WEFT_RETURN_IF_ERROR(Prepare(size));
-  // Within a group, the last call gives the failure of any.
+  // Within a group, ncclGroupEnd returns the error of any call.
   api_.ncclGroupStart();
   for (int peer = 0; peer < size_; ++peer) {
     const size_t offset = static_cast<size_t>(peer) * size_for_each;

@@ -11,17 +11,17 @@
 namespace weft::nccl_rig {
 
 // One rank's end of an NCCL communicator, on the calling thread's GPU. Every operation sends fresh
-// values, waits for its end as a framework's watchdog does, and checks every value that it got.
-// Dropping it aborts it.
+// values, polls for errors as a framework's watchdog does, and checks every value of the result.
+// The destructor aborts a communicator that is still open.
 class Communicator : Pinned {
  public:
-  // `members` are ranks of the job, `own` among them, and all make this call.
+  // `members` are ranks of the job, including `own`. All of them must make this call.
   static absl::StatusOr<std::unique_ptr<Communicator>> Create(Library& library,
                                                               Rendezvous& rendezvous, int own,
                                                               std::span<const int> members);
   ~Communicator();
 
-  // Ranks for which `colour_of` gives the same number stay together. With `share`, they use this
+  // Ranks for which `color_of` returns the same number stay together. With `share`, they use this
   // communicator's connections and proxy thread.
   absl::StatusOr<std::unique_ptr<Communicator>> Split(const std::function<int(int)>& colour_of,
                                                       bool share);
@@ -29,12 +29,12 @@ class Communicator : Pinned {
   // Registers the buffers of all later operations, which must then not need more than `size`.
   absl::Status RegisterBuffers(size_t size);
 
-  // Sizes are multiples of four. A wrong value gives DataLoss.
+  // Sizes must be multiples of four. A wrong value in the result returns DataLoss.
   absl::Status AllReduce(size_t size);
   absl::Status AllToAll(size_t size_for_each);
-  // Runs once, when the next operation has been launched.
+  // Runs `action` once, right after the next operation has been launched.
   void AfterLaunch(std::function<void()> action) { after_launch_ = std::move(action); }
-  // An operation that is still waiting also ends with a failure of this check.
+  // `check` is polled while an operation waits, and its error fails the operation.
   void Watch(std::function<absl::Status()> check) { watch_ = std::move(check); }
 
   absl::Status Destroy();
@@ -50,7 +50,7 @@ class Communicator : Pinned {
       : library_(library), api_(library.api()), handle_(handle), rank_(rank), size_(size) {}
 
   absl::Status Reserve(size_t size);
-  // Fills the input, and spoils the output.
+  // Fills the input buffer, and poisons the output buffer.
   absl::Status Prepare(size_t size);
   absl::Status Await();
   // The value that a rank sends at an index in this round.
@@ -61,7 +61,7 @@ class Communicator : Pinned {
 
   Library& library_;
   const Api& api_;
-  // Null once it has been destroyed or aborted.
+  // Null after Destroy or Abort.
   ncclComm_t handle_;
   const int rank_;
   const int size_;

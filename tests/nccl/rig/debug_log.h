@@ -8,16 +8,16 @@
 
 namespace weft::nccl_rig {
 
-// What NCCL and its plugin say in one process with NCCL_DEBUG=INFO, kept in memory.
+// One process's NCCL_DEBUG=INFO log, including the plugin's lines, kept in a memfd.
 class DebugLog {
  public:
   static absl::StatusOr<DebugLog> Create();
 
-  // Sets NCCL's variables in this process, which may be a child of the log's creator.
+  // Directs NCCL's log here. The calling process may be a child of the log's creator.
   void Capture() const;
 
   std::string Text() const;
-  // The rest of each line that holds `start`, after that.
+  // Returns the text after `start`, for each line that contains it.
   std::vector<std::string> LinesAfter(std::string_view start) const;
 
  private:

@@ -2,13 +2,13 @@
 
 #include <string>
 
-// Both are for a process that has no other thread yet.
+// Call these only while the process has a single thread.
 
 namespace weft::nccl_rig {
 
 void SetVariable(const std::string& name, const std::string& value);
 
-// Has NCCL load the plugin that was built, and fail instead of taking another network.
+// Makes NCCL load the built plugin, and fail instead of falling back to another network.
 void SelectWeft();
 
 }  // namespace weft::nccl_rig

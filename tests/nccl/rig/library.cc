@@ -16,13 +16,13 @@ namespace {
 constexpr std::string_view kFunctionTable = "ncclDevFuncRowToId";
 constexpr std::string_view kHostHashFunction = "_Z11getHostHashv";
 
-// Left alone, such a call would reach the machine's real driver, if it has one.
+// Replaces each unimplemented call, which would otherwise reach the machine's real driver.
 [[noreturn]] void DieOfMissingCall(const char* name) {
   std::fprintf(stderr, "NCCL called %s, which the stand-in for CUDA's runtime lacks\n", name);
   std::abort();
 }
 
-// With a dot, it is only a part that the compiler has split off.
+// A symbol with a dot is only a fragment that the compiler has split off a function.
 bool IsRuntimeCall(std::string_view name) {
   return name.size() > 4 && name.starts_with("cuda") &&
          absl::ascii_isupper(static_cast<unsigned char>(name[4])) && !absl::StrContains(name, '.');

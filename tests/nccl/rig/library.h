@@ -41,20 +41,20 @@ struct Api {
 
 #undef WEFT_NCCL_CALL
 
-// A release of NCCL, running without a GPU. The CUDA runtime that is linked into it is replaced by
-// the stand-in, and its kernels by those for the CPU. Its loader, topology search, tuning and proxy
-// threads are its own.
+// A release of NCCL, running without a GPU. Its statically linked CUDA runtime is replaced by the
+// stand-in, and its kernels by the CPU kernels. Its plugin loader, topology search, tuning and
+// proxy threads are unmodified.
 class Library : Pinned {
  public:
-  // Once in a process, before it has threads. It is never unloaded.
+  // Call once per process, before it starts threads. The library is never unloaded.
   static absl::StatusOr<Library*> Load(const std::string& path, const Gpus& gpus);
 
   const Api& api() const { return api_; }
-  // "2.30.7".
+  // For example, "2.30.7".
   std::string release() const;
   Kernels& kernels() { return kernels_; }
 
-  // Adds NCCL's last warning. ncclRemoteError becomes Unavailable.
+  // Converts `result`, and appends NCCL's last warning. ncclRemoteError becomes Unavailable.
   absl::Status StatusOf(std::string_view call, ncclResult_t result) const;
 
  private:

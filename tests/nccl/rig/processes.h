@@ -6,8 +6,8 @@
 
 namespace weft::nccl_rig {
 
-// Returns when all ranks have ended, or soon after one has failed, as the others may then wait for
-// it for ever.
+// Returns when all ranks have exited, or soon after the first failure, since the other ranks may
+// then hang.
 absl::Status AwaitAll(std::span<driver::Child> ranks);
 
 }  // namespace weft::nccl_rig

@@ -12,8 +12,8 @@ namespace weft::nccl_rig {
 // Only turns a hang into a failure; nothing is expected to come near it.
 inline constexpr std::chrono::seconds kTimeLimit(90);
 
-// What a job's launcher gives its ranks: a barrier, and a place for NCCL's id. It serves threads,
-// and processes that are forked after its creation.
+// Stands in for a job launcher: a barrier, and shared memory for NCCL's unique id. It works for
+// threads, and for processes that are forked after its creation.
 class Rendezvous {
  public:
   static constexpr int kMostRanks = 64;
@@ -22,7 +22,7 @@ class Rendezvous {
 
   // Returns once each of `ranks` has called it as often as `rank` has.
   absl::Status Barrier(int rank, std::span<const int> ranks);
-  // One rank writes it before a barrier, and the others read it afterwards.
+  // One rank writes the id before a barrier, and the others read it afterwards.
   ncclUniqueId& id();
 
  private:

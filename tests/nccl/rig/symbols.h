@@ -14,8 +14,8 @@ using Symbols = std::map<std::string, std::span<std::byte>, std::less<>>;
 // `library` is from dlopen, and must not be stripped.
 absl::StatusOr<Symbols> ReadSymbols(void* library);
 
-// Makes a loaded function jump to `target`. The library's file stays as it is. If `argument` is not
-// null, it takes the place of the first one. No thread may be running in the library.
+// Patches a loaded function in memory to jump to `target`. If `argument` is not null, it replaces
+// the call's first argument. No thread may be running in the library.
 absl::Status Redirect(std::span<std::byte> function, void* target, const void* argument = nullptr);
 
 }  // namespace weft::nccl_rig

@@ -17,10 +17,10 @@ struct Unmap {
 };
 using Mapping = std::unique_ptr<Doorbells, Unmap>;
 
-// One open NIC in one process, and the way to that process's memory. Hardware would reach the pages
-// that were pinned; this reaches what is mapped now.
+// One open NIC in one process, with access to that process's memory. Hardware would access the
+// pages that were pinned at registration; this accesses whatever is mapped at the time.
 struct Client {
-  // Maps one of the process's descriptors. Null on failure.
+  // Maps one of the process's file descriptors. Returns null on failure.
   Mapping Map(int descriptor, size_t bytes) const;
   // Both return false if the process is dying.
   bool Read(uint64_t address, std::span<std::byte> bytes, MistakeLog& mistakes) const;

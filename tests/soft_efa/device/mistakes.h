@@ -12,7 +12,7 @@
 namespace weft::soft_efa {
 
 std::optional<Mistake> MistakeNamed(std::string_view name);
-// Nothing for an outcome that a correct user can meet.
+// Returns nullopt for a status that a correct program can get.
 std::optional<Mistake> MistakeBehind(Outcome outcome);
 
 // Prints each kind of mistake once for each process, and remembers those that are not allowed.
@@ -20,9 +20,9 @@ class MistakeLog {
  public:
   explicit MistakeLog(MistakeSet allowed) : allowed_(allowed) {}
 
-  // `subject` is what had it: "a write".
+  // `subject` names the operation or object at fault, such as "a write".
   void Report(Mistake mistake, pid_t process, std::string_view subject);
-  // Those since the last call.
+  // Returns the disallowed mistakes since the last call.
   MistakeSet Take() { return std::exchange(seen_, 0); }
 
  private:

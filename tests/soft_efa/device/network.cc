@@ -11,7 +11,7 @@ namespace weft::soft_efa {
 namespace {
 
 constexpr Duration kRetryPause = std::chrono::microseconds(100);
-// A NIC with a rate may make up for this much time in which the device slept.
+// A rate-limited NIC may burst to make up for this much time in which the device slept.
 constexpr Duration kBurst = std::chrono::milliseconds(2);
 
 std::string_view Describe(Kind kind) {
@@ -136,7 +136,7 @@ Operation Network::Start(End source, const SendEntry& entry) {
     operation.peer = *peer;
     const uint64_t length = entry.kind == Kind::kSend ? 0 : LengthOf(entry);
     for (uint32_t offset = 0; offset < length; offset += kChunk) operation.chunks.push_back(offset);
-    // They are taken from the back.
+    // Chunks are popped from the back.
     std::ranges::reverse(operation.chunks);
     if (options_.jitter.count() > 0) std::ranges::shuffle(operation.chunks, random_);
   }
@@ -145,7 +145,7 @@ Operation Network::Start(End source, const SendEntry& entry) {
 
 Network::Progress Network::Advance(End source, Operation& operation) {
   if (operation.due > now_) return Progress::kWaiting;
-  // A silent path also holds up the acknowledgement of what has arrived.
+  // A silent path also blocks the acknowledgement of data that has already arrived.
   if (operation.departed && (IsSilent(source.client().nic) || IsSilent(operation.peer))) {
     const Instant since = operation.unanswered_since.value_or(now_);
     operation.unanswered_since = since;
@@ -170,7 +170,7 @@ Network::Progress Network::Advance(End source, Operation& operation) {
 std::optional<Outcome> Network::Arrive(End source, Operation& operation) {
   const SendEntry& entry = operation.entry;
   const Nic& nic = source.port.nic;
-  // Keys and handles are looked at anew each time, as hardware does for each packet.
+  // Keys and address handles are checked on every attempt, as hardware does for each packet.
   if (nic.PeerOf(source.pair.domain, entry.handle) != operation.peer) return Outcome::kBadHandle;
   const uint32_t access = entry.kind == Kind::kRead ? IBV_ACCESS_LOCAL_WRITE : 0;
   for (const Part& part : LocalParts(entry)) {

@@ -17,14 +17,14 @@ class Network : Pinned {
 
   Answer Execute(Client& client, const Command& command);
   void Disconnect(const Client& client);
-  // Takes every operation as far as it can go now, and says whether any has moved.
+  // Advances every operation as far as possible. Returns true if any made progress.
   bool Step();
 
   const Counters& counters() const { return counters_; }
   MistakeLog& mistakes() { return mistakes_; }
 
  private:
-  // Reads and writes move so much at a time.
+  // Reads and writes move this many bytes at a time.
   static constexpr uint32_t kChunk = 65536;
 
   struct Port {
@@ -50,12 +50,12 @@ class Network : Pinned {
 
   Operation Start(End source, const SendEntry& entry);
   Progress Advance(End source, Operation& operation);
-  // These give no outcome while the operation must come again.
+  // These return nullopt while the operation is unfinished and must be tried again.
   std::optional<Outcome> Arrive(End source, Operation& operation);
   std::optional<Outcome> Deliver(End source, Operation& operation, End target);
   std::optional<Outcome> Transfer(End source, Operation& operation, End target);
   std::optional<Outcome> RetryLater(End source, Operation& operation);
-  // False if the process that has the bytes is dying.
+  // Returns false if the process that holds the source buffer is dying.
   bool MoveChunk(End source, Operation& operation, End target);
 
   void CompleteSend(End source, const Operation& operation, Outcome outcome);

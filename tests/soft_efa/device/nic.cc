@@ -5,7 +5,7 @@
 namespace weft::soft_efa {
 namespace {
 
-// A key is a region's number below a generation from 1 to 15.
+// A key has the MR's number in its low bits, and a generation from 1 to 15 above them.
 constexpr uint32_t kNumberBits = 20;
 constexpr uint32_t kNumberMask = (1U << kNumberBits) - 1;
 constexpr uint32_t kGenerations = 15;

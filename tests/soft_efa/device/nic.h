@@ -21,12 +21,12 @@ class Nic : Pinned {
   Answer Execute(const Client& client, const Command& command);
   void DestroyAllOf(const Client& client);
 
-  // `access` has flags of libibverbs.
+  // `access` is a mask of IBV_ACCESS_* flags.
   bool Allows(uint32_t domain, const Part& part, uint32_t access) const;
   std::optional<uint16_t> HandleFor(uint32_t domain, NicName peer) const;
   std::optional<NicName> PeerOf(uint32_t domain, uint16_t handle) const;
 
-  // Each fills in the side and the queue pair.
+  // Both fill in the CQE's queue type and QP number.
   void CompleteSend(const QueuePair& pair, const SendEntry& entry, Outcome outcome);
   void CompleteReceive(const QueuePair& pair, Completion completion);
 
@@ -45,8 +45,8 @@ class Nic : Pinned {
     uint64_t address;
     uint64_t length;
   };
-  // One for each domain and peer, however often it is created. A forked child may share its
-  // parent's domain, so several clients can hold one.
+  // There is one per protection domain and peer, however often it is created. A forked child may
+  // share its parent's domain, so several clients can own the same handle.
   struct Handle {
     std::multiset<const Client*> owners;
     uint32_t domain;

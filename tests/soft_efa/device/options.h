@@ -8,7 +8,7 @@
 
 namespace weft::soft_efa {
 
-// docs/software-efa.md describes them.
+// docs/software-efa.md describes each option.
 struct Options {
   // Takes NAME=VALUE.
   absl::Status Set(std::string_view word);

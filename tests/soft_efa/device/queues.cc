@@ -3,7 +3,7 @@
 namespace weft::soft_efa {
 
 void CompletionQueue::Push(Completion completion, MistakeLog& mistakes) {
-  // Like the hardware, it goes on over entries that have not been read.
+  // Like the hardware, a full CQ overwrites unread entries.
   if (!memory->read_directly && produced - memory->consumed >= entries) {
     mistakes.Report(Mistake::kOverrun, owner->process, "a completion queue");
   }

@@ -14,18 +14,18 @@ namespace weft::soft_efa {
 // A send, read or write between its doorbell and its completion.
 struct Operation {
   SendEntry entry;
-  // It does nothing before then.
+  // The operation does not advance before this time.
   Instant due;
   NicName peer{};
-  // Since when its path has been silent.
+  // When the operation first found its path silent.
   std::optional<Instant> unanswered_since{};
-  // The offsets that a read or write has yet to move.
+  // The offsets of the chunks that a read or write has yet to move.
   std::vector<uint32_t> chunks{};
-  // How often the target has had no receive for it.
+  // How often the target had no receive posted (receiver not ready).
   uint32_t refusals = 0;
-  // Once it is decided.
+  // Set once the result is known. The completion follows at `due`.
   std::optional<Outcome> outcome{};
-  // False if it was refused before it left.
+  // False if the local NIC rejected the WQE.
   bool departed = false;
 };
 
@@ -44,7 +44,7 @@ struct CompletionQueue {
 };
 
 struct QueuePair {
-  // The next that has been posted, if any.
+  // Each pops the next posted work request, if there is one.
   std::optional<SendEntry> TakeSend();
   std::optional<Receive> TakeReceive();
 

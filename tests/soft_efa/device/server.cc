@@ -14,7 +14,7 @@
 namespace weft::soft_efa {
 namespace {
 
-// A doorbell is only a store to memory, so the device looks for them: often while there is traffic.
+// A doorbell is only a store to memory, so the device polls, more often while there is traffic.
 constexpr timespec kBusyPause{0, 40'000};
 constexpr timespec kIdlePause{0, 500'000};
 constexpr Duration kTimeUntilIdle = std::chrono::milliseconds(20);
@@ -47,7 +47,7 @@ absl::StatusOr<Connection> Accept(const FileDescriptor& listener) {
   return Connection{std::move(socket), {peer.pid}};
 }
 
-// False once the other side has closed.
+// Returns false once the client has closed its socket.
 bool AnswerOne(Network& network, Connection& connection) {
   Command command{};
   if (recv(connection.socket.get(), &command, sizeof(command), 0) != sizeof(command)) return false;
@@ -97,7 +97,7 @@ absl::StatusOr<int> ServeWhileRunning(Network& network, std::span<char*> command
   WEFT_ASSIGN_OR_RETURN(const FileDescriptor listener, Listen());
   WEFT_ASSIGN_OR_RETURN(const pid_t child, Spawn(command));
   AskToWakePromptly();
-  // A list, as objects point to the client that made them.
+  // A list keeps addresses stable, since NIC objects point to the client that created them.
   std::list<Connection> connections;
   std::vector<pollfd> watched;
   for (Instant last_move = Clock::now();;) {

@@ -7,8 +7,8 @@
 
 namespace weft::soft_efa {
 
-// Starts a command, whose words end with a null, and serves `network` until it ends. Gives its exit
-// status, as a shell would.
+// Starts `command`, a null-terminated argv, and serves `network` until the command exits. Returns
+// its exit status, as a shell would.
 absl::StatusOr<int> ServeWhileRunning(Network& network, std::span<char*> command);
 
 }  // namespace weft::soft_efa

@@ -7,7 +7,7 @@
 
 namespace weft::soft_efa {
 
-// Numbered objects. A new one gets the lowest free number, so a stale number soon names another.
+// Numbered objects. Add takes the lowest free number, so a stale number soon names another object.
 template <typename T>
 class Table {
  public:
@@ -22,7 +22,7 @@ class Table {
     if (objects_.erase(number) != 0) free_.insert(number);
   }
 
-  // Null if there is none.
+  // Returns null if no object has that number.
   const T* Find(uint32_t number) const {
     const auto found = objects_.find(number);
     return found == objects_.end() ? nullptr : &found->second;

@@ -7,7 +7,7 @@ namespace {
 
 using CleanEnding = OnEfa;
 
-// An endpoint of efa closes on a thread of its own.
+// Polls, because an efa endpoint closes on a background thread.
 void AwaitNothingOn(const SoftNic& nic) {
   Eventually([&] {
     sleep_for(milliseconds(10));
@@ -15,7 +15,7 @@ void AwaitNothingOn(const SoftNic& nic) {
   });
 }
 
-// All other suites rely on the first half.
+// All other suites rely on the first check: that the variables select the intended stack.
 TEST_P(CleanEnding, RunsOnItsStackAndLeavesNothingOnTheNic) {
   InChild([] {
     Export(stack().Choose(1));
@@ -43,8 +43,8 @@ TEST_P(CleanEnding, AFinishedJobEndsWithoutAWarning) {
   for (const size_t rank : {0U, 1U}) EXPECT_THAT(job.Warnings(rank), IsEmpty());
 }
 
-// Each has the queue pair numbers of the one before. Up to 2.5, removing such addresses oldest
-// first crashes.
+// Each peer reuses the QP numbers of the previous peer. Up to libfabric 2.5, removing such
+// addresses oldest first crashes.
 TEST_P(CleanEnding, ARankOutlivesPeersThatFollowEachOtherOnOneNic) {
   constexpr int kPeers = 2;
   InChild([] {

@@ -1,5 +1,5 @@
-// Endpoints close after a sender's death, and on a NIC that is silent. Each release of libfabric
-// closes in its own way, so these run on all.
+// Endpoints close after a sender's death, and on a silent NIC. Each release of libfabric closes
+// differently, so these cases run on every release.
 
 #include "tests/soft_efa/jobs/efa_job.h"
 
@@ -19,7 +19,7 @@ TEST_P(Closing, AReceiverOutlivesASenderThatIsKilledInAStream) {
   EXPECT_LT(Seconds(job.Leave(1)), kTimeToAbort);
 }
 
-// Up to 2.4, closing an endpoint waits for whatever the NIC still holds.
+// Up to 2.4, closing an endpoint waits for all operations that are outstanding on the NIC.
 TEST_P(Closing, AnAbortOnASilentNicIsPrompt) {
   EfaJob job(2, stack().Choose(1, {{"WEFT_PEER_TIMEOUT", "60"}}));
   job.Exchange(0, 1, kStream);

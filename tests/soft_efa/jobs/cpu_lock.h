@@ -9,15 +9,15 @@
 
 namespace weft::test {
 
-// Long cases run side by side. Starting a job and failing over take a whole core, so each case does
-// that while it holds this lock, and the others only wait.
+// Long cases run in parallel. Starting a job and failing over take a whole core, so a case holds
+// this lock during those phases, and releases it while it only waits.
 class CpuLock : Pinned {
  public:
-  // The folder is the device's own.
+  // /dev/shm is private to the device's mount namespace.
   CpuLock() : file_(open("/dev/shm/cpu.lock", O_CREAT | O_RDWR | O_CLOEXEC, S_IRWXU)) {
     if (flock(file_.get(), LOCK_EX) != 0) Must(absl::ErrnoToStatus(errno, "flock"));
   }
-  // Closing would not do, as the ranks have inherited the descriptor.
+  // Closing the descriptor would not unlock, because the ranks have inherited it.
   ~CpuLock() { flock(file_.get(), LOCK_UN); }
 
  private:

@@ -1,4 +1,4 @@
-// A sender finalizes while the sends that it has called done cannot reach their receiver.
+// A sender finalizes while sends that it has reported as done cannot reach their receiver.
 
 #include "tests/soft_efa/jobs/cpu_lock.h"
 #include "tests/soft_efa/jobs/efa_job.h"
@@ -7,7 +7,7 @@ namespace weft::test {
 namespace {
 
 constexpr size_t kMessages = 4;
-// Small enough to be done before it has left.
+// Small enough that the send completes locally, before it is delivered.
 constexpr size_t kMessageSize = 8;
 
 void SendAndFinalize(driver::Line& receiver, driver::Line& test) {
@@ -15,7 +15,7 @@ void SendAndFinalize(driver::Line& receiver, driver::Line& test) {
     TestRank rank;
     const auto end = rank.ConnectOver(receiver, kKiB);
     end->Complete(end->Post(0, 0));
-    // Before and after the test has cut the receiver off.
+    // Two barriers: before and after the test cuts the receiver off.
     Must(test.Meet());
     Must(test.Meet());
     for (size_t i = 0; i < kMessages; ++i) end->Complete(end->Send(0, kMessageSize, i + 1));

@@ -6,8 +6,8 @@
 
 namespace weft::test {
 
-// At the device's rate a transfer is always under way. Every message has at least 1 MiB, from
-// which size on efa has the receiver read a tagged one.
+// At the device's rate limit a transfer is always in flight. Every message has at least 1 MiB, the
+// size from which efa transfers a tagged message by RDMA read.
 inline constexpr Traffic kStream = {.large = 1408 * kKiB, .large_every = 1, .spacing = {}};
 
 // One NIC of one process.
@@ -32,9 +32,10 @@ class EfaJob : public Job {
   EfaJob(size_t ranks, const Variables& variables) : Job(ranks, [](size_t) {}, variables) {}
 
   SoftNic NicOf(Port port) const { return {ProcessOf(port.host), port.rail}; }
-  // Until a NIC has sent more than probes could explain.
+  // Waits until a NIC has sent more bytes than probes could explain.
   void AwaitPayload(Port port, Where where = Where::current());
-  // Until a rank has logged that its rail to `peer` "is out", or "is back in use".
+  // Waits until a rank has logged `change`, the state of its rail to `peer`. Returns the time of
+  // that.
   Instant AwaitRail(Port port, size_t peer, std::string_view change,
                     Where where = Where::current());
 };

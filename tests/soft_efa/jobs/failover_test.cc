@@ -7,7 +7,8 @@ namespace {
 
 class Failover : public OnEfa {
  protected:
-  // Of rank 1's NIC. The ranks check every message, and that nothing lands between two.
+  // Silences and restores rank 1's NIC on `rail`. The ranks check every message, and that no stray
+  // write lands between messages.
   static void SurviveAnOutage(EfaJob& job, size_t rail) {
     job.AwaitPayload({0, rail});
     job.NicOf({1, rail}).Silence();
@@ -59,7 +60,7 @@ TEST_P(Failover, StrangersMeetWhileARailIsOut) {
 INSTANTIATE_TEST_SUITE_P(Efa, Failover, testing::ValuesIn(RdmaStacks(Releases::kOldestAndNewest)),
                          testing::PrintToStringParamName());
 
-// The device holds the operations meanwhile, as its own timeout is longer.
+// The device keeps the operations pending, because its timeout is longer than the outage.
 using ShortOutage = OnEfa;
 
 TEST_P(ShortOutage, OfTheOnlyNicIsRiddenOut) {

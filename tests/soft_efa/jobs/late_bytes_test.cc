@@ -10,12 +10,12 @@ namespace {
 
 using driver::Line;
 
-// It takes over half a second at the device's rate.
+// Takes over half a second at the device's rate.
 constexpr size_t kLongMessage = 16 * kMiB;
-// For the rest of it, and for whatever a provider would do about it.
+// Long enough for the rest of the message to arrive, and for any retry by the provider.
 constexpr Duration kTimeToLand = milliseconds(1500);
 
-// What the sender's buffer holds at first, and what its owner puts into a deregistered one.
+// Fill values: the sender's payload, and what the application writes to a deregistered buffer.
 constexpr int kOriginal = 0x11;
 constexpr int kReused = 0xee;
 
@@ -33,7 +33,7 @@ std::unique_ptr<End> Join(TestRank& rank, Line& line, bool sending) {
   return end;
 }
 
-// The end that waits on until it is told to stop.
+// The peer that does not abort. It polls its request until the test tells it to stop.
 void Stay(Line& line, bool sending) {
   TestRank rank;
   const auto end = Join(rank, line, sending);
@@ -53,7 +53,7 @@ void AbortInMidMessage(bool sending) {
   Remote peer = Remote::Start([sending](Line& line) { Stay(line, !sending); });
   const SoftNic own(getpid(), 0);
   const SoftNic other(peer.child.process(), 0);
-  // Under sendrecv it is the receiver's NIC that moves them.
+  // Counts both NICs, because under sendrecv the receiver's NIC reads the payload.
   const auto bytes_moved = [&] { return own.state().bytes_moved + other.state().bytes_moved; };
   auto rank = std::make_unique<TestRank>();
   auto end = Join(*rank, peer.line, sending);

@@ -1,4 +1,4 @@
-// A NIC stays silent until the device gives up the operations on it. Up to libfabric 2.4, closing
+// A NIC stays silent until its operations time out in the device. Up to libfabric 2.4, closing
 // their endpoint waits for that; before 2.2 it then crashes if their address has been removed.
 
 #include "tests/soft_efa/jobs/cpu_lock.h"
@@ -36,7 +36,7 @@ TEST_P(LongSilence, TrafficMovesInTimeAndIsNeverHeldUp) {
   job.Finish();
 }
 
-// Gives the time that the abort took.
+// Returns the time that the abort took.
 Duration AbortAMessageToSelf(const SoftNic& nic) {
   constexpr size_t kSize = 16 * kMiB;
   auto lock = std::make_unique<CpuLock>();

@@ -14,7 +14,7 @@ class LostPeer : public OnEfa {
     job.Exchange(0, 1, kSaturating);
   }
 
-  // Rank 0's send and receive both fail, and it leaves.
+  // Expects rank 0's send and receive to fail within `limit` seconds, and its abort to be prompt.
   void ExpectErrorsWithin(double limit) {
     const Flow::Side& sender = job.flows()[0].sender;
     const Flow::Side& receiver = job.flows()[1].receiver;
@@ -41,7 +41,7 @@ TEST_P(LostPeer, ThatIsKilledIsNamedInTime) {
   ExpectLoss();
 }
 
-// Its NIC goes on answering.
+// A stopped process's NIC still acknowledges packets.
 TEST_P(LostPeer, ThatIsStoppedIsNamedInTime) {
   job.Freeze(1);
   ExpectLoss();
@@ -52,7 +52,7 @@ TEST_P(LostPeer, ThatIsCutOffIsNamedInTime) {
   ExpectLoss();
 }
 
-// The timeout is far off, so nothing has failed yet.
+// The peer timeout is long, so no request has failed before the abort.
 class Abort : public LostPeer {
  protected:
   Abort() : LostPeer(60) {}

@@ -12,7 +12,7 @@ std::string AsIdentifier(std::string_view text) {
   return absl::StrReplaceAll(text, {{".", "_"}, {"-", "_"}});
 }
 
-// The test's environment has one variable for each.
+// BUILD.bazel sets one variable with the library's path for each release.
 std::string LibraryOf(std::string_view release) {
   const std::string variable = absl::StrCat("LIBFABRIC_", AsIdentifier(release));
   const char* path = std::getenv(variable.c_str());
@@ -31,7 +31,7 @@ Variables Stack::Choose(size_t rails, Variables more) const {
                {"WEFT_PROTOCOL", protocol},
                {"WEFT_RAILS", absl::StrCat(rails)},
                {"WEFT_STANDBY", "0"}});
-  // As on a NIC of the model before, which rules out efa-direct.
+  // Emulates an efa1 NIC, which rules out efa-direct.
   if (provider == "efa") more.insert({"FI_EFA_USE_UNSOLICITED_WRITE_RECV", "0"});
   return more;
 }

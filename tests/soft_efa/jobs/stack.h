@@ -8,29 +8,29 @@
 
 namespace weft::test {
 
-// What a job runs on, between Weft and the device.
+// A combination of provider, protocol and libfabric release.
 struct Stack {
-  // "efa_direct_rdma_2_6".
+  // For example, "efa_direct_rdma_2_6".
   std::string Name() const;
-  // With which a rank chooses it, on the newest model of NIC. A device has `rails` NICs, and no
-  // standby unless `more` says so.
+  // Returns the variables that select this stack on the newest NIC model. A device has `rails`
+  // NICs, and no standby unless `extra` sets one.
   Variables Choose(size_t rails, Variables more = {}) const;
 
   std::string provider;
   std::string protocol;
-  // Of libfabric.
+  // The release of libfabric.
   std::string release;
 };
 
 void PrintTo(const Stack& stack, std::ostream* out);
 
-// Both providers and protocols on the oldest and newest release, or on those between as well.
+// Stacks covers both providers and protocols, on the oldest and newest release or on all releases.
 enum class Releases { kOldestAndNewest, kAll };
 std::vector<Stack> Stacks(Releases releases);
-// Only these can fail over.
+// Returns the stacks that use rdma, the only protocol that can fail over.
 std::vector<Stack> RdmaStacks(Releases releases);
 
-// Sets them for good, in a process that has one thread.
+// Sets the variables permanently. The process must have a single thread.
 void Export(const Variables& variables);
 
 }  // namespace weft::test

@@ -18,7 +18,7 @@ struct CompletionQueue : ibv_cq_ex, efadv_cq {
   std::mutex polling;
   uint32_t consumed = 0;
   Completion current{};
-  // Where the id of `current` goes back to, if it has one.
+  // The table to which the request id of `current` is returned. Null if it has no id.
   RequestIds* current_ids = nullptr;
 };
 

@@ -1,4 +1,4 @@
-// The list of NICs, opening one, and what it says of itself.
+// Listing, opening and querying devices.
 
 #include "tests/soft_efa/verbs/context.h"
 
@@ -75,7 +75,8 @@ NicName Context::nic() const { return static_cast<Device*>(device)->nic; }
 
 Answer Context::Call(const Command& command) {
   const std::lock_guard lock(calling_);
-  // A forked child goes on using its parent's context, but its memory is its own.
+  // A forked child keeps its parent's context, but needs its own channel: the device accesses the
+  // memory of the process that connected.
   if (std::exchange(caller_, getpid()) != getpid()) {
     channel_ = std::make_unique<Channel>();
     channel_->Call({.opcode = Opcode::kOpen, .nic = nic()});
@@ -101,7 +102,7 @@ int ibv_get_device_index(ibv_device* device) {
   return static_cast<int>(static_cast<Device*>(device)->nic.index);
 }
 
-// The same as in sysfs.
+// Must match the node_guid that mount_sysfs.sh writes.
 __be64 ibv_get_device_guid(ibv_device* device) {
   return htobe64(uint64_t{1} << 32 | static_cast<Device*>(device)->nic.index << 8);
 }

@@ -19,7 +19,7 @@ const Model& DeviceModel();
 // One open NIC. Thread-safe.
 class Context : public ibv_context, Pinned {
  public:
-  // What is known of one queue pair number.
+  // The state of one QP number.
   struct Slot {
     std::atomic<QueuePair*> pair = nullptr;
     uint16_t generation = 0;
@@ -32,7 +32,7 @@ class Context : public ibv_context, Pinned {
   Slot& slot(uint32_t queue_pair) { return slots_[queue_pair]; }
 
   Answer Call(const Command& command);
-  // Deletes `object` once the device has destroyed its side of it. Gives an errno.
+  // Deletes `object` if the device destroys its counterpart. Returns an errno.
   template <typename Object>
   int Destroy(Object* object, Opcode opcode, uint32_t number) {
     const int error = Call({.opcode = opcode, .object = number}).error;
@@ -47,7 +47,7 @@ class Context : public ibv_context, Pinned {
   std::vector<Slot> slots_;
 };
 
-// How a call that makes an object fails.
+// Sets errno and returns null, as a verbs call that creates an object does on failure.
 inline std::nullptr_t FailWith(int error) {
   errno = error;
   return nullptr;

@@ -18,7 +18,7 @@ unsigned SupportedAccess() {
   return access;
 }
 
-// Like pinning, this brings the pages in, and fails on those that lack the right.
+// Like pinning, this faults the pages in, and fails if they lack the access permission.
 bool Populate(void* start, size_t length, bool writable) {
   // MADV_POPULATE_READ and MADV_POPULATE_WRITE, which are newer than the toolchain's headers.
   constexpr int kPopulateRead = 22;

@@ -2,14 +2,14 @@
 
 #include "tests/soft_efa/verbs/context.h"
 
-// Turns work requests into the entries of a queue pair.
+// Turns work requests into the WQEs of a queue pair.
 
 namespace weft::soft_efa::verbs {
 
-// Those behind ibv_wr_start and its kin.
+// Sets the function pointers behind the ibv_wr_* calls.
 void FillPostingCalls(ibv_qp_ex& pair);
 
-// Behind ibv_post_send, which libfabric 1.17 uses, and ibv_post_recv.
+// These implement ibv_post_send, which libfabric 1.17 uses, and ibv_post_recv.
 int PostSends(ibv_qp* handle, ibv_send_wr* request, ibv_send_wr** refused);
 int PostReceives(ibv_qp* handle, ibv_recv_wr* request, ibv_recv_wr** refused);
 

@@ -1,4 +1,4 @@
-// Making, changing and destroying a queue pair.
+// Creating, modifying and destroying a queue pair.
 
 #include "tests/soft_efa/verbs/queue_pair.h"
 

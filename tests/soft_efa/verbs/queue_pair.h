@@ -13,12 +13,12 @@ struct QueuePair : ibv_qp_ex {
 
   const QueuePairShape shape;
   SharedMemory memory;
-  // All that ibv_modify_qp has set so far.
+  // Accumulates the attributes that ibv_modify_qp has set.
   Command settings{.opcode = Opcode::kModifyQueuePair};
   std::unique_ptr<RequestIds> sends;
   std::unique_ptr<RequestIds> receives;
 
-  // From ibv_wr_start to ibv_wr_complete. After an error, requests are built in `discarded`.
+  // The WQEs built since ibv_wr_start. After an error, further WQEs are built in `discarded`.
   std::vector<SendEntry> batch;
   int batch_error = 0;
   SendEntry discarded{};

@@ -7,8 +7,8 @@
 
 namespace weft::soft_efa::verbs {
 
-// A caller names a work request by 64 bits, but the device echoes only 16. Those hold a slot of
-// this table, below the queue pair's generation.
+// Maps a 64-bit wr_id to the 16-bit id that the device echoes in a CQE. That id has a slot of this
+// table in its low bits, and the queue pair's generation above them.
 class RequestIds {
  public:
   // `slots` is a power of two.
@@ -17,7 +17,7 @@ class RequestIds {
     std::iota(free_.begin(), free_.end(), 0);
   }
 
-  // Guards these three, and the queue that they are for.
+  // Guards full, Take and Return, and the work queue that the ids belong to.
   std::mutex& mutex() { return mutex_; }
   bool full() const { return free_.empty(); }
   uint16_t Take(uint64_t id) {

@@ -14,7 +14,7 @@ class SharedMemory : Pinned {
     if (start_ != MAP_FAILED) munmap(start_, bytes_);
   }
 
-  // Maps it, and sends the command that creates the queue.
+  // Maps the memory, and sends the command that creates the queue.
   Answer Share(Context& context, Command command) {
     const FileDescriptor file(memfd_create("soft-efa", MFD_CLOEXEC));
     if (!file.valid() || ftruncate(file.get(), static_cast<off_t>(bytes_)) != 0) {
@@ -33,7 +33,7 @@ class SharedMemory : Pinned {
   void* start_ = MAP_FAILED;
 };
 
-// As libfabric takes it for its direct data path.
+// Returns the doorbell as the plain pointer that libfabric's direct data path expects.
 inline uint32_t* RawDoorbell(std::atomic<uint32_t>& doorbell) {
   return reinterpret_cast<uint32_t*>(&doorbell);
 }
