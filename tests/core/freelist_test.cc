@@ -22,7 +22,7 @@ using Kilobyte = std::array<std::byte, 1024>;
 
 static_assert(!std::is_copy_constructible_v<Freelist<Byte>::Handle>, "no entry is released twice");
 
-// Stops at the first refusal.
+// Stops at the first failed allocation.
 template <typename T>
 auto AllocateUpTo(Freelist<T>& list, size_t count) {
   std::vector<typename Freelist<T>::Handle> held;
@@ -118,7 +118,7 @@ TEST(Freelist, KeepsItsLinksOutOfTheEntries) {
   auto list = Must(Freelist<Kilobyte>::Create({.initial = 8}));
   std::set<Kilobyte*> entries;
   for (const auto& handle : AllocateUpTo(list, 8)) entries.insert(handle.get());
-  // As a NIC might, behind the sanitizer's back.
+  // Overwrites free entries as a NIC might, unseen by the sanitizer.
   for (Kilobyte* entry : entries) {
     ASAN_UNPOISON_MEMORY_REGION(entry, sizeof(*entry));
     entry->fill(std::byte{0xff});

@@ -156,7 +156,7 @@ TEST(MsgBuff, OwnsPoolEntriesUntilItIsDestroyed) {
   EXPECT_TRUE(list.Allocate());
 }
 
-// Counts without wrapping, and has no slots.
+// The reference model: sequence numbers that never wrap, and maps in place of slots.
 struct Model {
   MessageState State(int64_t number) const {
     if (number >= tail + size || number < tail - size) return kUnavailable;
@@ -218,7 +218,7 @@ TEST(MsgBuff, OfTwoThreadsWithTheHalvesOfAMessageExactlyOneMeetsTheOther) {
   constexpr int kMessages = 140000;
   Window window(64);
   std::atomic<int> meetings = 0;
-  // Two threads bring receives and two bring arrivals, each for every other number.
+  // Two threads insert receives and two insert arrivals. Each takes every other sequence number.
   const auto bring = [&](int sign, int first) {
     for (int number = first; number < kMessages; number += 2) {
       const auto insert = [&] {

@@ -97,7 +97,7 @@ TEST(Interfaces, SaysWhyNoneServes) {
       AllOf(HasSubstr("eth2 is down"), HasSubstr("lo does not match NCCL_SOCKET_IFNAME=eth2")));
 }
 
-// A list such as fi_getinfo gives.
+// Builds a list like the one that fi_getinfo returns.
 class Providers : public testing::Test {
  protected:
   struct Entry {

@@ -90,7 +90,7 @@ TEST_F(RegionCacheTest, PassesFailuresOnAndStaysUsable) {
   EXPECT_FALSE(claim.Release().ok());
 }
 
-// Any byte without a claim is taken to be remapped, which makes older regions stale there.
+// Any byte that no reference covers counts as remapped, which makes older MRs stale there.
 TEST_F(RegionCacheTest, IsNeverStaleUnderRandomUse) {
   struct Held {
     size_t start;

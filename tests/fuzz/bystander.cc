@@ -48,7 +48,7 @@ Bystander::Connection Bystander::Connect(Station& from, Station& to) {
 }
 
 void Bystander::Carry(Connection& connection) {
-  // Its memory has run out.
+  // No receive is posted once the receiver's buffer memory is used up.
   if (connection.receiver->outstanding() == 0) return;
   const uint8_t salt = ++messages_;
   const size_t size = salt % 3 == 0 ? kEagerLimit : kLargestSize;
@@ -56,7 +56,7 @@ void Bystander::Carry(Connection& connection) {
   for (int round = 0; connection.sender->outstanding() + connection.receiver->outstanding() != 0;
        ++round) {
     Check(round < kBystandersRounds, "the bystander's message arrives");
-    // A fence takes time.
+    // An endpoint reset needs the clock to advance.
     if (round > kRoundsWithoutPause) std::this_thread::sleep_for(std::chrono::milliseconds(50));
     for (Caller* caller : {connection.sender.get(), connection.receiver.get()}) {
       if (caller->outstanding() == 0) {

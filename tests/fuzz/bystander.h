@@ -7,20 +7,20 @@
 
 namespace weft::fuzz {
 
-// An honest station with a connection to and from the one under test. A receive from it is always
-// pending, for a stray message or write to hit. It must outlive the station under test.
+// A well-behaved worker with a connection to and from the worker under test. A receive from this
+// peer is always pending, for a stray message or write to hit. Must outlive the worker under test.
 class Bystander : Pinned {
  public:
   explicit Bystander(Stage& stage) : own_(stage.OpenStation(1)) {}
 
   void ConnectWith(Station& tested);
 
-  // The handles that the two stations gave out.
+  // The connect handles of the two workers.
   const link::Handle& tested_handle() const { return inward_.handle; }
   const link::Handle& own_handle() const { return outward_.handle; }
   Comm& tested_receiver() const { return inward_.receiver->comm(); }
 
-  // Carries a message each way, and checks it.
+  // Transfers a message each way, and checks its bytes.
   void Exchange();
   void CheckMemory() const;
 
@@ -37,7 +37,7 @@ class Bystander : Pinned {
   Connection inward_;
   Connection outward_;
   uint8_t messages_ = 0;
-  // Last, so that it lets go of the callers' memory first.
+  // Declared last, so that the worker releases the drivers' memory before that is freed.
   const std::unique_ptr<Station> own_;
 };
 

@@ -99,7 +99,7 @@ Caller::Region& Caller::RegionFor(const Part& part) {
   return region;
 }
 
-// By address, as its registration may be gone.
+// Looks the buffer up by address, because its MR handle may be gone.
 WatchedMemory& Caller::MemoryOf(const Message& message) {
   return on_gpu_ && on_gpu_->memory.Holds(message.bytes) ? on_gpu_->memory : on_host_.memory;
 }

@@ -9,7 +9,7 @@
 
 namespace weft::fuzz {
 
-// Uses one comm as NCCL may, and checks what that does to its buffers. It must outlive the station,
+// Drives one comm as NCCL may, and checks what happens to its buffers. Must outlive the worker,
 // which may be destroyed with the comm still open.
 class Caller : Pinned {
  public:
@@ -27,16 +27,17 @@ class Caller : Pinned {
   Comm& comm() const { return *comm_; }
   size_t outstanding() const { return requests_.size(); }
 
-  // A send of one part, which holds the Pattern for `salt`, or a receive of several. False if the
-  // comm does not take it.
+  // Posts a send of one part, filled with the Pattern for `salt`, or a receive of one or more
+  // parts. Returns false if the comm does not accept the request.
   bool Post(std::span<const Part> parts, uint8_t salt = 0);
   bool Post(Part part, uint8_t salt = 0) { return Post({&part, 1}, salt); }
-  // Counts from the oldest that is outstanding. A receive into GPU memory is followed by a flush.
+  // `index` counts from the oldest outstanding request. A receive into GPU memory is followed by a
+  // flush.
   Outcome Test(size_t index = 0);
-  // Whether that was the first message of the receive that was last found done.
+  // Compares with the first message of the most recently completed request.
   bool Received(std::span<const std::byte> message) const;
 
-  // Takes the buffers back from any requests, and registers them anew.
+  // Deregisters the buffers, even under outstanding requests, and registers them again.
   void Reregister();
   void Close();
 
@@ -47,7 +48,7 @@ class Caller : Pinned {
     explicit Region(WatchedMemory::Place place) : memory(place) {}
 
     WatchedMemory memory;
-    // Null once the station has shut its rails.
+    // Null once the worker has closed its rails.
     Registration* registration = nullptr;
   };
   struct Posted {
@@ -56,7 +57,7 @@ class Caller : Pinned {
     std::vector<Message> group;
   };
 
-  // GPU memory is registered when it is first needed, so that messages on credit can meet it.
+  // Registers GPU memory on first use, so that messages already sent on credit can target it.
   Region& RegionFor(const Part& part);
   WatchedMemory& MemoryOf(const Message& message);
   void Register(Region& region);

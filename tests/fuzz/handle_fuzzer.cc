@@ -1,4 +1,4 @@
-// Decodes arbitrary bytes as a handle: as they come, and with the checksum put right.
+// Decodes arbitrary bytes as a connect handle: as they are, and with a corrected checksum.
 
 #include <algorithm>
 #include <array>
@@ -32,7 +32,7 @@ Bytes WithChecksum(Bytes bytes, size_t offset) {
   return bytes;
 }
 
-// Searches for it, so that the layout can change without this file.
+// Searches for the checksum's offset, so that the layout can change without this file.
 size_t FindChecksum(const Bytes& genuine) {
   size_t offset = genuine.size() - sizeof(uint32_t);
   while (offset > 0 && WithChecksum(genuine, offset) != genuine) --offset;
@@ -40,7 +40,7 @@ size_t FindChecksum(const Bytes& genuine) {
   return offset;
 }
 
-// The first byte says where the rest goes, so that most inputs leave magic and version genuine.
+// The patch's first byte is the offset for the rest, so most inputs keep a valid magic and version.
 Bytes Patched(Bytes bytes, std::span<const std::byte> patch) {
   const auto place = std::span(bytes).subspan(Consume<uint8_t>(patch).value_or(0) % bytes.size());
   std::ranges::copy(patch.first(std::min(patch.size(), place.size())), place.begin());

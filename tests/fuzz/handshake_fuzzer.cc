@@ -1,5 +1,5 @@
-// Sends a station packets, greetings and handshakes as it listens and dials, and uses any comm that
-// results.
+// Sends packets, hellos and handshake records to a worker while it listens and connects, and uses
+// any comm that results.
 
 #include <array>
 #include <cstddef>

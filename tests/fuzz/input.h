@@ -22,11 +22,11 @@ void Append(Bytes& bytes, const T& value) {
   bytes.insert(bytes.end(), BytesOf(value).begin(), BytesOf(value).end());
 }
 
-// Up to kLargestSize bytes of a message. They differ from those for nearby salts.
+// Returns up to kMaxSize bytes of message content. Nearby salts produce different bytes.
 std::span<const std::byte> Pattern(uint8_t salt, size_t size);
 
-// The fuzzer's bytes, read as choices. Past their end it reads zeroes, and zero always chooses what
-// an honest peer would do; so an empty Input stands for such a peer.
+// The fuzzer's bytes, read as choices. Reads past the end return zero, and zero always chooses what
+// an honest peer would do, so an empty Input stands for an honest peer.
 class Input {
  public:
   explicit Input(std::span<const std::byte> bytes = {}) : bytes_(bytes) {}
@@ -40,16 +40,17 @@ class Input {
   uint8_t Byte() { return Any<uint8_t>(); }
   uint32_t Below(size_t limit) { return static_cast<uint32_t>(Byte() % limit); }
   bool OneIn(size_t times) { return Below(times) == times - 1; }
-  // From a list that is not empty.
+  // `choices` must not be empty.
   auto& Pick(auto& choices) { return choices[Below(std::size(choices))]; }
 
-  // Mostly the right number, sometimes one close to it, and rarely any.
+  // Usually returns `expected`, sometimes a number close to it, and rarely any number.
   uint32_t Near(uint32_t right);
-  // Of a message or a buffer, on either side of each limit.
+  // Returns a message or buffer size, on either side of each limit.
   uint32_t Size();
-  // Mostly one of a few, so that messages meet buffers, but enough in all to park a lane.
+  // Usually returns one of a few tags, so that messages match receives. The whole range is wide
+  // enough to make a comm evict a tag queue.
   int Tag();
-  // Leaves most alone. Cuts, lengthens or alters the rest, and then returns true.
+  // One time in eight, truncates, extends or alters the bytes and returns true.
   bool Damage(Bytes& bytes, size_t longest);
 
  private:

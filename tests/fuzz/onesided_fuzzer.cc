@@ -1,4 +1,4 @@
-// Sends the one-sided layer's records to a transport that has operations of its own under way.
+// Sends the one-sided layer's records to a transport that has its own operations in flight.
 
 #include <algorithm>
 #include <array>
@@ -18,11 +18,11 @@ using onesided::Key;
 
 constexpr link::Token kOwnToken{7};
 constexpr size_t kSlot = 64;
-// Each has a slot of memory, and the gaps between those have none.
+// One region of kSlot bytes per entry. The gaps between the regions are not registered.
 constexpr std::array<onesided::Rights, 4> kRights = {
     onesided::kRemoteWrite | onesided::kRemoteAtomic, onesided::kRemoteRead, onesided::kRemoteWrite,
     onesided::kRemoteAtomic};
-// Fills what no peer may read. The one region for reads holds zeroes.
+// Fills the memory that no peer may read. The only readable region holds zeroes.
 constexpr std::byte kSecret{0xee};
 
 std::unique_ptr<onesided::Transport> OpenTransport(size_t rails) {
@@ -32,7 +32,7 @@ std::unique_ptr<onesided::Transport> OpenTransport(size_t rails) {
       Node::CreateForOneSided(Publisher::UsersEnvironment(), publisher, log).value();
   const int device = rails == 1 ? 0 : node->devices().Fuse(std::array{0, 1}).value();
   auto transport = onesided::Transport::Open(node, {.device = device}).value();
-  // Stops the keeper, so that the transport moves only when it is called.
+  // Stops the progress thread, so that the transport makes progress only when it is called.
   node->PrepareForExit();
   return transport;
 }
@@ -56,14 +56,14 @@ class Siege : Pinned {
   Stage stage_{input_};
   alignas(8) std::array<std::byte, (2 * kRights.size() + 1) * kSlot> memory_{};
   std::array<std::byte, kSlot> local_{};
-  // How often each accepted operation has called back.
+  // How many times each accepted operation has run its callback.
   std::deque<int> endings_;
   const std::unique_ptr<onesided::Transport> transport_ = OpenTransport(stage_.rails());
   const link::Handle handle_ = link::DecodeHandle(transport_->card()).value();
   RawLink link_{stage_, handle_, {}};
   std::vector<Key> keys_;
   onesided::Peer* peer_ = nullptr;
-  // Of a region that the raw peer pretends to have.
+  // The key of a region that the raw peer pretends to have.
   Key own_key_{};
   uint32_t asked_ = 0;
   uint32_t served_ = 0;
@@ -122,7 +122,7 @@ void Siege::Round() {
 void Siege::Hear(const link::Record& record) {
   if (record.type == RecordType::kConnect) link_.Queue({RecordType::kAccept, kOwnToken});
   if (record.type >= RecordType::kPut && record.type <= RecordType::kAtomic) ++asked_;
-  // A shorter result may be an atomic's.
+  // A shorter reply may carry an atomic's old value.
   if (record.type == RecordType::kResult && record.body.size() > sizeof(uint64_t)) {
     Check(std::ranges::count(record.body, std::byte{}) == std::ssize(record.body),
           "no secret is read");

@@ -50,7 +50,7 @@ void RawLink::SendPacket(Input& input) {
   Bytes packet;
   Append(packet, header);
   packet.insert(packet.end(), content.records.begin(), content.records.end());
-  // Otherwise it comes again, which makes a duplicate or mends a damaged one.
+  // An unmarked packet is sent again, as a duplicate or as an intact copy of a corrupted one.
   if (!input.OneIn(2)) channel_->MarkSent(content);
   Send(rail, std::move(packet), input);
 }

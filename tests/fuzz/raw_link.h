@@ -10,24 +10,24 @@
 
 namespace weft::fuzz {
 
-// The raw peer's link to the station under test. It knows what each packet and greeting should be,
-// and departs from that as an Input says. All of the rails that it claims are one endpoint.
+// The raw peer's control plane towards the worker under test. Builds valid packets and hellos, and
+// deviates from them as an Input says. All the rails that it claims are one endpoint.
 class RawLink : Pinned {
  public:
-  // `station` is any handle of the station under test. Ids are the only proof of who sent a
-  // packet, so the link never uses that of the `bystander`.
+  // `worker_handle` is any connect handle of the worker under test. A worker id is the only proof
+  // of who sent a packet, so no packet is ever sent with `honest_id`.
   RawLink(Stage& stage, link::Handle station, link::EndpointId bystander);
 
   RawPort& port() { return port_; }
   size_t rails() const { return rails_; }
-  // The station's, on its first rail. Empty until it has greeted us.
+  // The worker's data address on its first rail. Empty until its hello or hello-ack arrives.
   const std::string& data_address() const { return data_address_; }
 
   std::string ClaimedAddress(Input& input);
   link::Handle HandleFor(link::Token token, Input& input);
   void Greet(link::PacketKind kind, Input& input);
   void AnswerHellos(bool answer) { answers_hellos_ = answer; }
-  // Forgets all packets, and goes on under the same id or another.
+  // Discards all channel state, and continues under the same worker id or another.
   void Restart(Input& input);
 
   void Queue(const link::Record& record) { channel_->Queue(record); }
@@ -48,7 +48,7 @@ class RawLink : Pinned {
   link::EndpointId id_{1};
   size_t rails_;
   bool answers_hellos_ = true;
-  // Of the latest Hello.
+  // The sequence number of the latest hello received.
   uint32_t round_ = 0;
   std::string data_address_;
   link::BufferStock stock_;

@@ -22,9 +22,9 @@ constexpr std::array kHandshakeTypes = {kConnect, kAccept, kConnect, kAccept, kR
 constexpr std::array kRdmaTypes = {kEager, kAdvert, kWritten, kEager, kAdvert, kWant, kCredit};
 constexpr std::array kSendrecvTypes = {kPosted, kSizes, kAsk, kAskSizes, kTooLong};
 constexpr std::array kRecoveryTypes = {kDoubt, kStanding, kRetarget, kSum};
-// These concern all comms.
+// Records that affect all comms with the peer.
 constexpr std::array kLinkWideTypes = {kPathOut, kFence, kEpoch, kEpochSeen, kSent, kTally};
-// Most of these end something, so they are chosen rarely.
+// Most of these records close something, so they are chosen rarely.
 constexpr std::array kRareTypes = {kConfirm, kConfirmed, kHalt, kHalted, kEnd, kStop, kGoodbye};
 
 Direction AddresseeOf(RecordType type) {
@@ -33,7 +33,7 @@ Direction AddresseeOf(RecordType type) {
   return std::ranges::count(kToSenders, type) != 0 ? Direction::kSend : Direction::kReceive;
 }
 
-// Mostly the oldest, which is then forgotten. A made-up one if there is none.
+// Usually removes and returns the oldest CTS. Invents one if the queue is empty.
 RawPeer::Connection::Advert TakeAdvert(RawPeer::Connection& connection, Input& input) {
   auto& adverts = connection.adverts;
   if (adverts.empty())
@@ -147,14 +147,15 @@ void RawPeer::Forge(RecordType type, Input& input) {
   }
   const link::Token token = TokenFor(connection, input);
   const bool damaged = input.Damage(draft.body, kLongestBody);
-  // The fuzzer learns tokens from the comparisons that it traces.
+  // Never targets an exempt connection, whose id the fuzzer can learn from traced comparisons.
   for (const Connection& other : connections_) {
     if (!other.spared) continue;
     if (token == other.token ||
         (type == kPosted && !std::ranges::search(draft.body, BytesOf(other.token)).empty()))
       return;
   }
-  // A write to a wrong target fails, and is doubted until the peer has fenced.
+  // A corrupted CTS or rkey makes a write fail, and the write then stays unconfirmed until the peer
+  // resets its endpoint.
   forfeited_ |= type == kGoodbye || (type == kHalted && draft.value != 0) ||
                 std::ranges::count(kLinkWideTypes, type) != 0 ||
                 ((type == kAdvert || type == kRetarget) && damaged);
@@ -185,7 +186,7 @@ RawPeer::Draft RawPeer::DraftRdma(RecordType type, Connection& connection, Input
   Draft draft{type, static_cast<uint32_t>(tag)};
   if (type == kEager) {
     const rdma::Ordinal ordinal = TakeOrdinal(next, input);
-    // A receiver that may have GPU memory takes nothing on credit.
+    // A receiver that may have GPU memory accepts no message on credit.
     Append(draft.body, rdma::EagerHeader{ordinal, input.OneIn(8) == stage_.has_gpu()});
     const uint32_t size = input.OneIn(16) ? input.Size() : input.Size() % (kEagerLimit + 1);
     const auto message = Pattern(input.Byte(), size);
@@ -214,7 +215,8 @@ RawPeer::Draft RawPeer::DraftRdma(RecordType type, Connection& connection, Input
 }
 
 RawPeer::Draft RawPeer::DraftRecovery(RecordType type, Connection& connection, Input& input) {
-  // The station's for a question or a sum; otherwise one of our last.
+  // Prefers a CTS from the worker, as status queries and checksums need. Without one, names one of
+  // our latest sequence numbers.
   Connection::Advert advert{input.Tag(), {.slot = rdma::Slot::kNone}};
   advert.header.ordinal = connection.next_ordinals[advert.tag] + (UINT16_MAX - input.Below(3));
   if (!connection.adverts.empty()) advert = input.Pick(connection.adverts);

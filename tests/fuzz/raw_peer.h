@@ -9,18 +9,18 @@
 
 namespace weft::fuzz {
 
-// Makes the records, writes and tagged messages of both protocols. It keeps the counts that an
-// honest peer would, and hears the station's terms and adverts, so that most of what it sends is
-// right or nearly so.
+// Generates the records, writes and tagged messages of both protocols. Keeps the counts that an
+// honest peer would, and tracks the worker's connection parameters and CTS records, so that most of
+// its traffic is valid or nearly so.
 class RawPeer : Pinned {
  public:
   struct Connection {
     link::Token token;
-    // Of the station's end.
+    // The direction of the worker's comm.
     Comm::Direction direction;
-    // Nothing is sent with its token, except by a call that names it.
+    // If set, nothing is sent with this connection's id, except by a call that names it.
     bool spared = false;
-    // The station's Connect has come.
+    // Whether the worker's Connect record has arrived.
     bool called = false;
     bool checksummed = false;
 
@@ -35,24 +35,24 @@ class RawPeer : Pinned {
     uint32_t count = 0;
   };
 
-  // `strangers` are the tokens of the station's comms with others. A key lets a peer write to all
-  // of a region whatever the station does, so writes go to `sink`, which no one watches; the
-  // station cannot tell.
+  // `foreign_conn_ids` belong to the worker's comms with other peers. A key lets a peer write to a
+  // whole MR whatever the worker does, so writes go to the unchecked `sink`; the worker cannot tell
+  // the difference.
   RawPeer(Stage& stage, RawLink& link, std::vector<link::Token> strangers,
           fabric::RemoteBuffer sink);
 
   Connection& Add(link::Token token, Comm::Direction direction);
-  // Whether it has done something for which all of its comms may fail or stall.
+  // Whether this peer has sent something that may legitimately fail or stall all of its comms.
   bool forfeited() const { return forfeited_; }
   void Poll();
 
-  // These choose the connection, and what to send.
+  // These let the input choose the connection and what to send.
   void SendHandshake(Input& input);
   void SendRecord(Input& input);
   void SendData(Input& input);
 
-  // These send nothing malformed. Offer is a Connect or an Accept. Serve gives the station's next
-  // request what it needs: `message`, or a buffer.
+  // These send nothing malformed. SatisfyRequest supplies what the worker's next request needs:
+  // `message` for a receive, or a buffer for a send.
   void Offer(Connection& connection, Input& input);
   void Serve(Connection& connection, std::span<const std::byte> message);
 
@@ -78,7 +78,7 @@ class RawPeer : Pinned {
   const std::vector<link::Token> strangers_;
   const fabric::RemoteBuffer sink_;
   std::deque<Connection> connections_;
-  // Stands in where there is none to choose.
+  // Used when there is no connection to choose from.
   Connection unknown_{};
   uint32_t round_to_confirm_ = 0;
   bool forfeited_ = false;

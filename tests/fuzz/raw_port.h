@@ -14,23 +14,23 @@
 
 namespace weft::fuzz {
 
-// An endpoint that sends any bytes to any address, and does not care what becomes of them.
+// An endpoint that sends any bytes to any address, and ignores errors.
 class RawPort : Pinned {
  public:
-  // More than sendrecv takes in a packet.
+  // Larger than any packet that sendrecv accepts.
   static constexpr size_t kLongest = link::kSmallestPacket + 64;
 
   explicit RawPort(std::unique_ptr<fabric::Rail> rail);
   ~RawPort() { rail_->Shut(); }
 
   const std::string& address() const { return endpoint_.addresses().own().bytes; }
-  // Room for kLargestSize bytes, to which others may write.
+  // A remotely writable buffer of kMaxSize bytes.
   rdma::Target target() const;
 
   void Send(const std::string& to, std::span<const std::byte> bytes);
   void SendTagged(const std::string& to, uint64_t tag, std::span<const std::byte> bytes);
   void Write(const std::string& to, fabric::RemoteBuffer target, size_t size, uint32_t immediate);
-  // Gives the untagged messages that have come.
+  // Returns the untagged messages that have arrived.
   std::vector<Bytes> Poll();
 
  private:

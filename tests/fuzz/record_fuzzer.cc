@@ -1,4 +1,4 @@
-// Sends records, writes and tagged messages to a station's established comms, between its calls.
+// Sends records, writes and tagged messages to a worker's established comms, between API calls.
 
 #include <array>
 #include <cstddef>

@@ -12,9 +12,9 @@ using Direction = Comm::Direction;
 
 constexpr int kMostRounds = 1000;
 constexpr size_t kMostConnections = 12;
-// Two seconds for the buffers and two for a confirmation, and a goodbye.
+// Two seconds to reclaim buffers, two for a delivery ack, and one for the disconnect.
 constexpr Duration kLongestClose = std::chrono::seconds(5);
-// Each is just beyond one of the station's deadlines.
+// Each wait is just beyond one of the worker's timeouts.
 constexpr std::array<Duration, 4> kWaits = {std::chrono::milliseconds(600), std::chrono::seconds(2),
                                             std::chrono::seconds(6), std::chrono::seconds(31)};
 
@@ -48,7 +48,7 @@ void Scene::Establish() {
 void Scene::Play(std::span<const Step> menu) {
   while (!input_.empty()) {
     Take(input_.Pick(menu));
-    // Without a round, records share a packet, or arrive while the station is in another call.
+    // If the round is skipped, records share a packet or arrive during the worker's next call.
     if (!input_.OneIn(4)) Round();
     CheckMemory();
   }
@@ -163,7 +163,7 @@ void Scene::Take(Step step) {
 
 void Scene::TakeRareStep() {
   Caller* caller = Choose(input_.OneIn(2) ? Direction::kSend : Direction::kReceive);
-  // What is on its way is all that the station can hear while it waits.
+  // Sent first, because the raw peer cannot run while the worker blocks in a call.
   link_->Flush();
   switch (input_.Below(6)) {
     case 0:
@@ -202,7 +202,7 @@ void Scene::Post(Direction direction) {
   for (Caller::Part& part : parts) {
     part = {input_.Size(), input_.Tag(), stage_.has_gpu() && input_.OneIn(2)};
   }
-  // A burst fills the comm, which one step at a time would take a long input.
+  // A burst fills the comm, which would take a long input at one request per step.
   for (int left = input_.OneIn(32) ? 40 : 1; left != 0 && caller->Post(parts);) --left;
 }
 
@@ -237,7 +237,7 @@ void Scene::CheckSpared(const Spared& spared) {
   Check(caller.sends() || caller.Received(message), "a spared comm's data is exact");
 }
 
-// The spared comms and the bystander's stay open, as a rank's may when it is finalized.
+// The exempt comms and the honest peer's stay open, as a rank's comms may at finalize.
 void Scene::Leave() {
   for (Listener* listener : listeners_) station_->Close(*listener);
   for (size_t i = spared_.size(); i < callers_.size(); ++i) {

@@ -11,11 +11,11 @@
 
 namespace weft::fuzz {
 
-// One run: a real station, a raw peer that sends it what the input says, and a bystander.
+// One fuzz run: a real worker, a raw peer whose traffic the input selects, and an honest peer.
 class Scene : Pinned {
  public:
   enum class Step {
-    // The raw peer's.
+    // Actions of the raw peer.
     kHello,
     kWelcome,
     kPacket,
@@ -23,23 +23,23 @@ class Scene : Pinned {
     kRecord,
     kData,
     kRestart,
-    // Calls on the station.
+    // Calls on the worker.
     kListen,
     kDial,
     kSend,
     kReceive,
     kTest,
-    // Any of those that end something, or take long: closing, deregistering, waiting.
+    // One of the calls that end something or take long: close, deregister or wait.
     kRare,
   };
 
   explicit Scene(Input& input);
 
-  // Connects the station and the raw peer properly, twice each way. The input may then aim at one
-  // connection of each pair, and the other must survive that.
+  // Connects the worker and the raw peer properly, twice each way. The input may then target one
+  // connection of each pair; the other is exempt and must survive.
   void Establish();
-  // Takes steps from `menu` until the input ends, checks the comms that were not aimed at, and
-  // closes the station.
+  // Runs steps chosen from `steps` until the input ends, checks the comms that were not targeted,
+  // and closes the worker.
   void Play(std::span<const Step> menu);
 
  private:
@@ -67,7 +67,7 @@ class Scene : Pinned {
 
   Input& input_;
   Stage stage_;
-  // These hold memory that the station uses.
+  // Declared before the worker, which uses their memory.
   std::array<std::byte, kLargestSize> sink_{};
   std::deque<Caller> callers_;
   Bystander bystander_;
@@ -79,7 +79,7 @@ class Scene : Pinned {
   std::vector<link::Handle> dials_;
   uint64_t tokens_made_ = 0;
   std::vector<Spared> spared_;
-  // Where a transfer could not be ended, the station shuts its rails, and so fails every comm.
+  // Set once an unfinished transfer has made the worker close its rails, which fails every comm.
   bool shut_ = false;
 };
 

@@ -15,7 +15,7 @@
 namespace weft::fuzz {
 namespace {
 
-// What the provider says when a station believes a bogus advert or address, which it cannot check.
+// What the simulator reports when a worker acts on a bogus CTS or address, which it cannot check.
 constexpr auto kPeersViolations = std::to_array<std::string_view>({
     "an address is inserted twice",
     "a write of",
@@ -38,7 +38,7 @@ Settings SmallSettings(bool checksum) {
   settings.unexpected_max_count = 4;
   settings.cq_size = 1024;
   settings.checksum = checksum;
-  // No keeper answers for a station while time passes.
+  // No progress thread answers probes while time passes, so peers must not time out.
   settings.peer_timeout = {};
   return settings;
 }
@@ -55,7 +55,7 @@ ProtocolSpec SpecFor(const fabric::Inventory& inventory, const Settings& setting
 
 }  // namespace
 
-// What all runs with a GPU share, or all without.
+// State that is shared by all runs with a GPU, or by all runs without.
 struct Host {
   static const Host& Get(bool has_gpu) {
     static const std::array<Host, 2> kHosts = {Host{nullptr}, Host{OpenStandInDriver()}};
@@ -98,7 +98,7 @@ Stage::Stage(Input& input)
 }
 
 Stage::~Stage() {
-  // Endpoints close on threads of their own, and in real time, which poll has and sleeping lacks.
+  // Endpoints close on their own threads in real time. poll() waits in real time; sleep does not.
   for (int i = 0; i < kMostMillisecondsToClose && sim::Simulator().OpenObjects() != 0; ++i) {
     poll(nullptr, 0, 1);
   }

@@ -12,10 +12,10 @@ namespace weft::fuzz {
 
 struct Host;
 
-// What one run takes place on: the simulated provider, virtual time, and a protocol, settings
-// and kind of host that the input chooses. No keeper runs, so a station moves only when it is
-// called. The destructor checks that the run has left nothing open and broken none of the
-// provider's rules.
+// The environment of one run: the simulated provider, virtual time, and a protocol, settings and
+// kind of host that the input chooses. No progress thread runs, so a worker makes progress only
+// when it is called. The destructor checks that the run has left nothing open and broken none of
+// the provider's rules.
 class Stage : Pinned {
  public:
   explicit Stage(Input& input);
@@ -23,9 +23,9 @@ class Stage : Pinned {
 
   link::Dialect dialect() const { return spec_.dialect; }
   bool rdma() const { return dialect().protocol == link::ProtocolId::kRdma; }
-  // Then checksums are off.
+  // Checksums are off with a GPU.
   bool has_gpu() const { return choice_.has_gpu; }
-  // How many the station under test has.
+  // The number of rails of the worker under test.
   size_t rails() const { return std::min(choice_.rails, spec_.most_rails); }
   std::string_view provider() const { return inventory_.nics.front().profile.provider; }
 

@@ -7,9 +7,9 @@
 
 namespace weft::fuzz {
 
-// While it lives, its thread gets time and entropy that are the same in every run, and never
-// sleeps. Unlike the simulator's virtual time it leaves threads alone, as libFuzzer starts one, and
-// it hurries through a wait, in which nothing else would run.
+// While this object exists, its thread gets the same time and entropy in every run, and never
+// sleeps. Unlike the simulator's virtual time, it leaves other threads alone, since libFuzzer
+// starts one, and it fast-forwards through waits, during which nothing else would run.
 class VirtualClock : Pinned {
  public:
   VirtualClock();

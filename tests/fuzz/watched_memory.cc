@@ -11,7 +11,7 @@ namespace {
 
 constexpr size_t kCapacity = size_t{32} << 10;
 constexpr size_t kGuard = 24;
-// No Pattern holds it.
+// No Pattern contains this byte.
 constexpr int kFilling = 0xa5;
 
 }  // namespace

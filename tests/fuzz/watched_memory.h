@@ -9,8 +9,8 @@
 
 namespace weft::fuzz {
 
-// A caller's buffers with guard bytes between them, and a copy of what all of that should hold.
-// No byte is handed out twice, so a late write to an old buffer shows.
+// User buffers with guard bytes between them, and a copy of their expected contents. No byte is
+// allocated twice, so a late write to an old buffer is detected.
 class WatchedMemory : Pinned {
  public:
   using Buffer = std::span<std::byte>;
@@ -20,13 +20,13 @@ class WatchedMemory : Pinned {
   explicit WatchedMemory(Place place);
   ~WatchedMemory();
 
-  // Buffers have the addresses that the station is given, which on a GPU the CPU must not touch.
+  // Buffers have the addresses that the worker sees. For GPU memory, the CPU must not touch those.
   Buffer all() const { return addresses_; }
   bool Holds(Buffer buffer) const { return OffsetOf(buffer) < addresses_.size(); }
   Buffer Readable(Buffer buffer) const { return bytes_.subspan(OffsetOf(buffer), buffer.size()); }
   bool HasRoomFor(size_t buffers) const;
   Buffer TakeFilled(std::span<const std::byte> content);
-  // It may change until it is sealed.
+  // The buffer's contents may change until it is sealed.
   Buffer TakeOpen(size_t size);
   // Only the first `written` bytes may have changed, and none may from now on.
   void Seal(Buffer buffer, size_t written);
@@ -42,13 +42,13 @@ class WatchedMemory : Pinned {
   }
   void Remember(Buffer buffer);
 
-  // Empty on a GPU.
+  // Empty for GPU memory.
   Bytes on_host_;
   const Buffer addresses_;
   const Buffer bytes_;
   Bytes expected_;
   size_t used_;
-  // In order of address.
+  // Sorted by address.
   std::vector<Buffer> open_;
 };
 

@@ -1,4 +1,4 @@
-// iflush: what a NIC has written is unseen by the GPU until that NIC reads, or CUDA flushes.
+// iflush: the GPU does not see a NIC's writes until that NIC issues a read, or CUDA flushes.
 
 #include "tests/gpu/with_gpus.h"
 
@@ -196,7 +196,7 @@ TEST_F(Flush, WaitsOnlyOnceForANicThatWritesButNeverReads) {
   });
 }
 
-// The GPU lacks CUDA's flush, the call fails, or it would do nothing.
+// Three variants: the GPU lacks CUDA's flush, the call fails, or the call would do nothing.
 void SimulateWithoutCudasFlush(const std::function<void()>& scenario) {
   cuda::Driver().Reset({.can_flush = false});
   SimulateGpuProtocolsAfresh(scenario);
@@ -234,7 +234,7 @@ TEST_F(Flush, WithoutCudasFailsAtThePeerTimeout) {
   });
 }
 
-// Closing takes the buffer away, so a late read is a crash.
+// Closing makes the buffer inaccessible, so a late read crashes.
 TEST_F(Flush, ThatIsNeverTestedEndsWithItsComm) {
   for (const PathState state : {PathState::kOpen, PathState::kSilent}) {
     SimulateGpuProtocolsAfresh([state] {

@@ -1,4 +1,4 @@
-// Which kinds of memory NCCL is offered, and what registering them does.
+// Which kinds of memory the plugin reports in ptrSupport, and what registering them does.
 
 #include <filesystem>
 
@@ -117,7 +117,7 @@ TEST_F(Offer, HoldsGpuMemoryThoughAnotherThreadCapturesAStream) {
     cuda::Driver().TakeCalls();
     EXPECT_NE(Host{0}.Properties().memory_kinds & nccl::kCudaMemory, 0);
     EXPECT_EQ(cuda::Driver().OpenObjects(), 0);
-    // The second gives the thread its own mode back.
+    // The second call restores the thread's capture mode.
     EXPECT_EQ(std::ranges::count(cuda::Driver().TakeCalls(), "cuThreadExchangeStreamCaptureMode"),
               2);
   });

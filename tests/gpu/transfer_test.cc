@@ -1,4 +1,4 @@
-// Messages to and from GPU memory. The CPU faults on it, so a copy would end the test.
+// Messages to and from GPU memory. The CPU faults on that memory, so a copy would crash the test.
 
 #include "tests/gpu/with_gpus.h"
 
@@ -53,7 +53,7 @@ TEST_F(Transfer, EveryKindOfMemoryMeetsEveryOtherWithoutACallOfCuda) {
   });
 }
 
-// What NCCL's LL protocol does to a GPU's buffer: a kernel reads it at any time.
+// Under NCCL's LL protocols, a kernel may read the GPU buffer at any time.
 TEST_F(Transfer, OnlyFinalPayloadLandsAndEachLineInOnePiece) {
   Simulate([] {
     RefuseOnEveryNic({.order = false});
@@ -77,7 +77,8 @@ TEST_F(Transfer, OnlyFinalPayloadLandsAndEachLineInOnePiece) {
   });
 }
 
-// The receiver has only host memory so far, and the CPU could not copy into what it posts later.
+// The receiver has only host memory so far, but later posts a GPU buffer, which the CPU cannot copy
+// into.
 TEST_F(Transfer, ASmallSendIsNotDoneBeforeItsBufferIsKnownAndThenOutlivesItsSender) {
   Simulate([] {
     std::optional<Host> alice{std::in_place, std::initializer_list<int>{0}};
@@ -105,7 +106,7 @@ TEST_F(Transfer, ASmallSendIsNotDoneBeforeItsBufferIsKnownAndThenOutlivesItsSend
   });
 }
 
-// A fence may register every buffer again, long after NCCL has closed a dma-buf's descriptor.
+// An endpoint reset may register every buffer again, long after NCCL has closed a dma-buf's fd.
 TEST_F(Failover, KeepsGpuTrafficExactAndItsOrderPromised) {
   for (const Memory memory : {Memory::kGpu, Memory::kDmaBuf}) {
     Simulate([memory] {
@@ -155,7 +156,7 @@ TEST_F(Failover, LeavesAFencedRailAbleToFlush) {
   });
 }
 
-// The stand-in driver ends the process if the keeper calls it.
+// The stand-in driver aborts the process if the progress thread calls it.
 TEST_F(Failover, OfARankThatIsAwayWaitsWithCudaForItsReturn) {
   Simulate([] {
     GpuHost alice{0, 1};
@@ -163,14 +164,14 @@ TEST_F(Failover, OfARankThatIsAwayWaitsWithCudaForItsReturn) {
     const Connection connection(alice, bob, kLarge);
     EXPECT_TRUE(connection.Carries(kLarge));
     void* receive = connection.receiver->Post(0, kLarge);
-    // Keeps GPU memory in use after the other rail has brought the first.
+    // Keeps GPU memory in use after the other rail has delivered the first message.
     void* later = connection.receiver->Post(0, 0);
     std::this_thread::sleep_for(milliseconds(200));
     const uint64_t endpoints = Simulator().CountersOf(2).endpoints_opened;
     Simulator().SetPath(0, 2, PathState::kBrokenForWrites);
     void* send = connection.sender->Send(0, kLarge, 2);
     LetSettle();
-    // The others keep their regions in a fence.
+    // Only verbs and efa-direct can reset meanwhile, because their MRs survive the reset.
     EXPECT_EQ(Simulator().CountersOf(2).endpoints_opened == endpoints,
               Personality() != "verbs" && Personality() != "efa-direct");
     Simulator().SetPath(0, 2, PathState::kOpen);

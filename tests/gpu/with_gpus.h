@@ -9,7 +9,7 @@
 
 namespace weft::test {
 
-// Loads the stand-in driver, and expects all that is taken from it to be given back.
+// Loads the stand-in CUDA driver, and checks that the test frees all of its objects.
 class WithGpus : public testing::Test {
  protected:
   void SetUp() override { cuda::Driver().Reset({}); }
@@ -32,7 +32,7 @@ inline void SimulateGpuProtocols(const std::function<void()>& scenario) {
   if (SendrecvReachesGpus()) SimulateWith("sendrecv", scenario);
 }
 
-// For a scenario with a warning that a process gives only once.
+// For a scenario that expects a warning which is logged only once per process.
 inline void SimulateAfresh(const std::function<void()>& scenario) {
   InChild([&] { Simulate(scenario); });
 }
@@ -50,7 +50,7 @@ inline bool HasUnflushedWrites(const End& end) {
   return cuda::Driver().HasUnflushedWrites({end.address(), end.bytes().size()});
 }
 
-// The line in which the latest init has said what it uses.
+// Returns the summary line that the latest init logged.
 inline std::string TakeSummary() {
   const std::vector<std::string> remarks = TakeRemarks();
   const auto summary = std::find_if(remarks.rbegin(), remarks.rend(), [](const std::string& text) {

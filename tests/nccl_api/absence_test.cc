@@ -7,7 +7,7 @@ namespace {
 
 using driver::Line;
 
-// On shm the receiver fetches the bytes itself, whenever it gets to it.
+// On shm the receiver copies the bytes from the sender's buffer itself, at any later time.
 TEST(Absence, AWriteThatWasGivenUpIsNotReceivedWithLaterBytes) {
   if (!IsSetTo("FI_PROVIDER", "shm") || !IsSetTo("WEFT_PROTOCOL", "rdma")) GTEST_SKIP();
   Remote receiver = Remote::Start([](Line& parent) {

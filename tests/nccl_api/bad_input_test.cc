@@ -1,4 +1,4 @@
-// Each gets an error and one warning that names the cause, and leaves the plugin usable.
+// Each bad input gets an error and one warning that names the cause, and leaves the plugin usable.
 
 #include <random>
 
@@ -9,7 +9,7 @@ namespace {
 
 class BadInput : public TwoRanks {
  protected:
-  // What the very first call says.
+  // Returns the result of the first connect call.
   Result ConnectOnce(Handle handle) {
     void* comm = &handle;
     const Result result = alice.plugin().Connect(0, &handle, &comm);

@@ -1,5 +1,5 @@
-// The cases of `weft check`, held to Weft's own codes and wording. Their sides are threads where
-// they can be, which is quicker, and is all that the simulated provider can connect.
+// The cases of `weft check`, held to Weft's own result codes and wording. Their ranks are threads
+// where possible: that is quicker, and the simulated provider cannot connect processes.
 
 #include <algorithm>
 #include <cstdlib>
@@ -37,7 +37,7 @@ class SideThread final : public check::Side {
   SideThread(const check::Subject& subject, bool sends, driver::Line& line)
       : Side(subject, sends, line) {}
 
-  // Gives the reason if the case does not apply.
+  // Returns the reason for skipping if the case does not apply, and otherwise an empty string.
   std::string Play(const Case& played) {
     try {
       played.body(*this);
@@ -88,13 +88,13 @@ INSTANTIATE_TEST_SUITE_P(Check, OnThreads, testing::ValuesIn(CasesThatNeed(Needs
                            return absl::StrReplaceAll(named.param->name, {{".", "_"}, {"-", "_"}});
                          });
 
-// Then a send to a frozen peer ends, and leaves nothing to abort. The rigs' own tests cut the NIC
-// off.
+// With native writes, a send to a frozen peer completes and leaves nothing to abort. The soft EFA
+// and soft RoCE suites cover that abort by cutting off the NIC.
 bool NicTakesWritesAlone() {
   return IsSetTo("WEFT_PROTOCOL", "rdma") && IsSetTo("TEST_NATIVE_WRITES", "1");
 }
 
-// Several of them sleep for seconds, so they run side by side, and those first.
+// Several cases sleep for seconds, so the cases run in parallel, the slow ones first.
 TEST(CheckInProcesses, EveryOtherCaseHolds) {
   std::vector<const Case*> cases = CasesThatNeed(Needs::kProcesses);
   std::ranges::reverse(cases);
@@ -106,7 +106,7 @@ TEST(CheckInProcesses, EveryOtherCaseHolds) {
   }
   // Ranks that open efa's large endpoints together starve those that have a short timeout.
   int at_once = IsSetTo("TEST_PROVIDER", "efa") ? 3 : 7;
-  // Its rig has one emulated CPU.
+  // The soft RoCE guest has one emulated CPU.
   if (IsSetTo("TEST_PROVIDER", "verbs")) at_once = 1;
   const auto outcomes =
       Must(check::RunApart(cases, Weft(), {kForever, at_once}, [](const Case&) {}));

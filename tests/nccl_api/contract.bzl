@@ -12,7 +12,7 @@ _BEYOND_THE_SIMULATOR = [
     "*/promise_thousands_of_comms",
 ]
 
-# These need a send that is done before its receive is posted.
+# These need a send that completes before its receive is posted.
 _BEYOND_GPU_MEMORY = [
     "Credit.IsSharedByAllComms*",
     "Credit.ReturnsWhenAReceiverCloses*",
@@ -30,7 +30,7 @@ _SLOW = [
     "*/abi_largest",
 ]
 
-# Slow too, and with no race to show.
+# Slow and single-threaded, so ThreadSanitizer skips them.
 _ON_ONE_THREAD = [
     "Scale.*",
     "*/abi_largest",
@@ -52,7 +52,7 @@ _ALSO_SANITIZED = [
     "contract_sendrecv_tcp_2.6",
 ]
 
-# ThreadSanitizer takes a minute over this one, and sees the same locks on shm.
+# ThreadSanitizer takes a minute over this setting, and sees the same locks on shm.
 _NOT_FOR_RACES = "contract_sendrecv_tcp_2.6"
 
 def contract_test(name, protocol, env, available = True, simulated = False):
@@ -98,7 +98,7 @@ def efa_contract_test(name, protocol, provider, release, model):
     # At a forked child's exit, 1.22 tries to free the protection domain of its parent.
     allowed = ["foreign-object"] if release == "1.22" else []
 
-    # Here a transfer to a frozen peer stays unfinished, and its abort closes the key under it.
+    # On efa0 a transfer to a frozen peer stays unfinished, and its abort closes the MR under it.
     allowed += ["local-key"] if model == "efa0" else []
     soft_efa_test(
         name = name,

@@ -1,4 +1,4 @@
-// Sends that come before their receives.
+// Sends that are posted before their receives.
 
 #include "tests/support/test_rank.h"
 
@@ -8,7 +8,7 @@ namespace {
 // Five credits, each good for 1000 bytes.
 class Credit : public testing::Test {
  protected:
-  // Whether a request stays unfinished while traffic that was posted after it comes and goes.
+  // Returns whether a request is still pending after later traffic has completed.
   bool Waits(End& end, void* request) {
     for (int i = 0; i < 20; ++i) EXPECT_TRUE(bystander.Carries(2000));
     return !end.Test(request);
@@ -44,7 +44,7 @@ TEST_F(Credit, DoesNotCoverALargeMessage) {
 }
 
 TEST_F(Credit, ReturnsWhenAReceiverClosesWithMessagesUnread) {
-  // Far more than the 64 unmatched messages after which tcp stops reading.
+  // Far more than the 64 unexpected messages after which tcp stops reading.
   for (size_t round = 0; round < 40; ++round) {
     const Connection connection(alice, bob, 4 * kKiB);
     // Without all five credits, a send would wait for ever.
@@ -56,7 +56,8 @@ TEST_F(Credit, ReturnsWhenAReceiverClosesWithMessagesUnread) {
   }
 }
 
-// Reports are put off while the sender has some in hand; the last of them must still go out.
+// The receiver defers announcing receives while the sender knows of unused ones. The last
+// announcement must still be sent.
 TEST_F(Credit, LargeMessagesFillEveryReceiveThatWasPostedAhead) {
   constexpr size_t kSize = 2000;
   const Connection connection(alice, bob, 20 * kSize);

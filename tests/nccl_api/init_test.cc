@@ -1,4 +1,4 @@
-// What init finds and says. libfabric reads its variables once, so each case has its own process.
+// What init finds and logs. libfabric reads its variables once, so each case has its own process.
 
 #include <dlfcn.h>
 
@@ -84,7 +84,7 @@ void CheckProperties() {
   const nccl::Table<kVersion>& table = TableOf<kVersion>();
   EXPECT_STREQ(table.name, "Weft");
   EXPECT_NE(table.register_dma_buf, nullptr);
-  // It arrives uninitialised, and what follows it is not the plugin's.
+  // NCCL passes the struct uninitialised, and the plugin must not write beyond its end.
   struct {
     nccl::Properties<kVersion> properties;
     uint64_t after;

@@ -1,4 +1,4 @@
-// What ends a rank under the ABI versions that have no finalize.
+// How a rank's resources are released under the ABI versions that have no finalize.
 
 #include <thread>
 
@@ -33,7 +33,7 @@ TEST(Lifecycle, WithoutFinalizeTheLastCloseOnAnyThreadEndsEndpointAndKeeper) {
       EXPECT_TRUE(connection && connection->Carries(100));
       EXPECT_GT(Threads(), baseline.threads);
       connection.reset();
-      // The keeper's eventfd stays.
+      // The progress thread's eventfd stays open.
       Eventually([&] {
         return Threads() <= baseline.threads && OpenDescriptors() <= baseline.descriptors + 1;
       });

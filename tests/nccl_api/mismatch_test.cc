@@ -7,7 +7,7 @@ namespace {
 
 using driver::Line;
 
-// NCCL has acted on maxRecvs before it connects, so neither side can give way.
+// NCCL has acted on maxRecvs before it connects, so neither side can adopt the other's value.
 void ExpectBothSidesName(const char* protocol, const char* max_receives, const char* at_listener,
                          const char* at_dialer) {
   Remote listener = Remote::Start([&](Line& parent) {
@@ -54,7 +54,7 @@ TEST(Mismatch, ChecksumsThatCannotTakeEffectAreReportedAndMessagesStillArrive) {
     const auto end = rank.ConnectOver(parent, kMiB);
     for (const size_t size : {kKiB, kMiB}) end->Complete(end->Send(0, size, size));
   });
-  // In a process of its own, as each is said only once.
+  // In its own process, because each warning is logged only once.
   Remote checking = Remote::Start([&other](Line&) {
     const ScopedVariable checksum("WEFT_CHECKSUM", "1");
     TakeWarnings();

@@ -1,4 +1,4 @@
-// FI_PROVIDER=efa allows two providers, so a run on either names its own in TEST_PROVIDER.
+// FI_PROVIDER=efa allows efa and efa-direct, so TEST_PROVIDER names the one that a run expects.
 
 #include <cstdlib>
 

@@ -15,7 +15,7 @@ TEST_F(Scale, MemoryAndDescriptorsStayFlatOver10000Connections) {
   const auto cycle = [this](int times) {
     for (int i = 0; i < times && !HasFailure(); ++i) {
       const Connection connection(alice, bob, kKiB);
-      // A close after a send waits for the peer's keeper, so only some cycles send.
+      // A close after a send waits for the peer's progress thread, so only some cycles send.
       EXPECT_TRUE(i % 100 >= 2 || connection.Carries(100));
       (i % 2 == 0 ? connection.sender : connection.receiver)->Close();
     }
@@ -29,7 +29,7 @@ TEST_F(Scale, MemoryAndDescriptorsStayFlatOver10000Connections) {
   EXPECT_LT(HeapBytesInUse(), heap + 64 * kKiB);
 }
 
-// On shm, more than the 256 addresses that it has room for.
+// On shm, there are more peers than the 256 addresses that its AV holds.
 TEST(ManyPeers, ThatComeAndGoLeaveNothingBehind) {
   const size_t visits = IsSetTo("FI_PROVIDER", "shm") && !kSanitized ? 300 : 40;
   Remote visitors = Remote::Start([visits](Line& parent) {
@@ -53,16 +53,16 @@ TEST(ManyPeers, ThatComeAndGoLeaveNothingBehind) {
   }
   visitors.Finish();
   Eventually([&] { return OpenDescriptors() <= descriptors; });
-  // The median, as a provider's buffers and pools come and go with timing. A peer that Weft kept
-  // would add over 1000 bytes to every visit.
+  // Uses the median, as a provider's buffers and pools come and go with timing. A leaked peer would
+  // add over 1000 bytes for every client.
   std::ranges::sort(growth);
   EXPECT_LT(growth[visits / 2], 800);
 }
 
 TEST(Allocation, OnceWarmAMessageAllocatesNothing) {
-  // ofi_rxm itself allocates for a message above 16 KiB, so a smaller one plays the large one.
+  // ofi_rxm itself allocates for a message above 16 KiB, so the credit limit is lowered instead.
   const ScopedVariable limit("WEFT_UNEXPECTED_MAX_SIZE", "8K");
-  // efa does so for one that takes two packets.
+  // efa allocates for a message that takes two packets.
   const size_t slot = IsSetTo("TEST_PROVIDER", "efa") ? 8 * kKiB + 64 : 12 * kKiB;
   TestRank alice;
   const uint64_t at_start = AllocationsSoFar();

@@ -1,4 +1,4 @@
-// Messages at the limits of Weft's own numbering.
+// Messages at the limits of Weft's sequence numbers.
 
 #include <random>
 
@@ -9,8 +9,8 @@ namespace {
 
 using Transfer = TwoRanks;
 
-// Those of sendrecv have 12 bits, and those of rdma 16. About one message in 30 is too large to go
-// before its receive is known.
+// Sequence numbers have 12 bits under sendrecv and 16 under rdma. About one message in 30 is too
+// large to be sent before its receive is known.
 TEST_F(Transfer, MixedMessagesMeetReceivesInOrderPastTheWrapOfTheirNumbers) {
   const uint64_t messages = alice.Properties().max_receives == 1 ? 9000 : 67000;
   constexpr size_t kSlot = 20 * kKiB;
@@ -21,7 +21,7 @@ TEST_F(Transfer, MixedMessagesMeetReceivesInOrderPastTheWrapOfTheirNumbers) {
     std::array<size_t, kBatch> sizes{};
     std::vector<void*> sends;
     std::vector<void*> receives;
-    // Near the wrap, it is every other one.
+    // Near the wrap, every other message is large.
     const size_t one_in = (first + 2 * kBatch) % 4096 < 4 * kBatch ? 2 : 30;
     for (size_t& size : sizes)
       size = random() % one_in == 0 ? kSlot - random() % 99 : random() % 300;

@@ -1,4 +1,4 @@
-// Regions, rights and keys, and what becomes of an access that has no right.
+// Regions, access flags and keys, and what happens to an access that is not permitted.
 
 #include "tests/onesided/pair.h"
 
@@ -11,12 +11,13 @@ class Access : public Pair {
 
   Access() { Fill(here.bytes(), 1); }
 
-  // For failures that come as completions, which are also logged and kept for the next flush.
+  // For failures that are reported in completions. Those are also logged and kept for the next
+  // flush.
   void ExpectToRecover(StatusCode first_failure) {
     EXPECT_EQ(alice->Flush().code(), first_failure);
     Must(alice->Flush(&to_bob));
     EXPECT_THAT(site.TakeWarnings(), testing::Contains(HasSubstr("one-sided access to")));
-    // The simulator notes each access that its NIC refuses.
+    // The simulator records a violation for each access that its NIC refuses.
     if (Simulated()) sim::Simulator().TakeViolations();
     EXPECT_TRUE(Holds(here.bytes(), 1));
     ExpectUsable();
@@ -99,7 +100,7 @@ TEST_F(Access, AKeyIsAtMost256PlainBytes) {
 TEST_F(Access, TheTargetRefusesARightThatAKeyOnlyClaims) {
   Area& readable = Make(*bob, kSize, kRemoteRead);
   Area& writable = Make(*bob, kSize, kRemoteWrite);
-  // A registration with more rights, over the same memory, lends it none.
+  // A second registration of the same memory with more access does not widen the first.
   Must(bob->Register(readable.bytes(), kAllRights));
   Key claims_write = readable.key();
   Key claims_read = writable.key();
@@ -183,7 +184,7 @@ TEST_F(Access, NoBitOfAKeyFollowsFromAnEarlierOne) {
     in_providers_keys |= key.doors[0].key ^ there.key().doors[0].key;
   }
   EXPECT_EQ(in_regions, UINT64_MAX);
-  // An RDMA NIC chooses its own.
+  // An RDMA NIC chooses its own keys.
   if (test::IsSetTo("FI_PROVIDER", "tcp")) {
     EXPECT_EQ(in_providers_keys, UINT64_MAX);
   }

@@ -70,7 +70,7 @@ TEST_F(Atomics, AreAppliedByTheNicOnlyOnCxi) {
   Must(Apply(word.at(), {.operand = 1}));
   EXPECT_EQ(sim::Simulator().CountersOf(0).atomics - before, OnCxi() ? 1U : 0U);
 
-  // A key that claims the other way gets no atomic past either end.
+  // A key with the wrong native-atomics flag gets no atomic applied.
   Key other = word.key();
   other.traits ^= Key::kNativeAtomics;
   const auto outcome = alice->Apply(to_bob, {other, other.address}, {.operand = 1});
@@ -128,7 +128,7 @@ void ExpectEachOnce(std::vector<uint64_t> tickets, const Area& word) {
   EXPECT_EQ(word.word(0), all.size());
 }
 
-// The word's owner makes no call meanwhile.
+// The process that owns the word makes no call meanwhile.
 TEST(Contention, FourProcessesSeeEveryValueOfOneWordOnce) {
   if (Simulated()) GTEST_SKIP() << "the simulator reaches no other process";
   std::vector<test::Remote> contenders;

@@ -5,7 +5,7 @@
 namespace weft::onesided {
 namespace {
 
-// One operation of each way, to 1 MiB of a peer's.
+// Posts one operation of each kind, native and emulated, to 1 MiB of a peer's memory.
 struct Volley {
   static constexpr size_t kSize = kMiB;
 
@@ -90,7 +90,7 @@ TEST_F(Closing, ATargetThatAbortsEndsWhatIsUnderWayAndIsThenUnreachable) {
   EXPECT_THAT(site.TakeWarnings(), testing::Each(HasSubstr("one-sided access to")));
 }
 
-// A peer that stops or dies. Simulated, its NIC does; otherwise it is another process.
+// A peer that stops or dies: a NIC on the simulator, and another process on a real provider.
 class Doomed : public testing::Test {
  protected:
   struct Offer {
@@ -158,7 +158,7 @@ TEST_F(Doomed, APeerThatStopsFailsEachOperationOnceAndNoOtherPeer) {
   EXPECT_THAT(alice->Flush(&doomed).message(), HasSubstr("WEFT_PEER_TIMEOUT"));
   alice->Progress();
   EXPECT_TRUE(volley.over());
-  // The send was done at once.
+  // The send completed immediately.
   EXPECT_EQ(volley.Count(StatusCode::kUnavailable), volley.endings.size() - 1);
   EXPECT_EQ(CodeOf(alice->SendImmediate(doomed, 1, {}, {})), StatusCode::kUnavailable);
   Fill(here.bytes(), 1);
@@ -179,7 +179,7 @@ TEST_F(Doomed, APeerThatWakesAfterItsLossAddsNothingToAGet) {
   Must(first.Await(*alice));
   alice->Progress();
   Stop();
-  // Where they need nothing more of the peer, they succeed.
+  // Gets that need nothing more from the peer succeed.
   alice->Flush().IgnoreError();
   Fill(here.bytes(), 2);
   Resume();

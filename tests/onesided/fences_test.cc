@@ -1,4 +1,4 @@
-// What a fence does to the puts that are under way around it.
+// What an endpoint reset does to the puts that are in flight around it.
 
 #include <rdma/fi_errno.h>
 
@@ -14,8 +14,8 @@ class Fences : public Pair {
   Fences() : Pair({}, Simulated() ? std::vector{0, 1} : std::vector{0}) {}
 };
 
-// On verbs a write ends at its source early. Were it then moved to another rail, or confirmed over
-// another endpoint, it could land after its put or not at all.
+// On verbs a write completes locally before it lands. If it were then moved to another rail, or
+// confirmed over another endpoint, it could land after its put has completed, or not at all.
 TEST_F(Fences, APutThatIsOverHasLandedAndLandsNoMore) {
   if (!test::IsSetTo("SIM_PERSONALITY", "verbs")) GTEST_SKIP() << "no write ends early here";
   constexpr size_t kPuts = 1500;
@@ -56,7 +56,7 @@ TEST_F(Fences, APutThatIsOverHasLandedAndLandsNoMore) {
   site.TakeWarnings();
 }
 
-// A put whose write has ended at its source, and whose confirming read the provider does not take.
+// A put whose write has completed locally, and whose confirming read the provider refuses to post.
 class Unconfirmed : public Pair {
  protected:
   void SetUp() override {

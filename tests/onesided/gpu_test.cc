@@ -1,4 +1,4 @@
-// GPU memory, of the stand-in driver. The CPU faults on it.
+// GPU memory of the stand-in CUDA driver. The CPU faults on it.
 
 #include "tests/cuda/control.h"
 #include "tests/onesided/pair.h"

@@ -22,7 +22,7 @@ class Messages : public Pair {
     Fill(fragment.bytes(), name);
     return fragment;
   }
-  // How many fragments of that size can be had.
+  // Returns how many fragments of that size can be allocated.
   size_t Supply(size_t size) {
     std::vector<Fragment> held;
     while (Fragment fragment = alice->Allocate(size)) held.push_back(std::move(fragment));

@@ -13,7 +13,7 @@ using seeded::Fill;
 using seeded::Holds;
 using testing::HasSubstr;
 
-// The first goes as a record where any does, and the second never.
+// The small size travels in a record wherever RMA is emulated at all; the large size never does.
 inline constexpr std::array<size_t, 2> kSmallAndLarge = {64, 200 * kKiB};
 
 inline bool Simulated() { return test::IsSetTo("FI_PROVIDER_PATH", "tests/sim"); }
@@ -30,7 +30,7 @@ Local Into(T& value) {
   return {std::as_writable_bytes(std::span(&value, 1))};
 }
 
-// Keeps the messages of one tag.
+// Collects the active messages of one tag.
 struct Inbox : Pinned {
   struct Message {
     Peer* from;
@@ -48,7 +48,8 @@ struct Inbox : Pinned {
   std::vector<Message> messages;
 };
 
-// Alice and Bob in one process; she has added him. A warning that the test does not take fails it.
+// Two transports in one process; Alice has added Bob as a peer. A warning that the test does not
+// consume fails the test.
 class Pair : public testing::Test {
  protected:
   explicit Pair(const Environment& settings = {}, const std::vector<int>& nics = {0})
@@ -61,7 +62,7 @@ class Pair : public testing::Test {
     if (Simulated()) sim::Simulator().Reset(1, {});
   }
 
-  // Both last for longer than the transports are open.
+  // The regions and completion records stay valid until both transports are aborted.
   Area& Make(Transport& owner, size_t size, Rights rights = kAllRights,
              std::optional<int> gpu = {}) {
     return areas_.emplace_back(owner, size, rights, gpu);
@@ -78,7 +79,8 @@ class Pair : public testing::Test {
   void Idle(int rounds) {
     Until([&] { return --rounds == 0; });
   }
-  // The end of what `start` has Alice do with the callback that it is given.
+  // Calls `start` with a callback, progresses until the operation completes, and returns its
+  // status.
   absl::Status Do(absl::FunctionRef<absl::StatusOr<Outcome>(const Callback&)> start) {
     Ending& ending = Expect();
     EXPECT_EQ(Must(start(ending.callback())), Outcome::kQueued);
@@ -96,7 +98,7 @@ class Pair : public testing::Test {
     return Do([&](const Callback& done) { return alice->Apply(to_bob, word, atomic, old, done); });
   }
 
-  // Puts, gets and atomics all work.
+  // Checks that puts, gets and atomics all work.
   void ExpectUsable() {
     Area& here = Make(*alice, kSmallAndLarge.back());
     Area& there = Make(*bob, kSmallAndLarge.back());

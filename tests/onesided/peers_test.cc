@@ -53,7 +53,7 @@ TEST_F(Peers, RemovalLosesNoCallbackAndThePeerCanComeBack) {
   Area& there = Make(*bob, kMiB);
   Area& counter = Make(*bob, 8);
   Inbox inbox(*bob, 1);
-  // The first round removes it while it is connecting.
+  // The first round removes the peer while it is connecting.
   for (size_t round = 1; round <= 4; ++round) {
     Peer& peer = Add(*alice, bob->card());
     Fill(here.bytes(), round);

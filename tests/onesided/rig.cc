@@ -15,7 +15,7 @@ Site::Site(const Environment& settings) {
   Environment environment = Publisher::UsersEnvironment();
   for (const auto& [name, value] : settings) environment[name] = value;
   if (environment["WEFT_DISABLE_GDR"] == "0") cuda::Driver();
-  // The process's environment may lie in it.
+  // Static, because the process's environment may point into the injector's storage.
   static Log publishers_log;
   static Publisher publisher(publishers_log);
   node_ = Must(Node::CreateForOneSided(environment, publisher, log_));

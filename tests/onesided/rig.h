@@ -12,7 +12,7 @@
 #include "tests/support/must.h"
 #include "tests/support/process.h"
 
-// The parts of a one-sided test. A step that should work and does not ends the test.
+// Building blocks of one-sided tests. An unexpected error ends the test.
 
 namespace weft::onesided {
 
@@ -22,13 +22,13 @@ using test::Must;
 inline constexpr size_t kKiB = 1024;
 inline constexpr size_t kMiB = 1024 * kKiB;
 
-// A node, and the warnings that it has given.
+// A runtime, and the warnings that it has logged.
 class Site : Pinned {
  public:
-  // The settings go on top of the process's.
+  // `settings` override the process's environment.
   explicit Site(const Environment& settings = {});
 
-  // Over these NICs as its rails.
+  // Opens a transport with `nics` as its rails.
   std::unique_ptr<Transport> Open(Transport::Options options = {},
                                   const std::vector<int>& nics = {0});
   std::vector<std::string> TakeWarnings();
@@ -42,18 +42,18 @@ class Site : Pinned {
 
 Peer& Add(Transport& transport, const Card& card);
 
-// Zeroed, registered memory of the host, or of the stand-in CUDA driver. It is not deregistered
-// when it goes, so nothing may use it then.
+// Zeroed, registered memory of the host or of the stand-in CUDA driver. The destructor frees it
+// without deregistering, so no operation may still use it.
 class Area : Pinned {
  public:
   Area(Transport& owner, size_t size, Rights rights = kAllRights, std::optional<int> gpu = {});
   ~Area();
 
   Region* region() const { return region_; }
-  // These three stay valid once it is deregistered.
+  // key(), at() and bytes() stay valid after the region is deregistered.
   const Key& key() const { return key_; }
   Remote at(size_t offset = 0) const { return {key_, key_.address + offset}; }
-  // Where a test reads and writes it.
+  // The CPU-accessible view of the memory.
   std::span<std::byte> bytes() const { return twin_; }
 
   Local part(size_t offset, size_t size) const { return {own_.subspan(offset, size), region_}; }
@@ -70,13 +70,13 @@ class Area : Pinned {
   Key key_;
 };
 
-// What became of one operation. A second callback fails the test.
+// Records the completion of one operation. A second callback fails the test.
 class Ending : Pinned {
  public:
   Callback callback() { return {Note, {this}}; }
 
   bool came() const { return came_; }
-  // Runs Progress until it comes.
+  // Calls Progress until the operation completes.
   const absl::Status& Await(Transport& transport);
 
   absl::Status status;

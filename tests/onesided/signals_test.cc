@@ -7,8 +7,8 @@
 namespace weft::onesided {
 namespace {
 
-// Each put has a slot and a signal word of its own. Simulated, they go over two rails, of which one
-// is slow, and most steps are delayed.
+// Each put has its own slot and signal word. On the simulator the puts go over two rails, one of
+// them slow, and most steps are delayed.
 class Signals : public Pair {
  protected:
   static constexpr size_t kPuts = 96;
@@ -30,7 +30,7 @@ class Signals : public Pair {
   bool Landed(size_t put) const {
     return Holds(there.bytes().subspan(put * kSlot, SizeOf(put)), put);
   }
-  // Calls `check` for each of the words as soon as it is seen to be raised.
+  // Calls `check` for each awaited signal word as soon as it is nonzero.
   void Watch(std::vector<size_t> awaited, absl::FunctionRef<void(size_t)> check) {
     Until([&] {
       std::erase_if(awaited, [&](size_t put) {
@@ -61,7 +61,7 @@ TEST_F(Signals, AWeakOneFollowsItsOwnData) {
     EXPECT_TRUE(Landed(put)) << put;
     if (put != 0 && words.word(put - 1) == 0) ++overtakers;
   });
-  // Otherwise this would prove little.
+  // Without reordering, the test would prove little.
   EXPECT_TRUE(!Simulated() || overtakers != 0);
 }
 
@@ -112,7 +112,7 @@ TEST_F(Signals, OfAPutThatFailsAreWithheldAndSoAreStrongOnesUntilAFlush) {
     const uint64_t before = words.word(1);
     Ending& put = Expect();
     Must(alice->Put(to_bob, here.part(0, size), gone.at(), Signal{words.at()}, put.callback()));
-    // A signal that follows a record leaves at once, before the target can refuse that.
+    // A signal behind an emulated put is sent at once, before the target can refuse the put.
     if (size <= kEagerLimit) put.Await(*alice).IgnoreError();
     EXPECT_THAT(
         Do([&](const Callback& done) { return alice->Raise(to_bob, strong, done); }).message(),

@@ -21,7 +21,7 @@ class Threads : public Pair {
       const Area here(*alice, 2 * size);
       const Area there(*bob, size);
       Fill(here.bytes().first(size), name);
-      // Any thread's Progress may run its callback.
+      // Any thread's Progress may run this put's callback.
       Ending put;
       Must(alice->Put(peer, here.part(0, size), there.at(), Signal{counter.at(), 1, true},
                       put.callback()));

@@ -7,7 +7,7 @@ namespace {
 
 using Transfers = Pair;
 
-// Around each limit at which the way changes, and beyond a round of pieces.
+// Sizes around each threshold where the transfer method changes, and beyond one round of stripes.
 std::vector<size_t> TransferSizes() {
   std::vector<size_t> sizes = {1, 7, 8, 193, 4097, 65537, kMiB + 3, 4 * kMiB, 9 * kMiB + 5};
   for (size_t size = kEagerLimit - 120; size <= kEagerLimit + 8; size += 8) {
@@ -74,7 +74,7 @@ TEST_F(Transfers, ACallbackGetsWhatItsCallWasGiven) {
   EXPECT_EQ(ending.region, here.region());
 }
 
-// Bob makes no call in this one.
+// Bob makes no call in this test.
 TEST_F(Transfers, AFlushCoversAllThatCameBeforeAndRunsNoCallback) {
   constexpr size_t kSlot = 40 * kKiB;
   constexpr size_t kSlots = 60;
@@ -111,7 +111,7 @@ TEST_F(Transfers, BeyondTheLimitAreBusyAndHaveNoEffect) {
   Area& counter = Make(*bob, 8);
   size_t accepted = 0;
   Ending& refused = Expect();
-  // The keeper may end some meanwhile.
+  // The progress thread may complete some operations meanwhile.
   while (Must(carol->Raise(peer, {counter.at()})) == Outcome::kQueued) ++accepted;
   EXPECT_GE(accepted, 4U);
   const bool late = Must(carol->Raise(peer, {counter.at()}, refused.callback())) != Outcome::kBusy;

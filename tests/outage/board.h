@@ -5,20 +5,20 @@
 
 #include "tests/support/test_rank.h"
 
-// The memory that a test shares with its ranks. A plain field is written once, before the atomic
-// that announces it.
+// The memory that a test shares with its ranks. Each non-atomic field is written once, before the
+// atomic that publishes it.
 
 namespace weft::test {
 
-// What one comm carries. Sizes vary from message to message, up to these.
+// What one comm carries. Sizes vary from message to message.
 struct Traffic {
   static constexpr uint64_t kEndless = UINT64_MAX;
 
   // Large messages have at least 3/4 of this.
   size_t large = 512 * kKiB;
-  // One message in so many is large, and the others are small enough to be eager. 0 means none.
+  // One message in this many is large, and the others are small enough to be eager. 0 means none.
   uint64_t large_every = 8;
-  // Between sends. Tests run side by side, so one without any needs shaped rails or few messages.
+  // The pause between sends. Tests run in parallel, so zero needs shaped rails or few messages.
   Duration spacing = std::chrono::milliseconds(20);
   uint64_t messages = kEndless;
 };
@@ -27,11 +27,11 @@ struct Traffic {
 struct Flow {
   struct Side {
     size_t rank = 0;
-    // It posts no more messages than this.
+    // The maximum number of messages that this side posts.
     std::atomic<uint64_t> limit = 0;
     std::atomic<uint64_t> posted = 0;
     std::atomic<uint64_t> done = 0;
-    // The first failure, after which this side makes no call until it leaves.
+    // The first failure, after which this side makes no call until its rank exits.
     std::atomic<Result> result = Result::kSuccess;
 
     bool failed() const { return result != Result::kSuccess; }
@@ -45,11 +45,10 @@ struct Flow {
   Side receiver;
   Handle handle{};
   std::atomic<bool> listening = false;
-  // Between two arrivals.
+  // The longest time between two arrivals.
   std::atomic<Duration> longest_pause{};
 };
 
-// One rank.
 struct Desk {
   enum class State { kStarting, kWorking, kResting, kLeaving };
   struct Warning {
@@ -59,7 +58,7 @@ struct Desk {
 
   std::atomic<State> ordered = State::kWorking;
   std::atomic<State> state = State::kStarting;
-  // From its first deregMr to the end of its finalize.
+  // The time from the rank's first deregMr to the end of its finalize.
   std::atomic<Duration> time_to_leave{};
   std::array<Warning, 256> warnings{};
   std::atomic<size_t> warning_count = 0;

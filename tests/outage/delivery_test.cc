@@ -1,4 +1,4 @@
-// A sender leaves while the sends that it has called done are still on their way.
+// A sender exits while sends that it has reported as done are still in transit.
 
 #include "tests/outage/outage.h"
 
@@ -11,13 +11,13 @@ using Delivery = InNamespacesWith<std::string>;
 // As many small messages as the receiver posts receives for in advance.
 constexpr uint64_t kMessagesAhead = 4;
 
-// A connection whose receiver is ready, and whose sender has yet to send.
+// Opens a connection whose receiver has posted receives, and whose sender has yet to send.
 Flow& OpenUnsent(Job& job, uint64_t messages) {
   Flow& flow = job.Open(0, 1, {.large_every = 0, .spacing = {}, .messages = 1});
   job.Await("a first message", [&] { return flow.drained(); });
   flow.receiver.limit = 1 + messages;
   job.Await("the receives", [&] { return flow.receiver.posted == 1 + kMessagesAhead; });
-  // For the sender to hear of them.
+  // Lets the sender learn of the receives.
   sleep_for(seconds(1));
   return flow;
 }
@@ -28,7 +28,7 @@ void SendAllAndLeave(Job& job, Flow& flow) {
   job.Order(0, Desk::State::kLeaving);
 }
 
-// Gives the seconds that the sender has spent in leaving.
+// Returns the sender's teardown time in seconds.
 double ExpectAllToArrive(Job& job, const Flow& flow) {
   job.Await("the messages", [&] { return flow.drained() || flow.receiver.failed(); });
   EXPECT_TRUE(flow.drained());
@@ -50,7 +50,7 @@ TEST_P(Delivery, OutlastsALongPauseOfTheReceiver) {
   EXPECT_GT(ExpectAllToArrive(job, flow), Seconds(kPause) - 1);
 }
 
-// The link takes longer over the messages than an abort would wait.
+// The messages take longer over the shaped link than an abort would wait.
 TEST_P(Delivery, OutlastsASlowLink) {
   Network network(2, 1);
   Job job(network, {{"WEFT_PROTOCOL", GetParam()}, {"FI_TCP_MAX_SAVED", "64"}});
@@ -60,7 +60,7 @@ TEST_P(Delivery, OutlastsASlowLink) {
   const Instant start = Clock::now();
   SendAllAndLeave(job, flow);
   ExpectAllToArrive(job, flow);
-  // How much of that falls in the leaving depends on how early the sends are done.
+  // How much of this time is teardown depends on how early the sends complete.
   EXPECT_GT(Seconds(Clock::now() - start), 3);
 }
 

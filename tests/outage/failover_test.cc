@@ -69,7 +69,8 @@ INSTANTIATE_TEST_SUITE_P(Central, ResetRail,
 
 using ClosedListener = InNamespacesWith<size_t>;
 
-// tcp keeps a socket that has yet to speak, with a pointer to its listener, which a fence frees.
+// tcp keeps an accepted but silent socket with a pointer to its listener, which an endpoint reset
+// frees.
 TEST_P(ClosedListener, LeavesNoHalfAcceptedSocketBehind) {
   Network network(2, 2);
   for (const size_t each : {0U, 1U}) network.Shape(each, kModestRate);
@@ -93,7 +94,7 @@ INSTANTIATE_TEST_SUITE_P(Central, ClosedListener, testing::Values(0));
 
 using Failover = InNamespaces;
 
-// By then the kernel's own next attempt on the old sockets is over 10 s away.
+// After this outage, the kernel's next retransmission on the old sockets is over 10 s away.
 TEST_F(Failover, ARailReturnsPromptlyFromALongOutage) {
   Network network(2, 2);
   Job job(network, TwoRails());
@@ -118,7 +119,7 @@ TEST_F(Failover, ARailThatHealsWhileAllIsIdleReturnsWithTheTraffic) {
   flow.Limit(flow.receiver.posted + 16);
   job.Await("the end of the traffic", [&] { return flow.drained(); });
   sleep_for(seconds(3));
-  // Otherwise a call that the kernel still holds might wake the ranks.
+  // Otherwise a probe that the kernel still holds might wake the ranks.
   for (const size_t host : {0U, 1U}) network.Break({host, 1}, Fault::kReset);
   network.Repair({1, 1}, Fault::kSilence);
 
@@ -172,7 +173,7 @@ TEST_F(Failover, ACommOpensDuringAnOutage) {
   network.Break({1, 0}, Fault::kSilence);
   const Flow& late = job.Open(0, 1);
   const Duration wait = job.Await("a first message", [&] { return late.receiver.done != 0; });
-  // An idle rail is found out only when it is used: once by the connect, once by a write.
+  // An idle rail's failure is detected only on use: once by the connect, and once by a write.
   EXPECT_LT(Seconds(wait), 2 * kTimeToMove + kSlack);
   job.Finish();
 }
@@ -193,7 +194,7 @@ TEST_F(Failover, StrangersMeetDuringAnOutageAndGainTheRailLater) {
   job.Finish();
 }
 
-// The rail is not yet known to be out, so the aborting rank's writes are stuck in it.
+// The rail is not yet known to be down, so the aborting rank's writes are stuck in it.
 TEST_F(Failover, AnAbortAsARailFailsIsPromptAndThePeerIsTold) {
   Network network(2, 2);
   for (const size_t rail : {0U, 1U}) network.Shape(rail, kModestRate);
@@ -210,7 +211,7 @@ TEST_F(Failover, AnAbortAsARailFailsIsPromptAndThePeerIsTold) {
   EXPECT_LT(Seconds(job.Leave(1)), kTimeToAbort);
 }
 
-// A piece takes seconds on the slow rail, far longer than a silent one is given.
+// A stripe takes seconds on the slow rail, far longer than the timeout for a silent rail.
 TEST_F(Failover, ASlowRailIsNotCutOff) {
   Network network(2, 2);
   network.Shape(0, "2mbit");

@@ -60,7 +60,7 @@ Result FlowEnd::Post() {
     } else if (i >= kSlots) {
       ExpectStillRetired(i - kSlots);
     }
-    // Now and then a small message meets a large buffer, which is advertised.
+    // Every third receive is large, so some small messages arrive in a buffer announced by a CTS.
     const size_t size = !sending_ && i % 3 == 0 ? flow_.traffic.large : SizeOf(i);
     void*& request = requests_[i % kSlots];
     const Result result = end_->TryPost(OffsetOf(i), size, &request);
@@ -109,7 +109,7 @@ size_t FlowEnd::SizeOf(uint64_t message) const {
   return scatter % (message % 2 == 0 ? kLargestSmall : 200);
 }
 
-// Differs between flows, and is never kRetired.
+// Differs between flows, and is never kPoisonSeed.
 uint64_t FlowEnd::SeedOf(uint64_t message) const {
   return std::bit_cast<uintptr_t>(&flow_) << 16 | (message + 1);
 }

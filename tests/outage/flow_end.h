@@ -9,15 +9,15 @@ namespace weft::test {
 class FlowEnd : Pinned {
  public:
   FlowEnd(TestRank& rank, Flow& flow, bool sending);
-  // In the order of NCCL's abort, with whatever is in flight.
+  // Tears down in the order of NCCL's abort, with any requests still in flight.
   ~FlowEnd();
 
-  // Does what can be done without waiting.
+  // Makes whatever progress is possible without blocking.
   void Step();
 
  private:
   static constexpr uint64_t kInFlight = 4;
-  // So each slot rests for as long as it is in use.
+  // Twice kInFlight, so each slot stays idle for as long as it was in use.
   static constexpr uint64_t kSlots = 2 * kInFlight;
 
   Result Join();
@@ -29,7 +29,7 @@ class FlowEnd : Pinned {
   size_t SizeOf(uint64_t message) const;
   uint64_t SeedOf(uint64_t message) const;
   size_t OffsetOf(uint64_t message) const { return message % kSlots * flow_.traffic.large; }
-  // Overwrites a message, so that a late read or write of it shows.
+  // Overwrites a message's buffer, so that a late read or write is detected.
   void Retire(uint64_t message);
   void ExpectStillRetired(uint64_t message) const;
 

@@ -12,14 +12,14 @@ namespace weft::test {
 namespace {
 
 constexpr Duration kNap = std::chrono::milliseconds(20);
-// More than are in flight, and than lie between two large ones.
+// More messages than are in flight, and more than lie between two large ones.
 constexpr uint64_t kSeveralMessages = 9;
 
 // NOLINTBEGIN(concurrency-mt-unsafe): there is one thread so far.
 void SetUpEnvironment(const Variables& variables) {
   unsetenv("FI_TCP_IFACE");
   setenv("NCCL_SOCKET_IFNAME", "wire", 1);
-  // Left alone, ofi_rxm fills 70 MB of buffers for each endpoint, and dozens start at once.
+  // By default ofi_rxm fills 70 MB of buffers for each endpoint, and dozens start at once.
   setenv("FI_OFI_RXM_MSG_RX_SIZE", "128", 0);
   for (const auto& [name, value] : variables) setenv(name.c_str(), value.c_str(), 1);
 }

@@ -1,4 +1,4 @@
-// The keeper thread, seen from outside its process.
+// The progress thread, seen from outside its process.
 
 #include <csignal>
 #include <filesystem>
@@ -25,7 +25,7 @@ std::string StatusOf(const path& thread, std::string_view key) {
   return word;
 }
 
-// Of all threads but the first, which is the test's own and naps.
+// Returns the CPU time of all threads but the main one, which runs the test's polling loop.
 Duration BackgroundCpuTime(pid_t process) {
   Duration sum{};
   for (const path& thread : ThreadsOf(process)) {
@@ -64,7 +64,7 @@ TEST_F(Keeper, AnIdleRankSendsNothingAndUsesNextToNoCpu) {
   job.Exchange(0, 1, {.messages = 9});
   job.Await("the last sends", [&] { return std::ranges::all_of(job.flows(), &Flow::drained); });
   for (const size_t rank : {0U, 1U}) job.Order(rank, Desk::State::kResting);
-  // For the last acknowledgements, and for the keeper's naps to grow.
+  // Waits for the last acknowledgements, and for the progress thread's sleeps to lengthen.
   sleep_for(seconds(2));
 
   const auto sent = [&] { return network.BytesSent({0, 0}) + network.BytesSent({0, 1}); };

@@ -100,7 +100,7 @@ TEST_P(Liveness, AConnectToAStoppedListenerFailsInTime) {
   EXPECT_THAT(job.Warnings(0), OneWarningWith("connect", "the peer is lost", "wire0"));
 }
 
-// Its host refuses connections, which says more than silence does.
+// The dead peer's host refuses connections, which is conclusive where silence is not.
 TEST_P(Liveness, AKilledSenderIsMissedLongBeforeTheTimeout) {
   const Network network(2, 1);
   Job job(network, {{"WEFT_PROTOCOL", GetParam()}, {"WEFT_PEER_TIMEOUT", "60"}});

@@ -22,7 +22,7 @@ absl::Status Checked(const char* call, int result) {
   return result == 0 ? absl::OkStatus() : absl::ErrnoToStatus(errno, call);
 }
 
-// Root in a user namespace of its own may make networks, wherever the machine allows those.
+// Root in its own user namespace may create network namespaces, if the machine allows that.
 absl::Status BecomeRoot() {
   const uid_t user = geteuid();
   const gid_t group = getegid();
@@ -38,13 +38,13 @@ absl::StatusOr<FileDescriptor> EnterNewNamespace() {
     WEFT_RETURN_IF_ERROR(BecomeRoot());
     WEFT_RETURN_IF_ERROR(Checked("unshare", unshare(CLONE_NEWNET)));
   }
-  // Inherited, so that `ip` can name it.
+  // Not O_CLOEXEC, so that `ip` can name the namespace by its descriptor.
   FileDescriptor space(open("/proc/self/ns/net", O_RDONLY));
   if (!space.valid()) return absl::ErrnoToStatus(errno, "/proc/self/ns/net");
   return space;
 }
 
-// The only place where a command starts, and it never does so outside `space`.
+// Every command starts here, and never outside `netns`.
 absl::StatusOr<std::string> RunIn(const FileDescriptor& space, const std::string& script) {
   const std::string whole = absl::StrCat("PATH=$PATH:/usr/sbin:/sbin\n", script);
   std::array<int, 2> ends{};
@@ -76,7 +76,7 @@ std::string AddressOf(Port port) {
   return absl::StrFormat("10.77.%d.%d", port.rail, port.host + 1);
 }
 
-// Drops on arrival, since a sender would be told of a drop on the way out.
+// Drops on input, because a drop on output would be reported to the sender.
 std::string DropScript(Port port, std::string_view packets) {
   return absl::StrFormat(
       "nft 'add table ip fault%1$d_%2$d; "
@@ -130,7 +130,7 @@ void Network::Wire(size_t host, size_t rails) {
                           "link add port%1$d_%2$d up mtu 9000 master switch%2$d type veth "
                           "peer name %3$s mtu 9000 netns /proc/self/fd/%4$d\n",
                           host, rail, NicName(rail), hosts_[host].get());
-    // Without an IPv6 address, a NIC sends nothing of its own accord.
+    // Without an IPv6 address, a NIC sends no background traffic.
     absl::StrAppendFormat(&inside,
                           "link set %1$s addrgenmode none\naddress add %2$s/24 dev %1$s\n"
                           "link set %1$s up\n",
@@ -204,7 +204,7 @@ std::vector<FileDescriptor> Network::ConnectSilently(size_t host) const {
     sockaddr_in target{.sin_family = AF_INET, .sin_port = htons(port)};
     inet_pton(AF_INET, address.c_str(), &target.sin_addr);
     FileDescriptor caller(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
-    // Its listener may have closed since, or its NIC be out.
+    // The listener may have closed since, or its NIC may be down.
     if (connect(caller.get(), reinterpret_cast<sockaddr*>(&target), sizeof(target)) == 0 ||
         errno == EINPROGRESS) {
       sockets.push_back(std::move(caller));

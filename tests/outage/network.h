@@ -17,23 +17,23 @@ struct Port {
 };
 
 enum class Fault {
-  // Nothing gets in or out, and no one is told.
+  // All packets in and out are silently dropped.
   kSilence,
-  // The same, but only for what comes in.
+  // Only inbound packets are silently dropped.
   kDeafness,
   kLinkDown,
-  // Its connections are reset, once.
+  // The port's TCP connections are reset, once.
   kReset,
 };
 
 std::string_view NameOf(Fault fault);
 
 // Hosts that are network namespaces, with a switch and a subnet for each rail. This process moves
-// for good into the switches' namespace, so nothing here can touch the machine's own network.
-// It must have only one thread.
+// permanently into the switches' namespace, so nothing here can touch the machine's own network.
+// The process must have only one thread.
 class Network : Pinned {
  public:
-  // Says what the machine lacks, if anything.
+  // Returns an error that names what the machine lacks, if anything.
   static absl::Status Probe();
 
   static std::string HostName(size_t host);
@@ -47,18 +47,18 @@ class Network : Pinned {
 
   void Break(Port port, Fault fault);
   void Repair(Port port, Fault fault);
-  // Deafness that starts after so many more bytes, and hence within a message that is larger.
+  // Starts an inbound blackhole after `bytes` more bytes, and so in the middle of a larger message.
   void DeafenAfter(Port port, size_t bytes);
   // Limits what every host sends over a rail, to a rate such as "20mbit".
   void Shape(size_t rail, std::string_view rate, std::string_view longest_wait = "100ms");
 
-  // Connects to each of a host's listening ports, and says nothing, as a health check does.
+  // Connects to each of a host's listening ports and sends nothing, as a health check does.
   [[nodiscard]] std::vector<FileDescriptor> ConnectSilently(size_t host) const;
 
   uint64_t BytesSent(Port port) const;
 
  private:
-  // Runs a shell script in a host, and gives its output.
+  // Runs a shell script in a host, and returns its output.
   std::string Run(size_t host, const std::string& script) const;
   void Wire(size_t host, size_t rails);
 

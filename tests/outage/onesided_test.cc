@@ -55,7 +55,7 @@ struct Rounds {
       for (size_t i = 0; i < kAdditions; ++i) {
         Must(transport->Apply(peer, {offer.words, offer.words.address + 8}, {.operand = 1}));
       }
-      // Asleep, as a flush would take a core from the tests beside this one.
+      // Waits by sleeping, because Flush would spin and take a core from parallel tests.
       Must(transport->Raise(peer, {{offer.words, offer.words.address}, 0, true}, last.callback()));
       Await(*transport, last);
       onesided::Ending got;
@@ -112,7 +112,7 @@ TEST_P(OneSided, EachOperationTakesEffectOnceAndNoByteLandsLate) {
   }
   rounds.Run(4);
   network.Repair({1, 0}, GetParam());
-  // The kernel doubles its pauses, so it tries again before the outage's length has passed anew.
+  // TCP's backoff doubles, so the kernel retransmits within another outage length.
   sleep_for(Clock::now() - broken + seconds(1));
   Must(target.line.Meet());
   target.Finish();

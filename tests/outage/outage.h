@@ -19,10 +19,10 @@ using testing::SizeIs;
 inline constexpr double kTimeToMove = 2;
 inline constexpr double kTimeToReturn = 10;
 inline constexpr double kTimeToAbort = 5;
-// For ranks that nap between calls, on a machine that is busy with other tests.
+// Allows for ranks that sleep between calls, on a machine that is busy with other tests.
 inline constexpr double kSlack = 1.5;
 
-// Over rails shaped to kModestRate, a write is always under way.
+// Over rails shaped to kModestRate, a write is always in flight.
 inline constexpr Traffic kSaturating = {.large_every = 2, .spacing = {}};
 inline constexpr std::string_view kModestRate = "30mbit";
 
@@ -39,7 +39,7 @@ class InNamespaces : public testing::Test {
 template <typename T>
 class InNamespacesWith : public InNamespaces, public testing::WithParamInterface<T> {};
 
-// The words with which a rank reports a change of its rail to `peer`.
+// The text with which a rank reports a state change of its rail to `peer`.
 inline std::string IsOut(const Job& job, size_t rail, size_t peer) {
   return absl::StrCat("rail ", Network::NicName(rail), " to ", job.NameOf(peer), " is out");
 }
@@ -48,7 +48,7 @@ inline std::string IsBack(const Job& job, size_t rail, size_t peer) {
   return absl::StrCat("rail ", Network::NicName(rail), " to ", job.NameOf(peer), " is back in use");
 }
 
-// Ranks 0 and 1 have each logged one outage of the rail and its end, and nothing else.
+// Checks that ranks 0 and 1 have each logged one outage of the rail, its end, and nothing else.
 inline void ExpectOneOutage(const Job& job, size_t rail) {
   for (const size_t rank : {0U, 1U}) {
     EXPECT_THAT(job.Warnings(rank),
@@ -57,7 +57,7 @@ inline void ExpectOneOutage(const Job& job, size_t rail) {
   }
 }
 
-// Waits until ranks 0 and 1 both have the rail back from its latest outage, and gives the seconds.
+// Waits until ranks 0 and 1 both report the rail up after its latest outage. Returns the seconds.
 inline double AwaitReturn(Job& job, size_t rail, size_t outages = 1) {
   const Instant start = Clock::now();
   return Seconds(std::max(job.AwaitWarning(0, IsBack(job, rail, 1), outages),

@@ -1,5 +1,5 @@
 // A rail goes silent in mid-message. The rest of that message waits in the sender's kernel, which
-// delivers it once the rail is repaired, long after the buffer has been given back.
+// delivers it once the rail is repaired, long after the receive has completed.
 
 #include "tests/outage/outage.h"
 
@@ -26,7 +26,7 @@ TEST_P(StaleData, NeverLandsAfterTheRepair) {
   job.AwaitTraffic();
   ASSERT_GT(network.BytesSent({0, 1}), 256 * kKiB);
 
-  // A piece is never smaller than this.
+  // A stripe is never smaller than this.
   network.DeafenAfter({1, 1}, 100 * kKiB);
   const Instant broken = Clock::now();
   flow.Limit(2 * kRound);
@@ -36,9 +36,9 @@ TEST_P(StaleData, NeverLandsAfterTheRepair) {
   if (GetParam() == Buffers::kBusy) flow.Limit(Traffic::kEndless);
 
   network.Repair({1, 1}, Fault::kDeafness);
-  // The kernel doubles its pauses, so it tries again before the outage's length has passed anew.
+  // TCP's backoff doubles, so the kernel retransmits within another outage length.
   const Instant retried = Clock::now() + (Clock::now() - broken) + seconds(1);
-  // A rail that is out is called only while something is going on.
+  // A rail that is down is probed only while requests are outstanding.
   if (GetParam() != Buffers::kResting) {
     EXPECT_LT(AwaitReturn(job, 1), kTimeToReturn);
   }

@@ -1,4 +1,4 @@
-// Faults in quick succession, so that each meets the recovery from the last.
+// Faults in quick succession, so that each overlaps the recovery from the previous one.
 
 #include <random>
 
@@ -23,7 +23,7 @@ TEST_P(Storm, LosesNoMessage) {
   for (const Instant end = Clock::now() + seconds(6); Clock::now() < end;) {
     const Port port{dice() % 3, dice() % 2};
     const auto fault = static_cast<Fault>(dice() % 4);
-    // They hang up after the fault, by when their listeners may have closed.
+    // These clients disconnect after the fault, when their listeners may have closed.
     const std::vector<FileDescriptor> strangers = network.ConnectSilently(dice() % 3);
     network.Break(port, fault);
     sleep_for(milliseconds(dice() % 1500));

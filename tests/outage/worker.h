@@ -4,7 +4,7 @@
 
 namespace weft::test {
 
-// A rank's whole life, from init to finalize: it serves its flows until it is told to leave.
+// A rank's main loop, from init to finalize: runs the rank's flows until it is told to exit.
 void Work(Board& board, size_t rank);
 
 }  // namespace weft::test

@@ -21,7 +21,7 @@ struct InFlight {
   std::vector<std::byte> records;
 };
 
-// One end: it sends numbered records whose bodies follow from their numbers.
+// One end of a channel. Sends numbered records whose bodies follow from their numbers.
 struct Party {
   static std::vector<std::byte> BodyOf(uint32_t number) {
     return std::vector<std::byte>(number * 37 % 300, static_cast<std::byte>(number));

@@ -52,7 +52,7 @@ TEST_F(HandleTest, AnyFlippedBitIsNoticed) {
 }
 
 TEST_F(HandleTest, CarriesAsManyAddressesAsFit) {
-  // Those of tcp, of efa, and the longest.
+  // The address sizes of tcp and efa, and the maximum.
   for (const auto& [size, count] : {std::pair<size_t, size_t>{16, 4}, {32, 2}, {63, 1}}) {
     handle.addresses.assign(8, std::string(size, 'x'));
     EXPECT_EQ(Must(Travel()).addresses, std::vector(count, handle.addresses[0]));

@@ -11,7 +11,8 @@ class Failing : public testing::Test {
  protected:
   static constexpr Duration kLimit = std::chrono::seconds(2);
 
-  // Posts a piece of that transfer, which is found lost so many seconds later.
+  // Posts a stripe of the transfer, and reports it lost `seconds` later. Returns whether the
+  // retries are exhausted.
   bool Fail(Retries::Attempts& attempts, int seconds, Duration limit = kLimit) {
     attempts.NoteDoubt(retries.turn(), now, now);
     now += std::chrono::seconds(seconds);

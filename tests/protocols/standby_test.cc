@@ -8,7 +8,7 @@
 namespace weft::test {
 namespace {
 
-// For each NIC the index of its standby, or -1.
+// Returns for each NIC the index of its standby, or -1.
 std::vector<ptrdiff_t> StandbysOf(const std::vector<std::string>& pci_paths) {
   std::vector<fabric::Nic> nics(pci_paths.size());
   for (size_t i = 0; i < nics.size(); ++i) nics[i].pci_path = pci_paths[i];

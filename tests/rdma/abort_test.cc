@@ -1,5 +1,5 @@
-// NCCL's abort at every stage, whatever has become of the peer, under both protocols. End::Close
-// takes the buffer away after deregistering, so a late access is a crash.
+// NCCL's abort at every stage and with every peer fault, under both protocols. TestComm::Close
+// makes the buffer inaccessible after deregistering, so a late access crashes.
 
 #include <list>
 
@@ -24,7 +24,7 @@ struct AbortingSide {
   void* request = nullptr;
 };
 
-// Brings a connection as far as the stage. Of the two, only `aborting` posts a lone request.
+// Advances a connection to `stage`. In the stages with one pending request, `aborting` posts it.
 void Reach(Stage stage, AbortingSide& from, AbortingSide& to, AbortingSide& aborting) {
   Listening listening = to.rank.Listen();
   if (stage <= Stage::kGreeted) {
@@ -51,7 +51,7 @@ void Reach(Stage stage, AbortingSide& from, AbortingSide& to, AbortingSide& abor
   Simulator().SetRate(from.nic, 0);
 }
 
-// The transfer that was under way may yet succeed, but no later one.
+// The transfer that was in flight may still succeed, but no later one may.
 void ExpectAnError(AbortingSide& side) {
   if (side.end == nullptr) return;
   if (side.request != nullptr && Outcome(*side.end, side.request) == Result::kRemoteError) return;
@@ -102,7 +102,7 @@ TEST(Abort, EndsInTimeAtEveryStageAndHarmsNoOtherCommunicator) {
   }
 }
 
-// Each device has a transfer that cannot end, and sends that cannot be confirmed.
+// Each device has a transfer that cannot complete, and sends that get no delivery ack.
 TEST(Abort, TakesNoLongerOverSeveralDevices) {
   SimulateEachProtocol([] {
     auto alice = std::make_unique<TestRank>();
@@ -132,7 +132,7 @@ TEST(Abort, TakesNoLongerOverSeveralDevices) {
   });
 }
 
-// Each of them answers only when its keeper next wakes.
+// Each peer answers only when its progress thread next wakes.
 TEST(Closing, WaitsForManyIdlePeersAtOnce) {
   SimulateEachProtocol([] {
     auto alice = std::make_unique<Host>(std::initializer_list<int>{0});

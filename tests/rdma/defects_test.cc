@@ -1,4 +1,4 @@
-// NICs and paths that work only in part.
+// Gray failures: NICs and paths that work only in part.
 
 #include <list>
 
@@ -71,7 +71,7 @@ TEST(Defects, TrafficLeavesARailWhoseEndpointCannotReopen) {
   }
 }
 
-// Gives the warnings. The other end of the connection fails too.
+// Checks that both ends of the connection fail, and returns the warnings.
 std::vector<std::string> AwaitFailureOfBoth(const Connection& connection, void* receive) {
   std::this_thread::sleep_for(seconds(12));
   EXPECT_EQ(Outcome(*connection.receiver, receive), Result::kRemoteError);
@@ -121,7 +121,8 @@ TEST(Defects, LargePacketsThatVanishMoveToAnotherRailOrElseAreAnError) {
   }
 }
 
-// The news of the fence is stuck behind a large packet, and so bars the only path from writes.
+// The epoch update of an endpoint reset is stuck behind a large packet, which leaves the only path
+// blocked for writes.
 TEST(Defects, RecordsAreSentAgainOverAPathThatTakesNoWrites) {
   const ScopedVariable standby("WEFT_STANDBY", "0");
   Simulate([] {
@@ -144,8 +145,8 @@ TEST(Defects, RecordsAreSentAgainOverAPathThatTakesNoWrites) {
   });
 }
 
-// The news of rail 1's fence is stuck on rail 0, and so bars rail 1 from writes. A rank that sends
-// to itself has no peer that would judge the rails differently.
+// The epoch update for rail 1 is stuck on rail 0, which leaves rail 1 blocked for writes. The rank
+// sends to itself, so no peer can judge the rails differently.
 TEST(Defects, RecordsLeaveASilentRailForOneThatTakesNoWrites) {
   Simulate([] {
     Host alice({0, 1});
@@ -155,7 +156,7 @@ TEST(Defects, RecordsLeaveASilentRailForOneThatTakesNoWrites) {
     const Connection fencing(bob, alice, kMiB);
     fencing.receiver->Post(0, kMiB);
     LetSettle();
-    // A large packet holds up the news while both rails still answer.
+    // A large packet holds up the epoch update while both rails still answer probes.
     Simulator().SetPath(0, 0, PathState::kBrokenForLarge);
     eager.sender->Send(0, 4 * kKiB, 1);
     Simulator().SetPath(1, 3, PathState::kBrokenForWrites);
@@ -172,7 +173,7 @@ TEST(Defects, RecordsLeaveASilentRailForOneThatTakesNoWrites) {
   });
 }
 
-// The gaps are too short for a call in one round and the records in the next.
+// The gaps are too short for a probe in one round and the records in the next.
 TEST(Defects, RecordsGetThroughTheGapsOfAPathThatFlaps) {
   const ScopedVariable standby("WEFT_STANDBY", "0");
   Simulate([] {
@@ -212,7 +213,7 @@ TEST(Defects, AReceiveThatABusyProviderTakesLateGetsTheMessageOfARankThatHasLeft
   });
 }
 
-// Each fence cuts a healthy write, whose target then has to fence.
+// Each endpoint reset interrupts a healthy write, whose target then has to reset too.
 TEST(Defects, FencesDoNotChaseEachOtherRoundASlowRing) {
   const ScopedVariable standby("WEFT_STANDBY", "0");
   Simulate([] {

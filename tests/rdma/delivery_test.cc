@@ -1,4 +1,4 @@
-// A send that is done arrives, however long its receiver takes, unless that is lost.
+// A completed send arrives, however long its receiver takes, unless the peer is lost.
 
 #include "tests/rdma/ordeal.h"
 
@@ -9,7 +9,7 @@ constexpr size_t kDoneSize = 100;
 constexpr size_t kDoneSends = 3;
 constexpr Duration kLongAbsence = seconds(25);
 
-// Sends that are done before any of their bytes can have arrived, as their receiver is cut off.
+// Sends that complete before any of their bytes can have arrived, as their receiver is cut off.
 struct DoneSends : Pinned {
   DoneSends(TestRank& from, TestRank& to) : connection(from, to, kDoneSends * kDoneSize) {
     for (size_t i = 0; i < kDoneSends; ++i) {
@@ -34,7 +34,7 @@ struct DoneSends : Pinned {
   std::vector<void*> receives;
 };
 
-// Gives the seconds that closing and finalizing take.
+// Returns the seconds that closing and finalizing take.
 double Leave(std::optional<TestRank>& rank, std::initializer_list<End*> ends) {
   const Instant start = Clock::now();
   for (End* end : ends) end->Close();

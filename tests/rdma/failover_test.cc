@@ -18,7 +18,7 @@ auto NewsOf(int nic, const char* words) {
                         HasSubstr(NameOfPeer()), HasSubstr(words));
 }
 
-// At both ends of the path.
+// Matches one down and one up warning from each end of the path.
 auto OutAndBackOnce(int one, int other) {
   return testing::UnorderedElementsAre(NewsOf(one, "is out"), NewsOf(other, "is out"),
                                        NewsOf(one, "is back in use"),
@@ -88,7 +88,7 @@ TEST_F(Failover, NewConnectionsAvoidADeadRailWhetherOrNotThePeerIsKnown) {
   }
 }
 
-// At one of these times, the news of the first outage is caught by the second.
+// At one of these intervals, the second outage delays the PathDown record of the first.
 TEST_F(Failover, NewsOfAnOutageThatHasEndedIsNotBelieved) {
   for (Duration between = milliseconds(700); between < milliseconds(1500);
        between += milliseconds(100)) {
@@ -118,7 +118,7 @@ TEST_F(Failover, ARailThatIsOnlySlowIsKept) {
     const Connection connection(alice, bob, kSize);
     LetSettle();
     const uint64_t endpoints = Simulator().CountersOf(0).endpoints_opened;
-    // Its half takes four seconds.
+    // This rail's half of the message takes four seconds.
     Simulator().SetRate(0, kSize / 8);
     const WriteLog log;
     void* send = connection.sender->Send(0, kSize, 1);
@@ -160,7 +160,7 @@ TEST_F(Failover, WhenOneOfThreeRanksLosesARailTheOthersKeepBoth) {
       traffic.RunFor(seconds(2));
       const Routes routes = {{2, 4}, {4, 2}, {3, 5}, {5, 3}, {1, 3}, {3, 1}, {1, 5}, {5, 1}};
       EXPECT_EQ(traffic.RoutesInUse(), routes);
-      // They pause while a fence waits for the rank that cannot answer.
+      // These two streams pause while an endpoint reset waits for the rank that cannot answer.
       for (const size_t i : {0U, 1U}) EXPECT_LT(traffic.streams[i].TakeLongestGap(), 0.5);
       for (size_t i = 2; i < 6; ++i) {
         EXPECT_LT(traffic.streams[i].TakeLongestGap(), kLongestFailover);
@@ -267,7 +267,7 @@ TEST_F(Failover, ARailThatFlapsIsRetriedAfterGrowingPauses) {
   });
 }
 
-// The registration stays, so only the fence is in the way.
+// The buffer stays registered, so only the endpoint reset stops the late write.
 TEST_F(Failover, WhatWasStuckInARailNeverLandsOnceItHeals) {
   for (const PathState cut : kCuts) {
     SCOPED_TRACE(absl::StrCat("cut ", cut));
@@ -297,7 +297,7 @@ TEST_F(Failover, WhatWasStuckInARailNeverLandsOnceItHeals) {
   }
 }
 
-// On cxi a registration dies with its endpoint, and so do the keys in adverts.
+// On cxi an MR closes with its endpoint, which invalidates the keys in outstanding CTS records.
 TEST_F(Failover, RegistrationsAndAdvertsOfOtherPeersOutliveAFence) {
   Simulate([] {
     Host alice({0, 1});
@@ -349,7 +349,7 @@ TEST(SingleNic, AnOutageShorterThanTheTimeoutIsRiddenOut) {
   }
 }
 
-// Sends the message of that number, if the comm still takes any.
+// Sends message `number`, if the comm still accepts sends.
 void SendIfPossible(End& sender, size_t number, size_t size) {
   void* request = nullptr;
   sender.Fill(number * size, size, number);

@@ -1,4 +1,4 @@
-// What GPU memory must not keep a rank from doing while NCCL makes no call.
+// GPU memory must not keep a rank from recovering while NCCL makes no call.
 
 #include "tests/cuda/control.h"
 #include "tests/rdma/ordeal.h"
@@ -15,7 +15,7 @@ void SimulateWithGpus(const std::function<void()>& scenario) {
   Simulate(scenario);
 }
 
-// The receiver makes no call until its message is in place.
+// The receiver makes no call until its message has landed.
 void FenceBehindTheReceiversBack(const Connection& connection) {
   void* receive = connection.receiver->Post(0, kMessageSize);
   SetNic(0, PathState::kBrokenForWrites);

@@ -1,4 +1,4 @@
-// What the keeper does, and leaves undone, while no call is made.
+// What the progress thread does, and does not do, while NCCL makes no call.
 
 #include "tests/rdma/traffic.h"
 
@@ -21,7 +21,7 @@ TEST(Keeper, SparesAQuietRankBesideOneThatWaits) {
   });
 }
 
-// On verbs a write is done at its source before it lands, and the fence must not swallow it.
+// On verbs a write completes locally before it lands, and an endpoint reset must not lose it.
 TEST(Keeper, FencesWithoutLosingAWriteThatIsSlowToLand) {
   const ScopedVariable standby("WEFT_STANDBY", "0");
   Simulate([] {
@@ -60,7 +60,7 @@ TEST(Keeper, OnVerbsAWriteThatAFenceSwallowsIsMissedThoughItsSenderHasLongBeenId
     void* receive = idle.receiver->Post(0, kLarge);
     failing.receiver->Post(0, kLarge);
     LetSettle();
-    // It is done as it arrives, and then takes for ever to land.
+    // The write completes on arrival, and then takes forever to land.
     void* send = idle.sender->Send(0, kLarge, 1);
     Simulator().SetFaults({.delay = 1, .longest_delay_polls = 1U << 30, .busy = 0});
     ASSERT_EQ(Outcome(*idle.sender, send), Result::kSuccess);

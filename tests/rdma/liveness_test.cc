@@ -1,4 +1,4 @@
-// What a rank makes of a peer that is dead, out of reach or merely late, under both protocols.
+// How a rank treats a peer that is dead, unreachable or merely late, under both protocols.
 
 #include <array>
 
@@ -8,7 +8,7 @@
 namespace weft::test {
 namespace {
 
-// Short, as the keeper wakes every millisecond of a wait.
+// Short, because the progress thread wakes every millisecond of a wait.
 constexpr double kTimeout = 2;
 constexpr std::array kSilentFates = {Fate::kFrozen, Fate::kCutOff};
 
@@ -23,7 +23,7 @@ class Liveness : public testing::Test {
   ScopedVariable timeout_{"WEFT_PEER_TIMEOUT", "2s"};
 };
 
-// Waits for the request to fail, and gives the seconds that this took.
+// Waits for the request to fail, and returns the seconds that this took.
 double SecondsToFail(End& end, void* request) {
   const Instant start = Clock::now();
   EXPECT_EQ(Outcome(end, request), Result::kRemoteError);
@@ -162,7 +162,7 @@ TEST_F(Liveness, WithoutATimeoutAFrozenPeerIsAwaitedUntilItThaws) {
   });
 }
 
-// Whether it has given an error. It may not give a comm.
+// Calls accept once, and returns whether it failed. The call must not yield a comm.
 bool AcceptFails(TestRank& rank, const Listening& listening) {
   void* comm = nullptr;
   const Result result = rank.plugin().Accept(listening.listener, &comm);
@@ -207,7 +207,7 @@ TEST_F(Liveness, AnAcceptFailsInTimeWhenItsPeerStopsHalfWay) {
 }
 
 TEST_F(Liveness, ARankThatMakesNoCallIsNotGivenUpAndEachStallIsLoggedOnce) {
-  // Ten minutes cost seconds, and show the same on every personality.
+  // Ten virtual minutes take seconds, and show the same on every provider model.
   const bool in_full = !kSanitized && Personality() == "efa-direct";
   const ScopedVariable stall("WEFT_STALL_WARNING", in_full ? "" : "2s");
   SimulateEachProtocol([&] {
@@ -245,7 +245,7 @@ TEST_F(Liveness, RanksThatWaitForEachOtherBothSayForWhat) {
   });
 }
 
-// By NIC, in three seconds that follow a second in which things settle.
+// Returns the packets that each NIC sends in three seconds, after one second of settling.
 std::array<uint64_t, kNics> PacketsWhileNobodyCalls() {
   std::array<uint64_t, kNics> packets{};
   for (const Duration time : {seconds(1), seconds(3)}) {
@@ -295,7 +295,7 @@ TEST(Probes, AreNotSentToAPeerThatIsHeard) {
       ASSERT_TRUE(back.Carries(8, i) && there.Carries(8, i));
       std::this_thread::sleep_for(milliseconds(30));
     }
-    // The rest are acknowledgements, which are a bare header.
+    // The other packets are acknowledgements, which are a bare header.
     const sim::Counters after = Simulator().CountersOf(0);
     EXPECT_LT(after.bytes_sent - before.bytes_sent -
                   (after.sends - before.sends) * sizeof(link::PacketHeader),

@@ -1,4 +1,4 @@
-// Which way a message takes, and how many packets it costs.
+// Whether a message is sent eagerly or written, and how many packets it costs.
 
 #include <deque>
 
@@ -103,8 +103,8 @@ TEST(Versions, AListenerThatAlsoSpeaksNewerOnesIsMetOnOurs) {
   });
 }
 
-// So that peers cannot overrun the completion queue. On verbs it is guarded, and only an
-// immediate shows that a write has landed.
+// The limit keeps peers from overrunning the CQ. On verbs the CQ is guarded against overrun, and
+// only an immediate shows that a write has landed.
 TEST(Immediates, GiveWayToRecordsWhenTooManyAreAwaited) {
   const ScopedVariable small_queue("WEFT_CQ_SIZE", "1024");
   Simulate([] {

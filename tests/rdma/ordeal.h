@@ -10,7 +10,7 @@
 #include "tests/rdma/simulated.h"
 #include "tests/sim/freeze.h"
 
-// Ways to harm a rank, and to watch over seconds of virtual time what comes of it.
+// Injects faults into a rank, and waits in virtual time for their effects.
 
 namespace weft::test {
 
@@ -21,7 +21,7 @@ using std::chrono::seconds;
 
 inline constexpr int kNics = 8;
 
-// A rank on these NICs. One alone has the next as its standby, so tests give it an even one.
+// A rank on the given NICs. A single NIC has the next one as its standby, so tests use even NICs.
 struct Host : TestRank {
   Host(std::initializer_list<int> nics) { UseDevices(nics); }
 };
@@ -39,7 +39,7 @@ inline double InSeconds(Duration duration) {
   return std::chrono::duration<double>(duration).count();
 }
 
-// How many seconds it takes until the condition holds. Unlike Eventually, it sleeps between tries.
+// Returns the seconds until the condition holds. Unlike Eventually, it sleeps between tries.
 inline double SecondsUntil(absl::FunctionRef<bool()> condition,
                            std::source_location where = std::source_location::current()) {
   const Instant start = Clock::now();
@@ -60,7 +60,8 @@ inline Result Outcome(End& end, void* request,
 
 enum class Fate { kAlive, kFrozen, kKilled, kCutOff };
 
-// Befalls a rank with one NIC, which no other rank may share. Only a death outlasts it.
+// Injects a fault into a rank with one NIC, which no other rank may share. The destructor ends
+// every fault except kKilled.
 class Affliction : Pinned {
  public:
   Affliction(TestRank& rank, Fate fate) : nic_(rank.device()), fate_(fate) {

@@ -1,4 +1,4 @@
-// How rails pair up, and how messages are shared out among them.
+// How rails pair up, and how messages are striped across them.
 
 #include <deque>
 
@@ -158,7 +158,7 @@ TEST(Rails, AConnectFailsWhenEveryPathDoes) {
   });
 }
 
-// Atomics on cxi go to the peer's first rail alone, so any other is not as good.
+// Atomics on cxi go only to the peer's first rail, so another rail is no substitute.
 TEST(Rails, OfDifferentCountsStillSeekTheirOwnPartnersOnceAnotherHasAnswered) {
   for (const bool heals : {true, false}) {
     Simulate([heals] {

@@ -1,4 +1,4 @@
-// Calls of the provider, and of malloc, that fail outright.
+// Provider calls and allocations that fail outright.
 
 #include "tests/rdma/traffic.h"
 #include "tests/support/usage.h"
@@ -17,7 +17,7 @@ TEST(Refusals, AQueueThatCannotBeReadIsAnErrorThoughAnotherRailWorks) {
     const Connection connection(alice, bob, kLarge);
     void* receive = connection.receiver->Post(0, kLarge);
     Simulator().SetRefusals(3, {.polls = true});
-    // The simulator looks at no refusal while its network is idle.
+    // The simulator ignores injected errors while its network is idle.
     for (const int nic : {0, 1}) Simulator().SetRate(nic, 10 * kLarge);
     connection.sender->Send(0, kLarge, 1);
     EXPECT_NE(Outcome(*connection.receiver, receive), Result::kSuccess);
@@ -31,7 +31,7 @@ TEST(Refusals, AnIdleStandbyWhoseQueueCannotBeReadCostsOneWarning) {
     Host alice({0});
     Host bob({2});
     Traffic traffic(alice, bob);
-    // Long enough for the standby to be called, and too short for it to be used.
+    // Long enough for the standby to be probed, and too short for it to be used.
     traffic.RunFor(milliseconds(100));
     SetNic(2, PathState::kSilent);
     traffic.RunFor(milliseconds(850));
@@ -40,7 +40,7 @@ TEST(Refusals, AnIdleStandbyWhoseQueueCannotBeReadCostsOneWarning) {
     ASSERT_NE(Simulator().CountersOf(3).sends, 0U);
     traffic.TakeLongestGap();
     Simulator().SetRefusals(3, {.polls = true});
-    // The simulator looks at no refusal while its network is idle.
+    // The simulator ignores injected errors while its network is idle.
     SecondsUntil([&] {
       traffic.RunFor(milliseconds(100));
       return !traffic.warnings.empty();
@@ -99,7 +99,7 @@ TEST(Refusals, ControlReceivesThatAreRefusedArePostedLater) {
     for (int i = 0; i < 4; ++i) EXPECT_TRUE(connection.Carries(8));
     EXPECT_THAT(TakeWarnings(), OneWarningWith("cannot receive control messages", "fi_recv"));
     Simulator().SetRefusals(2, {});
-    // More than a rail has receives for.
+    // More packets than a rail has control receives for.
     for (int i = 0; i < 200; ++i) ASSERT_TRUE(connection.Carries(8));
   });
 }
@@ -140,7 +140,7 @@ TEST(Refusals, WritesThatNeverSucceedAreAnErrorOrWithoutATimeoutOneWarning) {
   }
 }
 
-// Each attempt then goes to another message, and none has its second for a long time.
+// With a backlog, each attempt goes to another message, so none is retried for a long time.
 TEST(Refusals, ALongBacklogDoesNotPutOffTheErrorForWritesThatNeverSucceed) {
   const ScopedVariable timeout("WEFT_PEER_TIMEOUT", "2s");
   const ScopedVariable queue("WEFT_CQ_SIZE", "1024");
@@ -169,7 +169,7 @@ TEST(Refusals, ALongBacklogDoesNotPutOffTheErrorForWritesThatNeverSucceed) {
       {.busy = 0.6});
 }
 
-// The first post on a comm allocates its lane. After a pause it also takes the slow path.
+// The first post on a comm allocates its tag queue. After a pause it also takes the slow path.
 TEST(Refusals, APostWithoutMemoryIsAnErrorAndCanBeRepeated) {
   if (kSanitized) GTEST_SKIP() << "a sanitizer's malloc does not fail";
   for (const bool after_a_pause : {false, true}) {

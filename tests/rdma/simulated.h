@@ -14,7 +14,7 @@ namespace weft::test {
 
 inline std::string Personality() { return ReadProcessEnvironment().at("SIM_PERSONALITY"); }
 
-// Runs a scenario in virtual time. A warning that it does not take fails it.
+// Runs a scenario in virtual time. A warning that the scenario does not consume fails the test.
 inline void SimulateWith(const char* protocol, const std::function<void()>& scenario,
                          sim::Faults faults = {}) {
   SCOPED_TRACE(protocol);
@@ -35,10 +35,10 @@ inline void SimulateEachProtocol(const std::function<void()>& scenario, sim::Fau
   if (Personality() != "efa-direct") SimulateWith("sendrecv", scenario, faults);
 }
 
-// Leaves everything to the keeper for longer than any search for paths takes.
+// Lets the progress thread run for longer than any path probing takes.
 inline void LetSettle() { std::this_thread::sleep_for(std::chrono::seconds(7)); }
 
-// The writes that land while it lives.
+// Records the writes that land during this object's lifetime.
 class WriteLog : Pinned {
  public:
   WriteLog() {
@@ -47,7 +47,7 @@ class WriteLog : Pinned {
   }
   ~WriteLog() { sim::Simulator().ObserveWrites(nullptr); }
 
-  // From which NIC to which.
+  // Returns the (source NIC, target NIC) pairs of the writes.
   std::set<std::pair<int, int>> Routes() const {
     std::set<std::pair<int, int>> routes;
     for (const auto& write : writes) routes.emplace(write.nic, write.target_nic);

@@ -9,7 +9,7 @@ namespace weft::test::traffic {
 using Routes = std::set<std::pair<int, int>>;
 
 inline constexpr double kLongestFailover = 2;
-// Written, and over two rails.
+// Large enough to be sent by RDMA write, and striped over two rails.
 inline constexpr size_t kLarge = 20 * kKiB;
 inline constexpr size_t kSmall = 100;
 
@@ -35,7 +35,7 @@ class Stream : Pinned {
     }
   }
 
-  // The most seconds without a message, since the last look.
+  // Returns the longest gap between messages since the previous call, in seconds.
   double TakeLongestGap() {
     return InSeconds(std::max(std::exchange(longest_gap_, {}), Clock::now() - latest_));
   }
@@ -67,7 +67,7 @@ class Traffic : Pinned {
  public:
   Traffic(TestRank& one, TestRank& other) { Join(one, other); }
 
-  // Both ways.
+  // Adds one stream in each direction.
   void Join(TestRank& one, TestRank& other) {
     streams.emplace_back(one, other);
     streams.emplace_back(other, one);
@@ -77,7 +77,7 @@ class Traffic : Pinned {
     for (const Instant end = Clock::now() + duration; Clock::now() < end;) Step();
   }
 
-  // Runs until that many warnings have these words, and gives the seconds that this took.
+  // Runs until `count` warnings contain `words`, and returns the seconds that this took.
   double RunUntilLogged(std::string_view words, size_t count) {
     return SecondsUntil([&] {
       Step();

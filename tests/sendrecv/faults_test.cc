@@ -32,11 +32,11 @@ TEST(KilledSender, LeavesALateReceiverWithAnErrorAndNoCrash) {
     end->Complete(end->Post(0, kSize));
     Must(parent.Meet());
     Must(parent.Meet());
-    // Meanwhile the keeper reads what has come.
+    // Meanwhile the progress thread reads what has arrived.
     std::this_thread::sleep_for(std::chrono::milliseconds(500));
     std::array<void*, kBurst> receives{};
     for (void*& receive : receives) Must(end->TryPost(0, kSize, &receive));
-    // tcp was given none to save, whether or not it would have crashed on this one.
+    // tcp got no unexpected message to save, whether or not it would have crashed on this one.
     EXPECT_EQ(end->Await(receives.front()).result, Result::kRemoteError);
   });
   const Handle handle = Must(receiver.line.Read<Handle>());
@@ -60,7 +60,7 @@ TEST(KilledSender, LeavesALateReceiverWithAnErrorAndNoCrash) {
   receiver.Finish();
 }
 
-// Left to itself, shm has the receiver fetch the bytes whenever it gets to it.
+// By default shm has the receiver copy the bytes from the sender's buffer, at any later time.
 TEST(AbortedSend, IsNotReceivedWithLaterBytes) {
   if (!IsSetTo("FI_PROVIDER", "shm")) GTEST_SKIP() << "the fault is shm's";
   Remote receiver = Remote::Start([](Line& parent) {

@@ -1,4 +1,4 @@
-// No rank waits in silence for one that has failed, left or died.
+// No rank hangs silently waiting for a rank that has failed, left or died.
 
 #include <csignal>
 #include <future>
@@ -14,7 +14,7 @@ using testing::ElementsAre;
 
 class Collectives : public OneSided {
  protected:
-  // One byte of the host's.
+  // Registers one byte of host memory.
   Result RegisterAByte(Member& member, void** window = nullptr) {
     void* unused = nullptr;
     return member.Register(&byte_, 1, nccl::kHostMemory, -1, 0, window ? window : &unused);
@@ -24,7 +24,7 @@ class Collectives : public OneSided {
   std::byte byte_{};
 };
 
-// A rank's NIC is its only one. Those who are left go on reporting it until they close.
+// Each rank has one NIC and no standby. Survivors keep logging a dead rank until they close.
 class SimulatedRanks : public Collectives {
  protected:
   void TearDown() override {
@@ -199,11 +199,11 @@ TEST_F(SimulatedRanks, ADeadOneFailsRequestsAndCollectivesAndIsReportedToTheIdle
   Eventually([&] { return squad[1].Progress(), squad[1].HasFailed(); });
   EXPECT_THAT(TakeWarnings(), testing::AllOf(AnyWith("a put or signal to rank 2 failed on rank 0"),
                                              AnyWith("rank 2 of a one-sided group is lost")));
-  // Before 2.30 NCCL overlooks the failure, and tests on.
+  // Before 2.30 NCCL ignores the failure, and keeps testing the request.
   EXPECT_EQ(squad[0].Await(request), Result::kRemoteError);
   EXPECT_EQ(squad[0].TryPut({2, data.At(0), data.At(0), 1}, &request), Result::kRemoteError);
 
-  // What NCCL 2.30.3 and 2.30.4 pass.
+  // NCCL 2.30.3 and 2.30.4 pass their own context, which starts with the group.
   std::array<void*, 2> its_own = {squad[1].group};
   bool failed = false;
   Must(squad[1].With([&](auto& table) { return table.query_last_error(&its_own, &failed); }));

@@ -1,4 +1,4 @@
-// What every exported table does.
+// What every exported ABI version of the GIN and RMA tables does.
 
 #include <bit>
 

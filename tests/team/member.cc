@@ -106,7 +106,7 @@ Result Member::Register(void* data, size_t size, int kind, int descriptor, uint6
     if constexpr (kVersionOf<T> == 14) {
       return call(window);
     } else {
-      // Kernels keep 63 bits of it, and NCCL hands that back as a window.
+      // Kernels keep 63 bits of this handle, and NCCL passes those back as a window.
       void* for_kernels = Leftover();
       const Result result = call(window, &for_kernels);
       EXPECT_EQ(std::bit_cast<uintptr_t>(for_kernels) << 1 >> 1, std::bit_cast<uintptr_t>(*window));

@@ -17,7 +17,7 @@ struct Edition {
   friend void PrintTo(const Edition& edition, std::ostream* out) { *out << edition.symbol; }
 };
 inline constexpr Edition kNewest = {"ncclRmaPlugin_v14", 14};
-// What TestRank gives to the network's init.
+// The communicator id that TestRank passes to the network's init.
 inline constexpr uint64_t kCommunicator = 1;
 
 struct Spot {
@@ -48,7 +48,7 @@ class Member : Pinned {
   explicit Member(Edition edition = kNewest);
   ~Member();
 
-  // Runs `call` with the table, for what all versions have alike.
+  // Runs `call` with the table, for the calls that are the same in all versions.
   template <typename Call>
   Result With(Call call) const {
     if (version_ == 11) return call(*static_cast<const nccl::RmaTable<11>*>(table_));
@@ -64,7 +64,7 @@ class Member : Pinned {
   // Leaves the listener open if it fails.
   Result Connect(std::vector<Handle> handles, int rank);
   Result CreateContext(int count = 1, int traffic_class = -1);
-  // A descriptor of -1 is none.
+  // A descriptor of -1 means no dma-buf.
   Result Register(void* data, size_t size, int kind, int descriptor, uint64_t flags, void** window);
   Result Register(const Block& block, size_t size, uint64_t flags, void** window);
   Result Deregister(void* window) const;
@@ -75,10 +75,10 @@ class Member : Pinned {
   Result TryGet(const Move& move, void** request) const;
   void* Put(const Move& move) const;
   void* Get(const Move& move) const;
-  // Null if it is done.
+  // Returns null if the flush is already done.
   void* Flush() const;
   Result Test(void* request, bool& done) const;
-  // By test alone.
+  // Waits by calling only test, never progress.
   Result Await(void* request) const;
   void Progress() const;
   bool HasFailed() const;
@@ -87,7 +87,7 @@ class Member : Pinned {
   Handle handle{};
   void* listener = nullptr;
   void* group = nullptr;
-  // Before version 13, the group.
+  // Before version 13, this is the group.
   void* lane = nullptr;
 
  private:

@@ -1,4 +1,4 @@
-// When init accepts and declines, and how long what it has made lives.
+// When the one-sided init accepts and declines, and how long the objects that it creates live.
 
 #include "tests/cuda/control.h"
 #include "tests/sim/control.h"

@@ -56,7 +56,7 @@ TEST_F(Requests, AStrongSignalVouchesForEarlierPutsWithWeakOnes) {
   }
 }
 
-// More than the layer below takes by default, and than it has buffers for atomics.
+// More requests than the one-sided layer accepts by default, or has atomic buffers for.
 TEST_F(Requests, NoneIsRefusedAndAnyMayBeTestedFirst) {
   constexpr size_t kCount = 5000;
   Squad squad(2);

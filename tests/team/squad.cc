@@ -13,7 +13,7 @@ namespace {
 
 bool OnSimulatedGpus() { return IsSetTo("TEST_MEMORY", "gpu"); }
 
-// Repeats after a prime number of bytes, so that no misplaced piece matches.
+// The pattern repeats after a prime number of bytes, so that no misplaced stripe matches.
 template <typename Visitor>
 bool ForEachStretch(std::span<std::byte> bytes, uint64_t seed, Visitor visit) {
   std::array<std::byte, 509> pattern{};

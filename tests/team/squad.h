@@ -8,7 +8,7 @@
 
 namespace weft::test {
 
-// With TEST_MEMORY=gpu it is the stand-in driver's, and otherwise the host's.
+// Returns `on_gpu` if TEST_MEMORY=gpu, and otherwise host memory.
 Memory MemoryFor(Memory on_gpu);
 
 // Several ranks in this process, each with the network plugin beside its one-sided table. On the
@@ -25,7 +25,7 @@ class Squad : Pinned {
   std::vector<Handle> Handles() const;
 
   void Listen();
-  // Also creates two contexts, in the versions that NCCL does that with.
+  // Also creates two contexts, in the ABI versions where NCCL creates any.
   void Connect();
   // Runs a collective call, with a thread for each of the first `count` ranks.
   std::vector<Result> Each(const std::function<Result(Member&, uint32_t rank)>& call,
@@ -43,13 +43,13 @@ class Window : Pinned {
   Window(Squad& squad, size_t size, Memory memory = MemoryFor(Memory::kDmaBuf), uint64_t flags = 0);
   ~Window();
 
-  // As `caller` names it.
+  // Returns a location in the window, with the handle of rank `caller`.
   Spot At(uint32_t caller, uint64_t offset = 0) const { return {handles_[caller], offset}; }
   Block& block(uint32_t rank) { return blocks_[rank]; }
   void Fill(uint32_t rank, size_t offset, size_t size, uint64_t seed);
   bool Holds(uint32_t rank, size_t offset, size_t size, uint64_t seed) const;
   bool IsBlank(uint32_t rank, size_t offset, size_t size) const;
-  // As a kernel reads a signal.
+  // Loads a word atomically, as a kernel reads a signal.
   uint64_t Word(uint32_t rank, size_t offset = 0) const;
   Result Deregister(uint32_t rank);
 
@@ -63,7 +63,7 @@ struct Signals : Window {
   explicit Signals(Squad& squad) : Window(squad, 64, MemoryFor(Memory::kGpu), nccl::kStrictOrder) {}
 };
 
-// A warning that the test does not take fails it, and so does anything that is left open.
+// A warning that the test does not consume fails the test, and so does any object left open.
 class OneSided : public testing::Test {
  protected:
   void SetUp() override;
