@@ -51,7 +51,7 @@ Accesses::Handle* Accesses::Register(Endpoint*, void* base, size_t size, uint32_
   if ((rights & onesided::kRemoteAtomic) != 0) bytes = WholeWordsAround(bytes);
   const absl::StatusOr<onesided::Region*> region = carrier_.transport().Register(bytes, rights);
   if (region.ok()) return std::make_unique<Handle>((*region)->key, *region).release();
-  // ob1 then copies the message instead.
+  // ob1 then falls back to copying the message.
   if (carrier_.log().IsFirst("a registration for Open MPI")) {
     carrier_.log().Alert(
         absl::StrCat("cannot register ", size, " bytes: ", region.status().message()));
@@ -61,7 +61,7 @@ Accesses::Handle* Accesses::Register(Endpoint*, void* base, size_t size, uint32_
 
 int Accesses::Deregister(Handle* handle) {
   const std::unique_ptr<Handle> owner(handle);
-  // The memory is about to be reused, though a peer could still write to it.
+  // Fatal: the memory is about to be reused, and a peer could still write to it.
   if (const absl::Status status = carrier_.transport().Deregister(handle->region); !status.ok()) {
     carrier_.EndJob(Annotate("it cannot deregister memory", status));
   }
@@ -110,7 +110,7 @@ int Accesses::FetchAndApply(Endpoint* endpoint, void* old, uint64_t remote, Hand
                             uint64_t operand, int flags, int, OnEnd callback, void* context,
                             void* data) {
   if (operation != MCA_BTL_ATOMIC_ADD && operation != MCA_BTL_ATOMIC_SWAP) {
-    // osc/rdma asks for the others too. On any code but this one it would try again for ever.
+    // osc/rdma requests other operations too, and would retry forever on any other error code.
     return OPAL_ERR_NOT_SUPPORTED;
   }
   const auto kind = operation == MCA_BTL_ATOMIC_ADD ? Atomic::Kind::kAdd : Atomic::Kind::kSwap;
@@ -148,7 +148,7 @@ void Accesses::OnOver(const Callback::Report& report) {
 }
 
 int Accesses::Start(const Order& order, Post post) {
-  // A peer's handle is only the key, wherever it lay in a message.
+  // A remote handle holds only the rkey, and may be unaligned within a message.
   const absl::StatusOr<onesided::Key> key =
       onesided::Key::Unpack({reinterpret_cast<const std::byte*>(order.remote_handle),
                              order.remote_handle != nullptr ? sizeof(onesided::Key) : 0});
@@ -164,7 +164,7 @@ int Accesses::Start(const Order& order, Post post) {
   if (*outcome == Outcome::kQueued) return OPAL_SUCCESS;
   completion = Freelist<Completion>::Handle::FromRaw(on_over.opaque[1]);
   if (*outcome == Outcome::kBusy) return OPAL_ERR_OUT_OF_RESOURCE;
-  // It had no bytes. osc/rdma would take the code for "already over" as a failure.
+  // A zero-length operation is done at once. osc/rdma would take the code for that as a failure.
   Complete(*completion, order.peer, local.bytes.data());
   return OPAL_SUCCESS;
 }
@@ -180,14 +180,14 @@ int Accesses::StartAtomic(Order order, Atomic atomic, int flags) {
     return carrier_.transport().Apply(order.peer, word, atomic, old, on_over);
   });
   if (code != OPAL_SUCCESS) return code;
-  // osc/rdma releases a lock with one, and returns to the application without waiting.
+  // Send now: osc/rdma releases locks with atomics, and returns to the application without polling.
   carrier_.transport().Push();
   atomics_.Add(atomic.width);
   return code;
 }
 
 // If a window lies within one host, Open MPI 4.1.4 asks for a compare-and-swap even on memory that
-// this process has mapped. It then has no key, and the address is ours.
+// this process has mapped. It then passes no rkey, and the address is local.
 int Accesses::ApplyHere(const Order& order, const Atomic& atomic) {
   if (!carrier_.transport().atomics_agree_with_cpu()) {
     Fail(order.peer, absl::UnimplementedError(

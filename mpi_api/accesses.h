@@ -5,7 +5,7 @@
 #include "core/freelist.h"
 #include "mpi_api/directory.h"
 
-// Open MPI leaves this type to the component. It copies the first bytes, the key, to peers.
+// Open MPI leaves this type to the component, and copies its first bytes, the rkey, to peers.
 // NOLINTNEXTLINE(readability-identifier-naming)
 struct mca_btl_base_registration_handle_t {
   weft::onesided::Key key;
@@ -14,13 +14,13 @@ struct mca_btl_base_registration_handle_t {
 
 namespace weft::mpi {
 
-// The calls for one-sided access, with Open MPI's arguments and results. One that is accepted
-// always ends with its callback. Thread-safe.
+// The BTL's registration, RDMA and atomic functions, with Open MPI's arguments and results. Every
+// accepted operation ends with its callback. Thread-safe.
 class Accesses : Pinned {
  public:
   using Handle = mca_btl_base_registration_handle_t;
   using OnEnd = mca_btl_base_rdma_completion_fn_t;
-  // What to tell Open MPI when an operation is over.
+  // Open MPI's completion callback for an operation, and its arguments.
   struct Completion {
     OnEnd callback;
     void* context;

@@ -1,10 +1,10 @@
 #pragma once
 
-// Open MPI's interface for a byte-transfer layer (BTL). Its other headers go after this one.
+// Open MPI's byte-transfer layer (BTL) interface. Include this before any other Open MPI header.
 
 // clang-format off
 #include "opal_config.h"
-// This one does not say that it is C.
+// This header lacks its own extern "C".
 extern "C" {
 #include "opal/util/proc.h"
 }

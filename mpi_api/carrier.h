@@ -10,14 +10,14 @@
 
 namespace weft::mpi {
 
-// To Open MPI an endpoint is only a name, as a peer is to us.
+// An endpoint is opaque to Open MPI, so it is just the peer's pointer.
 using Endpoint = mca_btl_base_endpoint_t;
 inline Endpoint* AsEndpoint(onesided::Peer& peer) { return reinterpret_cast<Endpoint*>(&peer); }
 inline onesided::Peer& AsPeer(Endpoint* endpoint) {
   return *reinterpret_cast<onesided::Peer*>(endpoint);
 }
 
-// What this rank has started, of one kind.
+// Counts the operations of one kind that this rank has started, and their bytes.
 class Tally {
  public:
   void Add(size_t bytes) {
@@ -31,8 +31,8 @@ class Tally {
   std::atomic<uint64_t> bytes_ = 0;
 };
 
-// The transport as Open MPI drives it: its progress, what it holds back, and the end of a job that
-// it has failed. Thread-safe, except where it says otherwise.
+// Owns the transport, and implements the BTL's progress, flush, send batching and fatal errors.
+// Thread-safe, except where noted.
 class Carrier : Pinned {
  public:
   Carrier(mca_btl_base_module_t& module, std::unique_ptr<onesided::Transport> transport, Log& log)
@@ -43,27 +43,28 @@ class Carrier : Pinned {
   Log& log() const { return log_; }
 
   int Progress();
-  // Unlike the interface, it also waits for the callbacks: osc/rdma spins on it until they have
-  // run.
+  // Also waits for the completion callbacks, which btl_flush does not require: osc/rdma spins on
+  // the flush until they have run.
   int Flush(Endpoint* endpoint);
 
-  // Counts a send, and says whether it is late in a burst. Such a send shares a packet with others,
-  // and must be reported as unfinished: the caller then owes the Progress that sends it.
+  // Counts a send, and returns true if it is late in a burst. Such a send is batched with others,
+  // and must be reported as incomplete, so that Open MPI calls the Progress that transmits it.
   bool NextSendWaits() { return burst_.fetch_add(1, std::memory_order_relaxed) >= kPromptSends; }
 
-  // Not during any other call.
+  // Must not run concurrently with any other call.
   int SetErrorHandler(mca_btl_base_module_error_cb_fn_t handler);
-  // ob1 answers a failure by trying again, and osc/rdma by going on. So each one ends the job.
+  // Every failure aborts the job, since ob1 would retry it and osc/rdma would ignore it.
   [[noreturn, gnu::cold]] void EndJob(const absl::Status& cause) const;
 
-  // Not during any other call. Open MPI has by then freed whatever its callbacks would touch.
+  // Must not run concurrently with any other call. Open MPI has by then freed whatever its
+  // callbacks would touch, so they are skipped.
   void Close();
   bool closed() const { return closed_; }
 
  private:
   static constexpr uint32_t kPromptSends = 8;
 
-  // Gives nothing if another thread is at it.
+  // Returns nullopt if another thread is making progress.
   std::optional<size_t> TryProgress();
 
   mca_btl_base_module_t& module_;
@@ -72,13 +73,13 @@ class Carrier : Pinned {
   mca_btl_base_module_error_cb_fn_t error_handler_ = nullptr;
   bool closed_ = false;
 
-  // One thread delivers at a time, which keeps messages in order. A callback may call for progress.
+  // Serializes delivery, to keep messages in order. Recursive, as a callback may call Progress.
   std::recursive_mutex delivering_;
-  // Guarded by it, as calls nest.
+  // The nesting depth of TryProgress. Guarded by `progress_mutex_`.
   int depth_ = 0;
-  // Released after the callbacks of a round, for a flush that acquires it.
+  // Incremented with release order after a round's callbacks have run. Flush acquires it.
   std::atomic<uint64_t> rounds_ = 0;
-  // Sends since the last poll. Only a hint, so relaxed.
+  // Only a hint, so accesses are relaxed.
   std::atomic<uint32_t> burst_ = 0;
 };
 

@@ -1,4 +1,4 @@
-// The C boundary: the one symbol that Open MPI looks up, and the tables behind it.
+// The C boundary: the one symbol that Open MPI looks up, and the module's function table.
 
 #include <cstdlib>
 
@@ -9,7 +9,7 @@
 namespace weft::mpi {
 namespace {
 
-// The component's one global. It is never destroyed, as the environment may point into it.
+// The component's only global. It is never destroyed, as the environment may point into it.
 struct Root : Pinned {
   static Root& Get() {
     static Root& root =
@@ -27,7 +27,7 @@ struct Root : Pinned {
 template <auto kMethod>
 struct Entry;
 
-// A method of one of the session's parts, as a function for the module's table.
+// Adapts a method of one of the session's parts to a C function for the module's table.
 template <typename Part, typename Result, typename... Arguments,
           Result (Part::*kMethod)(Arguments...)>
 struct Entry<kMethod> {
@@ -70,7 +70,7 @@ mca_btl_base_module_t** Initialize(int* count, bool, bool) noexcept try {
   }
   auto session = Session::Open(root.module, root.parameters, root.publisher, root.log);
   if (!session.ok()) {
-    // Open MPI would go on with another component, and say nothing.
+    // Open MPI would silently fall back to another component.
     root.log.Alert(absl::StrCat("cannot start under Open MPI: ", session.status().message()));
     return nullptr;
   }
@@ -79,7 +79,7 @@ mca_btl_base_module_t** Initialize(int* count, bool, bool) noexcept try {
   if (modules == nullptr) throw std::bad_alloc();
   modules[(*count)++] = &root.module;
   root.session = *std::move(session);
-  // Only now, so that it runs before the destructors of libfabric.
+  // Registered after libfabric is loaded, so that it runs before libfabric's destructors.
   std::atexit(OnExit);
   return modules;
 } catch (const std::exception& error) {

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Usage: component_path.sh MPIRUN FOLDER
-# Prints a value for mca_base_component_path. As that replaces Open MPI's own folder, it has both.
+# Prints an mca_base_component_path with FOLDER and the default directory, which it would replace.
 set -euo pipefail
 
 own=$("$(dirname "$1")/ompi_info" --path pkglibdir --parsable)

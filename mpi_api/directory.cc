@@ -14,7 +14,7 @@ namespace {
 using onesided::Card;
 using onesided::Peer;
 
-// It has no version, since a card has its own.
+// The key has no version, since the worker address carries its own.
 constexpr char kKeyOfCards[] = "btl.weft.card";
 
 absl::StatusOr<Card> FetchCard(const opal_process_name_t& name) {
@@ -51,7 +51,7 @@ int Directory::Add(size_t count, opal_proc_t** processes, Endpoint** endpoints,
     const absl::StatusOr<Peer*> peer = Admit(*processes[i]);
     endpoints[i] = peer.ok() ? AsEndpoint(**peer) : nullptr;
     if (!peer.ok()) {
-      // Thousands of ranks may have the same fault.
+      // Warn once per cause, since thousands of ranks may have the same fault.
       if (!carrier_.log().IsFirst(peer.status().message())) continue;
       carrier_.log().Alert(absl::StrCat("rank ", OPAL_PROC_MY_NAME.vpid, " cannot reach rank ",
                                         rank, ": ", peer.status().message()));

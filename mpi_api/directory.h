@@ -8,19 +8,19 @@
 
 namespace weft::mpi {
 
-// Which of Open MPI's processes is which peer. Their cards travel through Open MPI's own exchange
-// at start-up. Thread-safe.
+// Maps Open MPI's processes to peers. Worker addresses are exchanged through Open MPI's modex at
+// startup. Thread-safe.
 class Directory : Pinned {
  public:
   explicit Directory(const Carrier& carrier) : carrier_(carrier) {}
 
   absl::Status PublishCard() const;
 
-  // A process without a card that suits is left unreachable, for another component to serve.
+  // A process without a compatible address is left unreachable, for another component to serve.
   int Add(size_t count, opal_proc_t** processes, Endpoint** endpoints, opal_bitmap_t* reachable);
   int Remove(size_t count, opal_proc_t** processes, Endpoint** endpoints);
 
-  // "rank 3".
+  // Returns a name such as "rank 3", for messages.
   std::string NameOf(const onesided::Peer& peer);
 
  private:

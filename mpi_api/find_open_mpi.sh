@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Prints three lines about the Open MPI to build against: its mpirun, its library folder, and its
-# header folders. Prints nothing if there is none with the headers that a component needs.
+# Prints three lines about the Open MPI to build against: its mpirun, its library directory, and its
+# include directories. Prints nothing if no installation has the headers that a component needs.
 set -euo pipefail
 
 root=${OPEN_MPI_ROOT:-}

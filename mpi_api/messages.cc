@@ -11,7 +11,7 @@ namespace {
 using onesided::Fragment;
 using onesided::Outcome;
 
-// A send gives this if it is over, and will have no callback.
+// What btl_send returns if the send is already complete, and will have no callback.
 constexpr int kSent = 1;
 
 static_assert(onesided::kTags == MCA_BTL_TAG_MAX);
@@ -20,7 +20,7 @@ mca_btl_base_segment_t SegmentOf(std::span<const std::byte> bytes) {
   return {.seg_addr = {.pval = const_cast<std::byte*>(bytes.data())}, .seg_len = bytes.size()};
 }
 
-// The convertor's next bytes, unless they have to be packed.
+// Returns the convertor's next `size` bytes in place, or nullopt if they have to be packed.
 std::optional<std::span<const std::byte>> InPlace(const opal_convertor_t* convertor, size_t size) {
   // ob1 does not set the convertor up for an empty message.
   if (size == 0) return std::span<const std::byte>();
@@ -30,7 +30,7 @@ std::optional<std::span<const std::byte>> InPlace(const opal_convertor_t* conver
   return std::span(static_cast<const std::byte*>(first), size);
 }
 
-// Fills the fragment behind its header, and cuts it where the last whole element ends.
+// Packs data into the fragment after its header, and trims it to the last whole element.
 bool Pack(opal_convertor_t* convertor, size_t header_room, Fragment& fragment) {
   const std::span<std::byte> room = fragment.bytes().subspan(header_room);
   iovec vector{room.data(), room.size()};
@@ -88,7 +88,7 @@ int Messages::Send(Endpoint* endpoint, mca_btl_base_descriptor_t* descriptor,
     Fail(AsPeer(endpoint), absl::InvalidArgumentError("the message has outgrown its descriptor"));
   }
   sent_.Add(fragment.size());
-  // Once it is queued, another thread may finish and free the descriptor.
+  // Copy the flags: once the send is queued, another thread may free the descriptor.
   const uint32_t flags = descriptor->des_flags;
   const bool waits = carrier_.NextSendWaits();
   const bool calls_back = waits || (flags & MCA_BTL_DES_SEND_ALWAYS_CALLBACK) != 0;
@@ -105,7 +105,7 @@ int Messages::Send(Endpoint* endpoint, mca_btl_base_descriptor_t* descriptor,
 int Messages::SendImmediate(Endpoint* endpoint, opal_convertor_t* convertor, void* header,
                             size_t header_size, size_t payload_size, uint8_t order, uint32_t flags,
                             mca_btl_base_tag_t tag, mca_btl_base_descriptor_t** instead) {
-  // What needs packing is refused untouched, as the caller packs it just as well.
+  // Data that needs packing is refused untouched, since the caller can pack it just as well.
   const auto payload = InPlace(convertor, payload_size);
   if (payload && !carrier_.NextSendWaits()) {
     const absl::StatusOr<Outcome> outcome = carrier_.transport().SendImmediate(
@@ -138,7 +138,7 @@ void Messages::OnMessage(void* context, onesided::Peer*, onesided::Tag tag,
 void Messages::OnSent(const onesided::Callback::Report& report) {
   Messages& self = *static_cast<Messages*>(report.opaque[0]);
   auto* descriptor = static_cast<mca_btl_base_descriptor_t*>(report.opaque[1]);
-  // The callback may free a descriptor that is Open MPI's.
+  // Read this first, since the callback may free a descriptor that Open MPI owns.
   const bool ours = (descriptor->des_flags & MCA_BTL_DES_FLAGS_BTL_OWNERSHIP) != 0;
   if (!self.carrier_.closed()) {
     if (!report.status.ok()) self.Fail(report.peer, report.status);

@@ -7,24 +7,24 @@
 
 namespace weft::mpi {
 
-// The calls for active messages, with Open MPI's arguments and results. Thread-safe.
+// The BTL's active-message functions, with Open MPI's arguments and results. Thread-safe.
 class Messages : Pinned {
  public:
-  // Open MPI borrows it from Allocate or Prepare until Free, or until it is sent.
+  // Open MPI holds a descriptor from Allocate or Prepare until it frees or sends it.
   struct Descriptor : mca_btl_base_descriptor_t {
     Descriptor(onesided::Fragment taken, uint32_t flags);
 
     onesided::Fragment fragment;
-    // Its own bytes, and those that it has borrowed.
+    // The fragment's own buffer, and the user data that it refers to in place.
     std::array<mca_btl_base_segment_t, 2> segments{};
-    // What its pool needs to take it back.
+    // The raw freelist handle, for Free.
     void* handle = nullptr;
   };
 
   Messages(Carrier& carrier, Directory& directory, Freelist<Descriptor> descriptors)
       : carrier_(carrier), directory_(directory), descriptors_(std::move(descriptors)) {}
 
-  // Hands the messages of every tag to the callbacks that Open MPI has for them.
+  // Routes the messages of every tag to the callback that Open MPI has registered for that tag.
   absl::Status Listen();
 
   mca_btl_base_descriptor_t* Allocate(Endpoint* endpoint, uint8_t order, size_t size,
@@ -44,7 +44,7 @@ class Messages : Pinned {
                         std::span<std::byte> message);
   static void OnSent(const onesided::Callback::Report& report);
 
-  // The fragment was to have `size` bytes. If it is empty, memory has run out.
+  // Aborts the job if `fragment` is empty, which means that allocating `size` bytes has failed.
   Descriptor* Lend(onesided::Fragment fragment, size_t size, uint32_t flags);
   [[noreturn]] void Fail(const onesided::Peer& peer, const absl::Status& cause);
 

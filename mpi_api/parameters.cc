@@ -12,7 +12,7 @@ namespace {
 using onesided::kEagerLimit;
 using onesided::kLargestSend;
 
-// Room for ob1's largest header, and for some data behind it.
+// Room for ob1's largest header and some data.
 constexpr size_t kLeastSend = 128;
 
 void SetDefaults(mca_btl_base_module_t& module) {
@@ -27,13 +27,13 @@ void SetDefaults(mca_btl_base_module_t& module) {
   module.btl_max_send_size = kLargestSend;
   module.btl_rdma_pipeline_send_length = kEagerLimit;
   module.btl_rdma_pipeline_frag_size = module.btl_min_rdma_pipeline_size = size_t{4} << 20;
-  // The layer cuts a transfer of any size by itself.
+  // The one-sided layer splits a transfer of any size by itself.
   module.btl_put_limit = module.btl_get_limit = SIZE_MAX;
   module.btl_put_local_registration_threshold = kEagerLimit;
   module.btl_get_local_registration_threshold = kEagerLimit;
   module.btl_registration_handle_size = sizeof(onesided::Key);
   static_assert(sizeof(onesided::Key) <= MCA_BTL_REG_HANDLE_MAX_SIZE);
-  // These two only rank it among other components.
+  // Open MPI uses these two only to rank the component among others.
   module.btl_latency = 10;
   module.btl_bandwidth = 100000;
 }

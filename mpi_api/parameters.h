@@ -7,15 +7,15 @@
 
 namespace weft::mpi {
 
-// Those that are not fields of the module.
+// The parameters that are not fields of the module.
 struct Parameters {
   // Negative: spread a host's ranks over its devices.
   int device = -1;
-  // ob1 soon gives up on a get that is refused, so this is far more than the NICs need.
+  // ob1 retries a refused get only a few times, so this is far more than the NICs need.
   size_t max_operations = 65536;
 };
 
-// Sets the module's defaults, and lets the user replace them. Gives one of Open MPI's codes.
+// Sets the module's defaults, and registers them as MCA parameters. Returns an OPAL code.
 int RegisterParameters(mca_base_component_t& component, mca_btl_base_module_t& module,
                        Parameters& parameters);
 

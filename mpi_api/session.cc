@@ -8,7 +8,7 @@
 namespace weft::mpi {
 namespace {
 
-// Interfaces for IP may be on networks that do not meet, so all ranks take the first.
+// IP interfaces may be on disjoint networks, so all ranks take the first.
 int DefaultDevice(Node& node) {
   if (node.outfit().inventory.profile().over_ip) return 0;
   return std::max(opal_process_info.my_local_rank, 0) % std::max(node.devices().Count(), 1);
@@ -21,7 +21,7 @@ absl::StatusOr<std::unique_ptr<Session>> Session::Open(mca_btl_base_module_t& mo
                                                        Publisher& publisher, Log& log) {
   WEFT_RETURN_IF_ERROR(CheckParameters(module, parameters));
   Environment environment = Publisher::UsersEnvironment();
-  // Open MPI gives this component only host memory, so MPI_Init has no cause to start CUDA.
+  // Open MPI passes this component only host memory, so MPI_Init need not start CUDA.
   environment["WEFT_DISABLE_GDR"] = "1";
   WEFT_ASSIGN_OR_RETURN(auto node, Node::CreateForOneSided(std::move(environment), publisher, log));
   log.AbortOnFailure(node->outfit().settings.abort_on_error);
@@ -64,7 +64,7 @@ absl::Status Session::Start(mca_btl_base_module_t& module, const Parameters& par
 
   FitToPackets(module, node_->outfit().inventory.profile().packet_size);
   if (transport->atomics_agree_with_cpu()) module.btl_atomic_flags |= MCA_BTL_ATOMIC_SUPPORTS_GLOB;
-  // Otherwise a rank that only receives from another never adds it, and so would not miss it.
+  // Otherwise a rank that only receives from a peer never adds it, and would not detect its loss.
   module.btl_flags |= MCA_BTL_FLAGS_SINGLE_ADD_PROCS;
 
   carrier_ = std::make_unique<Carrier>(module, std::move(transport), node_->log());

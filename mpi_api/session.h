@@ -9,10 +9,10 @@
 
 namespace weft::mpi {
 
-// All that lives from MPI_Init to MPI_Finalize.
+// The component's state from MPI_Init to MPI_Finalize.
 class Session : Pinned {
  public:
-  // Completes the module with what the device can do, and publishes this rank's address.
+  // Fills in the module's device capabilities, and publishes this rank's address.
   static absl::StatusOr<std::unique_ptr<Session>> Open(mca_btl_base_module_t& module,
                                                        const Parameters& parameters,
                                                        Publisher& publisher, Log& log);
@@ -33,7 +33,7 @@ class Session : Pinned {
   absl::Status Start(mca_btl_base_module_t& module, const Parameters& parameters);
 
   const ForkMark fork_mark_;
-  // Each of these borrows from those above it.
+  // Each of these holds references to the members above it.
   const std::shared_ptr<Node> node_;
   std::unique_ptr<Carrier> carrier_;
   std::unique_ptr<Directory> directory_;

@@ -5,8 +5,8 @@
 #include <cstdint>
 #include <type_traits>
 
-// NCCL's network plugin ABI, versions 6 to 12. The assertions pin the layout to NCCL's own on
-// 64-bit Linux.
+// NCCL's net plugin ABI, versions 6 to 12. Members have NCCL's own names, and the assertions check
+// the layout against NCCL's on 64-bit Linux.
 
 namespace weft::nccl {
 
@@ -22,7 +22,7 @@ enum class Result : int {
 
 inline constexpr size_t kHandleSize = 128;
 
-// Kinds of memory, as bits.
+// NCCL_PTR_*: the memory type for regMr, and the bits of ptrSupport.
 inline constexpr int kHostMemory = 1;
 inline constexpr int kCudaMemory = 2;
 inline constexpr int kDmaBufMemory = 4;
@@ -41,21 +41,21 @@ struct Config {
   // Negative if it is not set.
   int traffic_class;
 };
-// For devices that GPU kernels drive, and for advice on traffic. Weft uses neither.
+// For device offload, and for setNetAttr's traffic hints. Weft uses neither.
 struct DeviceHandle;
 struct Attributes;
 
 enum class DeviceType : int { kHost = 0, kOneSidedProxy = 2 };
 
-// Stands for a member that a version lacks, and takes no room. Each needs a type of its own, as
-// two objects of one type may not share an address.
+// A zero-size placeholder for a member that a version lacks. Each needs its own type, since two
+// objects of one type may not share an address.
 template <int kUnique>
 struct Absent {};
 
 template <bool kPresent, typename T, int kUnique>
 using MemberIf = std::conditional_t<kPresent, T, Absent<kUnique>>;
 
-// Declares a member of a struct whose template parameter is kVersion.
+// Declares a member that exists from `version` on, in a struct templated on kVersion.
 #define WEFT_SINCE(version, ...) \
   [[no_unique_address]] MemberIf<kVersion >= (version), __VA_ARGS__, __LINE__>
 
@@ -88,7 +88,7 @@ struct Properties {
   WEFT_SINCE(12, int16_t) plane;
 };
 
-// The signatures that change, each as of the version that introduced it.
+// The signatures that differ between versions, each named for the version that introduced it.
 using Init6 = Result (*)(Logger);
 using Init10 = Result (*)(Logger, ProfilerCallback);
 using Init11 = Result (*)(void** context, uint64_t communicator, Config*, Logger, ProfilerCallback);

@@ -10,7 +10,7 @@
 #include "fabric/registrar.h"
 #include "nccl_api/abi.h"
 
-// Checks of what NCCL passes, for the calls of every table.
+// Argument checks, shared by the net and the one-sided calls.
 
 namespace weft::nccl {
 
@@ -19,7 +19,7 @@ inline absl::Status NotNull(std::initializer_list<const void*> arguments) {
   return absl::InvalidArgumentError("a pointer argument is null");
 }
 
-// NCCL may have left anything there, and acts on it even after an error.
+// NCCL may pass an uninitialized output, and uses its value even after an error.
 inline void Clear(void** output) {
   if (output != nullptr) *output = nullptr;
 }

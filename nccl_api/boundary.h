@@ -6,7 +6,7 @@
 #include "core/status.h"
 #include "nccl_api/abi.h"
 
-// Where statuses become NCCL's codes, and exceptions stop.
+// The C boundary: converts statuses and exceptions to NCCL's result codes.
 
 namespace weft::nccl {
 
@@ -17,10 +17,10 @@ static_assert(ResultOf(Blame::kArgument) == Result::kInvalidArgument);
 static_assert(ResultOf(Blame::kUsage) == Result::kInvalidUsage);
 static_assert(ResultOf(Blame::kPeer) == Result::kRemoteError);
 
-// Runs one of NCCL's calls, and logs its failure under NCCL's name for it.
+// Runs `body`, catches its exceptions, and logs a failure under `call`, NCCL's name for the call.
 Result Perform(std::string_view call, absl::FunctionRef<absl::Status()> body) noexcept;
 
-// For the data path, which builds no status while all is well.
+// Logs `problem` and returns kInvalidArgument. For the data path, which avoids absl::Status.
 [[gnu::cold]] Result Refuse(std::string_view call, std::string_view problem) noexcept;
 
 }  // namespace weft::nccl

@@ -41,7 +41,7 @@ Properties<kTo> Convert(const Properties<kFrom>& from) {
   return to;
 }
 
-// A table's getProperties, made from one that gives the newest layout.
+// Implements getProperties for kVersion with a function that fills in the newest layout.
 template <int kVersion, Result (*kGetNewest)(int device, Properties<12>*)>
 Result GetPropertiesAs(int device, Properties<kVersion>* out) {
   Properties<12> all{};

@@ -6,7 +6,7 @@
 #include "nccl_api/boundary.h"
 #include "protocols/station.h"
 
-// NCCL's calls on the data path. Each checks its pointers and jumps into the comm.
+// NCCL's data-path calls. Each checks its pointers, and tail-calls the comm.
 
 namespace weft::nccl {
 
@@ -16,7 +16,7 @@ namespace weft::nccl {
   return Refuse(call, problem);
 }
 
-// A negative int size becomes one that is too large, and is refused as that.
+// A negative int size converts to a huge size_t, which the comm rejects as too large.
 template <auto kMethod>
 [[gnu::always_inline]] inline Result Post(const char* call, void* comm, void* data, size_t size,
                                           int tag, void* memory, void** request) {
@@ -36,7 +36,7 @@ template <auto kMethod>
   return Post<&Comm::Send>("isend", comm, data, size, tag, memory, request);
 }
 
-// `kMethod` is the station's, for a receiver's buffers.
+// Passes a group of receive buffers to `kMethod`, a method of the comm's worker.
 template <auto kMethod, typename Size>
 [[gnu::noinline]] Result PostGroup(const char* call, void* comm, int count, void** data,
                                    const Size* sizes, const int* tags, void** memory,
@@ -70,7 +70,7 @@ template <typename Size>
                               memory != nullptr ? *memory : nullptr, request);
 }
 
-// A null request says that the flush is done.
+// Sets `*request` to null if the flush is already complete.
 inline Result PostFlush(void* comm, int count, void** data, int* sizes, void** memory,
                         void** request) {
   constexpr std::array<int, kLargestGroup> kNoTags{};

@@ -12,7 +12,7 @@ absl::StatusOr<int> Fuser::Fuse(int version, Node& node, std::span<const int> me
   }
   absl::StatusOr<int> fused = FuseSeveral(node, members);
   if (fused.ok()) return fused;
-  // NCCL 2.24 and 2.25 cannot take a refusal: they fail, or lose the members.
+  // NCCL 2.24 and 2.25 cannot handle an error here: they fail, or lose the member devices.
   if (version == 9) {
     WEFT_ASSIGN_OR_RETURN(const int first, KeepAlone(devices, members.front()));
     for (const int member : members.subspan(1)) {
@@ -21,7 +21,7 @@ absl::StatusOr<int> Fuser::Fuse(int version, Node& node, std::span<const int> me
     if (!absl::IsCancelled(fused.status())) node.log().Warn(fused.status().message());
     return first;
   }
-  // After a refusal NCCL 2.26 asks for each member again, but forgets device 0.
+  // After an error NCCL 2.26 asks for each member device singly, but skips device 0.
   if (version == 10 && members.front() == 0) WEFT_RETURN_IF_ERROR(KeepAlone(devices, 0).status());
   return fused;
 }

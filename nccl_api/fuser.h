@@ -7,14 +7,14 @@
 
 namespace weft::nccl {
 
-// Answers makeVDevice so that no release of NCCL loses a NIC by it. Thread-safe.
+// Implements makeVDevice so that no NCCL release loses a NIC through it. Thread-safe.
 //
-// NCCL 2.24 to 2.26 ask for every device, single ones too. If the number of devices has then grown,
-// they drop all but the new ones. So single devices are added as soon as any are really fused, and
-// no sooner: where their search finds no path, these releases need device 0 to be there.
+// NCCL 2.24 to 2.26 call it for every device, even a single one. If the device count has then
+// grown, they drop all but the new devices. So single devices are added as soon as any devices are
+// really fused, and no sooner: where their path search fails, these releases need device 0.
 class Fuser : Pinned {
  public:
-  // `version` is the table's. Cancelled is a refusal that is no failure.
+  // `version` is the net ABI version. A Cancelled status is a refusal, not a failure.
   absl::StatusOr<int> Fuse(int version, Node& node, std::span<const int> members);
 
  private:
@@ -23,7 +23,7 @@ class Fuser : Pinned {
   absl::StatusOr<int> KeepAlone(Devices& devices, int member) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   Mutex mutex_;
-  // Those asked for alone, and not added yet.
+  // Devices that NCCL has requested singly, and that have no virtual device yet.
   std::vector<int> deferred_ ABSL_GUARDED_BY(mutex_);
 };
 

@@ -38,7 +38,7 @@ AliasLibrary AliasFor(const Elf64_Ehdr& plugin, std::string_view plugin_path) {
   constexpr size_t kDynamicSize = sizeof(AliasLibrary::dynamic);
   // A multiple of every page size in use.
   constexpr size_t kAlignment = 65536;
-  AliasLibrary alias{// For its machine and ABI.
+  AliasLibrary alias{// Copies the machine and ABI fields.
                      .header = plugin,
                      .segments = {{{PT_LOAD, PF_R | PF_W, 0, 0, 0, kSize, kSize, kAlignment},
                                    {PT_DYNAMIC, PF_R | PF_W, kDynamic, kDynamic, kDynamic,
@@ -78,7 +78,7 @@ absl::StatusOr<MemoryFile> LoadAlias() {
 bool ForgetsPluginName(int nccl_version) { return nccl_version >= 22800 && nccl_version < 23000; }
 
 absl::Status AliasAsDefaultPlugin() {
-  // The file stays open, since the loader would take another with the same path for this one.
+  // The file stays open, since the loader would mistake a later file with the same path for it.
   static const auto* const kLoaded = new absl::StatusOr<MemoryFile>(LoadAlias());
   return kLoaded->status();
 }

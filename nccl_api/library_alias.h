@@ -8,7 +8,7 @@ namespace weft::nccl {
 // communicator. For the next one they open libnccl-net.so, and so find no plugin, or another.
 bool ForgetsPluginName(int nccl_version);
 
-// Makes every later dlopen of libnccl-net.so in this process lead to this plugin. Only the first
+// Makes every later dlopen of libnccl-net.so in this process resolve to this plugin. Only the first
 // call does anything. Thread-safe.
 absl::Status AliasAsDefaultPlugin();
 

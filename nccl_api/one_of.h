@@ -2,7 +2,7 @@
 
 namespace weft::nccl {
 
-// Converts to whichever of its functions has the signature that a table's slot wants.
+// A set of lambdas that converts to the function pointer whose signature a vtable slot needs.
 template <typename... Functions>
 struct OneOf : Functions... {};
 template <typename... Functions>

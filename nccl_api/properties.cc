@@ -8,7 +8,7 @@
 namespace weft::nccl {
 namespace {
 
-// What NCCL assumes of a NIC that does not say.
+// The speed that NCCL assumes for a NIC that reports none.
 constexpr uint64_t kAssumedMegabits = 10000;
 
 int MegabitsOf(const Device& device) {
@@ -25,9 +25,9 @@ FusedDevices<12> MembersOf(const Device& device) {
   return fused;
 }
 
-// NCCL puts devices that have one PCI path, or none, under one node of its topology. It cannot
-// place a new device that is fused from only those, and its init then fails; but under a member's
-// name the new device takes that member's place.
+// NCCL puts devices with the same PCI path, or none, under one node of its topology. It cannot
+// place a virtual device fused only from such devices, and its init then fails. With its first
+// member's name, the virtual device replaces that member instead.
 std::string NameForNccl(Node& node, const Device& device) {
   const auto beside_first = [&device](const fabric::Nic* nic) {
     return nic->pci_path == device.nics.front()->pci_path;
@@ -52,7 +52,7 @@ Properties<12> Placeholder() {
       .pci_path = nullptr,
       .guid = 0,
       .memory_kinds = kHostMemory,
-      // A registration belongs to one rank's endpoint.
+      // An MR belongs to one rank's worker.
       .registration_is_global = 0,
       .force_flush = 0,
       .megabits_per_second = kAssumedMegabits,
@@ -94,10 +94,10 @@ absl::StatusOr<Properties<12>> DescribeOneSided(Root& root, const team::Offer& o
   WEFT_ASSIGN_OR_RETURN(const Device found, offer.node()->devices().At(index));
   Properties<12> properties = Describe(root, *offer.node(), found);
   properties.device_type = DeviceType::kOneSidedProxy;
-  // Only sizes NCCL's queues, at 32 times this, and must be a power of two.
+  // NCCL uses this only to size its queues, at 32 times the value. It must be a power of two.
   properties.max_receives = 8;
   if (!offer.shared()) {
-    // NCCL merges devices of one name, and would then use this one's GPUDirect for messages too.
+    // NCCL merges devices by name, and would apply this one's GPUDirect support to the net device.
     properties.name = root.Intern(absl::StrCat(properties.name, ":one-sided"));
     properties.fused = {.count = 1, .members = {device}};
   }

@@ -6,7 +6,7 @@ namespace weft::nccl {
 
 Properties<12> Describe(Root& root, Node& node, const Device& device);
 absl::StatusOr<Properties<12>> DescribeOneSided(Root& root, const team::Offer& offer, int device);
-// Those of the one device that a root has while it is pretending.
+// The properties of the one device that is reported while an init failure is deferred.
 Properties<12> Placeholder();
 
 }  // namespace weft::nccl

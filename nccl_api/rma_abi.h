@@ -2,12 +2,12 @@
 
 #include "nccl_api/abi.h"
 
-// NCCL's ABI for one-sided communication through the host. Its GIN versions 11 to 13 and its RMA
-// versions 13 and 14 form one series, in which the two 13s are the same.
+// NCCL's ABI for one-sided communication through its host proxy. GIN versions 11 to 13 and RMA
+// versions 13 and 14 form one series, in which the 13s are equal. Members have NCCL's names.
 
 namespace weft::nccl {
 
-// A registration's flag. NCCL sets it for its signals, and for windows that ask for it.
+// NCCL_NET_MR_FLAG_FORCE_SO, strict ordering. NCCL sets it for signals, and for windows that ask.
 inline constexpr uint64_t kStrictOrder = 1;
 
 enum class SignalOperation : uint32_t { kIncrement = 1, kAdd = 2 };
@@ -26,7 +26,7 @@ struct ContextConfig14 {
   int rank_stride;
 };
 
-// The signatures that change, each as of the version that introduced it.
+// The signatures that differ between versions, each named for the version that introduced it.
 using Join11 = Result (*)(void* context, void** handles, int ranks, int rank, void* listener,
                           void** group);
 using Join12 = Result (*)(void* context, void** handles, int ranks, int rank, int connections,
@@ -82,7 +82,7 @@ using Get13 = Result (*)(void* context, int index, uint64_t source_offset, void*
                          void** request);
 using Flush13 = Result (*)(void* context, int index, void* window, uint32_t rank, void** request);
 
-// The version of the network ABI whose properties it has.
+// The net ABI version whose properties struct a one-sided version uses.
 template <int kVersion>
 inline constexpr int kPropertiesOfRma = kVersion >= 13 ? 12 : 11;
 
@@ -111,7 +111,7 @@ struct RmaTable {
   [[no_unique_address]] MemberIf<kVersion >= 13, Get13, 0> get;
   [[no_unique_address]] MemberIf<kVersion >= 13, Flush13, 1> flush;
   Result (*test)(void* group, void* request, int* done);
-  // Takes the group before version 13, and then a context.
+  // One slot, renamed in version 14. It takes the collComm before version 13, and then a context.
   Result (*progress)(void*);
   Result (*query_last_error)(void* context, bool* failed);
   Result (*finalize)(void* context);

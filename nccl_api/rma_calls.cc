@@ -18,7 +18,7 @@ static_assert(sizeof(onesided::Card) == kHandleSize);
 
 League& TheLeague() { return Root::Get().league(); }
 
-// For the calls off the data path, which can afford the search.
+// Validates the pointer. Only calls off the data path can afford this lookup.
 absl::StatusOr<Team*> TeamAt(void* group) {
   auto* team = static_cast<Team*>(group);
   if (TheLeague().Has(team)) return team;
@@ -66,7 +66,7 @@ Result Init(void** context, uint64_t communicator, Logger logger) {
     *context = Root::Get().OpenOneSided(logger, communicator);
     return absl::OkStatus();
   });
-  // To decline is no failure: NCCL goes on without.
+  // Declining is not logged as a failure: NCCL continues without the one-sided plugin.
   return result == Result::kSuccess && *context == nullptr ? Result::kInvalidUsage : result;
 }
 
@@ -109,7 +109,7 @@ Result Listen(void* context, int device, void* handle, void** listener) {
   });
 }
 
-// After a failed set-up, NCCL closes and deregisters what it never got.
+// After a failed setup, NCCL closes and deregisters null handles.
 
 Result CloseListener(void* listener) {
   if (listener == nullptr) return Result::kSuccess;
@@ -220,7 +220,7 @@ Result Test(void* group, void* request, int* done) {
   return result != Result::kSuccess ? result : ResultOf(standing.blame);
 }
 
-// A failure here would end NCCL's thread, which still has to test.
+// Returns no transfer errors: they would end NCCL's progress thread, which still has to call test.
 Result Progress(void* context) {
   return Perform("one-sided progress", [&]() -> absl::Status {
     WEFT_RETURN_IF_ERROR(NotNull({context}));
@@ -232,7 +232,7 @@ Result Progress(void* context) {
 Result QueryLastError(void* context, bool* failed) {
   return Perform("queryLastError", [&]() -> absl::Status {
     WEFT_RETURN_IF_ERROR(NotNull({context, failed}));
-    // 2.30.3 and 2.30.4 pass a context of their own, whose first member is the group.
+    // NCCL 2.30.3 and 2.30.4 pass their own context, whose first member is the collComm.
     const bool ours = TheLeague().Has(static_cast<Team*>(context));
     WEFT_ASSIGN_OR_RETURN(Team* const team, TeamAt(ours ? context : *static_cast<void**>(context)));
     *failed = team->failed();

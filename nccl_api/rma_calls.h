@@ -5,7 +5,7 @@
 #include "nccl_api/rma_abi.h"
 #include "protocols/team/requests.h"
 
-// NCCL's one-sided calls, in a form that serves every ABI version. To NCCL a team is both the group
+// NCCL's GIN and RMA calls, in one form for every ABI version. One Team serves as both the collComm
 // and each of its contexts.
 
 namespace weft::nccl::rma {
@@ -22,7 +22,7 @@ Result CloseGroup(void* group);
 Result CreateContext(void* group, const ContextConfig14* config, void** context);
 Result DestroyContext(void* context);
 
-// A descriptor of -1 is none. Versions before 14 have a second output, for the same handle.
+// `fd` is -1 without a dma-buf. Before v14, the same handle is also returned in `gin_handle`.
 Result Register(void* group, void* data, size_t size, int kind, uint64_t offset, int descriptor,
                 uint64_t flags, void** window, std::optional<void**> for_kernels);
 Result Deregister(void* group, void* window);
@@ -35,7 +35,7 @@ struct Signalling {
 };
 
 team::Place At(void* window, uint64_t offset);
-// Versions before 13 need not have created a context, and have no index.
+// Before v13, `context` is the collComm, createContext is optional, and there is no `index`.
 Result Start(void* context, std::optional<int> index, team::Transfer transfer,
              const std::optional<Signalling>& signalling, void** request);
 Result Flush(void* context, int index, void** request);

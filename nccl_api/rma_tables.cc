@@ -1,4 +1,4 @@
-// The exported one-sided tables: each version's signatures, fitted to the calls that all share.
+// The exported GIN and RMA vtables, which adapt each version's signatures to the shared calls.
 
 #include "nccl_api/convert.h"
 #include "nccl_api/one_of.h"
@@ -7,7 +7,7 @@
 namespace weft::nccl::rma {
 namespace {
 
-// Its context is of no use: for host RMA, NCCL passes the network plugin's.
+// Ignores the context argument: for host RMA, NCCL passes the net plugin's context.
 constexpr OneOf kConnect{
     [](void*, void** handles, int ranks, int rank, void* listener, void** group) {
       return Connect(handles, ranks, rank, listener, group);
@@ -17,7 +17,7 @@ constexpr OneOf kConnect{
     },
 };
 
-// Kernels talk to NCCL's proxy, and get no handle from us.
+// Kernels talk to NCCL's proxy, so there is no device handle.
 Result CreateForProxy(void* group, std::optional<ContextConfig14> config, void** context,
                       DeviceHandle** for_kernels) {
   if (for_kernels != nullptr) *for_kernels = nullptr;
@@ -112,7 +112,7 @@ Result Get(void* context, int index, uint64_t from, void* source, size_t size, u
   return Start(context, index, {true, rank, At(target, to), At(source, from), size}, {}, request);
 }
 
-// NCCL names its signals, or nothing. The team knows where gets have written.
+// Ignores the mhandle, which is NCCL's signal window or null. The team tracks where gets wrote.
 Result FlushGets(void* context, int index, void*, uint32_t, void** request) {
   return Flush(context, index, request);
 }

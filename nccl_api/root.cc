@@ -77,7 +77,7 @@ absl::Status Root::CloseContext(Context* context) {
     Guard guard(mutex_);
     if (!contexts_.contains(context)) return UnknownContext();
   }
-  // Outside the lock, as it may wait for peers while other ranks connect.
+  // Outside the lock, since closing may wait for peers while other ranks connect.
   if (const auto retiring_from = node(); retiring_from.ok())
     (*retiring_from)->Retire(AsOwner(context));
   Guard guard(mutex_);
@@ -115,7 +115,7 @@ absl::StatusOr<Caller> Root::CallerWith(std::optional<Context*> context) {
     return Caller{node_, AsOwner(*context), customs};
   }
   if (!of_threads_) return NoInit();
-  // These versions have no init for each communicator, though NCCL reads its variables for each.
+  // Versions before 11 have no init per communicator, yet NCCL rereads its variables for each.
   WEFT_ASSIGN_OR_RETURN(const Customs customs, Judged(of_threads_->customs));
   return Caller{node_, {.key = pthread_self(), .retires = false}, customs};
 }
@@ -128,7 +128,7 @@ team::League::Sponsor* Root::OpenOneSided(Logger logger, uint64_t communicator) 
     return nullptr;
   }
   one_sided_has_started_ = true;
-  // These tables are told of a traffic class only once their endpoints are open.
+  // createContext's traffic class comes after the endpoints are open, so use that of the net init.
   int traffic_class = -1;
   for (const auto& context : contexts_) {
     if (context->communicator != communicator || !context->customs.ok()) continue;
@@ -144,7 +144,8 @@ absl::Status Root::CloseOneSided(const team::League::Sponsor* sponsor) {
   return absl::OkStatus();
 }
 
-// NCCL 2.29.7 may go on with other communicators after the finalize of the one that had the init.
+// Creates the devices again if needed: NCCL 2.29.7 may keep using other communicators after it has
+// finalized the one that called init.
 absl::StatusOr<team::Offer> Root::offer() {
   Guard guard(mutex_);
   if (!one_sided_has_started_) return NoInit();
@@ -161,7 +162,7 @@ absl::StatusOr<Context> Root::Admit(Logger logger) {
   if (node_ == nullptr) {
     const Environment environment = Publisher::UsersEnvironment();
     if (const absl::Status started = StartNode(environment); !started.ok()) {
-      // NCCL would only note it, and go on with another network.
+      // After a failed init NCCL falls back to another network, so WEFT_REQUIRE defers the failure.
       if (ValueOf(environment, "WEFT_REQUIRE").empty()) return MarkAlarming(started);
       const absl::Status refusal =
           AsRefusal(Annotate("WEFT_REQUIRE is set, and Weft cannot start", started));
@@ -187,7 +188,7 @@ absl::StatusOr<Context> Root::Admit(Logger logger) {
   return Context{Customs()};
 }
 
-// Said only by listen and connect, since a job within one node makes neither call.
+// Only listen and connect report an error from here, since a single-node job calls neither.
 absl::StatusOr<Customs> Root::Judged(absl::StatusOr<Customs> customs) const {
   if (!customs.ok()) return customs;
   const absl::StatusOr<link::LlProtocols> allowed = node_->guidance().Judge();
@@ -223,12 +224,12 @@ absl::StatusOr<team::Offer> Root::MakeOffer() {
   if (node_ == nullptr && (!contexts_.empty() || of_threads_)) {
     return absl::FailedPreconditionError("Weft could not start");
   }
-  // Some releases would fail on a kind that was not asked for, and others take it all the same.
+  // Some NCCL releases fail on a GIN type that was not requested, and others use it anyway.
   const std::string_view kind = ValueOf(environment, "NCCL_GIN_TYPE");
   if (!kind.empty() && kind != "-1" && kind != "2") {
     return absl::CancelledError("NCCL_GIN_TYPE asks for another kind than the host proxy, 2");
   }
-  // NCCL looks for these tables in a network plugin even if NCCL_NET has made it skip that.
+  // NCCL looks for GIN and RMA in a net plugin even if NCCL_NET has made it skip that plugin.
   const std::string_view network = ValueOf(environment, "NCCL_NET");
   if (node_ == nullptr && !network.empty() && !NameAnsweringTo(network) &&
       ValueOf(environment, "NCCL_GIN_PLUGIN").empty() &&

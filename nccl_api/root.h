@@ -17,54 +17,55 @@
 
 namespace weft::nccl {
 
-// NCCL skips a plugin whose name is not NCCL_NET, and scripts for aws-ofi-nccl set that.
+// Returns the plugin name that matches `wanted`, if any. NCCL skips a plugin whose name differs
+// from NCCL_NET, which scripts for aws-ofi-nccl set, so Weft also accepts that plugin's names.
 std::optional<const char*> NameAnsweringTo(std::string_view wanted);
 
-// What init gives to one communicator rank: its customs, or why it must not connect.
+// What init returns to a communicator rank: its config, or the error for listen and connect.
 struct Context {
   absl::StatusOr<Customs> customs;
   uint64_t communicator = 0;
 };
 
-// A rank that may listen and connect.
+// What a listen or connect needs to find or open the calling rank's worker.
 struct Caller {
   std::shared_ptr<Node> node;
   Owner owner;
   Customs customs;
 };
 
-// The plugin's one global: the node, and who is using it. Thread-safe. It is never destroyed,
-// because NCCL's threads may still be running at exit.
+// The plugin's only global: the runtime, and the contexts that use it. Thread-safe. It is never
+// destroyed, because NCCL's threads may still be running at exit.
 class Root : Pinned {
  public:
-  // A forked child gets a fresh one: it has no keeper, and its parent's locks may be held.
+  // A forked child gets a new instance: it has no progress thread, and inherited locks may be held.
   static Root& Get();
 
   Log& log() { return log_; }
   Fuser& fuser() { return fuser_; }
 
-  // For net ABI v11 and later. The node goes with the last context.
+  // For net ABI v11 and later. Closing the last context releases the runtime.
   absl::StatusOr<Context*> OpenContext(Logger logger, uint64_t communicator, int traffic_class);
   absl::Status CloseContext(Context* context);
-  // For the earlier versions, which have no finalize: the node stays for good.
+  // For earlier versions, which have no finalize, so the runtime is never released.
   absl::Status OpenForThreads(Logger logger);
 
   // Shared, so that a call in progress survives another rank's last finalize.
   absl::StatusOr<std::shared_ptr<Node>> node();
-  // Init has failed and hidden that, since NCCL would go on with another network. It then takes a
-  // device to bring NCCL as far as listen or connect, whose failure stops the job.
+  // True if init failed but reported success, to keep NCCL from falling back to another network. A
+  // placeholder device then gets NCCL as far as listen or connect, whose failure stops the job.
   bool pretending();
-  // Without a context, it is the calling thread.
+  // Without a context, the calling thread identifies the rank.
   absl::StatusOr<Caller> CallerWith(std::optional<Context*> context);
 
-  // For the one-sided tables. Null if they decline, which the log then explains.
+  // The GIN and RMA init. Returns null, and logs the reason, if Weft declines to provide them.
   team::League::Sponsor* OpenOneSided(Logger logger, uint64_t communicator);
-  // The sponsor may be null.
+  // `context` may be null.
   absl::Status CloseOneSided(const team::League::Sponsor* sponsor);
   absl::StatusOr<team::Offer> offer();
   team::League& league() { return league_; }
 
-  // A copy that lives as long as the process, for strings that NCCL keeps.
+  // Returns a copy that lives as long as the process, for strings that NCCL keeps.
   const char* Intern(const std::string& text);
 
  private:
@@ -80,7 +81,7 @@ class Root : Pinned {
   static void OnExit();
 
   const pid_t process_;
-  // Only keeps the parent's memory reachable, for leak checkers.
+  // Keeps the parent process's instance reachable, for leak checkers.
   [[maybe_unused]] const Root* const parent_;
   Log log_;
   Fuser fuser_;
@@ -89,14 +90,15 @@ class Root : Pinned {
   Mutex mutex_;
   std::shared_ptr<Node> node_ ABSL_GUARDED_BY(mutex_);
   absl::flat_hash_set<std::unique_ptr<Context>> contexts_ ABSL_GUARDED_BY(mutex_);
+  // Shared by all ranks under net ABI versions before 11.
   std::optional<Context> of_threads_ ABSL_GUARDED_BY(mutex_);
   Publisher publisher_ ABSL_GUARDED_BY(mutex_){log_};
-  // Those of the last node, for the next.
+  // The previous runtime's virtual devices, to be restored in the next runtime.
   Devices::Fusions fusions_ ABSL_GUARDED_BY(mutex_);
   DeviceNumbers numbers_ ABSL_GUARDED_BY(mutex_);
-  // For a process in which NCCL uses another network for messages.
+  // Used when NCCL takes only GIN or RMA from Weft, and has another net plugin.
   DeviceNumbers one_sided_numbers_ ABSL_GUARDED_BY(mutex_);
-  // Made once for all communicators, as each has two inits whether it uses them or not.
+  // Cached for all communicators, since each calls both one-sided inits even if it uses neither.
   std::optional<absl::StatusOr<team::Offer>> offer_ ABSL_GUARDED_BY(mutex_);
   bool one_sided_has_started_ ABSL_GUARDED_BY(mutex_) = false;
   absl::node_hash_set<std::string> strings_ ABSL_GUARDED_BY(mutex_);

@@ -80,7 +80,7 @@ Result Fuse(int version, int* device, int count, std::span<const int> members) {
           absl::StrCat("from 1 to ", members.size(), " devices can be fused, not ", count));
     }
     Root& root = Root::Get();
-    // Some releases ask for a virtual device even for a single one.
+    // Some NCCL releases ask for a virtual device even for a single device.
     if (root.pretending() && count == 1 && members.front() == 0) {
       *device = 0;
       return absl::OkStatus();
@@ -89,7 +89,7 @@ Result Fuse(int version, int* device, int count, std::span<const int> members) {
     const absl::StatusOr<int> fused =
         root.fuser().Fuse(version, *node, members.first(static_cast<size_t>(count)));
     if (fused.ok()) *device = *fused;
-    // NCCL asks of its own accord, and takes no for an answer.
+    // NCCL tries fusion by default and accepts a refusal, so that is not logged as a failure.
     declined = absl::IsCancelled(fused.status());
     return declined ? absl::OkStatus() : fused.status();
   });
@@ -130,8 +130,8 @@ Result Accept(void* listener, void** comm) {
   });
 }
 
-// After a failed set-up, NCCL closes and deregisters what it never got. A forked child may do the
-// same to its parent's objects. Both succeed and do nothing.
+// After a failed setup, NCCL closes and deregisters null handles. A forked child may do the same to
+// its parent's objects. In both cases these calls succeed and do nothing.
 
 Result CloseListener(void* listener) {
   auto* listening = static_cast<Listener*>(listener);
@@ -177,7 +177,7 @@ Result RegisterMemory(void* comm, void* data, size_t size, int kind, void** memo
 
 Result RegisterDmaBuf(void* comm, void* data, size_t size, int kind, uint64_t offset,
                       int descriptor, void** memory) {
-  // NCCL's own plugin takes this for regMr.
+  // NCCL's own InfiniBand plugin treats an fd of -1 as a plain regMr.
   if (descriptor == -1) return RegisterMemory(comm, data, size, kind, memory);
   Clear(memory);
   return Perform("regMrDmaBuf", [&]() -> absl::Status {

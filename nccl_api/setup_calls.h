@@ -5,8 +5,8 @@
 
 #include "nccl_api/abi.h"
 
-// NCCL's calls that are off the data path, in a form that serves every ABI version. A context of
-// nothing means a version without contexts.
+// NCCL's net calls off the data path, in one form for every ABI version. `context` is nullopt for
+// versions before 11, which have no contexts.
 
 namespace weft::nccl {
 
@@ -15,13 +15,13 @@ Result Init(std::optional<void**> context, uint64_t communicator, const Config* 
 Result Finalize(void* context);
 
 Result CountDevices(int* count);
-// With the newest layout; the tables copy from it what their versions have.
+// Fills in the newest layout, from which each vtable copies the members of its version.
 Result GetProperties(int device, Properties<12>* properties);
-// The first `count` of `members` become one device.
+// Fuses the first `count` of `devs` into one virtual device.
 Result Fuse(int version, int* device, int count, std::span<const int> members);
 
 Result Listen(std::optional<void*> context, int device, void* handle, void** listener);
-// Only v10 has a config here.
+// Only v10 passes a config to connect.
 Result Connect(std::optional<void*> context, const Config* config, int device, void* handle,
                void** comm);
 Result Accept(void* listener, void** comm);

@@ -1,4 +1,4 @@
-// The exported tables: each version's signatures, fitted to the calls that all versions share.
+// The exported net vtables, which adapt each version's signatures to the shared calls.
 
 #include <cstdlib>
 

@@ -15,7 +15,7 @@ namespace {
 
 constexpr int kFirstNcclToShareCommsSafely = 22700;
 
-// The file that NCCL would read without us. Empty if there is none.
+// The topology file that NCCL would read without Weft. Empty if there is none.
 std::string SitesTopologyFile(const Environment& environment) {
   constexpr const char* kUsual = "/var/run/nvidia-topologyd/virtualTopology.xml";
   const std::string_view named = ValueOf(environment, "NCCL_TOPO_FILE");
@@ -48,7 +48,7 @@ absl::Status Guidance::Give(Publisher& publisher, Log& log, std::optional<int> n
   if (outfit_.inventory.profile().hardware == fabric::Hardware::kCxi) {
     defaults.push_back({"NCCL_CROSS_NIC", "1", "on Slingshot any NIC reaches any other as well"});
   }
-  // Only PXN shares a comm, which needs GPUDirect and grouped receives.
+  // Only PXN shares a comm, and that needs GPUDirect and grouped receives.
   if (nccl_version && *nccl_version < kFirstNcclToShareCommsSafely && outfit_.no_gpu_direct.ok() &&
       outfit_.inventory.protocol == ProtocolChoice::kRdma && outfit_.settings.max_recvs > 1) {
     defaults.push_back({"NCCL_NET_SHARED_COMMS", "0",

@@ -5,16 +5,17 @@
 
 namespace weft::startup {
 
-// What NCCL must be told through its variables, which it reads anew for each communicator.
+// Weft's defaults for NCCL's environment variables, which NCCL rereads for each communicator.
 class Guidance {
  public:
   explicit Guidance(const Outfit& outfit);
 
   link::LlProtocols safe() const { return safe_; }
 
-  // For a communicator that is starting.
+  // Sets the defaults. Called at each communicator's init.
   absl::Status Give(Publisher& publisher, Log& log, std::optional<int> nccl_version = {}) const;
-  // What NCCL's variables let it use as they stand now. Fails if some of that is not safe.
+  // Returns the LL protocols that NCCL's variables currently allow. Fails if one of them is unsafe
+  // on these NICs, unless WEFT_ALLOW_UNSAFE_PROTO is set.
   absl::StatusOr<link::LlProtocols> Judge() const;
 
  private:

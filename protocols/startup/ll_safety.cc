@@ -21,7 +21,7 @@ using link::LlProtocols;
 constexpr LlProtocols kBoth = kLl | kLl128;
 constexpr std::string_view kThreshold = "NCCL_P2P_LL_THRESHOLD";
 
-// "LL,Simple" or "^LL128".
+// Parses a list such as "LL,Simple" or "^LL128".
 LlProtocols AllowedByList(std::string_view list) {
   const bool excluding = absl::ConsumePrefix(&list, "^");
   LlProtocols named = 0;
@@ -32,7 +32,8 @@ LlProtocols AllowedByList(std::string_view list) {
   return excluding ? named ^ kBoth : named;
 }
 
-// "^LL128;allreduce:LL128": a list for all collectives, and others for some.
+// Returns the protocols that NCCL_PROTO allows in any collective. Its value is a default list, then
+// overrides by collective, as in "^LL128;allreduce:LL128".
 LlProtocols AllowedInCollectives(const Environment& environment) {
   constexpr auto kCollectives = std::to_array<std::string_view>(
       {"broadcast", "reduce", "allgather", "reducescatter", "allreduce"});
@@ -41,7 +42,7 @@ LlProtocols AllowedInCollectives(const Environment& environment) {
   LlProtocols in_any = 0;
   for (const std::string_view collective : kCollectives) {
     LlProtocols allowed = kBoth;
-    // As it stands, since NCCL takes off no space or quote.
+    // Uses the raw value, since NCCL strips neither spaces nor quotes.
     for (const std::string_view entry : absl::StrSplit(variable->second, ';', absl::SkipEmpty())) {
       const std::vector<std::string_view> parts = absl::StrSplit(entry, ':', absl::SkipEmpty());
       if (parts.size() == 1) allowed = AllowedByList(parts[0]);
@@ -54,14 +55,14 @@ LlProtocols AllowedInCollectives(const Environment& environment) {
   return in_any;
 }
 
-// As NCCL reads one: "0x1" is 1, and "false" and "true" are both 0.
+// Parses an integer as NCCL does: "0x1" is 1, and "false" and "true" are both 0.
 std::optional<int64_t> NcclNumber(const Environment& environment, std::string_view name) {
   const auto variable = environment.find(name);
   if (variable == environment.end() || variable->second.empty()) return std::nullopt;
   return std::strtoll(variable->second.c_str(), nullptr, 0);
 }
 
-// Send and receive ignore NCCL_PROTO, and use LL whenever they have a buffer for it.
+// ncclSend and ncclRecv ignore NCCL_PROTO, and use LL whenever they have an LL buffer.
 bool HasLlBuffersForSends(const Environment& environment) {
   return NcclNumber(environment, "NCCL_ALLOC_P2P_NET_LL_BUFFERS") == 1 ||
          NcclNumber(environment, "NCCL_NET_SHARED_BUFFERS") == 0;

@@ -9,26 +9,27 @@
 #include "fabric/nic.h"
 #include "protocols/link/wire.h"
 
-// Under NCCL's LL and LL128 a GPU takes data as soon as it sees the flag beside it. No property
-// turns them off, so where bytes can land out of order, only NCCL's variables keep the data right.
+// Under NCCL's LL and LL128 protocols a GPU reads data as soon as it sees the adjacent flag. No
+// plugin property turns them off, so where bytes can arrive out of order, only NCCL's environment
+// variables can prevent corruption.
 
 namespace weft::startup {
 
-// All that decide whether NCCL uses them.
+// The variables that decide whether NCCL uses LL or LL128.
 inline constexpr std::array kLlVariables = {"NCCL_PROTO", "NCCL_P2P_LL_THRESHOLD",
                                             "NCCL_ALLOC_P2P_NET_LL_BUFFERS",
                                             "NCCL_NET_SHARED_BUFFERS"};
 
-// Those that every NIC can carry, as any may become a rail or a standby.
+// Returns the LL protocols that are safe on every NIC, since any may be a rail or a standby.
 link::LlProtocols SafeOn(std::span<const fabric::Nic> nics);
 
-// The defaults that keep NCCL to those.
+// Returns the defaults that restrict NCCL to the `safe` protocols.
 std::vector<Default> DefaultsKeepingTo(link::LlProtocols safe, const Environment& environment);
 
-// Those that NCCL may use over the network under these variables.
+// Returns the LL protocols that NCCL may use over the network under `environment`.
 link::LlProtocols AllowedBy(const Environment& environment);
 
-// Fails, and says what to set, if that is more than is safe.
+// Fails if `environment` allows a protocol that is not `safe`. The error says what to set.
 absl::Status CheckSafety(link::LlProtocols safe, const Environment& environment);
 
 }  // namespace weft::startup

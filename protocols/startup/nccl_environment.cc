@@ -11,7 +11,7 @@
 namespace weft::startup {
 namespace {
 
-// Versions 1 and 2 of the table differ only in the arguments of `init`.
+// NCCL's ncclEnv_v1_t and ncclEnv_v2_t, which differ only in the arguments of `init`.
 struct EnvPluginTable {
   const char* name;
   void* init;
@@ -21,7 +21,8 @@ struct EnvPluginTable {
 
 using LibraryHandle = std::unique_ptr<void, int (*)(void*)>;
 
-// Under the names that NCCL tries for that value of NCCL_ENV_PLUGIN. Null unless it is loaded.
+// Looks under the library names that NCCL tries for NCCL_ENV_PLUGIN=`choice`. Returns null unless
+// the plugin is already loaded.
 LibraryHandle LoadedEnvPlugin(const std::string& choice) {
   const auto find = [](const char* file) {
     return LibraryHandle(dlopen(file, RTLD_LAZY | RTLD_NOLOAD), dlclose);

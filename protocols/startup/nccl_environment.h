@@ -8,18 +8,18 @@
 
 namespace weft::startup {
 
-// Variables as NCCL finds them. From 2.28.7 on it asks its environment plugin, if it has loaded
-// one, and that may hide or replace what the process has.
+// Environment variables as NCCL sees them. From 2.28.7 on, NCCL reads them through its env plugin,
+// if one is loaded, which may hide or override the process's values.
 struct NcclEnvironment {
   static NcclEnvironment Read(std::span<const char* const> names);
 
   Environment variables;
-  // The name of that plugin. Empty if there is none.
+  // The env plugin's name. Empty if there is none.
   std::string plugin;
 };
 
-// The release of the NCCL that `function` belongs to, such as 22602. Nothing if it is another
-// program's, or if that does not export its version.
+// Returns the version, such as 22602, of the NCCL library that contains `function`. Returns nullopt
+// if the containing object does not export ncclGetVersion.
 std::optional<int> NcclVersionOf(const void* function);
 
 }  // namespace weft::startup

@@ -46,7 +46,7 @@ std::vector<RailGroup> Capped(std::vector<RailGroup> groups, size_t most_rails) 
   return groups;
 }
 
-// In the inventory's order.
+// Returns the groups' NICs in the order of the NIC list.
 std::vector<const fabric::Nic*> NicsIn(const std::vector<RailGroup>& groups) {
   std::vector<const fabric::Nic*> nics;
   for (const RailGroup& group : groups)
@@ -55,7 +55,7 @@ std::vector<const fabric::Nic*> NicsIn(const std::vector<RailGroup>& groups) {
   return nics;
 }
 
-// Notes the NICs that are in `before` and not in `after`.
+// Records as skipped the NICs that are in `before` but not in `after`.
 void Reject(const std::vector<RailGroup>& before, const std::vector<RailGroup>& after,
             const std::string& why, fabric::Inventory& inventory) {
   const std::vector<const fabric::Nic*> kept = NicsIn(after);
@@ -69,12 +69,12 @@ void FormGroups(Outfit& outfit, Log& log) {
   const bool has_rails = outfit.inventory.protocol == ProtocolChoice::kRdma;
   const fabric::GroupingRules rules{has_rails ? link::kMostRails : 1,
                                     outfit.platform.hides_pci_switches};
-  // By all of the host's GPUs and not only our own, so that each of its ranks has the same devices.
+  // Groups by all of the host's GPUs, visible or not, so that all its ranks have the same devices.
   const auto all = fabric::GroupByGpu(nics, outfit.host, rules);
   const auto by_gpu = WithoutStrays(all, outfit);
   Reject(all, by_gpu, "shares no PCI switch with a GPU", outfit.inventory);
   outfit.groups = Capped(by_gpu, outfit.settings.force_num_rails);
-  // Only these groups show what is missing, even if the user wants others.
+  // Only the groups by GPU reveal missing NICs, so check them before WEFT_RAILS regroups the NICs.
   for (Shortfall& shortfall : ShortfallsOf(outfit)) outfit.Note(std::move(shortfall), log);
   if (has_rails && outfit.settings.rails != 0) {
     outfit.groups = Capped(fabric::GroupInRows(NicsIn(by_gpu), outfit.settings.rails),
@@ -85,7 +85,7 @@ void FormGroups(Outfit& outfit, Log& log) {
          outfit.inventory);
 }
 
-// For what Weft's defaults cannot mend on Slingshot. It comes before they are published.
+// Warns of cxi problems that Weft's defaults cannot fix. Must run before those defaults are set.
 void WarnOfCxiDefaults(const Settings& settings, const Environment& users, Log& log) {
   const std::string_view monitor = fabric::UsableMemoryMonitor();
   if (monitor == fabric::kNoMemoryMonitor && ValueOf(users, "FI_MR_CACHE_MONITOR").empty()) {

@@ -12,24 +12,24 @@
 
 namespace weft::startup {
 
-// Where a node offers less than its hardware should.
+// A way in which the node falls short of its hardware, such as a missing NIC or no GPUDirect.
 struct Shortfall {
   std::string text;
   std::string fix;
-  // It may be just what the user has arranged, such as a container without GPUs.
+  // True if the user may have chosen this, as with a container without GPUs.
   bool may_be_meant = false;
 };
 
-// All that a node has found at its start, and has seen to work.
+// The settings, libraries, NICs and GPUs that the runtime found and probed at startup.
 struct Outfit {
-  // Publishes libfabric's defaults on the way, and alerts of whatever is less than it should be.
+  // Also sets libfabric's environment defaults, and warns of each degradation on stderr.
   static absl::StatusOr<Outfit> Assemble(const Environment& environment, Publisher& publisher,
                                          Log& log);
 
-  // Null unless some NIC reaches GPU memory.
+  // Null unless some NIC can access GPU memory.
   const fabric::Cuda* gpu_direct() const { return no_gpu_direct.ok() ? cuda.get() : nullptr; }
   double LatencyMicroseconds() const;
-  // Alerts of it, and keeps it.
+  // Records the degradation, and warns of it on stderr.
   void Note(Shortfall shortfall, Log& log);
 
   Settings settings;
@@ -38,25 +38,26 @@ struct Outfit {
   fabric::Inventory inventory;
   Platform platform;
 
-  // Null without a driver.
+  // Null without a CUDA driver, or under WEFT_DISABLE_GDR.
   std::unique_ptr<fabric::Cuda> cuda;
+  // Each status here is OK if its feature works, and otherwise says why it does not.
   absl::Status no_gpu_direct;
   absl::Status no_dma_buf;
-  // Null unless atomics in GPU memory need it, and it works.
+  // Null unless atomics in GPU memory need GDRCopy, and it works.
   std::unique_ptr<fabric::GdrCopy> gdrcopy;
   absl::Status no_gpu_atomics;
-  // Those of the host's that this process may use.
+  // The host's GPUs that this process may use.
   std::vector<std::string> own_gpus;
 
-  // They borrow from the inventory and the host. Each that has a NIC is a device.
+  // The groups point into `nic_list` and `host`. Each group that has a NIC is a device.
   std::vector<fabric::RailGroup> groups;
   std::vector<Shortfall> shortfalls;
 };
 
-// Fails with all of WEFT_REQUIRE that is not met.
+// Fails with a list of every WEFT_REQUIRE condition that is not met.
 absl::Status CheckRequirements(const Outfit& outfit);
 
-// With WEFT_SET_ENV off, it only prints them.
+// Sets the defaults in the environment or, with WEFT_SET_ENV off, only prints them.
 absl::Status Offer(Publisher& publisher, Publisher::Audience audience,
                    std::span<const Default> defaults, const Settings& settings);
 

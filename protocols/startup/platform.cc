@@ -28,7 +28,7 @@ struct Row {
   uint64_t least_megabits_per_nic = 0;
 };
 
-// The first match counts. The figures are those that AWS ships in aws-ofi-nccl 1.21.1.
+// The first match wins. The figures are those that AWS ships in aws-ofi-nccl 1.21.1.
 constexpr auto kRows = std::to_array<Row>({
     {"p3dn.*", 150, 0},
     {"p4d*.24xlarge", 75, kLargeBuffers | kHiddenSwitches},

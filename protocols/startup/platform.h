@@ -8,21 +8,21 @@
 
 namespace weft::startup {
 
-// What is known of a kind of machine beyond what sysfs shows. The default knows nothing.
+// Facts about an instance type that sysfs does not show. The default value overrides nothing.
 struct Platform {
-  // 0 leaves it to the provider's profile.
+  // 0 selects the latency in the provider's profile.
   double latency_microseconds = 0;
   bool hides_pci_switches = false;
-  // It has NICs that share no switch with a GPU, and that are best left alone.
+  // Some NICs share no PCI switch with a GPU, and are skipped by default.
   bool has_stray_nics = false;
-  // An older EFA driver or libfabric says 100 Gbit/s of every NIC.
+  // A lower bound on NIC speed: older EFA drivers and libfabric report 100 Gbit/s for every NIC.
   uint64_t least_megabits_per_nic = 0;
-  // AWS vouches for LL on its native writes, though its NICs grant no order.
+  // AWS supports LL over native RDMA writes here, although the NICs report no ordering.
   bool writes_whole_words = false;
   std::vector<Default> nccl_defaults;
 };
 
-// For an AWS instance type, such as "p5.48xlarge".
+// `product` is an AWS instance type, such as "p5.48xlarge".
 Platform PlatformOf(std::string_view product);
 
 }  // namespace weft::startup

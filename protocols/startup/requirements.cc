@@ -1,4 +1,4 @@
-// Holds an outfit to WEFT_REQUIRE.
+// Checks the node's resources against WEFT_REQUIRE.
 
 #include <algorithm>
 
@@ -20,7 +20,8 @@ size_t FewestRails(const Outfit& outfit) {
   return fewest == SIZE_MAX ? 0 : fewest;
 }
 
-// Why some device offers no dma-buf or, if pointers would do, no GPU memory at all.
+// Fails if some device lacks dma-buf support. With `accept_pointers`, a device whose NICs all
+// register GPU pointers passes too.
 absl::Status Lack(const Outfit& outfit, const absl::Status& of_all, bool pointers_would_do) {
   if (!of_all.ok()) return of_all;
   for (const RailGroup* group : OwnGroups(outfit)) {

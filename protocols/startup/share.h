@@ -5,20 +5,22 @@
 
 #include "protocols/startup/outfit.h"
 
-// The part of a node that this process's GPUs use, and by which it is judged.
+// Selects the rail groups that this process's GPUs use. Only those are checked for degradations and
+// against WEFT_REQUIRE's per-device conditions.
 
 namespace weft::startup {
 
-// Those beside this process's GPUs, or all if none is.
+// Returns the groups next to the visible GPUs, or all groups if there are none such.
 std::vector<const fabric::RailGroup*> OwnGroups(const Outfit& outfit);
 
-// A container with only some of a switch's GPUs is given only their share of its NICs.
+// True if the group's NICs are absent only because they serve other GPUs: a container with some of
+// a switch's GPUs gets only their share of its NICs.
 bool BelongsToOtherGpus(const fabric::RailGroup& group, const Outfit& outfit);
 
-// This process's GPUs that have fewer NICs beside them than at least half of the host's do.
+// Returns the visible GPUs that have fewer nearby NICs than the host's median GPU.
 std::vector<std::string> PoorGpus(const Outfit& outfit);
 
-// Null if all of its NICs have the ability.
+// Returns null if every NIC in the group has the capability.
 const fabric::Nic* FirstWithout(bool fabric::Abilities::* ability, const fabric::RailGroup& group);
 
 }  // namespace weft::startup

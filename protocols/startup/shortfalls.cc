@@ -17,7 +17,8 @@ std::string NameOf(const fabric::Adapter& adapter) {
                       " at ", PciAddressIn(adapter.pci_path));
 }
 
-// A NIC that reaches no GPU at all has had an alert of its own.
+// True if neither GPU pointers nor dma-bufs work on all of the group's NICs. A NIC that supports
+// neither has been reported already.
 bool TakesNoOneKind(const RailGroup& group) {
   return std::ranges::all_of(group.nics, [](auto* nic) { return nic->abilities.reaches_gpus(); }) &&
          FirstWithout(&fabric::Abilities::gpu_pointers, group) != nullptr &&

@@ -5,15 +5,16 @@
 
 #include "protocols/startup/outfit.h"
 
-// Where a node offers less than its hardware should.
+// Detects where a node falls short of its hardware.
 
 namespace weft::startup {
 
-// NCCL's own transports would do better, or at least say what they use.
+// Fails if a host with an RDMA NIC got only an IP provider that FI_PROVIDER does not name. NCCL's
+// own transports would do better there, or at least report what they use.
 absl::Status RefuseTcpBesideRdma(const fabric::Inventory& inventory, const fabric::Host& host,
                                  const fabric::Library& library, const Settings& settings);
 
-// Those that the groups show, and a lack of GPUDirect on every NIC.
+// Finds missing NICs, devices with mixed GPUDirect support, and a node-wide lack of GPUDirect.
 std::vector<Shortfall> ShortfallsOf(const Outfit& outfit);
 
 inline constexpr const char* kFixForGpuDirect =

@@ -16,7 +16,7 @@ using fabric::PciAddressIn;
 using fabric::ReadLine;
 using Chain = std::vector<std::string>;
 
-// A PCI link as NCCL reckons it: the lesser of what its two ends can do.
+// A PCI link as NCCL models it: the lower speed and width of its two ends.
 struct Link {
   static Link Above(const std::string& device);
 
@@ -39,13 +39,14 @@ Link Link::Above(const std::string& device) {
     lanes = std::min(lanes, fabric::ReadPositiveNumber(end + "/max_link_width"));
   }
   Link link{.known = !speeds.empty() && lanes != 0};
-  // NCCL 2.30 knows no faster one.
+  // NCCL 2.30 knows no link speed above 64 GT/s.
   if (!speeds.empty()) link.gigatransfers = std::min(std::ranges::min(speeds), 64.0);
   if (lanes != 0) link.lanes = lanes;
   return link;
 }
 
-// From the top down. NCCL skips every second level, as a switch shows as two bridges.
+// Returns the PCI path to `device`, top down. Like NCCL, it skips every second level, since a
+// switch appears as two bridges.
 Chain ChainTo(const std::string& device) {
   const std::vector<std::string> lineage = fabric::PciLineageOf(device);
   Chain chain;
@@ -57,15 +58,15 @@ Chain ChainTo(const std::string& device) {
 
 struct Element {
   std::string attributes;
-  // 0 leaves the link to NCCL.
+  // 0 omits the link attributes, so that NCCL reads them from sysfs.
   uint64_t lanes = 0;
   double gigatransfers = 0;
-  // By bus id.
+  // Keyed by bus id.
   std::map<std::string, Element> children;
 };
 
-// What the group's NICs can move over the links from that depth down. Functions of one card share
-// its link.
+// Returns the total bandwidth of the group's NICs over the PCI links from `depth` down. The
+// functions of one card share its link.
 double GigabitsBelow(size_t depth, const fabric::RailGroup& group) {
   std::map<std::string, double> by_card;
   for (const fabric::Nic* nic : group.nics) {
@@ -92,7 +93,7 @@ size_t DepthInCommon(const Chain& chain, const fabric::RailGroup& group) {
   return static_cast<size_t>(end - chain.begin());
 }
 
-// NCCL fills these in only for a CPU below which it finds a PCI device, and fails without them.
+// NCCL fills in these attributes only for a CPU with a PCI device below it, and fails without them.
 std::string AttributesOf([[maybe_unused]] const fabric::CpuModel& cpu) {
 #if defined(__aarch64__)
   return R"( arch="arm64")";
@@ -103,7 +104,7 @@ std::string AttributesOf([[maybe_unused]] const fabric::CpuModel& cpu) {
 #endif
 }
 
-// Its bus id is in a domain that no machine has.
+// `bus_id` must be in a PCI domain that no real machine has.
 Element& MadeUpSwitch(Element& parent, const std::string& bus_id, const Link& link) {
   Element& hub = parent.children[bus_id];
   hub.attributes =
@@ -117,7 +118,8 @@ class Tree {
  public:
   explicit Tree(bool switches_are_hidden) : switches_are_hidden_(switches_are_hidden) {}
 
-  // Before anything else is added. Nothing happens unless the two are on ports of one switch.
+  // Puts the GPU and the NIC under a virtual switch of their own, if they are on ports of one real
+  // switch. Must be called before any other method.
   void Couple(const std::string& gpu, const std::string& nic) {
     const Chain to_gpu = ChainTo(gpu);
     const Chain to_nic = ChainTo(nic);
@@ -178,7 +180,7 @@ class Tree {
     return xml;
   }
 
-  // With all that lie above it.
+  // Returns the element at `depth` of the chain, and creates it and its ancestors as needed.
   Element& ElementFor(const Chain& chain, size_t depth) {
     int numa_node = -1;
     if (!absl::SimpleAtoi(ReadLine(chain.front() + "/numa_node"), &numa_node)) numa_node = -1;
@@ -198,13 +200,13 @@ class Tree {
   }
 
   const bool switches_are_hidden_;
-  // By the path of each GPU and NIC that has one.
+  // The virtual switch of each paired GPU and NIC, keyed by sysfs path.
   std::map<std::string, OwnSwitch> couples_;
   std::map<int, Element> cpus_;
 };
 
-// NCCL shares out a switch's devices only among the GPUs of one communicator, so GPUs of different
-// ones would all take the first. A switch of their own ties each GPU to one group.
+// NCCL distributes a switch's devices only among the GPUs of one communicator, so GPUs of different
+// communicators would all take the first. A virtual switch per pair ties each GPU to one group.
 void CoupleGpusToGroups(std::span<const fabric::RailGroup> groups, Tree& tree) {
   std::map<std::vector<std::string>, std::vector<std::string>> first_nics_by_gpus;
   for (const fabric::RailGroup& group : groups) {

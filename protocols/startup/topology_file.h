@@ -7,13 +7,11 @@
 
 namespace weft::startup {
 
-// What NCCL_TOPO_FILE must hold, on one line; or nothing, if NCCL will see the host rightly
-// without.
+// Returns the XML for NCCL_TOPO_FILE, on one line, or "" if NCCL's own detection is enough.
 //
-// NCCL takes a device to be no faster than the PCI links above its pciPath, which is that of its
-// first rail. So those links are given the width of all the rails' together. And NCCL uses
-// GPUDirect only below a PCI switch, so those that are hidden are put back. NCCL finds all else by
-// itself.
+// NCCL caps a device's speed at that of the PCI links above its pciPath, which is the first rail's.
+// So the XML widens those links to the sum of all rails. NCCL uses GPUDirect only below a PCI
+// switch, so the XML also restores hidden switches. NCCL detects everything else by itself.
 std::string TopologyFor(std::span<const fabric::RailGroup> groups, const fabric::Host& host,
                         bool switches_are_hidden);
 

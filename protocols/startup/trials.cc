@@ -16,8 +16,8 @@ using Trials = std::vector<absl::StatusOr<fabric::Trial>>;
 
 constexpr Duration kPauseBeforeRetry = std::chrono::milliseconds(100);
 
-// All ranks of a node do this at once, and can use up a NIC's endpoints for a moment. So each
-// starts at another NIC, and tries again before it goes without one that the others have.
+// All ranks of a node probe at once, and can briefly exhaust a NIC's endpoints. So each rank starts
+// at a random NIC, and retries a failed probe once before it drops a NIC that other ranks have.
 Trials TryEach(fabric::Inventory& inventory, const fabric::Cuda::Sample* sample,
                const Outfit& outfit) {
   const size_t count = inventory.nics.size();
@@ -79,7 +79,7 @@ absl::StatusOr<std::unique_ptr<fabric::GdrCopy>> TryGdrCopy(GdrCopyPath path,
   return gdrcopy;
 }
 
-// A signal stays behind its data only if the CPU adds it by the path that the NIC wrote by.
+// A signal is ordered after its data only if the CPU updates it over the path that the NIC wrote.
 absl::StatusOr<std::unique_ptr<fabric::GdrCopy>> GdrCopyOrderedWith(
     std::span<const fabric::Nic> nics, const fabric::Host& host,
     const fabric::Cuda::Sample& sample) {
@@ -111,7 +111,7 @@ absl::Status TryGpuAtomics(Outfit& outfit, const fabric::Inventory& inventory,
                   works);
 }
 
-// On success the outfit has the inventory that the trials are of.
+// On success, replaces `resources.nic_list` with the GPU-capable list that the results refer to.
 absl::StatusOr<Trials> TryWithGpu(Outfit& outfit, Log& log) {
   Settings& settings = outfit.settings;
   if (settings.disable_gdr) return absl::CancelledError("WEFT_DISABLE_GDR is on");
@@ -160,7 +160,7 @@ absl::Status TryNics(Outfit& outfit, Log& log) {
   const absl::StatusOr<Trials> with_gpu = TryWithGpu(outfit, log);
   if (with_gpu.ok()) return Accept(*with_gpu, outfit, log);
   outfit.no_gpu_direct = outfit.no_dma_buf = outfit.no_gpu_atomics = with_gpu.status();
-  // Another provider has no ability to find, and an endpoint of shm or ofi_rxm is dear.
+  // A software provider has no capabilities to probe, and shm and ofi_rxm endpoints are expensive.
   if (outfit.inventory.profile().hardware == fabric::Hardware::kNone) return absl::OkStatus();
   return Accept(TryEach(outfit.inventory, nullptr, outfit), outfit, log);
 }

@@ -4,8 +4,8 @@
 
 namespace weft::startup {
 
-// Gives each NIC of the inventory its abilities, leaves out those that do not work, and says in the
-// outfit what has become of GPUDirect. Fails if no NIC is left.
+// Probes each NIC's capabilities, drops the NICs that do not work, and records the status of
+// GPUDirect in `resources`. Fails if no NIC is left.
 absl::Status TryNics(Outfit& outfit, Log& log);
 
 }  // namespace weft::startup

@@ -9,7 +9,7 @@ namespace weft::team {
 namespace {
 
 constexpr onesided::Tag kTag = 0;
-// Only a send finds out that a peer has closed, so an awaited rank is sent a little now and then.
+// Only a send detects that a peer has closed, so ranks that have not contributed are pinged.
 constexpr Duration kNudgeInterval = std::chrono::milliseconds(250);
 constexpr size_t kLongestReason = 1024;
 constexpr size_t kMostRanksNamed = 8;
@@ -56,7 +56,7 @@ std::optional<absl::StatusOr<Exchange::Shares>> Exchange::Step(Instant now) {
   for (size_t rank = 0; rank < members_.size(); ++rank) {
     Member& member = members_[rank];
     const bool heard = member.entries[round_ % 2].present();
-    // It was found gone before the latest poll, which would have brought its last words.
+    // The error predates the latest poll, which would have delivered the rank's last message.
     if (!heard && !member.gone.ok()) {
       return Resign(MarkAlarming(absl::UnavailableError(absl::StrCat(
           "rank ", rank, " did not come to ", Describe(own_.topic), ": ", member.gone.message()))));
@@ -124,7 +124,7 @@ absl::StatusOr<Exchange::Shares> Exchange::Conclude() {
   return shares;
 }
 
-// The others may still reach the rank that we cannot, and would then wait for us.
+// Tells the other ranks, which may still reach the rank that we cannot, and would then wait for us.
 absl::Status Exchange::Resign(const absl::Status& reason) {
   broken_ = reason;
   for (Member& member : members_) {

@@ -10,22 +10,22 @@
 
 namespace weft::team {
 
-// What a round is for. All ranks must come to it for the same.
+// The collective call that a round belongs to. It must be the same on all ranks.
 enum class Topic : uint8_t { kConnect, kContext, kRegister };
 
-// An all-gather over active messages, in rounds. Each rank tells every other directly, so each
-// learns of a death by itself. Not thread-safe, and neither is the transport's Progress beside it.
+// An all-gather over active messages, in rounds. Each rank sends directly to every other, so each
+// detects a dead rank by itself. Not thread-safe: calls must also exclude the transport's Progress.
 class Exchange : Pinned {
  public:
   using Shares = std::vector<std::string>;
 
-  // `digest` is the same for all who were given the same ranks.
+  // `handles_hash` is equal on all ranks that were given the same list of handles.
   Exchange(onesided::Transport& transport, std::span<onesided::Peer* const> peers, uint32_t rank,
            uint64_t digest, Duration stall_warning, Log& log);
 
-  // A rank that has failed takes part too, and so fails the round for all.
+  // Starts a round. A failed rank contributes its error, which fails the round on all ranks.
   void Begin(Topic topic, const absl::StatusOr<std::string>& share);
-  // To be called between polls. Nothing until the round is over; then every rank's share.
+  // Call between polls. Returns every rank's contribution, or nullopt until the round completes.
   std::optional<absl::StatusOr<Shares>> Step(Instant now);
 
  private:
@@ -47,15 +47,15 @@ class Exchange : Pinned {
   };
   struct Member {
     onesided::Peer* peer;
-    // By the round's parity: a rank cannot end a round without us, so is at most one ahead.
+    // Indexed by round parity: no rank can finish a round without us, so none is two ahead.
     std::array<Entry, 2> entries;
     bool told = false;
-    // Why no more will come from it.
+    // Set once the rank has aborted or become unreachable.
     absl::Status gone;
   };
 
   void OnMessage(std::span<const std::byte> message);
-  // True if it has left, or never will.
+  // Returns false if the transport is busy and the send must be retried.
   bool Send(Member& member, Kind kind, std::string_view bytes);
   absl::StatusOr<Shares> Conclude();
   absl::Status Resign(const absl::Status& reason);
@@ -67,7 +67,7 @@ class Exchange : Pinned {
   const Duration stall_warning_;
   Log& log_;
   std::vector<Member> members_;
-  // Once a round has not been completed, no later one can be.
+  // Set once a round cannot complete. Every later round fails too.
   absl::Status broken_;
 
   uint64_t round_ = 0;

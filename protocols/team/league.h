@@ -8,15 +8,14 @@
 
 namespace weft::team {
 
-// Owns a process's teams for callers that hold only pointers, and knows which of those are real.
-// Thread-safe.
+// Owns a process's teams, and validates the raw pointers by which NCCL refers to them. Thread-safe.
 class League : Pinned {
  public:
-  // A communicator rank. What it has left open goes with it.
+  // What a one-sided init returns to a communicator rank. Removing it closes whatever it left open.
   struct Sponsor {
     int traffic_class;
   };
-  // A team that is yet to connect.
+  // Holds a team that has not connected yet.
   struct Listener {
     std::unique_ptr<Team> team;
   };
@@ -25,12 +24,12 @@ class League : Pinned {
   absl::Status Remove(const Sponsor* sponsor);
   bool empty();
 
-  // The sponsor may be null.
+  // `context` may be null.
   absl::StatusOr<Listener*> Listen(const Sponsor* sponsor, const std::shared_ptr<Node>& node,
                                    int device, onesided::Card& card);
   absl::Status Close(const Listener* listener);
 
-  // Uses the listener up. A failure closes its team, which is how the other ranks learn of it.
+  // Takes the listener's team. A failure closes the team, so that the other ranks notice.
   absl::StatusOr<Team*> Connect(const Listener* listener,
                                 const absl::StatusOr<std::vector<onesided::Card>>& cards, int rank);
   absl::Status Close(const Team* team);
@@ -45,7 +44,7 @@ class League : Pinned {
   template <typename T>
   using Entries = absl::flat_hash_map<const T*, Entry<T>>;
 
-  // Closing may wait for peers, so all is destroyed outside of this.
+  // Closing may wait for peers, so objects are destroyed after this lock is released.
   Mutex mutex_;
   Entries<Sponsor> sponsors_ ABSL_GUARDED_BY(mutex_);
   Entries<Listener> listeners_ ABSL_GUARDED_BY(mutex_);

@@ -8,7 +8,7 @@
 namespace weft::team {
 namespace {
 
-// Without those that NCCL has fused.
+// Excludes the virtual devices that NCCL has fused.
 std::vector<std::string> DeviceNames(Node& node) {
   std::vector<std::string> names;
   for (const Device& device : node.devices().Unfused()) names.push_back(device.Name());
@@ -26,7 +26,7 @@ absl::StatusOr<std::vector<int>> IndicesIn(Node& node, Node& for_messages) {
   return indices;
 }
 
-// Under WEFT_DISABLE_GDR Weft does not open the driver, but NCCL has.
+// Under WEFT_DISABLE_GDR Weft does not open the driver, so check whether NCCL has loaded it.
 bool HasCudaDriver(const startup::Outfit& outfit) {
   if (outfit.cuda != nullptr) return true;
   void* driver = dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD);
@@ -34,7 +34,7 @@ bool HasCudaDriver(const startup::Outfit& outfit) {
   return driver != nullptr && outfit.settings.disable_gdr;
 }
 
-// NCCL takes a plugin's tables in place of its own for InfiniBand, which can do more.
+// Declines on verbs: a plugin's GIN would replace NCCL's own for InfiniBand, which can do more.
 absl::Status CheckNeeded(const startup::Outfit& outfit) {
   if (outfit.inventory.profile().hardware != fabric::Hardware::kVerbs ||
       outfit.settings.one_sided.has_value() || !HasCudaDriver(outfit)) {
@@ -53,7 +53,7 @@ absl::StatusOr<Offer> Offer::Make(const std::shared_ptr<Node>& for_messages,
   std::shared_ptr<Node> node = for_messages;
   if (node != nullptr) WEFT_RETURN_IF_ERROR(CheckNeeded(node->outfit()));
   if (node == nullptr || !node->serves_one_sided()) {
-    // As sendrecv's devices have.
+    // One rail per device, to match the sendrecv devices of the net runtime.
     if (node != nullptr) environment["WEFT_RAILS"] = "1";
     WEFT_ASSIGN_OR_RETURN(node, Node::CreateForOneSided(std::move(environment), publisher, log));
     WEFT_RETURN_IF_ERROR(CheckNeeded(node->outfit()));
@@ -67,7 +67,7 @@ absl::StatusOr<Offer> Offer::Make(const std::shared_ptr<Node>& for_messages,
 }
 
 absl::StatusOr<int> Offer::IndexOf(int device) const {
-  // Also of one that NCCL has fused.
+  // A shared runtime has the same indices, including those of virtual devices.
   if (shared_) return device;
   if (device >= 0 && device < count()) return indices_[static_cast<size_t>(device)];
   return absl::InvalidArgumentError(

@@ -8,22 +8,21 @@
 
 namespace weft::team {
 
-// The devices on which teams can form. They have the indices of those for messages, since NCCL
-// before 2.29.7 picks one of those.
+// The devices that the GIN and RMA plugins expose. They have the same indices as the net plugin's
+// devices, since NCCL before 2.29.7 passes a net device index.
 class Offer {
  public:
-  // `for_messages` is null unless NCCL uses Weft as its network; only then are `numbers` used. A
-  // failure is the reason to decline, and is alarming if the node could serve, and lacks only some
-  // software.
+  // `net_runtime` is null if NCCL does not use Weft as its network, and only then is `numbers`
+  // used. An error is the reason to decline, and is marked for stderr if only software is missing.
   static absl::StatusOr<Offer> Make(const std::shared_ptr<Node>& for_messages,
                                     Environment environment, Publisher& publisher, Log& log,
                                     DeviceNumbers& numbers);
 
   const std::shared_ptr<Node>& node() const { return node_; }
-  // The node also carries messages.
+  // True if the runtime is also the net plugin's.
   bool shared() const { return shared_; }
   int count() const { return static_cast<int>(indices_.size()); }
-  // The node's own index of a device.
+  // Maps NCCL's device index to the runtime's.
   absl::StatusOr<int> IndexOf(int device) const;
 
  private:

@@ -122,7 +122,8 @@ absl::Status Requests::FindWindows(Request& request) const {
   return absl::FailedPreconditionError("that memory takes no signals; see that rank's log");
 }
 
-// NCCL flushes a NIC by having it put a word onto itself. That would be one NIC of several rails.
+// NCCL flushes a NIC with a loopback put of a word onto itself. Such a put would cover only one of
+// several rails, so it is treated as a flush.
 bool Requests::IsFlush(const Request& request) const {
   const Transfer& transfer = request.transfer;
   return transfer.is_plain_put() && transfer.rank == rank_ && request.local != nullptr &&
@@ -191,7 +192,7 @@ void Requests::End(Request& request, const absl::Status& status) {
   if (status.ok()) return;
   request.blame = BlameFor(status);
   if (std::exchange(any_failed_, true)) return;
-  // NCCL passes such a failure on to the application only from some threads and releases.
+  // NCCL reports such a failure to the application only from some threads and releases.
   const std::string what =
       flush ? "a flush"
             : absl::StrCat(request.transfer.gets ? "a get from" : "a put or signal to", " rank ",

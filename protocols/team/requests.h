@@ -11,18 +11,19 @@
 
 namespace weft::team {
 
-// Names a request from its start until the test that finds it done. Never 0.
+// Identifies a request from its start until the test that finds it done. Never 0.
 enum class Ticket : uint64_t {};
 
 struct Signal {
   Place word;
   uint64_t addend;
-  // A weak one vouches for its own put, and for earlier ones that have no signal: NCCL's kernels
-  // cut one put into several, and send some signals apart.
+  // A strong signal is ordered after all earlier puts to its rank. A weak one is ordered after its
+  // own put and earlier puts without a signal, since NCCL's kernels split puts, and send some
+  // signals separately.
   bool strong;
 };
 
-// A put or a get. Without bytes, its places are not looked at.
+// A put or a get. `local` and `remote` are ignored if `size` is 0.
 struct Transfer {
   bool is_plain_put() const { return !gets && !signal; }
 
@@ -40,8 +41,8 @@ struct Standing {
   Blame blame = Blame::kNone;
 };
 
-// A team's transfers and flushes, of which it takes any number. Not thread-safe, and neither is the
-// transport's Progress beside it.
+// A team's transfers and flushes, with no limit on their number. Not thread-safe: calls must also
+// exclude the transport's Progress.
 class Requests : Pinned {
  public:
   Requests(onesided::Transport& transport, std::span<onesided::Peer* const> peers, uint32_t rank,
@@ -49,13 +50,13 @@ class Requests : Pinned {
       : transport_(transport), peers_(peers), rank_(rank), windows_(windows), log_(log) {}
 
   absl::StatusOr<Ticket> Start(const Transfer& transfer);
-  // Makes all earlier gets visible to the GPU. Nothing if they are already.
+  // Makes the data of all earlier gets visible to the GPU. Returns nullopt if it already is.
   std::optional<Ticket> StartFlush();
-  // Polls if it has to.
+  // Polls the transport unless the request is complete.
   absl::StatusOr<Standing> Test(Ticket ticket);
   void Progress();
 
-  // For asking later about the transfers that have started by now.
+  // The serial number of the latest request, for HasInflightUpTo.
   uint64_t mark() const { return last_serial_; }
   bool AnyMoving(uint64_t mark) const;
   bool any_failed() const { return any_failed_; }
@@ -68,11 +69,11 @@ class Requests : Pinned {
     uint32_t generation = 1;
     uint64_t serial = 0;
     Transfer transfer;
-    // Null where the transfer has none.
+    // Null for a window that the transfer does not use.
     Window* local = nullptr;
     Window* remote = nullptr;
     Window* word = nullptr;
-    // For a flush.
+    // For a flush: the number of earlier gets that are still in flight.
     size_t earlier_gets = 0;
     Blame blame = Blame::kNone;
   };
@@ -95,10 +96,10 @@ class Requests : Pinned {
 
   std::vector<Request> requests_;
   std::vector<uint32_t> free_;
-  // What the transport could not take yet, and all that came after, since signals vouch by order.
+  // Transfers that found the transport busy, and all later ones, as signals rely on order.
   Fifo<uint32_t> backlog_;
   std::vector<uint32_t> flushes_;
-  // By rank, those that have not landed.
+  // Per rank, the number of puts without a signal that have not completed successfully.
   std::vector<size_t> plain_puts_ = std::vector<size_t>(peers_.size());
   uint64_t last_serial_ = 0;
   size_t unfinished_gets_ = 0;

@@ -10,7 +10,7 @@
 namespace weft::team {
 namespace {
 
-// As long as closing waits for a peer.
+// The same time for which a close waits for a peer.
 constexpr Duration kPatience = std::chrono::seconds(2);
 
 std::string AsShare(std::span<const std::byte> bytes) {
@@ -43,7 +43,7 @@ absl::StatusOr<std::unique_ptr<Team>> Team::Open(const std::shared_ptr<Node>& no
   return team;
 }
 
-// Closing runs callbacks, so it comes before any member goes.
+// Closing the transport runs callbacks, so it must precede the destruction of any member.
 Team::~Team() {
   if (transport_ != nullptr) failed() ? transport_->Abort() : transport_->Close();
 }
@@ -181,7 +181,7 @@ absl::StatusOr<Exchange::Shares> Team::Gather(Topic topic,
   for (Backoff backoff;; backoff.Wait()) {
     Guard guard(lock_);
     auto outcome = exchange_->Step(Clock::now());
-    // Also after the last step, whose messages may be waiting to share a packet.
+    // Poll after the last step too, since its messages may still be waiting to be batched.
     requests_->Progress();
     if (outcome) return *std::move(outcome);
   }
@@ -190,7 +190,7 @@ absl::StatusOr<Exchange::Shares> Team::Gather(Topic topic,
 absl::StatusOr<onesided::Region*> Team::RegisterOwn(const Memory& memory) {
   auto full = transport_->Register(memory.bytes, onesided::kAllRights, memory.on_gpu);
   if (full.ok() || !memory.on_gpu || memory.holds_signals) return full;
-  // GDRCopy maps less than a NIC does: no host pages within a GPU's range, for one.
+  // Retry without atomics: GDRCopy maps less than a NIC can, such as no host pages in a GPU range.
   auto plain = transport_->Register(memory.bytes, onesided::kAllRights & ~onesided::kRemoteAtomic,
                                     memory.on_gpu);
   if (plain.ok()) {
@@ -200,13 +200,13 @@ absl::StatusOr<onesided::Region*> Team::RegisterOwn(const Memory& memory) {
   return plain;
 }
 
-// Only closing its endpoints makes a provider let go.
+// A provider releases the buffers of in-flight operations only when its endpoints are closed.
 void Team::TakeMemoryBack() {
   log_.Warn("closing a one-sided group, as memory is released that its requests still use");
   transport_->Abort();
 }
 
-// A kernel may be waiting for that rank's signal, with no request that could fail.
+// Reports the loss, since a kernel may be waiting for the rank's signal with no request to fail.
 void Team::OnPeerLost(const onesided::Peer& peer, const absl::Status& reason) {
   if (lost_a_rank_.exchange(true)) return;
   const auto rank = std::ranges::find(peers_, &peer) - peers_.begin();

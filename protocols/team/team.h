@@ -15,41 +15,41 @@ namespace weft::team {
 struct Memory {
   std::span<std::byte> bytes;
   std::optional<onesided::GpuMemory> on_gpu;
-  // Any window may, but only this kind is worthless if it cannot.
+  // Any window may hold signals. If this is set, registration fails unless it supports atomics.
   bool holds_signals = false;
 };
 
-// One rank's membership of a fixed group, over one device. Thread-safe. Until Connect has succeeded
-// it takes no other call.
+// One rank's view of a fixed group of ranks on one device: NCCL's collComm. Thread-safe. No other
+// operation is allowed until Connect has succeeded.
 //
-// Connect, AddContexts and Register block until all ranks have called them, in the same order. Each
-// takes the caller's own failure in place of its argument, so that the other ranks hear of it.
+// Connect, AddContexts and Register are collective: they block until all ranks have called them, in
+// the same order. The last two accept a local error as their argument, and then fail on all ranks.
 class Team : Pinned {
  public:
   static absl::StatusOr<std::unique_ptr<Team>> Open(const std::shared_ptr<Node>& node, int device,
                                                     int traffic_class);
-  // Gives unfinished requests a moment, and waits for no rank to close too.
+  // Waits briefly for unfinished requests, but not for the other ranks to close.
   ~Team();
 
   const onesided::Card& card() const { return transport_->card(); }
 
   absl::Status Connect(std::span<const onesided::Card> cards, int rank);
-  // Contexts share all, and so order more than they must.
+  // All contexts share one transport, so their ordering is stronger than NCCL requires.
   absl::Status AddContexts(const absl::StatusOr<int>& count, int traffic_class);
-  // Undoes one of those, for this rank alone. NCCL then frees sources before it deregisters them,
-  // so earlier requests get a moment to end. After the last, the team fails if they do not.
+  // Undoes one AddContexts, on this rank only. NCCL then frees source buffers before it deregisters
+  // them, so this waits 2 s for earlier requests. A timeout in the last release aborts the team.
   void DropContexts();
   absl::Status CheckContext(int index) const;
 
   absl::StatusOr<WindowId> Register(const absl::StatusOr<Memory>& memory);
-  // For this rank alone. If requests that use the window do not end soon, the whole team fails.
+  // Not collective. Aborts the team if requests that use the window do not complete within 2 s.
   absl::Status Deregister(WindowId id);
 
   absl::StatusOr<Ticket> Start(const Transfer& transfer);
   std::optional<Ticket> StartFlush();
   absl::StatusOr<Standing> Test(Ticket ticket);
   void Progress();
-  // A request has failed, or a rank has died.
+  // True once a request has failed or a rank is lost.
   bool failed();
 
  private:
@@ -65,7 +65,7 @@ class Team : Pinned {
   Log& log_;
   const int traffic_class_;
   std::unique_ptr<onesided::Transport> transport_;
-  // Fixed by Connect.
+  // Indexed by rank. Constant after Connect.
   std::vector<onesided::Peer*> peers_;
   std::atomic<int> contexts_ = 0;
   std::atomic<int> sets_of_contexts_ = 0;

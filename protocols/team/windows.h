@@ -9,8 +9,8 @@
 
 namespace weft::team {
 
-// A number, since NCCL's threads may use one that has been deregistered. It is never 0, and fits
-// the bits of a pointer that NCCL's kernels keep.
+// An id rather than a pointer, since NCCL's threads may use a window after it is deregistered. It
+// is never 0, and fits in the pointer bits that NCCL's kernels keep.
 enum class WindowId : uint64_t {};
 
 struct Place {
@@ -18,14 +18,14 @@ struct Place {
   uint64_t offset;
 };
 
-// One region on every rank.
+// Symmetric memory: one memory region on every rank.
 struct Window : Pinned {
   onesided::Region* own = nullptr;
-  // By rank.
+  // Indexed by rank.
   std::vector<onesided::Key> keys;
-  // The unfinished operations that name it.
+  // The number of unfinished transfers that use the window.
   size_t users = 0;
-  // A get has written to its GPU since the last flush.
+  // A get has written to this GPU memory since the last flush, or NCCL has asked to flush it.
   bool unflushed = false;
 };
 
@@ -35,7 +35,8 @@ class Windows : Pinned {
   WindowId Add(std::unique_ptr<Window> window);
   absl::StatusOr<Window*> Find(WindowId id) const;
   void Remove(WindowId id) { by_id_.erase(id); }
-  // The window of `size` bytes at `place`, if they lie within that rank's part of it.
+  // Returns the window of `location` if `size` bytes there lie within `rank`'s region. `what` names
+  // the range in errors.
   absl::StatusOr<Window*> Holding(Place place, size_t size, uint32_t rank, const char* what) const;
 
   template <typename Visitor>
@@ -45,7 +46,7 @@ class Windows : Pinned {
 
  private:
   absl::flat_hash_map<WindowId, std::unique_ptr<Window>> by_id_;
-  // Random, so that another team's window is not mistaken for one of ours.
+  // Starts at random, so that another team's id is not mistaken for one of ours.
   uint64_t last_id_ = RandomWord() >> 18;
 };
 

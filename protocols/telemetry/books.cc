@@ -7,11 +7,11 @@
 namespace weft::telemetry {
 namespace {
 
-// A live peer that is waited for is heard from sooner.
+// A live peer that is being waited for sends a packet sooner than this.
 constexpr Duration kTellingSilence = std::chrono::seconds(2);
-// Healthy traffic has younger requests at any time.
+// Healthy traffic always has waiting requests, but younger than this.
 constexpr Duration kTellingWait = std::chrono::milliseconds(100);
-// So the books stay small even if no statement is made, as when the folder hangs.
+// Bounds memory use when no snapshot is taken, as when the output directory hangs.
 constexpr size_t kMostDeparted = 1024;
 
 }  // namespace
@@ -71,7 +71,8 @@ Statement Books::Close(std::span<const Reading> open) {
   return statement;
 }
 
-// A process that fails closes everything, and its last file must still say whom it has lost.
+// Clears `lost` for peers that no worker has had for two snapshots, but only while other traffic
+// continues: a failing process closes everything, and its last file must still show the lost peers.
 void Books::ForgetOutlivedLosses() {
   const bool carried_on = std::exchange(has_traffic_, false);
   for (auto& [device, ledger] : ledgers_) {
@@ -111,7 +112,7 @@ void Books::SettleAccounts(Ledger& ledger, Statement::Device& device) {
       ledger.others += fresh;
     }
   }
-  // One that is still known keeps its totals, for the day that it is named again.
+  // A peer that a worker still has keeps its totals, in case it is named again.
   std::erase_if(ledger.peers,
                 [](const auto& each) { return !each.second.named && each.second.stations == 0; });
   device.counts = ledger.counts;

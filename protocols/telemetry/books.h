@@ -11,7 +11,7 @@
 
 namespace weft::telemetry {
 
-// A process's totals and waits at one time, in a size that does not grow with its peers.
+// A process's counters and gauges at one time. Its size does not grow with the number of peers.
 struct Statement {
   struct Peer {
     PeerName name;
@@ -26,39 +26,40 @@ struct Statement {
     Histogram latency;
     Backlogs backlogs;
     std::map<std::string, RailReading> rails;
-    // Each with its protocol.
+    // The protocol of each open worker.
     std::map<Alias, std::string_view> endpoints;
     std::map<Alias, Peer> peers;
+    // The sum over the peers that are not listed by name.
     Peer others;
   };
 
   std::map<std::string, Device> devices;
 };
 
-// Adds up the readings of a process's stations, which it outlasts. Not thread-safe.
+// Sums the samples of a process's workers, and outlives those workers. Not thread-safe.
 class Books {
  public:
   static constexpr size_t kMostNamedPeers = 64;
   static constexpr size_t kMostEndpoints = 1024;
 
-  // These take only the counts.
+  // Adds a sample's counters, and ignores its gauges.
   void Enter(const Reading& reading);
   void Enter(const std::string& device, const PeerReading& peer);
 
-  // `open` are the latest readings of the open stations, and have been entered.
+  // `open_workers` holds each open worker's latest sample, already added. It supplies the gauges.
   Statement Close(std::span<const Reading> open);
 
  private:
   struct Account {
     PeerName name;
     Counts counts;
-    // Its growth since the last statement, which goes to the others' sum unless it is named.
+    // The increase since the last snapshot. It is added to `others` unless the peer is named.
     Counts fresh;
     bool lost = false;
     bool named = false;
-    // At the last statement.
+    // No worker had this peer at the last snapshot.
     bool was_gone = false;
-    // How many stations know it.
+    // The number of workers that have this peer.
     uint32_t stations = 0;
   };
   struct Ledger {
@@ -76,9 +77,9 @@ class Books {
   static void AddWaits(const Reading& reading, Statement::Device& device);
 
   std::map<std::string, Ledger> ledgers_;
-  // Peers that are gone, and have yet to be in a statement.
+  // The number of unnamed peers that their last worker has dropped since the last snapshot.
   size_t departed_ = 0;
-  // Since the last statement.
+  // A message was sent or received since the last snapshot.
   bool has_traffic_ = false;
 };
 

@@ -43,13 +43,13 @@ struct Counts {
   uint64_t retries = 0;
   uint64_t failovers = 0;
   uint64_t errors = 0;
-  // How many messages have been timed, and what they took in all.
+  // The number of messages whose latency was sampled, and the sum of those latencies.
   uint64_t timed = 0;
   Duration time{};
 };
 
 struct Histogram {
-  // The last has no bound.
+  // The last bucket has no upper bound.
   static constexpr size_t kBuckets = 13;
   static constexpr Duration BoundOf(size_t bucket) {
     return std::chrono::microseconds(int64_t{4} << (2 * bucket));
@@ -78,7 +78,7 @@ constexpr std::string_view NameOf(Awaits awaits) {
   return std::array{"message", "receive", "delivery", "connect"}[static_cast<size_t>(awaits)];
 }
 
-// Requests that wait.
+// The number of waiting requests, and the age of the oldest.
 struct Backlog {
   void operator+=(const Backlog& more) {
     requests += more.requests;

@@ -8,7 +8,7 @@
 namespace weft::telemetry {
 namespace {
 
-// Exact, which a double's shortest form in six digits is not.
+// Prints the exact value. StrCat would round a double to six digits.
 std::string Seconds(Duration time) {
   constexpr int64_t kPerSecond = 1'000'000'000;
   const int64_t count = std::max<int64_t>(std::chrono::nanoseconds(time).count(), 0);
@@ -19,10 +19,10 @@ std::string Seconds(Duration time) {
   return text;
 }
 
-// By name, as the format wants all series of a metric together.
+// The text of each metric, keyed by name, since the format requires its series to be adjacent.
 using Families = std::map<std::string, std::string>;
 
-// Adds series that share the start of their names, and some labels.
+// Appends series that share a name prefix and a set of labels.
 class Scope {
  public:
   Scope(Families& families, std::string prefix, std::string labels)

@@ -13,7 +13,7 @@ struct Occasion {
   bool ended;
 };
 
-// In Prometheus's text format. docs/monitoring.md has the names.
+// Returns the snapshot in Prometheus's text format. docs/monitoring.md lists the metrics.
 std::string AsMetrics(const Identity& identity, const Occasion& occasion,
                       const Statement& statement);
 

@@ -16,7 +16,7 @@
 namespace weft::telemetry {
 namespace {
 
-// A failure shows when the file cannot be made.
+// Ignores errors, which show when the file cannot be created.
 void MakeFolders(const std::string& path) {
   for (size_t end = 0; end != std::string::npos;) {
     end = path.find('/', end + 1);
@@ -24,12 +24,12 @@ void MakeFolders(const std::string& path) {
   }
 }
 
-// Others may write to the folder, so it follows no link that lies in wait.
+// Other users may write to the directory. O_EXCL refuses to follow a symlink planted there.
 int CreateAnew(const std::string& path) {
   return open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644);
 }
 
-// Gives the errno, or 0. NFS reports a full disk only at the close.
+// Returns the errno, or 0. NFS reports a full disk only at the close.
 int WriteAndClose(int file, std::string_view text) {
   int error = 0;
   while (!text.empty() && error == 0) {
@@ -69,9 +69,9 @@ absl::Status Folder::Replace(std::string_view name, std::string_view text) const
   return absl::ErrnoToStatus(error, "cannot write a file");
 }
 
-// Times are only compared with each other, as the clocks of hosts and server may differ.
+// Compares mtimes only with each other, since the host's and the file server's clocks may differ.
 bool Folder::TakeRequest() {
-  // Unlike a stat, an open makes NFS ask its server.
+  // Unlike stat, open makes NFS revalidate with its server.
   const FileDescriptor file(open(absl::StrCat(path_, "/trace.request").c_str(),
                                  O_RDONLY | O_NONBLOCK | O_NOFOLLOW | O_NOCTTY | O_CLOEXEC));
   struct stat facts{};

@@ -9,20 +9,20 @@
 
 namespace weft::telemetry {
 
-// Where the files go. But for making one, any call may block for good, as on a file server that is
-// gone. Not thread-safe.
+// The directory for metrics and traces. Any call but the constructor may block forever, as on an
+// unreachable file server. Not thread-safe.
 class Folder {
  public:
-  // A relative path starts at today's working directory.
+  // A relative path is resolved against the working directory at construction.
   explicit Folder(const std::string& path);
 
-  // A reader finds the whole of the old text, or of the new. Makes the folder if it is missing.
+  // Replaces the file atomically. Creates the directory if it is missing.
   absl::Status Replace(std::string_view name, std::string_view text) const;
-  // Whether someone has asked for a trace since the last call. The first says no.
+  // Returns true if trace.request was created or touched since the last call; false on the first.
   bool TakeRequest();
 
  private:
-  // Inode and time of change; zeros if there is no such file.
+  // The inode and mtime; zeros if the file does not exist.
   using Stamp = std::tuple<uint64_t, int64_t, int64_t>;
 
   std::string path_;

@@ -38,7 +38,7 @@ Identity Identity::OfThisProcess() {
   gethostname(host.data(), HOST_NAME_MAX);
   const Environment environment = ReadProcessEnvironment();
   const auto suffix = static_cast<uint32_t>(RandomWord());
-  // An outer launcher's variables are inherited, so the innermost comes first.
+  // An outer launcher's variables are inherited, so the innermost launcher's are tried first.
   return {.name = absl::StrCat(FitForAFileName(host.data()), "-", getpid(), "-",
                                absl::Hex(suffix, absl::kZeroPad8)),
           .host = host.data(),
@@ -52,7 +52,7 @@ Identity Identity::OfThisProcess() {
 Alias AliasOf(uint64_t endpoint_id) {
   constexpr uint64_t kOdd = 0x9e3779b97f4a7c15;
   uint64_t hash = endpoint_id;
-  // Adding the id back in each round keeps the rounds from being undone.
+  // Adding the id back in each round makes the rounds hard to invert.
   for (int round = 0; round < 4; ++round) hash = (hash ^ hash >> 29) * kOdd + endpoint_id;
   return Alias{hash >> 16};
 }

@@ -8,7 +8,7 @@
 
 #include "protocols/telemetry/reading.h"
 
-// How processes and endpoints are named to the outside.
+// How processes and workers are named in metrics and traces.
 
 namespace weft::telemetry {
 
@@ -17,21 +17,21 @@ using WallClock = std::chrono::system_clock;
 struct Identity {
   static Identity OfThisProcess();
 
-  // No other process has it, and it is fit for a file's name.
+  // Unique among processes, and safe as a file name.
   std::string name;
   std::string host;
   pid_t pid = 0;
-  // As a launcher has said, if any has.
+  // From the launcher's environment variables; empty if those are not set.
   std::string rank;
   std::string job;
   WallClock::time_point started;
 };
 
-// An id keeps strangers from posing as a peer, so files get only a hash that does not give it away.
+// A worker id keeps others from impersonating a peer, so files show only a one-way hash of it.
 Alias AliasOf(uint64_t endpoint_id);
 std::string Format(Alias alias);
 
-// Printable and between quotes, in a way that Prometheus and JSON read alike.
+// Returns `text` as a printable quoted string that is valid in both Prometheus and JSON.
 std::string Quoted(std::string_view text);
 
 }  // namespace weft::telemetry

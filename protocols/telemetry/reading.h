@@ -6,16 +6,16 @@
 
 #include "protocols/telemetry/counts.h"
 
-// What a station says of itself. Counts are of what has happened since its last reading, and the
-// rest is as things stand.
+// A worker's statistics. Counters and histograms cover the time since its previous sample, and the
+// other fields are current values.
 
 namespace weft::telemetry {
 
-// Stands for an endpoint, in its own process and in its peers'.
+// Identifies a worker in its own process's files and in those of its peers.
 enum class Alias : uint64_t {};
 
 struct PeerName {
-  // Its address until it has introduced itself, and then `process` is 0.
+  // Until the peer's hello arrives, this is its address and `pid` is 0.
   std::string host;
   uint32_t process = 0;
 };
@@ -23,7 +23,7 @@ struct PeerName {
 struct PeerState {
   Backlogs backlogs;
   Duration silence{};
-  // A bit for each of our rails.
+  // A bit for each local rail that is down for this peer.
   uint32_t rails_out = 0;
 };
 
@@ -33,7 +33,7 @@ struct PeerReading {
   Counts counts;
   PeerState state;
   bool lost = false;
-  // Of the station's readings of this peer.
+  // Whether this is the worker's first, or last, sample of this peer.
   bool first = false;
   bool last = false;
 };
@@ -51,11 +51,11 @@ struct Reading {
   std::string device;
   std::string_view protocol;
   Alias endpoint{};
-  // Those that belong to no peer.
+  // The counts that belong to no peer.
   Counts counts;
   Histogram latency;
   std::vector<RailReading> rails;
-  // Without those of which there is nothing to say.
+  // Omits idle peers that have nothing to report.
   std::vector<PeerReading> peers;
 };
 

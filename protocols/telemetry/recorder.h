@@ -11,7 +11,7 @@
 
 namespace weft::telemetry {
 
-// Something frequent: a message, or a retry. Its size is fixed, so noting one allocates nothing.
+// A frequent event: a message, or a retry. Its size is fixed, so recording it does not allocate.
 struct Passage {
   enum class Kind : uint8_t { kSend, kReceive, kPut, kGet, kAtomic, kRetry };
 
@@ -19,21 +19,21 @@ struct Passage {
   Instant start;
   Instant end;
   uint64_t size;
-  // Cut short if need be, and ended by a zero.
+  // The peer's name, truncated if needed, and NUL-terminated.
   std::array<char, 87> peer;
 };
 
-// Something rare.
+// A rare event, such as an error or a rail that went down.
 struct Incident {
   Instant at;
-  // A literal.
+  // Must be a string literal.
   std::string_view what;
   std::string peer;
   std::string detail;
 };
 
-// The latest events on one device. Incidents are kept apart, so no traffic pushes them out.
-// Thread-safe.
+// The latest events on one device. Log events have their own ring, so that transfers cannot evict
+// them. Thread-safe.
 class Recorder : Pinned {
  public:
   static constexpr size_t kPassages = 4096;
@@ -49,8 +49,8 @@ class Recorder : Pinned {
 
   void Note(Passage::Kind kind, Instant start, Instant end, uint64_t size, std::string_view peer);
   void Note(Incident incident);
-  // Keeps what led up to now for the next Copy: until then it notes no passages, and only half a
-  // ring of incidents.
+  // Preserves the recent history for the next Dump. Until then, drops all new transfers, and
+  // records at most half a ring of log events.
   void Hold();
   Events Copy();
 
@@ -59,7 +59,7 @@ class Recorder : Pinned {
   Events events_ ABSL_GUARDED_BY(mutex_);
   uint64_t passages_noted_ ABSL_GUARDED_BY(mutex_) = 0;
   uint64_t incidents_noted_ ABSL_GUARDED_BY(mutex_) = 0;
-  // How many incidents there had been at the Hold.
+  // The value of `log_event_count_` at the Freeze; nullopt if not frozen.
   std::optional<uint64_t> held_at_ ABSL_GUARDED_BY(mutex_);
 };
 

@@ -14,10 +14,10 @@
 namespace weft::telemetry {
 namespace {
 
-// The most that a finalize, an exit or an abort waits for the folder.
+// How long a finalize, an exit or an abort waits for the files to be written.
 constexpr Duration kPatienceAtTheEnd = std::chrono::seconds(1);
 constexpr Duration kPatienceWithFolder = std::chrono::seconds(10);
-// Between the traces of one cause: faults come in storms, of which the first says the most.
+// The minimum time between traces for one reason. Faults come in bursts, and the first says most.
 constexpr Duration kTraceSpacing = std::chrono::minutes(1);
 constexpr std::array kCauseNames = {"error", "stall", "failover", "request"};
 
@@ -32,7 +32,7 @@ void Reporter::Membership::End() {
   if (reporter_ != nullptr && !ended_.exchange(true)) reporter_->Leave(log_);
 }
 
-// Without a lock, which a forked child might find taken.
+// Lock-free, since a forked child could inherit a lock that is held.
 Reporter* Reporter::For(const std::string& folder) {
   static constinit std::atomic<Reporter*> current = nullptr;
   Reporter* reporter = current.load();
@@ -54,7 +54,7 @@ void Reporter::Join(Log& log, Duration interval) {
     if (running_) {
       Call();
     } else {
-      // A thread that has cleared the flag needs the mutex no more.
+      // Safe under the mutex: a thread that has cleared `running_` does not take it again.
       if (thread_.joinable()) thread_.join();
       started = alarm_.Prepare();
       if (started.ok()) started = StartThread("weft-metrics", [this] { Run(); }, thread_);
@@ -90,7 +90,7 @@ void Reporter::AwaitAnswer(uint64_t call) {
   const Instant start = Clock::now();
   while (answered_ < call) {
     const Instant busy_since = busy_since_;
-    // A folder that hangs is waited for once, and not at each finalize.
+    // Counts from the start of a stuck export, so that a hung directory delays only one finalize.
     const Instant since = busy_since != Instant() ? std::min(start, busy_since) : start;
     if (Clock::now() - since >= kPatienceAtTheEnd) return Warn("it does not answer");
     std::this_thread::sleep_for(std::chrono::microseconds(200));
@@ -174,7 +174,7 @@ void Reporter::Run() {
       running_ = !task.ended || calls_ != task.calls;
       if (!running_) return;
     }
-    // However slow the folder is, the stations get some peace.
+    // Sleeps at least half an interval, so that slow writes do not cause back-to-back sampling.
     alarm_.Sleep(std::max(start + task.interval - Clock::now(), task.interval / 2));
   }
 }

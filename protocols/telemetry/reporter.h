@@ -18,24 +18,24 @@
 
 namespace weft::telemetry {
 
-// Why a trace is written. Each has one file.
+// Why a trace is written. Each reason has its own file.
 enum class Cause : uint8_t { kError, kStall, kFailover, kRequest };
 
-// Writes a process's metrics and traces, on a thread that holds no lock while it touches the
-// folder. It is never destroyed, as its counters outlast every node and its thread may be stuck in
-// the kernel. Thread-safe; in a forked child, the parent's does nothing.
+// Writes a process's metrics and traces, on a thread that holds no lock during file I/O. It is
+// never destroyed, since its counters outlive every runtime and its thread may be stuck in the
+// kernel. Thread-safe. In a forked child, the parent's exporter does nothing.
 class Reporter : Pinned {
  public:
-  // Keeps the reporter writing, and gives it a log to warn in.
+  // Keeps the exporter's thread running, and provides a log for its warnings.
   class Membership : Pinned {
    public:
-    // Does nothing unless the settings name a folder.
+    // Does nothing unless WEFT_METRICS_DIR is set.
     Membership(const Settings& settings, Log& log);
     ~Membership() { End(); }
 
-    // May be null.
+    // Null unless WEFT_METRICS_DIR is set.
     Reporter* reporter() const { return reporter_; }
-    // The last to end waits a moment for the last files.
+    // Releasing the last reference waits up to 1 s for the final files.
     void End();
 
    private:
@@ -44,22 +44,22 @@ class Reporter : Pinned {
     std::atomic<bool> ended_ = false;
   };
 
-  // Enters a station's reading, and gives it too. Nothing if the station stays busy.
+  // Samples a worker, calls AddSample, and returns the sample; or nullopt if the worker stays busy.
   using Reader = std::function<std::optional<Reading>()>;
-  // A station must not hold its own lock in these two.
+  // The worker's lock must not be held in AddWorker or RemoveWorker.
   void Add(const void* station, Reader read);
-  // It is read no more once this returns.
+  // The worker is not sampled again once this returns.
   void Remove(const void* station);
-  // Under the station's lock, so that its readings come in order.
+  // Call with the worker's lock held, so that its samples arrive in order.
   void Enter(const Reading& reading);
   void Enter(const std::string& device, const PeerReading& peer);
 
   Recorder& RecorderOf(const std::string& device);
-  // Has a trace written, unless that cause has lately had one.
+  // Schedules a trace, unless one was written for that reason within the last minute.
   void AskForTrace(Cause cause, Recorder& of_device);
-  // For before an abort: has the error trace written, and waits a moment for all that is due.
+  // Schedules the error trace, and waits up to 1 s for all pending files.
   void Flush();
-  // For another thread to call now and then, as the reporter's cannot say that it is stuck.
+  // Warns if an export is stuck. Another thread must call this periodically.
   void CheckPulse(Instant now);
 
  private:
@@ -97,17 +97,17 @@ class Reporter : Pinned {
   void Write(std::string_view suffix, std::string_view text);
 
   const std::string setting_;
-  // Only keeps it reachable, for leak checkers.
+  // Keeps the replaced exporter reachable, for leak checkers.
   [[maybe_unused]] const Reporter* const earlier_;
   const Identity identity_ = Identity::OfThisProcess();
-  // The thread's own.
+  // Used only by the exporter's thread.
   Folder folder_;
-  // Zero while the thread rests.
+  // When the current export began; zero between exports.
   std::atomic<Instant> busy_since_;
-  // How many calls the files answer.
+  // The latest `requested_generation_` whose export has finished.
   std::atomic<uint64_t> answered_ = 0;
 
-  // Held while the sources are read, and so taken before any station's lock.
+  // Held while the workers are sampled, and so acquired before any worker's lock.
   Mutex sources_mutex_;
   std::vector<Source> sources_ ABSL_GUARDED_BY(sources_mutex_);
 
@@ -116,11 +116,12 @@ class Reporter : Pinned {
 
   Mutex mutex_;
   std::map<std::string, Recorder> recorders_ ABSL_GUARDED_BY(mutex_);
+  // One entry for each Ref.
   std::vector<Log*> members_ ABSL_GUARDED_BY(mutex_);
   Duration interval_ ABSL_GUARDED_BY(mutex_){};
   std::array<Wish, static_cast<size_t>(Cause::kRequest)> wishes_ ABSL_GUARDED_BY(mutex_);
   uint64_t calls_ ABSL_GUARDED_BY(mutex_) = 0;
-  // How many members have begun to leave, and wait for the last files.
+  // The number of Refs that are being released, and may be waiting for the final files.
   size_t leaving_ ABSL_GUARDED_BY(mutex_) = 0;
   bool warned_ ABSL_GUARDED_BY(mutex_) = false;
   bool running_ ABSL_GUARDED_BY(mutex_) = false;

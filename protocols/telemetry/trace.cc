@@ -11,7 +11,7 @@ std::string_view VerbFor(Passage::Kind kind) {
   return kVerbs[static_cast<size_t>(kind)];
 }
 
-// To a viewer each device is a process, in which the spans of one name share a track.
+// A viewer shows each device as a process, in which spans of one name share a track.
 class Timeline {
  public:
   explicit Timeline(Moment now) : now_(now) {}
@@ -23,7 +23,7 @@ class Timeline {
   void Mark(std::string_view name, Instant at, std::string_view arguments) {
     Add(name, R"("ph":"i","s":"p")", at, arguments);
   }
-  // They may overlap, which only the format's asynchronous events can.
+  // Spans may overlap, which the format allows only for async events.
   void Span(std::string_view name, Instant start, Instant end, std::string_view arguments) {
     const std::string id = absl::StrCat(R"("id2":{"local":")", ++spans_, R"("})");
     Add(name, absl::StrCat(R"("ph":"b",)", id), start, arguments);

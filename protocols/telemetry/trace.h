@@ -9,14 +9,14 @@
 
 namespace weft::telemetry {
 
-// One moment, by both clocks.
+// One instant, on both the steady and the wall clock.
 struct Moment {
   Instant steady;
   WallClock::time_point wall;
 };
 
-// In the Trace Event format, which Perfetto reads: each device's events, and the waits that are
-// still going on. Times are Unix time, so that the traces of several ranks can be compared.
+// Returns each device's events and ongoing waits in the Trace Event format, which Perfetto reads.
+// Timestamps are Unix time, so that the traces of several ranks can be compared.
 std::string AsTrace(const Identity& identity, Moment now,
                     const std::map<std::string, Recorder::Events>& devices,
                     const Statement& statement);
