@@ -105,7 +105,8 @@ void Connection::OnMessage(const link::Record& record) {
   if (!listed && messenger_.has_uncollected()) workspace_.with_mail.push_back(this);
 }
 
-// The handshake has no comm to give, and forgets a dial once it has been asked after its end.
+// Connect returns a null comm both while pending and on success, so `connect_state_` tells the two
+// apart. One more call after the accept makes the connection manager drop its pending entry.
 void Connection::FollowDial() {
   if (!user_.handle) return;
   const absl::Status status =

@@ -9,22 +9,22 @@
 
 namespace weft::onesided {
 
-// Another transport, or this one. To users it is only a name.
+// Another transport, or this one. Users treat it as an opaque handle.
 class Peer : Pinned {
  public:
   explicit Peer(link::EndpointId endpoint) : id(endpoint) {}
 
   const link::EndpointId id;
-  // From its card, once it has been added.
+  // Decoded from the peer's WorkerAddress, once the peer has been added.
   std::optional<link::Handle> handle;
   bool added = false;
-  // Null until either side uses the other. It then stays until the peer is lost, even if that is
-  // removed, as both sides' counts must stay in step.
+  // Null until either side uses the other. It then lives until the peer is lost, even if the user
+  // removes the peer, because both sides' counters must stay in step.
   std::unique_ptr<Connection> connection;
 };
 
-// All that goes on with one peer. Each side dials before its first request or message, and serves
-// the other's only once that has dialed.
+// All one-sided traffic with one peer. Each side connects before its first request or message, and
+// serves the other side only after that side has connected.
 class Connection final : public link::Waiter {
  public:
   Connection(Workspace& workspace, Peer& user, std::shared_ptr<link::Peer> remote);
@@ -36,35 +36,35 @@ class Connection final : public link::Waiter {
   Messenger& messenger() { return messenger_; }
   Initiator& initiator() { return initiator_; }
 
-  // Whether it can take requests and messages, now or once it is connected.
+  // Whether requests and messages are accepted. They are queued until the connect completes.
   bool usable() const { return dial_ != Dial::kNotYet && failure_.ok() && !peer().loss; }
-  // Dials if need be, and says why it is not usable.
+  // Starts connecting on first use. Returns the reason if the connection is not usable.
   absl::Status Prepare();
   absl::Status OnAccepted(std::span<const std::byte> terms);
   void OnDialedByPeer() { serves_ = true; }
 
-  // A caller that only retries must still learn of a peer that has died.
+  // Monitors the peer, so that a caller that only retries on kBusy still learns of its death.
   void NoteRefusedSend() {
     messenger_.NoteRefusal();
     workspace_.facilities.link.KeepWatch(peer());
   }
 
   void OnRecord(const link::Record& record);
-  // Has Attend called after the next poll.
+  // Makes RunDeferred run after the next poll.
   void Schedule() {
     if (!std::exchange(scheduled_, true)) workspace_.to_attend.Add(this);
   }
   void OnPeerLost() override { Schedule(); }
   void Attend(Instant now);
-  // Ends our operations and messages, each as soon as the provider has no part of it.
+  // Fails our messages and operations, each as soon as the provider holds no stripe of it.
   void Fail(const absl::Status& reason);
   void BeforeGoodbye() { responder_.ReportServed(); }
 
   bool busy() const { return initiator_.unfinished() != 0 || messenger_.waiting() != 0; }
-  // Whether it will never have anything more to do.
+  // Whether the peer is lost and no work remains, so that the connection can be destroyed.
   bool spent() { return peer().loss && !scheduled_ && !busy() && !initiator_.mover().has_pieces(); }
 
-  // Names the peer in a failure, and logs that unless it is the same as the last.
+  // Returns `failure` annotated with the peer's name, and logs it unless it repeats the last one.
   absl::Status Report(const absl::Status& failure);
   void Survey(link::Wait& wait, Instant now) override;
   void HandIn(telemetry::Counts& counts) override;

@@ -107,7 +107,8 @@ void Engine::Service(Instant now) {
   });
 }
 
-// Where the provider is software, a peer's reads and writes move only as we poll, and show nothing.
+// On a software provider, a peer's reads and writes progress only while we poll, and produce no
+// completion here. So an exposed region counts as unfinished work.
 bool Engine::HasUnfinishedRequests() const {
   return workspace_->ops.size() != 0 || (serving_ && regions_.any_exposed());
 }
@@ -145,7 +146,7 @@ Connection* Engine::ConnectionWith(const link::Peer& remote) {
   return connection != nullptr && &connection->peer() == &remote ? connection : nullptr;
 }
 
-// A hash table's own order could not be replayed.
+// Hash table order differs between runs, which would break the simulator's replay.
 std::vector<Connection*> Engine::InOrder() const {
   std::vector<Connection*> all;
   for (const auto& [id, peer] : peers_) {

@@ -11,21 +11,21 @@
 
 namespace weft::onesided {
 
-// The one-sided layer as a station runs it: owns the peers, and brings them their records and their
-// turns. Needs the station's lock, except where it says otherwise.
+// The one-sided layer's Protocol: owns the peers, dispatches records to them, and runs their
+// deferred work. Requires the worker's lock, unless noted.
 class Engine final : public Protocol {
  public:
   static ProtocolSpec Spec(const fabric::Profile& profile,
                            Fragments::Supply supply = Fragments::Supply::kLimited);
 
-  // Each of these says for itself what needs no lock.
+  // These classes document which of their methods need no lock.
   Regions& regions() { return regions_; }
   Fragments& fragments() { return *fragments_; }
   Workspace& workspace() { return *workspace_; }
 
   Peer& AddPeer(const link::Handle& handle);
   void RemovePeer(Peer* peer);
-  // Dials on first use. Null if the peer cannot be used, as `why` then says.
+  // Connects on first use. Returns null and sets `error` if the peer cannot be used.
   Connection* ConnectionTo(Peer& peer, absl::Status& why) {
     Connection* connection = peer.connection.get();
     if (connection != nullptr && peer.added && connection->usable()) [[likely]] {
@@ -35,17 +35,18 @@ class Engine final : public Protocol {
     return why.ok() ? peer.connection.get() : nullptr;
   }
 
-  // Sends the records that wait for the next poll, unless the rails have been shut.
+  // Sends the records that would wait for the next poll, unless the worker is closing.
   void Push() {
     if (facilities_.link.wants_flush() && failure_.ok()) facilities_.link.Flush();
   }
 
-  // Null if there is none. A bag is given back once it is empty, and keeps every peer until then.
+  // Returns null if there is nothing to deliver or reap. Pass the batch to ReturnBatch after
+  // delivering it; no Peer is destroyed until then.
   std::unique_ptr<Mailbag> CollectMail() {
     return workspace_->mail->empty() && to_reap_.empty() ? nullptr : TakeMail();
   }
   void GiveBack(std::unique_ptr<Mailbag> bag);
-  // The first since the last call, among all peers.
+  // Returns and clears the first failure, among all peers, since the last call.
   absl::Status TakeFailure();
   bool busy() const;
 
@@ -69,7 +70,7 @@ class Engine final : public Protocol {
   absl::Status MakeProbe();
   Peer& PeerWith(link::EndpointId id);
   Connection& Connect(Peer& peer, std::shared_ptr<link::Peer> remote);
-  // Null if there is none.
+  // Returns null if there is no connection to that peer.
   Connection* ConnectionWith(const link::Peer& remote);
   std::vector<Connection*> InOrder() const;
   absl::Status Prepare(Peer& peer);
@@ -78,7 +79,7 @@ class Engine final : public Protocol {
 
   const Facilities& facilities_;
   std::optional<Pages> probe_page_;
-  // Each of these borrows from those above it.
+  // Each of these members refers to those declared above it.
   Regions regions_;
   std::unique_ptr<Fragments> fragments_;
   std::unique_ptr<Workspace> workspace_;
@@ -86,7 +87,7 @@ class Engine final : public Protocol {
 
   absl::flat_hash_set<const Peer*> added_;
   Connection* latest_sender_ = nullptr;
-  // Those that have been removed or lost, and may be of no more use.
+  // Removed peers, which ReapPeers destroys if their connections are finished.
   std::vector<link::EndpointId> to_reap_;
   std::vector<std::unique_ptr<Mailbag>> spare_bags_;
   size_t bags_out_ = 0;

@@ -16,11 +16,11 @@ class Fragment {
   Fragment() = default;
 
   explicit operator bool() const { return static_cast<bool>(storage_); }
-  // The message is these, and then the borrowed ones.
+  // The message consists of bytes() followed by borrowed().
   std::span<std::byte> bytes() const { return {storage_->first.data(), size_}; }
   std::span<const std::byte> borrowed() const { return borrowed_; }
   size_t size() const { return size_ + borrowed_.size(); }
-  // Sets the length of its own bytes. False, with nothing changed, if they do not fit.
+  // Sets the length of bytes(). Returns false, and changes nothing, if that exceeds the capacity.
   [[nodiscard]] bool Resize(size_t size) {
     if (size > capacity_) return false;
     size_ = static_cast<uint32_t>(size);
@@ -31,7 +31,7 @@ class Fragment {
 
  private:
   friend class Fragments;
-  // The rest of its bytes follow it in the pool.
+  // The rest of the fragment's bytes follow this struct in the freelist entry.
   struct alignas(64) Storage {
     std::array<std::byte, 64> first;
   };
@@ -42,21 +42,21 @@ class Fragment {
   std::span<const std::byte> borrowed_;
 };
 
-// The three classes of fragments: short, eager and largest. Each starts empty. Thread-safe; and as
-// growing registers memory, it is used outside the station's lock.
+// Fragments in three size classes: short, eager and maximum. Each class starts empty. Thread-safe.
+// Growth registers memory, so the pool is used outside the worker's lock.
 class Fragments {
  public:
-  // Whether a class can be spent, or grows for as long as there is memory.
+  // Whether a size class has a maximum count, or grows as long as there is memory.
   enum class Supply { kLimited, kUnlimited };
 
   static absl::StatusOr<Fragments> Create(Regions& regions, size_t inline_size, Supply supply);
 
-  // From the smallest class that fits. Empty if none does, or if that class is spent.
+  // Allocates from the smallest class that fits. Empty if none fits, or if that class is exhausted.
   Fragment Allocate(size_t size);
-  // Room for a header, and then as much of `data` as a message holds: borrowed, if all of it fits
-  // the eager limit, and otherwise copied.
+  // Returns a fragment with room for a header, followed by as much of `data` as fits in a message.
+  // The data is borrowed if header and data fit kEagerLimit, and copied otherwise.
   Fragment Prepare(size_t header_room, std::span<const std::byte> data);
-  // Why Allocate gave nothing. OK if it is only that all are in use.
+  // Why Allocate returned an empty fragment. OK if the class is merely exhausted.
   absl::Status FailureFor(size_t size) const;
 
  private:

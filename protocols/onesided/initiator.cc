@@ -22,7 +22,8 @@ bool Initiator::Accept(Order& order) {
   if (connected_) {
     const bool carried = IsCarried(op);
     Start(op, Haste::kFirst);
-    // If anything is left, the connection is due to be attended anyway.
+    // The result can be ignored: RmaInitiator::Add has scheduled the connection, or the rkey reply
+    // will.
     if (!carried) std::ignore = mover_.Pump();
   } else {
     awaiting_connection_.Push(&op);
@@ -66,7 +67,7 @@ void Initiator::OnMoved(Op& op) {
   if (op.kind == Op::Kind::kPut && op.failure.ok() && op.BecomeSignal()) {
     op.strong ? ledger_.Hold(op) : Issue(op, Haste::kNone);
   } else {
-    // A strong signal would vouch for this one too.
+    // A later strong signal would imply that this failed signal was applied.
     write_has_failed_ |= op.kind == Op::Kind::kAtomic && !op.fetches && !op.failure.ok();
     Finish(op);
   }
@@ -82,11 +83,12 @@ inline bool Initiator::IsCarried(const Op& op) const {
     return false;
   }
   if (op.signal_word) return !op.signal_word->key.Has(Key::kNativeAtomics);
-  // An RDMA NIC needs nothing of its target's CPU, which may be busy.
+  // An RDMA NIC does not need the target's CPU, which may be busy, so only software providers
+  // emulate.
   return workspace_.facilities.rails.front()->nic().profile.hardware == fabric::Hardware::kNone;
 }
 
-// Carried puts need no entry, since a signal that follows them is carried too.
+// Emulated puts need no entry in `signal_order_`, since a signal that follows one is emulated too.
 void Initiator::Start(Op& op, Haste haste) {
   if (op.kind == Op::Kind::kPut && !IsCarried(op)) {
     ledger_.Enter(op);
@@ -108,7 +110,7 @@ void Initiator::Issue(Op& op, Haste haste) {
     return Finish(op);
   }
   if (IsCarried(op)) {
-    // Records keep their order.
+    // Records are applied in order, so later signals need not wait for this operation.
     ledger_.Strike(op);
     return requester_.Ask(op, haste);
   }
@@ -118,7 +120,7 @@ void Initiator::Issue(Op& op, Haste haste) {
 
 inline void Initiator::Count(const Op& op) {
   using enum link::Meter::Kind;
-  // A put may have become its signal by now.
+  // A put may have been converted to its signal by now, and still counts as a put.
   const bool atomic = op.kind == Op::Kind::kAtomic && (op.fetches || op.local.bytes.empty());
   const size_t size = atomic ? op.atomic.width : op.local.bytes.size();
   (op.kind == Op::Kind::kGet ? line_.received : line_.sent).Add(size);

@@ -6,8 +6,8 @@
 
 namespace weft::onesided {
 
-// Sees the puts, gets and atomics for one peer through: chooses the way of each, sends a signal
-// only behind its data, and ends each exactly once.
+// Runs the puts, gets and atomics for one peer: chooses between NIC RMA and emulation, issues a
+// signal only after its data has landed, and completes each operation exactly once.
 class Initiator final : Mover::Owner, Pinned {
  public:
   Initiator(Workspace& workspace, Connection& connection, Line& line)
@@ -17,15 +17,15 @@ class Initiator final : Mover::Owner, Pinned {
         requester_(line, *this),
         mover_(workspace.moving, line, *this) {}
 
-  // False if there is no room for it.
+  // Returns false if the operation cannot be allocated.
   [[nodiscard]] bool Accept(Order& order);
-  // Starts what has waited for the connection.
+  // Starts the operations that were waiting for the connection.
   absl::Status OnConnected(std::span<const std::byte> terms);
   void Fail(const absl::Status& reason);
 
   size_t unfinished() const { return unfinished_; }
   telemetry::Backlog Survey(Instant now);
-  // The first since the last call. After that, strong signals go again.
+  // Returns and clears the first failure since the last call. New strong signals are then allowed.
   absl::Status TakeFailure();
 
   Requester& requester() { return requester_; }
@@ -36,7 +36,7 @@ class Initiator final : Mover::Owner, Pinned {
   void OnMoved(Op& op) override;
   void OnMoverHasWork() override;
 
-  // Whether it travels as a record, for the peer's CPU to apply.
+  // Whether the operation is sent as a record, for the peer's CPU to apply.
   bool IsCarried(const Op& op) const;
   void Start(Op& op, Haste haste);
   void Issue(Op& op, Haste haste);
@@ -52,9 +52,9 @@ class Initiator final : Mover::Owner, Pinned {
   bool connected_ = false;
   Fifo<Op*> awaiting_connection_;
   size_t unfinished_ = 0;
-  // As of the workspace's last survey.
+  // The age of the oldest operation, as of SharedState::backlog_collected_at.
   Duration oldest_{};
-  // Set once nothing can be started.
+  // Once set, every new operation fails with it.
   absl::Status failure_;
   absl::Status unflushed_failure_;
   bool write_has_failed_ = false;

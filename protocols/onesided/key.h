@@ -9,9 +9,9 @@
 
 namespace weft::onesided {
 
-// What may be done to a region, as bits. Any region may be the source of a put.
+// A bit set of the accesses that a region allows. Any region may be the source of a put.
 using Rights = uint8_t;
-// The destination of a get.
+// Lets the region be the destination of a get.
 inline constexpr Rights kLocalWrite = 1;
 inline constexpr Rights kRemoteRead = 2;
 inline constexpr Rights kRemoteWrite = 4;
@@ -19,26 +19,27 @@ inline constexpr Rights kRemoteAtomic = 8;
 inline constexpr Rights kRemoteRights = kRemoteRead | kRemoteWrite | kRemoteAtomic;
 inline constexpr Rights kAllRights = kLocalWrite | kRemoteRights;
 
-// Random, as whoever names one is given the region's key.
+// Random, because any peer that queries a region's id is given its rkey.
 enum class RegionId : uint64_t {};
 
-// Why an access is not made.
+// Why an access is rejected.
 enum class Refusal : uint64_t {
   kNone = 0,
   kStaleKey = 1,
   kOutOfRange = 2,
   kNoRight = 3,
   kMisaligned = 4,
-  // It asks the target's CPU for what only its NIC may do, or is otherwise unsound.
+  // The request is invalid, or asks the target's CPU for an access that only its NIC may make.
   kMalformed = 5,
 };
 absl::Status Explain(Refusal refusal);
 
-// All that a peer needs to reach a region, as plain bytes that may travel by any means.
+// Everything that a peer needs to access a region, as plain bytes that can be exchanged out of
+// band.
 struct Key {
-  // The region as one of its owner's NICs knows it.
+  // The region's registration on one of its owner's NICs.
   struct Door {
-    // Of its first byte.
+    // The RMA address of the region's first byte.
     uint64_t address;
     uint64_t key;
     link::Epoch epoch;
@@ -46,11 +47,11 @@ struct Key {
   };
 
   static constexpr uint32_t kFormat = 0x31794b57;  // "WKy1"
-  // Traits.
+  // Bits of `flags`.
   static constexpr uint16_t kOnGpu = 1;
-  // Its atomics are applied by the owner's first NIC, and never by its CPU.
+  // The owner's first NIC applies the region's atomics, and its CPU never does.
   static constexpr uint16_t kNativeAtomics = 2;
-  // A door serves only in its epoch.
+  // Each RailKey is valid only in its epoch, as an endpoint reset ends the registration.
   static constexpr uint16_t kBoundToEndpoint = 4;
 
   static absl::StatusOr<Key> Unpack(std::span<const std::byte> bytes);
@@ -69,11 +70,11 @@ struct Key {
   uint32_t format;
   uint16_t traits;
   Rights rights;
-  // How many doors there are.
+  // The number of valid entries in `rail_keys`.
   uint8_t rails;
   link::EndpointId owner;
   RegionId region;
-  // In its owner's address space.
+  // The region's virtual address in its owner's process.
   uint64_t address;
   uint64_t size;
   std::array<Door, link::kMostRails> doors;

@@ -8,37 +8,38 @@
 
 namespace weft::onesided {
 
-// Holds strong signals back until the puts and atomics that NICs carry out before them have landed,
-// in whatever order those do.
+// Holds back each strong signal until all earlier puts and atomics that use NIC RMA have landed, in
+// whatever order they complete.
 class Ledger {
  public:
   bool empty() const { return entries_.empty(); }
 
-  // An operation that is under way, or a signal that has to wait. It keeps a place that it has.
+  // Appends an operation in flight, or a signal that must wait. Does nothing if `op` is queued.
   void Enter(Op& op) {
     if (op.entry) return;
     op.entry = first_ + entries_.size();
     entries_.Push({&op, false});
   }
-  // Nothing waits for it any more.
+  // Removes `op`, so that later signals no longer wait for it.
   void Strike(Op& op) {
     if (op.entry) entries_[*op.entry - first_] = {nullptr, false};
     op.entry.reset();
   }
-  // A signal that waits only for those before it.
+  // Queues a signal that is ready except for the entries before it.
   void Hold(Op& op) {
     Enter(op);
     if (op.entry) entries_[*op.entry - first_].held = true;
   }
 
-  // For a put that has failed. Its flush may return while signals that came after it still wait.
+  // Makes the queued strong signals fail. Needed because a Flush may clear a put's failure while
+  // signals that came after that put are still waiting.
   void WithholdAll() {
     for (size_t i = 0; i < entries_.size(); ++i) {
       if (Op* op = entries_[i].op) op->withheld = true;
     }
   }
 
-  // The next signal that may go, or null. It stays in the way of later ones until it is struck.
+  // Returns the next signal that may be issued, or null. It blocks later signals until Complete.
   Op* Release() {
     for (; !entries_.empty() && entries_.front().op == nullptr; ++first_) entries_.Pop();
     if (entries_.empty() || !std::exchange(entries_.front().held, false)) return nullptr;

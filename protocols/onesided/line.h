@@ -7,15 +7,16 @@
 
 namespace weft::onesided {
 
-// How many records leave at once between two polls. The rest wait for the next, and share packets.
+// The value is how many records are sent at once between two polls. Later records wait for the next
+// poll, and share packets.
 enum class Haste : uint8_t {
-  // Within a poll, which ends by sending them.
+  // For use within a poll, which ends by sending pending records.
   kNone = 0,
   kFirst = 1,
   kPriority = 8,
 };
 
-// The records to one peer. Each tells it how many of its requests have been served.
+// Sends records to one peer. Each record acknowledges the peer's requests, with the count served.
 class Line : Pinned {
  public:
   Line(const Facilities& facilities, link::Peer& peer) : facilities_(facilities), peer_(peer) {}
@@ -36,23 +37,24 @@ class Line : Pinned {
       link.Send(peer_, record, payload);
       if (at_once || (haste != Haste::kNone && peer_.channel.overloaded())) link.Hurry(peer_);
     }
-    // Only a message is done before its target has answered.
+    // Only an active message completes before the target has answered, so only it needs a delivery
+    // ack.
     if (type == link::RecordType::kMessage) return link.NoteDataSent(peer_);
     peer_.confirmation.due_on_leaving = true;
     link.KeepWatch(peer_);
   }
 
   void CountServed() { ++served_; }
-  // For a request that has just had a result, which implies the count.
+  // For a request that has just been sent a reply, which also acknowledges it.
   void CountAnswered() { told_ = ++served_; }
   bool owes_count() const { return told_ != served_; }
 
-  // For a peer whose records make no sense.
+  // Fails the peer for a protocol violation. `what` describes the record that it has sent.
   void Condemn(std::string_view what) {
     facilities_.link.Lose(peer_, absl::UnavailableError(absl::StrCat("it has sent ", what)));
   }
 
-  // Messages, and our operations once they are done.
+  // Active messages, and our own operations once they have completed.
   telemetry::Volume sent;
   telemetry::Volume received;
 

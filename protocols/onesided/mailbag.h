@@ -10,8 +10,8 @@
 
 namespace weft::onesided {
 
-// What waits for Progress to hand to the user: messages, and the ends of operations. The station's
-// lock guards it while it fills; it is then taken away, and delivered without any.
+// Received active messages and completions that wait for Progress to deliver them. The worker's
+// lock guards a batch while it fills; Progress then takes it, and delivers it without the lock.
 class Mailbag : Pinned {
  public:
   struct Notice {
@@ -20,7 +20,7 @@ class Mailbag : Pinned {
     absl::Status status;
     std::byte* local = nullptr;
     Region* region = nullptr;
-    // Stays until the callback has run.
+    // Kept alive until the callback has run.
     Fragment fragment;
   };
   using Handlers = std::array<Handler, kTags>;
@@ -38,12 +38,12 @@ class Mailbag : Pinned {
     used_ += slots;
   }
 
-  // Both give how many there were.
+  // Both return the number of entries that they removed.
   size_t DeliverMessages(const Handlers& handlers, Log& log);
   size_t DeliverNotices();
 
  private:
-  // A message's bytes fill the slots after its envelope.
+  // A message's header. Its payload fills the following elements of `message_slots_`.
   struct alignas(16) Envelope {
     Peer* from;
     uint32_t size;

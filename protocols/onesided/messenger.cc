@@ -9,7 +9,7 @@ namespace {
 
 using link::RecordType;
 
-// Credit is returned in amounts of this much, so what stays out must leave room for any message.
+// Credit is returned only in amounts of at least this, so the rest must fit the largest message.
 constexpr size_t kCreditBatch = kMessageCredit / 4;
 static_assert(kMessageCredit - kCreditBatch >= CostOf(kLargestSend));
 

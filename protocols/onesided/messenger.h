@@ -9,11 +9,11 @@
 
 namespace weft::onesided {
 
-// Active messages to and from one peer. They travel as records, so each arrives once whatever
-// happens to a rail; and on credit, so a receiver that is busy elsewhere holds only so many.
+// Active messages to and from one peer. They are sent as records, so each arrives exactly once even
+// if a rail fails. Credits bound the memory that they take at a receiver that does not poll.
 class Messenger : Pinned {
  public:
-  // A message that has to wait.
+  // A message that is waiting for credit.
   struct Parcel {
     Tag tag;
     std::span<const std::byte> head;
@@ -24,7 +24,7 @@ class Messenger : Pinned {
 
   explicit Messenger(Line& line) : line_(line) {}
 
-  // Copies `head` and then `tail` out, unless the message would have to wait.
+  // Copies `head` and `tail` into records. Returns false if the message would have to wait.
   bool TrySend(Tag tag, std::span<const std::byte> head, std::span<const std::byte> tail,
                Haste haste) {
     const size_t size = head.size() + tail.size();
@@ -35,7 +35,7 @@ class Messenger : Pinned {
   void Queue(Parcel parcel) { waiting_.Push(std::move(parcel)); }
   size_t waiting() const { return waiting_.size(); }
   void NoteRefusal() { refused_ = true; }
-  // Those that wait; and a send that has been refused since the last survey, if any has.
+  // Counts the waiting messages, plus one if a send has returned kBusy since the last call.
   telemetry::Backlog Survey(Instant now);
 
   void OnConnected(Mailbag& mail) { AddCredit(kMessageCredit, mail); }
@@ -44,7 +44,7 @@ class Messenger : Pinned {
 
   void OnMessage(const link::Record& record, Peer* from, Mailbag& mail);
   bool has_uncollected() const { return uncollected_ != 0; }
-  // Progress has taken the mail.
+  // Progress has taken the batch, so the credit of its messages can be returned.
   void OnCollected();
 
  private:
@@ -56,13 +56,13 @@ class Messenger : Pinned {
   size_t credit_ = 0;
   Fifo<Parcel> waiting_;
   bool refused_ = false;
-  // Zero unless every survey since the last message has found a refusal.
+  // Zero unless every CollectBacklog since the last sent message has found `was_busy_` set.
   Instant refused_since_;
 
-  // The credit that the peer has spent: on what is in the mail, and on what has left it.
+  // Credit that the peer has spent on messages: those still in the batch, and those already taken.
   size_t uncollected_ = 0;
   size_t owed_ = 0;
-  // The start of a message that takes several records.
+  // Reassembles a message that spans several records.
   std::vector<std::byte> partial_;
 };
 

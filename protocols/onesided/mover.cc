@@ -12,7 +12,7 @@ using Kind = Op::Kind;
 
 constexpr size_t kMostFreshKeys = 1024;
 constexpr size_t kProbeSize = 8;
-// NICs know nothing of each other's atomics, so all go to the peer's first.
+// Atomics of different NICs are not atomic against each other, so all go to the peer's first NIC.
 constexpr uint8_t kRailOfAtomics = 0;
 
 fabric::AtomicCall::Words& WordsOf(const Op& op) {
@@ -81,7 +81,7 @@ void Mover::OnKey(const link::Record& record) {
   Op::Motion& motion = op.motion;
   if (record.body.empty()) {
     op.failure.Update(Explain(Refusal::kStaleKey));
-    // The path was not to blame.
+    // The stale key explains the failure, so it does not count against the path.
     if (motion.doubted_over != nullptr) motion.doubted_over->flow.failures = 0;
   } else if (const auto key = Key::Unpack(record.body);
              key.ok() && key->region == op.target.key.region) {
@@ -130,7 +130,7 @@ void Mover::GiveUpPosted() {
   for (const Roster<Piece>& posted : means_.posted) {
     for (const PieceHandle& piece : posted) {
       if (&piece->mover != this || piece->op == nullptr) continue;
-      // Should the peer wake, our own polls would go on filling the buffer.
+      // If the peer recovered, our own polls would go on filling the buffer, so the worker fails.
       if (piece->op->kind == Kind::kGet) {
         return facilities.station.FailSoon(absl::UnavailableError(absl::StrCat(
             "a get from ", line_.peer().name, ", which is lost, cannot be taken back otherwise")));
@@ -199,7 +199,7 @@ bool Mover::CutAtomic(Op& op, const Usable& usable) {
   }
   const link::Peer& peer = line_.peer();
   if (peer.loss || std::ranges::any_of(peer.paired, leads_there)) return false;
-  // A connection is made as soon as any rail answers, and the first may still do so.
+  // A connection is established as soon as any rail answers, so the first rail may still come up.
   const auto failed = [&](const auto& path) { return path->out() && leads_there(path.get()); };
   if (!peer.search.shortfall_checked && std::ranges::none_of(peer.paths, failed)) return false;
   op.failure = absl::UnavailableError(
@@ -260,7 +260,7 @@ fabric::PostResult Mover::Post(Piece& piece) {
 
 bool Mover::Probe(Piece& piece) {
   const auto [local, remote] = piece.path().rails;
-  // The peer's fence has not waited for it, and no read reaches the endpoint that is gone.
+  // The peer has reset its endpoint without waiting for this stripe, so no read can confirm it.
   if (const link::Epoch now = line_.peer().remote[remote].epoch;
       now != piece.epoch && now != After(piece.epoch)) {
     PutInDoubt(outlets_.TakeBack(piece), absl::OkStatus());
@@ -290,7 +290,7 @@ void Mover::PutInDoubt(PieceHandle piece, const absl::Status& error) {
   Op& op = *piece->op;
   Op::Motion& motion = op.motion;
   link::Path& path = piece->path();
-  // Closing our own endpoint is all that it takes to end a read.
+  // A read that was cancelled by closing our own endpoint needs no reset at the peer.
   const bool may_land = op.kind != Kind::kGet || !error.ok();
   if (may_land && failure_.ok() && means_.facilities.rails[path.rails.local]->can_fence()) {
     means_.facilities.link.DoubtWrite(line_.peer(), path, piece->epoch, error);

@@ -12,13 +12,13 @@
 
 namespace weft::onesided {
 
-// Operations that the NICs carry out, with one peer, over all the paths that are paired with it.
+// Posts one peer's puts, gets and atomics to the NICs, striped over the peer's active paths.
 //
-// A piece that the provider has taken and not delivered is in doubt. Its operation then has the
-// peer close the endpoint that the piece went to, and asks for the region's key. With the answer,
-// nothing of it can land any more, and it starts anew; unless the region is gone, or it is an
-// atomic, which may have been applied. Where the provider ignores bad keys, each operation asks
-// before its first start too.
+// A stripe that was posted but not delivered is unconfirmed. Its operation then asks the peer to
+// reset the endpoint that the stripe went to, and queries the region's rkey. Once the reply
+// arrives, no stripe can land any more, and the operation restarts. It fails instead if the region
+// is gone, or if it is an atomic, which may have been applied. If the provider ignores bad keys,
+// every operation also queries the rkey before it first starts.
 class Mover : Pinned {
  public:
   struct Piece : Leg<Piece> {
@@ -28,28 +28,28 @@ class Mover : Pinned {
         : Leg(&OnCompletion, part), mover(by), op(&of), offset(start) {}
 
     Mover& mover;
-    // Null once nothing waits for it, on a provider that cannot take it back.
+    // Null once the operation has failed, on a provider that cannot cancel the stripe.
     Op* op;
     const size_t offset;
-    // Its write has ended at this side, and a read has to show that it has landed.
+    // The write has completed locally, and a readback has to show that it has landed.
     bool written = false;
   };
 
-  // What the movers of one station share.
+  // State shared by all initiators of one worker.
   struct Means {
     bool any_posted() const;
 
     const Facilities& facilities;
     Pool<Piece> pieces;
     PostedPieces<Piece> posted;
-    // Where the end of a write does not show that it has landed, a read that follows it does. Peers
-    // read the first word of this region, and we read into the second. Otherwise null.
+    // Set if a write's completion does not show that it has landed, so that a read must follow it.
+    // Peers read the first word of this region, and our reads go to the second.
     const Region* probe = nullptr;
   };
 
   class Owner : public OpOwner {
    public:
-    // Pump has to be called after this poll.
+    // Progress must be called after this poll.
     virtual void OnMoverHasWork() = 0;
 
    protected:
@@ -65,19 +65,19 @@ class Mover : Pinned {
   absl::Status AcceptTerms(std::span<const std::byte> terms);
 
   void Add(Op& op);
-  // Gives the provider what it can. True if something is left for later.
+  // Stripes and posts as much as possible. Returns true if work remains.
   [[nodiscard]] bool Pump();
   void OnKey(const link::Record& record);
 
-  // Fails each operation, as soon as the provider has none of its pieces.
+  // Fails each operation as soon as none of its stripes is posted.
   void Fail(const absl::Status& reason);
-  // For a lost peer's pieces, which some providers never end.
+  // Gives up on a lost peer's posted stripes, which some providers never complete.
   void GiveUpPosted();
   bool has_pieces() const { return pieces_ != 0; }
-  // Shows the link's watch that the peer is alive.
+  // A change in this count shows the liveness monitor that the peer is alive.
   uint32_t pieces_delivered() const { return pieces_delivered_; }
 
-  // That rail's data endpoint has closed.
+  // The rail's data endpoint has closed, so its posted stripes become unconfirmed.
   static void OnFenced(Means& means, uint8_t rail);
 
  private:
@@ -89,16 +89,16 @@ class Mover : Pinned {
 
   void AskForKey(Op& op, Haste haste);
   void Start(Op& op);
-  // These give false if the operation has to wait.
+  // Both return false if the operation has to wait for a path.
   bool Cut(Op& op, const Usable& usable);
   bool CutAtomic(Op& op, const Usable& usable);
   void AddPiece(Outlet<Piece>& outlet, Op& op, std::span<std::byte> bytes);
-  // If not, the operation has been told why.
+  // When it returns false, `op` has failed or has `needs_rkey` set.
   bool MayTake(Op& op, const link::Path& path);
   fabric::PostResult Post(Piece& piece);
-  // Posts the read that follows a write. False if the provider is busy.
+  // Posts the read that confirms a write. Returns false if the provider is busy.
   bool Probe(Piece& piece);
-  // `error` is OK for a piece that a fence has taken back.
+  // `error` is OK for a stripe that an endpoint reset has cancelled.
   void PutInDoubt(PieceHandle piece, const absl::Status& error);
   absl::Status VerdictOnRepeating(Op& op);
   void Drop(PieceHandle piece);
@@ -111,10 +111,10 @@ class Mover : Pinned {
   Outlets<Piece> outlets_;
   Fifo<Op*> uncut_;
   Fifo<Op*> awaiting_keys_;
-  // Written, and yet to be followed by their reads. They may still land, so they count as posted:
-  // they keep their endpoints, and a fence waits for them or puts them in doubt.
+  // Stripes whose write has completed and whose readback is not yet posted. They may still land, so
+  // they count as posted: an endpoint reset waits for them, or marks them unconfirmed.
   std::vector<Piece*> unprobed_;
-  // Newer than those that callers have.
+  // Rkeys from replies, which replace the callers' outdated copies after an endpoint reset.
   absl::flat_hash_map<RegionId, Key> fresh_keys_;
   std::unique_ptr<const Key> probe_;
   absl::Status failure_;

@@ -8,12 +8,12 @@
 
 namespace weft::onesided {
 
-// A put, get or atomic, as the caller gave it and once it has been checked.
+// The validated arguments of a put, get or atomic.
 struct Order {
   enum class Kind : uint8_t { kPut, kGet, kAtomic };
 
   Kind kind;
-  // For an atomic, where its old value goes, if anywhere.
+  // For an atomic, the buffer for the old value, or empty.
   Local local;
   Remote remote;
   const Callback& callback;
@@ -21,15 +21,15 @@ struct Order {
   Atomic atomic;
   const Remote* signal_word = nullptr;
   bool strong = false;
-  // Stands in for a local buffer that the NIC cannot use.
+  // Replaces an unregistered local buffer, if the provider requires registration.
   Fragment bounce;
-  // For an atomic that the NIC applies.
+  // Registered memory for the operands and result of an atomic that the NIC applies.
   Fragment words;
 };
 
 class Initiator;
 
-// The same, from its acceptance until its end.
+// A put, get or atomic, from its submission until its completion.
 struct Op : Pinned {
   using Kind = Order::Kind;
   struct Place {
@@ -38,14 +38,14 @@ struct Op : Pinned {
     Key key;
     uint64_t address;
   };
-  // The mover's notes.
+  // Maintained by the RmaInitiator.
   struct Motion {
     size_t cut = 0;
     uint32_t unfinished_pieces = 0;
     bool awaits_cutting = false;
-    // It starts anew once the peer has given the region's key.
+    // The operation restarts once the peer has replied with the region's rkey.
     bool needs_key = false;
-    // Set if a piece may or may not have had its effect.
+    // The path of a stripe that may or may not have taken effect, or null.
     link::Path* doubted_over = nullptr;
     absl::Status last_error;
     Retries::Attempts attempts;
@@ -66,15 +66,15 @@ struct Op : Pinned {
     if (order.signal_word != nullptr) signal_word.emplace(*order.signal_word);
   }
 
-  // What is read or written in this process.
+  // The local bytes that the operation reads or writes.
   std::span<std::byte> bytes() const { return bounce ? bounce.bytes() : local.bytes; }
-  // Null where the provider needs none.
+  // Null if the buffer has no region, which some providers allow.
   const Registration* memory() const {
     if (kind == Kind::kAtomic) return &words.registration();
     if (bounce) return &bounce.registration();
     return local.region != nullptr ? local.region->registration.get() : nullptr;
   }
-  // For a put whose bytes have landed. False if it has no signal.
+  // Turns a put whose data has landed into its signal. Returns false if the put has no signal.
   bool BecomeSignal() {
     if (!signal_word) return false;
     kind = Kind::kAtomic;
@@ -95,21 +95,21 @@ struct Op : Pinned {
   const Fragment bounce;
   const Fragment words;
   Initiator& initiator;
-  // Counts a transport's operations.
+  // Numbers the transport's operations in the order of submission.
   const uint64_t serial;
-  // Its place in the ledger, if it has one.
+  // The position in the SignalOrderQueue, while queued there.
   std::optional<uint64_t> entry;
-  // It was there when a put failed.
+  // It was in that queue when a failed put was flushed. If it is a strong signal, it is aborted.
   bool withheld = false;
   bool timed = false;
   uint32_t place = 0;
-  // When it was accepted, if it is timed; or else when it was first seen to wait.
+  // The time of submission if `timed`; otherwise when CollectBacklog first saw the operation.
   Instant since;
   absl::Status failure;
   Motion motion;
 };
 
-// Hears of an operation that a requester or a mover is done with.
+// Notified when a SwRmaInitiator or an RmaInitiator has finished with an operation.
 class OpOwner {
  public:
   virtual void OnAnswered(Op& op) = 0;

@@ -78,12 +78,12 @@ Registry& Regions::RegistryFor(Rights rights) {
   if ((rights & kLocalWrite) != 0) access |= FI_READ;
   if ((rights & kRemoteRead) != 0) access |= FI_REMOTE_READ;
   if ((rights & kRemoteWrite) != 0) access |= FI_REMOTE_WRITE;
-  // libfabric has no right for atomics alone.
+  // libfabric has no access flag for atomics alone.
   if ((rights & kRemoteAtomic) != 0 && native_atomics_) access |= FI_REMOTE_READ | FI_REMOTE_WRITE;
   Guard guard(registries_mutex_);
   std::unique_ptr<Registry>& registry = registries_[access];
   if (registry == nullptr) {
-    // Callers hold the keys, and one must not work once its region is deregistered.
+    // Regions with remote access never share an MR, as an rkey must stop working on deregistration.
     const bool local = (access & (FI_REMOTE_READ | FI_REMOTE_WRITE)) == 0;
     registry = std::make_unique<Registry>(facilities_.rails, facilities_.station.own_rails(),
                                           Registry::Access{access, access, local},

@@ -11,40 +11,40 @@
 
 namespace weft::onesided {
 
-// Registered memory. Users need only its key.
+// A registered memory region. Users need only its rkey.
 struct Region : Pinned {
   bool on_gpu() const { return registration->gpu.has_value(); }
 
   std::span<std::byte> bytes;
-  // Never changes: a peer finds out by itself when its doors have.
+  // Never changes. After an endpoint reset, peers query the new rail keys by themselves.
   Key key{};
-  // Its pins count the operations that use it.
+  // Its `inflight` counts the operations that use the region.
   std::unique_ptr<Registration> registration;
-  // For GPU memory whose atomics the CPU applies.
+  // The GDRCopy mapping, for GPU memory whose atomics the CPU applies.
   std::unique_ptr<fabric::GdrCopy::Mapping> mapping;
 };
 
-// One transport's regions. Needs the station's lock, except where it says otherwise.
+// One transport's regions. Requires the worker's lock, unless noted.
 class Regions : Pinned {
  public:
   explicit Regions(const Facilities& facilities);
 
-  // These two are slow, and need no lock. `gdrcopy` may be null.
+  // Both are slow, and need no lock. `gdrcopy` may be null.
   absl::StatusOr<std::unique_ptr<Region>> Make(std::span<std::byte> bytes, Rights rights,
                                                const std::optional<fabric::OnGpu>& on_gpu = {},
                                                fabric::GdrCopy* gdrcopy = nullptr);
   static absl::Status Unmake(std::unique_ptr<Region> region);
 
-  // Gives it its key, and lets peers reach it.
+  // Fills in the region's rkey, and makes the region accessible to peers.
   Region& Add(std::unique_ptr<Region> region);
-  // Fails for one that is unknown or in use.
+  // Fails if the region is unknown or in use.
   absl::StatusOr<std::unique_ptr<Region>> Remove(const Region* region);
-  // Null if there is none.
+  // Returns null for an unknown id.
   const Region* Find(RegionId id) const {
     const auto found = by_id_.find(id);
     return found == by_id_.end() ? nullptr : found->second.get();
   }
-  // With the doors that it has now.
+  // The region's rkey with the rail keys of the current epochs.
   Key CurrentKey(const Region& region) const;
 
   // Needs no lock.
@@ -59,7 +59,7 @@ class Regions : Pinned {
   const bool native_atomics_;
 
   Mutex registries_mutex_;
-  // By libfabric's access bits, so that no range gets a right from another that covers it.
+  // One cache per set of libfabric access flags, so that no range gains access from a covering MR.
   absl::flat_hash_map<uint64_t, std::unique_ptr<Registry>> registries_
       ABSL_GUARDED_BY(registries_mutex_);
 

@@ -6,17 +6,17 @@
 
 namespace weft::onesided {
 
-// Operations that one peer's CPU applies. They travel as records, so each is applied once and in
-// order, whatever happens to a rail.
+// Sends emulated operations, which one peer's CPU applies. They are sent as records, so each is
+// applied exactly once and in order, even if a rail fails.
 class Requester : Pinned {
  public:
   Requester(Line& line, OpOwner& owner) : line_(line), owner_(owner) {}
 
-  // The largest put or get that it takes.
+  // The largest put or get that can be emulated.
   size_t largest() const;
   void Ask(Op& op, Haste haste);
 
-  // For the count that each of the peer's records has.
+  // Handles the count of served requests, which every record from the peer carries.
   void OnServed(uint32_t count) {
     if (count != answered_) AnswerUpTo(count);
   }

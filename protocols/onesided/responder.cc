@@ -53,7 +53,8 @@ void Responder::OnRequest(const link::Record& record) {
 }
 
 bool Responder::Attend() {
-  // The answer also says that the endpoints which the peer has asked us to close are closed.
+  // A reply also tells the peer that the endpoints it asked us to reset have closed, so it waits
+  // until no endpoint is draining.
   while (!key_queries_.empty() && !facilities_.link.fence().draining()) {
     const Region* region = regions_.Find(key_queries_.Pop());
     const Key key = region != nullptr ? regions_.CurrentKey(*region) : Key();
@@ -100,7 +101,7 @@ Refusal Responder::PutAndSignal(std::span<const std::byte> body, uint64_t addend
   if (word.refusal != Refusal::kNone) return word.refusal;
   Emit(body, data.first);
   Update(*word.region, word.first, {.operand = addend});
-  // Whoever waits for a signal tends to reply, and then the count needs no packet of its own.
+  // The target of a signal tends to respond, so wait one more poll to piggyback the ack.
   Confirm(1);
   return Refusal::kNone;
 }
@@ -130,7 +131,7 @@ Refusal Responder::Apply(std::span<const std::byte> body) {
 }
 
 void Responder::Confirm(uint64_t polls_of_grace) {
-  // The poll that is under way has not been counted yet.
+  // The current poll has not been counted yet.
   const uint64_t due = facilities_.polls + 1 + polls_of_grace;
   count_due_ = line_.owes_count() ? std::min(count_due_, due) : due;
   line_.CountServed();

@@ -7,20 +7,20 @@
 
 namespace weft::onesided {
 
-// Serves one peer's requests, on whichever thread polls. It trusts nothing that the peer has
-// checked.
+// Applies one peer's emulated operations and answers its rkey queries, on whichever thread polls.
+// It repeats every access check, as the peer is not trusted.
 class Responder : Pinned {
  public:
   Responder(const Facilities& facilities, const Regions& regions, Line& line)
       : facilities_(facilities), regions_(regions), line_(line) {}
 
   void OnRequest(const link::Record& record);
-  // Sends what it owes, if that is due. True if something is left for later.
+  // Sends the rkey replies and the ack that are due. Returns true if any remain.
   [[nodiscard]] bool Attend();
   void ReportServed();
 
  private:
-  // Where an access goes, unless it is refused.
+  // The local memory of an access, valid if `error` is kNone.
   struct Reach {
     Refusal refusal;
     const Region* region = nullptr;
@@ -38,7 +38,7 @@ class Responder : Pinned {
   const Facilities& facilities_;
   const Regions& regions_;
   Line& line_;
-  // The poll by which the count that is owed must leave.
+  // The poll count at which the pending ack must be sent.
   uint64_t count_due_ = 0;
   Fifo<RegionId> key_queries_;
 };

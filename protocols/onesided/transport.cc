@@ -20,7 +20,7 @@ absl::StatusOr<std::unique_ptr<Transport>> Transport::Open(std::shared_ptr<Node>
   if (!node->serves_one_sided()) {
     return absl::FailedPreconditionError("this node's NICs were opened for sendrecv alone");
   }
-  // Odd, so that it is no address, as other owners' keys are.
+  // Odd, so that it cannot equal another worker's key, which is an address.
   const Owner owner{.key = RandomWord() | 1, .retires = true};
   WEFT_ASSIGN_OR_RETURN(
       auto station,
@@ -114,7 +114,7 @@ size_t Transport::Progress() {
   return bag == nullptr ? 0 : Deliver(std::move(bag));
 }
 
-// Apart, so that an idle poll pays nothing for it.
+// Out of line, so that an idle poll does not pay for it.
 [[gnu::noinline]] size_t Transport::Deliver(std::unique_ptr<Mailbag> bag) {
   size_t count = bag->DeliverMessages(handlers_, node_->log());
   count += bag->DeliverNotices();
@@ -173,7 +173,7 @@ absl::Status Transport::Flush(Peer* peer) {
   const absl::Cleanup unlist = [&] {
     station_->Run([&] { std::erase(workspace.flushes, &flush); });
   };
-  // It never sleeps, since a provider that is software moves data only while it is polled.
+  // Never sleeps, since a software provider moves data only while it is polled.
   for (Backoff backoff; waiting;) {
     waiting = station_->PollAndRun([&flush] { return flush.left != 0; });
     if (waiting) backoff.sleeping() ? std::this_thread::yield() : backoff.Wait();

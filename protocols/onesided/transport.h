@@ -13,94 +13,94 @@ namespace weft::onesided {
 class Engine;
 struct Order;
 
-// Active messages, puts, gets and atomics between processes, over one device. Thread-safe, except
-// where it says otherwise. docs/onesided.md has the rules, and types.h the outcomes.
+// Active messages, puts, gets and atomics between processes, over one device. Thread-safe, unless
+// noted. docs/onesided.md has the rules, and types.h the outcomes.
 //
-// It serves peers even while its user makes no call, as the keeper thread then polls.
+// Peers are served even while the user makes no call, as the progress thread then polls.
 class Transport : Pinned {
  public:
   struct Options {
-    // Among the node's.
+    // An index into the runtime's devices.
     int device = 0;
-    // NCCL's number; negative if there is none.
+    // NCCL's traffic class, or negative for none.
     int traffic_class = -1;
-    // Beyond this many unfinished puts, gets and atomics, a call gives kBusy.
+    // With this many puts, gets and atomics unfinished, a further one returns kBusy.
     size_t most_operations = 4096;
-    // With a callback here, a peer that has been added and has connected is watched even while
-    // nothing waits for it. It runs if that peer dies or is cut off, but not if it closes.
+    // If set, every added and connected peer is monitored, even while nothing waits for it. The
+    // callback runs if such a peer dies or becomes unreachable, but not if it closes.
     Callback on_peer_lost;
-    // For a user that cannot keep its messages in order once one has been refused.
+    // kUnlimited is for a user that cannot keep its messages in order after a failed allocation.
     Fragments::Supply fragments = Fragments::Supply::kLimited;
   };
 
-  // The node must serve one-sided communication.
+  // The runtime must support one-sided communication.
   static absl::StatusOr<std::unique_ptr<Transport>> Open(std::shared_ptr<Node> node,
                                                          const Options& options);
-  // Closes it, and frees every peer and region.
+  // Calls Close, and frees every peer and region.
   ~Transport();
 
-  // Waits up to 2 s for what has been accepted, and as long again for peers to have it. Then fails
-  // the rest, and runs every callback that is owed. After it, the NICs touch no memory, and only
+  // Waits up to 2 s for accepted work to complete, and as long again for its delivery. Then fails
+  // the rest, and runs every outstanding callback. Afterwards the NICs touch no memory, and only
   // Deregister and RemovePeer succeed.
   void Close();
-  // The same without the first wait.
+  // Like Close, without the first wait.
   void Abort();
 
   const Card& card() const { return card_; }
   const std::string& device_name() const;
-  // Why kRemoteAtomic cannot be had for GPU memory, or OK.
+  // OK if GPU memory can be registered with kRemoteAtomic; otherwise the reason why not.
   const absl::Status& no_gpu_atomics() const { return node_->outfit().no_gpu_atomics; }
   // Whether atomics are also atomic against those of the target's CPU.
   bool atomics_agree_with_cpu() const;
 
-  // Adds all or none, and connects to none. A card that is known gives the same peer again.
+  // Adds all peers or none, without connecting. A known address returns the same Peer again.
   absl::StatusOr<std::vector<Peer*>> AddPeers(std::span<const Card> cards);
-  // Skips null and unknown ones. What has been accepted runs on, and its callbacks still name the
-  // peer; no other use may be made of it.
+  // Ignores a null or unknown peer. Accepted work continues, and its callbacks still name the peer;
+  // the pointer must not be used otherwise.
   void RemovePeer(Peer* peer);
 
-  // Not while another thread is in Progress.
+  // Must not be called while another thread is in Progress.
   absl::Status SetHandler(Tag tag, Handler handler);
-  // Polls, and runs handlers and callbacks, which may make any call but Close and Abort. Gives
-  // their number.
+  // Polls, and runs handlers and callbacks, which may call any method but Close and Abort. Returns
+  // how many messages and completions it delivered.
   size_t Progress();
-  // Sends what has been held back to share packets, for a caller that may not poll again soon.
+  // Sends the records that are held back for batching, for a caller that may not poll again soon.
   void Push();
 
-  // These give an empty fragment if its class is spent, or if there is none so large.
+  // Both return an empty fragment if the size class is exhausted, or if no class is large enough.
   Fragment Allocate(size_t size) { return fragments_.Allocate(size); }
-  // Room for a header, and then `data`; the fragment's size shows how much of that it has taken. If
-  // it borrows the data, that must stay untouched until the send is over.
+  // Reserves room for a header, followed by `data`; the fragment's size shows how much of the data
+  // fitted. Borrowed data must not change until the send completes.
   Fragment Prepare(size_t header_room, std::span<const std::byte> data) {
     return fragments_.Prepare(header_room, data);
   }
-  // Why those gave nothing. OK if it is only that all are in use.
+  // Why Allocate or Prepare returned an empty fragment. OK if the class is merely exhausted.
   absl::Status WhyNoFragment(size_t size) const;
-  // Gives kDone or kQueued. The caller keeps the fragment, untouched until the send is over.
+  // Returns kDone or kQueued. The caller keeps the fragment, unchanged until the send completes.
   absl::StatusOr<Outcome> Send(Peer& peer, Tag tag, const Fragment& fragment,
                                const Callback& callback = {}, SendFlags flags = {});
-  // Takes the fragment, unless the call is an error.
+  // Takes ownership of the fragment, unless it returns an error.
   absl::StatusOr<Outcome> Send(Peer& peer, Tag tag, Fragment&& fragment,
                                const Callback& callback = {}, SendFlags flags = {});
-  // Copies both out, up to kEagerLimit, and gives kDone; or sends nothing, and gives kBusy. Then
-  // `instead`, if given, gets an unfilled fragment of their size, provided that one is free.
+  // Copies header and payload, up to kEagerLimit, and returns kDone; or sends nothing and returns
+  // kBusy. On kBusy, `fallback`, if given, gets an unfilled fragment of that size, if one is free.
   absl::StatusOr<Outcome> SendImmediate(Peer& peer, Tag tag, std::span<const std::byte> header,
                                         std::span<const std::byte> payload, SendFlags flags = {},
                                         Fragment* instead = nullptr);
 
-  // Bits that are no rights are dropped. The region's key is for peers.
+  // Ignores bits that are not AccessFlags. Peers access the region through its rkey.
   absl::StatusOr<Region*> Register(std::span<std::byte> bytes, unsigned rights,
                                    const std::optional<GpuMemory>& on_gpu = {});
-  // Fails, with nothing changed, while an operation of ours uses it.
+  // Fails, and changes nothing, while a local operation uses the region.
   absl::Status Deregister(Region* region);
 
-  // Each is over once its effect is visible at its destination. One of no bytes and no signal is
-  // kDone; any other that is accepted is kQueued, even while the peer is still connecting.
+  // An operation completes once its effect is visible at its destination. One with no bytes and no
+  // signal returns kDone; any other that is accepted returns kQueued, even while connecting.
   absl::StatusOr<Outcome> Put(Peer& peer, Local source, Remote target,
                               const Callback& callback = {});
   absl::StatusOr<Outcome> Put(Peer& peer, Local source, Remote target, const Signal& signal,
                               const Callback& callback = {});
-  // A signal without a put of its own.
+  // Sends a signal without a put.
   absl::StatusOr<Outcome> Raise(Peer& peer, const Signal& signal, const Callback& callback = {});
   absl::StatusOr<Outcome> Get(Peer& peer, Local destination, Remote source,
                               const Callback& callback = {});
@@ -108,11 +108,11 @@ class Transport : Pinned {
   absl::StatusOr<Outcome> Apply(Peer& peer, Remote word, const Atomic& atomic, Local old = {},
                                 const Callback& callback = {});
 
-  // Polls until every earlier put, get and atomic is over, for one peer or for all, and gives the
-  // first failure since the last such flush. Runs no callback.
+  // Polls until every earlier put, get and atomic has completed, for one peer or for all. Returns
+  // the first failure since the last such flush. Runs no callback.
   absl::Status Flush(Peer* peer = nullptr);
-  // Makes what the NICs have written to this region's GPU visible to its kernels. It takes a round
-  // trip through each NIC, and kRemoteRead.
+  // Makes the NICs' writes to this region's GPU visible to its kernels. Takes a round trip through
+  // each NIC, and requires kRemoteRead.
   absl::Status FlushToGpu(const Region& region);
 
  private:
@@ -126,7 +126,7 @@ class Transport : Pinned {
                                    const Callback& callback, SendFlags flags);
   absl::Status CheckLocal(const Order& order) const;
   absl::StatusOr<Outcome> Submit(Peer& peer, Order& order);
-  // False if it has to wait for fragments.
+  // Allocates the bounce buffer and atomic words, where needed. False if no fragment is free.
   absl::StatusOr<bool> Equip(Order& order);
 
   const std::shared_ptr<Node> node_;
@@ -135,7 +135,7 @@ class Transport : Pinned {
   Engine& engine_;
   Fragments& fragments_;
   const size_t most_operations_;
-  // The NICs can use only registered memory.
+  // The provider requires local buffers to be registered.
   const bool needs_local_regions_;
   Card card_{};
   Mailbag::Handlers handlers_{};

@@ -1,4 +1,4 @@
-// The calls of a transport that start a send, put, get or atomic.
+// The Transport methods that start a send, put, get or atomic.
 
 #include <utility>
 

@@ -15,10 +15,10 @@ namespace weft::onesided {
 class Peer;
 struct Region;
 
-// What a transport gives to its peers, by any means, so that they can add it.
+// A transport's address, which peers get out of band and pass to AddPeers.
 using Card = std::array<std::byte, link::kHandleSize>;
 
-// From 0 to kTags - 1.
+// Selects an active message's handler. From 0 to kTagCount - 1.
 using Tag = uint8_t;
 inline constexpr size_t kTags = 255;
 
@@ -27,24 +27,24 @@ inline constexpr size_t kTags = 255;
 inline constexpr size_t kEagerLimit = 8192;
 inline constexpr size_t kLargestSend = 65536;
 
-// What became of a call that was not an error. The errors are Unimplemented for a size, alignment
-// or operation that is not available, Unavailable for a peer that cannot be reached, and other
-// codes for the caller's mistakes. Neither an error nor kBusy has any effect, or any callback.
+// The result of a call that did not fail. Errors are Unimplemented for an unsupported size,
+// alignment or operation, Unavailable for an unreachable peer, and other codes for the caller's
+// mistakes. After an error or kBusy, the call has had no effect, and no callback runs.
 enum class Outcome : uint8_t {
-  // Its callback runs once, in a later Progress.
+  // Accepted. The callback runs once, in a later Progress.
   kQueued,
-  // It is over, and has no callback.
+  // Already complete. No callback runs.
   kDone,
   // Call Progress, and try again.
   kBusy,
 };
 
-// Only Progress and Close run callbacks and handlers, and without any lock.
+// Callbacks and handlers run only within Progress and Close, with no lock held.
 struct Callback {
   using Opaque = std::array<void*, 3>;
   struct Report {
     Peer& peer;
-    // As given to a put, get or atomic.
+    // The local buffer and region that were passed to the put, get or atomic.
     std::byte* local;
     Region* region;
     const Opaque& opaque;
@@ -57,14 +57,14 @@ struct Callback {
 };
 
 struct Handler {
-  // `from` is null for a peer that has not been added. The bytes are valid during the call, and
-  // aligned to 16.
+  // `from` is null for a peer that has not been added. `message` is valid only during the call, and
+  // is aligned to 16 bytes.
   void (*run)(void* context, Peer* from, Tag tag, std::span<std::byte> message) = nullptr;
   void* context = nullptr;
 };
 
 struct SendFlags {
-  // A hint: it is not held back to share a packet, unless it is part of a long burst.
+  // A hint not to delay the message for batching, unless it is part of a long burst.
   bool priority = false;
   // The callback runs after kDone too.
   bool always_call_back = false;
@@ -78,7 +78,7 @@ struct Local {
 
 struct Remote {
   const Key& key;
-  // In the peer's address space.
+  // A virtual address in the peer's process.
   uint64_t address;
 };
 
@@ -100,15 +100,15 @@ struct Atomic {
   uint64_t expected = 0;
 };
 
-// An addition to a 64-bit word, which is not made until its put is visible.
+// An atomic add to a 64-bit word, applied only after its put's data is visible.
 struct Signal {
   Remote word;
   uint64_t addend = 1;
-  // Nor until all earlier puts to that peer are.
+  // If set, the signal also waits for all earlier puts to that peer.
   bool strong = false;
 };
 
-// Says that a range is GPU memory.
+// Marks a range as GPU memory.
 struct GpuMemory {
   std::optional<fabric::OnGpu::DmaBuf> dma_buf;
 };

@@ -6,19 +6,19 @@
 
 namespace weft::onesided {
 
-// The bodies of the one-sided layer's records, which protocols/link/wire.h lists.
+// The bodies of the one-sided layer's records, whose types protocols/link/wire.h lists.
 //
-// A target serves requests in order. It answers a get, a fetching atomic and whatever it refuses
-// with a kResult, and the rest only by the count that each of its records carries.
+// A target serves requests in order. It answers a get, a fetching atomic and any rejected request
+// with a kRmaReply. Other requests are acknowledged only by the count that every record carries.
 
-// Bytes of messages that a peer may have sent and Progress not taken. Each counts for a little more
-// than its size.
+// How many bytes of active messages a peer may have sent that Progress has not yet taken. Each
+// message is charged a little more than its size.
 inline constexpr size_t kMessageCredit = size_t{256} << 10;
 constexpr size_t CostOf(size_t message_size) { return message_size + 32; }
 
 struct MessageLabel {
   uint32_t tag;
-  // Of the whole message.
+  // The size of the whole message, which may span several records.
   uint32_t size;
 };
 static_assert(sizeof(MessageLabel) == sizeof(link::Token));
@@ -40,6 +40,6 @@ struct AtomicRequest {
 };
 static_assert(sizeof(AtomicRequest) == 40);
 
-// The terms of a connection are empty, or the Key of a word that may be read behind a write.
+// A connection's parameters are empty, or the Rkey of the word that a readback reads after a write.
 
 }  // namespace weft::onesided

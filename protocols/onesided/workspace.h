@@ -13,16 +13,16 @@ namespace weft::onesided {
 class Connection;
 class Initiator;
 
-// A Flush that is waiting.
+// A Transport::Flush call that is waiting.
 struct PendingFlush {
   // Null for all peers.
   const Initiator* only = nullptr;
-  // It waits for the operations whose serials are lower.
+  // The flush waits for the operations with lower serials.
   uint64_t before = 0;
   size_t left = 0;
 };
 
-// What the connections of one transport share.
+// State shared by all connections of one transport.
 struct Workspace : Pinned {
   Workspace(const Facilities& lent, const Regions& own_regions, Freelist<Op> op_list,
             Freelist<Mover::Piece> piece_list)
@@ -38,19 +38,19 @@ struct Workspace : Pinned {
   Pool<Op> op_pool;
   Roster<Op> ops;
   uint64_t next_serial = 0;
-  // When the operations were last looked through, for all peers at once.
+  // When `ops` was last scanned for ages. One scan serves all peers.
   Instant surveyed_at;
   Mover::Means moving;
   std::vector<PendingFlush*> flushes;
-  // The first since all peers were last flushed.
+  // The first failure since the last flush of all peers.
   absl::Status unflushed_failure;
 
   Agenda<Connection*> to_attend{facilities.put_off};
-  // Those that have messages in the mail.
+  // The connections that have active messages in `batch`.
   std::vector<Connection*> with_mail;
 
-  // Whether peers that are added and connected must stay alive, and whom to tell of one that has
-  // not.
+  // Whether added and connected peers are monitored even when idle, and the callback for a lost
+  // one.
   bool watches_peers = false;
   Callback on_peer_lost;
 };

@@ -9,25 +9,25 @@
 
 namespace weft::rdma {
 
-// All that must be remembered of a lane that is idle.
+// The state that is kept for a tag whose queue is idle.
 struct Bookmark {
   Ordinal next{};
-  // How many messages from `next` on a Want covers.
+  // How many messages, starting at `next`, an RTS already covers.
   uint16_t wanted = 0;
 };
 
-// A comm's lanes: one for each tag, in which that tag's messages meet its buffers in order. Most
-// comms see one tag and a shared one sees eight, but NCCL's bootstrap has one for each rank; so an
-// idle lane shrinks to a bookmark when another tag needs its place. Not thread-safe.
+// A comm's queues, one per tag, in which messages match buffers in order. Most comms see one tag
+// and a shared comm sees eight, but NCCL's bootstrap uses a tag per rank. So an idle queue is
+// reused for another tag, and only its cursor is saved. Not thread-safe.
 //
-// A Lane has tag(), idle(), bookmark() and Resume(tag, bookmark).
+// A Queue has tag(), idle(), cursor() and Resume(tag, cursor).
 template <typename Lane>
 class Lanes {
  public:
   auto begin() const { return lanes_.begin(); }
   auto end() const { return lanes_.end(); }
 
-  // An idle lane is valid only until the next call.
+  // A reference to an idle queue is valid only until the next call.
   Lane& For(int tag) {
     if (latest_ == nullptr || latest_->tag() != tag) [[unlikely]] {
       latest_ = &FindOrOpen(tag);

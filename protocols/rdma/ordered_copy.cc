@@ -42,7 +42,7 @@ void CopyLine(const std::byte* from, std::byte* to) {
 void CopyInOrder(std::span<const std::byte> from, std::byte* to) {
   const size_t size = from.size();
   size_t done = 0;
-  // No buffer of those protocols is unaligned.
+  // LL and LL128 buffers are always aligned, so an unaligned buffer needs no ordering.
   if (reinterpret_cast<uintptr_t>(to) % sizeof(Word) == 0) {
     for (; size - done >= kLine; done += kLine) CopyLine(&from[done], to + done);
 #pragma GCC unroll 3

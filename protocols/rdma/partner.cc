@@ -23,7 +23,7 @@ void Partner::Pump() {
   workspace_.to_pump.Add(shared_from_this());
 }
 
-// From a quarter on they take a free ride, and from a half on they are worth a packet.
+// Credit returns are piggybacked once 25% are owed. At 50%, a packet is sent just for them.
 void Partner::OfferCredits() {
   peer_->has_riders = true;
   if (credits_owed_ >= workspace_.terms.credits / 2) ReturnCreditsSoon();

@@ -12,8 +12,8 @@ namespace weft::rdma {
 class Receiver;
 class Sender;
 
-// What all comms with one peer have in common: credit in both directions, the writer, and what
-// waits for the next packet. Shared by those comms. Not thread-safe.
+// State shared by all comms with one peer: credits in both directions, the rendezvous writer, and
+// the records to piggyback on the next packet. Not thread-safe.
 class Partner : Pinned, public std::enable_shared_from_this<Partner> {
  public:
   Partner(Workspace& workspace, link::Peer& peer)
@@ -21,29 +21,31 @@ class Partner : Pinned, public std::enable_shared_from_this<Partner> {
 
   const std::shared_ptr<link::Peer>& peer() const { return peer_; }
 
-  // The first message after a poll leaves at once, and so does the first advert. Those that follow
-  // share a packet, which leaves when one of them is tested or at the next poll. False for those.
+  // The first message after a poll is sent at once, and so is the first CTS. Later ones share a
+  // packet, which is sent at the next poll or when one of its sends is tested.
+  // SendNowIfFirstMessage returns whether the message was the first.
   bool may_hurry_message() const { return poll_of_last_message_ != workspace_.facilities.polls; }
   void NoteMessageHurried() { poll_of_last_message_ = workspace_.facilities.polls; }
   bool HurryMessage() { return HurryOnce(poll_of_last_message_); }
   void HurryAdverts() { HurryOnce(poll_of_last_advert_); }
 
-  // Sending. The peer's first terms set the credits.
+  // Send side. The peer's first connection sets the number of credits.
   void Fund(const Terms& terms) { credits_.Fund(terms.credits); }
   bool TakeCredit() { return credits_.TrySpend(); }
-  // The sender is scheduled when some come back.
+  // Schedules `sender` when the peer returns credits.
   void AwaitCredit(Sender& sender);
   void OnCredit(const link::Record& record);
   Writer& writer() { return writer_; }
-  // Pumps the writer, now and after each poll for as long as it has something left.
+  // Progresses the writer now, and again after each poll while it has unposted work.
   void Pump();
-  // Its turn on the workspace's agenda.
+  // Called from SharedState::deferred_peers.
   void PumpAgain() {
     listed_to_pump_ = false;
     Pump();
   }
 
-  // Receiving. False if the peer has no credit for another early message.
+  // Receive side. Charges a credit for an unexpected message. False if the peer has exceeded its
+  // limit.
   bool HoldCredit() {
     if (credits_held_ == workspace_.terms.credits) return false;
     ++credits_held_;
@@ -59,11 +61,11 @@ class Partner : Pinned, public std::enable_shared_from_this<Partner> {
     }
   }
   void ReturnCreditsSoon();
-  // The receiver gets a turn to advertise in the next packet, whenever that leaves.
+  // Lets `receiver` add its pending CTS records to the next packet, without causing one to be sent.
   void AwaitDeparture(Receiver& receiver);
   void Depart();
 
-  // For a comm that is being destroyed.
+  // Removes a comm that is being destroyed from the wait lists.
   void Forget(const Sender& sender);
   void Forget(const Receiver& receiver);
 

@@ -13,7 +13,7 @@ namespace {
 
 using link::RecordType;
 
-// Owns the comms of one station, and brings them their records, their writes and their turns.
+// Owns one worker's comms, dispatches records and immediates to them, and runs their deferred work.
 class Rdma final : public Protocol, fabric::WriteListener {
  public:
   explicit Rdma(std::unique_ptr<Workspace> workspace) : workspace_(std::move(workspace)) {}
@@ -138,7 +138,8 @@ class Rdma final : public Protocol, fabric::WriteListener {
       const auto header = Consume<EagerHeader>(body);
       if (header && header->on_credit != 0) PartnerFor(peer)->OweCredit();
     } else if (record.type == RecordType::kHalt) {
-      // A sender that did exist has said so itself, earlier, and with its count.
+      // The count of 0 does no harm: a sender that existed has already sent its own close record,
+      // with the true count of immediates.
       workspace_->facilities.link.Send(peer, {RecordType::kHalted, record.token, 0});
     } else if (const auto doubt = Consume<Doubt>(body);
                doubt && record.type == RecordType::kDoubt) {
@@ -181,7 +182,8 @@ ProtocolSpec Spec(const fabric::Profile& profile, const Settings& settings) {
           .most_rails = link::kMostRails,
           .endpoints = fabric::Rail::Endpoints::kControlAndData,
           .packet_size = profile.packet_size,
-          // Small messages are copied. With FI_SEND, ofi_rxm would let peers read the memory.
+          // Small messages are copied, so FI_SEND is not needed. With it, ofi_rxm would let peers
+          // read the memory.
           .send_access = FI_WRITE,
           .receive_access = FI_REMOTE_WRITE,
           .create = Create};

@@ -4,8 +4,8 @@
 
 namespace weft::rdma {
 
-// The protocol in which receivers advertise their buffers and senders write into them over all
-// rails, while small messages travel packed into control packets.
+// The rdma protocol. Receivers announce their buffers with CTS records, and senders write into them
+// over all rails. Small messages are sent eagerly, packed into control packets.
 ProtocolSpec Spec(const fabric::Profile& profile, const Settings& settings);
 
 }  // namespace weft::rdma

@@ -7,12 +7,13 @@
 
 namespace weft::rdma {
 
-// Where one tag's buffers and messages meet, whichever comes first. Its ordinals fall into runs:
+// Matches one tag's posted buffers and messages, whichever comes first. Sequence numbers are
+// ordered:
 //
-//   oldest ... advertised ... due ... posted ... posted + early
+//   oldest_ <= cts_sent_end_ <= cts_due_end_ <= posted_end_ <= posted_end_ + unexpected_count_
 //
-// Buffers lie before `posted`, though some may have been filled. Those from `advertised` to `due`
-// need an advert. After `posted` lie the messages that have no buffer yet. Not thread-safe.
+// Posted buffers, some perhaps filled already, lie before `posted_end_`, and unexpected messages
+// from there on. Buffers in [cts_sent_end_, cts_due_end_) need a CTS. Not thread-safe.
 class ReceiveLane : Pinned {
  public:
   using LandingHandle = Pool<Landing>::Handle;
@@ -25,9 +26,9 @@ class ReceiveLane : Pinned {
   Bookmark bookmark() const { return {posted_, wanted_}; }
   void Resume(int tag, Bookmark bookmark);
 
-  // Whether the window reaches that many more buffers, and all that may come early beyond them.
+  // Whether the window fits that many more buffers, plus the maximum of unexpected messages.
   bool HasRoomFor(size_t buffers) { return Reaches(buffers) || (SkipFilled(), Reaches(buffers)); }
-  // The next buffer either waits here for its message, or takes the one that has come early.
+  // If true, the next buffer is filled from TakeUnexpected; otherwise it goes to Post.
   bool has_early() const { return early_ != 0; }
   [[gnu::always_inline]] void Post(LandingHandle landing, bool needs_advert) {
     const Ordinal ordinal = landing->ordinal = posted_;
@@ -37,7 +38,7 @@ class ReceiveLane : Pinned {
   }
   ParcelHandle TakeEarly();
 
-  // These give null unless that buffer is waiting.
+  // Both return null unless an unfilled buffer with that sequence number is posted.
   Landing* Find(Ordinal ordinal);
   [[gnu::always_inline]] LandingHandle Take(Ordinal ordinal) {
     if (ordinal - posted_ >= 0) return {};
@@ -59,19 +60,19 @@ class ReceiveLane : Pinned {
     }
   }
 
-  // The only ordinal that an early message can have, since records come in order.
+  // Records arrive in order, so the next unexpected message must have this sequence number.
   Ordinal next_early() const { return posted_ + early_; }
   void Keep(ParcelHandle parcel);
 
   void OnWant(Ordinal until);
   bool owes_adverts() const { return advertised_ != due_; }
-  // While the sender has more adverts in hand than are owed, one later packet can serve for many.
-  // Beside a long message, a packet costs nothing.
+  // CTS records are delayed for batching while the sender holds more unused CTS entries than are
+  // pending here. They are not delayed after a large message, next to which a packet is cheap.
   bool owes_adverts_now() const {
     return owes_adverts() &&
            (std::cmp_greater_equal(due_ - advertised_, in_hand_) || long_messages_);
   }
-  // The next buffer that is owed an advert, marked as having it. Null when there is none.
+  // Returns the next buffer that needs a CTS, with `cts_sent` set, or null.
   Landing* NextToAdvertise();
 
  private:
@@ -79,7 +80,7 @@ class ReceiveLane : Pinned {
 
   static constexpr size_t kLongMessage = size_t{256} << 10;
 
-  // Past one more buffer. True if a Want covers it.
+  // Counts one more buffer. Returns true if an RTS covers that buffer.
   bool Advance() {
     ++posted_;
     if (wanted_ == 0) return false;
@@ -93,7 +94,7 @@ class ReceiveLane : Pinned {
     return static_cast<size_t>(posted_ - oldest_) + buffers <= kBuffersPerComm;
   }
   void SkipFilled();
-  // Keeps the runs in order, and so within the range in which ordinals can be compared.
+  // Also advances the CTS range, so that wrapping sequence numbers stay comparable.
   void MoveOldest(Ordinal oldest) {
     oldest_ = oldest;
     if (advertised_ - oldest < 0) advertised_ = oldest;
@@ -102,7 +103,7 @@ class ReceiveLane : Pinned {
 
   Window window_;
   int tag_ = 0;
-  // From an ordinal to its number in the window, which may have served other tags.
+  // Added to a sequence number to index the window, which may have been used for other tags.
   uint16_t shift_ = 0;
   Ordinal oldest_{};
   Ordinal advertised_{};
@@ -110,9 +111,9 @@ class ReceiveLane : Pinned {
   Ordinal posted_{};
   uint16_t early_ = 0;
   uint16_t buffers_ = 0;
-  // Buffers that are advertised and not filled.
+  // Unfilled buffers whose CTS has been sent.
   uint16_t in_hand_ = 0;
-  // How many buffers to come need an advert whatever their size.
+  // How many future buffers an RTS covers. They get a CTS whatever their size.
   uint16_t wanted_ = 0;
   bool long_messages_ = false;
 };

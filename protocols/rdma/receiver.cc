@@ -11,7 +11,7 @@ namespace {
 using link::RecordType;
 using Outcome = Request::Outcome;
 
-// Time to see the immediates of the writes that did land, on whichever rail.
+// Time to reap, on every rail, the immediates of writes that landed before an endpoint reset.
 constexpr Duration kSettlingTime = std::chrono::milliseconds(20);
 
 Target TargetOf(const Landing& landing, size_t rail) {
@@ -84,7 +84,7 @@ Blame Receiver::Receive(std::byte* data, size_t size, int tag, Registration* reg
   if ((checksummed() && !CheckEager(body)) || !MayGoEagerly(body.size())) return false;
   ReceiveLane& lane = lanes_.For(tag);
   if (auto landing = lane.Take(header->ordinal)) {
-    // Its advert has said that it must be written.
+    // The CTS told the sender that this GPU buffer must be written, not sent eagerly.
     if (landing->memory.gpu) [[unlikely]] {
       StopForNonsense();
     }
@@ -116,7 +116,7 @@ Blame Receiver::Test(Verdict verdict, Request& request) noexcept {
   return station().Test(*this, request, verdict);
 }
 
-// Even a receive that must fail is taken, so that earlier ones are tested before its error.
+// Accepts even a receive that is bound to fail, so that earlier receives complete before its error.
 absl::StatusOr<Ticket> Receiver::Enqueue(std::span<const Message> group) {
   if (stopped()) return stop_reason();
   if (full()) return Ticket();
@@ -130,7 +130,7 @@ absl::StatusOr<Ticket> Receiver::Enqueue(std::span<const Message> group) {
   for (size_t i = 0; i < group.size(); ++i) {
     ReceiveLane& lane = lanes_.For(group[i].tag);
     Post(receive, i, lane, group[i]);
-    // The senders of a group move apart, and the slowest holds up all.
+    // A grouped receive waits for its slowest sender, so its CTS records are never delayed.
     urgent |= group.size() > 1 ? lane.owes_adverts() : lane.owes_adverts_now();
   }
   if (!open()) {
@@ -152,7 +152,7 @@ void Receiver::Stop(const absl::Status& reason) {
   if (!MarkStopped(reason)) return;
   if (!immediates_in_all_) {
     link().Send(peer(), {RecordType::kHalt, token(), buffers_ == 0});
-    // If a rail has just failed, nothing else tells the sender that its last writes did land.
+    // If a rail has just failed, only this record tells the sender that its last writes landed.
     peer().confirmation.due_on_leaving = true;
   }
   FailUnfinished(reason);
@@ -175,7 +175,7 @@ void Receiver::Survey(link::Wait& wait, Instant now) {
     NoteWaiting(telemetry::Awaits::kMessage, receive->since, now);
   }
   wait.arrived += immediates_seen_;
-  // Keeps the two within the range in which they can be compared.
+  // Keeps the two wrapping counters close enough to compare.
   if (link::Precedes(immediates_sent_, immediates_seen_)) immediates_sent_ = immediates_seen_;
   const bool missing = immediates_sent_ != immediates_seen_ && buffers_ != 0;
   arrears_.Note(missing ? std::optional(immediates_seen_) : std::nullopt, now);
@@ -242,7 +242,7 @@ void Receiver::Advance(Instant now) {
   if (buffers_ == 0 || !loss) return;
   if (now - loss->when < kGraceAfterLoss) return Schedule();
   if (immediates_in_all_ || peer().writes_ended) return GiveUp(Which::kAll, reason);
-  // A write may still be on its way. Deregistering or closing takes these buffers back.
+  // A write may still land, so the buffers stay posted until deregistration or close reclaims them.
   FailUnfinished(reason);
 }
 
@@ -310,7 +310,7 @@ bool Receiver::OnDoubt(int tag, std::span<const std::byte> body) {
   return true;
 }
 
-// The request for a fence came before the question did.
+// A query follows its reset request, so once no endpoint is draining, the writes cannot land.
 void Receiver::AnswerDoubts(Instant now) {
   if (link().fence().draining()) {
     answers_due_.reset();

@@ -10,10 +10,11 @@
 
 namespace weft::rdma {
 
-// Advertises every buffer that a written message could need, and copies eager ones into place.
+// Sends a CTS for every buffer that may need a rendezvous write, and copies eager messages into
+// place.
 //
-// An advertised buffer cannot be taken back alone. It stays lent until it is filled, or until the
-// sender has said that it has halted and all the writes that it counts have been seen.
+// A CTS cannot be revoked. Its buffer stays posted until it is filled, or until the sender's close
+// record has arrived, along with all the immediates that the record counts.
 class Receiver final : public Stream {
  public:
   Receiver(Workspace& workspace, std::shared_ptr<Partner> partner, link::Token token,
@@ -24,7 +25,7 @@ class Receiver final : public Stream {
                 void*& ticket) noexcept override;
   Blame Test(Verdict verdict, Request& request) noexcept override;
   Ticket PostAtOnce(const Message& buffer);
-  // Takes back a request that is done, and says so.
+  // Frees a request that completed successfully, and reports its sizes.
   Blame Recycle(Request& request, Verdict verdict);
 
   Blame Retire(Request& request, Verdict verdict) override;
@@ -34,11 +35,10 @@ class Receiver final : public Stream {
   bool OwesDelivery() const override { return false; }
   void Survey(link::Wait& wait, Instant now) override;
 
-  // False if it is malformed.
+  // Returns false if the record is malformed.
   [[nodiscard]] bool OnRecord(const link::Record& record);
-  // The rails have been shut.
+  // Fails every buffer, as no write can land any more.
   void Abandon(const absl::Status& reason);
-  // Queues the adverts that are owed.
   void Advertise();
   void OnPiece(Landing& landing, uint8_t rail, const Immediate& piece);
   void OnRekeyed(uint8_t rail);
@@ -67,7 +67,7 @@ class Receiver final : public Stream {
   void AnswerDoubts(Instant now);
   Landing* FindDoubted(const Question& question);
   bool OnSum(int tag, std::span<const std::byte> body);
-  // Takes the sum off the message, and stops the comm if it is wrong. False if there is none.
+  // Strips the CRC from `message`, and stops the comm on a mismatch. False if the CRC is missing.
   [[gnu::noinline]] bool CheckEager(std::span<const std::byte>& message);
   void SendAdvert(Landing& landing);
   static void Fill(Incoming& receive, uint32_t& size, std::span<std::byte> buffer,
@@ -82,20 +82,20 @@ class Receiver final : public Stream {
   void GiveUp(Which buffers, const absl::Status& reason);
   void FailUnfinished(const absl::Status& reason);
 
-  // Failed ones stay until the comm goes, so that testing one again is safe.
+  // Failed requests stay until the comm is destroyed, so that testing them again is safe.
   Roster<Incoming> receives_;
   size_t failures_reported_ = 0;
   Lanes<ReceiveLane> lanes_;
   size_t buffers_ = 0;
   uint32_t immediates_seen_ = 0;
-  // Once the sender has halted.
+  // The sender's total of immediates. Set once the sender has closed.
   std::optional<uint32_t> immediates_in_all_;
-  // As far as the sender has said.
+  // The latest count of immediates that the sender has reported.
   uint32_t immediates_sent_ = 0;
   Arrears arrears_;
 
   std::vector<Question> questions_;
-  // When they may be answered, unless a fence begins.
+  // When `queries_` may be answered. An endpoint reset postpones this.
   std::optional<Instant> answers_due_;
   Sums sums_;
 };

@@ -6,13 +6,12 @@
 #include "protocols/comm.h"
 #include "protocols/rdma/write.h"
 
-// What stands for a message, at either end, while it is under way.
+// The state of a message in flight, on the send and the receive side.
 
 namespace weft::rdma {
 
 class ReceiveLane;
 
-// One send.
 struct Outgoing : Request {
   Outgoing(Comm& sender, const Message& what)
       : Request{sender, static_cast<uint32_t>(what.bytes.size())}, message(what) {}
@@ -20,13 +19,13 @@ struct Outgoing : Request {
   const Message message;
   uint32_t place = 0;
   Ordinal ordinal{};
-  // The end of the record that it awaits.
+  // Where its eager or FIN record ends in the channel. The send completes once that much is sent.
   link::Channel::Position record_end{};
   absl::Status failure;
   std::optional<Write> write;
 };
 
-// One receive, of one buffer or a group.
+// One receive, of a single buffer or a group.
 struct Incoming : Request {
   Incoming(Comm& receiver, size_t count)
       : Request{receiver, 0}, buffers(static_cast<uint32_t>(count)), unfinished(buffers) {}
@@ -39,13 +38,13 @@ struct Incoming : Request {
   std::array<uint32_t, kLargestGroup> sizes;
 };
 
-// One buffer of a receive, until its message is in it or can no longer come.
+// One buffer of a receive, until it is filled or its message can no longer arrive.
 struct Landing {
   Landing(Incoming& of, uint32_t& result, ReceiveLane& in, const Message& message)
       : receive(of), size(result), lane(in), bytes(message.bytes), memory(*message.registration) {}
 
   Incoming& receive;
-  // Of the message, or of its pieces so far.
+  // The size of the message, or the sum of the stripes that have landed so far.
   uint32_t& size;
   ReceiveLane& lane;
   const std::span<std::byte> bytes;
@@ -53,16 +52,16 @@ struct Landing {
   Slot slot = Slot::kNone;
   Ordinal ordinal{};
   uint16_t immediates_seen = 0;
-  // 0 until a piece or a Written has said.
+  // 0 until a stripe's immediate or a FIN gives the count.
   uint16_t immediates_in_all = 0;
   link::RailSet written_over = 0;
-  // From then on the peer may write to it, whatever happens here.
+  // Once set, the peer may write to the buffer, even if this comm stops.
   bool advertised = false;
-  // From then on only a Written can finish it.
+  // Set by a write status query. Immediates alone can then no longer complete the buffer.
   bool doubted = false;
 };
 
-// A message that came before its receive. Its bytes follow it in the pool.
+// An eager message that arrived before its receive. The payload follows the struct in its entry.
 struct Parcel {
   explicit Parcel(std::span<const std::byte> message) : size(message.size()) {
     std::ranges::copy(message, reinterpret_cast<std::byte*>(this + 1));

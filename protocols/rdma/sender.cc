@@ -10,9 +10,9 @@ namespace {
 using link::RecordType;
 using Outcome = Request::Outcome;
 
-// In steady traffic credits and adverts come by themselves, within about a round trip.
+// In steady traffic, credits and CTS records arrive without an RTS, within about a round trip.
 constexpr Duration kPatienceBeforeWant = std::chrono::microseconds(50);
-// A message too large for credit is usually one of many, so one Want covers those to come.
+// A message too large for a credit is usually one of many, so one RTS covers this many more.
 constexpr size_t kWantAhead = 256;
 
 }  // namespace
@@ -64,7 +64,7 @@ Sender::Sender(Workspace& workspace, std::shared_ptr<Partner> partner, link::Tok
   return Ticket::For(send);
 }
 
-// Does its accounts after the provider's call, while the message is on its way.
+// Does the bookkeeping after the inject, while the message is already in flight.
 [[gnu::always_inline]] inline bool Sender::TryExpress(Lane& lane, const Message& message) {
   if (!partner().may_hurry_message() || checksummed()) return false;
   const bool on_credit = lane.adverts.empty();
@@ -175,7 +175,8 @@ void Sender::Survey(link::Wait& wait, Instant now) {
     const bool started = send->write || send->outcome == Outcome::kAwaitsRecord;
     NoteWaiting(started ? kDelivery : kReceive, send->since, now);
   }
-  // Where a write ends before it lands, a fence may have swallowed its immediate.
+  // Where a write completes before it lands, an endpoint reset may have dropped its immediate. The
+  // count lets the receiver detect that.
   const auto fenced = [](const link::RemoteRail& rail) { return rail.epoch != link::Epoch{}; };
   if (immediates_told_ != immediates_delivered_ && !told_halted_ &&
       !workspace_.facilities.rails.front()->nic().profile.confirms_delivery &&
@@ -212,8 +213,9 @@ void Sender::Advance(Instant now) {
   } else if (loss && now - loss->when < kGraceAfterLoss) {
     Schedule();
   } else if (loss) {
-    // Some providers never finish a write whose peer is gone. Its request fails while the buffer
-    // is still lent, unless it is known to have landed and the fence will end it.
+    // Some providers never complete a write to a dead peer. The request then fails while the
+    // provider still holds the buffer, unless the data is known to have landed and an endpoint
+    // reset will complete the write.
     link().AbandonHopelessWrites(peer());
     if (!all_received_ || !workspace_.facilities.rails.front()->can_fence()) {
       FailUnfinished(loss->status);
@@ -253,7 +255,7 @@ bool Sender::OnStanding(int tag, std::span<const std::byte> body) {
   const auto standing = Consume<Standing>(body);
   Write* write = standing ? FindWrite(tag, standing->ordinal) : nullptr;
   if (!standing || write == nullptr || !write->awaits_standing) return false;
-  // Only immediates can have finished it.
+  // Only immediates can have completed the message, so that answer is invalid if it needs a FIN.
   const bool sound = standing->finished == 0 || !write->needs_written;
   if (!sound) StopForNonsense();
   if (!sound || standing->finished == 0) write->failure.Update(stop_reason());
@@ -300,7 +302,7 @@ bool Sender::OnAdvert(int tag, std::span<const std::byte> body) {
   if (!header) return false;
   Lane& lane = lanes_.For(tag);
   const int ahead = header->ordinal - lane.place.next;
-  // Its message has gone on credit.
+  // The message for this buffer has already been sent on a credit.
   if (ahead < 0) return true;
   if (std::cmp_not_equal(ahead, lane.adverts.size()) || adverts_ == kBuffersPerComm ||
       body.size() != (header->size == 0 ? 0 : peer().rails * sizeof(Target))) {
@@ -321,8 +323,8 @@ void Sender::StartSummed(Outgoing& send, EagerHeader header) {
   AwaitRecord(send, Tell(RecordType::kEager, message.tag, summed, message.bytes));
 }
 
-// As when a provider truncates it, a message that is too long counts as sent, and its receiver gets
-// the error.
+// A message larger than its buffer counts as sent, and the receiver gets the error, just as when a
+// provider truncates a message.
 void Sender::StartWrite(Outgoing& send, const Advert& advert) {
   if (send.size == 0 || send.size > advert.size) return Announce(send, 0, 0);
   Registration& memory = *send.message.registration;
@@ -358,7 +360,8 @@ void Sender::Announce(Outgoing& send, uint32_t immediates, link::RailSet rails) 
   AwaitRecord(send, Tell(RecordType::kWritten, send.message.tag, written));
 }
 
-// Before its own goodbye, a station stops every sender.
+// A record is dropped only if the peer is lost or the worker has disconnected. A worker stops every
+// sender before it disconnects, so one of the two reasons is set.
 void Sender::FailUnqueued(Outgoing& send) {
   const std::optional<link::Loss>& loss = peer().loss;
   Fail(send, loss ? loss->status : stop_reason());

@@ -5,14 +5,14 @@
 
 namespace weft::rdma {
 
-// Starts each tag's messages in order; they may end in any. One that is in GPU memory, or is for a
-// buffer there, is never small.
+// Starts each tag's messages in order; they may complete in any order. A message from or to GPU
+// memory never counts as small.
 //
-//   message  has                  is                    and done when
-//   small    an advert or credit  copied into a record  that record has left
-//   any      an advert            written, in pieces    all have landed, and a Written has left
-//                                                       unless their immediates say it all
-//   any      neither              kept waiting; if that lasts, the receiver is sent a Want
+//   message  has                goes                 and completes when
+//   small    a CTS or a credit  in an eager record   that record is sent
+//   any      a CTS              as striped writes    all stripes are delivered, and the FIN is sent
+//                                                    (none is needed if the immediates suffice)
+//   any      neither            into a wait queue; if it stalls there, an RTS is sent
 class Sender final : public Stream, Write::Owner {
  public:
   Sender(Workspace& workspace, std::shared_ptr<Partner> partner, link::Token token,
@@ -24,7 +24,7 @@ class Sender final : public Stream, Write::Owner {
   Blame Test(Verdict verdict, Request& request) noexcept override;
   Ticket PostAtOnce(const Message& message);
   bool IsDone(const Request& request) const;
-  // Takes back a request that is done, and says so.
+  // Frees a request that completed successfully, and reports its size.
   Blame Recycle(Request& request, Verdict verdict);
 
   void Settle(Request& request) override;
@@ -35,9 +35,9 @@ class Sender final : public Stream, Write::Owner {
   bool OwesDelivery() const override { return !receiver_closed_; }
   void Survey(link::Wait& wait, Instant now) override;
 
-  // False if it is malformed.
+  // Returns false if the record is malformed.
   [[nodiscard]] bool OnRecord(const link::Record& record);
-  // The rails have been shut.
+  // Fails every unfinished send.
   void Abandon(const absl::Status& reason);
 
  private:
@@ -55,9 +55,9 @@ class Sender final : public Stream, Write::Owner {
     }
 
     int own_tag = 0;
-    // Of the next message to start.
+    // The sequence number of the next message to start, and how far the last RTS reaches.
     Bookmark place;
-    // For that message and those after it.
+    // CTS entries for that message and its successors, in order.
     Fifo<Advert> adverts;
     Fifo<Outgoing*> waiting;
     std::optional<Instant> stuck_since;
@@ -73,10 +73,10 @@ class Sender final : public Stream, Write::Owner {
   bool OnAdvert(int tag, std::span<const std::byte> body);
   bool OnStanding(int tag, std::span<const std::byte> body);
   bool OnRetarget(int tag, std::span<const std::byte> body);
-  // Null unless that message is being written.
+  // Returns null unless that message's rendezvous is in progress.
   Write* FindWrite(int tag, Ordinal ordinal);
   void GiveUpDoubted(const absl::Status& reason);
-  // Whether the lane's next message has an advert or else gets a credit.
+  // True if the queue's next message has a CTS, or else if a credit was taken for it.
   bool TakeClearance(Lane& lane, const Message& message);
   bool MayGoOnCredit(const Message& message) const {
     return MayGoUnadvertised(message.bytes.size()) && !message.on_gpu();
@@ -84,7 +84,7 @@ class Sender final : public Stream, Write::Owner {
   bool MayCopy(const Message& message, const Advert& advert) const {
     return MayGoEagerly(message.bytes.size()) && !message.on_gpu() && !advert.on_gpu;
   }
-  // These need that clearance.
+  // TryInject, StartNow and Start require that HasCtsOrTakeCredit has returned true.
   bool TryExpress(Lane& lane, const Message& message);
   Ticket StartAtOnce(Lane& lane, Pool<Outgoing>::Handle handle);
   void Start(Lane& lane, Outgoing& send);
@@ -104,7 +104,7 @@ class Sender final : public Stream, Write::Owner {
   void FailUnfinished(const absl::Status& reason);
 
   const size_t most_sends_;
-  // Failed ones stay until the comm goes, so that testing one again is safe.
+  // Failed requests stay until the comm is destroyed, so that testing them again is safe.
   Roster<Outgoing> sends_;
   Lanes<Lane> lanes_;
   size_t adverts_ = 0;
@@ -113,7 +113,7 @@ class Sender final : public Stream, Write::Owner {
   uint32_t immediates_delivered_ = 0;
   uint32_t immediates_told_ = 0;
   bool receiver_closed_ = false;
-  // It had filled every buffer by then, whatever the provider reports of the writes.
+  // The receiver closed with every buffer filled, so writes succeed whatever the provider reports.
   bool all_received_ = false;
   bool told_halted_ = false;
 };

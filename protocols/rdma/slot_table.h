@@ -11,17 +11,17 @@
 
 namespace weft::rdma {
 
-// Short names for things that a peer's write has to find. A write does not say who made it, so the
-// bits of a name above its place start at random: a wrong name is then unlikely to find another
-// peer's buffer. A name that was given back finds nothing until its place has been reused at least
-// 256 times. Not thread-safe.
+// Maps the ids that immediate data carries to posted receives. A write does not identify its
+// sender, so the bits of an id above the table index start at a random value: a stray id is then
+// unlikely to hit another peer's buffer. A released id matches nothing until its entry has been
+// reused at least 256 times. Not thread-safe.
 template <typename T>
 class SlotTable {
  public:
   explicit SlotTable(size_t most)
       : most_(std::min(most, kMostPlaces)), places_(std::bit_ceil(static_cast<uint32_t>(most_))) {}
 
-  // Slot::kNone when the table is full.
+  // Returns RecvId::kNone if the table is full.
   Slot Name(T& thing) {
     if (free_.empty()) {
       if (entries_.size() == most_) return Slot::kNone;

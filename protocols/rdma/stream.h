@@ -8,12 +8,12 @@
 
 namespace weft::rdma {
 
-// What a sender and a receiver have in common.
+// The base of Sender and Receiver.
 class Stream : public Comm {
  public:
   Partner& partner() const { return *partner_; }
 
-  // The partner's.
+  // Maintained by PeerState: whether the comm is in its wait list for credits or for piggybacking.
   bool listed_with_partner = false;
 
  protected:
@@ -40,7 +40,8 @@ class Stream : public Comm {
   link::Record RecordFor(link::RecordType type, int tag, const Body& body) const {
     return {type, token(), static_cast<uint32_t>(tag), BytesOf(body)};
   }
-  // False if the record is dropped.
+  // Returns false if the record is dropped, because the peer is lost or the worker has
+  // disconnected.
   template <Packed Body>
   [[gnu::always_inline]] bool Tell(link::RecordType type, int tag, const Body& body,
                                    std::span<const std::byte> payload = {}) {
@@ -61,7 +62,7 @@ class Stream : public Comm {
   const link::Features features_;
 
  private:
-  // Both ends come to the same number.
+  // Both ends of a connection compute the same bound.
   static size_t EagerSizes(link::Features features, size_t largest, size_t packet_size) {
     if ((features & kEagerFeature) == 0) return 0;
     const size_t header =
@@ -69,7 +70,7 @@ class Stream : public Comm {
     return std::min(largest, link::LargestBodyIn(packet_size) - header) + 1;
   }
 
-  // How many sizes, from 0 on.
+  // Exclusive bounds on the message size, so that 0 allows no message at all.
   const size_t eager_sizes_;
   const size_t unadvertised_sizes_;
   const size_t largest_message_;

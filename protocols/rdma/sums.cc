@@ -5,7 +5,7 @@
 namespace weft::rdma {
 namespace {
 
-// Far more than the largest message is cut into.
+// Far more stripes than the largest message has.
 constexpr size_t kMostPieces = 16384;
 
 absl::Status Misfit() {

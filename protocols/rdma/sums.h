@@ -9,13 +9,13 @@ namespace weft::rdma {
 
 absl::Status ChecksumMismatch(size_t size, const fabric::Rail& rail);
 
-// The checksums of written pieces, kept until their message is in its buffer. Not thread-safe.
+// Keeps the checksums of written stripes until their whole message has landed. Not thread-safe.
 class Sums {
  public:
-  // False if it is malformed.
+  // Returns false if the stripe names an unknown rail, or the message has too many stripes.
   [[nodiscard]] bool Note(const Landing& landing, const PieceSum& piece,
                           const fabric::Rails& rails);
-  // For a landing whose message has come, and fits.
+  // Requires that the whole message has arrived and fits its buffer.
   absl::Status Verify(const Landing& landing, const fabric::Rails& rails);
   void Forget(const Landing& landing) { pieces_.erase(&landing); }
 

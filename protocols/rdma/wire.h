@@ -10,12 +10,12 @@
 namespace weft::rdma {
 
 inline constexpr size_t kReceivesPerComm = 32;
-// Also the most sends, with groups of the largest size.
+// Also the maximum of sends per comm, which is reached with groups of the largest size.
 inline constexpr size_t kBuffersPerComm = 8 * kReceivesPerComm;
 using link::kMostCredits;
 
-// Counts one tag's messages on one connection, and wraps. The message and the buffer that have the
-// same tag and ordinal belong together.
+// A wrapping sequence number, per connection and tag. A message matches the buffer that has the
+// same tag and sequence number.
 enum class Ordinal : uint16_t {};
 
 constexpr Ordinal operator+(Ordinal ordinal, size_t steps) {
@@ -35,23 +35,23 @@ inline constexpr link::Features kNarrowImmediateFeature = 4;
 inline constexpr link::Features kWideImmediateFeature = 8;
 inline constexpr link::Features kAnyImmediateFeature =
     kNarrowImmediateFeature | kWideImmediateFeature;
-// An eager message follows its CRC32C, and each written piece is followed by a PieceSum.
+// An eager message is preceded by its CRC32C, and each stripe is followed by a StripeChecksum.
 inline constexpr link::Features kChecksumFeature = 16;
 
-// What the receiver tells the sender in the handshake.
+// Sent by the receiver when it accepts a connection.
 struct Terms {
-  // How many messages all of the sender's comms together may send here without an advert.
+  // How many messages the sender's comms together may send to this worker without a CTS.
   uint32_t credits;
   uint32_t largest_eager;
-  // The receiver may post GPU memory, into which it cannot copy. So it advertises every buffer, and
-  // no message leaves before its advert.
+  // The receiver may post GPU memory, into which it cannot copy. It therefore sends a CTS for every
+  // buffer, and every message waits for its CTS.
   uint32_t advertises_all = 0;
 };
 static_assert(sizeof(Terms) == 12);
 
 struct EagerHeader {
   Ordinal ordinal;
-  // Otherwise the sender had its advert.
+  // Nonzero if the message took a credit; zero if the sender had a CTS for it.
   uint16_t on_credit;
 };
 static_assert(sizeof(EagerHeader) == 4);
@@ -62,42 +62,42 @@ struct SummedEagerHeader {
 };
 static_assert(sizeof(SummedEagerHeader) == 8);
 
-// Names an advertised buffer to its receiver, in 28 bits.
+// Identifies a posted buffer in immediate data, in 28 bits. The CTS tells it to the sender.
 enum class Slot : uint32_t { kNone = UINT32_MAX };
 inline constexpr int kSlotBits = 28;
 
 struct AdvertHeader {
   Ordinal ordinal;
-  // Then even a small message must be written.
+  // If nonzero, even a small message must be written.
   uint16_t on_gpu;
   uint32_t size;
-  // With none, the sender follows its writes with a Written.
+  // If kNone, writes carry no immediate data, and the sender follows them with a FIN.
   Slot slot;
 };
 static_assert(sizeof(AdvertHeader) == 12);
 
-// An empty buffer has none.
+// A buffer's address and key on one rail. A CTS has one per rail, or none for an empty buffer.
 struct Target {
   uint64_t address;
   uint64_t key;
 };
 static_assert(sizeof(Target) == 16);
-// On a rail that could not register the buffer.
+// The address on a rail that could not register the buffer.
 inline constexpr uint64_t kNoAddress = UINT64_MAX;
 
-// The message is in place; or, if it is larger than its buffer, it has been withheld.
+// The message has been written; or it was not sent, because `size` exceeds its buffer.
 struct Written {
   Ordinal ordinal;
-  // It is in place only once so many have been seen.
+  // The data has landed only once the receiver has seen this many immediates.
   uint16_t immediates;
   uint32_t size;
-  // The receiver's, that the pieces went over: a link::RailSet.
+  // A link::RailSet of the receiver's rails that the stripes went to.
   uint32_t rails = 0;
 };
 static_assert(sizeof(Written) == 12);
 
-// Every write of this message has ended at the sender, but some may not have landed, or may yet.
-// The endpoints that those went to have been asked to close.
+// The sender has no write of this message posted, but some are unconfirmed: they may have landed,
+// or may still land. It has already asked for a reset of the endpoints that they went to.
 struct Doubt {
   Ordinal ordinal;
   uint16_t reserved;
@@ -105,16 +105,16 @@ struct Doubt {
 };
 static_assert(sizeof(Doubt) == 8);
 
-// The answer, once none of those writes can land any more.
+// Answers a WriteStatusQuery, once none of the unconfirmed writes can land any more.
 struct Standing {
   Ordinal ordinal;
   uint16_t immediates_seen;
-  // Its pieces have all come after all. Otherwise the buffer now waits for a Written.
+  // Nonzero if every stripe did land. Otherwise the buffer waits for a FIN.
   uint32_t finished;
 };
 static_assert(sizeof(Standing) == 8);
 
-// An advertised buffer has a new key on one rail.
+// After an endpoint reset, a buffer whose CTS has been sent has a new key on one rail.
 struct Retarget {
   Ordinal ordinal;
   uint16_t rail;
@@ -125,7 +125,7 @@ static_assert(sizeof(Retarget) == 24);
 
 struct PieceSum {
   Ordinal ordinal;
-  // The receiver's.
+  // The receiver's rail index.
   uint16_t rail;
   uint32_t offset;
   uint32_t size;
@@ -133,13 +133,13 @@ struct PieceSum {
 };
 static_assert(sizeof(PieceSum) == 16);
 
-// Asks for adverts for all buffers before this one, however small, and for the credits owed.
+// Requests a CTS for every buffer before `until`, however small, and the return of owed credits.
 struct Want {
   Ordinal until;
 };
 static_assert(sizeof(Want) == 2);
 
-// What each piece of a message carries, so that they may land in any order.
+// The immediate data of each stripe, which lets a message's stripes land in any order.
 struct Immediate {
   static constexpr Immediate Decode(uint64_t word) {
     return {static_cast<Slot>(static_cast<uint32_t>(word) >> 4), static_cast<uint32_t>(word & 15),
@@ -150,9 +150,9 @@ struct Immediate {
   }
 
   Slot slot;
-  // Of the whole message; or 0, and a Written will say.
+  // The number of stripes in the message, or 0 if a FIN will give it.
   uint32_t pieces;
-  // Of this piece, in a wide one.
+  // This stripe's length. Only a 64-bit immediate carries it.
   uint32_t length;
 };
 static_assert(link::kMostRails < 16 && kSlotBits + 4 == 32);

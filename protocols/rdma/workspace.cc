@@ -18,7 +18,8 @@ link::Features OwnFeatures(const fabric::Nic& nic, const Settings& settings) {
   return nic.profile.immediate == kWithLength ? chosen | kNarrowImmediateFeature : chosen;
 }
 
-// Where delivery is not confirmed, every write needs a slot. There ofi_rxm guards the queue.
+// Ids are limited so that immediates cannot overrun the CQ. Without delivery-complete writes, every
+// write needs an id; but there ofi_rxm protects the CQ.
 size_t MostSlots(const Facilities& facilities) {
   return facilities.rails.front()->nic().profile.confirms_delivery
              ? MostImmediatesAwaited(facilities.settings.cq_size)

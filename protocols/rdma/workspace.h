@@ -11,7 +11,7 @@ namespace weft::rdma {
 
 class Partner;
 
-// What the comms of one station share.
+// State shared by all comms of one worker.
 struct Workspace : Pinned {
   static absl::StatusOr<std::unique_ptr<Workspace>> Create(const Facilities& facilities);
 
@@ -35,7 +35,7 @@ struct Workspace : Pinned {
   Writer::Means writing;
   SlotTable<Landing> slots;
 
-  // Callers' buffers that are waiting for a peer, or are with the provider.
+  // User buffers that are waiting for a peer or are posted to the provider.
   size_t buffers_held = 0;
   Agenda<Comm*> to_attend{facilities.put_off};
   Agenda<std::shared_ptr<Partner>> to_pump{facilities.put_off};

@@ -9,26 +9,27 @@
 
 namespace weft::rdma {
 
-// A peer's buffer.
+// A posted buffer of the peer, as its CTS record describes it.
 struct Advert {
   uint32_t size;
   Slot slot;
   bool on_gpu;
-  // By the peer's rail.
+  // Indexed by the peer's rail.
   std::array<Target, link::kMostRails> targets;
 };
 
-// One message on its way into an advertised buffer. It must not move or die until it has ended.
+// One message that is being written into a peer's buffer. It must not be moved or destroyed before
+// OnRndvDone.
 struct Write {
-  // None of these may call the writer.
+  // These callbacks must not call the RndvWriter.
   class Owner {
    public:
-    // No piece is with the provider any more, and none can still land.
+    // No stripe is posted any more, and none can still land.
     virtual void OnWriteEnded(Write& write) = 0;
-    // None is with the provider, but some are in doubt. The owner finds out how the peer stands,
-    // and then calls the writer's Resolve.
+    // No stripe is posted, but some are unconfirmed. The owner queries the peer, and passes the
+    // answer to RndvWriter::OnWriteStatus.
     virtual void OnWriteDoubted(Write& write) = 0;
-    // Only with checksums. `sum` lacks its ordinal.
+    // Called only if checksums are on. The owner fills in `checksum.seq`.
     virtual void OnPieceDelivered(Write& write, PieceSum sum) = 0;
 
    protected:
@@ -40,18 +41,18 @@ struct Write {
   const std::span<std::byte> bytes;
   Registration& memory;
   Advert advert;
-  // Of its connection.
+  // The features agreed for the connection.
   const link::Features features;
 
-  // The writer's.
+  // The remaining fields are maintained by the RndvWriter.
   absl::Status failure;
-  // The part that is to be cut into pieces next, and those to be cut after it.
+  // The range to stripe next, and the ranges to write again after it.
   std::span<std::byte> uncut = bytes;
   std::vector<std::span<std::byte>> to_repeat;
   std::vector<std::span<std::byte>> doubted;
   bool needs_written = true;
   bool awaits_standing = false;
-  // The peer's.
+  // The peer's rails that stripes were delivered to.
   link::RailSet delivered_over = 0;
   uint32_t immediates_posted = 0;
   uint32_t immediates_delivered = 0;

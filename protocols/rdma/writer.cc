@@ -17,7 +17,7 @@ void CutNoMore(Write& write) {
   write.to_repeat.clear();
 }
 
-// False if there is none.
+// Makes the next range of `to_retry` the one to stripe. Returns false if there is none.
 bool MoveToNextPart(Write& write) {
   if (write.to_repeat.empty()) return false;
   write.uncut = write.to_repeat.back();
@@ -52,7 +52,7 @@ void Writer::Resolve(Write& write, const Standing& standing) {
   if (write.needs_written && write.failure.ok()) CountAttempt(write);
   if (!write.needs_written || !write.failure.ok()) CutNoMore(write);
   if (!MoveToNextPart(write)) return EndIfOver(write);
-  // Later messages may be waiting for this one.
+  // The retry goes to the front of the queue, as later messages may be waiting for it.
   uncut_.Push(&write);
   for (size_t i = uncut_.size() - 1; i != 0; --i) std::swap(uncut_[i], uncut_[i - 1]);
 }
@@ -142,7 +142,8 @@ bool Writer::CutNext(const Usable& usable) {
 std::optional<Immediate> Writer::ImmediateFor(Write& write, size_t size,
                                               const link::Shares& shares) const {
   if (write.advert.slot == Slot::kNone) return std::nullopt;
-  // The pieces say it all if they are cut at once, and so counted.
+  // No FIN is needed if the whole message is striped in one batch, as the stripe count is then
+  // known.
   if (size == write.bytes.size() && write.attempts.failed == 0 &&
       (write.features & kChecksumFeature) == 0) {
     write.needs_written = false;
@@ -150,7 +151,7 @@ std::optional<Immediate> Writer::ImmediateFor(Write& write, size_t size,
     return Immediate{write.advert.slot, static_cast<uint32_t>(pieces), 0};
   }
   if (means_.facilities.rails.front()->nic().profile.confirms_delivery) return std::nullopt;
-  // A Written goes by another endpoint, and could overtake them.
+  // The FIN uses another endpoint and could overtake the writes, so the receiver counts immediates.
   return Immediate{write.advert.slot, 0, 0};
 }
 

@@ -9,9 +9,9 @@
 
 namespace weft::rdma {
 
-// Writes to one peer, over all the paths that are paired with it. A piece that the provider has
-// taken and not delivered is in doubt, and is written again only after the peer has fenced. Not
-// thread-safe.
+// Stripes rendezvous sends to one peer over its active paths. A stripe that was posted but not
+// delivered is unconfirmed, and is written again only after the peer has reset the endpoint that it
+// went to. Not thread-safe.
 class Writer : Pinned {
  public:
   struct Piece : Leg<Piece> {
@@ -26,9 +26,9 @@ class Writer : Pinned {
     uint32_t sum = 0;
   };
 
-  // What the writers of one station share.
+  // State shared by all writers of one worker.
   struct Means {
-    // Whether anything may still land in a peer's memory.
+    // Whether any write may still land in a peer's memory.
     bool writing() const;
 
     const Facilities& facilities;
@@ -40,21 +40,22 @@ class Writer : Pinned {
   Writer(Means& means, link::Peer& peer)
       : means_(means), peer_(peer), outlets_(means.facilities, peer, means.posted) {}
 
-  // `write` is not empty, and fits its advert.
+  // `rndv` must not be empty, and must fit the buffer of its CTS.
   void Add(Write& write) {
     uncut_.Push(&write);
     means_.facilities.link.KeepWatch(peer_);
   }
-  // Gives the provider what it can. True if something is left for later.
+  // Stripes and posts as much as possible. Returns true if work remains.
   [[nodiscard]] bool Pump();
-  // For a write that awaits it. Ends the write, unless it has parts to repeat and has not failed.
+  // Requires `rndv.awaits_status`. Retries the unconfirmed ranges, unless the message did arrive or
+  // the send has failed; then it completes the send.
   void Resolve(Write& write, const Standing& standing);
-  // Fails the owner's writes, except those that are wholly with the provider.
+  // Fails the owner's sends, except those whose stripes are all posted already.
   void Withdraw(const Write::Owner& owner, const absl::Status& reason);
 
-  // That rail's data endpoint has closed.
+  // The rail's data endpoint has closed, so its posted stripes become unconfirmed.
   static void OnFenced(Means& means, uint8_t rail);
-  // The rails have been shut. Every owner has withdrawn.
+  // Fails every posted stripe. Every owner must have called Cancel.
   static void Abandon(Means& means, const absl::Status& reason);
 
  private:
@@ -64,15 +65,15 @@ class Writer : Pinned {
   static void OnCompletion(fabric::Operation& operation, size_t,
                            const fabric::OperationError* error);
 
-  // False if all paths have enough to do.
+  // Returns false if every path has a full backlog.
   bool CutNext(const Usable& usable);
-  // What the pieces of this round are to carry, apart from their lengths.
+  // The immediate data for this batch's stripes, without their lengths.
   std::optional<Immediate> ImmediateFor(Write& write, size_t size,
                                         const link::Shares& shares) const;
   void AddPiece(Outlet<Piece>& outlet, Write& write, size_t size,
                 std::optional<Immediate> immediate, Instant now);
   fabric::PostResult Post(Piece& piece);
-  // `error` is OK for a piece that a fence has taken back.
+  // `error` is OK for a stripe that an endpoint reset has cancelled.
   void PutInDoubt(PieceHandle piece, const absl::Status& error);
   void CountAttempt(Write& write);
   void Drop(PieceHandle piece, const absl::Status& reason);

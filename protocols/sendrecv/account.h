@@ -11,18 +11,18 @@ namespace weft::sendrecv {
 
 class Receiver;
 
-// What all comms with one peer have in common, in both directions.
+// State shared by all comms with one peer, in both directions.
 struct Account {
   explicit Account(link::Peer& with) : peer(with.shared_from_this()) {}
 
   const std::shared_ptr<link::Peer> peer;
 
-  // Sending.
+  // Send side.
   Credits credits;
-  // Apart from the path's, so that refused data never holds up control traffic.
+  // Separate from the path's backoff, so that a refused data send never delays control packets.
   link::RetryPacer pacer;
 
-  // Receiving: the comms with receives that the peer has not been told of.
+  // Receive side: the comms with posted receives that have not been reported to the peer.
   Fifo<Receiver*> unreported;
   int32_t receives_until_report = 0;
   bool report_due = false;

@@ -9,11 +9,11 @@
 
 namespace weft::sendrecv {
 
-// Where unwanted bytes go; several receives may write to it at once. It is always large enough for
-// them, because some providers do not survive truncating a message.
+// A sink for unwanted bytes, which several receives may write at once. It is always large enough
+// for the whole message, because some providers do not survive a truncation.
 class Bin {
  public:
-  // Shared by the receives that are posted to it, as a larger bin may replace it meanwhile.
+  // Receives that are posted to the buffer share its ownership, as a larger one may replace it.
   static absl::StatusOr<std::shared_ptr<Bin>> Create(fabric::Registrar& registrar, size_t size) {
     WEFT_ASSIGN_OR_RETURN(Pages pages, Pages::Map(std::max<size_t>(size, 1)));
     std::unique_ptr<fabric::MemoryRegion> region;

@@ -16,12 +16,12 @@ bool Drain::Advance(std::optional<uint32_t> end) {
   const bool lost = stream_.peer().loss.has_value();
   if (state_ == State::kIdle) {
     if (all_here) return true;
-    // Cancelled receives let the sender go beyond its credit, and its End may be stuck behind those
-    // messages; tcp reads on only once a receive stays posted. Otherwise, wait to hear whether
-    // there is anything to swallow.
+    // Receives that were reported and then cancelled let the sender exceed its credits. Its close
+    // record may be stuck behind those messages, since tcp reads on only while a receive stays
+    // posted. Otherwise, wait until the close record shows whether any message is left.
     if (end || lost || beyond_credit_) Post(next);
   }
-  // What a lost peer did send has matched by now.
+  // Whatever a lost peer did send has matched by now, so the receive can be cancelled.
   if (state_ == State::kPosted && (all_here || lost || awaited_ != next)) {
     state_ = State::kAskedToCancel;
     workspace_.endpoint.Cancel(*this);

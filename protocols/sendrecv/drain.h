@@ -8,11 +8,11 @@
 
 namespace weft::sendrecv {
 
-// Swallows the messages that are still to come for a receiver that has stopped. Left unmatched,
-// they would hold the peer's credits and the provider's buffers for ever.
+// Receives and discards the messages that still arrive for a stopped receiver. Left unmatched, they
+// would hold the peer's credits and the provider's buffers for ever.
 //
-// It takes them one by one, by their exact tags: shm in 1.17 mismatches messages once a receive
-// with a wildcard has been posted.
+// It posts one receive at a time, with an exact tag: shm in 1.17 mismatches messages once a
+// wildcard receive has been posted.
 class Drain : fabric::Operation, Pinned {
  public:
   // No receive was posted for `first_unposted` or any later message.
@@ -22,12 +22,12 @@ class Drain : fabric::Operation, Pinned {
         stream_(stream),
         next_unposted_(first_unposted) {}
 
-  // A message whose receive was cancelled, and one that turns out not to be sent.
+  // Add a message whose receive was cancelled, and remove one that turns out not to be sent.
   void Expect(uint32_t sequence, uint32_t size);
   void Forget(uint32_t sequence) { std::erase(cancelled_, sequence); }
 
-  // `end` is the count of all messages, once the sender has told it. True when nothing more can
-  // arrive, and the provider holds nothing of this.
+  // `final_count` is the total of messages, once the sender has closed. Returns true when no more
+  // can arrive and the drain has no receive posted.
   [[nodiscard]] bool Advance(std::optional<uint32_t> end);
   void CancelPosted() {
     if (state_ == State::kPosted) workspace_.endpoint.Cancel(*this);
@@ -42,7 +42,7 @@ class Drain : fabric::Operation, Pinned {
 
   Workspace& workspace_;
   Stream& stream_;
-  // In order.
+  // Sorted by sequence number.
   std::vector<uint32_t> cancelled_;
   uint32_t largest_cancelled_ = 0;
   bool beyond_credit_ = false;

@@ -11,7 +11,7 @@ namespace {
 using link::Precedes;
 using link::RecordType;
 
-// Enough to keep the sender busy while a report is on its way.
+// With this many reported receives unfilled, the sender stays busy until the next report arrives.
 constexpr uint32_t kReportedReceivesInHand = 2;
 
 }  // namespace
@@ -20,7 +20,7 @@ Receiver::Receiver(Workspace& workspace, std::shared_ptr<Account> account, link:
                    uint64_t tag_prefix)
     : Stream(workspace, Direction::kReceive, std::move(account), token, tag_prefix),
       smallest_at_once_(workspace.smallest_plain_receive),
-      // Where posted receives must be counted, all of them queue.
+      // If the provider limits posted receives, all take the slow path, which counts them.
       sizes_at_once_(workspace.most_posted_receives == UINT64_MAX
                          ? LargestMessageOn(workspace.endpoint.nic()) + 1 - smallest_at_once_
                          : 0) {}
@@ -32,7 +32,7 @@ Receiver::~Receiver() {
   }
 }
 
-// Does its accounts before the provider's call, so that little has to survive that call.
+// Does the bookkeeping before the provider call, so that few registers are live across the call.
 [[gnu::always_inline]] inline Ticket Receiver::PostAtOnce(const Message& message) noexcept {
   const std::span<std::byte> bytes = message.bytes;
   Registration& registration = *message.registration;
@@ -57,7 +57,7 @@ Blame Receiver::Receive(std::byte* data, size_t size, int, Registration* registr
   return station().Post(*this, {{data, size}, 0, registration}, ticket);
 }
 
-// Even a receive that must fail is queued, so that earlier ones are tested before its error.
+// Queues even a receive that is bound to fail, so that earlier receives complete before its error.
 absl::StatusOr<Ticket> Receiver::Enqueue(std::span<const Message> group) {
   const std::span<std::byte> bytes = group.front().bytes;
   Registration& registration = *group.front().registration;
@@ -84,8 +84,8 @@ void Receiver::ConsiderReport() {
   if (account_->receives_until_report <= 0 || !DeferReport()) workspace_.ScheduleReport(account_);
 }
 
-// While the sender has several reported receives still to fill, one later report can serve for
-// many.
+// While the sender still has several reported receives to fill, the report is delayed so that it
+// covers more. The completion of the receive at the low watermark triggers it.
 bool Receiver::DeferReport() {
   const uint32_t sequence = reported_ - kReportedReceivesInHand;
   const Slot& slot = SlotOf(sequence);
@@ -113,12 +113,12 @@ void Receiver::OnRecord(const link::Record& record) {
     Schedule();
   } else if (record.type == RecordType::kAskSizes) {
     reports_sizes_ = true;
-    // Those reported so far went without.
+    // Earlier reports had no sizes, so report those receives again.
     reported_ = posted_ - kRequestsPerComm;
   } else if (record.type != RecordType::kAsk) {
     return;
   }
-  // A sender that has ended waits for its credits, so that is a question too.
+  // A closed sender waits for its credits, so its close record acts as an RTS too.
   asked_ = record.value;
   quiet_ = false;
   if (reported_ != posted_) NoteUnreported();
@@ -129,7 +129,7 @@ void Receiver::Survey(link::Wait& wait, Instant now) {
   wait.receives += unfinished;
   wait.posted += admitted();
   wait.arrived += admitted() - unfinished;
-  // Keeps the two within the range in which they can be compared.
+  // Keeps the two wrapping counters close enough to compare.
   if (Precedes(sent_, posted_ - kRequestsPerComm)) sent_ = posted_ - kRequestsPerComm;
   uint32_t oldest = sent_;
   ForEachWithProvider([&oldest](const Transfer& transfer) {
@@ -154,10 +154,10 @@ void Receiver::OnWithheld(uint32_t sequence) {
 std::optional<Grant> Receiver::ReportPosted() {
   listed_unreported_ = false;
   quiet_ = false;
-  // Cancelled receives must not be offered.
+  // Cancelled receives must not be reported.
   if (stopped()) return std::nullopt;
   const uint32_t fresh = posted_ - std::exchange(reported_, posted_);
-  // Keeps the two within the range in which they can be compared.
+  // Keeps the two wrapping counters close enough to compare.
   if (Precedes(asked_, reported_)) asked_ = reported_;
   if (!reports_sizes_) return Grant{token(), posted_};
   ReportSizes(std::min(fresh, kRequestsPerComm));
@@ -167,7 +167,7 @@ std::optional<Grant> Receiver::ReportPosted() {
 void Receiver::ReportSizes(uint32_t count) {
   std::array<uint32_t, kRequestsPerComm> sizes;
   for (uint32_t i = 0; i < count; ++i) {
-    // One that has finished has had its message, so its size no longer matters.
+    // An empty slot's receive has had its message, so its size no longer matters.
     const Slot& slot = SlotOf(posted_ - count + i);
     sizes[i] = slot ? slot->size : 0;
   }
@@ -178,7 +178,7 @@ void Receiver::OnCompletion(fabric::Operation& operation, size_t length,
                             const fabric::OperationError* error) {
   auto& transfer = static_cast<Transfer&>(operation);
   auto& receiver = static_cast<Receiver&>(transfer.comm);
-  // Whatever needs more of a completion has changed the custody.
+  // A request that needs extra work on completion is in a state other than kPosted.
   if (error != nullptr || length > transfer.size ||
       transfer.custody != Transfer::Custody::kProvider) [[unlikely]] {
     return receiver.OnUnusualCompletion(transfer, length, error);
@@ -221,13 +221,14 @@ void Receiver::Advance(Instant now) {
   CancelHopeless();
   GiveUpOnLostPeer(now, last_post_after_loss_);
   drained_ = drain_ && !LendsBuffers() && drain_->Advance(end_);
-  // Gives the sender its credits back.
+  // Returns the sender's credits.
   if (drained_ && end_ && !std::exchange(settled_, true)) {
     Tell(RecordType::kPosted, 0, BytesOf(Grant{token(), *end_}));
   }
 }
 
-// An empty receive is never posted as such: providers mishandle it, or want a descriptor for it.
+// An empty receive is posted to the overflow buffer: providers mishandle a zero-length buffer, or
+// require a descriptor for it.
 fabric::PostResult Receiver::PostToProvider(Transfer& transfer) {
   fabric::Endpoint& endpoint = workspace_.endpoint;
   const fabric::Buffer overflow = workspace_.overflow->buffer();
@@ -268,7 +269,7 @@ absl::Status Receiver::WhyNothingCame() const {
   return SenderClosed();
 }
 
-// What a lost peer did send is here already, and has matched; cancelling leaves those alone.
+// Whatever a lost peer did send has matched by now, and a cancel leaves matched receives alone.
 void Receiver::CancelHopeless() {
   if (open()) return;
   ForEachWithProvider([this](Transfer& transfer) {

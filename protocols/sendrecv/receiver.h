@@ -8,8 +8,8 @@
 
 namespace weft::sendrecv {
 
-// Posts receives, and reports how many: for all of a peer's comms together once that is worth a
-// packet, and at once where the sender has asked.
+// Posts tagged receives, and reports their count to the sender. Reports are batched across all of a
+// peer's comms, except that receives covered by an RTS are reported at once.
 class Receiver final : public Stream {
  public:
   Receiver(Workspace& workspace, std::shared_ptr<Account> account, link::Token token,
@@ -24,10 +24,10 @@ class Receiver final : public Stream {
   void OnRecord(const link::Record& record);
   void Survey(link::Wait& wait, Instant now) override;
 
-  // For a comm that has been taken from its account's `unreported`. Gives the grant,
-  // unless it has sent a record of its own.
+  // Call after popping the comm from PeerState::unreported. Returns the entry for the batched
+  // report, or nothing if the comm has stopped or has sent a record with sizes instead.
   std::optional<Grant> ReportPosted();
-  // For an endpoint that is about to be shut.
+  // Call before the endpoint is closed.
   void CancelPosted();
 
  private:
@@ -54,26 +54,26 @@ class Receiver final : public Stream {
   void CancelHopeless();
   void Cancel(Transfer& transfer, const absl::Status& reason);
 
-  // The sizes that PostAtOnce takes: the first, and how many.
+  // TryPostFast takes `fast_size_range_` sizes, starting at `min_fast_size_`.
   const size_t smallest_at_once_;
   const size_t sizes_at_once_;
-  // Listed in its account, and not asked: a further receive changes nothing in what is to be told.
+  // The comm is in PeerState::unreported and no RTS is open, so a new receive needs no more work.
   bool quiet_ = false;
 
   uint32_t reported_ = 0;
   uint32_t asked_ = 0;
-  // How many there are in all, once the sender has said.
+  // The total of messages. Set once the sender has closed.
   std::optional<uint32_t> end_;
-  // How many have left the sender, as far as it has said.
+  // The latest count of sent messages that the sender has reported.
   uint32_t sent_ = 0;
   Arrears arrears_;
-  // Its message may have been here for long, and yet its completion takes a poll.
+  // The grace period restarts with each post: even if the message is here, completion takes a poll.
   Instant last_post_after_loss_;
   bool listed_unreported_ = false;
   bool reports_sizes_ = false;
   bool drained_ = false;
   bool settled_ = false;
-  // Present once it has stopped.
+  // Set once the comm has stopped.
   std::optional<Drain> drain_;
 };
 

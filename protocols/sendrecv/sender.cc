@@ -11,7 +11,7 @@ namespace {
 using link::Precedes;
 using link::RecordType;
 
-// A message too large for credit is usually one of many, so one question covers those to come.
+// A message too large for a credit is usually one of many, so one RTS covers this many more.
 constexpr uint32_t kAskAhead = 256;
 constexpr Duration kPatienceWithSends = std::chrono::seconds(10);
 
@@ -26,7 +26,7 @@ Sender::Sender(Workspace& workspace, std::shared_ptr<Account> account, link::Tok
   account_->credits.Fund(terms.credits);
 }
 
-// An injected message is done at once, which spares the poll that a completion would take.
+// An injected message completes at once, which saves the poll for a completion.
 [[gnu::always_inline]] inline Ticket Sender::PostAtOnce(const Message& message) noexcept {
   const std::span<std::byte> bytes = message.bytes;
   if (!clear() || !HasOwnHandle(message) || !MayInject(bytes.size(), *message.registration) ||
@@ -56,7 +56,7 @@ absl::StatusOr<Ticket> Sender::Enqueue(std::span<const Message> group) {
   Transfer& transfer =
       *Admit(posted_, &OnCompletion, bytes, registration, Transfer::Custody::kQueued);
   MarkQueued(transfer);
-  // The poll that follows may bring a report, so asking waits until after it.
+  // The next poll may bring a report, so an RTS is sent only after that poll.
   if (TrySend(transfer) != Attempt::kSent) Schedule();
   return Ticket::For(transfer);
 }
@@ -92,13 +92,13 @@ telemetry::Awaits Sender::AwaitedBy(const Transfer& transfer) const {
   return Precedes(transfer.sequence, granted_) || transfer.with_provider() ? kDelivery : kReceive;
 }
 
-// Beyond the timeout, so that a silent peer is reported as that.
+// Waits longer than the peer timeout, so that a silent peer is reported as silent.
 bool Sender::SendIsStuck() const {
   const Duration timeout = workspace_.facilities.settings.peer_timeout;
   return timeout != Duration::zero() && arrears_.age() > timeout + kPatienceWithSends;
 }
 
-// A broken connection loses messages without a word, and only their count can show that.
+// A broken connection drops messages without an error. The count lets the receiver detect that.
 void Sender::TellSent() {
   if (told_sent_ == posted_ || LendsBuffers()) return;
   told_sent_ = posted_;
@@ -110,12 +110,12 @@ void Sender::OnCompletion(fabric::Operation& operation, size_t,
   auto& transfer = static_cast<Transfer&>(operation);
   auto& sender = static_cast<Sender&>(transfer.comm);
   if (sender.stopped()) sender.Schedule();
-  // A message that was too long is its receiver's error; only some providers also tell the sender.
+  // Truncation is the receiver's error; only some providers also report it to the sender.
   if (error == nullptr || error->code == FI_ETRUNC || error->code == FI_EMSGSIZE) [[likely]] {
     return sender.Succeed(transfer);
   }
   sender.workspace_.facilities.meter.OnProviderError(sender.peer(), 0, error->status);
-  // Whatever broke may have taken other messages with it, and there is no telling which.
+  // The fault may have dropped other messages too, and which is unknown, so the peer fails.
   sender.Fail(transfer,
               sender.workspace_.facilities.link.Lose(sender.peer(), error->status).status);
 }
@@ -143,7 +143,7 @@ Sender::Attempt Sender::TrySend(Transfer& transfer) {
   } else if (on_credit() || !knows_sizes_) {
     return Attempt::kNeedsReceive;
   } else if (transfer.size > receive_sizes_[posted_ % kRequestsPerComm]) {
-    // As when a provider truncates it, it counts as sent, and its receiver gets the error.
+    // The message counts as sent and the receiver gets the error, as when a provider truncates.
     Tell(RecordType::kTooLong, posted_);
     Succeed(transfer);
     NoteSent();
@@ -206,14 +206,14 @@ void Sender::OnSizes(uint32_t receives_posted, std::span<const std::byte> sizes)
 }
 
 void Sender::OnGrant(uint32_t count) {
-  // A receiver can be at most a full comm ahead, until it learns that nothing more will come.
+  // A receiver can post at most kRequestsPerComm ahead, until it learns that the sender has closed.
   if (Precedes(posted_ + kRequestsPerComm, count) && !stopped()) return StopForNonsense();
   if (Precedes(granted_, count)) {
     if (Precedes(granted_, posted_)) {
       account_->credits.Refund(std::min(count - granted_, posted_ - granted_));
     }
     granted_ = count;
-    // Keeps the two within the range in which they can be compared.
+    // Keeps the two wrapping counters close enough to compare.
     if (Precedes(asked_, granted_)) asked_ = granted_;
   }
   if (!clear()) Schedule();

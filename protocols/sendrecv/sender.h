@@ -8,11 +8,11 @@
 namespace weft::sendrecv {
 
 // Sends a message if its receive is known to be posted, or else on one of the peer's credits, which
-// comes back when the receive is reported. A message that can do neither waits, and the comm asks.
-// So a message that waits holds nothing that another comm needs.
+// returns when the receive is reported. Otherwise the message is queued and the comm sends an RTS,
+// so a waiting message holds nothing that another comm needs.
 //
-// A message too large for credit also waits to learn its receive's size, and is withheld if it does
-// not fit: some providers hang on truncating one.
+// A message too large for a credit also waits for its receive's size, and is not sent if it does
+// not fit: some providers hang when they truncate.
 class Sender final : public Stream {
  public:
   Sender(Workspace& workspace, std::shared_ptr<Account> account, link::Token token,
@@ -35,13 +35,13 @@ class Sender final : public Stream {
 
   absl::StatusOr<Ticket> Enqueue(std::span<const Message> group) override;
   void Advance(Instant now) override;
-  // Until its receives are reported, it holds credits.
+  // The comm holds credits until the receives for all its messages have been reported.
   bool NeededByPeer() const override { return !peer().loss && link::Precedes(granted_, posted_); }
   telemetry::Awaits AwaitedBy(const Transfer& transfer) const override;
   bool on_credit() const { return !link::Precedes(posted_, granted_); }
-  // For the next message, if it is small: takes a credit where it needs one.
+  // For a small next message. Returns false if it needs a credit and none is left.
   bool TakeClearance() { return !on_credit() || account_->credits.TrySpend(); }
-  // For one that did not go after all.
+  // Undoes TakeCreditIfNeeded for a message that the provider did not accept.
   void ReturnClearance() { account_->credits.Refund(on_credit() ? 1 : 0); }
   bool MayInject(size_t size, const Registration& memory) const {
     return size <= largest_injected_ && !memory.gpu;
@@ -60,7 +60,7 @@ class Sender final : public Stream {
   const fi_addr_t route_;
   // How many receives the peer has reported. Messages sent beyond this hold a credit each.
   uint32_t granted_ = 0;
-  // The peer reports at once until it has posted this many.
+  // The limit in the last RTS: the peer reports each receive at once, up to this count.
   uint32_t asked_ = 0;
   uint32_t posted_at_last_survey_ = 0;
   uint32_t told_sent_ = 0;
@@ -68,7 +68,7 @@ class Sender final : public Stream {
   bool receiver_closed_ = false;
 
   bool asked_for_sizes_ = false;
-  // Once set, `receive_sizes_` covers every receive that is granted and not yet sent to.
+  // Once set, `receive_sizes_` covers every reported receive that has no message yet.
   bool knows_sizes_ = false;
   std::array<uint32_t, kRequestsPerComm> receive_sizes_{};
 };

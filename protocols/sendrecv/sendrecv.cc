@@ -25,7 +25,7 @@ Terms OwnTerms(const Facilities& facilities) {
   return {0, static_cast<uint32_t>(count), static_cast<uint32_t>(size)};
 }
 
-// Owns the comms of one endpoint, and brings them their records and their turns.
+// Owns one worker's comms, dispatches records to them, and runs their deferred work.
 class Sendrecv final : public Protocol {
  public:
   Sendrecv(const Facilities& facilities, Terms terms, Freelist<Transfer> transfers,
@@ -36,7 +36,7 @@ class Sendrecv final : public Protocol {
         workspace_(facilities, terms, std::move(transfers), std::move(bin)) {}
 
   Acceptance OpenReceiver(link::Peer& peer, link::Token token, link::Features) override {
-    // From the random token, so that a stale or stray message matches nothing.
+    // Derived from the random connection id, so that a stale or stray message matches nothing.
     terms_.tag_prefix = static_cast<uint64_t>(token) & prefix_mask_;
     while (!workspace_.tag_prefixes.insert(terms_.tag_prefix).second) {
       terms_.tag_prefix = (terms_.tag_prefix + kSequenceMask + 1) & prefix_mask_;
@@ -99,7 +99,8 @@ class Sendrecv final : public Protocol {
     return account;
   }
 
-  // A report that waits costs nothing and grows no longer, as each count replaces the last.
+  // Returns false while the channel is backlogged. A delayed report does not grow, as its counts
+  // are cumulative.
   bool TryReport(Account& account) {
     if (!account.peer->loss && account.peer->channel.overloaded()) return false;
     grants_.clear();
@@ -122,7 +123,7 @@ class Sendrecv final : public Protocol {
   Workspace workspace_;
   absl::flat_hash_map<link::EndpointId, std::shared_ptr<Account>> accounts_;
   Comms<Sender, Receiver> comms_;
-  // Only keeps its capacity from one report to the next.
+  // Scratch space for TryReport, kept to avoid allocations.
   std::vector<Grant> grants_;
 };
 

@@ -4,7 +4,7 @@
 
 namespace weft::sendrecv {
 
-// The protocol in which each NCCL message is one tagged libfabric message.
+// The sendrecv protocol, in which each NCCL message is one tagged libfabric message.
 ProtocolSpec Spec();
 
 }  // namespace weft::sendrecv

@@ -93,8 +93,8 @@ bool Stream::StopAdmitting(const absl::Status& reason) {
   return true;
 }
 
-// Some providers never finish an operation whose peer is gone. Its request then fails while the
-// buffer is still lent, and deregistering or closing takes the buffer back.
+// Some providers never complete an operation whose peer is dead. Its request then fails while the
+// provider still holds the buffer, which deregistration or close reclaims.
 void Stream::GiveUpOnLostPeer(Instant now, Instant last_post) {
   const std::optional<link::Loss>& loss = peer().loss;
   if (!loss || !LendsBuffers()) return;

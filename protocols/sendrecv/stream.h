@@ -12,13 +12,13 @@
 
 namespace weft::sendrecv {
 
-// What a sender and a receiver have in common: transfers that are numbered as they are admitted,
-// and go to the provider in that order.
+// The base of Sender and Receiver. Requests are numbered as they are admitted, and are posted to
+// the provider in that order.
 class Stream : public Comm {
  public:
   Blame Test(Verdict verdict, Request& request) noexcept final;
   Blame Retire(Request& request, Verdict verdict) final;
-  // Takes back a request that is done, and says so.
+  // Frees a request that completed successfully, and reports its size.
   Blame Recycle(Request& request, Verdict verdict);
   bool HasQueued() const final { return queued_ != 0; }
   bool LendsBuffers() const final;
@@ -26,7 +26,7 @@ class Stream : public Comm {
   uint64_t tag_prefix() const { return tag_prefix_; }
   uint64_t TagOf(uint32_t sequence) const { return tag_prefix_ | (sequence & kSequenceMask); }
 
-  // The rails have been shut.
+  // Fails every queued and posted request.
   void Abandon(const absl::Status& reason);
 
  protected:
@@ -36,20 +36,20 @@ class Stream : public Comm {
          link::Token token, uint64_t tag_prefix);
 
   bool unhindered() const final { return !HasQueued() && open(); }
-  // Whether messages can still go through at all.
+  // Whether the connection can still carry messages.
   virtual bool open() const { return !stopped() && !peer().loss; }
 
-  // Whether its memory handle is of this comm's station.
+  // Whether the buffer was registered through this comm's MR cache.
   bool HasOwnHandle(const Message& message) const {
     return message.registration->registry == &registry_;
   }
   uint32_t admitted() const { return posted_ + queued_; }
-  // Whether Admit will work for the next to be posted, without growing the pool.
+  // Whether the next request can be admitted and posted at once, without growing the pool.
   bool CanAdmitAtOnce() {
     return clear() && !SlotOf(posted_) && workspace_.transfers().has_entry();
   }
-  // Needs an empty slot, and leaves it to the caller to count the transfer as posted or queued.
-  // Null if memory has run out.
+  // Requires an empty slot. The caller counts the request as posted or queued. Returns null if
+  // memory has run out.
   [[gnu::always_inline]] Transfer* Admit(uint32_t sequence, fabric::Operation::Handler handler,
                                          std::span<std::byte> bytes, Registration& registration,
                                          Transfer::Custody custody) {
@@ -64,33 +64,33 @@ class Stream : public Comm {
     ++workspace.unfinished_requests;
     return &transfer;
   }
-  // Admits a message that has to wait its turn. No ticket if the comm is full.
+  // Admits a request that cannot be posted yet. Returns an empty handle if the comm is full.
   absl::StatusOr<Ticket> Queue(fabric::Operation::Handler handler, std::span<std::byte> bytes,
                                Registration& registration);
   void MarkQueued(Transfer& transfer);
-  // Takes the first queued transfer out of the queue.
+  // Counts the first queued request as posted.
   void Dequeue() {
     --queued_;
     --workspace_.queued_requests;
     ++posted_;
   }
 
-  // Whether nothing has been admitted since a survey found every transfer back. The next survey
-  // then need not look at the slots.
+  // Whether nothing has been admitted since CollectUnfinished found no request queued or posted.
+  // The slots then need no scan.
   bool known_idle() const { return idle_at_ == admitted(); }
-  // Notes and counts the unfinished transfers.
+  // Records the unfinished requests in the backlog statistics, and returns their number.
   uint32_t SurveyUnfinished(Instant now);
   virtual telemetry::Awaits AwaitedBy(const Transfer& transfer) const = 0;
   Slot& SlotOf(uint32_t sequence) { return slots_[sequence % kRequestsPerComm]; }
   Transfer& NextQueued() { return *SlotOf(posted_); }
 
-  // Both give the buffer back to the caller. A transfer keeps its first outcome.
+  // Both return the buffer to the caller. A request keeps its first outcome.
   void Succeed(Transfer& transfer) {
     ReturnBuffer(transfer);
     if (transfer.outcome == Request::Outcome::kPending) transfer.outcome = Request::Outcome::kDone;
   }
   void Fail(Transfer& transfer, const absl::Status& reason);
-  // Says why a transfer will have failed, if it does. The first reason stands.
+  // Stores the error to report if the request fails. The first reason is kept.
   void NoteFailure(const Transfer& transfer, const absl::Status& reason) {
     failures_.try_emplace(&transfer, reason);
   }
@@ -101,7 +101,7 @@ class Stream : public Comm {
     --workspace_.unfinished_requests;
   }
 
-  // Fails what is queued, and whatever is posted from now on. False if it had stopped already.
+  // Fails the queued requests and all future ones. Returns false if the comm had already stopped.
   bool StopAdmitting(const absl::Status& reason);
   void GiveUpOnLostPeer(Instant now, Instant last_post = {});
 
@@ -119,7 +119,7 @@ class Stream : public Comm {
 
   Workspace& workspace_;
   const std::shared_ptr<Account> account_;
-  // The transfers from number `posted_` on are queued.
+  // The requests from sequence number `posted_` on are queued.
   uint32_t posted_ = 0;
   uint32_t queued_ = 0;
 
@@ -128,10 +128,10 @@ class Stream : public Comm {
 
   const Registry& registry_;
   const uint64_t tag_prefix_;
-  // How many had been admitted at the last survey, if that found every transfer back.
+  // The value of admitted() at the last CollectUnfinished, if that found the comm idle.
   std::optional<uint32_t> idle_at_ = 0;
   std::array<Slot, kRequestsPerComm> slots_;
-  // Kept until the comm goes, so that testing one again is safe.
+  // Failed requests stay until the comm is destroyed, so that testing them again is safe.
   std::vector<Slot> failed_;
   absl::flat_hash_map<const Transfer*, absl::Status> failures_;
 };

@@ -16,7 +16,7 @@ inline constexpr uint64_t kSequenceMask = (uint64_t{1} << kSequenceBits) - 1;
 static_assert(kRequestsPerComm + link::kMostCredits <= kSequenceMask,
               "live messages have distinct tags");
 
-// What the receiver tells the sender in the handshake.
+// Sent by the receiver when it accepts a connection.
 struct Terms {
   uint64_t tag_prefix;
   // How many messages all of the sender's comms together may send to this endpoint before their
@@ -26,7 +26,7 @@ struct Terms {
 };
 static_assert(sizeof(Terms) == 16);
 
-// One entry of a Posted record.
+// One entry of a kRecvPosted record.
 struct Grant {
   link::Token token;
   uint32_t receives_posted;

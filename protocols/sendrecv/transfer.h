@@ -4,18 +4,18 @@
 
 namespace weft::sendrecv {
 
-// A request, and the provider operation that carries it.
+// A send or receive request, together with the context of its tagged operation.
 struct Transfer : fabric::Operation, Request {
   enum class Custody : uint8_t {
-    // Waiting for credit, for its turn or for a busy provider.
+    // Waiting for a credit, for earlier requests, or for a busy provider.
     kQueued,
     kProvider,
-    // The same, and its completion makes a report due.
+    // Posted, and its completion triggers a delayed report of posted receives.
     kProviderWatched,
     kProviderAskedToCancel,
-    // The same, for a message that is known not to come.
+    // Being cancelled, and the sender will not send its message, so the drain must not expect it.
     kProviderAskedToDrop,
-    // The buffer is the caller's again.
+    // The provider no longer holds the buffer.
     kReturned,
   };
 

@@ -12,14 +12,14 @@
 
 namespace weft::sendrecv {
 
-// What the comms of one endpoint share.
+// State shared by all comms of one worker.
 class Workspace : Pinned {
  public:
   Workspace(const Facilities& lent, const Terms& own_terms, Freelist<Transfer> transfer_pool,
             std::shared_ptr<Bin> first_bin)
       : facilities(lent),
         endpoint(lent.rails.front()->data()),
-        // Soon enough that the sender still has credit while the report is on its way.
+        // Report early enough that the sender still has credits while the report is in flight.
         receives_per_report(static_cast<int32_t>(std::max(own_terms.credits * 3 / 4, 1U))),
         smallest_plain_receive(endpoint.nic().profile.truncation_is_harmful
                                    ? std::max(own_terms.largest_on_credit, 1U)
@@ -48,15 +48,15 @@ class Workspace : Pinned {
   const Facilities& facilities;
   fabric::Endpoint& endpoint;
   const int32_t receives_per_report;
-  // A smaller receive goes on into `overflow`, which holds any message sent on credit.
+  // A smaller receive is extended by `overflow`, which fits any message sent on a credit.
   const uint32_t smallest_plain_receive;
   const uint64_t most_posted_receives;
   const std::shared_ptr<Bin> overflow;
 
-  // Requests that are queued or with the provider.
+  // Requests that are queued or posted to the provider.
   size_t unfinished_requests = 0;
   size_t queued_requests = 0;
-  // Those of the receivers.
+  // The tag prefixes that receivers are using.
   absl::flat_hash_set<uint64_t> tag_prefixes;
   Agenda<Comm*> to_attend{facilities.put_off};
   Agenda<std::shared_ptr<Account>> to_report{facilities.put_off};
