@@ -29,7 +29,7 @@ class Row:
     workload: str
     unit: str
     floor: float
-    # Of each other plugin's figure to the floor's.
+    # Each other plugin's result, divided by the floor's.
     ratios: dict[str, float]
 
     def speed(self, plugin: str) -> float:
@@ -109,7 +109,7 @@ def main() -> None:
     folder = parser.parse_args().folder
     rows = read_rows(sys.stdin.read())
     print_table(rows)
-    # The same figures give the same files.
+    # Makes the SVG files reproducible.
     matplotlib.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "weft"})
     folder.mkdir(parents=True, exist_ok=True)
     by_name = {row.workload: row for row in rows}

@@ -1,5 +1,5 @@
-// How long traffic pauses when one of two rails fails, and how soon a repaired rail is used again.
-// Run it in the folder that holds nccl_api/.
+// Measures how long traffic pauses when one of two rails fails, and how soon a repaired rail is
+// used again. Run it in the directory that holds nccl_api/.
 
 #include <algorithm>
 #include <cstdio>
@@ -11,7 +11,7 @@ namespace weft::test {
 namespace {
 
 constexpr size_t kRounds = 6;
-// Dense enough that a pause is the outage's, and not the sender's.
+// Frequent enough that any pause is caused by the outage, and not by an idle sender.
 constexpr Traffic kTraffic = {.large_every = 2, .spacing = milliseconds(1)};
 
 struct Samples {
@@ -19,7 +19,7 @@ struct Samples {
   std::vector<double> returns;
 };
 
-// Each round has fresh ranks, since a rail that fails twice is held out for longer.
+// Each round has fresh ranks, since a rail that fails twice is held down for longer.
 void MeasureOnce(Fault fault, size_t round, Samples& samples) {
   const Port port{1, round % 2};
   Network network(2, 2);
@@ -30,7 +30,7 @@ void MeasureOnce(Fault fault, size_t round, Samples& samples) {
   network.Break(port, fault);
   sleep_for(milliseconds(3000 + 430 * round));
   network.Repair(port, fault);
-  // A probe may get through before the command that repairs has ended.
+  // Clamped at 0, since a probe may get through before the repair command returns.
   if (fault != Fault::kReset) samples.returns.push_back(std::max(0.0, AwaitReturn(job, port.rail)));
   job.AwaitTraffic();
   samples.pauses.push_back(Seconds(job.TakeLongestPause()));

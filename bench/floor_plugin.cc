@@ -1,6 +1,6 @@
-// The floor: the least that an NCCL net plugin can do over libfabric. It makes one fi_tsend or
-// fi_trecv per message, with no lock, check, handshake or flow control. It is a yardstick for
-// `weft perf`, for one thread and one peer, and for providers that need no registration.
+// The floor: a minimal NCCL net plugin over libfabric, as the baseline for `weft perf`. It makes
+// one fi_tsend or fi_trecv per message, with no locks, checks, handshake or flow control. It
+// supports one thread, one peer, and only providers that need no memory registration.
 //
 // With FLOOR_IDLE_THREAD set it also starts a thread that only sleeps. That alone makes glibc and
 // the kernel take their slower paths for threaded processes, as they do in any job.
@@ -47,7 +47,7 @@ struct Handle {
   uint64_t tag;
 };
 
-// Opening it borrows Weft's set-up code, so that both run on the same kind of endpoint.
+// Opened with Weft's own setup code, so that both run on the same kind of endpoint.
 struct Floor {
   fabric::Library library;
   fabric::Inventory inventory;

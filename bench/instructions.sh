@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Usage: instructions.sh WEFT [LABEL=]PLUGIN[,NAME=VALUE]...
 # Counts instructions per 64-byte message, sent by one thread to itself on 8 comms. Only that
-# thread's timed loop counts: not the set-up, and not a keeper thread, whose work goes with time.
+# thread's timed loop counts: not the setup, nor the progress thread, whose work depends on time.
 set -euo pipefail
 
 readonly COMMS=8 TIMED=10000 WARM_UP=8

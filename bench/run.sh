@@ -44,7 +44,7 @@ run_monitoring() (
     --plugin "traced=$watched,WEFT_TRACE_MESSAGES=1" --workload latency:8,stream:64:8,stream:1M:2 "$@"
 )
 
-# Over loopback, a tcp socket flips between two speeds by itself, so it serves only where shm cannot.
+# Uses shm where possible, since a loopback tcp socket switches between two speeds at random.
 run_idle() {
   local protocol idle=("$bin/bench/idle" "$bin/nccl_api/libnccl-net-weft.so")
   (($# > 0)) || set -- 10 1000 10000
@@ -62,8 +62,8 @@ run_onesided() {
   "$bin/cli/weft" perf "${workloads[@]}" "$@"
 }
 
-# The floor knows one rail, and takes the first. A fixed count is taken in one turn: between short
-# ones, an idle rail would save up a burst.
+# The floor supports one rail, and uses the first. --count makes each run a single time slice:
+# between short slices, an idle rail's traffic shaper would accumulate burst credit.
 run_rails() {
   local rates
   for rates in 2gbit,2gbit 3gbit,1gbit; do

@@ -26,7 +26,7 @@ constexpr const char* kFooter = R"(Examples:
 
 The exit status is 0 for success, 1 for a failure or an unhealthy node, and 2 for bad arguments.)";
 
-// In the order of the help.
+// --help lists the subcommands in this order.
 std::vector<std::unique_ptr<Command>> AddCommands(CLI::App& app) {
   std::vector<std::unique_ptr<Command>> commands;
   commands.push_back(std::make_unique<DoctorCommand>(app));

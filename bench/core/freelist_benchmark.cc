@@ -1,4 +1,4 @@
-// Allocate and release, for each way of building a pool. With two threads, both use one pool.
+// Times allocate and release for several pool designs. With two threads, both share one pool.
 
 #include <benchmark/benchmark.h>
 
@@ -20,7 +20,7 @@ struct Entry {
 
 constexpr size_t kEntries = 1024;
 
-// Each variant has a Pool for all threads, and a User for each.
+// Each variant has a Pool shared by all threads, and a User per thread.
 
 struct Mutexed {
   class Pool {
@@ -60,7 +60,7 @@ struct SharedStack {
   };
 };
 
-// The data path's: a private list per owner, over the shared stack that takes remote returns.
+// The data path's design: a private cache per owner, over a shared stack for remote returns.
 struct OwnerWithRemoteReturn {
   using Pool = SharedStack::Pool;
   struct User : Freelist<Entry>::Cache {
@@ -91,8 +91,8 @@ void AllocateAndRelease(benchmark::State& state) {
   }
 }
 
-// One thread allocates and the other releases: the worst case for an owner, as every entry comes
-// back remotely. Entries cross in batches, so that the crossing itself costs little.
+// One thread allocates and the other releases: the worst case for a private cache, as every entry
+// is returned remotely. Entries are handed over in batches, so that the handoff costs little.
 template <typename Variant>
 void ReleaseOnAnotherThread(benchmark::State& state) {
   static typename Variant::Pool pool;
@@ -111,7 +111,7 @@ void ReleaseOnAnotherThread(benchmark::State& state) {
       if (allocating) {
         entry = user.Allocate();
       } else {
-        // Its own list is of no use to a thread that never allocates.
+        // Bypasses the private cache, which is useless to a thread that never allocates.
         std::conditional_t<std::is_same_v<Variant, OwnerWithRemoteReturn>, SharedStack::User,
                            typename Variant::User>{pool}
             .Release(std::move(entry));

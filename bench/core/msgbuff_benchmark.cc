@@ -1,5 +1,5 @@
-// One message through the window: both halves are inserted, and the second completes the number.
-// With two threads, each brings one half of every message.
+// Times one message: both halves are inserted, and the second completes the sequence number. With
+// two threads, each inserts one half of every message.
 
 #include <benchmark/benchmark.h>
 

@@ -1,4 +1,4 @@
-// Deregisters and registers one of many live regions, through the cache and a real provider.
+// Deregisters and registers one of many live MRs, through the MR cache and a real provider.
 
 #include <benchmark/benchmark.h>
 

@@ -56,7 +56,7 @@ class Registrations final : public Crowd {
 
 class Peers final : public Crowd {
  public:
-  // Few enough for a process to have the file descriptors, and for its keeper to keep up.
+  // Small enough to stay within the file descriptor limit, and for one progress thread to keep up.
   static constexpr size_t kRanksPerProcess = 250;
 
   absl::Status Fork(const std::string& plugin) {
@@ -66,7 +66,7 @@ class Peers final : public Crowd {
     return absl::OkStatus();
   }
 
-  // Their processes are stopped afterwards: on other hosts, they would take none of our cores.
+  // Stops the peers' processes afterwards, since peers on other hosts would use none of our cores.
   absl::Status Add(Rank& rank, size_t count) override {
     for (const auto& host : hosts_) kill(host->child.process(), SIGCONT);
     for (; count != 0; --count) {
@@ -89,7 +89,7 @@ class Peers final : public Crowd {
     Line line;
   };
 
-  // Starts one more rank each time it is met, until it is killed.
+  // Creates one more rank at each barrier, until the process is killed.
   static absl::Status Serve(const std::string& plugin, Line& line) {
     // Otherwise tcp touches 16 MiB for each rank.
     driver::SetDefaultVariable("FI_TCP_MAX_RX_SIZE", "128");

@@ -7,16 +7,16 @@
 
 namespace weft::bench {
 
-// Things of one kind that a rank has, and leaves idle. Each comm has carried a message.
+// Idle resources of one kind that a rank holds. Each comm has carried one message.
 class Crowd : Pinned {
  public:
   virtual ~Crowd() = default;
   virtual absl::Status Add(driver::Rank& rank, size_t count) = 0;
 };
 
-// From the rank to itself, so that they share their peer with the traffic that is timed.
+// Comms from the rank to itself, so that they have the same peer as the timed traffic.
 std::unique_ptr<Crowd> CrowdOfComms();
-// A page each, on a receiving comm.
+// MRs of one page each, on a receive comm.
 std::unique_ptr<Crowd> CrowdOfRegistrations();
 // Ranks of `plugin` in other processes, with a comm each way. It forks, so call it before any
 // thread starts.

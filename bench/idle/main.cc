@@ -1,6 +1,6 @@
 // Usage: idle PLUGIN comms|registrations|peers COUNT...
-// Whether a message costs more beside idle comms, registrations or peers. Two ranks in one process
-// take turns at sending to themselves, and only one of them has the idle things.
+// Measures whether idle comms, registrations or peers slow down a message. Two ranks in one process
+// alternate in sending to themselves, and only one of them has the idle load.
 
 #include <sys/resource.h>
 
@@ -21,7 +21,7 @@ namespace {
 
 constexpr size_t kBusyComms = 8;
 constexpr size_t kMessageSize = 64;
-// A millisecond or less, so that the machine's noise falls on both ranks alike.
+// A slice takes a millisecond or less, so that noise affects both ranks equally.
 constexpr uint64_t kMessagesPerTurn = 64;
 // Long enough to include the work that is done only a few times a second.
 constexpr Duration kTimePerSample = std::chrono::milliseconds(400);
@@ -54,7 +54,7 @@ absl::Status PrintRow(const std::string& plugin, std::string_view kind,
   WEFT_ASSIGN_OR_RETURN(auto crowd, CrowdOf(kind, plugin, counts.back()));
   WEFT_ASSIGN_OR_RETURN(const auto plain, driver::Rank::Start(plugin));
   WEFT_ASSIGN_OR_RETURN(const auto crowded, driver::Rank::Start(plugin));
-  // Made before the ranks, and destroyed before them too.
+  // The load is created before the ranks, since it may fork, but must be destroyed before them.
   const std::unique_ptr<Crowd> idle = std::move(crowd);
   WEFT_ASSIGN_OR_RETURN(Lanes plain_lanes, perf::LanesToSelf(*plain, kBusyComms, kMessageSize));
   WEFT_ASSIGN_OR_RETURN(Lanes crowded_lanes, perf::LanesToSelf(*crowded, kBusyComms, kMessageSize));
@@ -74,7 +74,7 @@ absl::Status PrintRow(const std::string& plugin, std::string_view kind,
   }
   std::puts(row.c_str());
   if (kind == "peers") {
-    // They are stopped, so closing would only wait for them and warn.
+    // The peers are stopped, so closing would only time out and warn.
     std::fflush(stdout);
     std::_Exit(0);
   }

@@ -22,38 +22,39 @@ struct BoardText {
   std::array<char, kCapacity> bytes;
 };
 
-// What one side is doing, for when it can no longer say. The texts are literals, which lie at the
-// same address in every process that was forked from the command.
+// What one side's process is doing, so that a crash or hang can be explained. The strings are
+// literals, which have the same address in every process forked from the command.
 struct Whereabouts {
   enum class State { kRunning, kFrozen, kGone };
 
   std::atomic<pid_t> process;
   std::atomic<State> state;
-  // The call to the plugin that it is in, if any, and how many it has begun.
+  // The plugin call in progress, if any, and the number of calls started so far.
   std::atomic<const char*> call;
   std::atomic<uint64_t> calls;
   std::atomic<const char*> awaited;
-  // It has passed, and only has to exit.
+  // The side has passed, and only has to exit.
   std::atomic<bool> finished;
-  // The case itself kills it.
+  // The case kills this side on purpose.
   std::atomic<bool> doomed;
 };
 
-// The memory that the processes of one case share. It starts as zeroes.
+// Shared memory between the processes of one case. Zero-initialized.
 struct Board {
   std::array<Whereabouts, 2> sides;
   Facts facts;
 
-  // The first side to fail or skip claims the right to say why, and has ruled once it has.
+  // The first side to fail or skip sets `verdict_claimed`, writes `verdict` and `reason`, and then
+  // sets `verdict_ready`.
   std::atomic<bool> claimed;
   std::atomic<bool> ruled;
   Verdict verdict;
   BoardText<2048> reason;
-  // The warden fills it in at the end.
+  // Written by the supervisor when the case ends.
   BoardText<32768> log;
 };
 
-// How a reason names a side.
+// The name of a side in failure messages.
 inline const char* SideName(Sides sides, size_t index) {
   if (sides == Sides::kOne) return "the process";
   return index == 0 ? "the sender" : "the receiver";

@@ -44,7 +44,7 @@ absl::StatusOr<std::vector<const Case*>> Choose(const Options& options) {
   return cases;
 }
 
-// What to give dlopen.
+// Returns the path or library name to pass to dlopen.
 absl::StatusOr<std::string> Locate(const std::string& plugin) {
   std::error_code error;
   const bool is_file = std::filesystem::is_regular_file(plugin, error);
@@ -56,7 +56,8 @@ absl::StatusOr<std::string> Locate(const std::string& plugin) {
   return is_file ? "./" + plugin : plugin;
 }
 
-// One run of the command. The first cases go one by one, as each decides whether the rest can work.
+// One run of `weft check`. The load, init and connect cases run first and one at a time, since a
+// failure in any of them skips the rest.
 class Examination {
  public:
   Examination(const Options& options, const std::string& path, std::vector<const Case*> cases)
@@ -139,7 +140,7 @@ class Examination {
   Report report_;
   std::vector<const Case*> waiting_;
   terminal::Progress progress_;
-  // Why no further case is run.
+  // If not empty, the remaining cases are skipped for this reason.
   std::string obstacle_;
 };
 
@@ -154,8 +155,8 @@ absl::Status List(const Options& options, std::ostream& out) {
 absl::Status Run(const Options& options, std::ostream& out) {
   WEFT_ASSIGN_OR_RETURN(auto cases, Choose(options));
   WEFT_ASSIGN_OR_RETURN(const std::string path, Locate(options.plugin));
-  // Under these Weft would take another name, abort at the errors that cases provoke, or leave
-  // files among a job's.
+  // With these set, Weft would report another name, abort on the errors that cases provoke, or
+  // write files into a job's metrics directory.
   for (const char* name :
        {"NCCL_NET", "WEFT_ABORT_ON_ERROR", "OFI_NCCL_ABORT_ON_ERROR", "WEFT_METRICS_DIR"}) {
     unsetenv(name);  // NOLINT(concurrency-mt-unsafe): there is one thread

@@ -13,22 +13,22 @@ namespace weft::check {
 struct Options {
   // A path, a library's name, or what NCCL_NET_PLUGIN would be set to.
   std::string plugin;
-  // Shell patterns, or the name of a level. No `chosen` means all.
+  // Shell patterns, or the name of a level. An empty `include` selects all cases.
   std::vector<std::string> chosen;
   std::vector<std::string> left_out;
-  // The newest that the plugin has, unless it is set.
+  // The ABI version. Defaults to the plugin's newest.
   std::optional<int> version;
   int device = 0;
   Duration time_limit = std::chrono::seconds(30);
   int jobs = 2;
-  // Holds any plugin to Weft's promises.
+  // Counts failed promise.* cases for any plugin, and not only for Weft.
   bool strict = false;
   bool json = false;
 };
 
-// Prints the chosen cases.
+// Prints the selected cases.
 absl::Status List(const Options& options, std::ostream& out);
-// Runs them and prints the report. Fails if one that counts did.
+// Runs the selected cases and prints the report. Fails if an abi.* case did, or any when strict.
 absl::Status Run(const Options& options, std::ostream& out);
 
 }  // namespace weft::check

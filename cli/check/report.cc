@@ -12,7 +12,7 @@ namespace {
 using terminal::Json;
 using terminal::Tone;
 
-// Of each side's log. The JSON has more.
+// Log lines shown per side in the text report. The JSON report has more.
 constexpr size_t kLinesShown = 4;
 
 const char* NameOf(Level level) { return level == Level::kAbi ? "abi" : "promise"; }
@@ -26,7 +26,8 @@ double Seconds(Duration time) {
   return static_cast<double>(std::chrono::round<std::chrono::milliseconds>(time).count()) / 1000;
 }
 
-// Where there are two sides, the first letter of a line tells whose it is.
+// Returns the last lines of each side. With two sides, a line starts with "sender" or "receiver",
+// so its first letter identifies the side.
 std::vector<std::string> LastLines(const Outcome& outcome) {
   const std::vector<std::string>& log = outcome.log;
   std::vector<std::string> lines;

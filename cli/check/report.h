@@ -13,11 +13,11 @@ struct Report {
   size_t FailuresThatCount() const;
 
   std::string path;
-  // Not known of a plugin that does not load.
+  // Unset if the plugin did not load.
   std::optional<std::string> name;
   std::optional<int> version;
   int device;
-  // Whether a broken promise fails the check.
+  // Whether a failed promise.* case fails the whole check.
   bool strict;
   std::vector<Outcome> outcomes;
 };

@@ -15,7 +15,7 @@
 namespace weft::check {
 namespace {
 
-// After this many polls a wait sleeps between them, so that cases side by side share a core.
+// After this many polls a wait sleeps between polls, so that parallel cases can share a core.
 constexpr int kEagerPolls = 100;
 constexpr Duration kNap = std::chrono::microseconds(20);
 
@@ -66,7 +66,7 @@ class SideProcess final : public Side, public Referee {
 
   void Exit() override {
     own_.finished = true;
-    // Not _exit: a plugin has to survive what a real program's exit does.
+    // Not _exit: the plugin must survive the exit handlers that a real program runs.
     std::exit(0);  // NOLINT(concurrency-mt-unsafe)
   }
 
@@ -81,7 +81,7 @@ class SideProcess final : public Side, public Referee {
   }
   void Skip(const std::string& reason) override { Rule(Verdict::kSkipped, reason); }
 
-  // The warden keeps the time.
+  // Has no timeout: the supervisor enforces it.
   void Await(const char* what, absl::FunctionRef<bool()> condition, Where) override {
     own_.awaited.store(what, std::memory_order_relaxed);
     for (int64_t polls = 0; !condition(); ++polls) {
@@ -107,7 +107,7 @@ class SideProcess final : public Side, public Referee {
   }
 
   void Signal(int signal, Whereabouts::State effect) {
-    // Once it is gone, its number may be another's.
+    // After the peer has exited, its pid may have been reused.
     if (other_.state != Whereabouts::State::kGone) kill(other_.process, signal);
     AwaitOther(effect);
   }
@@ -139,7 +139,7 @@ void SetLimits() {
 void PlaySide(const Case& played, size_t index, const Subject& subject, Board& board,
               driver::Line& line) {
   SetLimits();
-  // What a plugin prints must not die with it.
+  // Unbuffered, so that a crash loses none of the plugin's output.
   std::setvbuf(stdout, nullptr, _IONBF, 0);
   SideProcess side(played, index, subject, board, line);
   Referee::Appoint(side);

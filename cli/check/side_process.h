@@ -4,8 +4,8 @@
 
 namespace weft::check {
 
-// The whole life of a process that plays one side of a case. It exits with 0 if its side passes.
-// Otherwise it rules on the board, and waits for the warden to kill it.
+// The main function of the process that runs one side of a case. Exits with 0 if the side passes.
+// Otherwise writes the verdict to `shared`, and waits for the supervisor to kill it.
 [[noreturn]] void PlaySide(const Case& played, size_t index, const Subject& subject, Board& board,
                            driver::Line& line);
 

@@ -36,7 +36,7 @@ absl::StatusOr<Trial> StartTrial(Outcome& outcome, const Subject& subject, Durat
   return trial;
 }
 
-// Whether it has ended, and its outcome is filled in.
+// If the supervisor has exited, fills in the result and returns true.
 bool Conclude(const Trial& trial) {
   int status = 0;
   if (waitpid(trial.warden, &status, WNOHANG) == 0) return false;
@@ -55,7 +55,7 @@ bool Conclude(const Trial& trial) {
 absl::StatusOr<std::vector<Outcome>> RunApart(std::span<const Case* const> cases,
                                               const Subject& subject, const Pace& pace,
                                               absl::FunctionRef<void(const Case&)> starting) {
-  // If it were inherited as ignored, no child would leave a status.
+  // If SIGCHLD was inherited as ignored, waitpid would get no exit status.
   std::signal(SIGCHLD, SIG_DFL);
   std::vector<Outcome> outcomes(cases.size());
   std::list<Trial> running;

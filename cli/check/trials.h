@@ -13,7 +13,7 @@ namespace weft::check {
 struct Outcome {
   const Case* tried;
   Verdict verdict;
-  // Empty if it passed.
+  // Empty if the case passed.
   std::string reason;
   // The last lines that the plugin logged or printed.
   std::vector<std::string> log;
@@ -22,14 +22,14 @@ struct Outcome {
 };
 
 struct Pace {
-  // For each case.
+  // Applies to each case separately.
   Duration time_limit;
-  // How many run side by side.
+  // The number of cases that run in parallel.
   int jobs;
 };
 
-// Runs each case in processes of its own, all of which have ended when it returns. The outcomes are
-// in the order of the cases. This process must have one thread.
+// Runs each case in its own processes, all of which have exited on return. The results are in the
+// order of `cases`. Forks, so the calling process must be single-threaded.
 absl::StatusOr<std::vector<Outcome>> RunApart(std::span<const Case* const> cases,
                                               const Subject& subject, const Pace& pace,
                                               absl::FunctionRef<void(const Case&)> starting);

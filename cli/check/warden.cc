@@ -24,10 +24,10 @@ namespace {
 constexpr Duration kTick = std::chrono::milliseconds(1);
 // A process that is stuck in a driver may never die.
 constexpr Duration kTimeToDie = std::chrono::seconds(10);
-// For each side. A sanitizer's report fits.
+// The limit for each side, large enough for a sanitizer's report.
 constexpr size_t kLogBytes = 12 * kKiB;
 
-// The plugin may have written over the board.
+// The plugin may have corrupted shared memory, so check that `text` points into a loaded image.
 const char* Literal(const char* text) {
   Dl_info image{};
   return text != nullptr && dladdr(text, &image) != 0 ? text : nullptr;
@@ -48,7 +48,7 @@ std::string SignalName(int signal) {
   return absl::StrCat("signal ", signal);
 }
 
-// Orphans come to their warden, whatever group or session they have moved to.
+// The supervisor is a subreaper, so orphans become its children, whatever their group or session.
 void KillChildren() {
   std::error_code error;
   for (const auto& entry : std::filesystem::directory_iterator("/proc", error)) {
@@ -56,7 +56,7 @@ void KillChildren() {
     std::string status;
     if (!absl::SimpleAtoi(entry.path().filename().string(), &process)) continue;
     std::getline(std::ifstream(entry.path() / "stat"), status, '\0');
-    // The name, in brackets, may hold anything.
+    // Skips the process name, which is in parentheses and may contain any character.
     std::istringstream fields(status.substr(status.rfind(')') + 1));
     char state = 0;
     pid_t parent = 0;
@@ -70,7 +70,7 @@ class Warden {
       : case_(overseen), time_limit_(time_limit), board_(board) {}
 
   absl::Status Start(const Subject& subject) {
-    // It keeps both ends open, so that a side never fails for the other's failure.
+    // Both sockets stay open here, so that one side's death causes no error on the other.
     WEFT_ASSIGN_OR_RETURN(auto ends, driver::Line::Pair(2 * time_limit_ + kTimeToDie));
     lines_.push_back(std::move(ends.first));
     lines_.push_back(std::move(ends.second));
@@ -109,7 +109,7 @@ class Warden {
     }
   }
 
-  // A crash counts for more than the error that it gave the other side.
+  // A crash or hang overrides any error that it caused on the other side.
   void Report() {
     if (mishap_) {
       board_.verdict = Verdict::kFailed;
@@ -150,7 +150,7 @@ class Warden {
     }
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     if (getppid() != warden) _exit(1);
-    // A plugin that signals its whole group then hits only itself.
+    // A plugin that signals its process group then affects only this side.
     setpgid(0, 0);
     board_.sides[index].process = getpid();
     dup2(writing.get(), STDOUT_FILENO);
@@ -158,7 +158,7 @@ class Warden {
     PlaySide(case_, index, subject, board_, lines_[index]);
   }
 
-  // Whether any child is left.
+  // Reaps children and collects their output. Returns whether any child remains.
   bool Look() {
     int status = 0;
     pid_t changed = 0;
@@ -177,7 +177,7 @@ class Warden {
   }
 
   static void Drain(Ward& ward) {
-    // All that a pipe holds.
+    // A pipe's full capacity.
     std::array<char, 64 * kKiB> chunk;
     const ssize_t size = read(ward.output.get(), chunk.data(), chunk.size());
     if (size > 0) ward.log.append(chunk.data(), static_cast<size_t>(size));
@@ -214,7 +214,7 @@ class Warden {
       const Whereabouts& side = board_.sides[index];
       const char* name = SideName(case_.sides, index);
       if (side.state != Whereabouts::State::kRunning) continue;
-      // One that polls is mostly in a call too, but not in the same.
+      // A polling side is usually inside a call too, but its call count keeps rising.
       const bool still = Clock::now() - wards_[index].last_call > time_limit_ / 4;
       if (const std::string place = PlaceOf(side); still && !place.empty()) {
         stuck.push_back(absl::StrCat(name, " was stuck", place));
@@ -232,7 +232,7 @@ class Warden {
   Board& board_;
   std::vector<driver::Line> lines_;
   std::vector<Ward> wards_;
-  // A crash, an exit or a hang.
+  // Describes a crash, an unexpected exit or a hang.
   std::optional<std::string> mishap_;
   bool killing_ = false;
 };
@@ -241,7 +241,7 @@ class Warden {
 
 void Oversee(const Case& overseen, const Subject& subject, Duration time_limit, pid_t command,
              Board& board) {
-  // Out of the reach of Ctrl-C, so that it can tidy up after the command.
+  // A new session does not get Ctrl-C, so the supervisor can clean up after the command dies.
   setsid();
   prctl(PR_SET_CHILD_SUBREAPER, 1);
   if (const int nothing = open("/dev/null", O_RDONLY); nothing > 0) {

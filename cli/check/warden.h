@@ -5,9 +5,9 @@
 
 namespace weft::check {
 
-// The whole life of the process that oversees one case. It starts the sides, and kills them and all
-// that they have started once the case is decided, its time is up, or `command` is gone. It exits
-// with 0 after leaving the verdict on the board. It never loads the plugin.
+// The main function of the process that supervises one case. Starts the sides, and kills them and
+// their descendants once there is a verdict, the timeout expires, or `parent_pid` exits. Writes the
+// verdict to `shared` and exits with 0. Never loads the plugin.
 [[noreturn]] void Oversee(const Case& overseen, const Subject& subject, Duration time_limit,
                           pid_t command, Board& board);
 

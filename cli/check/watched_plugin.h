@@ -10,11 +10,11 @@
 
 namespace weft::check {
 
-// Shows on the board that a side is in a call, for as long as it lives.
+// Records in shared memory, for its lifetime, which plugin call a side is in.
 class InCall : Pinned {
  public:
   InCall(Whereabouts& side, const char* call) : side_(side) {
-    // Relaxed: an ordering here would hide a plugin's races from a sanitizer.
+    // Relaxed, since stronger ordering would hide the plugin's data races from a sanitizer.
     side_.calls.fetch_add(1, std::memory_order_relaxed);
     side_.call.store(call, std::memory_order_relaxed);
   }
@@ -24,16 +24,16 @@ class InCall : Pinned {
   Whereabouts& side_;
 };
 
-// What NCCL keeps for all communicators of a process.
+// The per-process state that NCCL keeps for a plugin across communicators.
 struct Users {
-  // It makes one init or finalize at a time.
+  // NCCL serializes init and finalize.
   std::mutex mutex;
-  // Before v11, only the first user calls init.
+  // Counts users of ABIs before v11, where only the first user calls init.
   int without_context = 0;
   pid_t process = 0;
 };
 
-// A plugin whose calls are shown on the board, and whose init follows NCCL's rules.
+// Wraps a plugin to record each call in shared memory, and to apply NCCL's rules for init.
 class WatchedPlugin final : public Plugin {
  public:
   WatchedPlugin(std::unique_ptr<Plugin> inner, Whereabouts& side, Users& users)
@@ -117,7 +117,7 @@ class WatchedPlugin final : public Plugin {
   Result CloseListen(void* listener) override { return In("closeListen")->CloseListen(listener); }
 
  private:
-  // Lasts until the end of the expression.
+  // A temporary that keeps the call recorded until the end of the full expression.
   struct Shown {
     Plugin* operator->() const { return plugin; }
 

@@ -9,8 +9,8 @@
 #include "core/pinned.h"
 #include "core/units.h"
 
-// The headers of this folder turn arguments into options. Only main.cc includes them, since CLI11
-// is slow to compile.
+// The headers in this directory parse arguments into options. Only main.cc includes them, since
+// CLI11 is slow to compile.
 
 namespace weft::commands {
 
@@ -24,7 +24,7 @@ class Command : Pinned {
   virtual absl::Status Run() const = 0;
 
  protected:
-  // `footer` ends the help, with examples.
+  // `footer` is printed after the options in --help, and holds examples.
   Command(CLI::App& parent, const char* name, const char* purpose, const std::string& footer)
       : app_(*parent.add_subcommand(name, purpose)) {
     app_.footer(footer);
@@ -61,14 +61,15 @@ class Command : Pinned {
   bool json_ = false;
 };
 
-// For use while the arguments are parsed.
+// Turns an error into a CLI11 validation error. Call only during argument parsing.
 template <typename T>
 T ValueOf(const char* option, absl::StatusOr<T> parsed) {
   if (!parsed.ok()) throw CLI::ValidationError(option, std::string(parsed.status().message()));
   return *std::move(parsed);
 }
 
-// PREFIX/lib for a command in PREFIX/bin; otherwise wherever the loader finds it.
+// Returns the plugin in PREFIX/lib if the command is in PREFIX/bin, or else the bare file name, for
+// the dynamic loader to find.
 inline std::string InstalledPlugin() {
   constexpr const char* kFile = "libnccl-net-weft.so";
   std::error_code error;

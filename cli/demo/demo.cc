@@ -19,7 +19,7 @@ using driver::Handle;
 using driver::Line;
 using terminal::Json;
 
-// For any one size.
+// Applies to each message size separately.
 constexpr Duration kPatience = std::chrono::minutes(2);
 
 struct Row {
@@ -33,7 +33,7 @@ std::vector<uint64_t> SizesUpTo(uint64_t largest) {
   return sizes;
 }
 
-// Differs by position and round, so that a misplaced or stale value shows.
+// The value differs by position and round, so that misplaced or stale data is detected.
 uint32_t Seed(size_t index, uint64_t round) {
   return static_cast<uint32_t>((index + 1) * 2654435761U + round * 40503U);
 }
@@ -46,7 +46,7 @@ absl::StatusOr<Row> Measure(Ring& ring, std::span<uint32_t> values, size_t rank,
   uint64_t wrong_values = 0;
   for (uint64_t round = 0; round < rounds; ++round) {
     for (size_t i = 0; i < values.size(); ++i) values[i] = Seed(i, round) * weight;
-    // As a barrier, which keeps the filling and checking out of the time.
+    // An empty all-reduce is a barrier. It keeps filling and checking out of the measured time.
     WEFT_RETURN_IF_ERROR(ring.AllReduce(values.first(0)));
     const Instant start = Clock::now();
     WEFT_RETURN_IF_ERROR(ring.AllReduce(values));
@@ -91,7 +91,7 @@ absl::Status FormRing(std::vector<Line>& lines) {
   return absl::OkStatus();
 }
 
-// The slowest rank's time, and everyone's errors.
+// Returns the slowest rank's time and the total of wrong values.
 absl::StatusOr<Row> Gather(std::vector<Line>& lines) {
   Row total{};
   for (Line& line : lines) {

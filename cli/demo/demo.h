@@ -15,8 +15,8 @@ struct Options {
   bool json = false;
 };
 
-// Runs a checked ring all-reduce of each size among local processes, and prints the times. Fails if
-// any value is wrong. Uses the provider that a job would; if that is tcp, on loopback unless the
+// Runs a verified ring all-reduce of each size among local processes, and prints the times. Fails
+// if any value is wrong. Uses the provider that a job would. With tcp it uses loopback, unless the
 // environment names an interface.
 absl::Status Run(const Options& options, std::ostream& out);
 

@@ -7,15 +7,15 @@
 
 namespace weft::demo {
 
-// One rank's part in NCCL's ring all-reduce, on the CPU: a reduce-scatter and then an all-gather,
-// each step cut into slices that land in a ring of staging slots.
+// One rank of NCCL's ring all-reduce, on the CPU: a reduce-scatter and then an all-gather. Each
+// step is split into slices, which are received into a ring of staging slots.
 class Ring {
  public:
   // NCCL's default for its Simple protocol.
   static constexpr size_t kSliceBytes = size_t{512} << 10;
   static constexpr size_t kStagingBytes = driver::Pipe::kDepth * kSliceBytes;
 
-  // `staging` is registered with `from_previous`; what is summed, with `to_next`.
+  // `staging` must be registered with `from_previous`, and the values to reduce with `to_next`.
   Ring(size_t rank, size_t ranks, driver::Pipe& to_next, driver::Pipe& from_previous,
        std::span<std::byte> staging)
       : rank_(rank),
@@ -29,7 +29,8 @@ class Ring {
 
  private:
   absl::Status Step(std::span<uint32_t> outgoing, std::span<uint32_t> incoming, bool add);
-  // Each does one thing if it can, for the step that began at message `first`, and says if it did.
+  // Each posts or completes at most one request of the step that began at message `first`, and
+  // returns whether it did.
   absl::StatusOr<bool> AdvanceSend(std::span<uint32_t> outgoing, uint64_t first);
   absl::StatusOr<bool> AdvanceReceive(std::span<uint32_t> incoming, uint64_t first, bool add);
   std::span<std::byte> SlotOf(uint64_t message) const;

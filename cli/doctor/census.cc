@@ -24,14 +24,14 @@ bool IsRoutable(const sockaddr& address) {
           !IN6_IS_ADDR_LINKLOCAL(&reinterpret_cast<const sockaddr_in6&>(address).sin6_addr));
 }
 
-// Unlike the stubs of tunnels.
+// Excludes the placeholder interfaces of tunnel drivers.
 bool IsWired(const sockaddr& address) {
   if (address.sa_family != AF_PACKET) return false;
   const int type = reinterpret_cast<const sockaddr_ll&>(address).sll_hatype;
   return type == ARPHRD_ETHER || type == ARPHRD_INFINIBAND;
 }
 
-// By name. One without an address that another host could use counts as link-local.
+// Sorted by name. An interface without a routable address is marked as link-local.
 std::vector<InterfaceAddress> IpInterfaces() {
   ifaddrs* first = nullptr;
   if (getifaddrs(&first) != 0) return {};
@@ -50,7 +50,7 @@ std::vector<InterfaceAddress> IpInterfaces() {
   return interfaces;
 }
 
-// The first reason for a NIC stands.
+// Only the first reason for rejecting a NIC is kept.
 void Reject(const std::string& name, const std::string& why, Checkup& checkup) {
   if (std::ranges::count(checkup.nics, name, &KeptNic::name) == 0 &&
       std::ranges::count(checkup.rejected, name, &RejectedNic::name) == 0) {
@@ -63,7 +63,7 @@ void RejectAdapter(const fabric::Adapter& adapter, const std::string& why, Check
     Reject(std::string(fabric::PciAddressIn(adapter.pci_path)), "has no driver", checkup);
     return;
   }
-  // efa calls its domains "rdmap0-rdm".
+  // efa names the domain of device rdmap0 "rdmap0-rdm".
   const auto is_its_domain = [&](const RejectedNic& nic) {
     return nic.name.starts_with(adapter.name + "-");
   };
@@ -89,7 +89,8 @@ bool IsWanted(InterfaceAddress interface, const Settings& settings) {
   return fabric::ObjectionTo(interface, settings).empty();
 }
 
-// False if there is none. That it has an address shows that it is meant to be used.
+// Reports interfaces that are down but have an address, and so are presumably meant to be used.
+// Returns whether there were any.
 bool JudgeLinksDown(const std::vector<InterfaceAddress>& interfaces, const Settings& settings,
                     Checkup& checkup) {
   const size_t before = checkup.findings.size();

@@ -3,11 +3,11 @@
 #include "cli/doctor/report.h"
 #include "protocols/startup/outfit.h"
 
-// Accounts for every NIC, also for those that libfabric has never offered to Weft.
+// Lists every NIC as selected or rejected, including NICs that libfabric did not offer.
 
 namespace weft::doctor {
 
-// With what is wrong about the choice of IP interfaces.
+// Also reports problems with the choice of IP interfaces.
 void TakeCensus(const startup::Outfit& outfit, Checkup& checkup);
 void TakeCensusWithoutANode(const fabric::Host& host, Checkup& checkup);
 

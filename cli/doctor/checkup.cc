@@ -26,7 +26,7 @@ constexpr std::string_view kFixForStart =
     "check the NICs' links and drivers, and FI_PROVIDER; `fi_info` and FI_LOG_LEVEL=warn show what "
     "libfabric makes of them";
 
-// What can be told without libfabric and CUDA.
+// The part of the report that needs neither libfabric nor CUDA.
 Checkup Outline() {
   std::array<char, 256> host{};
   gethostname(host.data(), host.size() - 1);
@@ -55,7 +55,7 @@ void Require(const absl::Status& status, std::string_view fix, Checkup& checkup)
   if (!status.ok()) checkup.findings.push_back(FindingFrom(kProblem, status.message(), fix));
 }
 
-// The steps with which the plugin admits a communicator, once it has a node.
+// Repeats the checks that the plugin's init makes for a communicator once the runtime exists.
 void NoteStarted(Node& node, Journal& journal, Checkup& checkup) {
   const startup::Outfit& outfit = node.outfit();
   Require(startup::CheckRequirements(outfit),
@@ -86,7 +86,7 @@ void NoteStarted(Node& node, Journal& journal, Checkup& checkup) {
   if (outfit.inventory.profile().hardware != fabric::Hardware::kNone) JudgeLockedMemory(checkup);
 }
 
-// Looks for what the start may not have got to.
+// Probes libfabric, CUDA and the NICs directly, since the failed init may not have reached them.
 void NoteFailure(const absl::Status& failure, const Environment& environment, Checkup& checkup) {
   Log& log = Journal::OfThisProcess().log();
   absl::StatusOr<Settings> settings = ReadSettings(environment, log);

@@ -4,7 +4,7 @@
 
 namespace weft::doctor {
 
-// Starts a node as the plugin's init does, in a process that has `limit` for it.
+// Creates a runtime as the plugin's init does, in a subprocess that is killed after `timeout`.
 Checkup ExamineThisNode(Duration limit);
 
 }  // namespace weft::doctor

@@ -8,13 +8,13 @@
 namespace weft::doctor {
 
 struct Options {
-  // HOST:PORT, in at most one of the two.
+  // HOST:PORT. At most one of the two may be set.
   std::string listen;
   std::string peer;
-  // For the other host to turn up.
+  // How long to wait for the other host to connect or listen.
   Duration wait = std::chrono::minutes(2);
   Terms terms;
-  // Advice, too, makes it unhealthy.
+  // Whether findings of severity kAdvice also make the report unhealthy.
   bool strict = false;
 };
 
@@ -22,7 +22,7 @@ struct Options {
 absl::Status CheckTerms(const Terms& terms);
 absl::Status CheckOptions(const Options& options);
 
-// Forks, so the process must have one thread.
+// Forks, so the calling process must be single-threaded.
 Report Diagnose(const Options& options);
 
 }  // namespace weft::doctor

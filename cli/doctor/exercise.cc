@@ -11,23 +11,24 @@
 namespace weft::doctor {
 namespace {
 
-// A rail of a job is taken out much sooner.
+// In a job, a silent rail is marked down much sooner than this.
 constexpr Duration kLongestSilence = std::chrono::seconds(5);
 constexpr size_t kLargest = RailEnd::kLargestMessage;
 
-// The leading end sends one and then its messages, and the other sends it back once it has them.
+// The initiator sends this header, then `count` messages. The responder echoes the header once it
+// has received them all.
 struct Order {
   uint64_t Seal() const { return StableHash(BytesOf(*this).first(offsetof(Order, seal))); }
 
   uint64_t count = 0;
-  // 0 ends the leader's turn.
+  // Bytes per message. 0 ends the initiator's run.
   uint64_t size = 0;
-  // Of the messages' contents. 0 if they are not to be compared.
+  // Seeds the data pattern. 0 means that the data is not verified.
   uint64_t seed = 0;
   uint64_t seal = 0;
 };
 
-// No two words of a test are alike, so stale and misplaced bytes show too.
+// Every word of a test is different, so that stale and misplaced data is detected too.
 uint64_t WordAt(const Order& order, uint64_t message, size_t offset) {
   const uint64_t word = (order.seed + message * kLargest + offset) * 0x9e3779b97f4a7c15;
   return word ^ word >> 29;
@@ -64,7 +65,7 @@ class Exerciser {
   }
 
  private:
-  // The sizes take each of the protocols' ways, from an inject to a large write.
+  // The sizes cover every send path of the protocols, from an inject to a large write.
   absl::Status SendKnownData() {
     constexpr auto kSizes = std::to_array<size_t>({1, 67, 4099, 16385, 131075, kLargest - 3});
     const Instant end = Clock::now() + slice_;
@@ -88,8 +89,8 @@ class Exerciser {
     return absl::OkStatus();
   }
 
-  // The load doubles until it lasts a slice, so a slow rail takes no longer than a fast one. The
-  // best of three such rounds counts, as other work on the hosts can only lower one.
+  // The batch doubles until it lasts `phase_time_`, so a slow rail takes no longer than a fast one.
+  // The best of three such rounds counts, since other load on the hosts can only lower the rate.
   absl::Status MeasureBandwidth() {
     uint64_t bytes = 64 << 10;
     for (int rounds = 0; rounds < 3;) {
@@ -108,7 +109,7 @@ class Exerciser {
     return absl::OkStatus();
   }
 
-  // Says how long it took to be carried out.
+  // Sends the batch, waits for the echoed header, and returns the elapsed time.
   absl::StatusOr<Duration> Give(Order order) {
     order.seal = order.Seal();
     const Instant start = Clock::now();

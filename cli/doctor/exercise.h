@@ -4,11 +4,11 @@
 
 namespace weft::doctor {
 
-// Connects to `handle`, and tests the rail in each direction: exact data, latency, bandwidth.
-// Exactly one of the two ends goes first.
+// Connects to `handle`, and tests data integrity, latency and bandwidth in each direction. Exactly
+// one of the two hosts must set `goes_first`.
 Reading Exercise(RailEnd& end, std::string_view handle, bool goes_first, const Terms& terms);
 
-// How long that may take.
+// The time limit for BenchmarkRail.
 inline Duration LimitOfAnExercise(const Terms& terms) { return terms.timeout + 6 * terms.time; }
 
 }  // namespace weft::doctor

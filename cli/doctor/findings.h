@@ -7,7 +7,7 @@
 
 namespace weft::doctor {
 
-// For one of the plugin's own messages, many of which end with their fix.
+// Makes a finding from a plugin message. If the message ends with a suggested fix, splits that off.
 inline Finding FindingFrom(Finding::Severity severity, std::string_view message,
                            std::string_view fix_otherwise) {
   for (const std::string_view marker :

@@ -8,11 +8,11 @@
 
 namespace weft::doctor {
 
-// What the plugin's root gives a node, with the warnings kept for the report. Thread-safe, but for
-// the publisher.
+// The log and EnvInjector that a Runtime needs, with warnings kept for the report. Thread-safe,
+// except for the EnvInjector.
 class Journal : Pinned {
  public:
-  // Never destroyed, as the environment may point into its publisher.
+  // Never destroyed, as `environ` may point into the EnvInjector.
   static Journal& OfThisProcess() {
     static Journal* const kJournal = std::make_unique<Journal>().release();
     return *kJournal;
@@ -39,7 +39,7 @@ class Journal : Pinned {
   Publisher publisher_{log_};
 };
 
-// The user's variables, without those that would have a node write a job's files.
+// The user's environment without WEFT_METRICS_DIR, so that no files are added to a job's metrics.
 inline Environment EnvironmentForANode() {
   Environment environment = Publisher::UsersEnvironment();
   environment.erase("WEFT_METRICS_DIR");

@@ -1,4 +1,4 @@
-// The report for a program. docs/doctor.md describes its keys.
+// Formats the report as JSON. docs/doctor.md describes the keys.
 
 #include "cli/terminal/json.h"
 

@@ -20,7 +20,7 @@ constexpr uint64_t kLeastForAJob = uint64_t{1} << 30;
 bool MayExceedTheLimit() {
   __user_cap_header_struct header{.version = _LINUX_CAPABILITY_VERSION_3};
   std::array<__user_cap_data_struct, _LINUX_CAPABILITY_U32S_3> sets{};
-  // The right counts for nothing within a user namespace, which maps fewer ids.
+  // CAP_IPC_LOCK has no effect inside a user namespace, which maps less than the full uid range.
   return syscall(SYS_capget, &header, sets.data()) == 0 &&
          (sets[0].effective & (1U << CAP_IPC_LOCK)) != 0 &&
          fabric::ReadLine("/proc/self/uid_map").ends_with(" 4294967295");

@@ -7,9 +7,9 @@ namespace weft::doctor {
 // This process's `ulimit -l`.
 uint64_t LockableBytes();
 
-// For a node whose NICs pin the memory that they use.
+// Adds a finding if the limit is finite. Call only if the node's NICs pin registered memory.
 void JudgeLockedMemory(Checkup& checkup);
-// `exempt` is for a process that may exceed its limit.
+// `exempt` means that this process may exceed the limit (CAP_IPC_LOCK).
 std::optional<Finding> FindingOnLockedMemory(uint64_t lockable_bytes, bool exempt);
 
 }  // namespace weft::doctor

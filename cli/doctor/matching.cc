@@ -24,7 +24,7 @@ bool CanTalk(const Checkup& node, const Checkup& peer) {
 Findings Differences(const Checkup& node, const Checkup& peer) {
   Findings findings;
   if (!node.started() || !peer.started()) return findings;
-  // As much of the name as a handle carries.
+  // A connect handle carries only the first 15 characters of the provider's name.
   const link::Handle handle{.dialect = DialectOf(peer), .provider = peer.provider.substr(0, 15)};
   absl::Status fit = link::CheckProvider(handle, DialectOf(node), node.provider);
   fit.Update(link::CheckDialect(DialectOf(peer), DialectOf(node)));
@@ -50,7 +50,7 @@ Findings Differences(const Checkup& node, const Checkup& peer) {
 }
 
 std::vector<NicPair> PairUp(std::span<const KeptNic> ones, std::span<const KeptNic> others) {
-  // A rail's number has 8 bits.
+  // A rail index has 8 bits.
   ones = ones.first(std::min<size_t>(ones.size(), UINT8_MAX));
   others = others.first(std::min<size_t>(others.size(), UINT8_MAX));
   const std::vector<link::RailPair> ranked =

@@ -4,11 +4,11 @@
 
 #include "cli/doctor/report.h"
 
-// How two nodes go together, as far as that shows without any traffic.
+// Compares two nodes' reports and pairs their NICs, without any traffic.
 
 namespace weft::doctor {
 
-// Whether both have started, with the same provider and protocol.
+// Whether init succeeded on both nodes, with the same provider and protocol.
 bool CanTalk(const Checkup& node, const Checkup& peer);
 Findings Differences(const Checkup& node, const Checkup& peer);
 
@@ -19,7 +19,7 @@ struct NicPair {
   bool operator==(const NicPair&) const = default;
 };
 
-// As a job would pair them. A NIC that is left over, on either side, shares another's partner.
+// Pairs NICs as a job would. A leftover NIC on either side shares an already paired remote NIC.
 std::vector<NicPair> PairUp(std::span<const KeptNic> ones, std::span<const KeptNic> others);
 
 }  // namespace weft::doctor

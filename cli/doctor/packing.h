@@ -10,7 +10,7 @@
 #include "core/bytes.h"
 #include "core/clock.h"
 
-// Numbers, times, strings, vectors and structs that have Fields, to and from bytes.
+// Serializes scalars, durations, strings, vectors, and structs that have a Fields function.
 
 namespace weft::doctor {
 

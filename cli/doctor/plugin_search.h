@@ -4,7 +4,7 @@
 
 namespace weft::doctor {
 
-// If NCCL's variables ask for Weft, loads it as NCCL would, and makes a failure a finding.
+// If NCCL's variables select Weft, loads the plugin as NCCL would, and reports a failure to load.
 void JudgePluginSearch(Checkup& checkup);
 
 }  // namespace weft::doctor

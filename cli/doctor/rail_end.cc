@@ -7,14 +7,14 @@
 namespace weft::doctor {
 namespace {
 
-// The data path has logged the reason.
+// The data path returns only a result code, so the reason is taken from its last warning.
 absl::Status StatusOf(Blame blame) {
   if (blame == Blame::kNone) return absl::OkStatus();
   const std::vector<std::string> warnings = Journal::OfThisProcess().TakeWarnings();
   return absl::UnavailableError(warnings.empty() ? "a transfer failed" : warnings.back());
 }
 
-// The size, once it is done.
+// Returns the size if the request is done.
 absl::StatusOr<std::optional<size_t>> SizeIfDone(Ticket ticket) {
   if (ticket.done()) return ticket.done_size();
   int done = 0;
@@ -31,10 +31,10 @@ absl::StatusOr<std::unique_ptr<RailEnd>> RailEnd::Start() {
   environment["WEFT_STANDBY"] = "off";
   // A CUDA context takes seconds, and the messages are in host memory.
   environment["WEFT_DISABLE_GDR"] = "on";
-  // So that neither a mismatch, which has a finding of its own, nor a short limit ends the test.
+  // Neither a maxRecvs mismatch (reported separately) nor a short peer timeout may end the test.
   environment["WEFT_MAX_RECVS"] = "1";
   environment["WEFT_PEER_TIMEOUT"] = "0";
-  // We compare the bytes ourselves.
+  // The benchmark verifies the data itself.
   environment["WEFT_CHECKSUM"] = "off";
   Journal& journal = Journal::OfThisProcess();
   WEFT_ASSIGN_OR_RETURN(Pages memory, Pages::Map(2 * kDepth * kLargestMessage));
@@ -122,7 +122,7 @@ absl::Status RailEnd::Pace(bool progressed) {
     idle_since_.reset();
     return absl::OkStatus();
   }
-  // The other end may need this core.
+  // The other side may be on this host, and need this core.
   sched_yield();
   const Instant now = Clock::now();
   if (!idle_since_) idle_since_ = now;

@@ -10,8 +10,8 @@
 
 namespace weft::doctor {
 
-// A connection each way over one NIC, through the protocol that a job would use, but with no other
-// rail to fall back on. Not thread-safe.
+// One connection in each direction over a single NIC. Uses the protocol that a job would, but with
+// no other rail to fail over to. Not thread-safe.
 class RailEnd : Pinned {
  public:
   static constexpr size_t kLargestMessage = size_t{1} << 20;
@@ -21,19 +21,19 @@ class RailEnd : Pinned {
       : memory_(std::move(memory)), node_(std::move(node)) {}
   ~RailEnd() { node_->Retire(owner_); }
 
-  // Drops the connections before, and gives the handle for the other end.
+  // Closes any earlier connections, and returns the connect handle for the peer.
   absl::StatusOr<std::string> Listen(std::string_view nic);
-  // From now on, a call fails once nothing has happened for `patience`.
+  // This call and later ones fail after `idle_timeout` without progress.
   absl::Status Connect(std::string_view handle, Duration patience);
 
-  // Each is called with a message's number and bytes: before it is sent, or once it has arrived.
+  // Both get a message's index and bytes: a Filler before the send, a Checker after the receive.
   using Filler = absl::FunctionRef<void(uint64_t, std::span<std::byte>)>;
   using Checker = absl::FunctionRef<absl::Status(uint64_t, std::span<const std::byte>)>;
   absl::Status Send(uint64_t count, size_t size, Filler fill);
   absl::Status Receive(uint64_t count, size_t size, Checker check);
 
  private:
-  // NCCL's depth per connection.
+  // The number of requests that NCCL keeps in flight per connection.
   static constexpr size_t kDepth = 8;
 
   struct Way {
@@ -47,10 +47,10 @@ class RailEnd : Pinned {
   };
 
   absl::Status Move(const Way& way, uint64_t count, size_t size, Filler fill, Checker check);
-  // `progressed` says whether the last attempt came to anything.
+  // Unless the last attempt `progressed`, yields the CPU, and fails once the idle timeout is up.
   absl::Status Pace(bool progressed);
 
-  // Before the node, which may hold on to it.
+  // Declared before the runtime, which may use this memory until it is destroyed.
   const Pages memory_;
   const std::unique_ptr<Node> node_;
   const Owner owner_{.key = 1, .retires = true};

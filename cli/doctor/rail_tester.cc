@@ -6,7 +6,7 @@
 namespace weft::doctor {
 namespace {
 
-// For the other side to kill a worker, and to say so.
+// Extra time for the peer to kill a hung subprocess and report that.
 constexpr Duration kSlack = std::chrono::seconds(15);
 
 Reading LossOfWorker(const absl::Status& loss) {
@@ -28,7 +28,7 @@ absl::StatusOr<RailReport> RailTester::Test(const KeptNic& nic, const KeptNic& p
   RailReport rail{nic, peer_nic, ours.failure, theirs.failure};
   if (rail.works()) {
     rail.here = Run(theirs.handle);
-    // At once, so that the other end need not wait out its patience.
+    // Kills the subprocess at once, so that the peer need not wait for its idle timeout.
     if (!rail.works()) worker_->Kill();
     WEFT_ASSIGN_OR_RETURN(rail.there, Swap(rail.here));
   }
@@ -36,7 +36,8 @@ absl::StatusOr<RailReport> RailTester::Test(const KeptNic& nic, const KeptNic& p
   return rail;
 }
 
-// The parent sends a NIC's name and then a handle, in turn, until it hangs up.
+// For each rail the parent sends a NIC's name and then the peer's handle. Returns when the parent
+// closes the socket.
 void RailTester::Work(driver::Line& parent) const {
   constexpr Duration kLongerThanAnyLimit = 3 * Terms::kLongestTimeout;
   const auto end = RailEnd::Start();

@@ -5,14 +5,14 @@
 
 namespace weft::doctor {
 
-// Tests one rail after another, in step with its like on the other host. The work is done by a
-// child process, which is replaced after every failure.
+// Tests one rail at a time, in lockstep with the RailTester on the other host. The tests run in a
+// subprocess, which is replaced after every failure.
 class RailTester {
  public:
   RailTester(driver::Line& peer, bool goes_first, const Terms& terms)
       : peer_(peer), goes_first_(goes_first), terms_(terms) {}
 
-  // Fails only if the other host's doctor is lost.
+  // Returns an error only if contact with the other host's doctor is lost.
   absl::StatusOr<RailReport> Test(const KeptNic& nic, const KeptNic& peer_nic);
 
  private:

@@ -8,8 +8,8 @@
 
 #include "core/clock.h"
 
-// All that the doctor learns. What has Fields passes between processes and hosts, so a change to
-// it needs a new greeting in visit.cc.
+// The doctor's results. Structs with a Fields function are sent between processes and hosts, so
+// changing one needs a new version in kHello (peer_test.cc).
 
 namespace weft::doctor {
 
@@ -31,7 +31,7 @@ using Findings = std::vector<Finding>;
 struct Software {
   static auto Fields(auto& self) { return std::tie(self.path, self.version, self.why_absent); }
 
-  // Empty if it is absent.
+  // Empty if the library was not found.
   std::string path;
   std::string version;
   std::string why_absent;
@@ -66,11 +66,11 @@ struct SettingInUse {
 
   std::string name;
   std::string value;
-  // "default", "weft" for what Weft publishes, or the variable that the user has set.
+  // "default", "weft" if Weft injects the variable, or the name of the variable that the user set.
   std::string source;
 };
 
-// One node, as the plugin would find it.
+// One node, as the plugin's init sees it.
 struct Checkup {
   static auto Fields(auto& self) {
     return std::tie(self.host, self.weft_version, self.libfabric, self.cuda, self.gpus,
@@ -89,7 +89,7 @@ struct Checkup {
   Software cuda;
   uint64_t gpus = 0;
   std::string provider;
-  // These three are a link::Dialect.
+  // These three fields make up the ProtocolParams.
   uint8_t protocol = 0;
   uint8_t max_receives = 0;
   uint8_t ll_protocols = 0;
@@ -97,30 +97,30 @@ struct Checkup {
   std::string about_gpu_direct;
   std::string about_failover;
   uint64_t lockable_bytes = 0;
-  // By device, and then by rail.
+  // Sorted by device, then by rail.
   std::vector<KeptNic> nics;
   std::vector<RejectedNic> rejected;
   std::vector<SettingInUse> settings;
   Findings findings;
 };
 
-// How the rails are tested. Those of the side that dials hold for both.
+// Parameters of the rail tests. The values of the side with --peer apply to both sides.
 struct Terms {
   static auto Fields(auto& self) { return std::tie(self.time, self.timeout, self.least_percent); }
 
   static constexpr Duration kLongestTime = std::chrono::minutes(1);
   static constexpr Duration kLongestTimeout = std::chrono::hours(1);
 
-  // For the bandwidth of one direction.
+  // About how long bandwidth is measured in each direction.
   Duration time = std::chrono::milliseconds(300);
   Duration timeout = std::chrono::seconds(30);
-  // Of its siblings' bandwidth, below which a rail is slow.
+  // A rail is slow below this percentage of the other rails' bandwidth.
   uint32_t least_percent = 50;
 };
 
-// What one end saw of a rail.
+// The result of a rail test at one end.
 struct Reading {
-  // Where the ends differ, the later one is more likely the cause.
+  // If the two ends disagree, the higher value is more likely the root cause.
   enum class Outcome : uint8_t { kWorks, kDead, kBroke, kHung, kCannotOpen, kCrashed, kWrongData };
 
   static auto Fields(auto& self) {
@@ -129,13 +129,13 @@ struct Reading {
   }
 
   Outcome outcome = Outcome::kWorks;
-  // What went wrong; or, if it works, Weft's last warning.
+  // The error message, or on success Weft's last warning, if any.
   std::string detail;
   // Half of the median round trip.
   Duration latency{};
   // From this end to the other.
   uint64_t bytes_per_second = 0;
-  // Received and compared.
+  // Bytes received and verified.
   uint64_t checked_bytes = 0;
 };
 
@@ -158,7 +158,7 @@ struct Report {
   Checkup node;
   std::optional<Checkup> peer;
   std::vector<RailReport> rails;
-  // Those of both nodes too.
+  // All findings, including those of both nodes.
   Findings findings;
   bool healthy = false;
 };

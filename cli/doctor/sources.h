@@ -4,7 +4,7 @@
 
 namespace weft::doctor {
 
-// Each of Weft's settings, and then the variables of libfabric and NCCL that are set by now.
+// Returns each of Weft's settings, then the libfabric and NCCL variables that are currently set.
 std::vector<SettingInUse> SettingsInUse();
 
 }  // namespace weft::doctor

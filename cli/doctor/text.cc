@@ -1,4 +1,4 @@
-// The report for a person.
+// Formats the report as text.
 
 #include <algorithm>
 #include <map>

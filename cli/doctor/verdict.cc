@@ -9,7 +9,7 @@
 namespace weft::doctor {
 namespace {
 
-// A latency is worth a word at so many times its siblings', and so much above.
+// A rail's latency is reported if it exceeds the other rails' by both this factor and this margin.
 constexpr int kLateFactor = 4;
 constexpr Duration kLateMargin = std::chrono::microseconds(50);
 
@@ -23,7 +23,7 @@ struct Diagnosis {
 };
 
 const Diagnosis& DiagnosisOf(Reading::Outcome outcome) {
-  // In the order of the outcomes.
+  // Indexed by RailResult::Outcome.
   static constexpr auto kDiagnoses = std::to_array<Diagnosis>({
       {"ok"},
       {"dead", "is dead",
@@ -42,8 +42,8 @@ const Diagnosis& DiagnosisOf(Reading::Outcome outcome) {
   return kDiagnoses[std::min(static_cast<size_t>(outcome), kDiagnoses.size() - 1)];
 }
 
-// Among the other rails that work, the figure a quarter of the way from the best to the worst. So
-// neither one lucky rail nor a slow majority sets the standard.
+// Returns the value a quarter of the way from best to worst among the other working rails, so that
+// neither one fast outlier nor a slow majority sets the reference.
 template <typename Figure, typename Better>
 std::optional<Figure> StandardFor(const RailReport& rail, std::span<const RailReport> rails,
                                   Figure (RailReport::*figure)() const, Better better) {

@@ -5,14 +5,14 @@
 
 #include "cli/doctor/report.h"
 
-// What the rails' figures mean. Both hosts come to the same verdict from the same figures.
+// Interprets the rail measurements. Both hosts reach the same verdict from the same numbers.
 
 namespace weft::doctor {
 
-// Sets `slow` on those that work, at less than `least_percent` of their siblings' bandwidth.
+// Sets `slow` on working rails below `slow_below_percent` of the other rails' bandwidth.
 void MarkSlowRails(std::span<RailReport> rails, uint32_t least_percent);
 
-// Whether a second test of a slow rail stands in place of the first.
+// Whether the retest of a slow rail replaces the first result.
 bool Supersedes(const RailReport& second, const RailReport& first);
 
 Findings FindingsOn(std::span<const RailReport> rails);

@@ -11,8 +11,8 @@ namespace {
 
 using driver::Line;
 
-// Each side works out for itself which rail comes next. So the number goes up with any change to
-// that, or to what is sent.
+// Each side derives the order of the rail tests by itself. Increment the number with any change to
+// that order or to the messages.
 constexpr std::string_view kGreeting = "weft doctor, dialogue 1";
 constexpr std::string_view kAnyGreeting = "weft doctor, ";
 
@@ -57,7 +57,7 @@ absl::StatusOr<Terms> AgreeOnTerms(Line& line, bool calls, const Terms& own) {
   return terms;
 }
 
-// The caller writes first, as two long messages at once could block each other.
+// The client writes first, since two large writes at once could deadlock.
 absl::StatusOr<Checkup> SwapCheckups(Line& line, bool calls, Checkup own, Duration limit) {
   own.settings.clear();
   if (calls) WEFT_RETURN_IF_ERROR(line.WriteText(Pack(own)));
@@ -79,7 +79,7 @@ absl::Status TestRails(Line& line, bool calls, const Terms& terms, std::span<con
       rails.push_back(std::move(rail));
     }
   }
-  // A moment's load on either host must not take a node out of service.
+  // Retests slow rails, so that a load spike on either host does not take a node out of service.
   MarkSlowRails(rails, terms.least_percent);
   terminal::Progress progress(
       static_cast<size_t>(std::ranges::count(rails, true, &RailReport::slow)));

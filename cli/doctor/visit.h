@@ -4,8 +4,8 @@
 
 namespace weft::doctor {
 
-// Meets the other host's doctor, and adds the peer, the rails and their findings to a report that
-// has this node. After a failure it holds what was learnt until then.
+// Connects to the other host's doctor, and adds the peer, the rail results and their findings to
+// `report`, which must already describe this node. On failure, `report` keeps the results so far.
 absl::Status Visit(const Options& options, Report& report);
 
 }  // namespace weft::doctor

@@ -60,7 +60,7 @@ absl::StatusOr<std::string> Worker::Hear(Duration limit) {
 void Worker::Kill() {
   if (child_ == nullptr) return;
   kill(child_->process(), SIGKILL);
-  // One that is stuck in a driver cannot die, and its destructor would wait for that.
+  // A process stuck in a driver cannot be killed, and ~ChildProcess would block on it.
   if (absl::IsDeadlineExceeded(child_->Await(kTimeToEnd))) std::ignore = child_.release();
   child_.reset();
 }

@@ -11,8 +11,8 @@
 
 namespace weft::doctor {
 
-// A child process for whatever calls libfabric or CUDA, which may hang or crash. What it prints is
-// passed on to stderr when it ends, except Weft's alerts, which belong in the report.
+// A child process for calls to libfabric or CUDA, which may hang or crash. Its output is copied to
+// stderr when it ends, except for Weft's warnings, which go into the report.
 class Worker : Pinned {
  public:
   static absl::StatusOr<std::unique_ptr<Worker>> Start(absl::FunctionRef<void(driver::Line&)> body);
@@ -20,12 +20,12 @@ class Worker : Pinned {
       : child_(std::make_unique<driver::Child>(std::move(child))),
         line_(std::make_unique<driver::Line>(std::move(line))),
         output_(std::move(output)) {}
-  // Hangs up, and gives it a moment to end by itself.
+  // Closes the socket, and gives the child a few seconds to exit before killing it.
   ~Worker();
 
-  // If that fails, so does the next Hear.
+  // A failure to send is reported by the next Receive.
   void Tell(std::string_view text) { line_->WriteText(text).IgnoreError(); }
-  // Fails with DeadlineExceeded if it hangs, and otherwise with how it died.
+  // Fails with DeadlineExceeded if the child hangs, or with the cause of its death.
   absl::StatusOr<std::string> Hear(Duration limit);
   void Kill();
 
@@ -34,7 +34,7 @@ class Worker : Pinned {
  private:
   std::vector<std::string> Printed(bool alerts) const;
 
-  // Null once it has ended.
+  // Null once the child has exited.
   std::unique_ptr<driver::Child> child_;
   std::unique_ptr<driver::Line> line_;
   FileDescriptor output_;

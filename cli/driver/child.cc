@@ -17,23 +17,23 @@
 namespace weft::driver {
 namespace {
 
-// For a handler of SIGTERM that hangs, or ignores it.
+// Time between SIGTERM and the forced kill, in case the signal is ignored or its handler hangs.
 constexpr std::chrono::seconds kTimeToEnd(1);
 
 void EndWith(pid_t parent) {
   static std::atomic<pid_t> awaited;
-  // A child of this process inherits the handler, which is not about it.
+  // A forked child inherits the handler, and must not act on it.
   static std::atomic<pid_t> self;
   awaited = parent;
   self = getpid();
-  // The one signal that a stopped process acts on, and outlives.
+  // SIGCONT is the parent-death signal, as no other both wakes a stopped process and can be caught.
   std::signal(SIGCONT, [](int) {
     if (getpid() != self || getppid() == awaited) return;
     std::signal(SIGALRM, SIG_DFL);
     alarm(kTimeToEnd.count());
     kill(getpid(), SIGTERM);
   });
-  // An orphaned group with a stopped member gets this first.
+  // The kernel sends SIGHUP first to an orphaned process group that has a stopped member.
   std::signal(SIGHUP, SIG_IGN);
   prctl(PR_SET_PDEATHSIG, SIGCONT);
   if (getppid() != parent) _exit(1);
@@ -51,7 +51,7 @@ absl::StatusOr<Child> Child::Fork(absl::FunctionRef<absl::Status()> body) {
   EndWith(parent);
   const absl::Status status = body();
   if (!status.ok()) std::fprintf(stderr, "weft: %s\n", std::string(status.message()).c_str());
-  // Not _exit: a plugin has to survive what a real program's exit does.
+  // Not _exit: the plugin must survive the exit handlers that a real program runs.
   std::exit(status.ok() ? 0 : 1);  // NOLINT(concurrency-mt-unsafe)
 }
 
@@ -73,7 +73,7 @@ absl::Status Child::Await(Duration limit) {
       return absl::DeadlineExceededError(
           absl::StrCat("a process did not finish within ", FormatDuration(limit)));
     }
-    // Seldom enough not to disturb a measurement.
+    // Polls rarely enough not to disturb a measurement.
     std::this_thread::sleep_for(std::clamp<Duration>(waited / 2, std::chrono::milliseconds(1),
                                                      std::chrono::milliseconds(50)));
   }

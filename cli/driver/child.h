@@ -10,15 +10,15 @@
 
 namespace weft::driver {
 
-// A forked process. If it is dropped, or its parent dies, it gets SIGTERM, on which the shm
-// provider removes its files. A second later it is killed.
+// A forked process. When this object is destroyed or the parent dies, the child gets SIGTERM, so
+// that the shm provider removes its files. It is killed a second later.
 class Child {
  public:
-  // A child says why it has failed only after its clean-up, which can make its peers fail first.
-  // So it gets this long to end by itself.
+  // How long to let a failing child exit by itself. It prints its error only after its cleanup,
+  // which can make its peers fail first.
   static constexpr Duration kTimeToExplain = std::chrono::seconds(3);
 
-  // The child prints a failure of `body` on stderr, and exits with 0 or 1.
+  // The child runs `body`, prints any error on stderr, and exits with 0 or 1.
   static absl::StatusOr<Child> Fork(absl::FunctionRef<absl::Status()> body);
 
   Child(Child&& other) noexcept : process_(std::exchange(other.process_, 0)) {}
@@ -27,13 +27,13 @@ class Child {
 
   pid_t process() const { return process_; }
 
-  // Returns when it has ended, or at the time limit.
+  // Waits for the child to exit. Fails on timeout, or if the child failed.
   absl::Status Await(Duration limit);
 
  private:
   explicit Child(pid_t process) : process_(process) {}
 
-  // 0 once it has ended.
+  // 0 once the child has been reaped.
   pid_t process_;
 };
 

@@ -49,7 +49,7 @@ absl::StatusOr<AddressList> Resolve(const std::string& address) {
   return AddressList(found, &freeaddrinfo);
 }
 
-// Debian gives a host's own name the address 127.0.1.1, at which no other host can reach it.
+// Debian maps a host's own name to 127.0.1.1, which no other host can reach.
 absl::Status CheckReachable(const std::string& address, const addrinfo& local) {
   const std::string host = address.substr(0, address.rfind(':'));
   if (local.ai_family != AF_INET || host == "localhost" || host.starts_with("127.")) {
@@ -62,7 +62,7 @@ absl::Status CheckReachable(const std::string& address, const addrinfo& local) {
       absl::StrCat(host, " is a name for loopback here; listen on its IP address"));
 }
 
-// Bounds accept and connect too.
+// These timeouts also apply to accept and connect.
 void SetPatience(const FileDescriptor& socket, Duration patience) {
   const timeval limit = absl::ToTimeval(absl::FromChrono(patience));
   setsockopt(socket.get(), SOL_SOCKET, SO_RCVTIMEO, &limit, sizeof(limit));
@@ -75,7 +75,7 @@ FileDescriptor SocketFor(const addrinfo& address, Duration patience) {
   return made;
 }
 
-// False if there is still nothing to read or accept at the deadline.
+// Returns false if there is nothing to read or accept by the deadline.
 bool AwaitInput(const FileDescriptor& socket, Instant deadline) {
   for (pollfd wanted{.fd = socket.get(), .events = POLLIN};;) {
     const Duration left = deadline - Clock::now();
@@ -87,7 +87,7 @@ bool AwaitInput(const FileDescriptor& socket, Instant deadline) {
 
 absl::Status Silence() { return absl::DeadlineExceededError("the other side is silent"); }
 
-// `moved` is what send or recv returned.
+// Converts the return value of send or recv into a byte count or an error.
 absl::StatusOr<size_t> Progress(ssize_t moved) {
   if (moved > 0) return static_cast<size_t>(moved);
   if (moved < 0 && errno == EINTR) return 0;
@@ -140,7 +140,7 @@ absl::StatusOr<Line> Line::Dial(const std::string& address, Duration patience, D
   const Instant deadline = Clock::now() + std::min(at_most, patience);
   absl::Status failure;
   do {
-    // A pod's name exists only once it has started.
+    // Resolves on every attempt, since a pod's name exists only once the pod has started.
     const absl::StatusOr<AddressList> remote = Resolve(address);
     failure = remote.status();
     for (const addrinfo* option = remote.ok() ? remote->get() : nullptr; option != nullptr;

@@ -13,22 +13,23 @@
 
 namespace weft::driver {
 
-// A blocking socket beside the plugin, for handles and orders: what NCCL's bootstrap is to NCCL.
-// A read or write that makes no progress for `patience` fails.
+// A blocking out-of-band socket for connect handles and commands, like NCCL's bootstrap network. A
+// read or write that makes no progress for `timeout` fails.
 class Line {
  public:
-  // For `welcome`: a caller that says nothing keeps the true one waiting for so long.
+  // How long `is_expected_client` should wait for a hello. A silent stray connection delays the
+  // real client by this much.
   static constexpr Duration kTimeToGreet = std::chrono::seconds(2);
 
   static absl::StatusOr<std::pair<Line, Line>> Pair(Duration patience);
-  // `address` is HOST:PORT or [IPV6]:PORT. Binds only that address, and takes one caller. It hangs
-  // up on each that is not `welcome`, and waits on for another.
+  // Listens on `address` (HOST:PORT or [IPV6]:PORT) and returns the first connection that passes
+  // `is_expected_client`. Other connections are closed.
   static absl::StatusOr<Line> AcceptOne(const std::string& address, Duration patience,
                                         absl::FunctionRef<bool(Line&)> welcome);
-  // Keeps trying for `patience`, or `at_most`, as the other side may still be starting.
+  // Retries for the shorter of `timeout` and `max_retry_time`, as the server may still be starting.
   static absl::StatusOr<Line> Dial(const std::string& address, Duration patience,
                                    Duration at_most = std::chrono::seconds(10));
-  // Only its form.
+  // Checks only the syntax.
   static absl::Status CheckAddress(const std::string& address);
 
   template <Packed T>
@@ -53,15 +54,15 @@ class Line {
     return values;
   }
 
-  // Up to 1 MiB, with its length. A read ends within `limit`, however slowly the bytes come.
+  // A length-prefixed string of up to 1 MiB. `limit` bounds the whole read, however slow.
   absl::Status WriteText(std::string_view text);
   absl::StatusOr<std::string> ReadText(Duration limit);
 
   // Returns once the other side has called it too.
   absl::Status Meet();
-  // Its closing counts as input.
+  // Returns false on timeout. A close by the peer counts as readable.
   bool HasInputWithin(Duration time) const;
-  // Whether the other side has closed, and left nothing to read.
+  // Whether the peer has closed the socket and no unread data remains.
   bool hung_up() const;
 
  private:

@@ -14,7 +14,7 @@ class Pipe : Pinned {
  public:
   enum class End { kSending, kReceiving };
 
-  // NCCL's depth per connection.
+  // The number of requests that NCCL keeps in flight per connection.
   static constexpr uint64_t kDepth = 8;
 
   Pipe(Plugin& plugin, End end, void* comm) : plugin_(plugin), end_(end), comm_(comm) {}
@@ -26,14 +26,14 @@ class Pipe : Pinned {
   bool has_room() const { return posted_ - completed_ < kDepth; }
   bool idle() const { return posted_ == completed_; }
 
-  // Every buffer posted must lie within `bytes`. Replaces the registration before.
+  // Replaces any earlier registration. Every posted buffer must lie within `bytes`.
   absl::Status Register(std::span<std::byte> bytes);
-  // Needs room. False if the plugin asks for a retry.
+  // Requires has_room(). Returns false if the plugin asks for a retry.
   absl::StatusOr<bool> TryPost(std::span<std::byte> bytes);
-  // Needs a request in flight. Gives its size once it is done.
+  // Requires a request in flight. Returns its size if it is done.
   absl::StatusOr<std::optional<size_t>> TestOldest();
 
-  // These spin until the plugin obliges.
+  // These spin until the plugin accepts or completes the request.
   absl::Status Post(std::span<std::byte> bytes);
   absl::StatusOr<size_t> AwaitOldest();
 
@@ -43,7 +43,7 @@ class Pipe : Pinned {
   Plugin& plugin_;
   const End end_;
   void* const comm_;
-  // A plugin may choose null as its handle.
+  // Optional, because null is a valid MR handle.
   std::optional<void*> memory_;
   std::array<void*, kDepth> requests_{};
   uint64_t posted_ = 0;

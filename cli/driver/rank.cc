@@ -25,7 +25,7 @@ bool WantsInfo() {
 void SetIfUnset(const char* name, const char* value) { setenv(name, value, 0); }
 // NOLINTEND(concurrency-mt-unsafe)
 
-// The last that the plugin has named on this thread. NCCL's ABI has no call that gives it.
+// The provider that the plugin last logged on this thread. NCCL's ABI has no call to query it.
 std::string& LoggedProvider() {
   thread_local std::string provider;
   return provider;

@@ -12,14 +12,14 @@ namespace weft::driver {
 
 using Pipes = std::vector<std::unique_ptr<Pipe>>;
 
-// A plugin from its init to its finalize, on one device. Must outlive its pipes.
+// A plugin on one device, from init to finalize. Must outlive its comms.
 class Rank : Pinned {
  public:
   struct Connections {
     Pipes sending;
     Pipes receiving;
   };
-  // Gives away the handles of our listeners, and returns those that we are to connect to.
+  // Takes the handles of our listeners, and returns the handles that we should connect to.
   using HandleSwap = absl::FunctionRef<absl::StatusOr<std::vector<Handle>>(std::vector<Handle>)>;
 
   // The plugin's warnings go to stderr, and with NCCL_DEBUG=INFO its other messages too.
@@ -29,7 +29,7 @@ class Rank : Pinned {
   ~Rank() { plugin_->Finalize(); }
 
   Plugin& plugin() { return *plugin_; }
-  // The libfabric provider that its init has chosen. Empty unless the plugin is Weft.
+  // The libfabric provider chosen at init. Empty unless the plugin is Weft.
   const std::string& provider() const { return provider_; }
 
   // Listens `receiving` times, then polls all its connects and accepts in turn, as NCCL does.
@@ -45,7 +45,7 @@ class Rank : Pinned {
 
 // Points tcp at loopback, unless the user has chosen an interface. Call before any thread starts.
 void DefaultToLoopback();
-// Sets a variable unless it is set. Call before any thread starts.
+// Sets an environment variable unless it is already set. Call before any thread starts.
 void SetDefaultVariable(const char* name, const char* value);
 
 }  // namespace weft::driver

@@ -16,7 +16,7 @@ constexpr size_t kCacheLine = 64;
 
 uint64_t NumberIn(std::span<const std::byte> bytes) { return Consume<uint64_t>(bytes).value_or(0); }
 
-// Of 0 to count - 1, modulo 2^64.
+// The sum of 0 to count - 1, modulo 2^64.
 uint64_t SumBelow(uint64_t count) {
   return count % 2 == 0 ? count / 2 * (count - 1) : (count - 1) / 2 * count;
 }
@@ -25,9 +25,9 @@ absl::Status Wrong(std::string_view what) {
   return absl::DataLossError(absl::StrCat(what, " has the wrong size or content"));
 }
 
-// One side of a one-sided workload. Its memory is a word, and an outgoing and an incoming buffer
-// for each slot. What is moved begins with a number, which is checked each time; the rest is a
-// pattern, which is checked once the time has been taken.
+// One rank of a one-sided workload. Its memory holds a counter, and an outgoing and an incoming
+// buffer per slot. Each payload starts with a sequence number, which is always checked. The rest is
+// a pattern, which is mostly checked after the timed run.
 class Party final : public Timekeeper, Carrier::User {
  public:
   Party(const Workload& workload, bool client, const Effort& effort, Pages memory)
@@ -38,7 +38,7 @@ class Party final : public Timekeeper, Carrier::User {
         stride_(StrideOf(workload)),
         memory_(std::move(memory)),
         busy_(slots_) {
-    // Untouched pages would all be the kernel's one page of zeroes, and too quick to copy from.
+    // Untouched pages would all map to the kernel's zero page, making copies unrealistically fast.
     std::ranges::fill(memory_.bytes(), std::byte{0});
     for (size_t slot = 0; slot < slots_; ++slot) {
       const std::span<std::byte> bytes = Outgoing(slot);
@@ -105,21 +105,22 @@ class Party final : public Timekeeper, Carrier::User {
   using Kind = Workload::Kind;
   using Start = absl::StatusOr<bool> (Carrier::*)(const Carrier::Transfer&);
 
-  // In place of a message's number. Two words can be on their way at once, in any order.
+  // Labels of control messages, sent in place of a sequence number. Exchange alternates between two
+  // labels, since two of its messages can be in flight at once and be reordered.
   static constexpr uint64_t kConfirmation = UINT64_MAX - 2;
   static constexpr uint64_t kFirstWord = UINT64_MAX - 1;
 
   static size_t SizeOf(const Workload& workload) {
     return std::max<size_t>(workload.size, sizeof(uint64_t));
   }
-  // A reply may come before its cause is reported done.
+  // Latency workloads need two slots, since a reply may arrive before the request's completion.
   static size_t SlotsOf(const Workload& workload) {
     return IsLatency(workload) ? 2 : workload.count;
   }
   static size_t StrideOf(const Workload& workload) {
     return (SizeOf(workload) + kCacheLine - 1) / kCacheLine * kCacheLine;
   }
-  // Never 0, and of a period that divides no likely offset.
+  // Never 0. The period is prime, so that data at a wrong offset is unlikely to match.
   static std::byte PatternAt(size_t offset) { return static_cast<std::byte>(1 + offset % 251); }
 
   size_t OutgoingOffset(size_t slot) const { return first_offset_ + slot * stride_; }
@@ -130,7 +131,7 @@ class Party final : public Timekeeper, Carrier::User {
   std::span<std::byte> Incoming(size_t slot) const {
     return memory_.bytes().subspan(IncomingOffset(slot), size_);
   }
-  // Another thread, or the NIC, may add to it.
+  // Atomic, since another thread or the NIC may add to the counter.
   uint64_t word() const {
     return std::atomic_ref(*reinterpret_cast<uint64_t*>(memory_.bytes().data()))
         .load(std::memory_order_acquire);
@@ -199,7 +200,7 @@ class Party final : public Timekeeper, Carrier::User {
     return Transfer(&Carrier::Send, number, Outgoing(slot_), 0);
   }
 
-  // Confirms each half of the window, so that the sender need not pause.
+  // Acknowledges each half of the window, so that the sender never stalls.
   absl::Status ReceiveMessages() {
     while (confirmed_ != ordered_) {
       const uint64_t due = std::min(confirmed_ + (slots_ + 1) / 2, ordered_);
@@ -213,7 +214,7 @@ class Party final : public Timekeeper, Carrier::User {
   void OnMessage(std::span<const std::byte> message) override {
     const uint64_t number = NumberIn(message);
     if (number < kConfirmation) {
-      // The whole of a few is enough to show a fault, and too little to show in the time.
+      // Checking the pattern of every 64th message finds faults without affecting the timing.
       const bool sampled = received_++ % 64 == 0;
       sum_ += number;
       if (message.size() == size_ && (!sampled || HasPattern(message))) return;
@@ -249,12 +250,12 @@ class Party final : public Timekeeper, Carrier::User {
   uint64_t ordered_ = 0;
   uint64_t received_ = 0;
   uint64_t confirmed_ = 0;
-  // Of the messages' numbers, or of the atomics' old values: neither come in any order.
+  // The sum of the received sequence numbers or fetched values, which may arrive in any order.
   uint64_t sum_ = 0;
   uint64_t swaps_ = 0;
   std::array<std::optional<uint64_t>, 2> words_;
   absl::Status failure_;
-  // Last, as it may report operations while it closes.
+  // Declared last, since its destructor may still report completions.
   std::unique_ptr<Carrier> carrier_;
 };
 

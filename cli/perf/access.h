@@ -12,8 +12,8 @@ namespace weft::perf {
 using CarrierOpener =
     absl::FunctionRef<absl::StatusOr<std::unique_ptr<Carrier>>(const Carrier::Plan&)>;
 
-// Runs a one-sided workload, checks its data, and gives the client its figure in the workload's
-// unit. The carrier closes only after `meet`, which waits for the other side.
+// Runs a one-sided workload and verifies its data. On the client, returns the result in the
+// workload's unit. The backend is closed only after `barrier`, which waits for the other side.
 absl::StatusOr<double> MeasureAccess(const Workload& workload, bool client, const Effort& effort,
                                      CarrierOpener open, absl::FunctionRef<absl::Status()> meet);
 

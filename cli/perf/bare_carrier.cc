@@ -1,4 +1,4 @@
-// The cheapest call that libfabric has for each operation. docs/performance.md lists them.
+// The floor: the cheapest libfabric call for each operation. docs/performance.md lists them.
 
 #include <rdma/fi_atomic.h>
 #include <rdma/fi_rma.h>
@@ -15,7 +15,7 @@
 namespace weft::perf {
 namespace {
 
-// The same provider's entry with atomics. Null if it has none, as tcp.
+// Returns the same provider's fi_info with FI_ATOMIC, or null if it has no atomics, like tcp.
 absl::StatusOr<fabric::InfoList> EntryWithAtomics(const fabric::Library& library,
                                                   const fi_info& entry) {
   WEFT_ASSIGN_OR_RETURN(const fabric::InfoList hints, library.Copy(entry));
@@ -37,13 +37,13 @@ class BareCarrier final : public Carrier {
         info_(nic.info),
         buffers_(std::move(buffers)),
         keys_(fabric::Registrar::KeyBits(*info_->domain_attr)) {}
-  // The provider lets go of each buffer before it is deregistered.
+  // Closes the endpoint first, so that no buffer is still posted when it is deregistered.
   ~BareCarrier() override {
     if (registrar_) registrar_->ReleaseEndpoint();
     objects_.endpoint.reset();
   }
 
-  // A receive for each message under way, and a few for words; before them, an atomic's operand.
+  // One buffer for the atomics' operand, one per message in flight, and four for control messages.
   static size_t BuffersFor(const Plan& plan) { return 1 + plan.slots + 4; }
 
   absl::Status Open() {
@@ -88,9 +88,9 @@ class BareCarrier final : public Carrier {
 
   absl::StatusOr<bool> Put(const Transfer& transfer) override { return Write(transfer, false); }
 
-  // The target's poll adds to the word. Unlike the layer, it never tells the initiator.
+  // The target adds to the counter when it polls. Unlike Weft, it sends no acknowledgement.
   absl::StatusOr<bool> PutAndSignal(const Transfer& transfer) override {
-    // cxi's writes carry no data, so an atomic follows.
+    // cxi's writes carry no immediate data, so an atomic follows the write.
     if (nic_.applies_atomics()) return Write(transfer, true);
     const std::span<std::byte> bytes = transfer.local;
     if (bytes.size() <= largest_injected_write_) {
@@ -105,7 +105,7 @@ class BareCarrier final : public Carrier {
   }
 
   absl::StatusOr<bool> Get(const Transfer& transfer) override {
-    // The other side's memory begins a page, as ours does.
+    // The remote memory is page-aligned, so the offset determines the alignment.
     const size_t head = fabric::HeadToReadLast(nic_, transfer.remote_offset, transfer.local.size());
     const size_t rest = transfer.local.size() - head;
     const std::array here = {iovec{&transfer.local[head], rest},
@@ -145,7 +145,7 @@ class BareCarrier final : public Carrier {
   }
 
   absl::Status Poll() override {
-    // Only now, as whoever had a message had better things to do first.
+    // Receives are reposted here, not on completion, to keep that off the latency path.
     for (; !unposted_.empty(); unposted_.pop_back()) {
       Context* context = unposted_.back();
       WEFT_ASSIGN_OR_RETURN(
@@ -179,13 +179,13 @@ class BareCarrier final : public Carrier {
     fi_context2 scratch;
     size_t slot;
     bool then_signal;
-    // For a receive.
+    // Set only for a receive.
     std::byte* buffer;
   };
-  // An atomic's request or answer, where the provider has no atomics.
+  // The request or reply of an emulated atomic, for providers without atomics.
   struct Note {
     uint64_t value;
-    // The slot, above a bit that marks an answer.
+    // The slot shifted left by one. Bit 0 marks a reply.
     uint32_t label;
   };
 
@@ -239,7 +239,7 @@ class BareCarrier final : public Carrier {
     });
   }
 
-  // `old` may be null.
+  // Adds 1 to the remote counter, and fetches the previous value unless `old` is null.
   absl::StatusOr<bool> Add(size_t slot, std::byte* old) {
     return Post("an atomic", slot, [&](Context* context) {
       const fi_ioc one{buffers_.bytes().data(), 1};

@@ -8,7 +8,7 @@
 
 namespace weft::perf {
 
-// One-sided access to the other side's memory, which is laid out as our own is. For one thread.
+// One-sided access to the peer's memory, which has the same layout as ours. Not thread-safe.
 class Carrier : Pinned {
  public:
   static constexpr size_t kShortMessage = 16;
@@ -16,7 +16,7 @@ class Carrier : Pinned {
   class User {
    public:
     virtual void OnMessage(std::span<const std::byte> message) = 0;
-    // The transfer's local bytes are free again. A put without a signal is also visible.
+    // The local buffer may be reused. A put without a signal is also visible at the target.
     virtual void OnDone(size_t slot) = 0;
 
    protected:
@@ -25,9 +25,9 @@ class Carrier : Pinned {
 
   struct Plan {
     User& user;
-    // Its first 8 bytes are the word that signals and atomics add 1 to.
+    // The first 8 bytes are the counter that signals and atomics increment.
     std::span<std::byte> memory;
-    // The most transfers, and the most messages, that are under way at once.
+    // The maximum number of transfers, and of messages, in flight.
     size_t slots;
     size_t largest_message;
     bool has_atomics;
@@ -41,15 +41,15 @@ class Carrier : Pinned {
 
   virtual ~Carrier() = default;
 
-  // These give false if they have to be tried again, after a poll.
+  // These return false if the caller must poll and retry.
   virtual absl::StatusOr<bool> Put(const Transfer& transfer) = 0;
   virtual absl::StatusOr<bool> PutAndSignal(const Transfer& transfer) = 0;
   virtual absl::StatusOr<bool> Get(const Transfer& transfer) = 0;
-  // The local bytes get the word's old value.
+  // Stores the counter's previous value in the local buffer.
   virtual absl::StatusOr<bool> FetchAdd(const Transfer& transfer) = 0;
-  // The local bytes are the message.
+  // Sends the local buffer as a message.
   virtual absl::StatusOr<bool> Send(const Transfer& transfer) = 0;
-  // Copies the message out, and reports nothing.
+  // Copies the message before returning, and does not call OnDone.
   virtual absl::StatusOr<bool> SendShort(std::span<const std::byte> message) = 0;
 
   virtual absl::Status Poll() = 0;

@@ -6,11 +6,11 @@
 #include "cli/perf/carrier.h"
 #include "protocols/node.h"
 
-// The two carriers. Each meets its like on the other side of `line`.
+// The two RMA backends. Each connects to the same kind of backend at the other end of `bootstrap`.
 
 namespace weft::perf {
 
-// The floor: bare libfabric calls on the device's first NIC, with no lock, check or recovery.
+// The floor: raw libfabric calls on the device's first NIC, with no locks, checks or recovery.
 absl::StatusOr<std::unique_ptr<Carrier>> OpenBareCarrier(std::shared_ptr<Node> node, int device,
                                                          driver::Line& line,
                                                          const Carrier::Plan& plan);

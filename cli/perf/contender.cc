@@ -20,7 +20,7 @@ absl::StatusOr<Contender> ParseContender(std::string_view text) {
   if (contender.path.empty()) {
     return absl::InvalidArgumentError(absl::StrCat("'", text, "' names no plugin file"));
   }
-  // dlopen looks for a bare name everywhere but here.
+  // dlopen does not search the current directory for a bare file name.
   std::error_code absent;
   if (contender.path.find('/') == std::string::npos &&
       std::filesystem::exists(contender.path, absent)) {
@@ -35,7 +35,7 @@ absl::StatusOr<Contender> ParseContender(std::string_view text) {
     if (equals != 0 && equals != std::string_view::npos) {
       contender.variables.emplace_back(parts[i].substr(0, equals), parts[i].substr(equals + 1));
     } else if (equals != 0 && !contender.variables.empty()) {
-      // The rest of a value that is itself a list.
+      // Continues a value that itself contains commas.
       absl::StrAppend(&contender.variables.back().second, ",", parts[i]);
     } else {
       return absl::InvalidArgumentError(absl::StrCat("'", parts[i], "' is not NAME=VALUE"));

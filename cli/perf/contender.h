@@ -9,14 +9,14 @@
 
 namespace weft::perf {
 
-// A plugin to be measured, and the variables that it runs with.
+// A plugin to measure, and the environment variables to set for it.
 struct Contender {
   std::string label;
   std::string path;
   std::vector<std::pair<std::string, std::string>> variables;
 };
 
-// Reads "[LABEL=]PATH[,NAME=VALUE]...". Without a label, libnccl-net-x.so is called x.
+// Parses "[LABEL=]PATH[,NAME=VALUE]...". The default label of libnccl-net-x.so is x.
 absl::StatusOr<Contender> ParseContender(std::string_view text);
 
 }  // namespace weft::perf

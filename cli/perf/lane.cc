@@ -12,7 +12,7 @@ using driver::Pipe;
 absl::StatusOr<Lane> Lane::Create(std::unique_ptr<Pipe> pipe, bool sending, size_t size) {
   const size_t stride = std::max<size_t>(size, 64);
   WEFT_ASSIGN_OR_RETURN(Pages slots, Pages::Map(stride * Pipe::kDepth));
-  // Untouched pages would all be the kernel's one page of zeroes, and too quick to copy from.
+  // Untouched pages would all map to the kernel's zero page, making copies unrealistically fast.
   std::ranges::fill(slots.bytes(), std::byte{1});
   WEFT_RETURN_IF_ERROR(pipe->Register(slots.bytes()));
   return Lane(std::move(slots), std::move(pipe), sending, size, stride);

@@ -9,7 +9,7 @@
 
 namespace weft::perf {
 
-// A pipe with a buffer for each message in flight. Messages carry their number, which is checked.
+// A comm with a buffer for each message in flight. The receiver checks each sequence number.
 class Lane {
  public:
   static absl::StatusOr<Lane> Create(std::unique_ptr<driver::Pipe> pipe, bool sending, size_t size);
@@ -19,7 +19,7 @@ class Lane {
   bool finished() const { return pipe_->completed() == ordered_; }
   bool can_post() const { return pipe_->posted() != ordered_ && pipe_->has_room(); }
 
-  // One visit of NCCL's proxy: posts if there is room, and otherwise tests the oldest request.
+  // One step of NCCL's proxy: posts if there is room, and otherwise tests the oldest request.
   absl::Status Visit();
   absl::Status Post() { return pipe_->Post(NextBuffer()); }
   absl::Status Await();
@@ -44,13 +44,13 @@ class Lane {
   uint64_t ordered_ = 0;
 };
 
-// The receiving lanes come first.
+// The receiving rings come first.
 absl::StatusOr<std::vector<Lane>> LanesOf(absl::StatusOr<driver::Rank::Connections> connections,
                                           size_t size);
-// Both ends of new comms from `rank` to itself.
+// Opens comms from `rank` to itself, and returns rings for both ends.
 absl::StatusOr<std::vector<Lane>> LanesToSelf(driver::Rank& rank, size_t comms, size_t size);
 
-// Visits the lanes in turn, until each has carried that many more.
+// Progresses the rings round-robin, until each has completed `messages_per_ring` more messages.
 absl::Status Flow(std::vector<Lane>& lanes, uint64_t messages_per_lane);
 
 }  // namespace weft::perf

@@ -10,7 +10,7 @@ class LayerCarrier final : public Carrier {
  public:
   LayerCarrier(std::unique_ptr<onesided::Transport> transport, User& user)
       : user_(user), transport_(std::move(transport)) {}
-  // Callbacks that are owed find this object whole.
+  // Closes first, so that pending callbacks run while all members are still alive.
   ~LayerCarrier() override { transport_->Close(); }
 
   absl::Status Meet(driver::Line& line, std::span<std::byte> memory) {

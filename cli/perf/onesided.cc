@@ -19,9 +19,9 @@ static_assert(kLargestActiveMessage == onesided::kLargestSend);
 absl::StatusOr<double> MeasureOneSided(const Workload& workload, size_t contender,
                                        const std::vector<int>& devices, driver::Line& line,
                                        bool client, const Effort& effort) {
-  // Never destroyed, as the environment that a publisher has made must last.
+  // Never destroyed, as `environ` may point into the EnvInjector.
   static Process& process = *new Process;
-  // The floor too takes its NIC, and libfabric's settings, from a node.
+  // The floor also needs a runtime, to choose its NIC and set libfabric's variables.
   WEFT_ASSIGN_OR_RETURN(
       const std::shared_ptr<Node> node,
       Node::CreateForOneSided(Publisher::UsersEnvironment(), process.publisher, process.log));

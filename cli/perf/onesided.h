@@ -10,11 +10,11 @@
 
 namespace weft::perf {
 
-// One-sided workloads take no plugin: they compare bare libfabric calls with the layer that is
-// linked in.
+// One-sided workloads load no plugin. They compare raw libfabric calls with the one-sided layer
+// that is linked into this program.
 inline constexpr std::array<std::string_view, 2> kOneSidedContenders = {"floor", "weft"};
 
-// For a process that is there for this alone, and has one thread. Several devices are fused.
+// Call only in a dedicated, single-threaded process. Several devices are fused into one.
 absl::StatusOr<double> MeasureOneSided(const Workload& workload, size_t contender,
                                        const std::vector<int>& devices, driver::Line& line,
                                        bool client, const Effort& effort);

@@ -18,7 +18,7 @@ absl::StatusOr<uint64_t> ResidentBytes() {
 
 absl::StatusOr<double> TimeRegistration(Side& side, void* comm, size_t regions) {
   driver::Plugin& plugin = side.rank().plugin();
-  // A page each, so that no cache can merge two.
+  // One page per MR, so that no MR cache can merge two.
   const size_t page = Pages::PageSize();
   WEFT_ASSIGN_OR_RETURN(const Pages pages, Pages::Map(regions * page));
   std::vector<void*> handles(regions);
@@ -47,7 +47,7 @@ absl::StatusOr<double> TimeRegistration(Side& side, void* comm, size_t regions) 
 }  // namespace
 
 absl::StatusOr<double> MeasureRegistration(Side& side, const Workload& workload) {
-  // The receiving end, whose memory a peer may have to reach.
+  // Registers on a receive comm, whose memory may need remote access.
   WEFT_ASSIGN_OR_RETURN(const auto pipes, side.Connect(0, 1));
   WEFT_RETURN_IF_ERROR(side.Swap(0).status());
   double seconds = 0;

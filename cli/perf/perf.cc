@@ -17,19 +17,20 @@ namespace {
 using driver::Child;
 using driver::Line;
 
-// Tells a client from a stray caller.
+// Distinguishes a client from a stray connection.
 constexpr std::string_view kFirstWords = "weft perf";
 
-// With more, a measurement takes one turn, so that the buffers of all never exist at once.
+// A workload with more buffer memory than this runs in a single time slice, so that the buffers of
+// all candidates are never allocated at once.
 constexpr uint64_t kMostBytesWhileStopped = uint64_t{256} << 20;
 
 struct Greeting {
-  // Changes whenever what the two sides say does.
+  // Change this whenever the messages between client and server change.
   uint32_t dialect = 0x77667003;
   uint32_t contenders = 0;
 };
 
-// A turn for a contender, which starts on the workload unless it is in the midst of it.
+// Tells the server to run one time slice of a candidate, starting the workload if necessary.
 struct Job {
   static constexpr uint64_t kNoMore = UINT64_MAX;
 
@@ -84,7 +85,7 @@ absl::StatusOr<double> RunInThisProcess(const Options& options, const Job& job, 
   Effort effort = options.effort;
   effort.give_way = [&]() -> absl::Status {
     if (BytesInFlight(job.workload) > kMostBytesWhileStopped) return absl::OkStatus();
-    // The other side may still need this one's threads.
+    // Waits for the peer before yielding, as it may still need this process's threads to progress.
     WEFT_RETURN_IF_ERROR(line.Meet());
     return give_way();
   };
@@ -103,13 +104,13 @@ absl::StatusOr<double> RunInThisProcess(const Options& options, const Job& job, 
   return figure;
 }
 
-// One side's processes, by contender.
+// One side's runner processes, by candidate index.
 class Field {
  public:
   Field(const Options& options, Line& line, bool client)
       : options_(options), line_(line), client_(client) {}
 
-  // Gives the figure if that was the contender's last turn.
+  // Returns the result if this was the candidate's last time slice.
   absl::StatusOr<std::optional<double>> Run(const Job& job) {
     if (!runners_.contains(job.contender)) {
       const auto body = [&](const Runner::GiveWay& give_way) {
@@ -150,7 +151,7 @@ absl::Status Follow(const Options& options, Line line) {
 }
 
 absl::Status LeadRound(const Options& options, Line& line, size_t round, Report::Row& row) {
-  // No plugin always goes first.
+  // Rotates the order each round, so that no plugin always goes first.
   std::deque<size_t> queue;
   for (size_t i = 0; i < row.labels.size(); ++i) queue.push_back((round + i) % row.labels.size());
   for (Field field(options, line, true); !queue.empty(); queue.pop_front()) {
@@ -192,7 +193,7 @@ absl::StatusOr<Report> Measure(const Options& options, const std::string& peer) 
   }
   driver::DefaultToLoopback();
   WEFT_ASSIGN_OR_RETURN(auto ends, Line::Pair(options.time_limit));
-  // Each process closes the end that is not its own, so that the other's exit is noticed.
+  // Each process closes the other's socket, so that it sees end-of-file when the other exits.
   const auto keep = [&ends](Line& own) {
     Line kept = std::move(own);
     const auto closed = std::move(ends);

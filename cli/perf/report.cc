@@ -18,8 +18,8 @@ double Median(std::vector<double> samples) {
   return (samples[samples.size() / 2] + samples[(samples.size() - 1) / 2]) / 2;
 }
 
-// Only the figures of one round have met the same noise. Not finite if the first plugin's are all
-// 0.
+// The median of per-round ratios to the first plugin, since only samples of the same round saw the
+// same noise. NaN if all samples of the first plugin are 0.
 double Ratio(const Report::Row& row, size_t plugin) {
   std::vector<double> ratios;
   for (size_t round = 0; round < row.samples.front().size(); ++round) {

@@ -10,9 +10,9 @@ namespace weft::perf {
 struct Report {
   struct Row {
     Workload workload;
-    // Ratios are to the first of these.
+    // Ratios are relative to the first label.
     std::vector<std::string> labels;
-    // By plugin, then by round.
+    // Indexed by plugin, then by round.
     std::vector<std::vector<double>> samples;
   };
 

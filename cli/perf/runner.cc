@@ -11,7 +11,7 @@ using driver::Line;
 
 namespace {
 
-// Seldom enough not to disturb a measurement.
+// Long enough that polling does not disturb a measurement.
 constexpr Duration kBetweenLooks = std::chrono::milliseconds(50);
 
 }  // namespace
@@ -40,7 +40,7 @@ absl::StatusOr<Runner> Runner::Start(Body body, Duration limit) {
 absl::StatusOr<std::optional<double>> Runner::TakeTurn(const Line& other_side) {
   const Instant start = Clock::now();
   kill(child_.process(), SIGCONT);
-  // If it has died, the read below says so.
+  // If the child has died, the read below detects that.
   leash_.Write('t').IgnoreError();
   for (bool over = false; !over;) {
     over = leash_.HasInputWithin(kBetweenLooks);

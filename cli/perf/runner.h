@@ -9,18 +9,18 @@
 
 namespace weft::perf {
 
-// The process that takes one side of one measurement. It runs only in its turns: between them it is
-// stopped, with all its threads, so that they cost no other measurement anything.
+// The process that runs one side of one measurement. Between its time slices it is stopped with
+// SIGSTOP, so that its threads take no CPU time from other measurements.
 class Runner {
  public:
-  // Ends a turn, and returns at the start of the next.
+  // Ends a time slice, and returns at the start of the next.
   using GiveWay = std::function<absl::Status()>;
   using Body = absl::FunctionRef<absl::StatusOr<double>(GiveWay)>;
 
-  // Its turns may take `limit` in all.
+  // `timeout` bounds the total of all time slices.
   static absl::StatusOr<Runner> Start(Body body, Duration limit);
 
-  // Gives the figure after the last turn. It fails soon after `other_side` has hung up.
+  // Returns the result after the last time slice. Fails soon after `other_side` is closed.
   absl::StatusOr<std::optional<double>> TakeTurn(const driver::Line& other_side);
 
  private:
@@ -37,7 +37,7 @@ class Runner {
   Duration spent_{};
 };
 
-// Gives the other side a few seconds to end by itself, after our process has failed.
+// After a local failure, waits a few seconds for the peer to print its own error and exit.
 void AwaitExplanationFrom(const driver::Line& other_side);
 
 }  // namespace weft::perf

@@ -21,7 +21,7 @@ absl::StatusOr<std::unique_ptr<Side>> Side::Join(driver::Rank& rank, driver::Lin
 
 absl::StatusOr<driver::Rank::Connections> Side::Connect(size_t to_server, size_t to_client) {
   const auto swap = [&](const std::vector<Handle>& ours) -> absl::StatusOr<std::vector<Handle>> {
-    // One side writes first, as both at once could fill the socket.
+    // The client writes first, since two large writes at once could deadlock.
     if (client()) WEFT_RETURN_IF_ERROR(line_.WriteAll(ours));
     WEFT_ASSIGN_OR_RETURN(auto theirs, line_.ReadAll<Handle>(client() ? to_server : to_client));
     if (!client()) WEFT_RETURN_IF_ERROR(line_.WriteAll(ours));

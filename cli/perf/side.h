@@ -9,7 +9,7 @@
 
 namespace weft::perf {
 
-// One side of a measurement through a plugin.
+// The client or server side of a measurement through a plugin.
 class Side final : public Timekeeper {
  public:
   static absl::StatusOr<std::unique_ptr<Side>> Join(driver::Rank& rank, driver::Line& line,

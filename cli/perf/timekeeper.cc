@@ -7,14 +7,14 @@
 namespace weft::perf {
 namespace {
 
-// A shared host changes speed within tens of milliseconds.
+// Slices are short because a shared host's speed changes within tens of milliseconds.
 constexpr double kSecondsPerStretch = 0.005;
-// It touches the buffers, so it says nothing of the pace.
+// The first batch faults the buffers in, so it is not timed.
 constexpr uint64_t kFirstBatch = driver::Pipe::kDepth;
-// So that filling and draining the pipes is a small part of it.
+// Keeps filling and draining the pipeline a small part of each slice.
 constexpr uint64_t kShortestStretch = 4 * driver::Pipe::kDepth;
 
-// What the client announces, if not the size of a batch.
+// Commands from the client. Any other value is the size of the next batch.
 constexpr uint64_t kEnd = 0;
 constexpr uint64_t kGiveWay = UINT64_MAX;
 
@@ -39,7 +39,7 @@ absl::StatusOr<uint64_t> OperationsThatTake(double wanted, Timekeeper::Batch bat
 }  // namespace
 
 absl::StatusOr<double> Timekeeper::TimeTogether(Batch batch) {
-  // The time runs until both are done.
+  // The timed interval ends when both sides are done.
   const auto run = [&](uint64_t operations) -> absl::Status {
     if (client_) WEFT_RETURN_IF_ERROR(Swap(operations).status());
     WEFT_RETURN_IF_ERROR(batch(operations));
@@ -80,7 +80,7 @@ absl::StatusOr<double> Timekeeper::TimeInStretches(Batch batch) {
     operations = std::max(operations, kShortestStretch);
     WEFT_RETURN_IF_ERROR(Swap(kGiveWay).status());
     WEFT_RETURN_IF_ERROR(effort_.give_way());
-    // The others have had the caches meanwhile.
+    // Warms the CPU caches again, since other candidates have run in between.
     WEFT_RETURN_IF_ERROR(batch(operations / 4));
     WEFT_ASSIGN_OR_RETURN(const double taken, SecondsFor(batch, operations));
     seconds += taken;

@@ -9,15 +9,16 @@
 
 namespace weft::perf {
 
-// How long to measure: a fixed number of operations, or else about `time`.
+// How long to measure: exactly `operations`, or about `time` if that is 0.
 struct Effort {
   Duration time;
   uint64_t operations = 0;
-  // Both sides call it between two stretches of that time, to let other measurements have theirs.
+  // Both sides call this between time slices, to let the other candidates run.
   std::function<absl::Status()> give_way = [] { return absl::OkStatus(); };
 };
 
-// One of the two processes of a measurement. The client leads and keeps the time.
+// Times batches of operations on one side of a measurement. The client chooses the batch sizes and
+// reads the clock.
 class Timekeeper : Pinned {
  public:
   // Runs `operations` operations.
@@ -25,13 +26,13 @@ class Timekeeper : Pinned {
 
   bool client() const { return client_; }
 
-  // Sends a word each way, and so is a barrier. It goes through what is measured, since that may
-  // need calls to finish what it has begun.
+  // Exchanges a word with the peer, which is also a barrier. It uses the transport under test,
+  // since that may need polling to finish earlier operations.
   virtual absl::StatusOr<uint64_t> Swap(uint64_t word) = 0;
 
-  // Warms up, then times `batch` on both sides. Gives the client the seconds per operation.
+  // Warms up, then times `batch` on both sides. On the client, returns the seconds per operation.
   absl::StatusOr<double> TimeTogether(Batch batch);
-  // The same for work that only this side does, in one stretch.
+  // Like TimeBothSides, for work that only this side does. Runs in a single time slice.
   absl::StatusOr<double> TimeAlone(Batch batch) const;
 
  protected:

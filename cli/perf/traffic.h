@@ -3,7 +3,7 @@
 #include "cli/perf/side.h"
 #include "cli/perf/workload.h"
 
-// The workloads that move messages. Each gives the client its figure, in the workload's unit.
+// The workloads that send messages. On the client, each returns a result in the workload's unit.
 
 namespace weft::perf {
 

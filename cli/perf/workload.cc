@@ -17,13 +17,13 @@ namespace {
 struct Form {
   std::string_view name;
   bool has_size;
-  // Empty if it takes none.
+  // The count parameter's name in the help. Empty if the workload has no count.
   std::string_view count;
   std::string_view unit;
   std::string_view meaning;
 };
 
-// In the order of Workload::Kind.
+// Indexed by Workload::Kind.
 constexpr auto kForms = std::to_array<Form>({
     {"latency", true, "", "us", "half a round trip, with receives posted ahead"},
     {"stream", true, "COMMS", "k msg/s", "one way, with 8 messages in flight per comm"},
@@ -42,7 +42,7 @@ constexpr auto kForms = std::to_array<Form>({
 constexpr uint64_t kLargestMessage = uint64_t{1} << 30;
 constexpr uint64_t kMostInFlight = uint64_t{8} << 30;
 constexpr uint64_t kLargestCount = 1000000;
-// The floor posts a receive for each, and shm takes few more.
+// The floor posts one receive per unit of depth, and shm allows few more than this.
 constexpr uint64_t kLargestDepth = 512;
 
 const Form& FormOf(const Workload& workload) { return kForms[static_cast<size_t>(workload.kind)]; }
@@ -60,7 +60,7 @@ absl::Status ValidateOneSided(const Workload& workload) {
   if (workload.count == 0 || workload.count > kLargestDepth) {
     return absl::InvalidArgumentError(absl::StrCat("the depth must be from 1 to ", kLargestDepth));
   }
-  // Each begins with its number.
+  // Each payload starts with an 8-byte sequence number.
   const uint64_t least = FormOf(workload).has_size ? sizeof(uint64_t) : 0;
   const uint64_t most = SendsActiveMessages(workload) ? kLargestActiveMessage : kLargestMessage;
   if (workload.size < least || workload.size > most || BytesInFlight(workload) > kMostInFlight) {

@@ -9,7 +9,7 @@
 
 namespace weft::perf {
 
-// Fixed-width, since it goes to the server.
+// The fields are fixed-width, since the struct is sent to the server.
 struct Workload {
   enum class Kind : uint32_t {
     kLatency,
@@ -27,7 +27,7 @@ struct Workload {
   };
 
   Kind kind;
-  // Comms, registered regions, or operations in flight.
+  // The number of comms, registered regions, or operations in flight.
   uint32_t count;
   // Bytes per message.
   uint64_t size;
@@ -35,21 +35,21 @@ struct Workload {
 
 inline constexpr uint64_t kLargestActiveMessage = 65536;
 
-// "stream:128K:2", and the other forms of WorkloadHelp.
+// Parses a workload such as "stream:128K:2". WorkloadHelp lists the syntax.
 absl::StatusOr<Workload> ParseWorkload(std::string_view text);
-// Whether its numbers are within what the program can run.
+// Checks that the size and count are within the supported limits.
 absl::Status Validate(const Workload& workload);
-// In the form that ParseWorkload reads.
+// Returns the text that ParseWorkload accepts.
 std::string NameOf(const Workload& workload);
 std::string_view UnitOf(const Workload& workload);
-// In that unit, from the seconds for one round trip, or for one operation on each comm.
+// Converts the seconds for one round trip, or for one operation on each comm, to UnitOf(workload).
 double FigureOf(const Workload& workload, double seconds);
 
 inline bool IsOneSided(const Workload& workload) { return workload.kind >= Workload::Kind::kPut; }
 inline bool SendsActiveMessages(const Workload& workload) {
   return workload.kind >= Workload::Kind::kMessage;
 }
-// The buffers of one side, roughly.
+// The approximate buffer memory of one side.
 uint64_t BytesInFlight(const Workload& workload);
 bool IsLatency(const Workload& workload);
 

@@ -4,7 +4,7 @@
 
 namespace weft::settings {
 
-// The facts of SettingsReference and OfiVariablesReference, as JSON.
+// The contents of SettingsReference and OfiVariablesReference, as JSON.
 std::string SettingsAsJson();
 std::string OfiVariablesAsJson();
 

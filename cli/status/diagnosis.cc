@@ -68,7 +68,7 @@ std::pair<Kind, std::string> Condition(const Job& job, const WaitGraph::Party& p
   return {Kind::kLate, "It is alive, and waits for no one on the network"};
 }
 
-// For each host, a process there that waits on the network.
+// Maps each host to the name of one process there that is waiting on the network.
 using Waiters = absl::flat_hash_map<std::string_view, std::string_view>;
 
 Waiters WaitersByHost(const WaitGraph& graph) {
@@ -97,7 +97,7 @@ Finding BlameOne(const Job& job, const WaitGraph& graph, const Waiters& waiters,
   return finding;
 }
 
-// The one with which the most others have lost touch, in either direction.
+// Returns the member that has lost contact with the most others, in either direction.
 size_t MostCutOff(const WaitGraph& graph, const WaitGraph::Group& circle) {
   return *std::ranges::max_element(circle, {}, [&](size_t member) {
     std::set<size_t> others;
@@ -112,7 +112,7 @@ size_t MostCutOff(const WaitGraph& graph, const WaitGraph::Group& circle) {
   });
 }
 
-// Processes wait in a circle whenever the network between two of them fails.
+// A cycle need not be a deadlock: a network failure between two processes also causes one.
 Finding BlameCircle(const WaitGraph& graph, const WaitGraph::Group& circle) {
   const std::vector<WaitGraph::Party>& parties = graph.parties();
   std::vector<Edge> edges;

@@ -7,26 +7,26 @@
 
 namespace weft::status {
 
-// Something that holds a job up.
+// A possible cause of a stalled job.
 struct Finding {
-  // The surest cause first.
+  // Ordered from the most certain cause to the least.
   enum class Kind { kSilent, kUnreachable, kEnded, kLate, kStuck, kCircle, kRailOut };
 
   Kind kind;
-  // Whom to look at. Null for a peer that has no file.
+  // The suspect. Null for a peer that has no metrics file.
   const Process* process;
-  // How many other processes it holds up, or for a rail how many peers have lost it.
+  // The number of blocked processes, or for kRailDown the number of affected peers.
   size_t affected;
-  // The longest wait for it.
+  // The longest wait for the suspect.
   double seconds;
   std::string text;
-  // Another process on its host waits on the network, and it may be waiting for that one.
+  // The suspect may only be waiting for another process on its host, which waits on the network.
   bool may_be_blameless = false;
 };
 
 std::string_view NameOf(Finding::Kind kind);
 
-// The likeliest cause first.
+// Returns the likeliest cause first.
 std::vector<Finding> Diagnose(const Job& job, const WaitGraph& graph);
 
 }  // namespace weft::status

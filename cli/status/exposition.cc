@@ -21,7 +21,7 @@ std::string ConsumeName(std::string_view& text) {
   return name;
 }
 
-// Up to and with the closing quote.
+// Consumes a label value, including its closing quote.
 std::optional<std::string> ConsumeQuoted(std::string_view& text) {
   std::string value;
   for (size_t i = 0; i < text.size(); ++i) {

@@ -11,7 +11,7 @@ namespace weft::status {
 
 // One line of Prometheus's text format.
 struct Sample {
-  // Empty if it has none of that name.
+  // Returns an empty string if the sample has no such label.
   std::string_view Label(std::string_view key) const;
 
   std::string name;

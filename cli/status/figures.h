@@ -2,7 +2,7 @@
 
 #include <string>
 
-// Figures in a few characters, for people.
+// Compact, human-readable number formats.
 
 namespace weft::status {
 

@@ -15,7 +15,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// Far beyond any file of Weft's.
+// Much larger than any metrics file that Weft writes.
 constexpr uintmax_t kLargestFile = 16 << 20;
 
 absl::StatusOr<std::optional<Process>> ReadProcess(const fs::directory_entry& entry) {
@@ -33,7 +33,7 @@ absl::StatusOr<std::optional<Process>> ReadProcess(const fs::directory_entry& en
   return Process::From(samples);
 }
 
-// Shorter numbers are smaller ones.
+// Comparing lengths first sorts decimal strings numerically.
 auto PlaceOf(const Process& process) {
   using Text = std::string_view;
   return std::tuple(Text(process.job), process.rank.size(), Text(process.rank), Text(process.host),
@@ -43,7 +43,7 @@ auto PlaceOf(const Process& process) {
 }  // namespace
 
 absl::StatusOr<Job> Job::Read(const fs::path& folder) {
-  // Taken first, so that a slow file system makes no process look silent.
+  // Read before the files, so that a slow file system does not make processes look silent.
   const double now = absl::ToDoubleSeconds(absl::Now() - absl::UnixEpoch());
   std::vector<Process> processes;
   std::vector<std::string> unread;
@@ -77,7 +77,7 @@ Job::Job(std::vector<Process> processes, double now, std::vector<std::string> un
   std::ranges::sort(processes_, {}, PlaceOf);
   for (size_t i = 0; i < processes_.size(); ++i) {
     const Process& process = processes_[i];
-    // One host's clock that runs ahead must not make all other files old.
+    // Capped at `now`, so that one host's fast clock does not make all other files look stale.
     newest_ = std::max(newest_, std::min(process.written, now));
     for (const std::string& endpoint : process.endpoints) by_endpoint_[endpoint] = i;
     size_t& known = by_host_and_pid_.try_emplace({process.host, process.pid}, i).first->second;
@@ -94,7 +94,7 @@ const Process* Job::ProcessOf(const std::string& endpoint, const Peer& peer) con
   if (const auto found = by_endpoint_.find(endpoint); found != by_endpoint_.end()) {
     return &processes_[found->second];
   }
-  // The endpoint has closed, or is newer than the file.
+  // The peer's worker has closed, or is newer than its process's file.
   const auto found = by_host_and_pid_.find(std::pair(peer.host, peer.pid));
   return found == by_host_and_pid_.end() ? nullptr : &processes_[found->second];
 }

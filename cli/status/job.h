@@ -9,28 +9,28 @@
 
 namespace weft::status {
 
-// The processes of one folder of metrics, at one look.
+// A snapshot of all processes that have a file in one metrics directory.
 class Job {
  public:
   enum class State { kRunning, kSilent, kEnded };
 
-  // Files of other programs are passed over.
+  // Ignores files of other programs.
   static absl::StatusOr<Job> Read(const std::filesystem::path& folder);
 
   // `now` is in Unix time.
   Job(std::vector<Process> processes, double now, std::vector<std::string> unread = {});
 
-  // In the order of their ranks.
+  // Sorted by job, then by rank.
   const std::vector<Process>& processes() const { return processes_; }
   // Each file that could not be read, and why.
   const std::vector<std::string>& unread() const { return unread_; }
   double now() const { return now_; }
 
   State StateOf(const Process& process) const;
-  // Whether its file is about as new as the newest. So a job that was killed is judged as it was
-  // then, and files left by an earlier job are not.
+  // Whether the process's file is about as recent as the newest file. A killed job is thus
+  // diagnosed in its last state, and files left by an earlier job are ignored.
   bool IsCurrent(const Process& process) const { return !process.OverdueAt(newest_); }
-  // Null if it has no file here.
+  // Returns null if the peer has no file in the directory.
   const Process* ProcessOf(const std::string& endpoint, const Peer& peer) const;
 
  private:

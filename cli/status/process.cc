@@ -10,10 +10,10 @@
 namespace weft::status {
 namespace {
 
-// Beyond three intervals, for a slow file system and clocks that differ a little.
+// Allowed on top of three write intervals, for a slow file system and small clock skew.
 constexpr double kGrace = 2;
 
-// No figure of Weft's is negative or beyond 64 bits, so this changes only those of a damaged file.
+// Weft writes no value that is negative or beyond 64 bits, so this affects only corrupt files.
 double FigureOf(const Sample& sample) {
   return std::isnan(sample.value) ? 0 : std::clamp(sample.value, 0.0, 1e19);
 }

@@ -9,7 +9,7 @@
 
 #include "cli/status/exposition.h"
 
-// What one file of metrics says. Times are in seconds, and texts are outside text.
+// The contents of one process's metrics file. Times are in seconds, and strings are untrusted.
 
 namespace weft::status {
 
@@ -20,16 +20,16 @@ struct Wait {
 
 struct Latency {
   std::optional<double> Mean() const;
-  // The bound of the bucket that holds this share of the samples.
+  // Returns the upper bound of the histogram bucket that contains the quantile.
   std::optional<double> Quantile(double share) const;
 
-  // How many samples took no longer than each bound.
+  // Cumulative sample counts, by upper bound.
   std::map<double, uint64_t> buckets;
   uint64_t samples = 0;
   double sum = 0;
 };
 
-// Of a device, a rail or a peer. A rail counts only what it sends.
+// The counters of a device, a rail or a peer. A rail counts only what it sends.
 struct Counters {
   void Add(const Counters& other);
   Wait AllWaits() const;
@@ -41,7 +41,7 @@ struct Counters {
   uint64_t retries = 0;
   uint64_t failovers = 0;
   uint64_t errors = 0;
-  // By what they await.
+  // Keyed by the "awaits" label.
   std::map<std::string, Wait> waits;
   Latency latency;
 };
@@ -53,7 +53,7 @@ struct Rail {
 };
 
 struct Peer {
-  // A live one answers a call within about a second.
+  // A live peer answers a probe within about a second.
   bool unanswering() const { return lost || silent >= 2; }
 
   Counters counters;
@@ -67,12 +67,12 @@ struct Peer {
 struct Device {
   Counters counters;
   std::map<std::string, Rail> rails;
-  // By their endpoints.
+  // Keyed by the peer's worker id.
   std::map<std::string, Peer> peers;
 };
 
 struct Process {
-  // Nothing if the samples are not Weft's. Those that this release does not know are passed over.
+  // Returns nullopt if the samples are not Weft's. Unknown metrics are ignored.
   static std::optional<Process> From(std::span<const Sample> samples);
 
   Counters Total() const;

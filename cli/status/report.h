@@ -12,22 +12,22 @@
 
 namespace weft::status {
 
-// A job, and what follows from its figures.
+// A job's metrics, and the diagnosis derived from them.
 struct Report : Pinned {
-  // `ranks` are those to show, or all if it is empty. The findings are of all.
+  // `ranks` selects the ranks to show, or all if empty. The findings always cover all ranks.
   Report(Job read, double least, const std::vector<std::string>& ranks);
 
   Job job;
   double least_wait;
   WaitGraph graph;
   std::vector<Finding> findings;
-  // Places in the job's processes, and so in the graph's parties.
+  // Indices into job.processes(), which are also indices into graph.vertices().
   std::vector<size_t> shown;
 };
 
 std::string_view NameOf(Job::State state);
 
-// Turns the totals of successive looks into bytes per second.
+// Computes bytes per second from the totals of successive snapshots.
 class Rates {
  public:
   struct Rate {
@@ -36,7 +36,7 @@ class Rates {
   };
 
   void Update(const Job& job);
-  // Nothing until it has written twice.
+  // Returns nullopt until a running process has written its file twice.
   std::optional<Rate> Of(const Process& process) const;
 
  private:
@@ -51,12 +51,12 @@ class Rates {
 };
 
 struct Layout {
-  // Further tables.
+  // Whether to add the per-rail and per-peer tables.
   bool rails = false;
   bool peers = false;
-  // With these, traffic is shown per second.
+  // If set, traffic is shown as rates instead of totals.
   const Rates* rates = nullptr;
-  // Of the screen. The tables are cut to leave room for the findings.
+  // The screen's height. The tables are truncated to leave room for the findings.
   std::optional<size_t> lines;
   terminal::Palette palette{};
 };

@@ -10,19 +10,19 @@
 namespace weft::status {
 
 struct Options {
-  // What WEFT_METRICS_DIR is to the job.
+  // The job's WEFT_METRICS_DIR.
   std::string folder;
   std::vector<std::string> ranks;
   bool rails = false;
   bool peers = false;
   bool json = false;
-  // Shorter waits are not held against anyone.
+  // Shorter waits are ignored in the diagnosis.
   Duration least_wait = std::chrono::seconds(2);
   Duration refresh = std::chrono::seconds(2);
 };
 
 absl::Status Show(const Options& options, std::ostream& out);
-// Returns only once the output fails. A folder that has no metrics yet is waited for.
+// Refreshes until writing the output fails. Keeps polling a directory that has no metrics yet.
 absl::Status Watch(const Options& options, std::ostream& out);
 
 }  // namespace weft::status

@@ -22,7 +22,7 @@ namespace fs = std::filesystem;
 constexpr Duration kNap = std::chrono::milliseconds(50);
 
 struct Trace {
-  // The earliest time if there is no such file.
+  // Returns the minimum time if the file does not exist.
   fs::file_time_type Written() const {
     std::error_code ignored;
     return fs::last_write_time(path, ignored);
@@ -33,11 +33,11 @@ struct Trace {
   fs::file_time_type written_before{};
 };
 
-// A new file each time, as its time alone may be too coarse to tell two requests apart.
+// Replaces the file each time, as its mtime alone may be too coarse to tell two requests apart.
 absl::Status Request(const fs::path& folder) {
   const fs::path draft = folder / absl::StrCat(".trace.request.", RandomWord(), ".tmp");
   const fs::path request = folder / "trace.request";
-  // The job may be another user's.
+  // World-readable, since the job may run as another user.
   if (std::ofstream(draft) && chmod(draft.c_str(), 0644) == 0 &&
       std::rename(draft.c_str(), request.c_str()) == 0) {
     return absl::OkStatus();

@@ -6,7 +6,7 @@
 namespace weft::status {
 namespace {
 
-// The sum of the peers that a file has no room to name.
+// The label under which a metrics file sums up the peers that it does not list individually.
 constexpr std::string_view kUnnamedPeers = "other";
 
 std::optional<WaitGraph::Edge> LongestWaitFor(const Peer& peer, double least) {
@@ -43,7 +43,7 @@ WaitGraph::WaitGraph(const Job& job, double least) {
       for (const auto& [endpoint, peer] : device.peers) {
         std::optional<Edge> edge = LongestWaitFor(peer, least);
         if (!edge || endpoint == kUnnamedPeers) continue;
-        // What an ended process still had open holds up no one.
+        // Requests that an ended process left open block no one.
         if (processes[from].ended && !edge->lost) continue;
         edge->from = from;
         edge->to = party_of(endpoint, peer);
@@ -59,7 +59,8 @@ WaitGraph::WaitGraph(const Job& job, double least) {
   }
 }
 
-// Only on the word of a process that others can still hear: one that is cut off misses them all.
+// Trusts only reports from processes that others can still reach, since an isolated process sees
+// all of its peers as unresponsive.
 void WaitGraph::MarkDead(const Job& job, const std::vector<Edge>& edges) {
   std::vector<bool> missed(parties_.size());
   for (const Edge& edge : edges) missed[edge.to] = missed[edge.to] || edge.unanswered;
@@ -70,7 +71,7 @@ void WaitGraph::MarkDead(const Job& job, const std::vector<Edge>& edges) {
   }
 }
 
-// Kosaraju's algorithm, whose two passes need no recursion.
+// Finds strongly connected components by Kosaraju's algorithm, without recursion.
 std::vector<WaitGraph::Group> WaitGraph::Ends() const {
   std::vector<Group> ends;
   std::vector<bool> seen(parties_.size());
@@ -112,7 +113,7 @@ WaitGraph::Group WaitGraph::Upstream(Group group, std::vector<bool>& seen) const
 std::vector<size_t> WaitGraph::FinishingOrder() const {
   std::vector<size_t> order;
   std::vector<bool> entered(parties_.size());
-  // A party, and how many of its edges have been followed.
+  // Each entry is a vertex, and the number of its edges followed so far.
   std::vector<std::pair<size_t, size_t>> trail;
   const auto enter = [&](size_t party) {
     if (!entered[party]) trail.emplace_back(party, 0);

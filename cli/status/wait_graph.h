@@ -7,45 +7,45 @@
 
 namespace weft::status {
 
-// Who waits for whom in a job, which must outlive it.
+// The wait-for graph of a job. The Job must outlive it.
 class WaitGraph {
  public:
   struct Edge {
     size_t from;
     size_t to;
-    // The longest wait, and what that awaits.
+    // The longest wait's duration, and its "awaits" label.
     double seconds;
     std::string awaits;
-    // The waiter gets no answer, or has given up.
+    // Whether `to` is unresponsive to `from`, and whether `from` has declared it lost.
     bool unanswered;
     bool lost;
   };
   struct Party {
-    // Null for a peer that has no file.
+    // Null for a peer that has no metrics file.
     const Process* process;
     std::string name;
     std::vector<Edge> waits_for;
     std::vector<Edge> awaited_by;
-    // It neither answers nor writes, so what its last file awaited holds up no one.
+    // The process neither responds nor writes metrics, so the waits in its last file are ignored.
     bool dead = false;
   };
   using Group = std::vector<size_t>;
 
-  // Waits shorter than `least` seconds are those of a job at work, and are left out.
+  // Waits shorter than `min_seconds` are normal in a running job, and are left out.
   WaitGraph(const Job& job, double least);
 
-  // The job's processes come first, in its order.
+  // The first vertices are job.processes(), in the same order.
   const std::vector<Party>& parties() const { return parties_; }
 
-  // Where the waits end: parties that are awaited and wait for no one, each alone; and circles that
-  // wait for no one outside.
+  // Returns the sink components: single vertices that are awaited but wait for no one, and cycles
+  // that wait for no one outside.
   std::vector<Group> Ends() const;
-  // How many others wait for the group, directly or through others.
+  // Counts the other vertices that wait for the group, directly or transitively.
   size_t HeldUpBy(const Group& group) const;
 
  private:
   void MarkDead(const Job& job, const std::vector<Edge>& edges);
-  // Those that lead to the group and are not yet `seen`, with the group itself.
+  // Returns the group, plus every vertex not yet `seen` that transitively waits for it.
   Group Upstream(Group group, std::vector<bool>& seen) const;
   std::vector<size_t> FinishingOrder() const;
 

@@ -7,18 +7,18 @@ namespace weft::terminal {
 
 enum class Tone { kPlain, kHeading, kGood, kDoubtful, kBad };
 
-// Whether `descriptor` is a terminal that obeys escape sequences.
+// Whether `descriptor` is a terminal that supports escape sequences.
 bool IsInteractive(int descriptor);
 
-// Colours text, or leaves it alone.
+// Adds ANSI colors to text, if they are enabled.
 class Palette {
  public:
-  // In colour only on a terminal, and unless NO_COLOR is set.
+  // Enables color only if stdout is a terminal and NO_COLOR is unset.
   static Palette ForStdout();
 
   explicit Palette(bool in_colour = false) : in_colour_(in_colour) {}
 
-  // Escape sequences within `text` are defused.
+  // Also sanitizes `text`, which may be untrusted and contain escape sequences.
   std::string Paint(Tone tone, std::string_view text) const;
 
  private:

@@ -13,13 +13,13 @@
 
 namespace weft::terminal {
 
-// A JSON value to print. It keeps nlohmann/json, which is slow to compile, within one file.
+// A JSON value for output. Confines nlohmann/json, which is slow to compile, to one file.
 class Json {
  public:
   // NOLINTBEGIN(google-explicit-constructor): values are written as literals.
   Json();
   Json(bool value);
-  // Null unless it is finite.
+  // Infinity and NaN print as null.
   Json(double value);
   Json(int64_t value);
   Json(uint64_t value);
@@ -45,9 +45,9 @@ class Json {
   void Append(const Json& item);
   void Set(std::string_view key, const Json& value);
 
-  // Indented, with a final newline, and in ASCII whatever bytes its strings hold.
+  // Returns indented JSON with a final newline. The output is ASCII, whatever the strings hold.
   std::string Text() const;
-  // The same on one line.
+  // Like Text, but on one line.
   std::string Line() const;
 
  private:

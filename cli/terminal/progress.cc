@@ -15,7 +15,7 @@ namespace {
 
 constexpr Duration kBetweenLogLines = std::chrono::seconds(30);
 
-// A line that wraps could not be wiped.
+// The progress line must not wrap, or it could not be erased.
 int UsableColumns() {
   winsize window{};
   const bool known = ioctl(STDERR_FILENO, TIOCGWINSZ, &window) == 0 && window.ws_col > 0;
@@ -32,7 +32,7 @@ Progress::Progress(size_t steps)
 void Progress::Step(std::string_view what) {
   const std::string line = absl::StrCat("[", ++step_, "/", steps_, "] ", Printable(what));
   if (interactive_) {
-    // The cursor goes back, so that a message from another process overwrites the line.
+    // Returns the cursor to column 0, so that another process's output overwrites the line.
     std::fprintf(stderr, "\033[K%.*s\r", UsableColumns(), line.c_str());
     shown_ = true;
   } else if (Clock::now() >= next_line_) {

@@ -7,16 +7,16 @@
 
 namespace weft::terminal {
 
-// Says on stderr how far a long run has come: on a terminal in one line that is wiped at the end,
-// and in a log with a line now and then.
+// Shows the progress of a long run on stderr. A terminal gets one line that is updated in place and
+// erased at the end. A log file gets a line every 30 s.
 class Progress : Pinned {
  public:
   explicit Progress(size_t steps);
   ~Progress() { Wipe(); }
 
-  // The next step begins.
+  // Call at the start of each step.
   void Step(std::string_view what);
-  // Makes way for other output, until the next step.
+  // Erases the line until the next step, so that other output can be printed.
   void Wipe();
 
  private:

@@ -7,7 +7,7 @@
 
 namespace weft::terminal {
 
-// Columns as wide as their contents. Cells may hold outside text.
+// A text table with columns as wide as their contents. Cells may hold untrusted text.
 class Table {
  public:
   enum class Align { kLeft, kRight };
@@ -30,11 +30,11 @@ class Table {
 
  private:
   std::vector<Align> aligns_;
-  // The headings first.
+  // The first row holds the headings.
   std::vector<std::vector<Cell>> rows_;
 };
 
-// With three significant digits, or all that stand before the point.
+// Formats about three significant digits, but never drops a digit before the decimal point.
 std::string ThreeDigits(double figure);
 
 }  // namespace weft::terminal

@@ -1,4 +1,4 @@
-// Each gets an error and a warning that names the cause, and leaves the plugin usable.
+// Bad input must return an error, log a warning that names the cause, and leave the plugin usable.
 
 #include "cli/check/cases/groups.h"
 #include "cli/check/cases/side.h"
@@ -14,7 +14,7 @@ void StaysUsable(Side& side) {
   Connection(side.rank(), side.second_rank(), kKiB).Carry(100);
 }
 
-// Weft knows at its first call.
+// Weft fails on the first connect call, which pedantic mode requires.
 Result ConnectBadly(Rank& rank, Handle handle, int device) {
   void* comm = Pedantic() ? Stale() : nullptr;
   Result result = kSuccess;
@@ -26,7 +26,7 @@ Result ConnectBadly(Rank& rank, Handle handle, int device) {
   return result;
 }
 
-// No byte of these is random, so that no plugin can take one for the address of a real host.
+// The handles hold no random bytes, so that no plugin can mistake one for a real host's address.
 void GarbageHandle(Rank& alice, Rank&) {
   Handle handle{};
   for (const std::byte filler : {std::byte{0}, std::byte{0xff}}) {
@@ -121,7 +121,7 @@ void LongSend(Rank& alice, Rank& bob) {
         SendTooMuch(connection, sent, room, send_first,
                     [&] { Connection(alice, bob, kKiB).Carry(1); });
       }
-      // A plugin need not repeat itself.
+      // A plugin need not warn again after the first time.
       for (const std::string& warning : TakeWarnings()) {
         const std::string cause = absl::StrCat("its receive of ", room, " bytes");
         if (Pedantic() && warning.find(cause) == std::string::npos) Fail(warning);
@@ -207,7 +207,7 @@ void NullArguments(Rank& alice, Rank& bob) {
   expect("test of NULL", plugin.Test(nullptr, &word, nullptr));
 }
 
-// NCCL may do this after a failed set-up, and an error would make it skip its other connections.
+// NCCL may close null comms after a failed setup. An error would make it skip the other comms.
 void ReleasesNull(Rank& alice, Rank&) {
   Plugin& plugin = alice.plugin();
   Succeed("closeSend", plugin.CloseSend(nullptr));

@@ -1,4 +1,4 @@
-// What a plugin holds and survives beyond NCCL's habits.
+// Capacity and robustness beyond what NCCL normally needs.
 
 #include <algorithm>
 #include <deque>
@@ -14,7 +14,7 @@ namespace weft::check {
 namespace {
 
 void PushesBack(Side& side) {
-  // Too large to be done within its post, which would take no room.
+  // Too large to complete inside isend, in which case the send would use no request slot.
   constexpr size_t kSize = 17 * kKiB;
   const size_t group = NeedGroupsOf(1, side.rank());
   const size_t beyond = std::max<size_t>(300, 32 * group + 1);
@@ -84,7 +84,7 @@ void RunTagsAhead(const Connection& connection, size_t largest, size_t slot, boo
   std::vector<std::vector<Place>> groups(32);
   std::vector<Place> places;
   for (auto& group : groups) {
-    // One round has as many as a comm must hold, and the other has groups of every size.
+    // One round fills the comm with maximum-size groups. The other uses random group sizes.
     const size_t count = sends_first ? largest : 1 + random() % largest;
     while (group.size() < count) {
       group.push_back({places.size() * slot, slot, static_cast<int>(random() % 6) * 1000});
@@ -160,7 +160,7 @@ size_t EntriesIn(const char* folder) {
   return static_cast<size_t>(std::distance(std::filesystem::directory_iterator(folder), {}));
 }
 
-// Leaves an unfinished connect, a listener, comms, a registration and a receive to finalize.
+// Calls finalize with a pending connect, listeners, comms, an MR and a receive still open.
 void FinalizeUntidily(Side& side, const Block& buffer) {
   const auto alice = side.NewRank();
   const auto bob = side.NewRank();
@@ -219,7 +219,7 @@ void SurvivesFork(Side& side) {
     connection.receiver->Close();
   });
   in_child([&] {
-    // Some NICs cannot serve a child. Its init then has to say so, and not leave it to time out.
+    // Some NICs are unusable after fork. Init must then fail with a warning, rather than time out.
     const auto plugin = Succeed(Plugin::Load(side.subject().path, side.rank().plugin().version()));
     if (plugin->Init(&CaptureLog) != Result::kSuccess) {
       return ExpectWarning("an init that fails in a child", {"fork"});

@@ -8,15 +8,15 @@ namespace weft::check {
 class Side;
 
 enum class Level {
-  // NCCL relies on it.
+  // Behavior that NCCL relies on.
   kAbi,
-  // Weft promises it, and NCCL can do without.
+  // Behavior that Weft guarantees, but NCCL does not need.
   kPromise,
 };
 
 enum class Sides { kOne = 1, kTwo = 2 };
 
-// Whether a side could as well be a thread.
+// Whether the sides of a case may run as threads, or need processes of their own.
 enum class Needs { kNothing, kProcesses };
 
 struct Case {
@@ -24,20 +24,20 @@ struct Case {
 
   std::string_view name;
   std::string_view demand;
-  // Each side runs it.
+  // Runs once on each side.
   void (*body)(Side& side);
   Sides sides;
   Needs needs = Needs::kNothing;
 };
 
-// The others can work only if these do, and each of these only if those before it do.
+// Prerequisites, in order. If one fails, all later cases are skipped.
 inline constexpr std::string_view kLoadCase = "abi.load";
 inline constexpr std::string_view kInitCase = "abi.init";
 inline constexpr std::string_view kConnectCase = "abi.connect";
 // Every other case keeps the library loaded.
 inline constexpr std::string_view kReloadCase = "abi.reload";
 
-// Those of the ABI first.
+// The abi.* cases come first.
 const std::vector<Case>& AllCases();
 
 }  // namespace weft::check

@@ -1,5 +1,5 @@
-// A peer that aborts, makes no calls, has left, or cannot answer. Closing an end takes its buffer
-// away, so a late access is a crash.
+// Cases where a peer aborts, makes no calls, exits, or stops responding. Closing a TestComm makes
+// its buffer inaccessible, so a late access crashes.
 
 #include <cstdlib>
 
@@ -10,7 +10,8 @@
 namespace weft::check {
 namespace {
 
-// As many messages as Weft sends without their receives, small enough for every provider.
+// As many messages as Weft sends before their receives are posted, of a size that every provider
+// sends eagerly.
 constexpr size_t kWithinCredit = 64;
 constexpr size_t kSmallSize = 4 * kKiB;
 
@@ -57,7 +58,7 @@ void SenderClosesEarly(Side& side) {
   ExpectMessage(*connection.receiver, first, 0, 10, 1);
 }
 
-// Connects to a listener that never accepts, which the ABI does not promise.
+// Connects to a listener that never accepts. The ABI does not guarantee that this works.
 template <bool kFinalizes>
 void ListenerLeaves(Side& side) {
   Rank& alice = side.rank();
@@ -76,7 +77,7 @@ void ListenerLeaves(Side& side) {
               Result::kRemoteError, {"send to"});
 }
 
-// More messages than tcp keeps unmatched are let go for receives that are then cancelled.
+// Sends more messages than tcp's unexpected-message limit, to receives that are then cancelled.
 void AbortSparesOtherComms(Side& side) {
   const Connection bystander(side.rank(), side.second_rank(), kMiB);
   for (const size_t size : {size_t{200}, 8 * kKiB, 200 * kKiB}) {
@@ -149,7 +150,7 @@ void SenderLeaves(Side& side) {
               Result::kRemoteError, {"receive from", "process", "closed"});
 }
 
-// On tcp the last of these are done while their bytes are still in the sender's process or kernel.
+// On tcp the last sends complete while their data is still in the sender's process or kernel.
 void CloseWaitsForDoneSends(Side& side) {
   constexpr size_t kLarge = 512 * kKiB;
   const auto end = side.Join(side.sends() ? kLarge : 32 * kLarge);
@@ -200,7 +201,7 @@ void AbortsASendToAFrozenPeer(Side& side) {
   const Connection bystander(other, other, kSmallSize);
   const Connection sibling(rank, rank, kSmallSize);
   const auto sender = side.Join(kHuge);
-  // The report that lets the first one go also covers the second.
+  // The receiver's notice of posted receives, which releases this send, also covers the next one.
   sender->Complete(sender->Post(0, 2 * kMiB));
   side.Meet();
   side.FreezeOther();
@@ -219,7 +220,7 @@ void AbortsASendToAFrozenPeer(Side& side) {
   side.KillOther();
 }
 
-// tcp corrupts its own lists when a sender dies within a message that has no receive.
+// tcp corrupts its own lists if a sender dies partway through an unexpected message.
 void SurvivesAKilledSender(Side& side) {
   const auto end = side.Join(kMiB);
   if (side.sends()) {

@@ -6,8 +6,7 @@
 namespace weft::check {
 namespace {
 
-// Watched bytes before and after each message. They also leave it unaligned, as in NCCL's
-// bootstrap.
+// Guard bytes before and after each message. They also misalign it, as in NCCL's bootstrap.
 constexpr size_t kBefore = 3;
 constexpr size_t kAfter = 200;
 constexpr uint64_t kFiller = UINT64_MAX;
@@ -25,7 +24,7 @@ size_t Flow::SizeOf(size_t message) const {
 }
 
 size_t Flow::OffsetOf(size_t message) const {
-  // The two ends differ in their alignment.
+  // The sender and the receiver use different alignments.
   return message % plan_.depth * Stride(plan_) + kBefore + (end_.sending() ? 2 : 0);
 }
 
@@ -53,7 +52,7 @@ void Flow::Judge(size_t message, size_t reported) {
   const auto fail = [&](const auto&... how) {
     Fail(absl::StrCat("message ", message + 1, ", of ", size, " bytes, ", how...));
   };
-  // NCCL does not look at a send's size.
+  // NCCL ignores the size reported for a send.
   if (reported != size && (!end_.sending() || Pedantic())) fail("was reported as ", reported);
   if (end_.sending()) return;
   if (!end_.Holds(offset, size, plan_.seed + message)) fail("held other bytes when it was done");
@@ -105,7 +104,7 @@ void Transfer(Side& side, const Plan& plan) {
 }
 
 std::vector<size_t> TellingSizes() {
-  // The last four are the largest that a packet of 8 or 16 KiB holds, and one more.
+  // The last four are the largest payloads of an 8 KiB and a 16 KiB packet, and one byte more.
   std::vector<size_t> sizes = {0, 1, 7, 8, 5 * kMiB + 3, 8140, 8141, 16332, 16333};
   for (const size_t edge :
        {size_t{64}, size_t{128}, 4 * kKiB, 8 * kKiB, 16 * kKiB, 128 * kKiB, kMiB}) {

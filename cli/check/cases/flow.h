@@ -7,32 +7,32 @@
 
 namespace weft::check {
 
-// The messages on one connection, which both its ends know.
+// Describes the messages on one connection. The sender and the receiver use the same plan.
 struct Plan {
   size_t buffer_size() const;
 
   size_t count = 1;
-  // Of the largest.
+  // The size of the largest message.
   size_t size;
-  // By number. If it is not set, all are the largest.
+  // Maps a message's index to its size. If unset, every message has `size` bytes.
   std::function<size_t(size_t)> size_of;
-  // Whether each receive has room for the largest, rather than for just its message.
+  // Whether each receive is posted with `size` bytes, rather than its message's exact size.
   bool roomy = false;
-  // NCCL's usual number in flight.
+  // Requests in flight. The default is NCCL's usual number.
   size_t depth = 8;
   std::function<int(size_t)> tag_of;
   uint64_t seed = 0;
 };
 
-// Drives one end as NCCL's proxy does: it posts while it has room, and tests only the oldest
-// request. Like a GPU, it overwrites a buffer as soon as its request is done. A receiver checks
-// each size and byte, the bytes around, and that none lands later.
+// Drives one comm as NCCL's proxy does: posts up to the plan's depth, and tests only the oldest
+// request. Like a GPU, it overwrites a buffer as soon as its request is done. The receiver checks
+// sizes, contents and guard bytes, and that nothing is written after completion.
 class Flow {
  public:
   Flow(End& end, Plan plan);
 
   bool finished() const { return completed_ == plan_.count; }
-  // Whether it got any further.
+  // Returns whether a request was posted or completed.
   bool Step();
   void Finish();
 
@@ -51,15 +51,15 @@ class Flow {
   size_t completed_ = 0;
 };
 
-// Steps them in turn until all have finished.
+// Steps the loops round-robin until all have finished.
 void FinishAll(std::vector<Flow>& flows);
 
-// Connects the two sides, carries out the plan, and closes once both are done.
+// Connects the two sides, runs the plan, and closes once both are done.
 void Transfer(Side& side, const Plan& plan);
 
-// Around each size at which plugins and providers are known to change their method.
+// Sizes around each threshold at which plugins and providers are known to switch protocols.
 std::vector<size_t> TellingSizes();
-// One of each of those.
+// A plan with one message of each boundary size.
 Plan EverySize();
 
 }  // namespace weft::check

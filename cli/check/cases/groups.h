@@ -6,11 +6,11 @@
 
 namespace weft::check {
 
-// The ABI's.
+// Mostly abi.* cases.
 std::vector<Case> SetUpCases();
 std::vector<Case> TransferCases();
 
-// Weft's promises.
+// promise.* cases.
 std::vector<Case> BadInputCases();
 std::vector<Case> CapacityCases();
 std::vector<Case> DepartureCases();

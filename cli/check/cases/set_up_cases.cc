@@ -1,4 +1,4 @@
-// What NCCL needs of loading, devices, connecting and closing.
+// What NCCL requires of loading, device discovery, connecting and closing.
 
 #include <cstring>
 #include <set>
@@ -11,7 +11,7 @@
 namespace weft::check {
 namespace {
 
-// The other kind that NCCL accepts for its device 0.
+// NCCL_NET_DEVICE_UNPACK, the only type besides HOST that NCCL accepts for device 0.
 constexpr auto kUnpacking = static_cast<nccl::DeviceType>(1);
 
 void Loads(Side& side) {
@@ -22,7 +22,7 @@ void Loads(Side& side) {
   if (const auto missing = plugin->MissingCalls(); !missing.empty()) {
     Fail(absl::StrCat("the table has no ", absl::StrJoin(missing, ", ")));
   }
-  // Unloading is another case's business.
+  // Exits without dlclose, which abi.reload tests.
   side.Exit();
 }
 
@@ -49,7 +49,7 @@ bool IsDirt(const T& member) {
   return member == dirt;
 }
 
-// Gives the device's name.
+// Returns the device's name.
 std::string ExamineProperties(Plugin& plugin, int device) {
   Properties found{};
   bool overran = false;
@@ -79,7 +79,7 @@ std::string ExamineProperties(Plugin& plugin, int device) {
   return found.name;
 }
 
-// NCCL takes devices of one name for one NIC.
+// Names must be unique: NCCL treats devices with the same name as one NIC.
 void ExamineAllDevices(Rank& rank) {
   std::set<std::string> names;
   for (int device = 0, count = CountDevices(rank); device < count; ++device) {
@@ -142,7 +142,7 @@ void KeepsToItsHandle(Side& side) {
   side.Meet();
 }
 
-// One side makes its call a few times before the other may make any.
+// One side calls connect or accept a few times before the other side makes its first call.
 template <bool kSenderFirst>
 void ReturnsWithoutThePeer(Side& side) {
   Rank& rank = side.rank();
@@ -180,7 +180,7 @@ void ConnectsToItself(Side& side) {
   FinishAll(flows);
 }
 
-// All are pending at once, and polled in turn as NCCL does.
+// All connects and accepts are pending at once, and are polled round-robin as NCCL does.
 template <size_t kComms, bool kEachWay>
 void OpensManyComms(Side& side) {
   Rank& rank = side.rank();
@@ -225,7 +225,7 @@ void ClosesUnusedListeners(Side& side) {
   Succeed("closeListen", rank.plugin().CloseListen(unused.listener));
 }
 
-// Nothing matches the requests of one side, and the other makes no call until those are closed.
+// One side closes its comms with unmatched requests in flight, while the other makes no calls.
 void AbortsWithRequestsInFlight(Side& side) {
   const auto in = side.Join(side.rank(), side.sends(), kMiB);
   const auto out = side.Join(side.rank(), !side.sends(), kMiB);
@@ -248,7 +248,7 @@ void OutlivesAnotherCommunicator(Side& side) {
   for (; plan.seed < 3; ++plan.seed) {
     {
       const auto passing = side.NewRank();
-      // First between two that pass, then between one that passes and one that stays.
+      // Round 0 connects two transient ranks. Later rounds pair a transient with a long-lived rank.
       const bool stays = plan.seed != 0 && side.sends() == (plan.seed == 1);
       const auto end = side.Join(stays ? side.rank() : *passing, side.sends(), plan.buffer_size());
       Flow(*end, plan).Finish();
@@ -266,8 +266,8 @@ void Reloads(Side& side) {
   }
 }
 
-// One rank's service thread. It connects, registers and closes on the device and the comm that its
-// progress thread is using, while other ranks come and go.
+// Mimics one rank's NCCL proxy service thread. It connects, registers and closes on the device and
+// comm that the proxy progress thread is using, while other ranks init and finalize.
 void Serve(Side& side, driver::Line& line, bool sending) {
   const Plan plan{.count = 1500,
                   .size = 100 * kKiB,
@@ -287,7 +287,7 @@ void Serve(Side& side, driver::Line& line, bool sending) {
     if (round % 10 != 0 || !sending) continue;
     const auto passing = side.NewRank();
     void* listener = passing->Listen().listener;
-    // Only from v11 can a finalize reclaim it.
+    // Before v11 there is no finalize to reclaim the listener.
     if (passing->plugin().version() < 11) passing->plugin().CloseListen(listener);
   }
   progress.join();

@@ -9,10 +9,10 @@
 namespace weft::check {
 namespace {
 
-// Long enough for a connection that is made on first use.
+// Long enough for a plugin that connects lazily, on first use.
 constexpr Duration kTimeToOblige = std::chrono::seconds(2);
 
-// Weft's own tests know that it obliges.
+// Skips the case on timeout. Pedantic mode keeps waiting, since Weft must meet the condition.
 void AwaitOrSkip(const char* what, absl::FunctionRef<bool()> condition, const char* otherwise) {
   const Instant deadline = Clock::now() + kTimeToOblige;
   Await(what, [&] {
@@ -44,7 +44,7 @@ Rank& Side::second_rank() { return Started(second_rank_); }
 Rank& Side::Started(std::unique_ptr<Rank>& rank) {
   if (rank == nullptr) {
     rank = NewRank();
-    // What init says about this host is no part of a case.
+    // Discards init's warnings about this host, which are unrelated to the case.
     TakeWarnings();
   }
   return *rank;

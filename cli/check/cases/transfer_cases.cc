@@ -1,4 +1,4 @@
-// What NCCL needs of messages between ranks that both behave.
+// What NCCL requires of data transfers between two healthy ranks.
 
 #include <algorithm>
 #include <bit>
@@ -11,7 +11,7 @@
 namespace weft::check {
 namespace {
 
-// One side posts and tests before the other may do anything.
+// One side posts and tests before the other side makes any call.
 void WithHeadStart(Side& side, End& end, bool sender_first, const Plan& plan) {
   Flow flow(end, plan);
   for (int i = 0; i < 20 && side.sends() == sender_first; ++i) flow.Step();
@@ -76,7 +76,7 @@ void HoldsEnoughRequests(Side& side) {
   side.Meet();
 }
 
-// More than sockets hold, so that a send which is done too early is overwritten before it is read.
+// Sends more than socket buffers hold, so that a send reported done too early delivers bad data.
 void IsDoneWithSendBuffers(Side& side) {
   const Plan plan{.count = 8, .size = 2 * kMiB};
   const auto end = side.Join(plan.buffer_size());
@@ -124,7 +124,7 @@ void TakesNullForSizes(Side& side) {
   side.Meet();
 }
 
-// With this hint a receive may be done early, and its bytes must then arrive with no further call.
+// With this hint a receive may complete early. Its data must then arrive with no further call.
 void TakesTheCompletionHint(Side& side) {
   NeedVersion(9, side.rank());
   const auto end = side.Join(kKiB);
@@ -165,8 +165,7 @@ void RegistersOnePoolOften(Side& side) {
   side.Meet();
 }
 
-// Like NCCL's, this sender tries each tag in turn, since a plugin may refuse any but the one it
-// wants.
+// Tries each tag in turn, as NCCL does, since a plugin may refuse all but the tag that it expects.
 void SendGroup(End& sender, const std::vector<Place>& places) {
   std::vector<void*> requests(places.size());
   for (const Place& place : places) sender.Fill(place.offset, place.size, place.offset);
@@ -217,7 +216,7 @@ void FillsGroupsByTag(Side& side) {
   side.Meet();
 }
 
-// A plugin may hold a group's sends back until it has them all, so the first is only posted.
+// A plugin may delay a group's sends until all are posted, so the first send need not complete.
 void EndsAGroupWithItsLast(Side& side) {
   NeedGroupsOf(2, side.rank());
   const std::vector<Place> group = {{8, 90 * kKiB, 7}, {100 * kKiB, 10, 3}};
@@ -250,7 +249,7 @@ void EndsAGroupWithItsLast(Side& side) {
 
 size_t AvailableMemory() {
   size_t bytes = SIZE_MAX;
-  // It holds "max" where there is no limit.
+  // The file holds "max" if there is no limit.
   if (size_t limit = 0; std::ifstream("/sys/fs/cgroup/memory.max") >> limit) bytes = limit;
   std::ifstream lines("/proc/meminfo");
   size_t kibibytes = 0;
@@ -262,7 +261,7 @@ size_t AvailableMemory() {
 
 void CarriesTheLargest(Side& side) {
   const Properties properties = side.rank().Properties();
-  // Only from a user's own GPU buffer does NCCL send more than a part of its staging buffer.
+  // NCCL sends more than a slice of its staging buffer only from a registered user buffer on a GPU.
   const bool takes_any = Pedantic() || (properties.memory_kinds & nccl::kCudaMemory) != 0;
   size_t size = takes_any ? side.subject().largest_message : 16 * kMiB;
   if (properties.max_p2p_bytes != 0) size = std::min(size, properties.max_p2p_bytes);

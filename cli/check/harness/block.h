@@ -13,13 +13,13 @@ namespace weft::check {
 inline constexpr size_t kKiB = 1024;
 inline constexpr size_t kMiB = 1024 * kKiB;
 
-// Zeroed pages for messages: the host's, unless a subclass finds others.
+// A zeroed message buffer. It is in host memory unless a subclass supplies other memory.
 class Block : Pinned {
  public:
   explicit Block(size_t size) { Map(size); }
   virtual ~Block() = default;
 
-  // What the plugin is given, and where we read and write that.
+  // address() is passed to the plugin. bytes() is the CPU's view of the same memory.
   std::byte* address() const { return address_; }
   std::span<std::byte> bytes() const { return bytes_; }
 

@@ -7,7 +7,7 @@
 namespace weft::check {
 namespace {
 
-// NCCL gives test this much room for a receive's sizes.
+// The length of the sizes array that NCCL passes to test.
 constexpr size_t kRoomForSizes = 64;
 constexpr int kUnwritten = -1;
 
@@ -22,7 +22,7 @@ bool ForEachWord(std::span<std::byte> bytes, uint64_t seed, Visitor visit) {
   return visit(~word, bytes);
 }
 
-// NCCL does not look at the request after an error.
+// NCCL ignores *request after an error, so only pedantic mode checks it then.
 Result WithRequestWritten(const char* call, Result result, const void* request) {
   if (request == Stale() && (result == Result::kSuccess || Pedantic())) {
     Fail(absl::StrCat(call, " left *request as it found it"));

@@ -20,11 +20,12 @@ struct Place {
   int tag;
 };
 
-// What NCCL may leave in an output before the call. Not 1, which is a hint to irecv.
+// A garbage value like those that NCCL may leave in an output parameter before a call. Not 1, which
+// is a hint to irecv.
 void* Stale();
 
-// A comm with a registered buffer. Messages lie at an offset in it, and hold a seeded pattern.
-// A call whose name does not begin with Try fails unless the plugin's answer is success.
+// A comm with a registered buffer. Each message is at an offset in the buffer, and holds a seeded
+// pattern. Unless noted or named Try*, a method fails the case if the plugin returns an error.
 class End : Pinned {
  public:
   End(Plugin& plugin, void* comm, bool sending, std::unique_ptr<Block> block);
@@ -44,29 +45,29 @@ class End : Pinned {
   void Fill(size_t offset, size_t size, uint64_t seed);
   bool Holds(size_t offset, size_t size, uint64_t seed) const;
 
-  // The request may be null.
+  // These may succeed and still set *request to null.
   Result TryPost(size_t offset, size_t size, void** request, int tag = 0);
   Result TryPostGroup(const std::vector<Place>& group, void** request);
-  // These retry until there is a request. A pedantic referee wants one at once.
+  // These retry until the plugin returns a request. In pedantic mode the first attempt must.
   void* Post(size_t offset, size_t size, int tag = 0);
   void* Send(size_t offset, size_t size, uint64_t seed, int tag = 0);
   void* PostGroup(const std::vector<Place>& group);
 
-  // Both give errors too.
+  // These return a request's error instead of failing the case.
   std::optional<Finished> Test(void* request);
   Finished Await(void* request);
-  // The size of a request that must succeed.
+  // Waits for a request that must succeed, and returns its size.
   size_t Complete(void* request, Where where = Where::current());
-  // The same for a group of `count`.
+  // Like Complete, for a grouped receive of `count` buffers.
   std::vector<size_t> CompleteGroup(void* request, size_t count);
 
-  // The request is null if the flush is done.
+  // Sets *request to null if the flush completed at once.
   Result TryFlush(const std::vector<Place>& group, void** request);
-  // Waits for it.
+  // Posts a flush and waits for it to complete.
   void Flush(const std::vector<Place>& group);
 
   void Deregister();
-  // In NCCL's order: deregisters, takes the buffer away, and closes.
+  // Follows NCCL's order: deregisters the buffer, makes it inaccessible, and closes the comm.
   void Close();
 
  private:
@@ -78,7 +79,7 @@ class End : Pinned {
   const bool sending_;
   const std::unique_ptr<Block> block_;
   void* memory_ = nullptr;
-  // A plugin may choose null as its handle.
+  // A separate flag, because null is a valid MR handle.
   bool registered_ = true;
 };
 

@@ -5,7 +5,7 @@
 namespace weft::check {
 namespace {
 
-// NCCL passes null, which a plugin may leave alone.
+// NCCL passes null, which a plugin may leave unchanged. Pedantic mode requires it to be written.
 void* NoCommYet() { return Pedantic() ? Stale() : nullptr; }
 
 }  // namespace
@@ -15,7 +15,7 @@ Rank::Rank(std::unique_ptr<Plugin> plugin, int device)
   Succeed("init", plugin_->Init(&CaptureLog));
 }
 
-// The result is not judged, since a case may have finalized it already.
+// The result is ignored, since a case may have called finalize already.
 Rank::~Rank() { plugin_->Finalize(); }
 
 void Rank::UseDevices(const std::vector<int>& members) {
@@ -106,7 +106,7 @@ bool Connection::Carries(size_t size, uint64_t seed) const {
   if (Pedantic()) receive.request = receiver->Post(0, size);
   sender->Fill(0, size, seed);
   if (Pedantic()) send.request = sender->Post(0, size);
-  // Either post may be refused until the other side has been called.
+  // The plugin may refuse either post until the other comm has been polled.
   Await("a message to arrive", [&] {
     for (Half& half : halves) {
       if (half.request == nullptr) {
@@ -119,7 +119,7 @@ bool Connection::Carries(size_t size, uint64_t seed) const {
     }
     return halves[0].done && halves[1].done;
   });
-  // NCCL does not look at a send's size.
+  // NCCL ignores the size reported for a send.
   return (send.size == size || !Pedantic()) && receive.size == size &&
          receiver->Holds(0, size, seed);
 }

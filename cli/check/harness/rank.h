@@ -15,29 +15,29 @@ struct Listening {
   void* listener;
 };
 
-// One communicator rank, from init to finalize. Must outlive its ends.
+// One communicator rank, from init to finalize. Must outlive its comms.
 class Rank : Pinned {
  public:
   explicit Rank(std::unique_ptr<Plugin> plugin, int device = 0);
   virtual ~Rank();
 
   Plugin& plugin() { return *plugin_; }
-  // The one that it listens and connects on.
+  // The device used for listen and connect.
   int device() const { return device_; }
-  // Fuses several into one.
+  // Selects the device. Several members are fused with makeVDevice.
   void UseDevices(const std::vector<int>& members);
   check::Properties Properties();
 
   Listening Listen();
-  // Polls until connect gives a comm or an error.
+  // Polls until connect returns a comm or an error.
   Result TryConnect(Handle handle, void** comm);
   std::unique_ptr<End> Connect(const Handle& handle, size_t buffer_size);
   // Also closes the listener.
   std::unique_ptr<End> Accept(const Listening& listening, size_t buffer_size);
-  // Gives a comm its buffer.
+  // Takes ownership of a raw comm, and registers a new buffer with it.
   std::unique_ptr<End> Adopt(void* comm, bool sending, size_t buffer_size);
 
-  // The two halves of a connection with another process.
+  // Connect and accept between two processes, passing the handle over `bootstrap`.
   std::unique_ptr<End> ConnectOver(driver::Line& line, size_t buffer_size);
   std::unique_ptr<End> AcceptOver(driver::Line& line, size_t buffer_size);
 
@@ -49,12 +49,12 @@ class Rank : Pinned {
 };
 
 struct Connection {
-  // Alternates connect and accept on one thread, as NCCL does with itself.
+  // Alternates connect and accept on one thread, as NCCL does when a rank connects to itself.
   Connection(Rank& from, Rank& to, size_t buffer_size);
 
-  // Whether a message of `size` arrives whole.
+  // Sends one message of `size` bytes, and returns whether it arrived intact.
   [[nodiscard]] bool Carries(size_t size, uint64_t seed = 1) const;
-  // Fails unless it does.
+  // Like TryTransfer, but fails the case on a mismatch.
   void Carry(size_t size, uint64_t seed = 1, Where where = Where::current()) const;
 
   std::unique_ptr<End> sender;

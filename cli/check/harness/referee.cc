@@ -9,7 +9,7 @@
 namespace weft::check {
 namespace {
 
-// A plugin may warn in every call of a loop that runs until the time limit.
+// Bounds memory use, as a plugin may warn in every call of a loop that runs until the timeout.
 constexpr size_t kMostWarnings = 10000;
 
 struct CapturedLog {
@@ -63,7 +63,7 @@ void CaptureLog(nccl::LogLevel level, unsigned long, const char*, int, const cha
   CapturedLog& log = Captured();
   const std::lock_guard guard(log.mutex);
   if (level != nccl::LogLevel::kWarn) {
-    // In place, as some tests count the heap.
+    // Copies into a fixed ring, as some tests count heap allocations.
     auto& remark = log.remarks[log.remark_count++ % log.remarks.size()];
     std::copy_n(text.begin(), remark.size() - 1, remark.begin());
   } else if (log.warnings.size() < kMostWarnings) {

@@ -8,7 +8,7 @@
 #include "absl/strings/str_cat.h"
 #include "cli/driver/plugin.h"
 
-// How a step fails, waits and hears the plugin's log. All of it is thread-safe.
+// Assertions, waits and log capture for the cases. All functions are thread-safe.
 
 namespace weft::check {
 
@@ -17,19 +17,19 @@ using driver::Plugin;
 using nccl::Result;
 using Where = std::source_location;
 
-// Decides what a failure does to this process.
+// Decides how this process handles a failure or a skip, and how it waits.
 class Referee {
  public:
-  // Before any step, and for the rest of the process.
+  // Call before any other function here. The handler serves for the rest of the process.
   static void Appoint(Referee& referee);
   static Referee& Current();
 
-  // Whether to demand Weft's own codes and wording, and more than NCCL looks at.
+  // Whether to require Weft's exact result codes and messages, and outputs that NCCL ignores.
   virtual bool pedantic() const = 0;
   // Neither returns.
   virtual void Fail(const std::string& reason, Where where) = 0;
   virtual void Skip(const std::string& reason) = 0;
-  // A failure where nothing may be thrown. It may return.
+  // Reports a failure where throwing is not allowed, as in a destructor. May return.
   virtual void Object(const std::string& reason) = 0;
   virtual void Await(const char* what, absl::FunctionRef<bool()> condition, Where where) = 0;
   virtual void Overhear(nccl::LogLevel /*level*/, const char* /*text*/) {}
@@ -54,16 +54,16 @@ T Succeed(absl::StatusOr<T> result, Where where = Where::current()) {
   return *std::move(result);
 }
 
-// Repeats `condition` until it holds. `what` is a literal that follows "waiting for".
+// Polls `condition` until it is true. `what` must be a literal that completes "waiting for ...".
 inline void Await(const char* what, absl::FunctionRef<bool()> condition,
                   Where where = Where::current()) {
   Referee::Current().Await(what, condition, where);
 }
 
-// A logger for init, and the warnings that it has been given since the last look.
+// CaptureLog is the logger to pass to init. TakeWarnings returns and clears the warnings so far.
 void CaptureLog(nccl::LogLevel level, unsigned long, const char*, int, const char* format, ...);
 std::vector<std::string> TakeWarnings();
-// The same for its other messages, of which only the latest are kept.
+// Like TakeWarnings, for the other log levels. Only the latest 32 messages are kept.
 std::vector<std::string> TakeRemarks();
 
 }  // namespace weft::check
