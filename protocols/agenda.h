@@ -8,13 +8,13 @@
 
 namespace weft {
 
-// Those that have put work off until after the next poll: retries, reports, clearing up. So a
-// completion's handler never re-enters the provider's poll, and a poll visits nothing that is idle.
+// Objects with work deferred until after the next poll: retries, reports and cleanup. Deferring
+// keeps completion handlers from re-entering the provider, and a poll from visiting idle objects.
 // Not thread-safe.
 template <typename Entry>
 class Agenda : Pinned {
  public:
-  // `put_off` counts the entries of all agendas of one station, which thus has one word to check.
+  // `deferred_count` is shared by all of a worker's queues, so that a poll checks only one word.
   explicit Agenda(size_t& put_off) : put_off_(put_off) {}
 
   [[gnu::noinline]] void Add(Entry entry) {
@@ -22,7 +22,8 @@ class Agenda : Pinned {
     ++put_off_;
   }
 
-  // Gives each entry its turn, in order. One that is added meanwhile waits for the next call.
+  // Pops each entry and calls `visit` on it, in order. Entries added meanwhile wait for the next
+  // call.
   template <typename Turn>
   void Serve(Turn turn) {
     for (size_t left = entries_.size(); left != 0; --left) {

@@ -9,13 +9,14 @@
 
 namespace weft {
 
-// For how long a message may lag behind the news that it has been sent.
+// How long a message may still be missing after its sender has reported it sent.
 inline constexpr Duration kLongestLag = std::chrono::seconds(2);
 
-// Times how long one message has been missing, which tells one that is lost from one that is slow.
+// Measures how long the same message has been missing, to tell a lost message from a slow one.
 class Arrears {
  public:
-  // At each survey: a number for what is missing, which stays the same for as long as that does.
+  // Call it in each liveness round. `missing` identifies the missing message, if there is one; the
+  // timer restarts whenever it changes.
   void Note(std::optional<uint32_t> missing, Instant now) {
     const Duration step = std::min(now - std::exchange(noted_at_, now), kLongestStep);
     age_ = std::exchange(missing_, missing) == missing && missing ? age_ + step : Duration();
@@ -23,7 +24,7 @@ class Arrears {
   Duration age() const { return age_; }
 
  private:
-  // Time in which this process did not run does not count.
+  // Caps each step, so that time in which this process was stopped does not count.
   static constexpr Duration kLongestStep = std::chrono::milliseconds(400);
 
   std::optional<uint32_t> missing_;

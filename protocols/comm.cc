@@ -54,7 +54,8 @@ bool Comm::Attend(Instant now) {
   return released_ && !scheduled_ && !NeededByPeer() && !LendsBuffers();
 }
 
-// The next post then goes through Submit, so the fast path need not think of waking.
+// Disabling the fast path sends the next post through Submit, which calls MarkActive. So the fast
+// path never has to.
 bool Comm::TryDoze() {
   if (scheduled_ || !unhindered() || LendsBuffers()) return false;
   clear_ = false;

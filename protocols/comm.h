@@ -20,14 +20,14 @@ class Station;
 // NCCL sends nothing larger, and reports sizes as int.
 inline constexpr size_t kLargestMessage = size_t{1} << 30;
 
-// NCCL's limit for the buffers of one receive.
+// NCCL's limit on the buffers of one grouped receive.
 inline constexpr size_t kLargestGroup = 8;
 
 inline size_t LargestMessageOn(const fabric::Nic& nic) {
   return std::min(kLargestMessage, nic.info->ep_attr->max_msg_size);
 }
 
-// What a station lends to its protocol and comms.
+// The parts of a worker that its protocol and comms use.
 struct Facilities {
   Station& station;
   const std::string& device_name;
@@ -35,21 +35,22 @@ struct Facilities {
   link::Link& link;
   link::Meter& meter;
   Flusher& flusher;
-  // How many times the station has polled.
+  // How many times the worker has polled.
   const uint64_t& polls;
-  // For each Agenda. While it is not 0, the protocol is served after every poll.
+  // Shared by every DeferredQueue. While it is not 0, Protocol::RunDeferred follows every poll.
   size_t& put_off;
   const Settings& settings;
   Log& log;
 };
 
-// The failure of a receive whose message did not fit.
+// The errors of a receive whose message is too long, of a receive whose sender closed without
+// sending, and of a send whose receiver has closed.
 absl::Status TooLongFor(size_t receive_size);
-// That of one whose message never came, and that of a send whose receiver is gone.
 absl::Status SenderClosed();
 absl::Status ReceiverClosed();
 
-// A completion can be read a little after the news that its peer has left.
+// How long requests outlive a lost or disconnected peer, as their completions can be read a little
+// after its kDisconnect.
 inline constexpr Duration kGraceAfterLoss = std::chrono::seconds(1);
 
 // One end of a one-way connection, owned by its protocol.
@@ -65,40 +66,40 @@ class Comm : public link::Waiter {
   Direction direction() const { return direction_; }
   link::Token token() const { return token_; }
 
-  // The data path. Each hands its own final type to the station's Post or Test, which
-  // locks and checks; so a message costs one indirect jump, and the rest is inlined. A failure has
-  // been logged when they return. A null `ticket` without blame means: try again.
-  // A comm overrides the one for its direction; the other refuses.
+  // The data path. Each override passes its final type to Worker::Post or Worker::Test, which lock
+  // and validate, so a message costs one indirect jump and the rest is inlined. Failures are logged
+  // before they are returned. Success with a null `request_handle` means: try again. A comm
+  // overrides Send or Receive according to its direction; the other returns an error.
   virtual Blame Send(std::byte* data, size_t size, int tag, Registration* registration,
                      void*& ticket) noexcept;
   virtual Blame Receive(std::byte* data, size_t size, int tag, Registration* registration,
                         void*& ticket) noexcept;
   virtual Blame Test(Verdict verdict, Request& request) noexcept = 0;
 
-  // The rest needs the station's lock.
+  // The remaining methods need the worker's lock.
 
-  // Without any call into the provider. A final type may know better.
+  // Never calls the provider. A final type may hide this with a more precise check.
   static bool IsDone(const Request& request) { return request.outcome == Request::Outcome::kDone; }
 
-  // Takes a send, or a receive of no more buffers than the protocol allows, whether or not it can
-  // go now. Each has a registration, which covers its bytes if there are any.
+  // Accepts a send or a grouped receive, and queues it if it cannot start yet. The group must be
+  // within maxRecvs, and each buffer must have an MR handle that covers its bytes, if any.
   absl::StatusOr<Ticket> Submit(std::span<const Message> group) {
     if (!clear_) Resume();
     return Enqueue(group);
   }
-  // Finishes a request that awaits a record, if that takes no poll.
+  // Completes a request in state kAwaitsRecord, if that needs no poll.
   virtual void Settle(Request&) {}
-  // Gives a finished request's result. One that is done is recycled; a failed one may be tested
+  // Returns a finished request's result. A successful request is freed; a failed one may be tested
   // again.
   virtual Blame Retire(Request& request, Verdict verdict) = 0;
-  // Whether messages are waiting for something that polling could bring.
+  // Whether messages are queued for something that a poll could bring, such as credits.
   virtual bool HasQueued() const = 0;
 
-  // Ends the connection: fails or cancels what can be, and tells the peer.
+  // Ends the connection: fails or cancels what requests it can, and tells the peer.
   virtual void Stop(const absl::Status& reason) = 0;
   // Whether the provider may still touch a caller's buffer.
   virtual bool LendsBuffers() const = 0;
-  // Whether the peer may yet want something that was sent.
+  // Whether closing must wait for a delivery ack: true of a sender whose receiver has not closed.
   virtual bool OwesDelivery() const = 0;
   // Hands a stopped comm back to its protocol, which destroys it once the peer is done with it.
   void Release() {
@@ -109,16 +110,16 @@ class Comm : public link::Waiter {
   [[gnu::cold]] void StopForNonsense();
   bool stopped() const { return !stop_reason_.ok(); }
 
-  // Has Attend run after the next poll.
+  // Makes RunDeferred run after the next poll.
   void Schedule() {
     clear_ = false;
     if (!std::exchange(scheduled_, true)) agenda_.Add(this);
   }
-  // Does the work that was put off. True when the comm may be destroyed.
+  // Does the deferred work. Returns true if the comm may be destroyed.
   [[nodiscard]] bool Attend(Instant now);
   void OnPeerLost() final { Schedule(); }
 
-  // For each message that is done.
+  // Call it for each completed message.
   void Count(size_t size) { done_.Add(size); }
   void HandIn(telemetry::Counts& counts) final;
 
@@ -137,19 +138,20 @@ class Comm : public link::Waiter {
         facilities_(facilities),
         agenda_(agenda) {}
 
-  // The protocol's part of Submit.
+  // The protocol-specific part of Submit.
   virtual absl::StatusOr<Ticket> Enqueue(std::span<const Message> group) = 0;
-  // Moves on as far as it can.
+  // Advances queued requests and teardown as far as possible.
   virtual void Advance(Instant now) = 0;
-  // Whether a new message may go straight to the provider. Whatever ends that schedules the comm.
+  // Whether a new message may go straight to the provider. Anything that makes this false must call
+  // Schedule.
   virtual bool unhindered() const = 0;
-  // Whether it must stay for the peer's sake, even once it is released.
+  // Whether the peer still needs this comm to exist after it has been released.
   virtual bool NeededByPeer() const { return false; }
 
-  // Awake and unhindered, with nothing put off: all that PostAtOnce needs to know, in one byte.
+  // The one byte that TryPostFast checks: fast_path_ok, not marked idle, and no deferred work.
   bool clear() const { return clear_; }
   const absl::Status& stop_reason() const { return stop_reason_; }
-  // False if it had stopped already.
+  // Returns false if the comm was already stopped.
   bool MarkStopped(const absl::Status& reason);
 
  private:

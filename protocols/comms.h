@@ -10,17 +10,17 @@
 
 namespace weft {
 
-// Owns the comms of one direction, by their tokens. Not thread-safe.
+// Owns the comms of one direction, by connection id. Not thread-safe.
 template <typename End>
 class CommTable {
  public:
   bool contains(link::Token token) const { return ends_.contains(token); }
-  // Null unless there is one with that very peer.
+  // Returns null unless the comm exists and belongs to `peer`.
   End* Find(const link::Peer& peer, link::Token token) const {
     const auto found = ends_.find(token);
     return found != ends_.end() && &found->second->peer() == &peer ? found->second.get() : nullptr;
   }
-  // A hash table's own order could not be replayed.
+  // Sorted, as a hash table's order would keep simulated runs from replaying exactly.
   std::vector<End*> InOrder() const {
     std::vector<End*> all;
     all.reserve(ends_.size());
@@ -39,10 +39,10 @@ class CommTable {
   absl::flat_hash_map<link::Token, std::unique_ptr<End>> ends_;
 };
 
-// A protocol's comms on one station.
+// A protocol's comms on one worker.
 template <typename Sender, typename Receiver>
 struct Comms {
-  // Gives those on the agenda their turns, and destroys those that are over.
+  // Runs the scheduled comms' deferred work, and destroys the comms that are finished.
   void Serve(Agenda<Comm*>& agenda, Instant now) {
     agenda.Serve([&](Comm* comm) {
       if (!comm->Attend(now)) return;

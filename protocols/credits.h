@@ -6,11 +6,11 @@
 
 namespace weft {
 
-// How many more messages may go to one peer before their receives are known to be posted. All
-// comms with that peer share them, because a provider limits unmatched messages per peer.
+// How many more messages may be sent to one peer before their receives are known to be posted. All
+// comms to that peer share the credits, because a provider limits unexpected messages per peer.
 class Credits {
  public:
-  // Each of the peer's comms names the same number, so only the first counts.
+  // Every comm to the peer reports the same grant, so only the first call counts.
   void Fund(uint32_t granted) {
     if (!std::exchange(funded_, true)) granted_ = left_ = granted;
   }
@@ -20,7 +20,7 @@ class Credits {
     --left_;
     return true;
   }
-  // Never beyond what was granted, whatever the peer says.
+  // Never exceeds the grant, whatever the peer claims.
   void Refund(uint32_t count) { left_ += std::min(count, granted_ - left_); }
 
  private:

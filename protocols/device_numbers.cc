@@ -25,7 +25,8 @@ std::vector<std::string> NicNames(const Device& device) {
   return names;
 }
 
-// Moves the first device that has one of the NICs out of `found`. Without one, it has no NICs.
+// Removes from `found`, and returns, the first device that has any of `nics`. Returns a device
+// without NICs if there is none.
 Device TakeWithAnyOf(const std::vector<std::string>& nics, std::vector<Device>& found) {
   const auto match = std::ranges::find_if(found, [&nics](const Device& device) {
     return std::ranges::find_first_of(nics, NicNames(device)) != nics.end();
@@ -36,7 +37,8 @@ Device TakeWithAnyOf(const std::vector<std::string>& nics, std::vector<Device>& 
   return taken;
 }
 
-// The one that shares most of `pci_path`; among equals, the next after `lost`. Null if none works.
+// Returns the device with NICs that shares the longest prefix of `pci_path`; among equals, the next
+// after `lost`. Returns null if there is none.
 const Device* NearestWorking(const std::vector<Device>& devices, size_t lost,
                              const std::string& pci_path) {
   const auto nearness = [&pci_path](const Device* device) -> ptrdiff_t {

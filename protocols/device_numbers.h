@@ -7,15 +7,15 @@
 
 namespace weft {
 
-// Gives the devices of each node in a process the numbers and names that they had in the first.
-// NCCL counts devices once, and goes on with that count after its last finalize and a new init.
+// Keeps device numbers and names stable across the successive runtimes of a process. NCCL counts
+// devices once, and keeps that count after its last finalize and a new init.
 //
-// A device whose NICs have all been lost borrows those of the nearest one that works. Only a change
-// of the settings that choose and group the NICs starts the numbers afresh.
+// A device that has lost all its NICs shares those of the nearest working device. The numbering
+// restarts only if the settings that select and group NICs change.
 class DeviceNumbers {
  public:
-  // Before any of the node's devices is used. New ones come last, unless `may_add` is false because
-  // NCCL knows fused devices by those numbers.
+  // Call it before any of the runtime's devices is used. New devices are appended, unless `may_add`
+  // is false because NCCL already uses those numbers for fused devices.
   void ApplyTo(Node& node, bool may_add = true);
 
  private:

@@ -10,41 +10,43 @@
 
 namespace weft {
 
-// What NCCL connects over: one NIC, or several as rails.
+// A device as NCCL sees it: one NIC, or several as rails.
 struct Device {
-  // "eth0+eth1".
+  // Returns the NICs' names, such as "eth0+eth1".
   std::string Name() const;
-  // Whether every rail has that ability.
+  // Whether every rail has the capability.
   bool Can(bool fabric::Abilities::* ability) const;
 
-  // Borrowed from the inventory.
+  // Owned by the NicList.
   std::vector<const fabric::Nic*> nics;
   // The devices that NCCL fused into this one; otherwise only its own index.
   std::vector<int> members;
-  // What NCCL knows it by: its name when the process first saw it, whichever NICs it has now.
+  // The name reported to NCCL: Name() when the process first saw the device, whatever NICs it has
+  // now.
   std::string label;
 };
 
-// How much of their way from the root two PCI paths share.
+// Returns how many leading components two PCI paths share.
 ptrdiff_t PciNearness(const std::string& one, const std::string& other);
 
-// Of the other NICs, the one that shares most of its place on the PCI bus; among equals, the next.
-// Null if there is none.
+// Returns the NIC nearest to `own` on the PCI bus; among equals, the next in `nics`. Returns null
+// if `own` is the only one.
 const fabric::Nic* NearestOther(std::span<const fabric::Nic> nics, const fabric::Nic& own);
 
-// A node's devices by index: its own, and after them those that NCCL has fused. Thread-safe.
+// A runtime's devices by index: the physical ones, then the virtual ones that NCCL has fused with
+// makeVDevice. Thread-safe.
 class Devices : Pinned {
  public:
   // The members of each fused device.
   using Fusions = std::vector<std::vector<int>>;
 
-  // Each group that has a NIC is one.
+  // Makes a device of each group that has a NIC.
   explicit Devices(std::span<const fabric::RailGroup> groups);
 
   int Count();
   absl::StatusOr<Device> At(int index);
-  // Gives the index of the fused device with just these members, which is new unless there is one.
-  // That holds for a single member too: once their number has grown, NCCL 2.24 to 2.26 use only
+  // Returns the index of the fused device with exactly these members, and creates it if needed.
+  // That holds for a single member too: once the device count has grown, NCCL 2.24 to 2.26 use only
   // fused devices.
   absl::StatusOr<int> Fuse(std::span<const int> members);
 
@@ -52,9 +54,10 @@ class Devices : Pinned {
   // Replaces all devices, before any has been used.
   void Renumber(std::vector<Device> unfused);
 
-  // From ABI v11 on, after a fresh init NCCL either counts the devices and fuses them anew, or, if
-  // it had kept the plugin loaded, goes on with its old indices. So old fusions lie dormant until
-  // its first call shows which: Count forgets them, and the use of one wakes all.
+  // From ABI v11 on, after a fresh init NCCL either counts and fuses the devices again or, if it
+  // kept the plugin loaded, goes on with its old indices. So the previous runtime's virtual devices
+  // are saved until NCCL's first call shows which: Count and Fuse discard them, and using one of
+  // their indices restores them all.
   Fusions fusions();
   void MakeDormant(Fusions fusions);
 

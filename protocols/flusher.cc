@@ -9,16 +9,17 @@ namespace weft {
 namespace {
 
 constexpr size_t kReadSize = 4;
-// Thousands of times what a read takes.
+// A read is overdue after this long, which is thousands of times its normal latency.
 constexpr Duration kPatience = std::chrono::milliseconds(500);
-// A longer time between two services means that the process was stopped.
+// A longer gap between two calls of Progress means that the process was stopped.
 constexpr Duration kLongestGap = kPatience / 2;
-// NCCL's own buffers have far fewer places. A user's may have any number.
+// Bounds `written_rails_`. NCCL's own buffers have far fewer addresses, but a user's may have any
+// number.
 constexpr size_t kMostNotes = 16384;
 
 }  // namespace
 
-// The visitor may release the read that it is given.
+// `visit` may release the read that it is given.
 template <typename Visitor>
 void Flusher::ForEachRead(Visitor visit) {
   for (auto i = std::ssize(reads_); i-- != 0;) visit(*reads_.begin()[i]);
@@ -101,11 +102,11 @@ void Flusher::Service(Instant now) {
     }
     const Duration waited = now - read.started;
     const Duration limit = read.flush->limit;
-    // The caller must have had its turn with CUDA.
+    // Fail only after the caller has had its chance at FallBackOnCuda.
     if (read.overdue && !read.flush->overdue && limit != Duration::zero() && waited >= limit) {
       return GiveUp(read);
     }
-    // Its buffer is being taken back, so no caller will test it.
+    // A stopped comm is reclaiming its buffers, so no caller will test this flush.
     const Comm* comm = read.flush->comm;
     if (comm != nullptr && comm->stopped() && waited >= 2 * kPatience) {
       read.flush->failure.Update(absl::CancelledError(ProblemOf(read)));
@@ -193,7 +194,8 @@ void Flusher::Post(Read& read, Instant now) {
     ++reader.posted;
     return;
   }
-  // A rail that is only busy has no dead peer to blame, and pauses would use up the patience.
+  // No backoff for -FI_EAGAIN: a loopback read has no dead peer, and delays would use up its
+  // timeout.
   if (result.busy()) return;
   reader.pacer.Refused(now);
   reader.last_error = endpoint.Error("fi_read", result);

@@ -19,7 +19,7 @@ namespace weft {
 struct Flush {
   Flush(Comm* receiver, Duration longest_wait) : comm(receiver), limit(longest_wait) {}
 
-  // Null under a protocol that has none.
+  // Null under a protocol without comms.
   Comm* const comm;
   const Duration limit;
   uint32_t unfinished_reads = 0;
@@ -29,38 +29,40 @@ struct Flush {
   absl::Status failure;
 };
 
-// Makes what NICs have written visible to the GPU. A read does not overtake writes on the PCI bus,
-// so each rail that wrote a buffer reads a few bytes of it, by way of its own address.
+// Implements NCCL's iflush, which makes GPUDirect RDMA writes visible to the GPU. A read does not
+// overtake writes on the PCI bus, so each rail that wrote a buffer reads a few bytes of it back, by
+// a loopback fi_read.
 //
-// A rail may fail between the write and the read, and another NIC's read proves nothing of its
-// writes. CUDA's own flush then takes the read's place. On a GPU without one, the flush waits for
-// the rail, and fails at its limit. Not thread-safe. The rails must be shut before it goes.
+// A rail may fail between the write and the read, and a read by another NIC proves nothing about
+// its writes. CUDA's own flush then replaces the read. On a GPU without that, the flush waits for
+// the rail, and fails at its timeout. Not thread-safe. The rails must be closed before it is
+// destroyed.
 class Flusher : Pinned {
  public:
   Flusher(const fabric::Rails& rails, const Settings& settings, Log& log)
       : rails_(rails), most_posted_(settings.cq_size / 32), log_(log) {}
 
-  // Before the first Start. It registers memory.
+  // Call it before the first Start. Registers memory.
   absl::Status Prepare(const fabric::Cuda& cuda);
 
-  // Without such a note, every rail reads.
+  // Limits the buffer's flush to `rails`. Without this, every rail reads.
   void NoteWritten(const std::byte* buffer, link::RailSet rails);
-  // The buffers are in GPU memory, and not empty. A `limit` of 0 is none.
+  // The buffers must be in GPU memory, and not empty. A `timeout` of 0 means none.
   absl::StatusOr<Flush*> Start(Comm* receiver, std::span<const Message> buffers, Duration limit);
-  // For one that is overdue. Ends those of its reads whose GPU CUDA can flush. Never on the keeper.
+  // Finishes the overdue reads of `flush` on GPUs that CUDA can flush. Calls CUDA, so it must not
+  // run on the progress thread.
   void FallBackOnCuda(Flush& flush);
-  // For one that has no unfinished reads.
+  // `flush` must have no unfinished reads.
   void Release(Flush& flush) { means_->flushes.Release(flushes_.Remove(flush)); }
-  // Ends and releases the comm's flushes.
+  // Also finishes their reads.
   void Forget(const Comm& comm);
 
   bool busy() const { return reads_.size() != 0; }
-  // Whether a flush waits for a read.
   bool awaited() const;
-  // Posts again, and gives up. Never from a handler.
+  // Retries unposted reads, and applies the timeouts. Never call it from a completion handler.
   void Service(Instant now);
   void OnFenced(uint8_t rail);
-  // The rails have been shut.
+  // Call it after the rails have been closed.
   void Abandon(const absl::Status& reason);
 
  private:
@@ -74,11 +76,11 @@ class Flusher : Pinned {
           started(now) {}
 
     Flusher& flusher;
-    // Null once nothing waits for it. It then stays only while the provider has it.
+    // Null once no flush waits for this read, which is then kept only while it is posted.
     Flush* flush;
     const Message buffer;
     const uint8_t rail;
-    // Later by any time in which this process did not run.
+    // Moved forward by any time in which this process was stopped.
     Instant started;
     bool posted = false;
     bool overdue = false;
@@ -90,11 +92,11 @@ class Flusher : Pinned {
     size_t posted = 0;
     link::RetryPacer pacer;
     absl::Status last_error;
-    // A read has been overdue, and none has succeeded since. Later ones are not waited for.
+    // A read has been overdue, and none has succeeded since. New reads are overdue from the start.
     bool stalled = false;
     bool reported = false;
   };
-  // What only a station with GPU memory needs.
+  // Allocated only for a worker that may use GPU memory.
   struct Means {
     const fabric::Cuda& cuda;
     Pages sink;
@@ -113,7 +115,7 @@ class Flusher : Pinned {
   void MarkOverdue(Read& read);
   std::string ProblemOf(const Read& read) const;
   void GiveUp(Read& read);
-  // Also releases it, unless the provider has it.
+  // Also releases the read, unless it is still posted.
   void End(Read& read);
   template <typename Visitor>
   void ForEachRead(Visitor visit);

@@ -90,7 +90,8 @@ bool Handshake::UsesGpuMemory() const { return facilities_.station.UsesGpuMemory
 
 absl::Status Handshake::StartDial(const link::Handle& handle) {
   WEFT_RETURN_IF_ERROR(link::CheckProvider(handle, dialect_, provider()));
-  // Even a peer of another dialect is called, so that its accept fails too and does not wait.
+  // Connect even if the protocol parameters differ, so that the peer's accept fails instead of
+  // hanging.
   auto peer = facilities_.link.Dial(handle);
   facilities_.link.Send(
       *peer, {RecordType::kConnect, handle.token, protocol_.features(), BytesOf(dialect_)});
@@ -104,7 +105,7 @@ void Handshake::FailIfLost(Dial& dial) const {
   const auto* dialing = std::get_if<Dialing>(&dial.state);
   const std::optional<link::Loss>& loss = dial.peer->loss;
   if (dialing == nullptr || !loss) return;
-  // A mismatch is the likelier reason for which the peer has left.
+  // If the parameters differ, that is probably why the peer left, so report the mismatch.
   absl::Status status = link::CheckDialect(dialing->their_dialect, dialect_);
   status.Update(loss->status);
   dial.state = Failed{status};
@@ -154,7 +155,7 @@ void Handshake::OnConnect(link::Peer& peer, const link::Record& record) {
   const Protocol::Acceptance acceptance = protocol_.OpenReceiver(peer, record.token, agreed);
   if (!standing) listener.state = Listener::Connected{acceptance.receiver};
   facilities_.link.Send(peer, {RecordType::kAccept, record.token, agreed, acceptance.terms});
-  // The peer's connect depends on it, however soon this rank finalizes.
+  // The peer's connect needs this record, however soon this rank finalizes.
   peer.confirmation.due_on_leaving = true;
 }
 

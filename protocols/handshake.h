@@ -10,10 +10,10 @@
 
 namespace weft {
 
-// Waits for one connection, unless it is standing.
+// Accepts one connection, or any number if it is persistent.
 struct Listener {
   struct Waiting {
-    // When to say that nobody has come. Set by the first accept.
+    // When to warn that no peer has connected. Set by the first accept.
     std::optional<Instant> remark_at;
   };
   struct Called {
@@ -37,34 +37,35 @@ struct Listener {
   std::variant<Waiting, Called, Connected, Accepted, Standing, Failed> state;
 };
 
-// Makes connections for any protocol, without blocking. Not thread-safe.
+// Sets up connections for any protocol, without blocking. Not thread-safe.
 //
-//   state              event                 action               next
-//   Listener Waiting   a Hello names it                           Called
-//   Listener Called    its caller is lost                         Failed
-//   Waiting or Called  Connect record        send Accept          Connected
-//   Waiting or Called  the same, of another  send Reject          Failed
-//                      dialect
-//   Listener Standing  Connect record        send Accept or Reject
-//   Listener other     Connect record        send Reject
-//   Listener Connected Accept()              give the receiver    Accepted
-//   (no dial)          Connect()             send Connect         Dialing
-//   Dialing            Accept record         open the sender      Established
-//   Dialing            Reject, or loss                            Failed
-//   Established/Failed Connect()             give the result      (no dial)
+//   listener state       event                           action                   next
+//   Waiting              a hello names the listener                               PeerSeen
+//   PeerSeen             that peer is lost                                        Failed
+//   Waiting, PeerSeen    kConnect                        send kAccept             Connected
+//   Waiting, PeerSeen    kConnect with other parameters  send kReject             Failed
+//   Persistent           kConnect                        send kAccept or kReject
+//   any other            kConnect                        send kReject
+//   Connected            Accept()                        return the receiver      Accepted
 //
-// The Accept record does not wait for Accept(), so a connect needs nothing of a late rank.
+//   connect state        event                           action                   next
+//   (none)               Connect()                       send kConnect            Connecting
+//   Connecting           kAccept                         open the sender          Established
+//   Connecting           kReject, or the peer is lost                             Failed
+//   Established, Failed  Connect()                       return the result        (none)
+//
+// kAccept is sent without waiting for Accept(), so a late rank does not hold up a connect.
 class Handshake final : public link::Link::Client, Pinned {
  public:
   Handshake(const Facilities& facilities, link::Dialect dialect, Protocol& protocol)
       : facilities_(facilities), dialect_(dialect), protocol_(protocol) {}
 
   Listener& Listen(std::span<std::byte, link::kHandleSize> handle);
-  // For a protocol without comms: takes every caller, for as long as the station lives.
+  // For a protocol without comms: accepts every peer for as long as the worker lives.
   void Stand(std::span<std::byte, link::kHandleSize> handle) {
     Listen(handle).state = Listener::Standing{};
   }
-  // These give null until the connection is made; the caller asks again.
+  // These return null until the connection is established; the caller calls again.
   absl::StatusOr<Comm*> Connect(const link::Handle& handle);
   absl::StatusOr<Comm*> Accept(Listener& listener);
   void Close(Listener& listener);

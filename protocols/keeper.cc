@@ -45,7 +45,7 @@ void Keeper::Run() {
     const Finding finding = round_();
     if (finding == Finding::kNothingToKeep) return;
     pause = NextPause(pause, finding);
-    // Only a quiet keeper is worth a caller's system call to wake.
+    // Only an idle thread sleeps long enough to be worth a caller's system call to wake it.
     if (finding == Finding::kQuiet && state_.exchange(State::kDozing) == State::kNudged) {
       pause = kShortestSleep;
     }

@@ -11,25 +11,25 @@
 
 namespace weft {
 
-// The thread that makes progress when NCCL does not: NCCL stops calling once it has nothing
-// outstanding, though a provider may still hold staged bytes and a peer may still have questions.
+// Makes progress when NCCL does not. NCCL stops calling once it has nothing outstanding, but a
+// provider may still hold buffered sends, and peers may still send probes and requests.
 //
-// It runs a round every millisecond while it has work. It slows to a hundred a second while callers
-// do that work themselves, as each waking can take a core from them, and to ten a second when
-// nothing is going on. Nudge is thread-safe; the caller serialises Start and Stop.
+// It runs a pass every millisecond while it has work. It slows to every 10 ms while callers are
+// polling, as each wakeup can take a core from them, and to every 100 ms when idle. Wake is
+// thread-safe; the caller serializes Start and Stop.
 class Keeper : Pinned {
  public:
-  // In order of urgency.
+  // What a pass found, in increasing order of urgency. kNoWorkers ends the thread.
   enum class Finding { kNothingToKeep, kQuiet, kCallerPresent, kWork };
 
   explicit Keeper(std::function<Finding()> round) : round_(std::move(round)) {}
   ~Keeper() { Stop(); }
 
-  // For a keeper that has not run yet, was stopped, or found nothing to keep.
+  // The thread must be new or stopped, or have ended with kNoWorkers.
   absl::Status Start();
-  // Waits for the round in progress.
+  // Waits for the pass in progress.
   void Stop();
-  // Says that something is going on, which ends a long sleep.
+  // Signals new activity, which cuts an idle sleep short.
   void Nudge();
 
  private:
@@ -39,7 +39,7 @@ class Keeper : Pinned {
 
   const std::function<Finding()> round_;
   Alarm alarm_;
-  // Both sides exchange it, so one of them always sees the other's word, and no nudge is missed.
+  // Both threads exchange it, so one always sees the other's write, and no wakeup is lost.
   std::atomic<State> state_ = State::kAwake;
   std::atomic<bool> stopping_ = false;
   std::thread thread_;

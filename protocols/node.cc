@@ -11,7 +11,8 @@
 namespace weft {
 namespace {
 
-// Opening an endpoint takes milliseconds, so a thread that connects again soon finds its last one.
+// How long an unused worker that is never finalized stays open. Opening an endpoint takes
+// milliseconds, so a thread that connects again soon should find its worker still there.
 constexpr Duration kUnusedStationLife = std::chrono::seconds(1);
 
 ProtocolSpec SpecFor(const fabric::Inventory& inventory, const Settings& settings) {
@@ -33,7 +34,7 @@ absl::StatusOr<std::unique_ptr<Node>> Node::Create(const Environment& environmen
 absl::StatusOr<std::unique_ptr<Node>> Node::CreateForOneSided(Environment environment,
                                                               Publisher& publisher, Log& log) {
   environment["WEFT_PROTOCOL"] = "rdma";
-  // It covers only messages, and would turn GPUDirect off.
+  // Checksums cover only two-sided messages, and would turn GPUDirect off.
   environment.erase("WEFT_CHECKSUM");
   WEFT_ASSIGN_OR_RETURN(startup::Outfit outfit,
                         startup::Outfit::Assemble(environment, publisher, log));
@@ -92,11 +93,12 @@ absl::StatusOr<Comm*> Node::Connect(Owner owner, Customs customs, int index,
 }
 
 void Node::Close(Comm& comm) {
-  // Asking all of the rank's peers now lets the waits of its later closes run beside this one.
+  // Request delivery acks from all of the rank's peers now, so that the waits of its later closes
+  // overlap with this one.
   const Stations siblings =
       comm.direction() == Comm::Direction::kSend ? SiblingsOf(comm.station()) : Stations();
   for (const auto& station : siblings) station->SeekConfirmations();
-  // Not left to finalize, which the ABIs before v11 lack, nor to exit, which _exit skips.
+  // Wait here, because the ABIs before v11 have no finalize, and _exit skips exit handlers.
   if (!comm.station().Close(comm)) AwaitDeliveries(siblings);
 }
 
@@ -115,7 +117,8 @@ void Node::Retire(Owner owner) {
       if (owned(tenancy)) retired.push_back(tenancy.station);
     }
   }
-  // While the keeper still polls them all, as a peer may be waiting on another device than we are.
+  // Drain while the progress thread still polls all these workers, as a peer may be waiting on a
+  // different device than we are.
   ConfirmSends(retired);
   {
     Guard guard(mutex_);
@@ -134,7 +137,7 @@ void Node::PrepareForExit() {
       if (tenancy.station->Responsive()) responsive.push_back(tenancy.station);
     }
   }
-  // While the keeper still runs, as it has to answer for a peer within this process.
+  // Drain before the progress thread stops, as it must answer for peers within this process.
   ConfirmSends(std::exchange(responsive, {}));
   Stations unused;
   {
@@ -166,7 +169,7 @@ absl::StatusOr<std::shared_ptr<Station>> Node::StationFor(Owner owner, Customs c
   std::shared_ptr<Station> station = *std::move(opened);
 
   Guard guard(mutex_);
-  // A keeper that has cleared this flag needs the mutex no more, so Start can join it.
+  // A progress thread that has cleared this flag takes the mutex no more, so Start can join it.
   if (!keeper_running_) WEFT_RETURN_IF_ERROR(keeper_.Start());
   keeper_running_ = true;
   tenancies_.push_back({owner, customs, device.nics, station, Clock::now()});
@@ -214,7 +217,7 @@ void Node::ConfirmSends(const Stations& stations) {
   AwaitDeliveries(stations);
 }
 
-// Leaving with a request in flight is an abort, on whichever of the rank's devices that is.
+// A request in flight on any of a rank's devices makes its teardown an abort, which does not wait.
 void Node::AwaitDeliveries(const Stations& stations) {
   absl::flat_hash_set<const Patience*> aborting;
   for (const auto& station : stations) {

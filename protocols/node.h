@@ -10,32 +10,32 @@
 
 namespace weft {
 
-// Whom a station serves: a communicator rank.
+// Identifies the communicator rank that a worker belongs to.
 struct Owner {
   uintptr_t key;
-  // Before net ABI v11 a rank is known only by its thread, and never says that it is done. Its
-  // stations close by themselves once they have been unused for a while.
+  // False before net ABI v11, where a rank is known only by its thread and never finalizes. Its
+  // workers then close by themselves once they have been unused for a while.
   bool retires;
 
   bool operator==(const Owner&) const = default;
 };
 
-// What a communicator brings to its connections.
+// A communicator's settings for its connections.
 struct Customs {
-  // NCCL's number; negative if there is none.
+  // As NCCL numbers it; negative if there is none.
   int traffic_class = -1;
   link::LlProtocols ll_protocols = 0;
 
   bool operator==(const Customs&) const = default;
 };
 
-// Weft within one process: its settings, its devices, the stations on them, and their keeper.
-// Thread-safe.
+// Weft's state in one process, from the first init to the last finalize: settings, devices, workers
+// and the progress thread. Thread-safe.
 class Node : Pinned {
  public:
   static absl::StatusOr<std::unique_ptr<Node>> Create(const Environment& environment,
                                                       Publisher& publisher, Log& log);
-  // With NICs that can read and write, whichever protocol the environment names for messages.
+  // Selects NICs that support RMA, whichever protocol the environment names for messages.
   static absl::StatusOr<std::unique_ptr<Node>> CreateForOneSided(Environment environment,
                                                                  Publisher& publisher, Log& log);
   ~Node();
@@ -51,19 +51,19 @@ class Node : Pinned {
 
   absl::StatusOr<Listener*> Listen(Owner owner, Customs customs, int index,
                                    std::span<std::byte, link::kHandleSize> handle);
-  // Null until the connection is made.
+  // Returns null until the connection is established.
   absl::StatusOr<Comm*> Connect(Owner owner, Customs customs, int index,
                                 std::span<const std::byte, link::kHandleSize> handle);
   void Close(Comm& comm);
-  // A station that runs `protocol`, for an owner that has no other.
+  // Opens a worker that runs `protocol`. `key` must have no other worker.
   absl::StatusOr<std::shared_ptr<Station>> OpenStation(Owner owner, Customs customs, int index,
                                                        const ProtocolSpec& protocol);
 
-  // Closes the owner's stations, with whatever is still open on them. Unless that is an abort, it
-  // first waits until each peer has confirmed the sends that are done, or is lost.
+  // Closes the rank's workers, with whatever is still open on them. Unless the rank is aborting, it
+  // first waits until each peer has acked the completed sends or is lost.
   void Retire(Owner owner);
-  // Stops the keeper before libfabric's destructors run, and closes the stations that are unused.
-  // The rest see their done sends delivered, and stay, since NCCL's threads may still be in them.
+  // Stops the progress thread before libfabric's destructors run, and closes unused workers. The
+  // others deliver their completed sends but stay open, since NCCL's threads may still be in them.
   void PrepareForExit();
 
  private:
@@ -71,7 +71,8 @@ class Node : Pinned {
     Owner owner;
     Customs customs;
     std::vector<const fabric::Nic*> nics;
-    // Shared with a call that is about to use it, which keeps the keeper from closing it.
+    // A call that is about to use the worker holds a reference, so the progress thread keeps it
+    // open.
     std::shared_ptr<Station> station;
     Instant last_used;
   };
@@ -101,10 +102,10 @@ class Node : Pinned {
   const ProtocolSpec protocol_;
   Devices devices_;
   Log& log_;
-  // Outlasts the stations, whose last counts belong in the last file.
+  // Outlives the workers, whose final counters belong in the last metrics file.
   telemetry::Reporter::Membership reporting_{settings_, log_};
 
-  // Held while a station opens, which is slow, and while the keeper starts or stops.
+  // Held while a worker opens, which is slow, and while the progress thread starts or stops.
   Mutex opening_mutex_ ABSL_ACQUIRED_BEFORE(mutex_);
   bool exiting_ ABSL_GUARDED_BY(opening_mutex_) = false;
   Keeper keeper_;

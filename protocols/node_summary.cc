@@ -1,4 +1,4 @@
-// What a node says of itself at its start.
+// The summary that a runtime logs at startup.
 
 #include <algorithm>
 
@@ -17,7 +17,7 @@ void Node::LogChoices() {
     rails.push_back(device.nics.size());
   }
   const auto [fewest, most] = std::ranges::minmax(rails);
-  // The names come last, as NCCL cuts a long line.
+  // The names come last, as NCCL truncates long lines.
   log_.Info(absl::StrCat("using ", outfit_.library.description(), ", provider ",
                          inventory_.profile().provider, ", protocol ", protocol, ", rails ", fewest,
                          fewest == most ? "" : absl::StrCat(" to ", most), ", GPUDirect ",

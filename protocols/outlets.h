@@ -16,7 +16,7 @@
 
 namespace weft {
 
-// One path, with the pieces that wait for the provider to take them.
+// One path, and the stripes assigned to it that are not posted yet.
 template <typename Piece>
 struct Outlet {
   link::Path& path;
@@ -25,7 +25,7 @@ struct Outlet {
   Fifo<typename Freelist<Piece>::Handle> unposted;
 };
 
-// The base of a piece: one read, write or atomic over one path.
+// The base class of a stripe: one RMA read, write or atomic over one path.
 template <typename Piece>
 struct Leg : fabric::Operation {
   link::Path& path() const { return outlet->path; }
@@ -36,7 +36,8 @@ struct Leg : fabric::Operation {
 
   const std::span<std::byte> bytes;
   Outlet<Piece>* outlet = nullptr;
-  // Once posted. The path may have moved on to another endpoint before it ends.
+  // Set when posted. Keeps the address in the AV, as the path may move to a new remote endpoint
+  // before the stripe completes.
   std::optional<fabric::AddressBook::Route> route;
   Instant given_at;
   link::Epoch epoch{};
@@ -48,13 +49,13 @@ struct Leg : fabric::Operation {
   Leg(Handler on_completion, std::span<std::byte> part) : Operation(on_completion), bytes(part) {}
 };
 
-// A station's pieces that are with the provider, by our rail.
+// A worker's posted stripes, by local rail.
 template <typename Piece>
 using PostedPieces = std::array<Roster<Piece>, link::kMostRails>;
 
-// Spreads pieces over the paths that are paired with one peer, and keeps the counts by which the
-// link judges those paths. A piece that the provider has not taken can change its path freely.
-// Not thread-safe.
+// Spreads stripes over one peer's active paths, and keeps the PathWriteStats from which the control
+// plane detects failing paths. A stripe that is not posted yet can move to another path freely. Not
+// thread-safe.
 template <typename Piece>
 class Outlets : Pinned {
  public:
@@ -62,14 +63,15 @@ class Outlets : Pinned {
   using Usable = absl::InlinedVector<Outlet<Piece>*, link::kMostRails>;
   struct Round {
     size_t size;
-    // In the order of the usable outlets.
+    // In the order of the usable queues.
     link::Shares shares;
   };
 
   Outlets(const Facilities& facilities, link::Peer& peer, PostedPieces<Piece>& posted)
       : facilities_(facilities), peer_(peer), posted_(posted) {}
 
-  // Gives those that take pieces now, and moves to them what waits on the others.
+  // Returns the queues that can take stripes now, and moves the other queues' stripes to them.
+  // Skips a path that is backing off, is being reset, or is failing while another is not.
   Usable Gather() {
     const auto failing = [](const link::Path* path) { return path->flow.failing(); };
     Usable usable;
@@ -88,7 +90,8 @@ class Outlets : Pinned {
     return usable;
   }
 
-  // How to cut the next of `left` bytes. Nothing while all paths have enough to do.
+  // Returns how to stripe the next part of `left` bytes, or nothing if all paths are at
+  // kMaxBacklog.
   std::optional<Round> NextRound(const Usable& usable, size_t left) const {
     const size_t paths = usable.size();
     const size_t size = std::min(left, paths * kRound);
@@ -108,8 +111,8 @@ class Outlets : Pinned {
     outlet.unposted.Push(std::move(piece));
   }
 
-  // Offers the outlet's pieces to `post`, which gives the provider's answer, or nothing if it has
-  // withdrawn the piece instead.
+  // Calls `post` on the queue's stripes in order. `post` returns the provider's result, or nothing
+  // if it has withdrawn the stripe instead.
   template <typename Poster>
   void Post(Outlet<Piece>& outlet, Poster post) {
     link::Path& path = outlet.path;
@@ -131,14 +134,14 @@ class Outlets : Pinned {
     }
   }
 
-  // For a posted piece that the provider has let go of. It stays assigned.
+  // For a posted stripe that the provider has released. The stripe stays assigned to its path.
   Handle TakeBack(Piece& piece) {
     link::Path& path = piece.path();
     if (--path.flow.posted == 0) path.flow.abandoned = false;
     return posted_[path.rails.local].Remove(piece);
   }
 
-  // One of these ends each assignment.
+  // Exactly one of these two must follow each Assign.
   void OnDelivered(Piece& piece) {
     const Instant now = Clock::now();
     piece.outlet->gauge.OnDelivered(piece.bytes.size(), now);
@@ -155,7 +158,7 @@ class Outlets : Pinned {
     --piece.path().flow.pieces;
   }
 
-  // For a piece that has failed, or that a fence has taken back.
+  // Counts a stripe that has failed, or that an endpoint reset has taken back.
   void NoteDoubt(const Piece& piece, const absl::Status& error) const {
     if (!error.ok()) facilities_.meter.OnProviderError(peer_, piece.path().rails.local, error);
     if (!peer_.loss) facilities_.meter.OnRetry(peer_, piece.path(), piece.bytes.size());
@@ -165,17 +168,17 @@ class Outlets : Pinned {
   bool has_unposted() const {
     return std::ranges::any_of(outlets_, [](const auto& each) { return !each->unposted.empty(); });
   }
-  // `withdraw` is shown each unposted piece, and says whether it has taken it.
+  // Calls `withdraw` on each unposted stripe, and removes those for which it returns true.
   template <typename Predicate>
   void WithdrawIf(Predicate withdraw) {
     for (const auto& outlet : outlets_) outlet->unposted.EraseIf(withdraw);
   }
 
  private:
-  // A huge transfer is shared out in rounds of this much per path: the paths' rates may change, and
-  // only the end of a piece shows that a path is alive.
+  // A huge transfer is striped in batches of this much per path, because the paths' rates may
+  // change, and only a stripe's completion shows that its path is alive.
   static constexpr size_t kRound = size_t{4} << 20;
-  // No round is cut while every path has this much to do.
+  // No batch is started while every path has this many bytes outstanding.
   static constexpr size_t kHorizon = 2 * kRound;
 
   Outlet<Piece>& Over(link::Path& path) {
@@ -197,7 +200,7 @@ class Outlets : Pinned {
   void OnRefusal(Outlet<Piece>& outlet, fabric::PostResult result) {
     outlet.pacer.Refused(Clock::now());
     if (result.busy()) return;
-    // A link that is down gives such errors, and may come back.
+    // A link that is down causes such errors, and may come back, so the stripe stays queued.
     peer_.last_error =
         facilities_.rails[outlet.path.rails.local]->data().Error(Piece::kCall, result);
     facilities_.meter.OnProviderError(peer_, outlet.path.rails.local, peer_.last_error);

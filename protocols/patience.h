@@ -8,13 +8,15 @@
 
 namespace weft {
 
-// How long one rank's deregistering and closing may wait for peers, in all: an abort is many calls
-// on many stations, and must end within five seconds. Any new work restores it. Thread-safe.
+// The total time that one rank's deregistering and closing may wait for peers. An abort is many
+// calls on many workers, and must end within five seconds. Any new work resets the budget.
+// Thread-safe.
 class Patience : Pinned {
  public:
   Duration left() const { return std::max(kWhole - Duration(spent_.load()), Duration::zero()); }
   void Spend(Duration time) { spent_ += time.count(); }
-  // The rank has given up requests, so its sends that are done get no more time than this either.
+  // The rank has abandoned requests, so the delivery of its completed sends is limited to the
+  // budget too.
   void NoteAbort() { aborted_ = true; }
   bool aborted() const { return aborted_; }
   void Restore() {

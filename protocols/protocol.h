@@ -12,21 +12,21 @@ inline absl::Status MalformedAnswer() {
   return absl::UnavailableError("the peer's answer is malformed");
 }
 
-// How messages move once the handshake has made a connection. One per station, which calls it under
-// its lock. It posts but never polls, so no call re-enters it.
+// Moves messages over established connections. There is one per worker, called under the worker's
+// lock. It posts but never polls, so it is never re-entered.
 class Protocol : Pinned {
  public:
   struct Acceptance {
     // Null if the protocol has no comms.
     Comm* receiver;
-    // For the other side's OpenSender. Valid until the next call.
+    // Passed to the other side's OpenSender. Valid until the next call.
     std::span<const std::byte> terms;
   };
 
   virtual ~Protocol() = default;
 
   virtual link::Features features() const { return 0; }
-  // `agreed` are the features that both ends have. A sender's peer has a path for data.
+  // `agreed` are the features that both ends offer. In OpenSender, `peer` has an active path.
   virtual Acceptance OpenReceiver(link::Peer& peer, link::Token token, link::Features agreed) = 0;
   virtual absl::StatusOr<Comm*> OpenSender(link::Peer& peer, link::Token token,
                                            link::Features agreed,
@@ -34,41 +34,41 @@ class Protocol : Pinned {
 
   virtual void OnRecord(link::Peer& peer, const link::Record& record) = 0;
   virtual void OnDeparture(link::Peer&) {}
-  // Its waiters have been told.
+  // Called after OnPeerLost of each of the peer's pending sources.
   virtual void OnPeerLost(link::Peer&) {}
-  // As for a link::Fence::Observer. Only a protocol that writes is ever fenced.
+  // See EndpointReset::Observer. Only protocols that use RMA get these calls.
   virtual void OnFenced(uint8_t) {}
   virtual void OnRekeyed(uint8_t) {}
 
-  // Serves its agendas.
+  // Runs the protocol's deferred queues.
   virtual void Service(Instant now) = 0;
   virtual bool HasUnfinishedRequests() const = 0;
 
-  // The goodbye is near: starts no more writes into peers' memory.
+  // The worker is about to disconnect, and must start no more writes into peers' memory.
   virtual void StopWriting(const absl::Status&) {}
   virtual bool writing() const { return false; }
   // Whether peers may touch GPU memory although no request is outstanding.
   virtual bool ExposesGpuMemory() const { return false; }
-  // The endpoint is about to be shut, and would leave them posted.
+  // The endpoints are about to close, on a provider that needs receives cancelled first.
   virtual void CancelReceives() {}
-  // The endpoint has been shut: every buffer is back, and every comm fails with `reason`.
+  // The provider holds no buffer any more. Every comm must fail with `reason`.
   virtual void Abandon(const absl::Status& reason) = 0;
 };
 
-// What must be known of a protocol before there is a station to run it.
+// What a worker must know about a protocol before it creates one.
 struct ProtocolSpec {
   link::Dialect dialect;
   size_t most_rails;
   fabric::Rail::Endpoints endpoints;
   size_t packet_size;
-  // What callers' memory is registered for, in libfabric's FI_SEND, FI_REMOTE_WRITE and so on.
+  // Access flags for callers' memory: FI_SEND, FI_REMOTE_WRITE and so on.
   uint64_t send_access;
   uint64_t receive_access;
   absl::StatusOr<std::unique_ptr<Protocol>> (*create)(const Facilities&);
 };
 
-// How a completion queue's entries are shared out, since efa does not guard one against overrun.
-// The rest is for the posted receives.
+// Budgets for the entries of a CQ, since efa does not protect one against overrun. The remainder is
+// for posted receives.
 constexpr size_t MostPacketsInFlight(size_t queue_size) { return queue_size / 4; }
 constexpr size_t MostWritesInFlight(size_t queue_size) { return queue_size / 4; }
 constexpr size_t MostImmediatesAwaited(size_t queue_size) { return queue_size * 3 / 8; }

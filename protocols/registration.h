@@ -11,7 +11,7 @@ namespace weft {
 
 class Registry;
 
-// What one regMr returns. Guarded by its station's lock.
+// The handle that one regMr returns. Guarded by its worker's lock.
 struct Registration {
   bool Covers(std::span<const std::byte> bytes) const {
     const auto first = reinterpret_cast<uintptr_t>(bytes.data());
@@ -26,14 +26,14 @@ struct Registration {
   uintptr_t start;
   uintptr_t end;
   const Registry* registry;
-  // On the first rail, for a protocol whose endpoint is never replaced.
+  // The first rail's descriptor, cached for sendrecv, whose endpoint is never reset.
   void* descriptor = nullptr;
-  // CUDA's ordinal, for memory that the CPU must not touch.
+  // The CUDA device, if this is GPU memory, which the CPU must not touch.
   std::optional<int> gpu;
   // Requests that may still touch this memory.
   size_t pins = 0;
-  // By rail. Empty where the provider needs no registration, or the range is empty. A standby
-  // may lack one.
+  // By rail. Empty if the provider needs no registration, or the range is empty. A standby's entry
+  // may be missing.
   std::vector<fabric::RegionCache::Claim> claims;
 };
 
@@ -42,7 +42,7 @@ struct Message {
   bool on_gpu() const { return registration->gpu.has_value(); }
 
   std::span<std::byte> bytes;
-  // Picks a buffer among those of grouped receives.
+  // NCCL's tag, which matches a send to one buffer of a grouped receive.
   int tag;
   Registration* registration;
 };

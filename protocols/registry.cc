@@ -51,8 +51,8 @@ absl::StatusOr<std::unique_ptr<Registration>> Registry::Register(
   return registration;
 }
 
-// The caller closes its descriptor at once, and a rail that reopens registers the memory again. All
-// rails share one duplicate, since descriptors are limited.
+// The caller closes its file descriptor at once, but an endpoint reset registers the memory again.
+// All rails share one duplicate, since file descriptors are limited.
 absl::Status Registry::KeepDmaBuf(fabric::OnGpu& on_gpu) const {
   if (!on_gpu.dma_buf || !rails_.front()->data().registrar().binds_to_endpoint()) {
     return absl::OkStatus();

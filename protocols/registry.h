@@ -9,28 +9,29 @@
 
 namespace weft {
 
-// Registers memory for one kind of access on all of a station's rails, if the provider needs that.
+// Registers memory for one kind of access on all of a worker's rails, if the provider needs that.
 // Thread-safe.
 class Registry : Pinned {
  public:
-  // Each is a set of libfabric's FI_SEND, FI_REMOTE_WRITE and so on.
+  // Access flags, such as FI_SEND and FI_REMOTE_WRITE, for host and for GPU memory.
   struct Access {
     uint64_t to_host;
     uint64_t to_gpu;
-    // Whether two registrations may have one key, which then lasts until both have gone.
+    // Whether two handles may share an MR, whose rkey then stays valid until both are deregistered.
     bool may_share_keys = true;
   };
 
-  // Beyond `own_rails` there may be a standby, whose failure is only logged.
+  // A rail after the first `primary_rails` is a standby. A failure to register there is only
+  // logged.
   Registry(const fabric::Rails& rails, size_t own_rails, Access access, const Settings& settings,
            Log& log);
 
   absl::StatusOr<std::unique_ptr<Registration>> Register(std::span<std::byte> bytes,
                                                          std::optional<fabric::OnGpu> on_gpu = {});
-  // Reports the first failure.
+  // Returns the first failure among the rails.
   static absl::Status Deregister(std::unique_ptr<Registration> registration);
 
-  // Stands in for a null handle. It covers nothing where registration is needed.
+  // Used in place of a null handle. It covers no memory if the provider needs registration.
   Registration& unregistered() { return unregistered_; }
 
  private:

@@ -7,7 +7,7 @@
 #include "core/clock.h"
 #include "core/status.h"
 
-// What passes between a caller's post and its tests.
+// The types that isend, irecv and iflush share with test.
 
 namespace weft {
 
@@ -18,7 +18,7 @@ struct Flush;
 struct Request {
   enum class Outcome : uint8_t {
     kPending,
-    // Needs only that a record leaves, which Comm::Settle sees to.
+    // Done once its record has been sent. Comm::TryComplete tries to send it at once.
     kAwaitsRecord,
     kDone,
     kFailed,
@@ -30,12 +30,12 @@ struct Request {
   // The bytes sent, or received once done.
   uint32_t size;
   Outcome outcome = Outcome::kPending;
-  // When it was posted, if it is timed; or else when it was first seen to wait.
+  // When the request was posted, if it is timed. Otherwise, when it was first seen waiting.
   Instant since;
 };
 
-// What a post gives the caller to test, in one word: nothing, a request, a flush, or the size of a
-// message that was done before its post returned and so needs no request.
+// The `request` that a post returns to NCCL, as a tagged pointer: null, a Request, a FlushRequest,
+// or the size of a message that completed within its post and so needs no Request.
 class Ticket {
  public:
   Ticket() = default;
@@ -50,14 +50,15 @@ class Ticket {
   bool done() const { return (word_ & kDone) != 0; }
   uint32_t done_size() const { return static_cast<uint32_t>(word_ >> 2); }
   Request& request() const { return *static_cast<Request*>(raw()); }
-  // For one that is not done. The two rare kinds share a bit, so the rest pay for one test.
+  // Only valid if not done(). Flushes and timed requests share a bit, so that the fast path needs
+  // only one test.
   bool is_rare() const { return (word_ & kFlush) != 0; }
   bool is_flush() const { return (word_ & kTimed) == kFlush; }
   Request& timed_request() const { return *std::bit_cast<Request*>(word_ - kTimed); }
   Flush& flush() const { return *std::bit_cast<Flush*>(word_ - kFlush); }
 
  private:
-  // Not the lowest bit: NCCL gives a request of 1 a meaning of its own.
+  // kDone is not the lowest bit, as NCCL gives a request of 1 a meaning of its own.
   static constexpr uintptr_t kDone = 2;
   static constexpr uintptr_t kFlush = 4;
   static constexpr uintptr_t kTimed = kFlush | 1;
@@ -68,7 +69,7 @@ class Ticket {
   uintptr_t word_ = 0;
 };
 
-// Where a test puts its answer.
+// The output parameters of NCCL's test.
 struct Verdict {
   Blame Pending() const {
     done = 0;

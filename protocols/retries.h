@@ -7,16 +7,18 @@
 
 namespace weft {
 
-// Decides when transfers to a peer that answers have failed for long enough: one of them again and
-// again, or all of them. Behind a long backlog, no single one is repeated for a long time.
+// Decides when to stop retrying transfers to a peer that answers probes: when one transfer keeps
+// failing, or when all do. The second rule is needed because behind a long backlog each transfer is
+// retried only rarely.
 class Retries {
  public:
-  // A piece that is posted in a later turn was posted after the peer had settled an earlier doubt.
+  // Advances when the peer reports a failed write, so that stripes that failed together count as
+  // one failure.
   enum class Turn : uint32_t {};
 
-  // Those of one transfer.
+  // The retry state of one transfer.
   struct Attempts {
-    // For the first piece of an attempt that may not have arrived.
+    // Call it for the first unconfirmed stripe of each attempt.
     void NoteDoubt(Turn posted_in, Instant given_at, Instant now) {
       if (failed == 0) first_doubted = now;
       turn = posted_in;
@@ -32,7 +34,8 @@ class Retries {
   Turn turn() const { return turn_; }
   void OnDelivered() { failed_turns_ = 0; }
 
-  // Counts an attempt that the peer has said is to be repeated. A `limit` of 0 is none.
+  // Counts an attempt that the peer has reported as failed. Returns true once failures have lasted
+  // `timeout`, with at least kMinFailures in a row. A `timeout` of 0 means none.
   bool RunOut(Attempts& attempts, Duration limit, Instant now) {
     attempts.failed = std::min<uint16_t>(attempts.failed + 1, kLeastFailures);
     if (attempts.began - last_failed_ > std::min(kLongestLull, limit)) failed_turns_ = 0;
@@ -50,13 +53,13 @@ class Retries {
   }
 
  private:
-  // Time alone is not enough, as a single attempt may outlast an outage.
+  // The timeout alone is not enough, as a single attempt may outlast an outage.
   static constexpr uint16_t kLeastFailures = 3;
-  // A failure after so long without an attempt is of another fault.
+  // A failure after this long without an attempt belongs to a new fault, and restarts the count.
   static constexpr Duration kLongestLull = std::chrono::seconds(10);
 
   Turn turn_{};
-  // Since a piece was last delivered.
+  // Generations that have failed since a stripe was last delivered.
   uint16_t failed_turns_ = 0;
   Instant first_failed_;
   Instant last_failed_;

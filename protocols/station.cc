@@ -11,7 +11,8 @@ namespace weft {
 namespace {
 
 constexpr uint64_t kPollsPerGlance = 32;
-// A standby is polled this rarely, until something comes by it; and then always, for a while.
+// An idle standby is polled at this interval. After a completion it is polled on every poll, for
+// kStandbyActivePeriod.
 constexpr Duration kStandbySpacing = std::chrono::milliseconds(1);
 constexpr Duration kStandbyAlertness = std::chrono::seconds(1);
 constexpr Duration kEventSpacing = std::chrono::milliseconds(100);
@@ -92,7 +93,7 @@ absl::Status Station::Start(const Needs& needs) {
       .device_name = device_name_,
       .limits = {needs.protocol.packet_size, MostPacketsInFlight(needs.settings.cq_size)},
       .has_standby = own_rails_.size() != rails_.size(),
-      // A scout could not use the control endpoint's descriptors.
+      // An auxiliary endpoint could not use the control endpoint's MR descriptors.
       .may_renew = rail.can_fence() && rail.nic().profile.over_ip &&
                    !rail.control().registrar().local_access_needs_registration(),
       .peer_timeout = needs.settings.peer_timeout,
@@ -108,7 +109,7 @@ absl::Status Station::Start(const Needs& needs) {
   return absl::OkStatus();
 }
 
-// The provider lets go of every buffer before any is freed.
+// Closes the endpoints first, so that the provider releases every buffer before any is freed.
 Station::~Station() {
   if (meter_.reporter() != nullptr) meter_.reporter()->Remove(this);
   if (failure_.ok()) CloseEndpoints();
@@ -216,8 +217,8 @@ bool Station::PollEverything() {
   return Poll();
 }
 
-// There is no telling which completions it has lost, so failing over could leave a receive waiting
-// for ever. Only a standby that no peer uses can be done without.
+// A failed CQ may have lost any completion, so failing over could leave a receive waiting for ever.
+// The worker fails instead, unless the rail is a standby that no peer uses.
 void Station::OnQueueFailure(size_t rail) {
   const absl::Status failure = Annotate(rails_[rail]->nic().name, rails_[rail]->queue_failure());
   if (rail < own_rails_.size() || link_->Uses(rail)) return FailSoon(failure);
@@ -262,7 +263,7 @@ Blame Station::PostGroup(Comm& comm, std::span<Message> group, void*& ticket) no
     return comm.Report(taken.status());
   }
   ticket = (start == Instant() ? *taken : StartTiming(comm, *taken, start)).raw();
-  // After a refusal the caller may have nothing to test.
+  // Poll here, as a caller whose post was refused may have no request to test.
   if (!*taken || comm.HasQueued()) Poll();
   return Blame::kNone;
 } catch (const std::exception& error) {
@@ -282,7 +283,7 @@ Blame Station::TestRare(Ticket ticket, Verdict verdict) noexcept {
 }
 
 Blame Station::TestTimed(Request& request, Verdict verdict) noexcept {
-  // Neither changes while the request lives, which a test may end.
+  // Copied now, as the test may free the request. Neither changes while the request lives.
   Comm& comm = request.comm;
   const Instant start = request.since;
   std::array<int, kLargestGroup> sizes;
@@ -325,7 +326,7 @@ Blame Station::TestFlush(Flush& flush, Verdict verdict) noexcept try {
   if (flush.unfinished_reads != 0) Poll();
   if (flush.overdue) flusher_.FallBackOnCuda(flush);
   if (flush.unfinished_reads != 0) return verdict.Pending();
-  // A failed one stays until its comm closes, so that testing it again is safe.
+  // A failed flush is kept until its comm closes, so that testing it again is safe.
   if (!flush.failure.ok()) return verdict.Failed(flush.comm->Report(flush.failure));
   flusher_.Release(flush);
   return verdict.Done(0);
@@ -339,7 +340,7 @@ Blame Station::LockAndTest(Verdict verdict, Request& request) noexcept {
 }
 
 Blame Station::PollAndTest(Verdict verdict, Request& request) noexcept {
-  // This is the call that spins, so it is the one to let waiters in.
+  // NCCL spins on this call, so it is where other threads get their chance at the lock.
   if (lock_.awaited()) [[unlikely]] {
     lock_.Unlock();
     lock_.Lock();
@@ -357,7 +358,7 @@ Blame Station::PollAndTest(Verdict verdict, Request& request) noexcept {
         return verdict.Pending();
       }
     }
-    // The caller keeps a request that fails for a lost peer, and can only abort.
+    // After a request fails for a lost peer, the caller can only abort.
     if (const link::Peer& peer = request.comm.peer();
         request.outcome == Request::Outcome::kFailed && peer.loss && !peer.said_goodbye) {
       patience_->NoteAbort();

@@ -17,9 +17,9 @@
 
 namespace weft {
 
-// One communicator rank's presence on one device: its rails, and all that runs over them. Every
-// call from outside comes through here and takes the one lock, so nothing below needs another.
-// Thread-safe. Only closing and deregistering can wait, and they let go of the lock while they do.
+// One communicator rank's endpoints on one device, and everything that runs over them. Every API
+// call comes through here and takes the one lock, so nothing below needs another. Thread-safe. Only
+// closing, deregistering and FlushNow block, and they release the lock between polls.
 class Station : Pinned {
  public:
   struct Needs {
@@ -29,11 +29,11 @@ class Station : Pinned {
     Log& log;
     Keeper& keeper;
     const ProtocolSpec& protocol;
-    // A further rail, for when the device's own is out. May be null.
+    // An extra rail, used while the device's own is down. May be null.
     const fabric::Nic* standby = nullptr;
-    // Shared by all of the rank's stations.
+    // Shared by all of the rank's workers.
     std::shared_ptr<Patience> patience = std::make_shared<Patience>();
-    // Null unless GPU memory is on offer.
+    // Null unless GPUDirect is on.
     const fabric::Cuda* cuda = nullptr;
     uint32_t traffic_class = FI_TC_UNSPEC;
     // May be null.
@@ -43,33 +43,32 @@ class Station : Pinned {
   static absl::StatusOr<std::unique_ptr<Station>> Open(const Needs& needs);
   ~Station();
 
-  // In a forked child, which shares the parent's sockets and must leave them alone.
+  // A forked child shares the parent's sockets, and must leave them alone.
   bool inherited() const { return fork_mark_.inherited(); }
 
   absl::StatusOr<Listener*> Listen(std::span<std::byte, link::kHandleSize> handle);
-  // These give null until the connection is made.
+  // These return null until the connection is established.
   absl::StatusOr<Comm*> Connect(const link::Handle& handle);
   absl::StatusOr<Comm*> Accept(Listener& listener);
   void Close(Listener& listener);
-  // On return the provider holds none of the comm's buffers. False if its done sends are not
-  // confirmed within the time that an abort may take.
+  // On return the provider holds none of the comm's buffers. Returns false if the peer is lost, or
+  // has not acked the comm's completed sends within the time that an abort may take.
   [[nodiscard]] bool Close(Comm& comm);
 
   Registry& RegistryFor(Comm::Direction direction) const;
   absl::StatusOr<Registration*> Register(Comm& comm, std::span<std::byte> bytes);
   absl::StatusOr<Registration*> RegisterOnGpu(Comm& comm, std::span<std::byte> bytes,
                                               std::optional<fabric::OnGpu::DmaBuf> dma_buf);
-  // If requests still use the registration, this stops `comm` and takes their buffers back.
+  // If requests still use `mr_handle`, this stops `comm` and reclaims their buffers.
   absl::Status Deregister(Comm& comm, Registration* registration);
 
-  // Whether a request may still touch any. For the station's own parts, which run under its lock.
+  // Whether a request or a peer may still touch GPU memory. The caller must hold the lock.
   bool UsesGpuMemory() const ABSL_NO_THREAD_SAFETY_ANALYSIS;
 
-  // A send, or a receive of any number of buffers. A registration may be null where the provider
-  // needs none.
+  // Posts a send or a grouped receive. An MR handle may be null if the provider needs none.
   Blame PostGroup(Comm& comm, std::span<Message> group, void*& ticket) noexcept;
-  // The same for one buffer. `comm.PostAtOnce` is the common case of Submit: it gives no ticket
-  // for any other, and refuses what only Fits would notice.
+  // The same for one buffer, with a fast path. `comm.TryPostFast` handles only the common case. It
+  // returns a null handle for any other, including a buffer that IsValidBuffer would reject.
   template <typename FinalComm>
   [[gnu::always_inline]] Blame Post(FinalComm& comm, const Message& message, void*& ticket) noexcept
       try {
@@ -89,7 +88,7 @@ class Station : Pinned {
     return Survive(error);
   }
 
-  // On tcp a poll is a system call, so a finished request gets none.
+  // Does not poll for a request that is already done, as on tcp a poll is a system call.
   template <typename FinalComm>
   [[gnu::always_inline]] Blame Test(FinalComm& comm, Request& request, Verdict verdict) noexcept {
     if (!lock_.TryLock()) [[unlikely]] {
@@ -101,16 +100,16 @@ class Station : Pinned {
     return none;
   }
 
-  // The same for a ticket that `is_rare`.
+  // The same for a handle that `is_slow`.
   static Blame TestRare(Ticket ticket, Verdict verdict) noexcept;
 
-  // Makes received buffers visible to their GPU. Without a ticket or blame, that is done.
+  // Makes received buffers visible to their GPU. Success with a null handle means that it is done.
   Blame PostFlush(Comm& comm, std::span<const Message> group, void*& ticket) noexcept;
   Blame TestFlush(Flush& flush, Verdict verdict) noexcept;
-  // The same, at once. It takes a round trip through each NIC.
+  // The same, but blocks for a round trip through each NIC.
   absl::Status FlushNow(const Message& buffer);
 
-  // For a protocol without comms, which has calls of its own. Both run `work` under the lock.
+  // For a protocol without comms, which has its own API. Both run `work` under the lock.
   template <typename Work>
   [[gnu::always_inline]] auto Run(Work work) {
     const Guard guard(lock_);
@@ -124,7 +123,7 @@ class Station : Pinned {
     PollOnce();
     return work();
   }
-  // These three may be used only under the lock. The first has the next poll close the rails.
+  // These three need the lock. The first makes the next poll fail the worker and close its rails.
   void FailSoon(const absl::Status& reason) ABSL_NO_THREAD_SAFETY_ANALYSIS {
     doom_.Update(reason);
     next_glance_ = 0;
@@ -133,36 +132,36 @@ class Station : Pinned {
   Handshake& handshake() ABSL_NO_THREAD_SAFETY_ANALYSIS { return *handshake_; }
   size_t own_rails() const { return own_rails_.size(); }
   absl::StatusOr<int> GpuOf(const std::byte* memory) const;
-  // Polls while `busy`, which runs under the lock, for as long as closing may take.
+  // Polls while `busy` returns true, for at most the abort timeout. `busy` runs under the lock.
   void Linger(absl::FunctionRef<bool()> busy);
 
-  // Asks each peer to confirm what was sent to it, without waiting for the answer.
+  // Requests a delivery ack from each peer with new sends, without waiting for the reply.
   void SeekConfirmations();
-  // The same, for all that peers need of a rank that is about to leave.
+  // The same before a disconnect, which also covers records that peers need, such as kAccept.
   void SeekLastConfirmations();
-  // Waits for those answers, for as long as an abort may.
+  // Waits for the requested acks, for at most the abort timeout.
   void AwaitConfirmations();
-  // Waits on, until each peer has confirmed its sends or is lost.
+  // Waits until each peer has acked its sends or is lost, however long that takes.
   void AwaitDeliveries();
-  // Says which sends the peers that are lost have never confirmed, and in an abort the others too.
+  // Logs the sends that lost peers never acked and, if `aborting`, the live peers that owe an ack.
   void ReportUndelivered(bool aborting);
   bool HasRequestsInFlight();
-  // False if the lock stays taken, as by a thread that was interrupted to exit.
+  // Returns false if the lock stays held, as by a thread that exits from a signal handler.
   bool Responsive();
-  // Tells the peers that this station is going, and closes its rails.
+  // Sends kDisconnect to the peers, and closes the rails.
   void TakeLeave();
 
   struct Condition {
     Keeper::Finding finding;
-    // No listener, connect or comm is open, and no done send is on its way.
+    // No listener, connect or comm is open, and no completed send awaits its delivery ack.
     bool unused;
   };
-  // The keeper's visit: makes progress, unless a caller is inside. Never waits.
+  // For the progress thread: polls, unless a caller holds the lock. Never waits for the lock.
   Condition Tend();
-  // The same, except that a quiet station is polled about as rarely as if it were the only one,
-  // however often the keeper comes by for the others.
+  // The same, but polls an idle worker only rarely, however often other workers keep the progress
+  // thread running.
   Condition TendIfDue(Instant now);
-  // Takes no lock, which a station that is closing may hold for seconds.
+  // Takes no lock, which a closing worker may hold for seconds.
   bool failed() const { return failed_; }
   const std::shared_ptr<Patience>& patience() const { return patience_; }
 
@@ -178,16 +177,18 @@ class Station : Pinned {
   Keeper::Finding StandInForCaller() ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
   bool Unused() ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
 
-  // True if anything completed.
+  // Returns true if anything completed.
   bool Poll() ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
   void PollOnce() ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
   bool PollRail(fabric::Rail& rail) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
-  // What is too dear for every poll: the clock, and a standby that is not in use.
+  // Slow-path work, run every 32 polls: timers, event queues, and the idle standby rail's CQ.
   bool Glance() ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
   bool PollEverything() ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
   void OnQueueFailure(size_t rail) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
+  // On the first call after a pass of the progress thread: wakes that thread, and enables the fast
+  // path.
   void NoteUse() ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
-  // Takes what Comm::Send and Comm::Receive take, so that they can jump here.
+  // Has the signature of Comm::Send and Comm::Receive, so that they can tail-call it.
   static Blame PostSlowly(Comm& comm, std::byte* data, size_t size, int tag,
                           Registration* registration, void*& ticket) noexcept;
   Ticket StartTiming(Comm& comm, Ticket ticket, Instant start) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
@@ -202,11 +203,11 @@ class Station : Pinned {
   Blame PollAndTest(Verdict verdict, Request& request) noexcept ABSL_UNLOCK_FUNCTION(lock_);
   absl::StatusOr<Comm*> HandOut(absl::StatusOr<Comm*> comm) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
 
-  // Polls for as long as `deadline` gives a time that is still ahead, and the rank has patience;
-  // without any, for at most `least`. False if it had to give up.
+  // Polls until `deadline` returns nothing. Gives up, and returns false, once the time that it
+  // returns has passed or the rank's close budget is spent. A spent budget still allows `min_wait`.
   bool PollWhile(absl::FunctionRef<std::optional<Instant>()> deadline, Duration least = {})
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
-  // Between two polls of a wait.
+  // Called between the polls of a wait. Unless something completed, it waits without the lock.
   void Pause(bool completed, Backoff& backoff) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
   void TakeBuffersBack(const Comm& comm, absl::FunctionRef<bool()> still_lent)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
@@ -217,7 +218,7 @@ class Station : Pinned {
 
   PollingLock lock_;
   bool used_since_round_ ABSL_GUARDED_BY(lock_) = false;
-  // The keeper knows of the caller, and no message is to be timed.
+  // MarkUsed has run since the progress thread's last pass, and no latency sample is due.
   bool may_post_at_once_ ABSL_GUARDED_BY(lock_) = false;
   uint64_t polls_ = 0;
   size_t put_off_ = 0;
@@ -228,7 +229,7 @@ class Station : Pinned {
   uint64_t polls_at_last_round_ ABSL_GUARDED_BY(lock_) = 0;
   Instant quiet_since_ ABSL_GUARDED_BY(lock_);
   Instant rests_until_ ABSL_GUARDED_BY(lock_);
-  // Set once the rails have been shut.
+  // Set once the rails have been closed.
   absl::Status failure_ ABSL_GUARDED_BY(lock_);
   std::atomic<bool> failed_ = false;
   absl::Status doom_ ABSL_GUARDED_BY(lock_);
@@ -244,12 +245,12 @@ class Station : Pinned {
   Keeper& keeper_;
   const std::shared_ptr<Patience> patience_;
 
-  // Each of these borrows from those above it.
+  // Each of these refers to those above it, so the order matters.
   const fabric::Rails rails_;
   link::Meter meter_;
-  // All but the standby.
+  // All rails but the standby.
   const std::span<const std::unique_ptr<fabric::Rail>> own_rails_;
-  // For sending and for receiving, or one for both.
+  // One for sending and one for receiving, or one for both.
   std::vector<std::unique_ptr<Registry>> registries_;
   absl::flat_hash_set<std::unique_ptr<Registration>> registrations_ ABSL_GUARDED_BY(lock_);
   Flusher flusher_ ABSL_GUARDED_BY(lock_);

@@ -1,4 +1,4 @@
-// The calls of a station that wait for peers: closing, deregistering and leaving.
+// The Worker methods that wait for peers: closing, deregistering and disconnecting.
 
 #include <algorithm>
 #include <utility>
@@ -9,11 +9,13 @@
 namespace weft {
 namespace {
 
-// How long an abort waits for a peer. A live one answers within its keeper's longest sleep.
+// How long an abort waits for a silent peer. A live peer answers within its progress thread's
+// longest sleep.
 constexpr Duration kPatience = std::chrono::seconds(2);
-// A goodbye is a courtesy, and waits only for this host to send it.
+// A disconnect is best effort, and waits only for the local provider to send it.
 constexpr Duration kGoodbyePatience = std::chrono::milliseconds(200);
-// Enough for what needs no peer, such as a cancellation.
+// Granted even when the close budget is spent. Enough for work that needs no peer, such as
+// fi_cancel.
 constexpr Duration kOwnHostsTime = std::chrono::milliseconds(10);
 
 std::optional<Instant> PatienceFrom(std::optional<Instant> since) {
@@ -51,7 +53,7 @@ absl::Status Station::Deregister(Comm& comm, Registration* registration) {
     if (!registrations_.contains(registration)) {
       return absl::InvalidArgumentError("this memory handle is not registered");
     }
-    // It stays listed meanwhile, so that the keeper sees it in use.
+    // The handle stays in the table during the wait, so that the progress thread sees it in use.
     if (registration->pins != 0) {
       NoteUse();
       patience_->NoteAbort();
@@ -86,7 +88,7 @@ void Station::AwaitConfirmations() {
 
 void Station::AwaitDeliveries() {
   Guard guard(lock_);
-  // The watch ends this, by giving up a peer that stays silent.
+  // If a peer stays silent, the liveness monitor ends this loop by declaring it lost.
   for (Backoff backoff; failure_.ok() && link_->AwaitDeliveries();)
     Pause(PollEverything(), backoff);
 }
@@ -123,14 +125,14 @@ void Station::TakeLeave() {
   meter_.Note("endpoint closed", nullptr);
   const absl::Status reason = absl::CancelledError("the communicator was finalized");
   SayGoodbye(reason);
-  // Not left to the destructor, so that all of a rank's stations have begun to close before one
-  // is waited for.
+  // Close now and not in the destructor, so that all of a rank's workers have begun to close before
+  // any is waited for.
   if (failure_.ok()) ShutRails(reason);
 }
 
 void Station::SayGoodbye(const absl::Status& reason) {
   protocol_->StopWriting(reason);
-  // Learns who has left already, and need not be told.
+  // Poll first, to learn which peers have already disconnected and need not be told.
   PollEverything();
   link::Link& link = *link_;
   link.SayGoodbye(!protocol_->writing());
@@ -144,7 +146,7 @@ bool Station::PollWhile(absl::FunctionRef<std::optional<Instant>()> deadline, Du
   const absl::Cleanup account = [&] { patience_->Spend(Clock::now() - start); };
   Backoff backoff;
   for (std::optional<Instant> wanted; failure_.ok() && (wanted = deadline());) {
-    // Polls before it looks at the time, since the answer may have been waiting for us.
+    // Poll before checking the time, since the reply may already be in the CQ.
     const bool completed = PollEverything();
     if (Clock::now() >= std::min(*wanted, last)) return !deadline();
     Pause(completed, backoff);
@@ -162,8 +164,8 @@ void Station::Pause(bool completed, Backoff& backoff) {
   lock_.Lock();
 }
 
-// A posted send, or a receive that has matched, cannot be cancelled. It ends if the peer is alive;
-// otherwise only closing the endpoint makes the provider let go.
+// A posted send or a matched receive cannot be cancelled. It completes if the peer is alive;
+// otherwise only closing the endpoint makes the provider release its buffer.
 void Station::TakeBuffersBack(const Comm& comm, absl::FunctionRef<bool()> still_lent) {
   if (!still_lent()) return;
   link::Peer& peer = comm.peer();
@@ -180,7 +182,7 @@ void Station::TakeBuffersBack(const Comm& comm, absl::FunctionRef<bool()> still_
   const absl::Status reason = absl::UnavailableError(
       absl::StrCat("a transfer with ", peer.name,
                    " was aborted, and did not end within the time that an abort may take"));
-  // The other peers would otherwise wait for ever.
+  // Without a disconnect, the other peers would wait for ever.
   SayGoodbye(reason);
   Fail(reason);
 }
@@ -203,7 +205,7 @@ void Station::ShutRails(const absl::Status& failure) {
 }
 
 void Station::CloseEndpoints() {
-  // Without a protocol it has failed to start, and has posted nothing.
+  // Without a protocol, Start has failed and nothing was posted.
   if (protocol_ != nullptr && rails_.front()->wants_receives_cancelled()) {
     link_->CancelReceives();
     protocol_->CancelReceives();

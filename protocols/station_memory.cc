@@ -1,4 +1,4 @@
-// The calls of a station that register memory, and that flush a GPU's.
+// The Worker methods that register memory and flush GPU memory.
 
 #include <algorithm>
 #include <utility>
@@ -9,7 +9,7 @@
 namespace weft {
 namespace {
 
-// Its thread cannot see an abort meanwhile.
+// Short, because the blocked thread cannot notice an abort.
 constexpr Duration kLongestBlockingFlush = std::chrono::seconds(4);
 
 }  // namespace
@@ -60,7 +60,7 @@ Blame Station::PostFlush(Comm& comm, std::span<const Message> group, void*& tick
   absl::Status status;
   for (const Message& buffer : group) {
     if (buffer.bytes.empty() || buffer.registration == nullptr) continue;
-    // A wrong handle for host memory must not pass for proof that no flush is needed.
+    // Validate host buffers too: a wrong host handle must not make a GPU buffer skip its flush.
     if (!Fits(buffer, registry)) status.Update(Misfit(buffer, registry));
     if (buffer.on_gpu()) on_gpu.push_back(buffer);
   }
@@ -90,7 +90,7 @@ absl::Status Station::FlushNow(const Message& buffer) {
   NoteUse();
   WEFT_ASSIGN_OR_RETURN(Flush* const flush,
                         flusher_.Start(nullptr, {&buffer, 1}, kLongestBlockingFlush));
-  // The flusher gives up by itself.
+  // The flusher's timeout ends this loop.
   while (flush->unfinished_reads != 0) {
     PollOnce();
     if (flush->overdue) flusher_.FallBackOnCuda(*flush);

@@ -1,4 +1,5 @@
-// The calls of a station that come from Weft's own threads, and so never wait for a caller.
+// The Worker methods that Weft's own threads call. They only try the lock, so that no caller can
+// hold those threads up.
 
 #include <algorithm>
 #include <utility>
@@ -11,10 +12,11 @@ namespace {
 
 // tcp takes several polls to accept a socket and read from it, with no completion to show for them.
 constexpr int kPollsPerRound = 4;
-// No call holds the lock for that long, unless it is stuck.
+// No call holds the lock for this long, unless it is stuck.
 constexpr Duration kPatienceWithLock = std::chrono::milliseconds(100);
 
-// About half of what the keeper would sleep by then, so that it skips no round of its own.
+// About half of what the progress thread sleeps after `idle_time`, so that none of its passes is
+// skipped when this is its only worker.
 Duration RestAfter(Duration quiet) {
   return std::min<Duration>(quiet / 8, std::chrono::milliseconds(50));
 }
@@ -54,7 +56,7 @@ Keeper::Finding Station::StandInForCaller() {
   may_post_at_once_ = false;
   Keeper::Finding finding = kCallerPresent;
   if (polls_ != polls_at_last_round_) {
-    // The caller may just have left.
+    // A caller has polled since the last pass, but may just have stopped, so poll once.
     PollEverything();
   } else {
     bool work = used || protocol_->HasUnfinishedRequests() || flusher_.awaited();

@@ -6,13 +6,14 @@
 
 namespace weft::link {
 
-// Byte buffers that a link's channels borrow only while they have something to hold, so that a
-// quiet peer costs none and a busy one allocates nothing. Not thread-safe.
+// Packet buffers shared by a worker's reliable channels. A channel holds buffers only while it has
+// packets queued, so an idle peer costs no memory and a busy one does not allocate. Not
+// thread-safe.
 class BufferStock {
  public:
   using Buffer = std::vector<std::byte>;
 
-  // Of any size, and with any contents.
+  // The buffer's size and contents are arbitrary.
   Buffer Take() {
     if (spares_.empty()) return {};
     Buffer buffer = std::move(spares_.back());

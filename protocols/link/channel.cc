@@ -60,7 +60,7 @@ void Channel::Acknowledge(uint32_t count) {
 
 bool Channel::Keep(const Packet& early) {
   if (Precedes(early.sequence, consumed_)) {
-    // Its sender has missed the acknowledgement.
+    // A duplicate: the peer has missed our acknowledgement, so it is owed another.
     ++unanswered_;
     return true;
   }

@@ -13,21 +13,22 @@
 
 namespace weft::link {
 
-// The ordered stream of records to and from one peer, over packets that may be reordered, repeated
-// or lost. Each is kept until it is acknowledged. At most kWindow are, which is control traffic's
-// whole claim on the peer. Does no I/O, and is not thread-safe.
+// Exactly-once, in-order delivery of records to and from one peer, over packets that may be
+// reordered, duplicated or lost. A packet is kept until it is acknowledged. At most kWindow are in
+// flight, which bounds the receive buffers that we can occupy at the peer. Does no I/O, and is not
+// thread-safe.
 class Channel : Pinned {
  public:
   static constexpr uint32_t kWindow = 16;
 
-  // A place in the outgoing stream.
+  // A position in the outgoing stream, in packets.
   enum class Position : uint64_t {};
 
   struct Packet {
     uint32_t sequence;
     uint32_t acknowledged;
     std::span<const std::byte> records;
-    // Those that it came in by.
+    // The rails over which a received packet arrived.
     RailPair rails{};
   };
 
@@ -36,7 +37,7 @@ class Channel : Pinned {
   size_t packet_size() const { return packet_size_; }
   void AllowPacketsOf(size_t size) { packet_size_ = std::max(packet_size_, size); }
 
-  // The record's body goes on with `payload`.
+  // Appends `record` to the outgoing stream. `payload` is appended to its body.
   [[gnu::always_inline]] void Queue(const Record& record, std::span<const std::byte> payload = {}) {
     const size_t size = sizeof(RecordHeader) + record.body.size() + payload.size();
     if (room_ < size) MakeRoom(size);
@@ -44,18 +45,19 @@ class Channel : Pinned {
     Encode(record, payload, open_->buffer.data() + std::exchange(open_->size, open_->size + size));
   }
   bool backlogged() const { return unsent_ != 0; }
-  // More is waiting than one packet holds.
   bool overloaded() const { return unsent_ > 1; }
 
   Position end_of_queue() const { return Position{sent_ + unsent_}; }
   bool HasSentUpTo(Position position) const { return Position{sent_} >= position; }
 
   bool packet_due() const { return lost_ != 0 || may_send_new() || unanswered_ >= kWindow / 2; }
-  // The packet that is due. It stays due until MarkSent.
+  // Returns the packet that is due: a retransmission, else new records, else a bare
+  // acknowledgement. It stays due until MarkSent.
   Packet NextPacket() const;
   void MarkSent(const Packet& packet);
 
-  // While this holds, a record may be sent as NextBypassing before it is queued.
+  // While this is true, the caller may inject a record under the header of NextBypassPacket. It
+  // then calls Queue, which keeps a copy for retransmission, and MarkBypassed.
   bool clear() const { return !backlogged() && in_flight() < kWindow; }
   Packet NextBypassing() const { return {sent(), consumed_, {}}; }
   void MarkBypassed() {
@@ -63,23 +65,24 @@ class Channel : Pinned {
     CloseOldestUnsent();
   }
 
-  // Counts of packets with records.
+  // These count packets that carry records. Bare acknowledgements are not numbered.
   uint32_t sent() const { return static_cast<uint32_t>(sent_); }
   uint32_t acknowledged() const { return acknowledged_; }
   uint32_t consumed() const { return consumed_; }
   bool delivered() const { return outbox_.empty(); }
-  // Makes a packet due again, or all that are unacknowledged.
+  // Schedule the retransmission of one packet, or of all unacknowledged packets.
   void MarkLost(uint32_t sequence);
   void MarkAllLost() { lost_ = (1U << in_flight()) - 1; }
-  // Makes a packet due if any has come since the last one left.
+  // Makes an acknowledgement due now, if one is owed. Otherwise it waits for an outgoing packet, or
+  // until half a window has arrived.
   void AcknowledgeNow() {
     if (unanswered_ != 0) unanswered_ = kWindow;
   }
-  // Frees what waits to be sent or acknowledged, for a peer that is lost.
+  // Frees all unsent and unacknowledged packets. For a lost peer.
   void Discard();
 
-  // Delivers the records that are now in order, once each; `deliver` may queue others. False, with
-  // nothing changed, for a packet that is malformed or beyond the window.
+  // Calls `deliver` once for each record that is now in order; `deliver` may queue records. Returns
+  // false, and changes nothing, if the packet is malformed or beyond the window.
   template <typename Visitor>
   [[nodiscard, gnu::always_inline]] bool Receive(const Packet& packet, Visitor deliver) {
     if (Precedes(sent(), packet.acknowledged) ||
@@ -94,9 +97,9 @@ class Channel : Pinned {
     if (!early_.empty()) DeliverEarly(deliver);
     return true;
   }
-  // Ignores a count that is stale or impossible.
+  // Applies a cumulative acknowledgement. Ignores a `count` that is stale or impossible.
   void Acknowledge(uint32_t count);
-  // Those of the packet whose record is being delivered.
+  // The rails over which the record that is being delivered arrived.
   RailPair delivering_rails() const { return delivering_rails_; }
 
  private:
@@ -128,7 +131,7 @@ class Channel : Pinned {
     std::memcpy(&header, record, sizeof(header));
     return header;
   }
-  // The whole records at the front of `bytes`.
+  // Returns the longest prefix of `bytes` that consists of complete records.
   static std::span<const std::byte> WholeRecords(std::span<const std::byte> bytes) {
     size_t size = 0;
     while (bytes.size() - size >= sizeof(RecordHeader)) {
@@ -138,7 +141,7 @@ class Channel : Pinned {
     }
     return bytes.first(size);
   }
-  // Takes whole records.
+  // `records` must consist of complete records.
   template <typename Visitor>
   [[gnu::always_inline]] void Deliver(std::span<const std::byte> records, RailPair rails,
                                       Visitor deliver) {
@@ -156,18 +159,19 @@ class Channel : Pinned {
   BufferStock& stock_;
   size_t packet_size_ = kSmallestPacket;
 
-  // The packets in flight, and then those not yet sent. The last of those is open, if it has room.
+  // The packets in flight, followed by the `unsent_` ones. Records are appended to the last unsent
+  // packet, `open_`, which has `room_` bytes left.
   Fifo<Load> outbox_;
   Load* open_ = nullptr;
   size_t room_ = 0;
   uint32_t unsent_ = 0;
   uint64_t sent_ = 0;
   uint32_t acknowledged_ = 0;
-  // A bit for each packet in flight, from the oldest on.
+  // The packets in flight that await retransmission. Bit 0 is the oldest.
   uint32_t lost_ = 0;
 
   uint32_t consumed_ = 0;
-  // Packets that have come since the last one left.
+  // Packets received since we last sent one, as every packet carries an acknowledgement.
   uint32_t unanswered_ = 0;
   RailPair delivering_rails_{};
   std::vector<EarlyPacket> early_;

@@ -10,16 +10,22 @@ namespace {
 
 using std::chrono::milliseconds;
 
-// Beyond a live peer's keeper's longest sleep. One that misses it only has to send again.
+// How long a drain waits for peers. Longer than a progress thread's longest sleep, so a live peer
+// answers in time. A peer that misses it only has to repeat its writes.
 constexpr Duration kPatience = milliseconds(300);
-// On verbs a write ends at its source before its target can see it.
+// The wait between the end of a drain and the close. On verbs a write completes at the initiator
+// before the target can see it.
 constexpr Duration kQuietTime = milliseconds(10);
-// There a peer that misses the deadline may lose such a write for good, so it gets more of them.
+// On verbs, a peer that misses the deadline can therefore lose a completed write for good, so the
+// deadline is extended this many times for peers that have not paused.
 constexpr uint32_t kMostExtensions = 2;
+// Bounds the wait for slow writes to about 5 s; see `grace_periods_`.
 constexpr uint32_t kMostReprieves = 15;
+// Between attempts to reopen an endpoint that has failed to open.
 constexpr Duration kReopenSpacing = std::chrono::seconds(1);
 
-// Those with the provider that can be expected to end, on one rail of ours or of the peer's.
+// Returns how many posted writes to `peer` are still expected to complete. `side` says whether
+// `rail` is a local or a remote rail.
 size_t HealthyWrites(const Peer& peer, uint8_t RailPair::* side, uint32_t rail) {
   size_t writes = 0;
   for (const auto& path : peer.paths) {
@@ -41,7 +47,7 @@ bool Fence::Request(Peer& peer, RailEpoch target) {
 }
 
 void Fence::Abandon(Peer& peer, Path& path) {
-  // Both ends drain at once.
+  // Request the peer's reset right away, so that both ends drain in parallel.
   if (const Epoch epoch = peer.remote[path.rails.remote].epoch; IsOpen(epoch)) {
     Request(peer, {path.rails.remote, epoch});
   }
@@ -86,8 +92,9 @@ void Fence::Service(Observer& observer, Instant now) {
     }
     const auto* closed = std::get_if<Closed>(&states_[rail]);
     if (closed == nullptr || now < closed->retry_at) continue;
-    // NCCL calls for as long as it has a request outstanding. Otherwise it may never call again,
-    // though peers need the rail.
+    // The progress thread must not call CUDA. If a request uses GPU memory, leave the reopening to
+    // NCCL, which keeps calling while it has a request outstanding. Otherwise reopen here, as NCCL
+    // may never call again and peers need the rail.
     if (!hub_.may_call_cuda && hub_.rails[rail]->reopening_calls_cuda() &&
         observer.UsesGpuMemory()) {
       awaits_caller_ = true;
@@ -101,7 +108,8 @@ void Fence::RebindGpuMemory() {
   for (uint8_t rail = 0; without_gpu_memory_ != 0; ++rail) {
     if ((without_gpu_memory_ & OnlyRail(rail)) == 0) continue;
     without_gpu_memory_ ^= OnlyRail(rail);
-    // Another fence keeps writes away, and its reopening tries again and reports.
+    // On failure, reset the rail again. That keeps writes away, and its reopening retries the
+    // registration and reports the error.
     if (!hub_.rails[rail]->data().registrar().RebindGpuMemory().ok()) Begin(rail);
   }
 }
@@ -158,6 +166,8 @@ bool Fence::Drained(uint8_t rail, Draining& state, Instant now) {
     reprieves_[rail] = 0;
     return true;
   }
+  // Keep waiting while writes complete. A deadline without a completion uses up a grace period, and
+  // when none is left the remaining writes are cut off.
   if (writes < std::exchange(state.writes_at_last_deadline, writes)) {
     state.reprieves = reprieves_[rail];
   } else if (state.reprieves == 0) {
@@ -199,10 +209,10 @@ void Fence::Reopen(Observer& observer, uint8_t rail, Instant now) {
 absl::Status Fence::OnEpoch(Peer& peer, const EpochChange& change) {
   const auto [rail, epoch] = change.now;
   RemoteRail& remote = peer.remote[rail];
-  // Its greeting may have been newer.
+  // A hello may already have told us of this epoch or a later one.
   if (Precedes(remote.epoch, epoch)) {
     remote = {remote.control, {std::string(change.data.view())}, epoch};
-    // The fence may have swallowed a write that was done long ago.
+    // The reset may have dropped a write that completed long ago, so idle comms must check too.
     peer.waiters.WakeAll();
     for (const auto& path : peer.paths) {
       if (path->rails.remote != rail || !path->data || !IsOpen(epoch)) continue;

@@ -9,23 +9,26 @@
 
 namespace weft::link {
 
-// Replaces a rail's data endpoint, which alone takes stuck writes back from the provider and keeps
-// a peer's from ever landing. Healthy peers first finish theirs, so that they have nothing to
-// doubt, and need no fence in turn. Not thread-safe.
+// Closes and reopens a rail's data endpoint. That is the only way to take our stuck writes back
+// from the provider, and to keep a peer's stuck writes from landing later. Healthy writes are
+// drained first, so that they stay confirmed and their peers need no reset in turn. The rail's
+// epoch is odd from the start of the drain until the new endpoint is open. Not thread-safe.
 //
-//   state     event                                 action                     next
-//   Open      our writes are stuck, or a peer asks  tell every peer to pause   Draining
-//   Draining  healthy writes have ended both ways,  close the endpoint         Closing
-//             or have stopped ending
-//   Closing   the provider has let go               give up what was posted    Closed
-//   Closed    a new endpoint opens                  tell every peer where      Open
+//   state     event                               action                              next
+//   Open      our writes are stuck, or a peer     announce an odd epoch, on which     Draining
+//             sends kResetRequest                 peers pause their writes
+//   Draining  healthy writes have completed both  close the endpoint                  Closing
+//             ways, or make no progress
+//   Closing   the provider has finished closing   OnEndpointReset                     Closed
+//   Closed    a new endpoint opens                announce an even epoch and address  Open
 class Fence : Pinned {
  public:
   class Observer {
    public:
-    // The writes that are still posted on this rail never end, and may have landed in part.
+    // The writes still posted on this rail will never complete, and may have landed in part.
     virtual void OnFenced(uint8_t rail) = 0;
-    // Its regions have new keys. Records that are sent now precede any write that needs them.
+    // The rail's MRs have new rkeys. Records sent from this call reach a peer before the epoch
+    // update that lets it write again.
     virtual void OnRekeyed(uint8_t rail) = 0;
     // Whether a request may still touch GPU memory.
     virtual bool UsesGpuMemory() const = 0;
@@ -36,32 +39,36 @@ class Fence : Pinned {
 
   Fence(Hub& hub, Greeter& greeter) : hub_(hub), greeter_(greeter) {}
 
+  // Whether both ends of `path` are open, and the peer has acknowledged our end's epoch.
   bool Allows(const Peer& peer, const Path& path) const {
     const Epoch own = hub_.epochs[path.rails.local];
     return IsOpen(own) && peer.epochs_seen[path.rails.local] == own &&
            IsOpen(peer.remote[path.rails.remote].epoch);
   }
-  // Has the peer close the endpoint that a write in doubt went to. False if that is seen to. Once
-  // the peer has read this and is not `draining`, that write lands no more.
+  // Asks the peer to reset the endpoint that an unconfirmed write went to. Returns false if that
+  // was already requested, that epoch is over, or the peer is lost. Once the peer has read the
+  // request and is not `draining`, the write can no longer land.
   bool Request(Peer& peer, RailEpoch target);
-  // Gives up on the path's writes, and on its connection.
+  // Gives up on the path's posted writes and its connection, by resetting both of its endpoints.
   void Abandon(Peer& peer, Path& path);
-  // Fails if the peer's new address is of no use.
+  // Handles kResetRequest, kEpochUpdate and kEpochAck. Fails if the peer's new address cannot be
+  // resolved.
   absl::Status OnRecord(Peer& peer, const Record& record);
 
   bool draining() const { return draining_ != 0; }
   bool busy() const { return draining() || !pauses_.empty(); }
-  // A rail stays closed until a thread that may call CUDA gives this a turn.
+  // Whether a rail stays closed until a thread that may call CUDA runs Progress.
   bool awaits_caller() const { return awaits_caller_; }
-  // Polls, if it closes an endpoint.
+  // Advances every rail's state machine. Closing an endpoint polls its CQ.
   void Service(Observer& observer, Instant now);
-  // The keeper reopens a rail without its GPU memory. This must follow before a request uses any.
+  // The progress thread reopens a rail without registering its GPU memory. This registers it, and
+  // must run before a request uses GPU memory again.
   void RebindGpuMemory();
 
  private:
   struct Party {
     std::shared_ptr<Peer> peer;
-    // It may hold adverts or keys.
+    // The peer may hold a CTS or an rkey, and so may write until it acknowledges the odd epoch.
     bool must_pause;
   };
   struct Open {};
@@ -69,16 +76,17 @@ class Fence : Pinned {
     std::vector<Party> awaited;
     Instant deadline;
     size_t writes_at_last_deadline;
-    // Deadlines that may still pass with no write ending.
+    // How many more deadlines may pass without any write completing.
     uint32_t reprieves;
     uint32_t extensions = 0;
+    // Every peer has finished, and `deadline` is the end of kSettleTime.
     bool quiet = false;
   };
   struct Closing {};
   struct Closed {
     Instant retry_at;
   };
-  // A peer's rail is closing, and it waits to hear that our writes to it have ended.
+  // A peer is draining `rail`. We owe it a kEpochAck once our writes to that rail have completed.
   struct Pause {
     std::shared_ptr<Peer> peer;
     RailEpoch rail;
@@ -97,8 +105,9 @@ class Fence : Pinned {
   size_t draining_ = 0;
   bool awaits_caller_ = false;
   RailSet without_gpu_memory_ = 0;
-  // By rail. Cutting a write that was only slow makes its target fence too, so each time that
-  // happens, the next fence waits twice as long.
+  // The grace periods that each rail's next drain starts with. Cutting off a write that was only
+  // slow forces a reset at its target too, so each drain that cuts writes off doubles the next
+  // one's wait.
   std::array<uint32_t, kMostRails> reprieves_{};
   std::vector<Pause> pauses_;
 };

@@ -13,7 +13,8 @@ static_assert(sizeof(WireAddress::bytes) == fabric::Address::kLongest);
 constexpr size_t kLargestGreeting = sizeof(Introduction) + kMostRails * sizeof(RailIntroduction);
 static_assert(sizeof(PacketHeader) + kLargestGreeting <= kSmallestPacket);
 
-// Whoever still wants an answer by then calls again.
+// A hello or reply that the provider refuses for this long is dropped. A side that still needs an
+// answer probes again.
 constexpr Duration kErrandLife = std::chrono::seconds(1);
 
 Introduction IntroductionOf(const Hub& hub) {
@@ -93,7 +94,8 @@ void Greeter::Service(Instant now) {
   });
 }
 
-// Later changes come as records, which are in order with those that depend on them.
+// Only a peer's first hello sets its addresses and epochs. Changes arrive as kEpochUpdate records,
+// in order with the records that depend on them.
 void Greeter::Introduce(Peer& peer, const Greeting& greeting) {
   const Introduction& introduction = greeting.introduction;
   peer.rails = introduction.rails;

@@ -8,7 +8,7 @@
 
 namespace weft::link {
 
-// What a greeting says, once it has been checked.
+// The validated contents of a kHello, kHelloAck or kReset packet.
 struct Greeting {
   static std::optional<Greeting> Parse(const PacketHeader& header, std::span<const std::byte> body);
 
@@ -16,20 +16,22 @@ struct Greeting {
   std::vector<RailIntroduction> rails;
 };
 
-// Sends and reads greetings, and makes the paths that they travel. A path is used only once a Hello
-// has brought a Welcome back, so a peer knows our addresses before our first write, as efa-direct
-// demands. Not thread-safe.
+// Sends and processes hello packets, and creates the paths that they travel over. A path is used
+// only after a hello and its hello-ack, so a peer knows our addresses before our first write, as
+// efa-direct requires. Not thread-safe.
 class Greeter : Pinned {
  public:
   explicit Greeter(Hub& hub);
 
-  // Gives the path that it came by. Fails if the peer's addresses are of no use here.
+  // Returns the path that the message arrived on. Fails if the peer's addresses cannot be resolved,
+  // or its number of rails has changed.
   absl::StatusOr<Path*> Read(Peer& peer, RailPair pair, const Greeting& greeting);
   absl::StatusOr<Path*> PathTo(Peer& peer, RailPair pair);
-  // For when the peer's data address on that path has changed.
+  // Resolves the peer's data address on `path`, at first and after each of its endpoint resets.
   absl::Status RouteData(const Peer& peer, Path& path);
 
-  // These queue a greeting for the next Service. The reply to a lost peer is a Farewell.
+  // These queue a packet for the next Progress. The reply is a kHelloAck, or a kReset to a lost
+  // peer.
   void Call(Peer& peer, Path& path);
   void Reply(Peer& peer, Path& path);
 
@@ -37,7 +39,7 @@ class Greeter : Pinned {
   void Service(Instant now);
 
  private:
-  // A greeting that the provider has yet to take.
+  // A hello or reply that the provider has not accepted yet.
   struct Errand {
     std::shared_ptr<Peer> peer;
     Path* path;
@@ -47,7 +49,7 @@ class Greeter : Pinned {
 
   void Introduce(Peer& peer, const Greeting& greeting);
   void ReportRailCount(const Peer& peer);
-  // False if it has to be tried again.
+  // Returns false if the send must be retried.
   bool Run(const Errand& errand);
 
   Hub& hub_;

@@ -12,16 +12,16 @@ namespace {
 
 using ProviderName = ShortString<15>;
 
-// A release keeps this layout for as long as it speaks wire version 1.
+// Changing this layout needs a new wire version.
 struct WireHandle {
-  // These two keep their place in every version.
+  // `magic` and `versions` keep their offsets in every version.
   uint32_t magic;
   Versions versions;
   EndpointId endpoint;
   Token token;
   ProviderName provider;
   Dialect dialect;
-  // Each after a byte that holds its size. A size of 0 ends them.
+  // Each address follows a length byte. A length of 0 ends the list.
   std::array<char, 81> addresses;
   // A damaged address would send our traffic to some other host.
   uint32_t checksum;
@@ -91,7 +91,7 @@ absl::StatusOr<Handle> DecodeHandle(std::span<const std::byte, kHandleSize> byte
 
 absl::Status CheckProvider(const Handle& handle, Dialect dialect, std::string_view provider) {
   if (handle.provider == ProviderName::From(provider).view()) return absl::OkStatus();
-  // On EFA the protocol chooses the provider.
+  // On EFA the protocol determines the provider, so report a protocol mismatch first.
   WEFT_RETURN_IF_ERROR(CheckDialect(handle.dialect, dialect));
   return absl::FailedPreconditionError(
       absl::StrCat("the peer uses the provider ", Printable(handle.provider), " and we use ",

@@ -11,29 +11,30 @@ namespace weft::link {
 
 inline constexpr size_t kHandleSize = 128;
 
-// What listen gives out, for the application to carry to the side that connects.
+// The contents of the handle that listen returns, and that the application passes to connect.
 struct Handle {
   Versions versions = kWireVersions;
   Dialect dialect;
-  // libfabric's name for the provider, of which the first 15 bytes travel.
+  // libfabric's name for the provider. Only the first 15 bytes are encoded.
   std::string provider;
   EndpointId endpoint;
   Token token;
-  // Of the control endpoints, by rail. As many travel as fit: at least one, and two on any NIC.
+  // The control endpoints' addresses, by rail. As many are encoded as fit: at least one, and two
+  // with any real NIC.
   std::vector<std::string> addresses;
 };
 
 void EncodeHandle(const Handle& handle, std::span<std::byte, kHandleSize> out);
 
-// Refuses anything that EncodeHandle did not write, or that has no wire version in common with us.
+// Fails if EncodeHandle did not write the bytes, or if there is no wire version in common.
 absl::StatusOr<Handle> DecodeHandle(std::span<const std::byte, kHandleSize> bytes);
 
-// These fail, naming both sides' values, unless the two can work together.
+// These fail if the two sides are incompatible. The error names both sides' values.
 absl::Status CheckProvider(const Handle& handle, Dialect dialect, std::string_view provider);
 absl::Status CheckDialect(Dialect theirs, Dialect ours);
 
 std::string NameOf(ProtocolId protocol);
-// "LL,Simple".
+// Returns a value for NCCL_PROTO, such as "LL,Simple".
 std::string NcclProtoFor(LlProtocols protocols);
 
 }  // namespace weft::link

@@ -17,14 +17,15 @@ struct Options {
   Port::Limits limits;
   // Whether the last rail is a standby.
   bool has_standby;
-  // Whether control packets may change connection, and so overtake data that shares theirs.
+  // Whether control packets may move to a new connection. They could then overtake data sent over
+  // the old one.
   bool may_renew;
-  // Zero means never, for both.
+  // Zero disables either timeout.
   Duration peer_timeout;
   Duration stall_warning;
 };
 
-// What the parts of a link share.
+// State shared by the parts of a control plane.
 struct Hub {
   const std::string& NameOf(uint8_t rail) const { return rails[rail]->nic().name; }
   bool over_ip() const { return rails.front()->nic().profile.over_ip; }
@@ -35,14 +36,14 @@ struct Hub {
   Log& log;
   Meter& meter;
   const EndpointId id;
-  // The thread that is inside is NCCL's, and not the keeper.
+  // False while the progress thread holds the worker's lock.
   bool may_call_cuda = true;
   BufferStock stock;
   std::vector<std::unique_ptr<Port>> ports;
-  // Of our data endpoints.
+  // The epochs of our data endpoints, by rail.
   std::array<Epoch, kMostRails> epochs{};
-  // A peer that was lost without a goodbye stays, as a new channel to it would be out of step.
-  // Ordered, so that what is done for each happens in an order that can be replayed.
+  // A peer that was lost without a disconnect stays here, as a new channel's sequence numbers would
+  // not match its own. The map is ordered so that simulated runs replay exactly.
   absl::btree_map<EndpointId, std::shared_ptr<Peer>> peers;
 };
 

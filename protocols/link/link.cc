@@ -10,8 +10,10 @@ namespace weft::link {
 
 namespace {
 
-// Per round. Beyond those, a path's errors are retried only once it has answered a call.
+// Packets whose send fails are retransmitted at once, up to this many per peer and liveness round.
+// The rest wait until the path has answered a probe.
 constexpr uint32_t kMostPromptResends = 32;
+// After a write error, a path takes no writes for this long times 2^failures: 10 to 640 ms.
 constexpr Duration kShortestRest = std::chrono::milliseconds(5);
 constexpr uint8_t kMostDoublings = 7;
 
@@ -79,7 +81,8 @@ void Link::Tick(Instant now) {
 }
 
 void Link::DoubtWrite(Peer& peer, Path& path, Epoch epoch, const absl::Status& error) {
-  // An error that another fence has caused says nothing about the path.
+  // If that endpoint is already being reset, the reset may have caused the error, which then says
+  // nothing about the path.
   if (!fence_.Request(peer, {path.rails.remote, epoch}) || error.ok()) return;
   peer.last_error = error;
   Flow& flow = path.flow;
@@ -106,7 +109,7 @@ void Link::Hurry(Peer& peer) {
 
 void Link::Flush() {
   if (has_chores_) DoChores();
-  // By index, since losing a peer may add to the list.
+  // By index, since failing a peer may append to the list.
   for (size_t i = 0; i < unflushed_.size();) {
     if (!FlushTo(*unflushed_[i])) {
       ++i;
@@ -159,7 +162,7 @@ bool Link::AwaitDeliveries() {
   return any;
 }
 
-// A peer that has said goodbye wanted nothing more, and is no longer listed.
+// A peer that has disconnected needs no more messages, and has already been removed from `peers`.
 void Link::ReportUndelivered(bool aborting) {
   for (const auto& [id, peer] : hub_.peers) {
     Confirmation& confirmation = peer->confirmation;
@@ -193,7 +196,7 @@ std::optional<Instant> Link::LatestAwaitedConfirmation() const {
 
 void Link::SayGoodbye(bool writes_ended) {
   for (const auto& [id, peer] : hub_.peers) {
-    // One that has greeted us and said no more would still wait for an answer to its connect.
+    // A peer that has sent only a hello must be told too, or its connect would keep waiting.
     if (peer->control == nullptr) peer->control = peer->GreetedPath();
     if (id == hub_.id || peer->control == nullptr) continue;
     Send(*peer, {.type = RecordType::kGoodbye, .value = writes_ended});
@@ -217,7 +220,7 @@ bool Link::drained() const {
   if (peer.control == nullptr) [[unlikely]] {
     Path* path = peer.PathOver(rails);
     if (path == nullptr) return false;
-    // Otherwise this is a goodbye that has overtaken its Welcome.
+    // The data address is missing only if this is a kDisconnect that has overtaken the hello-ack.
     if (path->data) pathfinder_.Adopt(peer, *path);
     has_chores_ = true;
   }
@@ -238,7 +241,7 @@ bool Link::OnPacket(const Port& port, std::span<const std::byte> bytes) {
       header->version > kWireVersions.newest) {
     return false;
   }
-  // For an earlier endpoint at this address.
+  // Drop packets meant for an earlier worker at this address.
   if (header->to != hub_.id) return true;
   const RailPair rails{port.rail(), header->from_rail};
   if (header->kind != PacketKind::kRecords) [[unlikely]] {
@@ -246,7 +249,7 @@ bool Link::OnPacket(const Port& port, std::span<const std::byte> bytes) {
   }
   if (latest_sender_ == nullptr || latest_sender_->id != header->from) {
     const auto known = hub_.peers.find(header->from);
-    // A peer that has left may have sent its last packets twice.
+    // A peer that has disconnected may have retransmitted its last packets.
     if (known == hub_.peers.end()) return true;
     latest_sender_ = known->second.get();
   }
@@ -265,7 +268,8 @@ void Link::OnUndelivered(Peer& peer, const Path& path, PacketKind kind, uint32_t
                          const fabric::OperationError& error) {
   if (peer.loss) return;
   hub_.meter.OnProviderError(peer, path.rails.local, error.status);
-  // The far NIC says that the endpoint is gone. On tcp this only means a broken connection.
+  // FI_ENOTCONN means that the remote NIC has no such endpoint. On tcp it only means that a
+  // connection broke.
   if (error.code == FI_ENOTCONN && !hub_.over_ip()) peer.remote[path.rails.remote].gone = true;
   if (std::ranges::all_of(peer.remote, &RemoteRail::gone)) {
     MarkLost(peer, {AsLoss(error.status), Clock::now()});
@@ -282,7 +286,7 @@ std::shared_ptr<Peer> Link::Meet(EndpointId id, uint16_t version) {
   if (const auto known = hub_.peers.find(id); known != hub_.peers.end()) return known->second;
   auto peer = std::make_shared<Peer>(id, version, hub_.stock);
   hub_.meter.Enlist(*peer);
-  // Any greeting that it gets from now on has these or later ones.
+  // Every hello that we send this peer carries these epochs or later ones.
   peer->epochs_seen = hub_.epochs;
   return hub_.peers.emplace(id, std::move(peer)).first->second;
 }
@@ -378,7 +382,7 @@ void Link::DoChores() {
 }
 
 bool Link::FlushTo(Peer& peer) {
-  // Finding a path schedules it again.
+  // SelectActivePaths schedules the peer again once it has a path.
   if (peer.control == nullptr) return true;
   if (std::exchange(peer.has_riders, false)) client_->OnDeparture(peer);
   Path& path = *peer.control;

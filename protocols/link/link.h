@@ -9,40 +9,41 @@
 
 namespace weft::link {
 
-// One station's peers, and the records to and from them. Not thread-safe. The rails must be shut
-// before the link is destroyed.
+// A worker's control plane: its peers, a reliable stream of records to each, and their liveness and
+// failover. Not thread-safe. The rails must be closed before it is destroyed.
 class Link final : Port::Client, Pinned {
  public:
   class Client : public Fence::Observer {
    public:
-    // A peer has named the listener that it is about to connect to.
+    // A peer's hello has named the listener that the peer is about to connect to.
     virtual void OnCaller(Peer& peer, Token listener) = 0;
     virtual void OnRecord(Peer& peer, const Record& record) = 0;
-    // A packet is about to leave for a peer with `has_riders`: the last chance to Send in it.
+    // A packet is about to go to a peer with `has_piggyback`. Records sent now still join it.
     virtual void OnDeparture(Peer& peer) = 0;
-    // Called once per peer, with its `loss` set.
+    // Called once per peer, after its `failure` is set.
     virtual void OnPeerLost(Peer& peer) = 0;
 
    protected:
     ~Client() = default;
   };
 
-  // Packets are as near to the size in `options` as the rails allow.
+  // The packet size in `options` is clamped to what the rails and the wire format allow.
   static absl::StatusOr<std::unique_ptr<Link>> Create(const fabric::Rails& rails, Options options,
                                                       Meter& meter, Log& log);
 
-  // The next Flush begins to receive.
+  // The next SendPending posts the receives.
   void Start(Client& client) { client_ = &client; }
 
   EndpointId id() const { return hub_.id; }
   std::vector<std::string> ControlAddresses() const;
-  // Whether any peer's traffic goes over that rail of ours.
+  // Whether any live peer has an active path on this local rail.
   bool Uses(size_t rail) const;
-  // The peer that a handle names. Records to it wait until a path has been found.
+  // Returns the peer that `handle` names, and starts probing it. Records to the peer stay queued
+  // until a path is up.
   std::shared_ptr<Peer> Dial(const Handle& handle);
 
-  // Queues a record for the next Flush; its body goes on with `payload`. False if it is dropped,
-  // as it is for a lost peer and after the goodbye.
+  // Queues a record for the next SendPending; `payload` is appended to its body. Returns false, and
+  // drops the record, if the peer is lost or we have disconnected.
   [[gnu::always_inline]] bool Send(Peer& peer, const Record& record,
                                    std::span<const std::byte> payload = {}) {
     if (peer.loss || said_goodbye_) [[unlikely]] {
@@ -52,11 +53,12 @@ class Link final : Port::Client, Pinned {
     ScheduleFlush(peer);
     return true;
   }
-  // Has the next Flush visit `peer`, and so take its riders.
+  // Makes the next SendPending send to `peer`, including its piggybacked records.
   void ScheduleFlush(Peer& peer) {
     if (!peer.awaits_flush) ListForFlush(peer);
   }
-  // Sends a small record at once and by the shortest way, if nothing else waits for that peer.
+  // Sends a small record at once with fi_inject. Returns false, having done nothing, if it is too
+  // large, if other records are waiting for the peer, or if the provider refuses it.
   [[gnu::always_inline]] bool TryExpress(Peer& peer, const Record& record,
                                          std::span<const std::byte> payload) {
     const size_t size =
@@ -75,74 +77,77 @@ class Link final : Port::Client, Pinned {
     peer.channel.MarkBypassed();
     return true;
   }
-  // Flushes to one peer now.
+  // Sends the peer's queued records without waiting for SendPending.
   void Hurry(Peer& peer);
-  // Gives up on a peer for good, and tells it so. The first cause stands.
+  // Declares the peer lost for good, and sends it a kReset. The first cause is kept.
   const Loss& Lose(Peer& peer, const absl::Status& cause, Instant silent_since = Clock::now());
 
-  // Something may be waiting on `peer`, so its silence is to be noticed.
+  // Starts liveness monitoring of `peer`. Call it whenever an operation may be waiting on the peer.
   void KeepWatch(Peer& peer) {
     if (!peer.watched) [[unlikely]] {
       watch_.Add(peer);
     }
   }
-  // To be called often, and never from a handler: it may poll.
+  // Runs the liveness monitor. Call it often, but never from a completion handler: it may poll.
   void Tick(Instant now);
 
   void AllowCudaCalls(bool allowed) { hub_.may_call_cuda = allowed; }
-  // For a caller's first use after a round of the keeper.
+  // Call it on the application's first use of the worker after a pass of the progress thread.
   void RebindGpuMemory() {
     fence_.RebindGpuMemory();
     has_chores_ |= fence_.busy();
   }
 
-  // For a protocol that writes.
+  // For protocols that use RMA.
   const Fence& fence() const { return fence_; }
   Epoch EpochOf(size_t rail) const { return hub_.epochs[rail]; }
-  // A write to that epoch of the path's far end may or may not have landed, or may yet.
+  // Reports a write to `epoch` of the path's remote endpoint that may have landed, or still may.
+  // Asks the peer to reset that endpoint, and on an `error` backs the path off.
   void DoubtWrite(Peer& peer, Path& path, Epoch epoch, const absl::Status& error);
-  // Fences the rails that hold writes to it which will not end: all, if it is lost.
+  // Resets the endpoints with writes to `peer` that will not complete: those on paths that are
+  // down, or all if the peer is lost.
   void AbandonHopelessWrites(Peer& peer);
 
-  // Whether it has work that only polling gets done.
+  // Whether a hello or an endpoint reset is in progress, which needs polling.
   bool busy() const { return greeter_.busy() || fence_.busy(); }
   bool wants_flush() const { return !unflushed_.empty() || has_chores_; }
-  // Never from a handler.
+  // Runs deferred work and sends the packets that are due. Never call it from a completion handler.
   void Flush();
-  // For after a poll that found nothing.
+  // Call it after a poll that found no completion.
   void UseIdleTime() {
     for (const auto& port : hub_.ports) port->PostResting();
   }
 
-  // For the protocol to call with each send that may be done before it has arrived.
+  // The protocol calls this for each send that may complete before it has been delivered.
   void NoteDataSent(Peer& peer) {
     ++peer.confirmation.sends;
     if (!peer.noted) [[unlikely]] {
       ListUnconfirmed(peer);
     }
   }
-  // Asks one peer to confirm all that it has been sent, or each that has been sent data since.
+  // Request a delivery ack from one peer, or from each peer with sends that no request covers yet.
   void SeekConfirmation(Peer& peer, Instant now);
   void SeekConfirmations(Instant now);
-  // Asks those that have been sent something that is due on leaving.
+  // Requests a delivery ack from each peer with `request_on_disconnect`.
   void PrepareToLeave(Instant now);
-  // Whether a peer that is not lost has yet to confirm sends about which it has been asked. From
-  // now on, such a peer is lost if it stays silent.
+  // Returns whether a live peer still owes a requested delivery ack for sends. From this call on,
+  // such a peer is subject to the peer timeout. Does not block.
   bool AwaitDeliveries();
-  // Says once for each lost peer which sends it has never confirmed. An abort has not waited for
-  // the other peers, so it names those too.
+  // Logs, once per lost peer, how many sends it never acked. An abort does not wait for live peers
+  // either, so with `aborting` those that owe an ack are logged too.
   void ReportUndelivered(bool aborting);
-  // Says that an abort has stopped waiting for a peer that is not lost.
+  // Logs that an abort has stopped waiting for a live peer's delivery ack.
   void ReportUnconfirmed(const Peer& peer);
   // Whether a send or a receive is waiting for any peer.
   bool HasRequests(Instant now) { return watch_.HasRequests(now); }
-  // Since when `peer` has owed an echo, and the latest such time among all peers.
+  // Return since when `peer` has owed a delivery ack, if it does; and the latest such time of any
+  // peer.
   static std::optional<Instant> AwaitingConfirmationSince(const Peer& peer);
   std::optional<Instant> LatestAwaitedConfirmation() const;
 
-  // Tells every peer that this endpoint is closing. No record follows that one.
+  // Sends kDisconnect to every peer. No record follows it.
   void SayGoodbye(bool writes_ended);
-  // Whether the provider has taken and finished every record.
+  // Whether every record has been posted, and its send has completed.
   bool drained() const;
   void CancelReceives() {
     for (const auto& port : hub_.ports) port->CancelReceives();
@@ -163,7 +168,7 @@ class Link final : Port::Client, Pinned {
   void ListForFlush(Peer& peer);
   void ListUnconfirmed(Peer& peer);
   void DoChores();
-  // False if a packet is still due.
+  // Returns false if a packet is still due.
   bool FlushTo(Peer& peer);
   PacketHeader HeaderFor(const Peer& peer, const Path& path, const Channel::Packet& content) const {
     return {kMagic,  peer.version, PacketKind::kRecords, path.rails.local,
@@ -173,7 +178,7 @@ class Link final : Port::Client, Pinned {
 
   Client* client_ = nullptr;
   bool said_goodbye_ = false;
-  // Receives to post, or greetings or a fence under way.
+  // There are receives to post, or a hello or an endpoint reset is in progress.
   bool has_chores_ = true;
   Hub hub_;
   Greeter greeter_{hub_};
@@ -181,9 +186,10 @@ class Link final : Port::Client, Pinned {
   Fence fence_{hub_, greeter_};
   Watch watch_{hub_, pathfinder_, fence_};
 
-  // Borrowed from the hub, which gives one up only after taking it out of these.
+  // Not owned. A peer is removed from these before it is erased from `hub_.peers`.
   Peer* latest_sender_ = nullptr;
   std::vector<Peer*> unflushed_;
+  // Peers that may need a delivery ack request.
   std::vector<EndpointId> unconfirmed_;
 };
 

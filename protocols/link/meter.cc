@@ -92,7 +92,7 @@ void Meter::OnRetry(Peer& peer, const Path& path, size_t size) {
 }
 
 void Meter::OnProviderError(const Peer& peer, size_t index, const absl::Status& error) {
-  // A rail that is down may fail thousands a second.
+  // A rail that is down may report thousands of errors a second.
   constexpr uint64_t kMostNotedInAReading = 8;
   if (++rail(index).counts.errors > kMostNotedInAReading) return;
   Note("provider error", &peer, absl::StrCat(rail(index).name, ": ", error.message()));

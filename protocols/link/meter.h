@@ -17,9 +17,9 @@ enum class Cause : uint8_t;
 
 namespace weft::link {
 
-// Where all that runs on a station says what has happened. Counting is always on, being cheaper
-// than asking whether it is; timing and recording need a reporter. Not thread-safe. It must outlive
-// the station's peers.
+// A worker's counters, latency samples and events. Counting is always on, as it is cheaper than
+// checking whether it is enabled; timing and the flight recorder need an exporter. Not thread-safe.
+// It must outlive the worker's peers.
 class Meter : Pinned {
  public:
   using Kind = telemetry::Passage::Kind;
@@ -31,20 +31,20 @@ class Meter : Pinned {
     ProtocolId protocol;
   };
 
-  // The reporter may be null.
+  // `exporter` may be null.
   Meter(const Subject& subject, const Settings& settings, telemetry::Reporter* reporter);
   ~Meter();
 
   telemetry::Reporter* reporter() const { return reporter_; }
   telemetry::RailReading& rail(size_t index) { return reading_.rails[index]; }
   void OnOpened(EndpointId endpoint);
-  // Nothing is awaited from then on, though no survey says so.
+  // The rails have closed, so the peers' last recorded backlogs are stale and are not reported.
   void OnShut() { shut_ = true; }
 
   void Enlist(Peer& peer);
   void Discharge(Peer& peer);
 
-  // Whether the next message is to be timed. That is a hundred a second, unless all are.
+  // Whether to time the next message: 100 a second, or all when messages are traced.
   bool wants_sample() const { return wants_sample_; }
   bool TakeSample() { return wants_sample_ && std::exchange(wants_sample_, times_all_); }
   void Tick(Instant now) {
@@ -54,18 +54,18 @@ class Meter : Pinned {
   }
   void OnTimed(Peer& peer, Kind kind, Instant start, size_t size);
 
-  // `what` is a literal, and the peer may be null.
+  // Adds an event to the flight recorder. `what` must be a string literal; `peer` may be null.
   void Note(std::string_view what, const Peer* peer, std::string_view detail = {});
   void OnRetry(Peer& peer, const Path& path, size_t size);
   void OnProviderError(const Peer& peer, size_t index, const absl::Status& error);
-  // These three have a trace written.
+  // These three also request a trace file.
   void OnRailOut(Peer& peer, const Path& path, std::string_view text);
   void OnStall(const Peer* peer, std::string_view text);
   void OnError(std::string_view what, Peer* peer, const absl::Status& error);
-  // Has the trace written first, if the error is going to abort the process.
+  // Writes the trace at once if the error is going to abort the process.
   void BeforeReturningError();
 
-  // Hands the counts to the reporter, and gives them with what is waiting.
+  // Moves the counters to the exporter, and returns them together with the current backlogs.
   telemetry::Reading Read();
 
  private:
@@ -79,14 +79,14 @@ class Meter : Pinned {
   telemetry::Recorder* const recorder_;
   const bool times_all_;
   const bool aborts_;
-  // sendrecv's messages go by no piece or packet.
+  // sendrecv's messages are neither stripes nor packets, so the rail's counters miss them.
   const bool bypasses_link_;
   bool wants_sample_ = times_all_;
   bool shut_ = false;
   Instant sample_due_;
-  // The next one, but for its peers.
+  // The sample being accumulated, apart from its per-peer part.
   telemetry::Reading reading_;
-  // Also those that have left the link, and whose comms still hold messages.
+  // Includes disconnected peers whose comms still hold messages.
   std::vector<Peer*> peers_;
 };
 

@@ -9,7 +9,7 @@ std::vector<RailPair> RankPairs(size_t local_rails, size_t remote_rails,
                                 absl::FunctionRef<bool(RailPair)> on_one_subnet) {
   std::vector<RailPair> pairs;
   for (size_t local = 0; local < local_rails; ++local) {
-    // Each starts at its own number, so that rails which fall back do not all pick the first.
+    // Each local rail starts at its own index, so that fallbacks do not all pick remote rail 0.
     for (size_t step = 0; step < remote_rails; ++step) {
       pairs.push_back(
           {static_cast<uint8_t>(local), static_cast<uint8_t>((local + step) % remote_rails)});

@@ -14,23 +14,26 @@ using std::chrono::milliseconds;
 using std::chrono::seconds;
 using State = Health::State;
 
-// Long enough for tcp to get over two losses in a row.
+// A path is marked down after missing this many rounds while a better one answered. That is long
+// enough for tcp to recover from two losses in a row.
 constexpr uint8_t kMissesOfADeadPath = 4;
-// Silent rounds after which paths that are held out are called too, and then all pairs.
+// Probing widens while the active paths are silent: to paths in hold-down, then to all pairs.
 constexpr uint32_t kRoundsBeforeHeldPaths = 2;
 constexpr uint32_t kRoundsBeforeAllPairs = 3;
-// Between calls over a path that is not in use.
+// Between probes of a path that is not up.
 constexpr Duration kCallSpacing = milliseconds(900);
-// For so long after a dial, a rail without its preferred partner tries the others.
+// For this long after a connect, a local rail tries other remote rails if its preferred is silent.
 constexpr Duration kSearchTime = seconds(5);
-// Leaves the kernel time to retry a connect.
+// A path whose probes go unanswered for this long gets a new tcp connection. That leaves the kernel
+// time to retry a connect.
 constexpr Duration kPatienceWithConnection = milliseconds(2500);
 constexpr Duration kRenewalSpacing = seconds(1);
-// A path that fails again this soon after its return is held out twice as long as the last time.
+// A path that fails again this soon after coming back is held down twice as long as the last time.
 constexpr Duration kFlapTime = seconds(60);
 constexpr Duration kShortestHold = seconds(1);
 constexpr Duration kLongestHold = seconds(64);
-// Enough to find another path, if there is one.
+// Enough rounds to find a better path if there is one. A failing path that is still not replaced
+// then has its failures cleared, and is tried again.
 constexpr uint8_t kMostRoundsFailing = 10;
 
 bool Works(const Path& path) {
@@ -73,6 +76,7 @@ absl::Status Pathfinder::Dial(Peer& peer, std::span<const std::string> addresses
 }
 
 void Pathfinder::OnHello(Peer& peer, Path& path, uint16_t renewals) {
+  // The peer has reconnected for lack of answers, so our connection to it is probably stuck too.
   if (renewals != path.health.peers_renewals && Renew(peer, path, Clock::now())) {
     path.health.peers_renewals = renewals;
   }
@@ -81,11 +85,12 @@ void Pathfinder::OnHello(Peer& peer, Path& path, uint16_t renewals) {
 void Pathfinder::OnWelcome(Peer& peer, Path& path, uint32_t round) {
   Health& health = path.health;
   if (Precedes(round, health.first_valid_round)) return;
+  // The path has had an outage, from which its data connection may not have recovered.
   if (health.unanswered_since && Clock::now() - *health.unanswered_since > seconds(1)) {
     path.flow.shaken = true;
   }
-  // An earlier call was lost, so the records of that time were too. A path that flaps may be down
-  // again by the next round.
+  // An earlier probe was lost, so the records sent at that time were too. Retransmit now, as a
+  // flapping path may be down again by the next round.
   if (&path == peer.control &&
       health.unanswered_since.value_or(health.called_at) != health.called_at) {
     peer.channel.MarkAllLost();
@@ -94,7 +99,7 @@ void Pathfinder::OnWelcome(Peer& peer, Path& path, uint32_t round) {
   health.answered = true;
   const bool first = peer.paired.empty();
   MarkUp(peer, path);
-  // Its handle may not have had room for all of its rails.
+  // The hello-ack lists all of the peer's rails, for which its handle may not have had room.
   if (first && peer.search.dialed_at) CallPreferred(peer);
 }
 
@@ -110,7 +115,7 @@ void Pathfinder::OnPathOut(Peer& peer, const PathOut& news) {
   Path* working = peer.PathOver({news.working.remote, news.working.local});
   if (out == nullptr || out->out() || working == nullptr || working == out || !working->data)
     return;
-  // The news was held up until the peer had gone back to that path.
+  // A report that arrives over the reported path is stale: the peer has since gone back to it.
   if (out->rails == peer.channel.delivering_rails()) return;
   MarkOut(*out, peer, Clock::now());
   out->health.writes_failed = news.writes_fail != 0;
@@ -165,6 +170,7 @@ std::vector<RailPair> Pathfinder::Ranked(const Peer& peer) const {
 
 std::vector<RailPair> Pathfinder::Best(const Peer& peer, std::vector<RailPair> ranked) const {
   if (ranked.empty()) return ranked;
+  // A standby is used only if it ranks first, and then alone.
   if (StandbysIn(peer, ranked.front()) != 0) return {ranked.front()};
   std::erase_if(ranked, [&](RailPair pair) { return StandbysIn(peer, pair) != 0; });
   return ChoosePairs(ranked, PairsWanted(peer));
@@ -177,7 +183,8 @@ bool Pathfinder::Content(const Peer& peer) const {
   if (!peer.search.dialed_at) return true;
   if (RemoteRailsInUse(peer) != PairsWanted(peer)) return false;
   if (peer.search.shortfall_checked) return true;
-  // A peer with more rails may have answered on others first, and atomics need its first.
+  // Keep looking until the preferred remote rails are in use. A peer with more rails than we have
+  // may have answered on others first, and NIC atomics need its first rail.
   return std::ranges::all_of(Best(peer, Ranked(peer)),
                              [&peer](RailPair pair) { return UsesRemoteRailOf(peer, pair); });
 }
@@ -191,6 +198,7 @@ void Pathfinder::Choose(Peer& peer) {
   peer.paired.clear();
   for (const RailPair pair : Best(peer, std::move(up))) peer.paired.push_back(peer.PathOver(pair));
   Check(!peer.paired.empty(), "a path is given up only for one that is up");
+  // Records stay on their path while it is active. When they move, the unacked ones are resent.
   if (peer.control != nullptr && peer.Uses(*peer.control)) return;
   peer.control = peer.paired.front();
   peer.channel.MarkAllLost();
@@ -201,7 +209,7 @@ void Pathfinder::Judge(Peer& peer, Instant now) {
   const auto answers = [](const auto& path) { return path->up() && path->health.answered; };
   const auto serves = [&](const auto& path) { return answers(path) && !path->flow.failing(); };
   const bool another_serves = std::ranges::any_of(peer.paths, serves);
-  // One that fails and is not in use will not be up by the end of this round.
+  // An inactive path with failing writes does not count, as it is demoted to kUnknown below.
   const bool another_answers = another_serves || std::ranges::any_of(peer.paired, answers);
   const bool answered = std::ranges::any_of(peer.paired, serves);
   const bool silent = peer.paired.empty() ? !peer.paths.empty()
@@ -217,8 +225,8 @@ void Pathfinder::Judge(Peer& peer, Instant now) {
     } else if (!peer.Uses(*path)) {
       if (path->up() && flow.pieces == 0) health.state = State::kUnproven;
     }
-    // A silent path gives way even to one whose writes fail: those may be waiting for a record that
-    // is stuck on it.
+    // A path is marked down only in favor of a better one. For a silent path, even one whose writes
+    // fail is better: those writes may be waiting for a record that is stuck on the silent path.
     const bool has_better = health.answered ? another_serves : another_answers;
     if (path->up() && !Works(*path) && Doubted(path.get()) && has_better &&
         ++health.missed >= kMissesOfADeadPath) {
@@ -255,7 +263,8 @@ bool Pathfinder::WorthCalling(const Peer& peer, RailPair pair, std::span<const R
   const Search& search = peer.search;
   const Path* path = peer.PathOver(pair);
   const bool is_preferred = std::ranges::count(preferred, pair) != 0;
-  // A peer that has yet to answer is called as often as one that has fallen silent.
+  // Probe every round instead of every kProbeInterval: in the first rounds of a silence, and on the
+  // preferred pairs of a peer that has never answered.
   const bool hurry =
       search.silent_rounds != 0 &&
       (search.silent_rounds <= kRoundsBeforeAllPairs + 1 || (is_preferred && peer.paired.empty()));
@@ -264,12 +273,14 @@ bool Pathfinder::WorthCalling(const Peer& peer, RailPair pair, std::span<const R
     return now - path->health.changed_at >= path->health.hold ||
            search.silent_rounds >= kRoundsBeforeHeldPaths;
   }
+  // Unless the paths are silent, only the connecting side adds rails. Both sides leave a standby.
   if (is_preferred) {
     const bool on_standby = !peer.paired.empty() && StandbysIn(peer, peer.control->rails) != 0;
     return search.dialed_at || on_standby || search.silent_rounds != 0;
   }
   if (StandbysIn(peer, pair) != 0) return search.silent_rounds != 0;
   if (search.silent_rounds >= kRoundsBeforeAllPairs) return true;
+  // During discovery, a local rail whose preferred pair is slow to come up tries other pairs.
   if (!search.dialed_at || search.shortfall_checked || peer.paired.empty()) return false;
   const auto partner = std::ranges::find(preferred, pair.local, &RailPair::local);
   const Path* own = partner == preferred.end() ? nullptr : peer.PathOver(*partner);
@@ -379,7 +390,7 @@ void Pathfinder::ReportShortfall(Peer& peer, Instant now) {
       continue;
     }
     silent.push_back(hub_.NameOf(pair.local));
-    // So that its return is logged.
+    // Mark the path down, so that it stays probed and its recovery is logged.
     if (path == nullptr || path->up()) continue;
     MarkOut(*path, peer, now);
     hub_.meter.OnRailOut(peer, *path, absl::StrCat("rail ", silent.back(), " has never answered"));

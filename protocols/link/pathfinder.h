@@ -8,61 +8,68 @@
 
 namespace weft::link {
 
-// Decides which paths to a peer are called, and from their answers which are used. Not thread-safe.
+// Decides which paths to a peer are probed, and from the answers which are active: those that carry
+// traffic. Not thread-safe.
 //
-//   state          event                                             next
-//   Unproven, Out  a Welcome, or the peer's word that it works       Up
-//   Up, in use     silent for four rounds in which another answered  Out
-//   Up, in use     the peer's word that it is out                    Out
-//   Up, spare      silent for a round                                Unproven
+//   state           event                                                        next
+//   kUnknown, kDown a hello-ack, or the peer shows that it uses the path         kUp
+//   kUp             silent or failing for 4 rounds in which a better one answers kDown
+//   kUp, kUnknown   the peer sends kPathDown                                     kDown
+//   kUp, inactive   silent or failing for a round, with no stripe assigned       kUnknown
 //
-// It counts rounds and not time, so a pause of either process makes no path look dead.
+// The last working path is never marked down; the liveness monitor times the peer out instead.
+// Failures are counted in rounds and not in time, so pausing either process marks no path down.
 class Pathfinder : Pinned {
  public:
   Pathfinder(Hub& hub, Greeter& greeter) : hub_(hub), greeter_(greeter) {}
 
-  // Starts to want every rail, unless it does already. `addresses` are of the peer's first rails.
-  // Fails if none of them is of any use.
+  // Starts discovery, which probes for a path on every primary rail. Only the first call for a peer
+  // does anything. `addresses` are those of its first rails. Fails if none can be resolved.
   absl::Status Dial(Peer& peer, std::span<const std::string> addresses, Token listener);
   void OnHello(Peer& peer, Path& path, uint16_t renewals);
   void OnWelcome(Peer& peer, Path& path, uint32_t round);
-  // For a path that the peer has chosen to use.
+  // Marks a path up without a probe, because the peer is using it.
   void Adopt(Peer& peer, Path& path);
   void OnPathOut(Peer& peer, const PathOut& news);
   void Forget(Peer& peer);
 
-  // Judges the last round's calls, and makes the next. With `doubt` it calls the paths in use.
-  // True if it needs further rounds even if there is no traffic.
+  // Evaluates the last round's probes, and sends the next. `needs_probe` has the paths that are up
+  // probed too. Returns true if more rounds are needed even without traffic.
   bool Round(Peer& peer, bool doubt, Instant now);
 
  private:
   size_t MainRails() const { return hub_.rails.size() - (hub_.options.has_standby ? 1 : 0); }
+  // Returns how many of the pair's two ends are standbys.
   int StandbysIn(const Peer& peer, RailPair pair) const;
   size_t PairsWanted(const Peer& peer) const;
+  // Returns all pairs, best first. Standbys rank low, and NICs with failed writes lowest.
   std::vector<RailPair> Ranked(const Peer& peer) const;
-  // The pairs to use, of those that could be.
+  // Returns the pairs that would be active if all of `ranked` were up.
   std::vector<RailPair> Best(const Peer& peer, std::vector<RailPair> ranked) const;
-  // Whether nothing better than the paths in use is to be hoped for.
+  // Whether no probing could improve on the active paths.
   bool Content(const Peer& peer) const;
   void Choose(Peer& peer);
 
   void Judge(Peer& peer, Instant now);
   void MakeCalls(Peer& peer, bool trouble, Instant now);
+  // Whether to probe, in this round, a pair that is not up.
   bool WorthCalling(const Peer& peer, RailPair pair, std::span<const RailPair> preferred,
                     Instant now) const;
   void CallPreferred(Peer& peer);
   void Call(Peer& peer, RailPair pair, Instant now);
+  // Moves the path's control packets to a new connection, where allowed. Returns whether it did.
   bool Renew(Peer& peer, Path& path, Instant now);
 
   void MarkUp(Peer& peer, Path& path);
   void MarkOut(Path& path, const Peer& peer, Instant now);
   void ReportOut(Peer& peer, const Path& path, std::string_view why);
+  // Ends discovery, and logs the rails that have never answered.
   void ReportShortfall(Peer& peer, Instant now);
 
   Hub& hub_;
   Greeter& greeter_;
-  // By our rail. Only the first to go and the last to return reach stderr: when a NIC fails, it
-  // fails for every peer.
+  // By local rail. Only the first path to go down and the last to come back are logged to stderr,
+  // as a NIC that fails does so for every peer.
   std::array<size_t, kMostRails> paths_out_{};
 };
 

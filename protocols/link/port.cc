@@ -9,14 +9,15 @@
 namespace weft::link {
 namespace {
 
-// Each is posted again soon after it is read, so a few peers' windows are enough. A packet that
-// finds none waits in the provider only until the next poll. They are used in turn, so large ones
-// stay in the cache only if they are few.
+// A receive is reposted soon after it completes, so a few peers' windows are enough. A packet that
+// finds none waits in the provider only until the next poll. The buffers are used in rotation, so
+// they are limited to about 1 MiB to stay in the CPU cache.
 size_t PostedReceives(size_t packet_size) {
   return std::clamp<size_t>((size_t{1} << 20) / packet_size, Channel::kWindow,
                             size_t{4} * Channel::kWindow);
 }
 
+// Paths that reconnect within this time of each other share one auxiliary endpoint.
 constexpr Duration kScoutFreshness = std::chrono::seconds(1);
 
 }  // namespace
@@ -60,7 +61,8 @@ void Port::CancelReceives() {
 
 bool Port::Send(Peer& peer, Path& path, const PacketHeader& header,
                 std::span<const std::byte> body) {
-  // Records that are stuck on the way to some peers must leave room to call the others.
+  // Reserve a quarter of the sends for probes, so that records stuck on the way to some peers
+  // cannot block probes to the others.
   const size_t reserve = header.kind == PacketKind::kRecords ? limits_.sends_in_flight / 4 : 0;
   if (!path.pacer.AllowsNow() || sends_.size() + reserve >= limits_.sends_in_flight) return false;
   Pool::Handle handle = cache_.Allocate(&OnSent, *this);
@@ -85,7 +87,7 @@ bool Port::Send(Peer& peer, Path& path, const PacketHeader& header,
   }
   cache_.ReleaseOwn(sends_.Remove(packet));
   path.pacer.Refused(Clock::now());
-  // A link that is down gives such errors, and may come back.
+  // A link that is down causes errors other than -FI_EAGAIN. It may come back, so retry those too.
   if (result.busy()) return false;
   peer.last_error = endpoint.Error("fi_send", result);
   meter_.OnProviderError(peer, index_, peer.last_error);
@@ -93,7 +95,7 @@ bool Port::Send(Peer& peer, Path& path, const PacketHeader& header,
 }
 
 bool Port::sending_records() const {
-  // Any other packet would keep the endpoint from closing.
+  // On such a provider any pending packet, even a probe, keeps the endpoint from closing.
   if (endpoint_.nic().profile.closes_only_when_idle) return sends_.size() != 0;
   return std::ranges::any_of(sends_, [this](const Pool::Handle& packet) {
     return packet->kind == PacketKind::kRecords && !packet->addressee->loss &&
@@ -146,7 +148,7 @@ void Port::OnReceived(fabric::Operation& operation, size_t length,
                       const fabric::OperationError* error) {
   auto& packet = static_cast<Packet&>(operation);
   Port& port = packet.port;
-  // A connection that breaks takes the packet with it, and its sender sends it again.
+  // Other errors come from a broken connection, and the sender retransmits the packet.
   const bool damaged = error != nullptr
                            ? error->code == FI_ETRUNC
                            : length > port.limits_.packet_size ||

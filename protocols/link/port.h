@@ -12,23 +12,24 @@
 
 namespace weft::link {
 
-// After an outage, the kernel may take minutes to retry a tcp connection, and the provider makes no
-// second one between the same endpoints. So packets leave by a further endpoint, which the paths
-// that needed one at about the same time share. It closes when none uses it.
+// An extra endpoint for sending control packets over a fresh tcp connection. After an outage the
+// kernel may take minutes to retry a connection, and the provider never opens a second one between
+// the same two endpoints. Paths that reconnect at about the same time share an auxiliary endpoint,
+// which closes once no path uses it.
 struct Scout {
   fabric::Endpoint& endpoint;
   const Instant opened_at;
   std::vector<fabric::AddressBook::Route> routes;
 };
 
-// Packets in and out of one rail's control endpoint. They are untagged and in buffers of the port's
-// own, so no amount of unmatched data can crowd them out. Not thread-safe. The rail must be shut
-// before the port is destroyed.
+// Sends and receives packets on one rail's control endpoint. They are untagged and have their own
+// buffers, so unexpected data messages cannot starve them. Not thread-safe. The rail must be closed
+// before this object is destroyed.
 class Port : Pinned {
  public:
   class Client {
    public:
-    // False if the bytes are not a packet for this station.
+    // Returns false if the packet is malformed.
     virtual bool OnPacket(const Port& port, std::span<const std::byte> bytes) = 0;
     virtual void OnUndelivered(Peer& peer, const Path& path, PacketKind kind, uint32_t sequence,
                                const fabric::OperationError& error) = 0;
@@ -50,22 +51,22 @@ class Port : Pinned {
 
   uint8_t rail() const { return index_; }
 
-  // Receives that the provider has not taken yet. At first that is all of them.
+  // Whether there are receives that the provider has not accepted. At first that is all of them.
   bool has_unposted() const { return !unposted_.empty(); }
   void PostReceives();
-  // The packet that was read last is posted again only now, or with the next: its reader has better
-  // things to do first.
+  // Reposts the receive that completed last. To keep that off the latency path, it waits for this
+  // call or for the next completion.
   void PostResting() {
     if (resting_ != nullptr) PostAgain(*std::exchange(resting_, nullptr));
   }
 
-  // For a rail that is about to be shut.
+  // Call it just before the rail is closed.
   void CancelReceives();
 
-  // False if it has to be tried again.
+  // Returns false if the send must be retried.
   bool Send(Peer& peer, Path& path, const PacketHeader& header, std::span<const std::byte> body);
-  // Costs less, but neither its end nor a failure is reported. False if the provider did not take
-  // it.
+  // Inject is cheaper than Send, but reports neither a completion nor a later error. It returns
+  // false if the provider refuses the packet.
   static constexpr size_t kLargestInjected = 256;
   size_t largest_injected() const { return largest_injected_; }
   bool Inject(const Path& path, std::span<const std::byte> packet) {
@@ -73,16 +74,17 @@ class Port : Pinned {
     sent_.Add(packet.size());
     return true;
   }
-  // Whether records that can still arrive are with the provider.
+  // Whether records that can still reach their peer are posted.
   bool sending_records() const;
 
-  // Gives the path a new connection to `address`. What was sent over its last may be lost.
+  // Moves the path's control packets to a new connection to `address`, from an auxiliary endpoint.
+  // Packets sent over the old connection may be lost.
   absl::Status Renew(Path& path, const fabric::Address& address, Instant now);
-  // Polls if there are any.
+  // Closing an endpoint polls the CQ.
   void CloseUnusedScouts();
 
  private:
-  // Its bytes follow it in the pool.
+  // The packet's bytes follow this struct in the pool entry.
   struct Packet : fabric::Operation {
     Packet(Handler on_completion, Port& owner) : Operation(on_completion), port(owner) {}
     std::byte* bytes() { return reinterpret_cast<std::byte*>(this + 1); }

@@ -6,9 +6,9 @@
 
 namespace weft::link {
 
-// Spaces out posts that a provider keeps refusing. "Busy" is also its answer for a dead peer, and
-// on tcp each retry then opens a socket. The pause is an eighth of the time refused so far, so a
-// short refusal costs next to nothing.
+// Spaces out retries of a post that the provider keeps refusing. -FI_EAGAIN is also its answer for
+// a dead peer, and on tcp each retry then opens a socket. The delay is an eighth of the time since
+// the first refusal, so a brief refusal costs almost nothing.
 class RetryPacer {
  public:
   bool Allows(Instant now) const { return now >= next_try_; }
@@ -17,7 +17,7 @@ class RetryPacer {
   bool AllowsNow() const { return !refused() || Allows(Clock::now()); }
 
   void Refused(Instant now) {
-    // Nothing was refused lately, so this is a new episode.
+    // Nothing was refused lately, so the backoff starts over.
     if (now - next_try_ > 2 * kLongestPause) first_refusal_ = now;
     next_try_ = now + std::min((now - first_refusal_) / 8, kLongestPause);
   }

@@ -7,10 +7,12 @@
 namespace weft::link {
 namespace {
 
-// A gauge remembers about this many pieces, since they complete in bursts, but no more time.
+// A rate is averaged over about this many stripes, since they complete in bursts, but over no more
+// than this time.
 constexpr double kMemoryPieces = 32;
 constexpr double kMemorySeconds = 0.05;
-// A path that seemed slow must still get enough to show that it has recovered.
+// No path's rate counts as less than this fraction of the best, so that a slow path still gets
+// enough traffic to show that it has recovered.
 constexpr double kSlowestAgainstBest = 1.0 / 32;
 
 struct Candidate {
@@ -23,7 +25,7 @@ struct Candidate {
 };
 using Candidates = absl::InlinedVector<Candidate, kMostRails>;
 
-// A path that has not been measured counts as the best, so that it is.
+// An unmeasured path is assumed to be as fast as the best, so that it gets traffic to measure.
 Candidates CandidatesFrom(std::span<const Load> paths) {
   const double best =
       std::max(std::ranges::max(paths, {}, &Load::bytes_per_second).bytes_per_second, 1.0);
@@ -73,7 +75,7 @@ Shares ShareOut(size_t size, size_t min_stripe, std::span<const Load> paths) {
     drop_least(
         [&](const auto& path) { return -path.SecondsWith(bytes / static_cast<double>(most)); });
   }
-  // A sliver would cost a write and save next to nothing.
+  // A tiny stripe would cost a write and save almost no time.
   const auto smallest = static_cast<double>(std::max(min_stripe / 16, kStripeAlignment));
   double seconds = SecondsUntilAllDone(chosen, bytes);
   const auto share = [&seconds](const Candidate& path) { return path.BytesWithin(seconds); };

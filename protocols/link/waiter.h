@@ -13,13 +13,13 @@ namespace weft::link {
 
 struct Peer;
 
-// What callers are waiting for from one peer.
+// The operations that are waiting on one peer.
 struct Wait {
   bool for_progress() const {
     return (connects | accepts | sends | receives | aborts | deliveries) != 0;
   }
   bool any() const { return for_progress() || presence; }
-  // "2 sends and 1 receive", or "nothing".
+  // Returns, for example, "2 sends and 1 receive" or "nothing".
   std::string Describe() const;
   Wait& operator+=(const Wait& other);
 
@@ -28,40 +28,42 @@ struct Wait {
   uint32_t sends = 0;
   uint32_t receives = 0;
   uint32_t aborts = 0;
-  // Sends that are done, and that a close needs confirmed.
+  // Completed sends whose delivery ack a close is waiting for.
   uint32_t deliveries = 0;
-  // Sums of counts of the messages that bypass the channel: those posted, and those that came.
+  // Running counts of the messages that bypass the reliable channel. A change in `posted` counts as
+  // progress, and a change in `arrived` as a sign of life.
   uint32_t posted = 0;
   uint32_t arrived = 0;
-  // It must stay alive, though it may have nothing to say for any length of time.
+  // The peer timeout applies although no operation is waiting, but no stall is reported.
   bool presence = false;
-  // It may write to our memory at any time, without a receive.
+  // The peer may write to our memory at any time, without a posted receive.
   bool exposed = false;
-  // A waiter has work for the next survey.
+  // A source has work to do in the next round, so the peer must stay monitored.
   bool unsettled = false;
 };
 
-// Something that may be waiting for a peer, which knows of it for as long as it lives.
+// An object, such as a comm, that may have operations waiting on a peer. It is registered with the
+// peer for its whole lifetime.
 class Waiter : Pinned {
  public:
   explicit Waiter(std::shared_ptr<Peer> peer);
   virtual ~Waiter();
 
   Peer& peer() const { return *peer_; }
-  // Adds what it waits for. A watched peer's waiters are asked a few times a second.
+  // Adds this source's operations to `pending`. Called a few times a second for a monitored peer.
   virtual void Survey(Wait& wait, Instant now) = 0;
-  // After a survey that found it waiting for nothing. True if no other could find more before it
-  // calls Wake; it is then left out of them.
+  // Called when CollectPending has found nothing. Returns true if the source will call MarkActive
+  // before it has anything again; CollectPending skips it until then.
   virtual bool TryDoze() { return false; }
-  // Must neither make nor destroy a waiter.
+  // Must not create or destroy a PendingSource.
   virtual void OnPeerLost() {}
-  // Moves what it has counted to `counts`.
+  // Moves this source's counters into the argument.
   virtual void HandIn(telemetry::Counts&) {}
 
  protected:
   void Wake();
-  // For Survey to tell the meter of requests, if it listens. One is dated when it is first seen to
-  // wait, so that posting it needs no clock.
+  // For CollectPending: report waiting requests to the metrics, if those are on. The second form
+  // sets `since` when it first sees a request, so that posting does not have to read the clock.
   void NoteWaiting(telemetry::Awaits awaits, const telemetry::Backlog& backlog) const;
   void NoteWaiting(telemetry::Awaits awaits, Instant& since, Instant now) const;
 
@@ -70,12 +72,12 @@ class Waiter : Pinned {
 
   const std::shared_ptr<Peer> peer_;
   uint32_t place_ = 0;
-  // What its last survey found, while it dozes.
+  // While the source is idle, the counts that it last reported.
   uint32_t dozing_posted_ = 0;
   uint32_t dozing_arrived_ = 0;
 };
 
-// Those of one peer. A survey costs nothing for the ones that doze, however many they are.
+// One peer's sources. Idle sources cost CollectPending nothing, however many there are.
 class Waiters : Pinned {
  public:
   auto begin() const { return all_.begin(); }
@@ -92,15 +94,15 @@ class Waiters : Pinned {
   void Wake(Waiter& waiter);
   void Swap(uint32_t one, uint32_t other);
 
-  // Those that are awake come first.
+  // The first `active_count_` are active, and the rest idle.
   std::vector<Waiter*> all_;
   uint32_t awake_ = 0;
-  // Summed over the others, so that dozing off does not look like progress.
+  // Summed over the idle sources, so that a source going idle does not look like progress.
   uint32_t dozing_posted_ = 0;
   uint32_t dozing_arrived_ = 0;
 };
 
-// One connect, accept or abort.
+// One pending connect, accept or abort.
 class Awaiting final : public Waiter {
  public:
   Awaiting(std::shared_ptr<Peer> peer, uint32_t Wait::* kind)

@@ -13,24 +13,33 @@ namespace {
 using std::chrono::milliseconds;
 using std::chrono::seconds;
 
+// A tick is this long, or a twentieth of the peer timeout if that is shorter.
 constexpr Duration kLongestTick = milliseconds(100);
-// So a peer's acknowledgement, which waits for its next tick, usually forestalls a call.
+// A peer delays an acknowledgement until its next tick at most. With two ticks per round it usually
+// arrives before the packet looks stuck and triggers a probe.
 constexpr uint8_t kTicksPerRound = 2;
-// A peer that owes nothing but is waited on is called after this many ticks of silence.
+// A peer that operations wait on is probed after this much silence, even if nothing is stuck.
 constexpr int kTicksBeforeCall = 7;
-// A peer that nothing waits on is called no longer than this, and is never given up.
+// Silence never fails a peer that no operation is waiting on. Probing just stops after this long,
+// or after the peer timeout if that is longer.
 constexpr Duration kLongestCourtesy = seconds(30);
-// Refusals for less long may come from a firewall that is being reloaded.
+// A peer is lost once its host has refused connections for this long. A shorter spell may come from
+// a firewall that is being reloaded.
 constexpr Duration kRefusalsOfTheDead = seconds(5);
 
-// How long a live peer's writes may fail to end before their connection is replaced.
+// How long a path may answer probes and complete no write before its endpoints are reset. A suspect
+// path gets 1 s, as its connection is probably dead. Any other may just be slow, and gets 10 s plus
+// 1 s per 100 KB of its largest stripe.
 constexpr Duration kPatienceWhenShaken = seconds(1);
 constexpr Duration kPatienceWithWrites = seconds(10);
 constexpr Duration kPatiencePerByte = std::chrono::microseconds(10);
+// This many write timeouts in a row on an active path fail the peer.
 constexpr uint8_t kMostStalls = 3;
-// A path can carry calls and lose larger packets, as it does when its MTU is set too high.
+// A control path that answers probes but delivers no record for this long counts as failing. A path
+// can pass probes and drop larger packets, as when its MTU is set too high.
 constexpr Duration kPatienceWithRecords = seconds(2);
-// More than any fence takes whose endpoint can be reopened, unless writes are very slow.
+// A path counts as failing once a reset has blocked its writes for this many rounds. A reset whose
+// endpoint reopens takes less, unless writes are very slow. On verbs the drain can take longer.
 uint8_t MostRoundsBarred(const fabric::Profile& profile) {
   return profile.confirms_delivery ? 5 : 8;
 }
@@ -46,7 +55,7 @@ Watch::Watch(Hub& hub, Pathfinder& pathfinder, Fence& fence)
 
 void Watch::Add(Peer& peer) {
   peer.watched = true;
-  // The next tick may be at once.
+  // Wait two ticks for the first round, as the next tick may come at once.
   peer.vigil = {.place = static_cast<uint32_t>(watched_.size()), .ticks_to_round = kTicksPerRound};
   watched_.push_back(peer.shared_from_this());
 }
@@ -54,7 +63,7 @@ void Watch::Add(Peer& peer) {
 void Watch::Remove(Peer& peer) {
   const uint32_t place = peer.vigil.place;
   if (place >= watched_.size() || watched_[place].get() != &peer) return;
-  // One that is lost stays marked, and so is never added again.
+  // A lost peer stays marked as monitored, so that it is never added again.
   peer.watched = peer.loss.has_value();
   peer.noted = false;
   peer.vigil.wait = {};
@@ -67,7 +76,7 @@ void Watch::Remove(Peer& peer) {
 bool Watch::Tick(Instant now) {
   if (now < next_tick_) return false;
   next_tick_ = now + tick_;
-  // By index, since a visit may add to the list.
+  // By index, since TickPeer may append to the list.
   for (size_t i = 0; i < watched_.size();) {
     if (Peer& peer = *watched_[i]; Visit(peer, now)) {
       ++i;
@@ -79,7 +88,7 @@ bool Watch::Tick(Instant now) {
 }
 
 bool Watch::HasRequests(Instant now) {
-  // By index, since a survey may add to the list.
+  // By index, since CollectPending may append to the list.
   for (size_t i = 0; i < watched_.size(); ++i) {  // NOLINT(modernize-loop-convert)
     const Wait wait = watched_[i]->Survey(now);
     if (wait.sends != 0 || wait.receives != 0) return true;
@@ -98,7 +107,7 @@ bool Watch::Visit(Peer& peer, Instant now) {
 
 bool Watch::Round(Peer& peer, Instant now) {
   Vigil& vigil = peer.vigil;
-  // Time in which this process did not run is not held against the peer.
+  // Cap the step, so that time in which this process was stopped does not count against the peer.
   const Duration usual = kTicksPerRound * tick_;
   const Duration step = vigil.last_round == Instant()
                             ? usual
@@ -126,7 +135,8 @@ bool Watch::Round(Peer& peer, Instant now) {
     return false;
   }
   ReportStall(peer, now);
-  // Now, so that a close need not wait for a peer that has died since it got them.
+  // Request delivery acks as we go, so that a close need not wait for a peer that received the
+  // sends and died later.
   if (const Confirmation& own = peer.confirmation; own.asked != own.sends && own.unanswered == 0) {
     hub_.link.SeekConfirmation(peer, now);
   }
@@ -139,7 +149,8 @@ void Watch::KeepTime(Peer& peer, const Wait& wait, bool heard, Duration step) {
   Vigil& vigil = peer.vigil;
   vigil.wait = wait;
   vigil.silence = heard ? Duration() : vigil.silence + step;
-  // From the start of the round, so that it never falls short.
+  // A packet may have arrived at the very start of the round, so count the whole round. The timeout
+  // then never fires late.
   vigil.waited = wait.any() ? (heard ? Duration() : vigil.waited) + step : Duration();
   const uint32_t progress = peer.channel.sent() + peer.channel.consumed() + wait.posted;
   if (std::exchange(vigil.progress, progress) == progress && wait.for_progress()) {
@@ -172,6 +183,7 @@ bool Watch::WritesAreStuck(Peer& peer, Path& path, bool heard, Duration step) {
     flow.shaken &= !flow.delivered;
     return false;
   }
+  // Only time in which the path answers probes counts. A silent path is left to the path selector.
   if (!heard || !path.health.answered) return true;
   flow.stalled_for += step;
   const Duration patience = flow.shaken
@@ -179,6 +191,7 @@ bool Watch::WritesAreStuck(Peer& peer, Path& path, bool heard, Duration step) {
                                 : kPatienceWithWrites + flow.largest_posted * kPatiencePerByte;
   if (flow.stalled_for < patience) return true;
   flow.stalled_for = {};
+  // The short timeout of a suspect path replaces its connection, but does not count against it.
   if (!std::exchange(flow.shaken, false)) {
     flow.stalls = std::min<uint8_t>(flow.stalls + 1, kMostStalls);
     flow.MarkFailing();
@@ -217,7 +230,8 @@ void Watch::SendAgain(Peer& peer, bool answered, Duration step) {
   if (vigil.undelivered >= kPatienceWithRecords && hub_.rails.size() > 1) {
     peer.control->flow.MarkFailing();
   }
-  // Ever more rarely, as the packets may only be slow.
+  // Retransmit only over a path that answers, and with backoff, as the packets may just be slow: in
+  // rounds 1, 2 and 4, and then in every fourth.
   if (answered && (std::has_single_bit(vigil.stuck_rounds) || vigil.stuck_rounds % 4 == 0)) {
     peer.channel.MarkAllLost();
     hub_.link.ScheduleFlush(peer);
@@ -237,7 +251,7 @@ void Watch::NoteRefusals(Peer& peer, Duration step) {
       path->knock = std::make_unique<fabric::Knock>(peer.remote[path->rails.remote].control);
     }
   }
-  // A new connection is not known to be refused at once, so only an answer starts the count anew.
+  // A connect's result may take more than a round, so only a sign of life resets the timer.
   peer.vigil.refused = suspect ? peer.vigil.refused + (refused ? step : Duration()) : Duration();
 }
 
@@ -272,7 +286,7 @@ void Watch::ReportStall(Peer& peer, Instant now) {
   const Duration limit = hub_.options.stall_warning;
   if (limit == Duration::zero() || vigil.stalled < limit || vigil.stall_logged) return;
   const bool alive = peer.introduced() && vigil.silence < std::min<Duration>(limit, seconds(5));
-  // The timeout will have more to say.
+  // A silent peer is left to the peer timeout, whose message says more.
   if (!alive && hub_.options.peer_timeout != Duration::zero()) return;
   vigil.stall_logged = true;
   const Wait theirs{.sends = peer.its_sends, .receives = peer.its_receives};
@@ -284,7 +298,7 @@ void Watch::ReportStall(Peer& peer, Instant now) {
           ? absl::StrCat("it is alive, and awaits ", theirs.Describe(), " with us")
           : "it is alive, and has posted nothing for us: it is late, or waits for others");
   hub_.meter.OnStall(&peer, text);
-  // A rank that is late keeps many peers waiting, and each of those many more.
+  // One late rank stalls many peers, so only one stall per warning period goes to stderr.
   if (now < next_stall_alert_) return hub_.log.Warn(text);
   next_stall_alert_ = now + limit;
   hub_.log.Alert(text);

@@ -8,34 +8,42 @@
 
 namespace weft::link {
 
-// Looks after the peers with which something is going on, and costs nothing for the others. In each
-// round it finds out what waits on a peer, has the peer called if it is silent, sends again what
-// has been lost, and gives up on what has taken too long. Not thread-safe.
+// Detects dead peers and stuck paths. It monitors only peers with traffic or waiting operations, so
+// idle peers cost nothing. In each round, normally every 200 ms, it collects what is waiting on a
+// peer, has the peer probed if it is silent or something is stuck, retransmits lost records, and
+// applies the timeouts. Not thread-safe.
 class Watch : Pinned {
  public:
   Watch(Hub& hub, Pathfinder& pathfinder, Fence& fence);
 
-  // For a peer that is not watched. It stays so until all is quiet.
+  // `peer` must not be monitored yet. It is removed again once nothing is pending or in flight.
   void Add(Peer& peer);
-  // For a lost peer, which the next tick would otherwise let go of. Not from within a tick.
+  // Removes a lost peer at once instead of at the next tick. Must not be called during a tick.
   void Remove(Peer& peer);
-  // False if it is too early for another.
+  // Returns false, having done nothing, if no tick is due.
   bool Tick(Instant now);
   // Whether a send or a receive is waiting for any peer.
   bool HasRequests(Instant now);
 
  private:
-  // False when the peer needs watching no more.
+  // These two return false once the peer needs no more monitoring.
   bool Visit(Peer& peer, Instant now);
   bool Round(Peer& peer, Instant now);
   void KeepTime(Peer& peer, const Wait& wait, bool heard, Duration step);
+  // These three update their timers, and return true if the peer should be probed: because a round
+  // has passed with no packet acknowledged, or with no stripe delivered, or because an endpoint
+  // reset that does not finish is blocking writes.
   static bool RecordsAreStuck(Peer& peer);
   bool WritesAreStuck(Peer& peer, Path& path, bool heard, Duration step);
-  // By a fence that does not end.
   bool WritesAreBarred(Peer& peer, bool heard, Duration step);
+  // Handles stuck records. `answered` says whether the control path answered the last probe.
   void SendAgain(Peer& peer, bool answered, Duration step);
+  // tcp reports a dead peer only as -FI_EAGAIN, so this tests a silent peer with plain TCP
+  // connects.
   void NoteRefusals(Peer& peer, Duration step);
-  // Why the peer is to be given up, if it is.
+  // Returns why the peer must be declared lost, if it must. The silence timeout fires up to three
+  // ticks early, so that the error is returned within WEFT_PEER_TIMEOUT. A peer that answers but
+  // gets no records or writes has at least kWriteTimeout, however short the peer timeout is.
   std::optional<std::string> Verdict(const Peer& peer) const;
   void ReportStall(Peer& peer, Instant now);
 
