@@ -12,11 +12,11 @@ namespace {
 
 constexpr size_t kRounds = 6;
 // Frequent enough that any pause is caused by the outage, and not by an idle sender.
-constexpr Traffic kTraffic = {.large_every = 2, .spacing = milliseconds(1)};
+constexpr TrafficPattern kTraffic = {.large_every = 2, .spacing = milliseconds(1)};
 
 struct Samples {
   std::vector<double> pauses;
-  std::vector<double> returns;
+  std::vector<double> recovery_times;
 };
 
 // Each round has fresh ranks, since a rail that fails twice is held down for longer.
@@ -31,7 +31,8 @@ void MeasureOnce(Fault fault, size_t round, Samples& samples) {
   sleep_for(milliseconds(3000 + 430 * round));
   network.Repair(port, fault);
   // Clamped at 0, since a probe may get through before the repair command returns.
-  if (fault != Fault::kReset) samples.returns.push_back(std::max(0.0, AwaitReturn(job, port.rail)));
+  if (fault != Fault::kReset)
+    samples.recovery_times.push_back(std::max(0.0, AwaitRailUp(job, port.rail)));
   job.AwaitTraffic();
   samples.pauses.push_back(Seconds(job.TakeLongestPause()));
   job.Finish();
@@ -49,11 +50,11 @@ void Measure() {
   absl::PrintF("One of two rails fails for 3 to 5 s. Median and range of %d rounds, in seconds\n",
                kRounds);
   absl::PrintF("%-10s %-22s %s\n", "fault", "longest pause", "repair to use");
-  for (const Fault fault : {Fault::kSilence, Fault::kLinkDown, Fault::kReset}) {
+  for (const Fault fault : {Fault::kBlackhole, Fault::kLinkDown, Fault::kReset}) {
     Samples samples;
     for (size_t round = 0; round < kRounds; ++round) MeasureOnce(fault, round, samples);
     absl::PrintF("%-10s %-22s %s\n", NameOf(fault), Summary(samples.pauses),
-                 Summary(samples.returns));
+                 Summary(samples.recovery_times));
   }
 }
 

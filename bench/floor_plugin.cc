@@ -17,8 +17,8 @@
 #include <thread>
 
 #include "core/status.h"
-#include "fabric/discovery.h"
-#include "fabric/objects.h"
+#include "fabric/ofi/discovery.h"
+#include "fabric/ofi/objects.h"
 #include "nccl_api/abi.h"
 
 namespace weft {
@@ -29,7 +29,7 @@ using nccl::Result;
 struct Floor;
 
 struct Request {
-  fi_context2 scratch;
+  fi_context2 ofi_context;
   Floor* floor;
   Request* next_free;
   size_t size;
@@ -50,7 +50,7 @@ struct Handle {
 // Opened with Weft's own setup code, so that both run on the same kind of endpoint.
 struct Floor {
   fabric::Library library;
-  fabric::Inventory inventory;
+  fabric::NicList nic_list;
   fabric::DomainObjects domain;
   fabric::EndpointObjects objects;
   fabric::Address address;
@@ -67,20 +67,20 @@ absl::StatusOr<std::unique_ptr<Floor>> Open() {
   WEFT_ASSIGN_OR_RETURN(Settings settings, ReadSettings(environment, log));
   settings.protocol = ProtocolChoice::kSendrecv;
   WEFT_ASSIGN_OR_RETURN(auto library, fabric::Library::Open(settings.libfabric));
-  WEFT_ASSIGN_OR_RETURN(auto inventory, fabric::Discover(library, settings));
-  fi_info& info = *inventory.nics.front().info;
+  WEFT_ASSIGN_OR_RETURN(auto nic_list, fabric::Discover(library, settings));
+  fi_info& info = *nic_list.nics.front().info;
   if ((info.domain_attr->mr_mode & FI_MR_LOCAL) != 0) {
     return absl::UnimplementedError("this provider needs registration, which the floor lacks");
   }
   WEFT_ASSIGN_OR_RETURN(
       auto domain, fabric::DomainObjects::Open(library, info, settings.cq_size, FI_CQ_FORMAT_MSG));
   WEFT_ASSIGN_OR_RETURN(auto objects, fabric::EndpointObjects::Open(library, info, domain));
-  WEFT_ASSIGN_OR_RETURN(auto address, objects.Name(library));
-  return std::make_unique<Floor>(Floor{std::move(library), std::move(inventory), std::move(domain),
+  WEFT_ASSIGN_OR_RETURN(auto address, objects.GetName(library));
+  return std::make_unique<Floor>(Floor{std::move(library), std::move(nic_list), std::move(domain),
                                        std::move(objects), std::move(address)});
 }
 
-Result Init(void** context, uint64_t, nccl::Config*, nccl::Logger, nccl::ProfilerCallback) {
+Result Init(void** context, uint64_t, nccl::NetCommConfig*, nccl::Logger, nccl::ProfilerCallback) {
   auto floor = Open();
   if (!floor.ok()) {
     std::fprintf(stderr, "floor: %s\n", floor.status().ToString().c_str());
@@ -110,7 +110,7 @@ Result Connect(void* context, int, void* in, void** comm, nccl::DeviceHandle**) 
   Handle handle;
   std::memcpy(&handle, in, sizeof(handle));
   auto [peer, is_new] = floor.peers.try_emplace(handle.address);
-  if (is_new && fi_av_insert(floor.objects.vector.get(), handle.address.data(), 1, &peer->second, 0,
+  if (is_new && fi_av_insert(floor.objects.av.get(), handle.address.data(), 1, &peer->second, 0,
                              nullptr) != 1) {
     return Result::kSystemError;
   }
@@ -120,7 +120,7 @@ Result Connect(void* context, int, void* in, void** comm, nccl::DeviceHandle**) 
 
 Result Poll(Floor& floor) {
   std::array<fi_cq_msg_entry, 64> entries;
-  const ssize_t count = fi_cq_read(floor.domain.queue.get(), entries.data(), entries.size());
+  const ssize_t count = fi_cq_read(floor.domain.cq.get(), entries.data(), entries.size());
   for (ssize_t i = 0; i < count; ++i) {
     const fi_cq_msg_entry& entry = entries[static_cast<size_t>(i)];
     auto& request = *static_cast<Request*>(entry.op_context);
@@ -146,22 +146,22 @@ Result Post(Floor& floor, size_t size, void** out, Call call) {
   return Result::kSuccess;
 }
 
-Result Send(void* end, void* data, size_t size, int, void*, void*, void** out) {
-  const Comm& comm = *static_cast<Comm*>(end);
+Result Send(void* raw_comm, void* data, size_t size, int, void*, void*, void** out) {
+  const Comm& comm = *static_cast<Comm*>(raw_comm);
   return Post(comm.floor, size, out, [&](fid_ep* endpoint, Request* request) {
     return fi_tsend(endpoint, data, size, nullptr, comm.peer, comm.tag, request);
   });
 }
 
-Result Receive(void* end, int, void** data, size_t* sizes, int*, void**, void**, void** out) {
-  const Comm& comm = *static_cast<Comm*>(end);
+Result Receive(void* raw_comm, int, void** data, size_t* sizes, int*, void**, void**, void** out) {
+  const Comm& comm = *static_cast<Comm*>(raw_comm);
   return Post(comm.floor, 0, out, [&](fid_ep* endpoint, Request* request) {
     return fi_trecv(endpoint, *data, *sizes, nullptr, FI_ADDR_UNSPEC, comm.tag, 0, request);
   });
 }
 
-Result Test(void* tested, int* done, int* size) {
-  auto& request = *static_cast<Request*>(tested);
+Result Test(void* raw_request, int* done, int* size) {
+  auto& request = *static_cast<Request*>(raw_request);
   const Result result = request.done ? Result::kSuccess : Poll(*request.floor);
   *done = request.done ? 1 : 0;
   if (request.done) {
@@ -172,34 +172,35 @@ Result Test(void* tested, int* done, int* size) {
 }
 
 template <typename T>
-Result Give(T* out, T value) {
+Result SetOutput(T* out, T value) {
   *out = value;
   return Result::kSuccess;
 }
 
-constexpr auto kNothingToDo = [](auto...) { return Result::kSuccess; };
+constexpr auto kNoOp = [](auto...) { return Result::kSuccess; };
 
 }  // namespace
 
-extern "C" [[gnu::visibility("default")]] constinit const nccl::Table<12> ncclNetPlugin_v12 = {
+extern "C" [[gnu::visibility("default")]] constinit const nccl::NetVtable<12> ncclNetPlugin_v12 = {
     .name = "Floor",
     .init = Init,
-    .devices = [](int* count) { return Give(count, 1); },
-    .get_properties =
+    .devices = [](int* count) { return SetOutput(count, 1); },
+    .getProperties =
         [](int, nccl::Properties<12>* out) {
-          return Give(out, {.name = "floor", .memory_kinds = nccl::kHostMemory, .max_receives = 1});
+          return SetOutput(out, {.name = "floor", .ptrSupport = nccl::kPtrHost, .maxRecvs = 1});
         },
     .listen = Listen,
     .connect = Connect,
-    .accept = [](void* listener, void** out, nccl::DeviceHandle**) { return Give(out, listener); },
-    .register_memory = [](void* comm, void*, size_t, int, void** out) { return Give(out, comm); },
-    .deregister_memory = kNothingToDo,
-    .send = Send,
-    .receive = Receive,
+    .accept = [](void* listener, void** out,
+                 nccl::DeviceHandle**) { return SetOutput(out, listener); },
+    .regMr = [](void* comm, void*, size_t, int, void** out) { return SetOutput(out, comm); },
+    .deregMr = kNoOp,
+    .isend = Send,
+    .irecv = Receive,
     .test = Test,
-    .close_send = kNothingToDo,
-    .close_receive = kNothingToDo,
-    .close_listen = kNothingToDo,
+    .closeSend = kNoOp,
+    .closeRecv = kNoOp,
+    .closeListen = kNoOp,
     .finalize = Finalize,
 };
 

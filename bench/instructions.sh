@@ -15,7 +15,7 @@ printf '%-28s %10s %24s\n' "instructions per message" "own code" "with libfabric
 for plugin in "$@"; do
   rm -f "$profiles"/*
   valgrind --quiet --tool=callgrind --compress-strings=no --callgrind-out-file="$profiles/%p" \
-    --toggle-collect='weft::perf::Timekeeper::TimeAlone*' \
+    --toggle-collect='weft::perf::BenchTimer::TimeLocal*' \
     "$weft" perf --plugin "$plugin" --workload "loop:64:$COMMS" --rounds 1 --count "$TIMED" >/dev/null
   file=${plugin%%,*}
   awk -v plugin="ob=$(readlink -f "${file#*=}")" -v driver="ob=$(readlink -f "$weft")" \

@@ -38,12 +38,12 @@ std::vector<std::unique_ptr<Command>> AddCommands(CLI::App& app) {
   return commands;
 }
 
-int Complain(std::string_view problem, int exit_code) {
+int PrintError(std::string_view problem, int exit_code) {
   std::cerr << "weft: " << Printable(problem) << "\n";
   return exit_code;
 }
 
-absl::Status RunChosen(CLI::App& app, int argc, char** argv) {
+absl::Status RunSubcommand(CLI::App& app, int argc, char** argv) {
   const auto commands = AddCommands(app);
   try {
     app.parse(argc, argv);
@@ -54,7 +54,7 @@ absl::Status RunChosen(CLI::App& app, int argc, char** argv) {
     return absl::InvalidArgumentError(error.what());
   }
   for (const auto& command : commands) {
-    if (command->chosen()) return command->Run();
+    if (command->selected()) return command->Run();
   }
   return absl::InvalidArgumentError("name a subcommand; see weft --help");
 }
@@ -66,10 +66,10 @@ int Main(int argc, char** argv) {
   app.get_formatter()->enable_footer_formatting(false);
   app.footer(kFooter);
 
-  absl::Status status = RunChosen(app, argc, argv);
+  absl::Status status = RunSubcommand(app, argc, argv);
   if (!std::cout.flush()) status.Update(absl::DataLossError("cannot write the output"));
   if (status.ok()) return 0;
-  return Complain(status.message(), absl::IsInvalidArgument(status) ? kBadUsage : kFailure);
+  return PrintError(status.message(), absl::IsInvalidArgument(status) ? kBadUsage : kFailure);
 }
 
 }  // namespace
@@ -79,6 +79,6 @@ int main(int argc, char** argv) {
   try {
     return weft::commands::Main(argc, argv);
   } catch (const std::exception& error) {
-    return weft::commands::Complain(error.what(), weft::commands::kFailure);
+    return weft::commands::PrintError(error.what(), weft::commands::kFailure);
   }
 }

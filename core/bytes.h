@@ -28,7 +28,7 @@ std::span<const std::byte> BytesOf(const T& value) {
 
 // Reads a T from the front of `bytes` and advances past it. Nullopt if `bytes` is too short.
 template <Packed T>
-std::optional<T> Consume(std::span<const std::byte>& bytes) {
+std::optional<T> ReadPod(std::span<const std::byte>& bytes) {
   if (bytes.size() < sizeof(T)) return std::nullopt;
   T value;
   std::memcpy(&value, bytes.data(), sizeof(T));
@@ -37,7 +37,7 @@ std::optional<T> Consume(std::span<const std::byte>& bytes) {
 }
 
 // Copies `bytes` to `out`, and returns the end of the copy.
-inline std::byte* Emit(std::span<const std::byte> bytes, std::byte* out) {
+inline std::byte* WriteBytes(std::span<const std::byte> bytes, std::byte* out) {
   if (!bytes.empty()) std::memcpy(out, bytes.data(), bytes.size());
   return out + bytes.size();
 }

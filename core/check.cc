@@ -5,9 +5,9 @@
 
 namespace weft {
 
-void DieOfBrokenInvariant(std::string_view invariant, std::source_location where) {
-  std::fprintf(stderr, "Weft: internal error at %s:%u: expected that %.*s\n", where.file_name(),
-               where.line(), static_cast<int>(invariant.size()), invariant.data());
+void CheckFailed(std::string_view invariant, std::source_location location) {
+  std::fprintf(stderr, "Weft: internal error at %s:%u: expected that %.*s\n", location.file_name(),
+               location.line(), static_cast<int>(invariant.size()), invariant.data());
   std::abort();
 }
 

@@ -5,13 +5,13 @@
 
 namespace weft {
 
-[[noreturn]] void DieOfBrokenInvariant(std::string_view invariant, std::source_location where);
+[[noreturn]] void CheckFailed(std::string_view invariant, std::source_location location);
 
 // Aborts, in every build, when an internal invariant is violated. Never use it for bad input.
-inline void Check(bool holds, std::string_view invariant,
-                  std::source_location where = std::source_location::current()) {
-  if (!holds) [[unlikely]] {
-    DieOfBrokenInvariant(invariant, where);
+inline void Check(bool condition, std::string_view invariant,
+                  std::source_location location = std::source_location::current()) {
+  if (!condition) [[unlikely]] {
+    CheckFailed(invariant, location);
   }
 }
 

@@ -34,14 +34,14 @@ uint32_t ExtendByTable(uint32_t state, std::span<const std::byte> bytes) {
 
 #if defined(__x86_64__)
 #define WEFT_CRC_TARGET [[gnu::target("sse4.2")]]
-bool HasInstruction() { return __builtin_cpu_supports("sse4.2"); }
-WEFT_CRC_TARGET uint64_t Step(uint64_t state, uint64_t word) {
+bool HasCrcInstruction() { return __builtin_cpu_supports("sse4.2"); }
+WEFT_CRC_TARGET uint64_t CrcWord(uint64_t state, uint64_t word) {
   return __builtin_ia32_crc32di(state, word);
 }
 #elif defined(__aarch64__)
 #define WEFT_CRC_TARGET [[gnu::target("+crc")]]
-bool HasInstruction() { return (getauxval(AT_HWCAP) & HWCAP_CRC32) != 0; }
-WEFT_CRC_TARGET uint64_t Step(uint64_t state, uint64_t word) {
+bool HasCrcInstruction() { return (getauxval(AT_HWCAP) & HWCAP_CRC32) != 0; }
+WEFT_CRC_TARGET uint64_t CrcWord(uint64_t state, uint64_t word) {
   return __crc32cd(static_cast<uint32_t>(state), word);
 }
 #endif
@@ -49,26 +49,26 @@ WEFT_CRC_TARGET uint64_t Step(uint64_t state, uint64_t word) {
 #ifdef WEFT_CRC_TARGET
 
 // The instruction has a 3-cycle latency and issues every cycle, so three streams are interleaved.
-constexpr size_t kRun = 512;
+constexpr size_t kStreamSize = 512;
 
 // For each byte of a CRC state, its contribution to the state after kStreamSize zero bytes.
-constexpr auto kSkipTable = [] {
-  std::array<uint32_t, 32> of_bit{};
+constexpr auto kShiftTable = [] {
+  std::array<uint32_t, 32> per_bit{};
   uint32_t state = 1U << 31;
-  for (size_t bit = 0; bit < 8 * kRun; ++bit) state = TimesX(state);
-  for (size_t bit = of_bit.size(); bit-- != 0; state = TimesX(state)) of_bit[bit] = state;
+  for (size_t bit = 0; bit < 8 * kStreamSize; ++bit) state = TimesX(state);
+  for (size_t bit = per_bit.size(); bit-- != 0; state = TimesX(state)) per_bit[bit] = state;
   std::array<std::array<uint32_t, 256>, 4> table{};
-  for (size_t bit = 0; bit < of_bit.size(); ++bit) {
+  for (size_t bit = 0; bit < per_bit.size(); ++bit) {
     for (size_t byte = 0; byte < 256; ++byte) {
-      if ((byte >> bit % 8 & 1) != 0) table[bit / 8][byte] ^= of_bit[bit];
+      if ((byte >> bit % 8 & 1) != 0) table[bit / 8][byte] ^= per_bit[bit];
     }
   }
   return table;
 }();
 
-uint32_t SkipRun(uint64_t state) {
-  return kSkipTable[0][state & 0xff] ^ kSkipTable[1][state >> 8 & 0xff] ^
-         kSkipTable[2][state >> 16 & 0xff] ^ kSkipTable[3][state >> 24 & 0xff];
+uint32_t ShiftByStream(uint64_t state) {
+  return kShiftTable[0][state & 0xff] ^ kShiftTable[1][state >> 8 & 0xff] ^
+         kShiftTable[2][state >> 16 & 0xff] ^ kShiftTable[3][state >> 24 & 0xff];
 }
 
 uint64_t WordAt(const std::byte* bytes) {
@@ -78,21 +78,21 @@ uint64_t WordAt(const std::byte* bytes) {
 }
 
 WEFT_CRC_TARGET uint32_t ExtendByInstruction(uint64_t state, std::span<const std::byte> bytes) {
-  for (; bytes.size() >= 3 * kRun; bytes = bytes.subspan(3 * kRun)) {
+  for (; bytes.size() >= 3 * kStreamSize; bytes = bytes.subspan(3 * kStreamSize)) {
     uint64_t second = 0;
     uint64_t third = 0;
     // The hardware prefetcher does not follow three interleaved streams.
-    const std::byte* ahead = bytes.data() + (bytes.size() >= 9 * kRun ? 6 * kRun : 0);
+    const std::byte* ahead = bytes.data() + (bytes.size() >= 9 * kStreamSize ? 6 * kStreamSize : 0);
 #pragma GCC unroll 4
-    for (size_t at = 0; at < kRun; at += 8) {
+    for (size_t at = 0; at < kStreamSize; at += 8) {
       if (at % 16 == 0) __builtin_prefetch(ahead + 3 * at);
-      state = Step(state, WordAt(&bytes[at]));
-      second = Step(second, WordAt(&bytes[kRun + at]));
-      third = Step(third, WordAt(&bytes[2 * kRun + at]));
+      state = CrcWord(state, WordAt(&bytes[at]));
+      second = CrcWord(second, WordAt(&bytes[kStreamSize + at]));
+      third = CrcWord(third, WordAt(&bytes[2 * kStreamSize + at]));
     }
-    state = SkipRun(SkipRun(state) ^ second) ^ third;
+    state = ShiftByStream(ShiftByStream(state) ^ second) ^ third;
   }
-  for (; bytes.size() >= 8; bytes = bytes.subspan(8)) state = Step(state, WordAt(bytes.data()));
+  for (; bytes.size() >= 8; bytes = bytes.subspan(8)) state = CrcWord(state, WordAt(bytes.data()));
   return ExtendByTable(static_cast<uint32_t>(state), bytes);
 }
 
@@ -102,7 +102,7 @@ WEFT_CRC_TARGET uint32_t ExtendByInstruction(uint64_t state, std::span<const std
 
 uint32_t Crc32c(std::span<const std::byte> bytes) {
 #ifdef WEFT_CRC_TARGET
-  if (HasInstruction()) return ~ExtendByInstruction(UINT32_MAX, bytes);
+  if (HasCrcInstruction()) return ~ExtendByInstruction(UINT32_MAX, bytes);
 #endif
   return PortableCrc32c(bytes);
 }

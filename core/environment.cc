@@ -20,7 +20,7 @@ Environment ReadProcessEnvironment(std::string_view prefix) {
 
 std::string_view ValueOf(const Environment& environment, std::string_view variable) {
   const auto found = environment.find(variable);
-  return found == environment.end() ? "" : Unwrap(found->second);
+  return found == environment.end() ? "" : StripQuotes(found->second);
 }
 
 }  // namespace weft

@@ -5,7 +5,7 @@
 #include <new>
 #include <utility>
 
-#include "core/entry_pool.h"
+#include "core/raw_freelist.h"
 #include "core/status.h"
 
 namespace weft {
@@ -17,7 +17,7 @@ namespace weft {
 // than a mutex, so the data path allocates through a Cache.
 template <typename T>
 class Freelist {
-  using Node = EntryPool::Node;
+  using Node = RawFreelist::Node;
 
  public:
   class Cache;
@@ -32,7 +32,7 @@ class Freelist {
       return *this;
     }
     [[gnu::always_inline]] ~Handle() {
-      if (node_ != nullptr) Return(*node_);
+      if (node_ != nullptr) Free(*node_);
     }
     friend void swap(Handle& a, Handle& b) noexcept { std::swap(a.node_, b.node_); }
 
@@ -61,7 +61,7 @@ class Freelist {
   // A private free list in front of the pool, without atomic operations. Not thread-safe. Its
   // handles may be destroyed on any thread, which frees their entries to the shared stack. The pool
   // counts cached entries as in use, so the cache must be destroyed first.
-  class Cache : Pinned {
+  class Cache : NonMovable {
    public:
     explicit Cache(Freelist& list) : pool_(*list.pool_) {}
     ~Cache() {
@@ -71,9 +71,9 @@ class Freelist {
     template <typename... Args>
     [[nodiscard]] Handle Allocate(Args&&... args) {
       if (top_ == nullptr) [[unlikely]] {
-        return Occupy(pool_.Pop(), std::forward<Args>(args)...);
+        return Construct(pool_.Pop(), std::forward<Args>(args)...);
       }
-      return Occupy(std::exchange(top_, top_->next_cached), std::forward<Args>(args)...);
+      return Construct(std::exchange(top_, top_->next_cached), std::forward<Args>(args)...);
     }
 
     // If true, the next Allocate succeeds without touching the shared stack.
@@ -85,12 +85,12 @@ class Freelist {
     }
     // Like Release, for a handle known to be from this pool.
     void ReleaseOwn(Handle handle) {
-      Node& node = Vacate(*std::exchange(handle.node_, nullptr));
+      Node& node = Destroy(*std::exchange(handle.node_, nullptr));
       node.next_cached = std::exchange(top_, &node);
     }
 
    private:
-    EntryPool& pool_;
+    RawFreelist& pool_;
     Node* top_ = nullptr;
   };
 
@@ -99,7 +99,7 @@ class Freelist {
     if (options.alignment != 0 && alignof(T) % options.alignment == 0) {
       options.alignment = alignof(T);
     }
-    WEFT_ASSIGN_OR_RETURN(auto pool, EntryPool::Create(sizeof(T), std::move(options)));
+    WEFT_ASSIGN_OR_RETURN(auto pool, RawFreelist::Create(sizeof(T), std::move(options)));
     return Freelist(std::move(pool));
   }
 
@@ -107,7 +107,7 @@ class Freelist {
   // pool stays usable. Without arguments T is default-initialised, so buffers are not cleared.
   template <typename... Args>
   [[nodiscard]] Handle Allocate(Args&&... args) {
-    return Occupy(pool_->Pop(), std::forward<Args>(args)...);
+    return Construct(pool_->Pop(), std::forward<Args>(args)...);
   }
 
   absl::Status growth_failure() const { return pool_->growth_failure(); }
@@ -116,13 +116,13 @@ class Freelist {
   absl::Status Close() { return pool_->Close(); }
 
  private:
-  explicit Freelist(std::unique_ptr<EntryPool> pool) : pool_(std::move(pool)) {}
+  explicit Freelist(std::unique_ptr<RawFreelist> pool) : pool_(std::move(pool)) {}
 
   // noexcept, because a throwing constructor would leak the entry.
   template <typename... Args>
-  static Handle Occupy(Node* node, Args&&... args) noexcept {
+  static Handle Construct(Node* node, Args&&... args) noexcept {
     if (node == nullptr) return {};
-    EntryPool::Unpoison(*node);
+    RawFreelist::Unpoison(*node);
     if constexpr (sizeof...(Args) == 0) {
       ::new (node->entry) T;
     } else {
@@ -132,15 +132,15 @@ class Freelist {
   }
 
   // A separate function, so that the inlined ~Handle is only a null check and a call.
-  static void Return(Node& node) { node.pool->Push(Vacate(node)); }
+  static void Free(Node& node) { node.pool->Push(Destroy(node)); }
 
-  static Node& Vacate(Node& node) {
+  static Node& Destroy(Node& node) {
     std::destroy_at(std::launder(reinterpret_cast<T*>(node.entry)));
-    EntryPool::Poison(node);
+    RawFreelist::Poison(node);
     return node;
   }
 
-  std::unique_ptr<EntryPool> pool_;
+  std::unique_ptr<RawFreelist> pool_;
 };
 
 }  // namespace weft

@@ -13,14 +13,14 @@ namespace weft {
 // Allocates ids below 2^bits such that a stale id is unlikely to match a live one. Ids of 32 bits
 // or more are random and unguessable. Narrower ids would repeat too soon if random, so they are
 // sequential from a random start. Thread-safe. Must outlive its leases.
-class IdPool : Pinned {
+class IdPool : NonMovable {
  public:
   class Lease {
    public:
     Lease(Lease&& other) noexcept : pool_(std::exchange(other.pool_, nullptr)), id_(other.id_) {}
     Lease& operator=(Lease&&) = delete;
     ~Lease() {
-      if (pool_ != nullptr) pool_->Return(id_);
+      if (pool_ != nullptr) pool_->Release(id_);
     }
 
     uint64_t id() const { return id_; }
@@ -37,10 +37,10 @@ class IdPool : Pinned {
   explicit IdPool(size_t bits);
 
   // Returns nullopt if every id is in use.
-  std::optional<Lease> Take();
+  std::optional<Lease> Acquire();
 
  private:
-  void Return(uint64_t id);
+  void Release(uint64_t id);
 
   const uint64_t mask_;
   Mutex mutex_;

@@ -16,22 +16,23 @@ void RelaxCpu() {
 
 }  // namespace
 
-void PollingLock::LockSlowly() noexcept {
-  for (Backoff turn; awaited() && !turn.sleeping();) {
-    turn.Wait();
+void SpinLock::LockSlow() noexcept {
+  for (Backoff fairness; has_waiters() && !fairness.sleeping();) {
+    fairness.Wait();
   }
   waiters_.fetch_add(1, std::memory_order_relaxed);
-  for (Backoff backoff; held_.load(std::memory_order_relaxed) || !Take();) backoff.Wait();
+  for (Backoff backoff; held_.load(std::memory_order_relaxed) || !TryAcquire();) backoff.Wait();
   waiters_.fetch_sub(1, std::memory_order_relaxed);
 }
 
-bool PollingLock::TryLockFor(Duration time) {
-  const Instant deadline = Clock::now() + time;
+bool SpinLock::TryLockFor(Duration timeout) {
+  const Instant deadline = Clock::now() + timeout;
   waiters_.fetch_add(1, std::memory_order_relaxed);
-  bool taken = Take();
-  for (Backoff backoff; !taken && Clock::now() < deadline; taken = Take()) backoff.Wait();
+  bool acquired = TryAcquire();
+  for (Backoff backoff; !acquired && Clock::now() < deadline; acquired = TryAcquire())
+    backoff.Wait();
   waiters_.fetch_sub(1, std::memory_order_relaxed);
-  return taken;
+  return acquired;
 }
 
 void Backoff::Wait() {

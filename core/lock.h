@@ -6,12 +6,12 @@
 
 #include "absl/base/thread_annotations.h"
 #include "core/clock.h"
-#include "core/pinned.h"
+#include "core/non_movable.h"
 
 namespace weft {
 
 // std::mutex with annotations. absl::Mutex is prebuilt, so ThreadSanitizer cannot see through it.
-class ABSL_LOCKABLE Mutex : Pinned {
+class ABSL_LOCKABLE Mutex : NonMovable {
  public:
   void Lock() ABSL_EXCLUSIVE_LOCK_FUNCTION() { mutex_.lock(); }
   void Unlock() ABSL_UNLOCK_FUNCTION() { mutex_.unlock(); }
@@ -23,23 +23,23 @@ class ABSL_LOCKABLE Mutex : Pinned {
 // A lock for state that one thread polls continuously and others need occasionally. Uncontended, it
 // costs one atomic exchange. The polling thread would reacquire a plain lock before a waiter woke,
 // so Lock yields to threads that are already waiting; TryLock does not.
-class ABSL_LOCKABLE PollingLock : Pinned {
+class ABSL_LOCKABLE SpinLock : NonMovable {
  public:
   void Lock() ABSL_EXCLUSIVE_LOCK_FUNCTION() {
-    if (awaited() || !Take()) [[unlikely]] {
-      LockSlowly();
+    if (has_waiters() || !TryAcquire()) [[unlikely]] {
+      LockSlow();
     }
   }
-  [[nodiscard]] bool TryLock() ABSL_EXCLUSIVE_TRYLOCK_FUNCTION(true) { return Take(); }
+  [[nodiscard]] bool TryLock() ABSL_EXCLUSIVE_TRYLOCK_FUNCTION(true) { return TryAcquire(); }
   // For callers that must not hang if the lock holder is stuck.
-  [[nodiscard]] bool TryLockFor(Duration time) ABSL_EXCLUSIVE_TRYLOCK_FUNCTION(true);
-  bool awaited() const { return waiters_.load(std::memory_order_relaxed) != 0; }
+  [[nodiscard]] bool TryLockFor(Duration timeout) ABSL_EXCLUSIVE_TRYLOCK_FUNCTION(true);
+  bool has_waiters() const { return waiters_.load(std::memory_order_relaxed) != 0; }
   // Pairs with the acquire in TryAcquire.
   void Unlock() ABSL_UNLOCK_FUNCTION() { held_.store(false, std::memory_order_release); }
 
  private:
-  bool Take() { return !held_.exchange(true, std::memory_order_acquire); }
-  [[gnu::cold]] void LockSlowly() noexcept;
+  bool TryAcquire() { return !held_.exchange(true, std::memory_order_acquire); }
+  [[gnu::cold]] void LockSlow() noexcept;
 
   std::atomic<bool> held_ = false;
   // Only a fairness hint, so accesses are relaxed.
@@ -47,11 +47,13 @@ class ABSL_LOCKABLE PollingLock : Pinned {
 };
 
 template <typename Lockable>
-class ABSL_SCOPED_LOCKABLE Guard : Pinned {
+class ABSL_SCOPED_LOCKABLE LockGuard : NonMovable {
  public:
-  explicit Guard(Lockable& lock) ABSL_EXCLUSIVE_LOCK_FUNCTION(lock) : lock_(lock) { lock.Lock(); }
-  Guard(Lockable& lock, std::adopt_lock_t) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock) : lock_(lock) {}
-  ~Guard() ABSL_UNLOCK_FUNCTION() { lock_.Unlock(); }
+  explicit LockGuard(Lockable& lock) ABSL_EXCLUSIVE_LOCK_FUNCTION(lock) : lock_(lock) {
+    lock.Lock();
+  }
+  LockGuard(Lockable& lock, std::adopt_lock_t) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock) : lock_(lock) {}
+  ~LockGuard() ABSL_UNLOCK_FUNCTION() { lock_.Unlock(); }
 
  private:
   Lockable& lock_;

@@ -18,53 +18,56 @@ void WriteToStderr(std::string_view text) {
 }  // namespace
 
 void Log::SetSink(Sink sink) {
-  Guard guard(mutex_);
+  LockGuard guard(mutex_);
   sink_ = std::move(sink);
 }
 
-void Log::Info(std::string_view text, Where where) { WriteToSink(Severity::kInfo, text, where); }
-
-void Log::Warn(std::string_view text, Where where) {
-  if (!WriteToSink(Severity::kWarning, text, where)) WriteToStderr(text);
+void Log::Info(std::string_view text, Location location) {
+  WriteToSink(Severity::kInfo, text, location);
 }
 
-void Log::WarnOnce(std::string_view text, Where where) {
-  if (IsFirst(text)) Warn(text, where);
+void Log::Warn(std::string_view text, Location location) {
+  if (!WriteToSink(Severity::kWarning, text, location)) WriteToStderr(text);
 }
 
-void Log::Alert(std::string_view text, Where where) {
-  WriteToSink(Severity::kWarning, text, where);
-  if (IsFirst(text)) WriteToStderr(text);
+void Log::WarnOnce(std::string_view text, Location location) {
+  if (IsFirstOccurrence(text)) Warn(text, location);
 }
 
-void Log::AlertOnce(std::string_view text, Where where) {
-  if (!IsFirst(text)) return;
-  WriteToSink(Severity::kWarning, text, where);
+void Log::WarnToStderr(std::string_view text, Location location) {
+  WriteToSink(Severity::kWarning, text, location);
+  if (IsFirstOccurrence(text)) WriteToStderr(text);
+}
+
+void Log::WarnToStderrOnce(std::string_view text, Location location) {
+  if (!IsFirstOccurrence(text)) return;
+  WriteToSink(Severity::kWarning, text, location);
   WriteToStderr(text);
 }
 
-void Log::Failure(const absl::Status& status, Where where) {
-  if (aborts_) {
-    Alert(absl::StrCat(status.message(), "; aborting, as WEFT_ABORT_ON_ERROR is on"), where);
+void Log::ReportFailure(const absl::Status& status, Location location) {
+  if (abort_on_failure_) {
+    WarnToStderr(absl::StrCat(status.message(), "; aborting, as WEFT_ABORT_ON_ERROR is on"),
+                 location);
     std::abort();
   }
-  if (IsAlarming(status)) {
-    Alert(status.message(), where);
+  if (GoesToStderr(status)) {
+    WarnToStderr(status.message(), location);
   } else {
-    Warn(status.message(), where);
+    Warn(status.message(), location);
   }
 }
 
-bool Log::WriteToSink(Severity severity, std::string_view text, Where where) {
-  Guard guard(mutex_);
+bool Log::WriteToSink(Severity severity, std::string_view text, Location location) {
+  LockGuard guard(mutex_);
   if (!sink_) return false;
-  sink_(severity, Printable(text), where);
+  sink_(severity, Printable(text), location);
   return true;
 }
 
-bool Log::IsFirst(std::string_view topic) {
-  Guard guard(mutex_);
-  return said_.emplace(topic).second;
+bool Log::IsFirstOccurrence(std::string_view topic) {
+  LockGuard guard(mutex_);
+  return seen_.emplace(topic).second;
 }
 
 std::string Printable(std::string_view text) {

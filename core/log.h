@@ -16,35 +16,35 @@ enum class Severity { kInfo, kWarning };
 
 // Weft's logger. Every message passes through Printable, so a name inside it cannot forge a log
 // line or inject terminal escapes. Thread-safe.
-class Log : Pinned {
+class Log : NonMovable {
  public:
-  using Where = std::source_location;
-  using Sink = std::function<void(Severity, const std::string& text, Where)>;
+  using Location = std::source_location;
+  using Sink = std::function<void(Severity, const std::string& text, Location)>;
 
   // Without a sink, warnings go to stderr and info messages are dropped.
   void SetSink(Sink sink);
 
-  void Info(std::string_view text, Where where = Where::current());
-  void Warn(std::string_view text, Where where = Where::current());
+  void Info(std::string_view text, Location location = Location::current());
+  void Warn(std::string_view text, Location location = Location::current());
   // Logs each distinct text at most once.
-  void WarnOnce(std::string_view text, Where where = Where::current());
+  void WarnOnce(std::string_view text, Location location = Location::current());
   // Warns, and also prints each distinct text once to stderr: by default NCCL hides warnings.
-  void Alert(std::string_view text, Where where = Where::current());
-  void AlertOnce(std::string_view text, Where where = Where::current());
+  void WarnToStderr(std::string_view text, Location location = Location::current());
+  void WarnToStderrOnce(std::string_view text, Location location = Location::current());
   // Logs `status` as a warning, and also to stderr if GoesToStderr(status).
-  void Failure(const absl::Status& status, Where where = Where::current());
+  void ReportFailure(const absl::Status& status, Location location = Location::current());
   // Makes ReportFailure abort the process, to get a core dump.
-  void AbortOnFailure(bool wanted) { aborts_ = wanted; }
+  void SetAbortOnFailure(bool enabled) { abort_on_failure_ = enabled; }
   // Returns true only on the first call with `topic`. Deduplicates messages whose text varies.
-  bool IsFirst(std::string_view topic);
+  bool IsFirstOccurrence(std::string_view topic);
 
  private:
-  bool WriteToSink(Severity severity, std::string_view text, Where where);
+  bool WriteToSink(Severity severity, std::string_view text, Location location);
 
-  std::atomic<bool> aborts_ = false;
+  std::atomic<bool> abort_on_failure_ = false;
   Mutex mutex_;
   Sink sink_ ABSL_GUARDED_BY(mutex_);
-  absl::flat_hash_set<std::string> said_ ABSL_GUARDED_BY(mutex_);
+  absl::flat_hash_set<std::string> seen_ ABSL_GUARDED_BY(mutex_);
 };
 
 // Replaces control characters and non-ASCII bytes with '?', for quoting untrusted text.

@@ -37,11 +37,11 @@ class MsgBuff {
       std::variant<decltype(std::declval<First>().get()), decltype(std::declval<Second>().get())>;
 
   struct Outcome {
-    MessageState before;
+    MessageState prior_state;
     // The payload that the caller owns after the call: rejected, replaced or completed.
     std::optional<Payload> returned;
     // The in-progress payload, set by Retrieve and by an Insert that found one.
-    std::optional<Borrowed> resident;
+    std::optional<Borrowed> current;
   };
 
   // `size` is a power of two from 1 to 16384.
@@ -62,48 +62,48 @@ class MsgBuff {
   // Atomically stores the payload if the number is not started, or else retrieves the in-progress
   // payload. So if two threads race with the receive and the message, exactly one sees the match.
   [[nodiscard]] Outcome Insert(SequenceNumber number, Payload payload) {
-    const Entry offered = Surrender(std::move(payload));
-    const Before before = window_->Insert(number, offered);
-    if (before.state == MessageState::kNotStarted) return {before.state};
-    return {before.state, Adopt(offered), Borrow(before)};
+    const Entry incoming = ToEntry(std::move(payload));
+    const PriorState prior = window_->Insert(number, incoming);
+    if (prior.state == MessageState::kNotStarted) return {prior.state};
+    return {prior.state, FromEntry(incoming), Borrow(prior)};
   }
 
   // Replaces the payload of an in-progress number.
   [[nodiscard]] Outcome Replace(SequenceNumber number, Payload payload) {
-    const Entry offered = Surrender(std::move(payload));
-    const Before before = window_->Replace(number, offered);
-    return {before.state, Adopt(InProgress(before) ? before.entry : offered)};
+    const Entry incoming = ToEntry(std::move(payload));
+    const PriorState prior = window_->Replace(number, incoming);
+    return {prior.state, FromEntry(IsInProgress(prior) ? prior.entry : incoming)};
   }
 
   [[nodiscard]] Outcome Retrieve(SequenceNumber number) {
-    const Before before = window_->Inspect(number);
-    return {before.state, std::nullopt, Borrow(before)};
+    const PriorState prior = window_->Inspect(number);
+    return {prior.state, std::nullopt, Borrow(prior)};
   }
 
   // Completes an in-progress number, and slides the window past the leading completed numbers.
   [[nodiscard]] Outcome Complete(SequenceNumber number) {
-    const Before before = window_->Complete(number);
-    if (!InProgress(before)) return {before.state};
-    return {before.state, Adopt(before.entry)};
+    const PriorState prior = window_->Complete(number);
+    if (!IsInProgress(prior)) return {prior.state};
+    return {prior.state, FromEntry(prior.entry)};
   }
 
   // Cheaper forms of Insert and Complete, for a caller that knows each number's state and payload
   // type. On a mismatch Put returns false, Take returns an empty owner, and the payload is freed.
   template <typename Owner>
   [[nodiscard, gnu::always_inline]] bool Put(SequenceNumber number, Owner payload) {
-    const Entry offered{RawOwnership<Owner>::Into(std::move(payload)), kIsSecond<Owner>};
-    if (window_->Insert(number, offered).state == MessageState::kNotStarted) return true;
-    Drop(offered);
+    const Entry incoming{RawOwnership<Owner>::Into(std::move(payload)), kIsSecond<Owner>};
+    if (window_->Insert(number, incoming).state == MessageState::kNotStarted) return true;
+    Drop(incoming);
     return false;
   }
   template <typename Owner>
   [[nodiscard, gnu::always_inline]] Owner Take(SequenceNumber number) {
-    const Before before = window_->Complete(number);
-    if (!InProgress(before)) return {};
-    if (before.entry.second_kind == kIsSecond<Owner>) {
-      return RawOwnership<Owner>::From(before.entry.pointer);
+    const PriorState prior = window_->Complete(number);
+    if (!IsInProgress(prior)) return {};
+    if (prior.entry.second_kind == kIsSecond<Owner>) {
+      return RawOwnership<Owner>::From(prior.entry.pointer);
     }
-    Drop(before.entry);
+    Drop(prior.entry);
     return {};
   }
 
@@ -112,27 +112,29 @@ class MsgBuff {
   static constexpr bool kIsSecond = std::is_same_v<Owner, Second>;
 
   using Entry = SequenceWindow::Entry;
-  using Before = SequenceWindow::Before;
+  using PriorState = SequenceWindow::PriorState;
 
   explicit MsgBuff(std::unique_ptr<SequenceWindow> window) : window_(std::move(window)) {}
 
-  static bool InProgress(const Before& before) { return before.state == MessageState::kInProgress; }
+  static bool IsInProgress(const PriorState& prior) {
+    return prior.state == MessageState::kInProgress;
+  }
 
-  static Entry Surrender(Payload payload) {
+  static Entry ToEntry(Payload payload) {
     if (auto* first = std::get_if<0>(&payload)) {
       return {RawOwnership<First>::Into(std::move(*first)), false};
     }
     return {RawOwnership<Second>::Into(std::move(*std::get_if<1>(&payload))), true};
   }
 
-  static Payload Adopt(Entry entry) {
+  static Payload FromEntry(Entry entry) {
     if (entry.second_kind) {
       return Payload(std::in_place_index<1>, RawOwnership<Second>::From(entry.pointer));
     }
     return Payload(std::in_place_index<0>, RawOwnership<First>::From(entry.pointer));
   }
 
-  [[gnu::cold]] static void Drop(Entry entry) { Adopt(entry); }
+  [[gnu::cold]] static void Drop(Entry entry) { FromEntry(entry); }
 
   template <size_t kKind, typename Owner>
   static Borrowed BorrowAs(void* raw) {
@@ -142,10 +144,10 @@ class MsgBuff {
     return borrowed;
   }
 
-  static std::optional<Borrowed> Borrow(const Before& before) {
-    if (!InProgress(before)) return std::nullopt;
-    return before.entry.second_kind ? BorrowAs<1, Second>(before.entry.pointer)
-                                    : BorrowAs<0, First>(before.entry.pointer);
+  static std::optional<Borrowed> Borrow(const PriorState& prior) {
+    if (!IsInProgress(prior)) return std::nullopt;
+    return prior.entry.second_kind ? BorrowAs<1, Second>(prior.entry.pointer)
+                                   : BorrowAs<0, First>(prior.entry.pointer);
   }
 
   std::unique_ptr<SequenceWindow> window_;

@@ -6,9 +6,9 @@
 namespace weft {
 
 absl::StatusOr<std::unique_ptr<SequenceWindow>> SequenceWindow::Create(size_t size) {
-  if (!std::has_single_bit(size) || size > kLargestSize) {
+  if (!std::has_single_bit(size) || size > kMaxSize) {
     return absl::InvalidArgumentError(absl::StrCat(
-        "a message window must be a power of two from 1 to ", kLargestSize, ", not ", size));
+        "a message window must be a power of two from 1 to ", kMaxSize, ", not ", size));
   }
   return absl::WrapUnique(new SequenceWindow(size));
 }

@@ -9,7 +9,7 @@
 
 #include "absl/status/statusor.h"
 #include "core/check.h"
-#include "core/pinned.h"
+#include "core/non_movable.h"
 
 namespace weft {
 
@@ -38,7 +38,7 @@ enum class MessageState : uint8_t {
 // Every access is sequentially consistent. That makes a payload visible to any thread that finds
 // it. It also ensures that when two threads complete adjacent numbers, at least one sees both
 // completions and advances the tail.
-class SequenceWindow : Pinned {
+class SequenceWindow : NonMovable {
  public:
   // A pointer, and a bit that selects which of two types it points to.
   struct Entry {
@@ -46,32 +46,32 @@ class SequenceWindow : Pinned {
     bool second_kind = false;
   };
   // The number's state before the call, and its entry if it was in progress.
-  struct Before {
+  struct PriorState {
     MessageState state;
     Entry entry;
   };
 
   // The size must be a power of two, to keep live numbers in distinct slots across the wrap, and
   // below half the sequence space, so that "ahead" and "behind" cannot overlap.
-  static constexpr size_t kLargestSize = 16384;
+  static constexpr size_t kMaxSize = 16384;
   static absl::StatusOr<std::unique_ptr<SequenceWindow>> Create(size_t size);
 
-  Before Inspect(SequenceNumber number) {
+  PriorState Inspect(SequenceNumber number) {
     // No word decodes to this state, so nothing changes.
     return Transition(number, MessageState::kUnavailable, 0);
   }
   // Acts only on a number that is not started.
-  [[gnu::always_inline]] Before Insert(SequenceNumber number, Entry entry) {
+  [[gnu::always_inline]] PriorState Insert(SequenceNumber number, Entry entry) {
     return Transition(number, MessageState::kNotStarted, Encode(entry));
   }
   // Replace and Complete act only on a number that is in progress.
-  Before Replace(SequenceNumber number, Entry entry) {
+  PriorState Replace(SequenceNumber number, Entry entry) {
     return Transition(number, MessageState::kInProgress, Encode(entry));
   }
-  [[gnu::always_inline]] Before Complete(SequenceNumber number) {
-    const Before before = Transition(number, MessageState::kInProgress, kOneLap);
-    if (before.state == MessageState::kInProgress) AdvanceTail();
-    return before;
+  [[gnu::always_inline]] PriorState Complete(SequenceNumber number) {
+    const PriorState prior = Transition(number, MessageState::kInProgress, kOneLap);
+    if (prior.state == MessageState::kInProgress) AdvanceTail();
+    return prior;
   }
 
   // Visits the entries in progress. No other thread may be using the window.
@@ -79,7 +79,7 @@ class SequenceWindow : Pinned {
   void ForEachEntry(Visitor visit) {
     const uint64_t tail = tail_.load();
     for (uint64_t position = tail; position < tail + slots_.size(); ++position) {
-      const Before found = Inspect(static_cast<SequenceNumber>(position));
+      const PriorState found = Inspect(static_cast<SequenceNumber>(position));
       if (found.state == MessageState::kInProgress) visit(found.entry);
     }
   }
@@ -96,7 +96,7 @@ class SequenceWindow : Pinned {
   struct Location {
     uint64_t position;
     // kNotStarted if the number is inside the window, in which case `position` is valid.
-    MessageState outside;
+    MessageState state;
   };
 
   explicit SequenceWindow(size_t size);
@@ -107,7 +107,7 @@ class SequenceWindow : Pinned {
     Check(address <= kPointerMask, "a payload's address fits 48 bits");
     return kInProgress | (entry.second_kind ? kSecondKind : 0) | address;
   }
-  static Before Decode(uint64_t word, uint64_t lap) {
+  static PriorState Decode(uint64_t word, uint64_t lap) {
     if ((word & kLapMask) != lap) return {MessageState::kCompleted, {}};
     if ((word & kInProgress) == 0) return {MessageState::kNotStarted, {}};
     return {MessageState::kInProgress,
@@ -118,20 +118,20 @@ class SequenceWindow : Pinned {
   }
 
   // Replaces the number's word by its lap plus `addend`, if its state is `from`.
-  [[gnu::always_inline]] Before Transition(SequenceNumber number, MessageState from,
-                                           uint64_t addend) {
+  [[gnu::always_inline]] PriorState Transition(SequenceNumber number, MessageState from,
+                                               uint64_t addend) {
     const uint64_t tail = tail_.load();
     uint64_t position = tail + DistanceTo(number, tail);
     if (position - tail > last_slot_) [[unlikely]] {
       const Location location = LocateBeyondTail(number);
-      if (location.outside != MessageState::kNotStarted) return {location.outside, {}};
+      if (location.state != MessageState::kNotStarted) return {location.state, {}};
       position = location.position;
     }
     const uint64_t lap = LapOf(position);
     std::atomic<uint64_t>& slot = SlotOf(position);
     for (uint64_t word = slot.load();;) {
-      const Before before = Decode(word, lap);
-      if (before.state != from || slot.compare_exchange_weak(word, lap + addend)) return before;
+      const PriorState prior = Decode(word, lap);
+      if (prior.state != from || slot.compare_exchange_weak(word, lap + addend)) return prior;
     }
   }
   Location LocateBeyondTail(SequenceNumber number);

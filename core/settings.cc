@@ -9,7 +9,7 @@
 #include "absl/strings/str_replace.h"
 #include "absl/strings/strip.h"
 #include "core/check.h"
-#include "core/idle_variables.h"
+#include "core/ignored_ofi_variables.h"
 #include "core/settings_table.h"
 #include "core/units.h"
 
@@ -19,8 +19,8 @@ namespace {
 constexpr std::string_view kPrefix = "WEFT_";
 constexpr std::string_view kOfiPrefix = "OFI_NCCL_";
 
-void WarnOfUnknownNames(const Environment& environment, const std::vector<Setting>& table,
-                        Log& log) {
+void WarnAboutUnknownNames(const Environment& environment, const std::vector<Setting>& table,
+                           Log& log) {
   std::vector<std::string_view> names;
   std::vector<std::string> known;
   for (const Setting& setting : table) {
@@ -32,10 +32,10 @@ void WarnOfUnknownNames(const Environment& environment, const std::vector<Settin
     const std::string upper = absl::AsciiStrToUpper(variable);
     std::string_view name = upper;
     if (!absl::ConsumePrefix(&name, kPrefix) && !absl::ConsumePrefix(&name, kOfiPrefix)) continue;
-    const auto idle = std::ranges::find(IdleOfiVariables(), name, &IdleVariable::name);
-    if (variable.starts_with(kOfiPrefix) && idle != IdleOfiVariables().end()) {
-      log.WarnOnce(
-          absl::StrCat(variable, " has no effect. ", absl::StrReplaceAll(idle->why, {{"`", ""}})));
+    const auto ignored = std::ranges::find(IgnoredOfiVariables(), name, &IgnoredOfiVariable::name);
+    if (variable.starts_with(kOfiPrefix) && ignored != IgnoredOfiVariables().end()) {
+      log.WarnOnce(absl::StrCat(variable, " has no effect. ",
+                                absl::StrReplaceAll(ignored->reason, {{"`", ""}})));
       continue;
     }
     log.WarnOnce(absl::StrCat(Printable(variable),
@@ -54,7 +54,7 @@ std::vector<std::string> VariablesOf(const Setting& setting) {
 
 absl::StatusOr<Settings> ReadSettings(const Environment& environment, Log& log) {
   const std::vector<Setting> table = SettingsTable();
-  WarnOfUnknownNames(environment, table, log);
+  WarnAboutUnknownNames(environment, table, log);
 
   Settings settings;
   std::vector<std::string> problems;
@@ -71,7 +71,7 @@ absl::StatusOr<Settings> ReadSettings(const Environment& environment, Log& log) 
     }
   }
   if (!problems.empty()) return absl::InvalidArgumentError(absl::StrJoin(problems, "; "));
-  for (const ForeignSetting& setting : ForeignSettingsTable()) {
+  for (const ExternalVariable& setting : ExternalVariablesTable()) {
     settings.*setting.field = ValueOf(environment, setting.variable);
   }
   return settings;
@@ -97,11 +97,11 @@ gets one warning. Where two names are listed, the second is read when the first 
     const std::string fallback =
         setting.default_value.empty() ? "none" : absl::StrCat("`", setting.default_value, "`");
     absl::StrAppend(&page, "| `", absl::StrJoin(VariablesOf(setting), "`, `"), "` | ",
-                    setting.type.allowed, " | ", fallback, " | ", setting.meaning, " |\n");
+                    setting.type.allowed, " | ", fallback, " | ", setting.description, " |\n");
   }
   page += "\n## Variables of libfabric and NCCL\n\n| Name | Meaning |\n|---|---|\n";
-  for (const ForeignSetting& setting : ForeignSettingsTable()) {
-    absl::StrAppend(&page, "| `", setting.variable, "` | ", setting.meaning, " |\n");
+  for (const ExternalVariable& setting : ExternalVariablesTable()) {
+    absl::StrAppend(&page, "| `", setting.variable, "` | ", setting.description, " |\n");
   }
   return page;
 }
@@ -109,10 +109,10 @@ gets one warning. Where two names are listed, the second is read when the first 
 std::string OfiVariablesReference() {
   std::map<std::string_view, std::string> rows;
   for (const Setting& setting : SettingsTable()) {
-    if (setting.has_ofi_name) rows[setting.name] = absl::StrCat("Honoured | ", setting.meaning);
+    if (setting.has_ofi_name) rows[setting.name] = absl::StrCat("Honoured | ", setting.description);
   }
-  for (const IdleVariable& idle : IdleOfiVariables()) {
-    rows[idle.name] = absl::StrCat("No effect | ", idle.why);
+  for (const IgnoredOfiVariable& ignored : IgnoredOfiVariables()) {
+    rows[ignored.name] = absl::StrCat("No effect | ", ignored.reason);
   }
   std::string table = "| `OFI_NCCL_` | Status | In Weft |\n|---|---|---|\n";
   for (const auto& [name, row] : rows) absl::StrAppend(&table, "| `", name, "` | ", row, " |\n");

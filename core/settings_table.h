@@ -24,19 +24,19 @@ struct Setting {
   std::string_view default_value;
   // Whether aws-ofi-nccl has it too, as OFI_NCCL_<name>.
   bool has_ofi_name;
-  std::string_view meaning;
+  std::string_view description;
 };
 
-struct ForeignSetting {
+struct ExternalVariable {
   std::string_view variable;
   std::string Settings::* field;
-  std::string_view meaning;
+  std::string_view description;
 };
 
 // Returns the variables that can set `setting`, in order of precedence.
 std::vector<std::string> VariablesOf(const Setting& setting);
 
 std::vector<Setting> SettingsTable();
-std::vector<ForeignSetting> ForeignSettingsTable();
+std::vector<ExternalVariable> ExternalVariablesTable();
 
 }  // namespace weft

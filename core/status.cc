@@ -7,41 +7,43 @@
 namespace weft {
 namespace {
 
-constexpr std::string_view kAlarming = "weft/alarming";
+constexpr std::string_view kStderrPayload = "weft/stderr";
 
 }  // namespace
 
-Blame BlameFor(const absl::Status& status) {
+ResultCode ToResultCode(const absl::Status& status) {
   switch (status.code()) {
     case absl::StatusCode::kOk:
-      return Blame::kNone;
+      return ResultCode::kSuccess;
     case absl::StatusCode::kInvalidArgument:
-      return Blame::kArgument;
+      return ResultCode::kInvalidArgument;
     case absl::StatusCode::kFailedPrecondition:
-      return Blame::kUsage;
+      return ResultCode::kInvalidUsage;
     case absl::StatusCode::kUnavailable:
-      return Blame::kPeer;
+      return ResultCode::kRemoteError;
     default:
-      return Blame::kHost;
+      return ResultCode::kSystemError;
   }
 }
 
-Blame Survive(const std::exception& error) noexcept {
+ResultCode ResultFromException(const std::exception& error) noexcept {
   std::fprintf(stderr, "Weft: a call failed: %s\n", error.what());
-  return Blame::kHost;
+  return ResultCode::kSystemError;
 }
 
 absl::Status Annotate(std::string_view context, const absl::Status& status) {
   if (status.ok()) return status;
   absl::Status annotated(status.code(), absl::StrCat(context, ": ", status.message()));
-  return IsAlarming(status) ? MarkAlarming(std::move(annotated)) : annotated;
+  return GoesToStderr(status) ? MarkForStderr(std::move(annotated)) : annotated;
 }
 
-absl::Status MarkAlarming(absl::Status status) {
-  status.SetPayload(kAlarming, absl::Cord());
+absl::Status MarkForStderr(absl::Status status) {
+  status.SetPayload(kStderrPayload, absl::Cord());
   return status;
 }
 
-bool IsAlarming(const absl::Status& status) { return status.GetPayload(kAlarming).has_value(); }
+bool GoesToStderr(const absl::Status& status) {
+  return status.GetPayload(kStderrPayload).has_value();
+}
 
 }  // namespace weft

@@ -12,30 +12,30 @@ namespace weft {
 
 // The class of a failure. The values equal ncclResult_t's, so that the data path can return through
 // the C boundary with a tail call.
-enum class [[nodiscard]] Blame : int {
-  kNone = 0,
+enum class [[nodiscard]] ResultCode : int {
+  kSuccess = 0,
   // Any status code not listed below: a local library or resource failed.
-  kHost = 2,
+  kSystemError = 2,
   // InvalidArgument: the caller passed a bad value.
-  kArgument = 4,
+  kInvalidArgument = 4,
   // FailedPrecondition: the caller's order of calls, or the job's configuration, is wrong.
-  kUsage = 5,
+  kInvalidUsage = 5,
   // Unavailable: the peer closed, refused or stopped answering.
-  kPeer = 6,
+  kRemoteError = 6,
 };
 
-Blame BlameFor(const absl::Status& status);
+ResultCode ToResultCode(const absl::Status& status);
 
 // Prints a caught exception to stderr and returns kSystemError. Does not allocate, because the
 // exception is most likely std::bad_alloc.
-[[gnu::cold]] Blame Survive(const std::exception& error) noexcept;
+[[gnu::cold]] ResultCode ResultFromException(const std::exception& error) noexcept;
 
 // Returns `status` with `context` prepended to its message.
 absl::Status Annotate(std::string_view context, const absl::Status& status);
 
 // Marks a failure, such as a lost peer, that the user must see even if NCCL hides warnings.
-absl::Status MarkAlarming(absl::Status status);
-bool IsAlarming(const absl::Status& status);
+absl::Status MarkForStderr(absl::Status status);
+bool GoesToStderr(const absl::Status& status);
 
 }  // namespace weft
 

@@ -17,10 +17,10 @@ namespace weft {
 absl::Status StartThread(const char* name, std::function<void()> body, std::thread& thread) {
   // A new thread inherits this mask.
   sigset_t all;
-  sigset_t before;
+  sigset_t old_mask;
   sigfillset(&all);
-  pthread_sigmask(SIG_SETMASK, &all, &before);
-  const absl::Cleanup restore = [&before] { pthread_sigmask(SIG_SETMASK, &before, nullptr); };
+  pthread_sigmask(SIG_SETMASK, &all, &old_mask);
+  const absl::Cleanup restore = [&old_mask] { pthread_sigmask(SIG_SETMASK, &old_mask, nullptr); };
   try {
     thread = std::thread([name, run = std::move(body)] {
       pthread_setname_np(pthread_self(), name);
@@ -32,18 +32,18 @@ absl::Status StartThread(const char* name, std::function<void()> body, std::thre
   return absl::OkStatus();
 }
 
-absl::Status Alarm::Prepare() {
-  if (!bell_.valid()) bell_ = FileDescriptor(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
-  return bell_.valid() ? absl::OkStatus() : absl::ErrnoToStatus(errno, "eventfd");
+absl::Status WakeEvent::Init() {
+  if (!event_fd_.valid()) event_fd_ = FileDescriptor(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
+  return event_fd_.valid() ? absl::OkStatus() : absl::ErrnoToStatus(errno, "eventfd");
 }
 
-void Alarm::Ring() const { eventfd_write(bell_.get(), 1); }
+void WakeEvent::Signal() const { eventfd_write(event_fd_.get(), 1); }
 
-void Alarm::Sleep(Duration duration) const {
-  pollfd bell{bell_.get(), POLLIN, 0};
+void WakeEvent::WaitFor(Duration duration) const {
+  pollfd event{event_fd_.get(), POLLIN, 0};
   const timespec timeout = absl::ToTimespec(absl::FromChrono(duration));
-  eventfd_t rings = 0;
-  if (ppoll(&bell, 1, &timeout, nullptr) > 0) eventfd_read(bell_.get(), &rings);
+  eventfd_t count = 0;
+  if (ppoll(&event, 1, &timeout, nullptr) > 0) eventfd_read(event_fd_.get(), &count);
 }
 
 }  // namespace weft

@@ -16,16 +16,16 @@ namespace weft {
 absl::Status StartThread(const char* name, std::function<void()> body, std::thread& thread);
 
 // A timed wait that another thread can interrupt. Thread-safe after Init.
-class Alarm {
+class WakeEvent {
  public:
   // Idempotent.
-  absl::Status Prepare();
+  absl::Status Init();
   // Wakes the current WaitFor, or the next one if no thread is waiting.
-  void Ring() const;
-  void Sleep(Duration duration) const;
+  void Signal() const;
+  void WaitFor(Duration duration) const;
 
  private:
-  FileDescriptor bell_;
+  FileDescriptor event_fd_;
 };
 
 }  // namespace weft

@@ -44,7 +44,7 @@ bool IsAnyOf(std::string_view word, std::string_view spellings) {
 }
 
 std::optional<double> ParseQuantity(std::string_view text, std::span<const Unit> units) {
-  text = Unwrap(text);
+  text = StripQuotes(text);
   const size_t digits = std::min(text.find_first_not_of("+0123456789."), text.size());
   const std::optional<double> number = ParseNumber(text.substr(0, digits));
   if (!number) return std::nullopt;
@@ -73,7 +73,7 @@ size_t EditDistance(std::string_view from, std::string_view to) {
 
 }  // namespace
 
-std::string_view Unwrap(std::string_view text) {
+std::string_view StripQuotes(std::string_view text) {
   text = absl::StripAsciiWhitespace(text);
   const bool quoted = text.size() >= 2 && text.front() == text.back() &&
                       (text.front() == '"' || text.front() == '\'');
@@ -81,14 +81,14 @@ std::string_view Unwrap(std::string_view text) {
 }
 
 std::optional<bool> ParseBool(std::string_view text) {
-  if (IsAnyOf(Unwrap(text), "1 true on yes y")) return true;
-  if (IsAnyOf(Unwrap(text), "0 false off no n")) return false;
+  if (IsAnyOf(StripQuotes(text), "1 true on yes y")) return true;
+  if (IsAnyOf(StripQuotes(text), "0 false off no n")) return false;
   return std::nullopt;
 }
 
 std::optional<double> ParseNumber(std::string_view text) {
   double number = 0;
-  if (!absl::SimpleAtod(Unwrap(text), &number) || !std::isfinite(number) || number < 0) {
+  if (!absl::SimpleAtod(StripQuotes(text), &number) || !std::isfinite(number) || number < 0) {
     return std::nullopt;
   }
   return number;
@@ -107,7 +107,7 @@ std::optional<Duration> ParseDuration(std::string_view text) {
 }
 
 std::vector<std::string> ParseList(std::string_view text) {
-  return absl::StrSplit(Unwrap(text), absl::ByAnyChar(", \t"), absl::SkipEmpty());
+  return absl::StrSplit(StripQuotes(text), absl::ByAnyChar(", \t"), absl::SkipEmpty());
 }
 
 std::string FormatSize(uint64_t bytes) {

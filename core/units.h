@@ -14,7 +14,7 @@
 namespace weft {
 
 // Strips the spaces and matching quotes that a job script may leave around a value.
-std::string_view Unwrap(std::string_view text);
+std::string_view StripQuotes(std::string_view text);
 
 // 1, true, on, yes; 0, false, off, no.
 std::optional<bool> ParseBool(std::string_view text);

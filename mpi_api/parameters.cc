@@ -10,10 +10,10 @@ namespace weft::mpi {
 namespace {
 
 using onesided::kEagerLimit;
-using onesided::kLargestSend;
+using onesided::kMaxAmSize;
 
 // Room for ob1's largest header and some data.
-constexpr size_t kLeastSend = 128;
+constexpr size_t kMinSendSize = 128;
 
 void SetDefaults(mca_btl_base_module_t& module) {
   // Above tcp, and below shared memory.
@@ -24,25 +24,25 @@ void SetDefaults(mca_btl_base_module_t& module) {
   module.btl_atomic_flags = MCA_BTL_ATOMIC_SUPPORTS_ADD | MCA_BTL_ATOMIC_SUPPORTS_SWAP |
                             MCA_BTL_ATOMIC_SUPPORTS_CSWAP | MCA_BTL_ATOMIC_SUPPORTS_32BIT;
   module.btl_eager_limit = module.btl_rndv_eager_limit = kEagerLimit;
-  module.btl_max_send_size = kLargestSend;
+  module.btl_max_send_size = kMaxAmSize;
   module.btl_rdma_pipeline_send_length = kEagerLimit;
   module.btl_rdma_pipeline_frag_size = module.btl_min_rdma_pipeline_size = size_t{4} << 20;
   // The one-sided layer splits a transfer of any size by itself.
   module.btl_put_limit = module.btl_get_limit = SIZE_MAX;
   module.btl_put_local_registration_threshold = kEagerLimit;
   module.btl_get_local_registration_threshold = kEagerLimit;
-  module.btl_registration_handle_size = sizeof(onesided::Key);
-  static_assert(sizeof(onesided::Key) <= MCA_BTL_REG_HANDLE_MAX_SIZE);
+  module.btl_registration_handle_size = sizeof(onesided::Rkey);
+  static_assert(sizeof(onesided::Rkey) <= MCA_BTL_REG_HANDLE_MAX_SIZE);
   // Open MPI uses these two only to rank the component among others.
   module.btl_latency = 10;
   module.btl_bandwidth = 100000;
 }
 
-absl::Status CheckRange(std::string_view name, size_t value, size_t least, size_t most = SIZE_MAX) {
-  if (value >= least && value <= most) return absl::OkStatus();
+absl::Status CheckRange(std::string_view name, size_t value, size_t min, size_t max = SIZE_MAX) {
+  if (value >= min && value <= max) return absl::OkStatus();
   return absl::InvalidArgumentError(
-      absl::StrCat("btl_weft_", name, " is ", value, ", and must be at least ", least,
-                   most == SIZE_MAX ? "" : absl::StrCat(" and at most ", most)));
+      absl::StrCat("btl_weft_", name, " is ", value, ", and must be at least ", min,
+                   max == SIZE_MAX ? "" : absl::StrCat(" and at most ", max)));
 }
 
 }  // namespace
@@ -65,18 +65,18 @@ int RegisterParameters(mca_base_component_t& component, mca_btl_base_module_t& m
   return added ? mca_btl_base_param_register(&component, &module) : OPAL_ERROR;
 }
 
-void FitToPackets(mca_btl_base_module_t& module, size_t packet_size) {
+void FitEagerLimit(mca_btl_base_module_t& module, size_t packet_size) {
   const int index = mca_base_var_find("opal", "btl", "weft", "eager_limit");
   mca_base_var_source_t source = MCA_BASE_VAR_SOURCE_MAX;
   mca_base_var_get_value(index, nullptr, &source, nullptr);
   if (source != MCA_BASE_VAR_SOURCE_DEFAULT) return;
-  module.btl_eager_limit = std::clamp(packet_size, kEagerLimit, kLargestSend);
+  module.btl_eager_limit = std::clamp(packet_size, kEagerLimit, kMaxAmSize);
 }
 
 absl::Status CheckParameters(const mca_btl_base_module_t& module, const Parameters& parameters) {
-  WEFT_RETURN_IF_ERROR(CheckRange("eager_limit", module.btl_eager_limit, kLeastSend, kLargestSend));
+  WEFT_RETURN_IF_ERROR(CheckRange("eager_limit", module.btl_eager_limit, kMinSendSize, kMaxAmSize));
   WEFT_RETURN_IF_ERROR(
-      CheckRange("max_send_size", module.btl_max_send_size, kLeastSend, kLargestSend));
+      CheckRange("max_send_size", module.btl_max_send_size, kMinSendSize, kMaxAmSize));
   WEFT_RETURN_IF_ERROR(
       CheckRange("rdma_pipeline_frag_size", module.btl_rdma_pipeline_frag_size, 1));
   return CheckRange("max_operations", parameters.max_operations, 1);

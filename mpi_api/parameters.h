@@ -20,7 +20,7 @@ int RegisterParameters(mca_base_component_t& component, mca_btl_base_module_t& m
                        Parameters& parameters);
 
 // Raises the eager limit to what a packet holds, unless the user has set it.
-void FitToPackets(mca_btl_base_module_t& module, size_t packet_size);
+void FitEagerLimit(mca_btl_base_module_t& module, size_t packet_size);
 
 absl::Status CheckParameters(const mca_btl_base_module_t& module, const Parameters& parameters);
 

@@ -9,70 +9,72 @@ namespace weft::mpi {
 namespace {
 
 // IP interfaces may be on disjoint networks, so all ranks take the first.
-int DefaultDevice(Node& node) {
-  if (node.outfit().inventory.profile().over_ip) return 0;
-  return std::max(opal_process_info.my_local_rank, 0) % std::max(node.devices().Count(), 1);
+int DefaultDevice(Runtime& runtime) {
+  if (runtime.resources().nic_list.profile().over_ip) return 0;
+  return std::max(opal_process_info.my_local_rank, 0) % std::max(runtime.devices().Count(), 1);
 }
 
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Session>> Session::Open(mca_btl_base_module_t& module,
                                                        const Parameters& parameters,
-                                                       Publisher& publisher, Log& log) {
+                                                       EnvInjector& injector, Log& log) {
   WEFT_RETURN_IF_ERROR(CheckParameters(module, parameters));
-  Environment environment = Publisher::UsersEnvironment();
+  Environment environment = EnvInjector::UserEnvironment();
   // Open MPI passes this component only host memory, so MPI_Init need not start CUDA.
   environment["WEFT_DISABLE_GDR"] = "1";
-  WEFT_ASSIGN_OR_RETURN(auto node, Node::CreateForOneSided(std::move(environment), publisher, log));
-  log.AbortOnFailure(node->outfit().settings.abort_on_error);
-  auto session = absl::WrapUnique(new Session(std::move(node)));
+  WEFT_ASSIGN_OR_RETURN(auto runtime,
+                        Runtime::CreateForOneSided(std::move(environment), injector, log));
+  log.SetAbortOnFailure(runtime->resources().settings.abort_on_error);
+  auto session = absl::WrapUnique(new Session(std::move(runtime)));
   WEFT_RETURN_IF_ERROR(session->Start(module, parameters));
   return session;
 }
 
 Session::~Session() {
-  if (carrier_ != nullptr) carrier_->Close();
-  if (accesses_ == nullptr) return;
-  node_->log().Info(absl::StrCat("rank ", OPAL_PROC_MY_NAME.vpid, " has started ",
-                                 messages_->DescribeTraffic(), ", ", accesses_->DescribeTraffic()));
+  if (btl_ != nullptr) btl_->Close();
+  if (rdma_ == nullptr) return;
+  runtime_->log().Info(absl::StrCat("rank ", OPAL_PROC_MY_NAME.vpid, " has started ",
+                                    send_->DescribeTraffic(), ", ", rdma_->DescribeTraffic()));
 }
 
 void Session::PrepareForExit() {
-  if (!fork_mark_.inherited()) node_->PrepareForExit();
+  if (!fork_detector_.in_child()) runtime_->PrepareForExit();
 }
 
-void Session::OnPeerLost(const onesided::Callback::Report& report) {
-  Session& self = *static_cast<Session*>(report.opaque[0]);
-  if (self.carrier_->closed()) return;
-  const std::string name = self.directory_->NameOf(report.peer);
-  self.carrier_->EndJob(Annotate(absl::StrCat("it has lost ", name), report.status));
+void Session::OnPeerLost(const onesided::Callback::Args& result) {
+  Session& self = *static_cast<Session*>(result.opaque[0]);
+  if (self.btl_->closed()) return;
+  const std::string name = self.procs_->NameOf(result.peer);
+  self.btl_->AbortJob(Annotate(absl::StrCat("it has lost ", name), result.status));
 }
 
 absl::Status Session::Start(mca_btl_base_module_t& module, const Parameters& parameters) {
-  const PoolOptions growing{.starts_empty = true, .step = 128};
-  WEFT_ASSIGN_OR_RETURN(auto descriptors, Freelist<Messages::Descriptor>::Create(growing));
-  WEFT_ASSIGN_OR_RETURN(auto completions, Freelist<Accesses::Completion>::Create(growing));
+  const PoolOptions pool_options{.starts_empty = true, .step = 128};
+  WEFT_ASSIGN_OR_RETURN(auto descriptors, Freelist<BtlSend::Descriptor>::Create(pool_options));
+  WEFT_ASSIGN_OR_RETURN(auto completions, Freelist<BtlRdma::Completion>::Create(pool_options));
   const onesided::Transport::Options options{
-      .device = parameters.device >= 0 ? parameters.device : DefaultDevice(*node_),
-      .most_operations = parameters.max_operations,
+      .device = parameters.device >= 0 ? parameters.device : DefaultDevice(*runtime_),
+      .max_operations = parameters.max_operations,
       .on_peer_lost = {OnPeerLost, {this}},
       // ob1 lets later sends overtake one that is refused, until its sequence numbers wrap.
-      .fragments = onesided::Fragments::Supply::kUnlimited};
-  WEFT_ASSIGN_OR_RETURN(auto transport, onesided::Transport::Open(node_, options));
-  node_->log().Info(
+      .fragment_limit = onesided::FragmentPool::GrowthLimit::kUnlimited};
+  WEFT_ASSIGN_OR_RETURN(auto transport, onesided::Transport::Open(runtime_, options));
+  runtime_->log().Info(
       absl::StrCat("rank ", OPAL_PROC_MY_NAME.vpid, " uses ", transport->device_name()));
 
-  FitToPackets(module, node_->outfit().inventory.profile().packet_size);
-  if (transport->atomics_agree_with_cpu()) module.btl_atomic_flags |= MCA_BTL_ATOMIC_SUPPORTS_GLOB;
+  FitEagerLimit(module, runtime_->resources().nic_list.profile().packet_size);
+  if (transport->atomics_coherent_with_cpu())
+    module.btl_atomic_flags |= MCA_BTL_ATOMIC_SUPPORTS_GLOB;
   // Otherwise a rank that only receives from a peer never adds it, and would not detect its loss.
   module.btl_flags |= MCA_BTL_FLAGS_SINGLE_ADD_PROCS;
 
-  carrier_ = std::make_unique<Carrier>(module, std::move(transport), node_->log());
-  directory_ = std::make_unique<Directory>(*carrier_);
-  messages_ = std::make_unique<Messages>(*carrier_, *directory_, std::move(descriptors));
-  accesses_ = std::make_unique<Accesses>(*carrier_, *directory_, std::move(completions));
-  WEFT_RETURN_IF_ERROR(messages_->Listen());
-  return directory_->PublishCard();
+  btl_ = std::make_unique<BtlModule>(module, std::move(transport), runtime_->log());
+  procs_ = std::make_unique<ProcTable>(*btl_);
+  send_ = std::make_unique<BtlSend>(*btl_, *procs_, std::move(descriptors));
+  rdma_ = std::make_unique<BtlRdma>(*btl_, *procs_, std::move(completions));
+  WEFT_RETURN_IF_ERROR(send_->RegisterHandlers());
+  return procs_->PublishAddress();
 }
 
 }  // namespace weft::mpi

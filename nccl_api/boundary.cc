@@ -1,22 +1,23 @@
 #include "nccl_api/boundary.h"
 
 #include "core/status.h"
-#include "nccl_api/root.h"
+#include "nccl_api/plugin_state.h"
 
 namespace weft::nccl {
 
-Result Perform(std::string_view call, absl::FunctionRef<absl::Status()> body) noexcept {
+Result CallGuarded(std::string_view call, absl::FunctionRef<absl::Status()> body) noexcept {
   try {
     const absl::Status status = body();
-    if (!status.ok()) Root::Get().log().Failure(Annotate(absl::StrCat(call, " failed"), status));
-    return ResultOf(BlameFor(status));
+    if (!status.ok())
+      PluginState::Get().log().ReportFailure(Annotate(absl::StrCat(call, " failed"), status));
+    return ToNcclResult(ToResultCode(status));
   } catch (const std::exception& error) {
-    return ResultOf(Survive(error));
+    return ToNcclResult(ResultFromException(error));
   }
 }
 
-Result Refuse(std::string_view call, std::string_view problem) noexcept {
-  return Perform(call, [problem] { return absl::InvalidArgumentError(problem); });
+Result InvalidArgument(std::string_view call, std::string_view problem) noexcept {
+  return CallGuarded(call, [problem] { return absl::InvalidArgumentError(problem); });
 }
 
 }  // namespace weft::nccl

@@ -12,31 +12,31 @@ Properties<kTo> Convert(const Properties<kFrom>& from) {
   constexpr int kCommon = std::min(kTo, kFrom);
   Properties<kTo> to{};
   to.name = from.name;
-  to.pci_path = from.pci_path;
+  to.pciPath = from.pciPath;
   to.guid = from.guid;
-  to.memory_kinds = from.memory_kinds;
-  to.megabits_per_second = from.megabits_per_second;
+  to.ptrSupport = from.ptrSupport;
+  to.speed = from.speed;
   to.port = from.port;
-  to.latency_microseconds = from.latency_microseconds;
-  to.max_comms = from.max_comms;
-  to.max_receives = from.max_receives;
+  to.latency = from.latency;
+  to.maxComms = from.maxComms;
+  to.maxRecvs = from.maxRecvs;
   if constexpr (kCommon >= 7) {
-    to.device_type = from.device_type;
-    to.device_version = from.device_version;
+    to.netDeviceType = from.netDeviceType;
+    to.netDeviceVersion = from.netDeviceVersion;
   }
-  if constexpr (kCommon >= 8) to.registration_is_global = from.registration_is_global;
+  if constexpr (kCommon >= 8) to.regIsGlobal = from.regIsGlobal;
   if constexpr (kCommon >= 9) {
-    to.force_flush = from.force_flush;
-    to.fused.count = from.fused.count;
-    std::copy_n(from.fused.members.begin(), FusedDevices<kCommon>{}.members.size(),
-                to.fused.members.begin());
-    to.max_p2p_bytes = from.max_p2p_bytes;
-    to.max_collective_bytes = from.max_collective_bytes;
+    to.forceFlush = from.forceFlush;
+    to.vProps.ndevs = from.vProps.ndevs;
+    std::copy_n(from.vProps.devs.begin(), VDeviceProps<kCommon>{}.devs.size(),
+                to.vProps.devs.begin());
+    to.maxP2pBytes = from.maxP2pBytes;
+    to.maxCollBytes = from.maxCollBytes;
   }
-  if constexpr (kCommon >= 11) to.max_multi_request_size = from.max_multi_request_size;
+  if constexpr (kCommon >= 11) to.maxMultiRequestSize = from.maxMultiRequestSize;
   if constexpr (kCommon >= 12) {
-    to.rail = from.rail;
-    to.plane = from.plane;
+    to.railId = from.railId;
+    to.planeId = from.planeId;
   }
   return to;
 }

@@ -31,7 +31,7 @@ struct AliasLibrary {
   } strings;
 };
 
-AliasLibrary AliasFor(const Elf64_Ehdr& plugin, std::string_view plugin_path) {
+AliasLibrary MakeAliasLibrary(const Elf64_Ehdr& plugin, std::string_view plugin_path) {
   using Strings = AliasLibrary::Strings;
   constexpr size_t kSize = sizeof(AliasLibrary);
   constexpr size_t kDynamic = offsetof(AliasLibrary, dynamic);
@@ -64,7 +64,7 @@ absl::StatusOr<MemoryFile> LoadAlias() {
     return absl::NotFoundError("the loader does not know the plugin's file");
   }
   const AliasLibrary alias =
-      AliasFor(*static_cast<const Elf64_Ehdr*>(plugin.dli_fbase), plugin.dli_fname);
+      MakeAliasLibrary(*static_cast<const Elf64_Ehdr*>(plugin.dli_fbase), plugin.dli_fname);
   WEFT_ASSIGN_OR_RETURN(MemoryFile file, MemoryFile::Create(std::as_bytes(std::span(&alias, 1))));
   if (dlopen(file.path.c_str(), RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE) == nullptr) {
     // NOLINTNEXTLINE(concurrency-mt-unsafe): glibc keeps the text per thread.

@@ -8,124 +8,123 @@
 namespace weft::nccl {
 
 // NCCL_NET_MR_FLAG_FORCE_SO, strict ordering. NCCL sets it for signals, and for windows that ask.
-inline constexpr uint64_t kStrictOrder = 1;
+inline constexpr uint64_t kMrFlagForceSo = 1;
 
-enum class SignalOperation : uint32_t { kIncrement = 1, kAdd = 2 };
+enum class SignalOp : uint32_t { kIncrement = 1, kAdd = 2 };
 
-struct ContextConfig13 {
-  int signals;
-  int counters;
-  int contexts;
-  int queue_depth;
+struct GinConfig13 {
+  int nSignals;
+  int nCounters;
+  int nContexts;
+  int queueDepth;
   // Negative if it is not set.
-  int traffic_class;
+  int trafficClass;
 };
-struct ContextConfig14 {
-  int contexts;
-  int traffic_class;
-  int rank_stride;
+struct RmaConfig14 {
+  int nContexts;
+  int trafficClass;
+  int rankStride;
 };
 
 // The signatures that differ between versions, each named for the version that introduced it.
-using Join11 = Result (*)(void* context, void** handles, int ranks, int rank, void* listener,
-                          void** group);
-using Join12 = Result (*)(void* context, void** handles, int ranks, int rank, int connections,
-                          int queue_depth, void* listener, void** group);
+using RmaConnect11 = Result (*)(void* context, void** handles, int ranks, int rank, void* listener,
+                                void** coll_comm);
+using RmaConnect12 = Result (*)(void* context, void** handles, int ranks, int rank, int connections,
+                                int queue_depth, void* listener, void** coll_comm);
 
-using CreateContext11 = Result (*)(void* group, int signals, int counters, void** context,
+using CreateContext11 = Result (*)(void* coll_comm, int signals, int counters, void** context,
                                    DeviceHandle**);
-using CreateContext12 = Result (*)(void* group, int signals, int counters, int contexts,
+using CreateContext12 = Result (*)(void* coll_comm, int signals, int counters, int contexts,
                                    void** context, DeviceHandle**);
-using CreateContext13 = Result (*)(void* group, ContextConfig13*, void** context, DeviceHandle**);
-using CreateContext14 = Result (*)(void* group, ContextConfig14*, void** context);
+using CreateContext13 = Result (*)(void* coll_comm, GinConfig13*, void** context, DeviceHandle**);
+using CreateContext14 = Result (*)(void* coll_comm, RmaConfig14*, void** context);
 
-using RegisterWindow11 = Result (*)(void* group, void* data, size_t size, int kind, uint64_t flags,
-                                    void** window, void** for_kernels);
-using RegisterWindow14 = Result (*)(void* group, void* data, size_t size, int kind, uint64_t flags,
-                                    void** window);
+using RegMrSym11 = Result (*)(void* coll_comm, void* data, size_t size, int type, uint64_t flags,
+                              void** mhandle, void** gin_handle);
+using RegMrSym14 = Result (*)(void* coll_comm, void* data, size_t size, int type, uint64_t flags,
+                              void** mhandle);
 
-using RegisterDmaBufWindow11 = Result (*)(void* group, void* data, size_t size, int kind,
-                                          uint64_t offset, int descriptor, uint64_t flags,
-                                          void** window, void** for_kernels);
-using RegisterDmaBufWindow14 = Result (*)(void* group, void* data, size_t size, int kind,
-                                          uint64_t offset, int descriptor, uint64_t flags,
-                                          void** window);
+using RegMrSymDmaBuf11 = Result (*)(void* coll_comm, void* data, size_t size, int type,
+                                    uint64_t offset, int fd, uint64_t flags, void** mhandle,
+                                    void** gin_handle);
+using RegMrSymDmaBuf14 = Result (*)(void* coll_comm, void* data, size_t size, int type,
+                                    uint64_t offset, int fd, uint64_t flags, void** mhandle);
 
-using Put11 = Result (*)(void* group, uint64_t source_offset, void* source, size_t size,
-                         uint64_t target_offset, void* target, uint32_t rank, void** request);
-using Put12 = Result (*)(void* group, uint64_t source_offset, void* source, size_t size,
-                         uint64_t target_offset, void* target, uint32_t rank, int connection,
-                         void** request);
-using Put13 = Result (*)(void* context, int index, uint64_t source_offset, void* source,
-                         size_t size, uint64_t target_offset, void* target, uint32_t rank,
-                         void** request);
+using Iput11 = Result (*)(void* coll_comm, uint64_t src_offset, void* src_mhandle, size_t size,
+                          uint64_t dst_offset, void* dst_mhandle, uint32_t rank, void** request);
+using Iput12 = Result (*)(void* coll_comm, uint64_t src_offset, void* src_mhandle, size_t size,
+                          uint64_t dst_offset, void* dst_mhandle, uint32_t rank, int connection,
+                          void** request);
+using Iput13 = Result (*)(void* context, int index, uint64_t src_offset, void* src_mhandle,
+                          size_t size, uint64_t dst_offset, void* dst_mhandle, uint32_t rank,
+                          void** request);
 
-using PutSignal11 = Result (*)(void* group, uint64_t source_offset, void* source, size_t size,
-                               uint64_t target_offset, void* target, uint32_t rank,
-                               uint64_t signal_offset, void* signals, uint64_t value,
-                               SignalOperation, void** request);
-using PutSignal12 = Result (*)(void* group, uint64_t source_offset, void* source, size_t size,
-                               uint64_t target_offset, void* target, uint32_t rank,
-                               uint64_t signal_offset, void* signals, uint64_t value,
-                               SignalOperation, int connection, void** request);
-using PutSignal13 = Result (*)(void* context, int index, uint64_t source_offset, void* source,
-                               size_t size, uint64_t target_offset, void* target, uint32_t rank,
-                               uint64_t signal_offset, void* signals, uint64_t value,
-                               SignalOperation, void** request);
-using PutSignal14 = Result (*)(void* context, int index, uint64_t source_offset, void* source,
-                               size_t size, uint64_t target_offset, void* target, uint32_t rank,
-                               uint64_t signal_offset, void* signals, uint64_t value,
-                               SignalOperation, bool strong, void** request);
+using IputSignal11 = Result (*)(void* coll_comm, uint64_t src_offset, void* src_mhandle,
+                                size_t size, uint64_t dst_offset, void* dst_mhandle, uint32_t rank,
+                                uint64_t signal_offset, void* signals, uint64_t value, SignalOp,
+                                void** request);
+using IputSignal12 = Result (*)(void* coll_comm, uint64_t src_offset, void* src_mhandle,
+                                size_t size, uint64_t dst_offset, void* dst_mhandle, uint32_t rank,
+                                uint64_t signal_offset, void* signals, uint64_t value, SignalOp,
+                                int connection, void** request);
+using IputSignal13 = Result (*)(void* context, int index, uint64_t src_offset, void* src_mhandle,
+                                size_t size, uint64_t dst_offset, void* dst_mhandle, uint32_t rank,
+                                uint64_t signal_offset, void* signals, uint64_t value, SignalOp,
+                                void** request);
+using IputSignal14 = Result (*)(void* context, int index, uint64_t src_offset, void* src_mhandle,
+                                size_t size, uint64_t dst_offset, void* dst_mhandle, uint32_t rank,
+                                uint64_t signal_offset, void* signals, uint64_t value, SignalOp,
+                                bool strong, void** request);
 
-using Get13 = Result (*)(void* context, int index, uint64_t source_offset, void* source,
-                         size_t size, uint64_t target_offset, void* target, uint32_t rank,
-                         void** request);
-using Flush13 = Result (*)(void* context, int index, void* window, uint32_t rank, void** request);
+using Iget13 = Result (*)(void* context, int index, uint64_t src_offset, void* src_mhandle,
+                          size_t size, uint64_t dst_offset, void* dst_mhandle, uint32_t rank,
+                          void** request);
+using Iflush13 = Result (*)(void* context, int index, void* mhandle, uint32_t rank, void** request);
 
 // The net ABI version whose properties struct a one-sided version uses.
 template <int kVersion>
-inline constexpr int kPropertiesOfRma = kVersion >= 13 ? 12 : 11;
+inline constexpr int kRmaPropertiesVersion = kVersion >= 13 ? 12 : 11;
 
 // What a plugin exports as ncclGinPlugin_v<kVersion> or ncclRmaPlugin_v<kVersion>.
 template <int kVersion>
-struct RmaTable {
+struct RmaVtable {
   const char* name;
-  Result (*init)(void** context, uint64_t communicator, Logger);
+  Result (*init)(void** context, uint64_t comm_id, Logger);
   Result (*devices)(int* count);
-  Result (*get_properties)(int device, Properties<kPropertiesOfRma<kVersion>>*);
+  Result (*getProperties)(int device, Properties<kRmaPropertiesVersion<kVersion>>*);
   Listen11 listen;
-  std::conditional_t<kVersion == 12, Join12, Join11> connect;
-  From<kVersion, 14, CreateContext14,
-       From<kVersion, 13, CreateContext13, From<kVersion, 12, CreateContext12, CreateContext11>>>
-      create_context;
-  From<kVersion, 14, RegisterWindow14, RegisterWindow11> register_memory;
-  From<kVersion, 14, RegisterDmaBufWindow14, RegisterDmaBufWindow11> register_dma_buf;
-  Result (*deregister_memory)(void* group, void* window);
-  Result (*destroy_context)(void* context);
-  Result (*close_group)(void* group);
-  Result (*close_listen)(void* listener);
-  From<kVersion, 13, Put13, From<kVersion, 12, Put12, Put11>> put;
-  From<kVersion, 14, PutSignal14,
-       From<kVersion, 13, PutSignal13, From<kVersion, 12, PutSignal12, PutSignal11>>>
-      put_signal;
-  [[no_unique_address]] MemberIf<kVersion >= 13, Get13, 0> get;
-  [[no_unique_address]] MemberIf<kVersion >= 13, Flush13, 1> flush;
-  Result (*test)(void* group, void* request, int* done);
+  std::conditional_t<kVersion == 12, RmaConnect12, RmaConnect11> connect;
+  Since<kVersion, 14, CreateContext14,
+        Since<kVersion, 13, CreateContext13, Since<kVersion, 12, CreateContext12, CreateContext11>>>
+      createContext;
+  Since<kVersion, 14, RegMrSym14, RegMrSym11> regMrSym;
+  Since<kVersion, 14, RegMrSymDmaBuf14, RegMrSymDmaBuf11> regMrSymDmaBuf;
+  Result (*deregMrSym)(void* coll_comm, void* mhandle);
+  Result (*destroyContext)(void* context);
+  Result (*closeColl)(void* coll_comm);
+  Result (*closeListen)(void* listener);
+  Since<kVersion, 13, Iput13, Since<kVersion, 12, Iput12, Iput11>> iput;
+  Since<kVersion, 14, IputSignal14,
+        Since<kVersion, 13, IputSignal13, Since<kVersion, 12, IputSignal12, IputSignal11>>>
+      iputSignal;
+  [[no_unique_address]] MemberIf<kVersion >= 13, Iget13, 0> iget;
+  [[no_unique_address]] MemberIf<kVersion >= 13, Iflush13, 1> iflush;
+  Result (*test)(void* coll_comm, void* request, int* done);
   // One slot, renamed in version 14. It takes the collComm before version 13, and then a context.
-  Result (*progress)(void*);
-  Result (*query_last_error)(void* context, bool* failed);
+  [[no_unique_address]] MemberIf<kVersion <= 13, Result (*)(void*), 2> ginProgress;
+  [[no_unique_address]] MemberIf<kVersion >= 14, Result (*)(void*), 3> rmaProgress;
+  Result (*queryLastError)(void* context, bool* failed);
   Result (*finalize)(void* context);
 };
 
-static_assert(sizeof(ContextConfig13) == 20 && offsetof(ContextConfig13, contexts) == 8);
-static_assert(sizeof(ContextConfig14) == 12 && offsetof(ContextConfig14, traffic_class) == 4);
-static_assert(sizeof(RmaTable<11>) == 152 && sizeof(RmaTable<12>) == 152);
-static_assert(sizeof(RmaTable<13>) == 168 && sizeof(RmaTable<14>) == 168);
-static_assert(offsetof(RmaTable<11>, connect) == 40 && offsetof(RmaTable<11>, put) == 104);
-static_assert(offsetof(RmaTable<11>, test) == 120 && offsetof(RmaTable<12>, finalize) == 144);
-static_assert(offsetof(RmaTable<13>, deregister_memory) == 72 &&
-              offsetof(RmaTable<13>, get) == 120);
-static_assert(offsetof(RmaTable<14>, close_listen) == 96 && offsetof(RmaTable<14>, test) == 136);
-static_assert(offsetof(RmaTable<14>, query_last_error) == 152);
+static_assert(sizeof(GinConfig13) == 20 && offsetof(GinConfig13, nContexts) == 8);
+static_assert(sizeof(RmaConfig14) == 12 && offsetof(RmaConfig14, trafficClass) == 4);
+static_assert(sizeof(RmaVtable<11>) == 152 && sizeof(RmaVtable<12>) == 152);
+static_assert(sizeof(RmaVtable<13>) == 168 && sizeof(RmaVtable<14>) == 168);
+static_assert(offsetof(RmaVtable<11>, connect) == 40 && offsetof(RmaVtable<11>, iput) == 104);
+static_assert(offsetof(RmaVtable<11>, test) == 120 && offsetof(RmaVtable<12>, finalize) == 144);
+static_assert(offsetof(RmaVtable<13>, deregMrSym) == 72 && offsetof(RmaVtable<13>, iget) == 120);
+static_assert(offsetof(RmaVtable<14>, closeListen) == 96 && offsetof(RmaVtable<14>, test) == 136);
+static_assert(offsetof(RmaVtable<14>, queryLastError) == 152);
 
 }  // namespace weft::nccl

@@ -3,7 +3,7 @@
 load("@pinned//:paths.bzl", "LIBFABRIC_2_6")
 
 # Each provider model (a value of SIM_PERSONALITY), and the name under which libfabric reports it.
-SIM_PERSONALITIES = {
+SIM_MODELS = {
     "cxi": "cxi",
     "efa": "efa",
     "efa-direct": "efa",
@@ -43,13 +43,13 @@ def sim_environment(personality, nics = 8):
     """The environment of a test on the simulated provider, which must depend on //tests/sim:control.
 
     Args:
-      personality: A key of SIM_PERSONALITIES.
+      personality: A key of SIM_MODELS.
       nics: How many NICs the provider offers.
 
     Returns:
       The test's `env`.
     """
-    return runtime_environment(SIM_PERSONALITIES[personality], LIBFABRIC_2_6) | {
+    return runtime_environment(SIM_MODELS[personality], LIBFABRIC_2_6) | {
         # Without these three, Weft warns on cxi.
         "FI_CXI_DISABLE_HOST_REGISTER": "1",
         "FI_CXI_RX_MATCH_MODE": "hybrid",

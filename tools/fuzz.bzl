@@ -1,6 +1,6 @@
 """libFuzzer targets. They exist in the ASan build alone, which traces coverage in all they link."""
 
-load("@rules_cc//cc:defs.bzl", "cc_test")
+load("//tools:unity_build.bzl", "unity_cc_test")
 
 def fuzz_target(name, runs = 100000, max_length = 4096, args = [], data = [], linkopts = [], **kwargs):
     """A test that fuzzes briefly from a fixed seed. `./dev fuzz` runs it for long.
@@ -16,7 +16,7 @@ def fuzz_target(name, runs = 100000, max_length = 4096, args = [], data = [], li
     """
     corpus = native.glob(["corpus/%s/*" % name], allow_empty = True)
     seeds = ",".join(["$(rootpath %s)" % path for path in corpus])
-    cc_test(
+    unity_cc_test(
         name = name,
         srcs = [name + ".cc"],
         args = [

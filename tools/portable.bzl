@@ -1,7 +1,7 @@
 """Rules for what is installed: it must need only glibc."""
 
 load("@pinned//:paths.bzl", "SITE_LIBFABRIC")
-load("@rules_cc//cc:defs.bzl", "cc_binary")
+load("//tools:unity_build.bzl", "unity_cc_binary")
 
 def portable_binary(name, deps = [], linkopts = [], **kwargs):
     """A cc_binary with the C++ runtime linked in, except under a sanitizer.
@@ -15,7 +15,7 @@ def portable_binary(name, deps = [], linkopts = [], **kwargs):
 
     # A RUNPATH, unlike an RPATH, still lets LD_LIBRARY_PATH win.
     site_path = ["-Wl,--enable-new-dtags,-rpath," + SITE_LIBFABRIC.rpartition("/")[0]]
-    cc_binary(
+    unity_cc_binary(
         name = name,
         # Its own source only reads the command line, and CLI11 is very slow to optimise.
         copts = select({

@@ -1,4 +1,4 @@
-"""Precompiled third-party headers, which every C++ target gets through the rules_cc shim."""
+"""Precompiled third-party headers, for the unity build."""
 
 load("@bazel_tools//tools/build_defs/cc:action_names.bzl", "ACTION_NAMES")
 load("@bazel_tools//tools/cpp:toolchain_utils.bzl", "find_cpp_toolchain", "use_cpp_toolchain")
@@ -49,24 +49,3 @@ precompiled_header = rule(
     fragments = ["cpp"],
     toolchains = use_cpp_toolchain(),
 )
-
-def with_precompiled_header(attributes):
-    """Adds the header that suits a target.
-
-    Args:
-      attributes: Those of a cc_library, cc_binary or cc_test.
-
-    Returns:
-      The attributes to declare it with.
-    """
-    sources = attributes.get("srcs")
-
-    # A header serves only the flags that it was compiled with.
-    if not sources or attributes.get("copts") or native.repository_name() != "@":
-        return attributes
-    is_test = type(sources) == "list" and any([str(source).endswith("_test.cc") for source in sources])
-    header = "test" if is_test else "common"
-    return attributes | {
-        "copts": ["-Winvalid-pch", "-include", "$(BINDIR)/tools/%s.h" % header] + (TEST_COPTS if is_test else []),
-        "deps": attributes.get("deps", []) + [Label(":precompiled_" + header)],
-    }

@@ -98,16 +98,17 @@ void ReleaseOnAnotherThread(benchmark::State& state) {
   static typename Variant::Pool pool;
   typename Variant::User user{pool};
   constexpr size_t kBatch = 64;
-  struct alignas(64) Tray {
+  struct alignas(64) Handoff {
     std::atomic<bool> full;
     std::array<decltype(user.Allocate()), kBatch> entries;
   };
-  static std::array<Tray, 4> trays;
+  static std::array<Handoff, 4> handoffs;
   const bool allocating = state.thread_index() == 0;
   for (size_t turn = 0; state.KeepRunningBatch(kBatch); ++turn) {
-    Tray& tray = trays[turn % trays.size()];
-    for (Backoff backoff; tray.full.load(std::memory_order_acquire) == allocating;) backoff.Wait();
-    for (auto& entry : tray.entries) {
+    Handoff& handoff = handoffs[turn % handoffs.size()];
+    for (Backoff backoff; handoff.full.load(std::memory_order_acquire) == allocating;)
+      backoff.Wait();
+    for (auto& entry : handoff.entries) {
       if (allocating) {
         entry = user.Allocate();
       } else {
@@ -117,7 +118,7 @@ void ReleaseOnAnotherThread(benchmark::State& state) {
             .Release(std::move(entry));
       }
     }
-    tray.full.store(allocating, std::memory_order_release);
+    handoff.full.store(allocating, std::memory_order_release);
   }
 }
 

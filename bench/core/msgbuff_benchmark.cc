@@ -47,10 +47,10 @@ class LockedWindow {
 class LockFreeWindow {
  public:
   MessageState Insert(uint16_t number) {
-    return buffer_.Insert(SequenceNumber{number}, std::unique_ptr<int>()).before;
+    return buffer_.Insert(SequenceNumber{number}, std::unique_ptr<int>()).prior_state;
   }
   void Complete(uint16_t number) {
-    benchmark::DoNotOptimize(buffer_.Complete(SequenceNumber{number}).before);
+    benchmark::DoNotOptimize(buffer_.Complete(SequenceNumber{number}).prior_state);
   }
 
  private:
@@ -59,7 +59,7 @@ class LockFreeWindow {
 };
 
 template <typename Window>
-void MeetInWindow(benchmark::State& state) {
+void MatchInWindow(benchmark::State& state) {
   static std::unique_ptr<Window> window;
   // The threads wait for one another before the first iteration.
   if (state.thread_index() == 0) window = std::make_unique<Window>();
@@ -76,8 +76,8 @@ void MeetInWindow(benchmark::State& state) {
   }
 }
 
-BENCHMARK(MeetInWindow<LockedWindow>)->ThreadRange(1, 2)->UseRealTime();
-BENCHMARK(MeetInWindow<LockFreeWindow>)->ThreadRange(1, 2)->UseRealTime();
+BENCHMARK(MatchInWindow<LockedWindow>)->ThreadRange(1, 2)->UseRealTime();
+BENCHMARK(MatchInWindow<LockFreeWindow>)->ThreadRange(1, 2)->UseRealTime();
 
 }  // namespace
 }  // namespace weft

@@ -13,8 +13,8 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_format.h"
-#include "bench/idle/crowds.h"
-#include "cli/perf/lane.h"
+#include "bench/idle/idle_load.h"
+#include "cli/perf/message_ring.h"
 
 namespace weft::bench {
 namespace {
@@ -22,52 +22,55 @@ namespace {
 constexpr size_t kBusyComms = 8;
 constexpr size_t kMessageSize = 64;
 // A slice takes a millisecond or less, so that noise affects both ranks equally.
-constexpr uint64_t kMessagesPerTurn = 64;
+constexpr uint64_t kMessagesPerSlice = 64;
 // Long enough to include the work that is done only a few times a second.
 constexpr Duration kTimePerSample = std::chrono::milliseconds(400);
 constexpr size_t kSamples = 9;
 
-using Lanes = std::vector<perf::Lane>;
+using Rings = std::vector<perf::MessageRing>;
 
-absl::StatusOr<double> TimeRatio(Lanes& crowded, Lanes& plain) {
+absl::StatusOr<double> TimeRatio(Rings& loaded, Rings& plain) {
   std::array<std::chrono::duration<double>, 2> spent{};
   for (const Instant end = Clock::now() + kTimePerSample; Clock::now() < end;) {
-    for (size_t turn = 0; turn < spent.size(); ++turn) {
+    for (size_t slice = 0; slice < spent.size(); ++slice) {
       const Instant start = Clock::now();
-      WEFT_RETURN_IF_ERROR(perf::Flow(turn == 0 ? crowded : plain, kMessagesPerTurn));
-      spent[turn] += Clock::now() - start;
+      WEFT_RETURN_IF_ERROR(perf::RunRings(slice == 0 ? loaded : plain, kMessagesPerSlice));
+      spent[slice] += Clock::now() - start;
     }
   }
   return spent[0] / spent[1];
 }
 
-absl::StatusOr<std::unique_ptr<Crowd>> CrowdOf(std::string_view kind, const std::string& plugin,
-                                               size_t most) {
-  if (kind == "comms") return CrowdOfComms();
-  if (kind == "registrations") return CrowdOfRegistrations();
-  if (kind == "peers") return CrowdOfPeers(plugin, most);
+absl::StatusOr<std::unique_ptr<IdleLoad>> CreateIdleLoad(std::string_view kind,
+                                                         const std::string& plugin,
+                                                         size_t max_count) {
+  if (kind == "comms") return CreateIdleComms();
+  if (kind == "registrations") return CreateIdleRegistrations();
+  if (kind == "peers") return CreateIdlePeers(plugin, max_count);
   return absl::InvalidArgumentError("the kind must be comms, registrations or peers");
 }
 
 absl::Status PrintRow(const std::string& plugin, std::string_view kind,
                       std::span<const size_t> counts) {
-  WEFT_ASSIGN_OR_RETURN(auto crowd, CrowdOf(kind, plugin, counts.back()));
-  WEFT_ASSIGN_OR_RETURN(const auto plain, driver::Rank::Start(plugin));
-  WEFT_ASSIGN_OR_RETURN(const auto crowded, driver::Rank::Start(plugin));
+  WEFT_ASSIGN_OR_RETURN(auto load, CreateIdleLoad(kind, plugin, counts.back()));
+  WEFT_ASSIGN_OR_RETURN(const auto plain, driver::Rank::Create(plugin));
+  WEFT_ASSIGN_OR_RETURN(const auto loaded, driver::Rank::Create(plugin));
   // The load is created before the ranks, since it may fork, but must be destroyed before them.
-  const std::unique_ptr<Crowd> idle = std::move(crowd);
-  WEFT_ASSIGN_OR_RETURN(Lanes plain_lanes, perf::LanesToSelf(*plain, kBusyComms, kMessageSize));
-  WEFT_ASSIGN_OR_RETURN(Lanes crowded_lanes, perf::LanesToSelf(*crowded, kBusyComms, kMessageSize));
-  for (Lanes* lanes : {&plain_lanes, &crowded_lanes}) {
-    WEFT_RETURN_IF_ERROR(perf::Flow(*lanes, kMessagesPerTurn));
+  const std::unique_ptr<IdleLoad> idle = std::move(load);
+  WEFT_ASSIGN_OR_RETURN(Rings plain_rings,
+                        perf::CreateLoopbackRings(*plain, kBusyComms, kMessageSize));
+  WEFT_ASSIGN_OR_RETURN(Rings loaded_rings,
+                        perf::CreateLoopbackRings(*loaded, kBusyComms, kMessageSize));
+  for (Rings* rings : {&plain_rings, &loaded_rings}) {
+    WEFT_RETURN_IF_ERROR(perf::RunRings(*rings, kMessagesPerSlice));
   }
   std::string row = absl::StrFormat("%-14s", kind);
   size_t added = 0;
   for (const size_t count : counts) {
-    WEFT_RETURN_IF_ERROR(idle->Add(*crowded, count - std::exchange(added, count)));
+    WEFT_RETURN_IF_ERROR(idle->Add(*loaded, count - std::exchange(added, count)));
     std::array<double, kSamples> ratios{};
     for (double& ratio : ratios) {
-      WEFT_ASSIGN_OR_RETURN(ratio, TimeRatio(crowded_lanes, plain_lanes));
+      WEFT_ASSIGN_OR_RETURN(ratio, TimeRatio(loaded_rings, plain_rings));
     }
     std::ranges::sort(ratios);
     absl::StrAppendFormat(&row, "%8d: %.2f", count, ratios[kSamples / 2]);

@@ -20,10 +20,10 @@ bool Matches(const std::string& pattern, const Case& candidate) {
   return name.starts_with(pattern + ".") || fnmatch(pattern.c_str(), name.c_str(), 0) == 0;
 }
 
-absl::StatusOr<std::vector<const Case*>> Choose(const Options& options) {
+absl::StatusOr<std::vector<const Case*>> SelectCases(const Options& options) {
   std::vector<std::string_view> names;
   for (const Case& known : AllCases()) names.push_back(known.name);
-  for (const auto* patterns : {&options.chosen, &options.left_out}) {
+  for (const auto* patterns : {&options.include, &options.exclude}) {
     for (const std::string& pattern : *patterns) {
       const auto matches = [&](const Case& known) { return Matches(pattern, known); };
       if (std::ranges::any_of(AllCases(), matches)) continue;
@@ -35,8 +35,8 @@ absl::StatusOr<std::vector<const Case*>> Choose(const Options& options) {
   std::vector<const Case*> cases;
   for (const Case& known : AllCases()) {
     const auto matches = [&](const std::string& pattern) { return Matches(pattern, known); };
-    if ((options.chosen.empty() || std::ranges::any_of(options.chosen, matches)) &&
-        std::ranges::none_of(options.left_out, matches)) {
+    if ((options.include.empty() || std::ranges::any_of(options.include, matches)) &&
+        std::ranges::none_of(options.exclude, matches)) {
       cases.push_back(&known);
     }
   }
@@ -45,7 +45,7 @@ absl::StatusOr<std::vector<const Case*>> Choose(const Options& options) {
 }
 
 // Returns the path or library name to pass to dlopen.
-absl::StatusOr<std::string> Locate(const std::string& plugin) {
+absl::StatusOr<std::string> ResolvePluginPath(const std::string& plugin) {
   std::error_code error;
   const bool is_file = std::filesystem::is_regular_file(plugin, error);
   if (plugin.empty() || absl::StrContains(plugin, '/')) {
@@ -58,31 +58,31 @@ absl::StatusOr<std::string> Locate(const std::string& plugin) {
 
 // One run of `weft check`. The load, init and connect cases run first and one at a time, since a
 // failure in any of them skips the rest.
-class Examination {
+class CheckRun {
  public:
-  Examination(const Options& options, const std::string& path, std::vector<const Case*> cases)
+  CheckRun(const Options& options, const std::string& path, std::vector<const Case*> cases)
       : options_(options),
-        subject_{.path = path,
-                 .version = options.version.value_or(Plugin::kNewestVersion),
-                 .device = options.device},
+        target_{.path = path,
+                .version = options.version.value_or(Plugin::kMaxVersion),
+                .device = options.device},
         report_{.path = path, .device = options.device, .strict = options.strict},
-        waiting_(WithFirstCases(std::move(cases))),
-        progress_(waiting_.size()) {}
+        pending_(WithPrerequisites(std::move(cases))),
+        progress_(pending_.size()) {}
 
   absl::StatusOr<Report> Run() {
     WEFT_RETURN_IF_ERROR(RunNext(1));
-    WEFT_RETURN_IF_ERROR(TakeNoteOfTable(report_.outcomes.back().facts));
+    WEFT_RETURN_IF_ERROR(ApplyLoadFacts(report_.results.back().facts));
     WEFT_RETURN_IF_ERROR(RunNext(1));
-    WEFT_RETURN_IF_ERROR(TakeNoteOfDevices(report_.outcomes.back().facts));
-    if (!waiting_.empty() && waiting_.front()->name == kConnectCase) {
+    WEFT_RETURN_IF_ERROR(ApplyInitFacts(report_.results.back().facts));
+    if (!pending_.empty() && pending_.front()->name == kConnectCase) {
       WEFT_RETURN_IF_ERROR(RunNext(1));
     }
-    WEFT_RETURN_IF_ERROR(RunNext(waiting_.size()));
+    WEFT_RETURN_IF_ERROR(RunNext(pending_.size()));
     return report_;
   }
 
  private:
-  static std::vector<const Case*> WithFirstCases(std::vector<const Case*> cases) {
+  static std::vector<const Case*> WithPrerequisites(std::vector<const Case*> cases) {
     for (const std::string_view name : {kInitCase, kLoadCase}) {
       const Case* needed = &*std::ranges::find(AllCases(), name, &Case::name);
       std::erase(cases, needed);
@@ -92,31 +92,30 @@ class Examination {
   }
 
   absl::Status RunNext(size_t count) {
-    const auto next = std::span(waiting_).first(count);
-    if (obstacle_.empty()) {
+    const auto next = std::span(pending_).first(count);
+    if (skip_reason_.empty()) {
       WEFT_ASSIGN_OR_RETURN(
-          const auto outcomes,
-          RunApart(next, subject_, {options_.time_limit, options_.jobs},
-                   [this](const Case& started) { progress_.Step(started.name); }));
-      std::ranges::copy(outcomes, std::back_inserter(report_.outcomes));
-      if (const Outcome& last = report_.outcomes.back(); last.verdict == Verdict::kFailed) {
-        obstacle_ = absl::StrCat(last.tried->name, " failed");
+          const auto results,
+          RunIsolated(next, target_, {options_.timeout, options_.jobs},
+                      [this](const Case& started) { progress_.Step(started.name); }));
+      std::ranges::copy(results, std::back_inserter(report_.results));
+      if (const CaseResult& last = report_.results.back(); last.verdict == Verdict::kFailed) {
+        skip_reason_ = absl::StrCat(last.test_case->name, " failed");
       }
     } else {
-      for (const Case* left : next)
-        report_.outcomes.push_back({left, Verdict::kSkipped, obstacle_});
+      for (const Case* skipped : next)
+        report_.results.push_back({skipped, Verdict::kSkipped, skip_reason_});
     }
-    waiting_.erase(waiting_.begin(), waiting_.begin() + std::ssize(next));
+    pending_.erase(pending_.begin(), pending_.begin() + std::ssize(next));
     return absl::OkStatus();
   }
 
-  absl::Status TakeNoteOfTable(const Facts& facts) {
+  absl::Status ApplyLoadFacts(const PluginFacts& facts) {
     if (facts.version != 0) report_.version = facts.version;
     if (facts.name.size != 0) report_.name = facts.name.view();
     if (facts.version != 0 && options_.version.value_or(facts.version) != facts.version) {
-      return absl::InvalidArgumentError(absl::StrCat(subject_.path, " has no ABI v",
-                                                     subject_.version, "; the next older is v",
-                                                     facts.version));
+      return absl::InvalidArgumentError(absl::StrCat(target_.path, " has no ABI v", target_.version,
+                                                     "; the next older is v", facts.version));
     }
     if (report_.name == "Weft") {
       report_.strict = true;
@@ -125,45 +124,45 @@ class Examination {
     return absl::OkStatus();
   }
 
-  absl::Status TakeNoteOfDevices(const Facts& facts) {
-    if (!obstacle_.empty()) return absl::OkStatus();
+  absl::Status ApplyInitFacts(const PluginFacts& facts) {
+    if (!skip_reason_.empty()) return absl::OkStatus();
     if (options_.device >= facts.devices) {
       return absl::InvalidArgumentError(
           absl::StrCat("there is no device ", options_.device, "; the plugin has ", facts.devices));
     }
-    if (!facts.delivers_to_host) obstacle_ = "only a GPU kernel can unpack this device's data";
+    if (!facts.delivers_to_host) skip_reason_ = "only a GPU kernel can unpack this device's data";
     return absl::OkStatus();
   }
 
   const Options& options_;
-  const Subject subject_;
+  const PluginUnderTest target_;
   Report report_;
-  std::vector<const Case*> waiting_;
+  std::vector<const Case*> pending_;
   terminal::Progress progress_;
   // If not empty, the remaining cases are skipped for this reason.
-  std::string obstacle_;
+  std::string skip_reason_;
 };
 
 }  // namespace
 
 absl::Status List(const Options& options, std::ostream& out) {
-  WEFT_ASSIGN_OR_RETURN(const auto cases, Choose(options));
+  WEFT_ASSIGN_OR_RETURN(const auto cases, SelectCases(options));
   out << (options.json ? ListAsJson(cases) : ListAsText(cases));
   return absl::OkStatus();
 }
 
 absl::Status Run(const Options& options, std::ostream& out) {
-  WEFT_ASSIGN_OR_RETURN(auto cases, Choose(options));
-  WEFT_ASSIGN_OR_RETURN(const std::string path, Locate(options.plugin));
+  WEFT_ASSIGN_OR_RETURN(auto cases, SelectCases(options));
+  WEFT_ASSIGN_OR_RETURN(const std::string path, ResolvePluginPath(options.plugin));
   // With these set, Weft would report another name, abort on the errors that cases provoke, or
   // write files into a job's metrics directory.
   for (const char* name :
        {"NCCL_NET", "WEFT_ABORT_ON_ERROR", "OFI_NCCL_ABORT_ON_ERROR", "WEFT_METRICS_DIR"}) {
     unsetenv(name);  // NOLINT(concurrency-mt-unsafe): there is one thread
   }
-  WEFT_ASSIGN_OR_RETURN(const Report report, Examination(options, path, std::move(cases)).Run());
+  WEFT_ASSIGN_OR_RETURN(const Report report, CheckRun(options, path, std::move(cases)).Run());
   out << (options.json ? AsJson(report) : AsText(report));
-  const size_t failures = report.FailuresThatCount();
+  const size_t failures = report.CountFatalFailures();
   if (failures == 0) return absl::OkStatus();
   return absl::AbortedError(absl::StrCat(failures, failures == 1 ? " case" : " cases", " failed"));
 }

@@ -14,12 +14,12 @@ struct Options {
   // A path, a library's name, or what NCCL_NET_PLUGIN would be set to.
   std::string plugin;
   // Shell patterns, or the name of a level. An empty `include` selects all cases.
-  std::vector<std::string> chosen;
-  std::vector<std::string> left_out;
+  std::vector<std::string> include;
+  std::vector<std::string> exclude;
   // The ABI version. Defaults to the plugin's newest.
   std::optional<int> version;
   int device = 0;
-  Duration time_limit = std::chrono::seconds(30);
+  Duration timeout = std::chrono::seconds(30);
   int jobs = 2;
   // Counts failed promise.* cases for any plugin, and not only for Weft.
   bool strict = false;

@@ -10,7 +10,7 @@ namespace weft::check {
 namespace {
 
 using terminal::Json;
-using terminal::Tone;
+using terminal::Style;
 
 // Log lines shown per side in the text report. The JSON report has more.
 constexpr size_t kLinesShown = 4;
@@ -28,12 +28,12 @@ double Seconds(Duration time) {
 
 // Returns the last lines of each side. With two sides, a line starts with "sender" or "receiver",
 // so its first letter identifies the side.
-std::vector<std::string> LastLines(const Outcome& outcome) {
-  const std::vector<std::string>& log = outcome.log;
+std::vector<std::string> LastLines(const CaseResult& result) {
+  const std::vector<std::string>& log = result.log;
   std::vector<std::string> lines;
   for (size_t i = 0; i < log.size(); ++i) {
     const size_t later = i + kLinesShown;
-    const bool two = outcome.tried->sides == Sides::kTwo;
+    const bool two = result.test_case->sides == Sides::kTwo;
     if (later >= log.size() || (two && log[later].front() != log[i].front())) {
       lines.push_back(log[i]);
     }
@@ -44,46 +44,46 @@ std::vector<std::string> LastLines(const Outcome& outcome) {
 std::string SectionOf(const Report& report, Level level, const terminal::Palette& palette) {
   const bool counts = level == Level::kAbi || report.strict;
   terminal::Table table({{}, {}, {.align = terminal::Table::Align::kRight}, {}});
-  for (const Outcome& outcome : report.outcomes) {
-    if (outcome.tried->level() != level) continue;
-    const bool passed = outcome.verdict == Verdict::kPassed;
-    const bool skipped = outcome.verdict == Verdict::kSkipped;
-    const Tone bad = counts ? Tone::kBad : Tone::kDoubtful;
-    table.Add({{NameOf(outcome.verdict), passed    ? Tone::kGood
-                                         : skipped ? Tone::kPlain
-                                                   : bad},
-               {std::string(outcome.tried->name)},
-               {skipped ? "" : absl::StrFormat("%.1f s", Seconds(outcome.time))},
-               {passed ? std::string(outcome.tried->demand) : outcome.reason}});
+  for (const CaseResult& result : report.results) {
+    if (result.test_case->level() != level) continue;
+    const bool passed = result.verdict == Verdict::kPassed;
+    const bool skipped = result.verdict == Verdict::kSkipped;
+    const Style failure_style = counts ? Style::kError : Style::kWarning;
+    table.Add({{NameOf(result.verdict), passed    ? Style::kGood
+                                        : skipped ? Style::kPlain
+                                                  : failure_style},
+               {std::string(result.test_case->name)},
+               {skipped ? "" : absl::StrFormat("%.1f s", Seconds(result.time))},
+               {passed ? std::string(result.test_case->demand) : result.reason}});
     if (passed || skipped) continue;
-    for (const std::string& line : LastLines(outcome)) table.Add({{}, {}, {}, {"| " + line}});
+    for (const std::string& line : LastLines(result)) table.Add({{}, {}, {}, {"| " + line}});
   }
   if (table.empty()) return "";
   const char* heading = level == Level::kAbi ? "What NCCL relies on"
                         : counts ? "Weft's further promises"
                                  : "Weft's further promises, which another plugin need not keep";
   return absl::StrCat(
-      "\n", palette.Paint(Tone::kHeading, heading), "\n", table.Text(palette, "  "),
+      "\n", palette.Colorize(Style::kHeading, heading), "\n", table.Text(palette, "  "),
       absl::StrFormat("  %d passed, %d failed, %d skipped\n", report.Count(level, Verdict::kPassed),
                       report.Count(level, Verdict::kFailed),
                       report.Count(level, Verdict::kSkipped)));
 }
 
-Json Describe(const Case& described) {
-  return Json::Object({{"name", described.name},
-                       {"level", NameOf(described.level())},
-                       {"demand", described.demand}});
+Json Describe(const Case& test_case) {
+  return Json::Object({{"name", test_case.name},
+                       {"level", NameOf(test_case.level())},
+                       {"demand", test_case.demand}});
 }
 
 }  // namespace
 
 size_t Report::Count(Level level, Verdict verdict) const {
-  return static_cast<size_t>(std::ranges::count_if(outcomes, [&](const Outcome& outcome) {
-    return outcome.tried->level() == level && outcome.verdict == verdict;
+  return static_cast<size_t>(std::ranges::count_if(results, [&](const CaseResult& result) {
+    return result.test_case->level() == level && result.verdict == verdict;
   }));
 }
 
-size_t Report::FailuresThatCount() const {
+size_t Report::CountFatalFailures() const {
   return Count(Level::kAbi, Verdict::kFailed) +
          (strict ? Count(Level::kPromise, Verdict::kFailed) : 0);
 }
@@ -94,7 +94,7 @@ std::string AsText(const Report& report) {
       report.name ? absl::StrCat(*report.name, " (", report.path, ")") : report.path;
   if (report.version)
     absl::StrAppend(&title, ", ABI v", *report.version, ", device ", report.device);
-  return absl::StrCat(palette.Paint(Tone::kHeading, title), "\n",
+  return absl::StrCat(palette.Colorize(Style::kHeading, title), "\n",
                       SectionOf(report, Level::kAbi, palette),
                       SectionOf(report, Level::kPromise, palette));
 }
@@ -109,12 +109,12 @@ std::string AsJson(const Report& report) {
     totals.Set(NameOf(level), counts);
   }
   Json cases = Json::Array();
-  for (const Outcome& outcome : report.outcomes) {
-    Json row = Describe(*outcome.tried);
-    row.Set("result", NameOf(outcome.verdict));
-    row.Set("reason", outcome.verdict == Verdict::kPassed ? Json() : Json(outcome.reason));
-    row.Set("seconds", Seconds(outcome.time));
-    row.Set("log", outcome.verdict == Verdict::kFailed ? Json(outcome.log) : Json::Array());
+  for (const CaseResult& result : report.results) {
+    Json row = Describe(*result.test_case);
+    row.Set("result", NameOf(result.verdict));
+    row.Set("reason", result.verdict == Verdict::kPassed ? Json() : Json(result.reason));
+    row.Set("seconds", Seconds(result.time));
+    row.Set("log", result.verdict == Verdict::kFailed ? Json(result.log) : Json::Array());
     cases.Append(row);
   }
   return Json::Object({{"plugin", report.path},
@@ -122,7 +122,7 @@ std::string AsJson(const Report& report) {
                        {"abi", report.version},
                        {"device", report.device},
                        {"strict", report.strict},
-                       {"passed", report.FailuresThatCount() == 0},
+                       {"passed", report.CountFatalFailures() == 0},
                        {"totals", totals},
                        {"cases", cases}})
       .Text();

@@ -4,13 +4,13 @@
 #include <string>
 #include <vector>
 
-#include "cli/check/trials.h"
+#include "cli/check/runner.h"
 
 namespace weft::check {
 
 struct Report {
   size_t Count(Level level, Verdict verdict) const;
-  size_t FailuresThatCount() const;
+  size_t CountFatalFailures() const;
 
   std::string path;
   // Unset if the plugin did not load.
@@ -19,7 +19,7 @@ struct Report {
   int device;
   // Whether a failed promise.* case fails the whole check.
   bool strict;
-  std::vector<Outcome> outcomes;
+  std::vector<CaseResult> results;
 };
 
 std::string AsText(const Report& report);

@@ -10,118 +10,121 @@
 #include <cstdlib>
 #include <thread>
 
-#include "cli/check/watched_plugin.h"
+#include "cli/check/traced_plugin.h"
 
 namespace weft::check {
 namespace {
 
 // After this many polls a wait sleeps between polls, so that parallel cases can share a core.
-constexpr int kEagerPolls = 100;
-constexpr Duration kNap = std::chrono::microseconds(20);
+constexpr int kPollsBeforeSleep = 100;
+constexpr Duration kPollSleep = std::chrono::microseconds(20);
 
-class SideProcess final : public Side, public Referee {
+class SideProcess final : public CaseSide, public FailureHandler {
  public:
-  SideProcess(const Case& played, size_t index, const Subject& subject, Board& board,
-              driver::Line& line)
-      : Side(subject, index == 0, line),
-        case_(played),
+  SideProcess(const Case& test_case, size_t index, const PluginUnderTest& target,
+              SharedStatus& shared, driver::BootstrapSocket& bootstrap)
+      : CaseSide(target, index == 0, bootstrap),
+        case_(test_case),
         index_(index),
-        board_(board),
-        own_(board.sides[index]),
-        other_(board.sides[1 - index]) {}
+        shared_(shared),
+        own_(shared.sides[index]),
+        peer_(shared.sides[1 - index]) {}
 
-  void Play() {
+  void Run() {
     if (case_.name != kReloadCase) {
-      const InCall call(own_, "dlopen");
-      dlopen(subject().path.c_str(), RTLD_NOW | RTLD_LOCAL);
+      const ScopedCall call(own_, "dlopen");
+      dlopen(target().path.c_str(), RTLD_NOW | RTLD_LOCAL);
     }
     try {
       case_.body(*this);
       FinalizeRanks();
     } catch (const std::exception& error) {
-      Object(absl::StrCat("an exception escaped: ", error.what()));
+      FailNoThrow(absl::StrCat("an exception escaped: ", error.what()));
     }
     Exit();
   }
 
-  Facts& facts() override { return board_.facts; }
+  PluginFacts& facts() override { return shared_.facts; }
 
   std::unique_ptr<Rank> NewRank(int version) override {
-    if (subject().make_rank) return subject().make_rank(version);
+    if (target().make_rank) return target().make_rank(version);
     auto plugin = [&] {
-      const InCall call(own_, "dlopen");
-      return Succeed(Plugin::Load(subject().path, version));
+      const ScopedCall call(own_, "dlopen");
+      return RequireOk(Plugin::Load(target().path, version));
     }();
-    return std::make_unique<Rank>(std::make_unique<WatchedPlugin>(std::move(plugin), own_, users_),
-                                  subject().device);
+    return std::make_unique<Rank>(
+        std::make_unique<TracedPlugin>(std::move(plugin), own_, init_refs_), target().device);
   }
 
-  void FreezeOther() override { Signal(SIGSTOP, Whereabouts::State::kFrozen); }
-  void ThawOther() override { Signal(SIGCONT, Whereabouts::State::kRunning); }
-  void KillOther() override {
-    other_.doomed = true;
-    Signal(SIGKILL, Whereabouts::State::kGone);
+  void FreezePeer() override { SignalPeer(SIGSTOP, SideStatus::State::kFrozen); }
+  void ResumePeer() override { SignalPeer(SIGCONT, SideStatus::State::kRunning); }
+  void KillPeer() override {
+    peer_.kill_expected = true;
+    SignalPeer(SIGKILL, SideStatus::State::kExited);
   }
-  void AwaitOthersExit() override { AwaitOther(Whereabouts::State::kGone); }
+  void AwaitPeerExit() override { AwaitPeerState(SideStatus::State::kExited); }
 
   void Exit() override {
-    own_.finished = true;
+    own_.passed = true;
     // Not _exit: the plugin must survive the exit handlers that a real program runs.
     std::exit(0);  // NOLINT(concurrency-mt-unsafe)
   }
 
-  bool pedantic() const override { return subject().pedantic; }
-  void Fail(const std::string& reason, Where where) override {
-    Object(pedantic() ? absl::StrCat(where.file_name(), ":", where.line(), ": ", reason) : reason);
+  bool pedantic() const override { return target().pedantic; }
+  void Fail(const std::string& reason, SourceLocation where) override {
+    FailNoThrow(pedantic() ? absl::StrCat(where.file_name(), ":", where.line(), ": ", reason)
+                           : reason);
   }
-  void Object(const std::string& reason) override {
-    const bool alone = case_.sides == Sides::kOne;
-    Rule(Verdict::kFailed,
-         alone ? reason : absl::StrCat("at ", SideName(case_.sides, index_), ", ", reason));
+  void FailNoThrow(const std::string& reason) override {
+    const bool one_sided = case_.sides == Sides::kOne;
+    SetVerdictAndPause(
+        Verdict::kFailed,
+        one_sided ? reason : absl::StrCat("at ", SideName(case_.sides, index_), ", ", reason));
   }
-  void Skip(const std::string& reason) override { Rule(Verdict::kSkipped, reason); }
+  void Skip(const std::string& reason) override { SetVerdictAndPause(Verdict::kSkipped, reason); }
 
   // Has no timeout: the supervisor enforces it.
-  void Await(const char* what, absl::FunctionRef<bool()> condition, Where) override {
-    own_.awaited.store(what, std::memory_order_relaxed);
+  void Await(const char* what, absl::FunctionRef<bool()> condition, SourceLocation) override {
+    own_.waiting_for.store(what, std::memory_order_relaxed);
     for (int64_t polls = 0; !condition(); ++polls) {
-      own_.awaited.store(what, std::memory_order_relaxed);
-      polls < kEagerPolls ? std::this_thread::yield() : std::this_thread::sleep_for(kNap);
+      own_.waiting_for.store(what, std::memory_order_relaxed);
+      polls < kPollsBeforeSleep ? std::this_thread::yield()
+                                : std::this_thread::sleep_for(kPollSleep);
     }
-    own_.awaited.store(nullptr, std::memory_order_relaxed);
+    own_.waiting_for.store(nullptr, std::memory_order_relaxed);
   }
 
-  void Overhear(nccl::LogLevel level, const char* text) override {
+  void OnLog(nccl::LogLevel level, const char* text) override {
     if (level == nccl::LogLevel::kWarn) std::fprintf(stderr, "WARN %s\n", text);
     if (level == nccl::LogLevel::kInfo) std::fprintf(stderr, "INFO %s\n", text);
   }
 
  private:
-  void Rule(Verdict verdict, std::string_view reason) {
-    if (!board_.claimed.exchange(true)) {
-      board_.verdict = verdict;
-      board_.reason.Set(reason);
-      board_.ruled = true;
+  void SetVerdictAndPause(Verdict verdict, std::string_view reason) {
+    if (!shared_.verdict_claimed.exchange(true)) {
+      shared_.verdict = verdict;
+      shared_.reason.Set(reason);
+      shared_.verdict_ready = true;
     }
     while (true) pause();
   }
 
-  void Signal(int signal, Whereabouts::State effect) {
+  void SignalPeer(int signal, SideStatus::State expected) {
     // After the peer has exited, its pid may have been reused.
-    if (other_.state != Whereabouts::State::kGone) kill(other_.process, signal);
-    AwaitOther(effect);
+    if (peer_.state != SideStatus::State::kExited) kill(peer_.pid, signal);
+    AwaitPeerState(expected);
   }
 
-  void AwaitOther(Whereabouts::State state) {
-    while (other_.state != state) std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  void AwaitPeerState(SideStatus::State state) {
+    while (peer_.state != state) std::this_thread::sleep_for(std::chrono::milliseconds(1));
   }
 
   const Case& case_;
   const size_t index_;
-  Board& board_;
-  Whereabouts& own_;
-  Whereabouts& other_;
-  Users users_;
+  SharedStatus& shared_;
+  SideStatus& own_;
+  SideStatus& peer_;
+  InitRefCount init_refs_;
 };
 
 void SetLimits() {
@@ -136,14 +139,14 @@ void SetLimits() {
 
 }  // namespace
 
-void PlaySide(const Case& played, size_t index, const Subject& subject, Board& board,
-              driver::Line& line) {
+void RunSide(const Case& test_case, size_t index, const PluginUnderTest& target,
+             SharedStatus& shared, driver::BootstrapSocket& bootstrap) {
   SetLimits();
   // Unbuffered, so that a crash loses none of the plugin's output.
   std::setvbuf(stdout, nullptr, _IONBF, 0);
-  SideProcess side(played, index, subject, board, line);
-  Referee::Appoint(side);
-  side.Play();
+  SideProcess side(test_case, index, target, shared, bootstrap);
+  FailureHandler::Install(side);
+  side.Run();
   std::abort();
 }
 

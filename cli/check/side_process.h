@@ -1,12 +1,12 @@
 #pragma once
 
-#include "cli/check/board.h"
+#include "cli/check/shared_status.h"
 
 namespace weft::check {
 
 // The main function of the process that runs one side of a case. Exits with 0 if the side passes.
 // Otherwise writes the verdict to `shared`, and waits for the supervisor to kill it.
-[[noreturn]] void PlaySide(const Case& played, size_t index, const Subject& subject, Board& board,
-                           driver::Line& line);
+[[noreturn]] void RunSide(const Case& test_case, size_t index, const PluginUnderTest& target,
+                          SharedStatus& shared, driver::BootstrapSocket& bootstrap);
 
 }  // namespace weft::check

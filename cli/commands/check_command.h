@@ -24,8 +24,8 @@ class CheckCommand final : public Command {
                     "an interface is chosen")
         ->type_name("PLUGIN");
     app().add_flag("--list", list_, "List the cases, and run none");
-    AddPatterns("--case", options_.chosen, "Run only these: abi, promise, names or patterns");
-    AddPatterns("--skip", options_.left_out, "Leave these out");
+    AddPatterns("--case", options_.include, "Run only these: abi, promise, names or patterns");
+    AddPatterns("--skip", options_.exclude, "Leave these out");
     app()
         .add_option("--abi", options_.version, "The ABI version. Default: the plugin's newest")
         ->check(CLI::Range(6, 12));
@@ -33,7 +33,7 @@ class CheckCommand final : public Command {
         .add_option("--device", options_.device, "The plugin's device")
         ->check(CLI::Range(0, 127))
         ->capture_default_str();
-    AddTime("--timeout", options_.time_limit, "Fail a case that takes longer");
+    AddTime("--timeout", options_.timeout, "Fail a case that takes longer");
     app()
         .add_option("--jobs", options_.jobs, "Cases to run side by side")
         ->check(CLI::Range(1, 64))
@@ -50,9 +50,10 @@ class CheckCommand final : public Command {
   }
 
  private:
-  void AddPatterns(const char* option, std::vector<std::string>& patterns, const char* meaning) {
+  void AddPatterns(const char* option, std::vector<std::string>& patterns,
+                   const char* description) {
     app()
-        .add_option(option, patterns, meaning)
+        .add_option(option, patterns, description)
         ->type_name("CASE,...")
         ->delimiter(',')
         ->allow_extra_args(false);

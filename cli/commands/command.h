@@ -5,8 +5,8 @@
 #include <string>
 
 #include "absl/status/statusor.h"
-#include "cli/driver/line.h"
-#include "core/pinned.h"
+#include "cli/driver/bootstrap_socket.h"
+#include "core/non_movable.h"
 #include "core/units.h"
 
 // The headers in this directory parse arguments into options. Only main.cc includes them, since
@@ -15,18 +15,18 @@
 namespace weft::commands {
 
 // One subcommand of weft.
-class Command : Pinned {
+class Command : NonMovable {
  public:
   virtual ~Command() = default;
 
-  bool chosen() const { return app_.parsed(); }
+  bool selected() const { return app_.parsed(); }
   // InvalidArgument means exit status 2, and any other failure 1.
   virtual absl::Status Run() const = 0;
 
  protected:
   // `footer` is printed after the options in --help, and holds examples.
-  Command(CLI::App& parent, const char* name, const char* purpose, const std::string& footer)
-      : app_(*parent.add_subcommand(name, purpose)) {
+  Command(CLI::App& parent, const char* name, const char* description, const std::string& footer)
+      : app_(*parent.add_subcommand(name, description)) {
     app_.footer(footer);
     app_.add_flag("--json", json_, "Print JSON");
   }
@@ -34,7 +34,7 @@ class Command : Pinned {
   CLI::App& app() { return app_; }
   bool json() const { return json_; }
 
-  CLI::Option* AddTime(const char* option, Duration& target, const std::string& meaning) {
+  CLI::Option* AddTime(const char* option, Duration& target, const std::string& description) {
     const auto assign = [option, &target](const std::string& text) {
       const std::optional<Duration> time = ParseDuration(text);
       if (!time || *time < std::chrono::milliseconds(1)) {
@@ -42,18 +42,20 @@ class Command : Pinned {
       }
       target = *time;
     };
-    return app_.add_option_function<std::string>(option, assign, meaning)
+    return app_.add_option_function<std::string>(option, assign, description)
         ->type_name("TIME")
         ->default_str(FormatDuration(target));
   }
 
-  CLI::Option* AddAddress(const char* option, std::string& target, const std::string& meaning) {
+  CLI::Option* AddAddress(const char* option, std::string& target, const std::string& description) {
     const auto assign = [option, &target](const std::string& text) {
-      const absl::Status form = driver::Line::CheckAddress(text);
-      if (!form.ok()) throw CLI::ValidationError(option, std::string(form.message()));
+      const absl::Status status = driver::BootstrapSocket::CheckAddress(text);
+      if (!status.ok()) throw CLI::ValidationError(option, std::string(status.message()));
       target = text;
     };
-    return app().add_option_function<std::string>(option, assign, meaning)->type_name("HOST:PORT");
+    return app()
+        .add_option_function<std::string>(option, assign, description)
+        ->type_name("HOST:PORT");
   }
 
  private:
@@ -63,7 +65,7 @@ class Command : Pinned {
 
 // Turns an error into a CLI11 validation error. Call only during argument parsing.
 template <typename T>
-T ValueOf(const char* option, absl::StatusOr<T> parsed) {
+T ValueOrThrow(const char* option, absl::StatusOr<T> parsed) {
   if (!parsed.ok()) throw CLI::ValidationError(option, std::string(parsed.status().message()));
   return *std::move(parsed);
 }
@@ -73,10 +75,10 @@ T ValueOf(const char* option, absl::StatusOr<T> parsed) {
 inline std::string InstalledPlugin() {
   constexpr const char* kFile = "libnccl-net-weft.so";
   std::error_code error;
-  const auto beside =
+  const auto installed =
       std::filesystem::read_symlink("/proc/self/exe", error).parent_path().parent_path() / "lib" /
       kFile;
-  return std::filesystem::exists(beside, error) ? beside.string() : kFile;
+  return std::filesystem::exists(installed, error) ? installed.string() : kFile;
 }
 
 }  // namespace weft::commands

@@ -15,8 +15,8 @@ class DemoCommand final : public Command {
                 "  weft demo\n"
                 "  FI_PROVIDER=shm weft demo --ranks 8 --max-size 1M") {
     const auto set_size = [this](const std::string& text) {
-      options_.largest_size = ParseSize(text).value_or(0);
-      if (options_.largest_size < 8 || options_.largest_size > uint64_t{1} << 30) {
+      options_.max_size = ParseSize(text).value_or(0);
+      if (options_.max_size < 8 || options_.max_size > uint64_t{1} << 30) {
         throw CLI::ValidationError("--max-size", "must be a size from 8 to 1G");
       }
     };

@@ -23,10 +23,10 @@ class DoctorCommand final : public Command {
     AddAddress("--peer", options_.peer, "Test every rail to the host that listens there")
         ->excludes(listen);
     AddTime("--wait", options_.wait, "How long the other host may take to turn up");
-    AddTime("--timeout", options_.terms.timeout, "The limit for Weft's start, and for each rail");
-    AddTime("--time", options_.terms.time, "About how long each bandwidth is measured");
+    AddTime("--timeout", options_.params.timeout, "The limit for Weft's start, and for each rail");
+    AddTime("--time", options_.params.time, "About how long each bandwidth is measured");
     app()
-        .add_option("--slow-below", options_.terms.least_percent,
+        .add_option("--slow-below", options_.params.slow_below_percent,
                     "A rail is slow below this share of its siblings' bandwidth")
         ->type_name("PERCENT")
         ->capture_default_str();
@@ -41,7 +41,7 @@ class DoctorCommand final : public Command {
     if (report.healthy) return absl::OkStatus();
     const doctor::Finding& first = report.findings.front();
     return absl::FailedPreconditionError(
-        absl::StrCat(first.place == doctor::Finding::Place::kPeer ? "the peer is " : "",
+        absl::StrCat(first.location == doctor::Finding::Location::kPeer ? "the peer is " : "",
                      "unhealthy: ", first.text));
   }
 

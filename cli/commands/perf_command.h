@@ -24,12 +24,12 @@ class PerfCommand final : public Command {
         .add_option("--rounds", options_.rounds, "Runs of each, of which the median counts")
         ->check(CLI::Range(1, 1000))
         ->capture_default_str();
-    AddTime("--time", options_.effort.time, "About how long each run measures");
+    AddTime("--time", options_.length.time, "About how long each run measures");
     app()
-        .add_option("--count", options_.effort.operations,
+        .add_option("--count", options_.length.operations,
                     "Measure this many operations (per comm) instead")
         ->check(CLI::Range(1, 1000000000));
-    AddTime("--timeout", options_.time_limit, "Give up on a run, or on the other side, after this");
+    AddTime("--timeout", options_.timeout, "Give up on a run, or on the other side, after this");
     app()
         .add_option("--device", options_.devices, "The plugin's device; several, as 0,1, are fused")
         ->delimiter(',')
@@ -60,11 +60,11 @@ class PerfCommand final : public Command {
 
   void ParseLists() {
     for (const std::string& text : plugins_) {
-      options_.contenders.push_back(ValueOf("--plugin", perf::ParseContender(text)));
+      options_.candidates.push_back(ValueOrThrow("--plugin", perf::ParseCandidate(text)));
     }
-    if (plugins_.empty()) options_.contenders.push_back({"weft", InstalledPlugin(), {}});
+    if (plugins_.empty()) options_.candidates.push_back({"weft", InstalledPlugin(), {}});
     for (const std::string& text : workloads_) {
-      options_.workloads.push_back(ValueOf("--workload", perf::ParseWorkload(text)));
+      options_.workloads.push_back(ValueOrThrow("--workload", perf::ParseWorkload(text)));
     }
     if (!plugins_.empty() && std::ranges::all_of(options_.workloads, perf::IsOneSided)) {
       throw CLI::ValidationError("--plugin", "one-sided workloads take no plugin");

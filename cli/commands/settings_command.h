@@ -16,20 +16,20 @@ class SettingsCommand final : public Command {
                 "Examples:\n"
                 "  weft settings | grep TIMEOUT\n"
                 "  weft settings --ofi --json") {
-    app().add_flag("--ofi", of_ofi_, "Print what becomes of each OFI_NCCL_ variable instead");
+    app().add_flag("--ofi", list_ofi_, "Print what becomes of each OFI_NCCL_ variable instead");
   }
 
   absl::Status Run() const override {
     if (json()) {
-      std::cout << (of_ofi_ ? settings::OfiVariablesAsJson() : settings::SettingsAsJson());
+      std::cout << (list_ofi_ ? settings::OfiVariablesAsJson() : settings::SettingsAsJson());
     } else {
-      std::cout << (of_ofi_ ? OfiVariablesReference() : SettingsReference());
+      std::cout << (list_ofi_ ? OfiVariablesReference() : SettingsReference());
     }
     return absl::OkStatus();
   }
 
  private:
-  bool of_ofi_ = false;
+  bool list_ofi_ = false;
 };
 
 }  // namespace weft::commands

@@ -21,7 +21,7 @@ class StatusCommand final : public Command {
                 "  weft status /shared/weft/1234 --rank 5 --rails --peers\n"
                 "  weft status /shared/weft/1234 --trace") {
     app()
-        .add_option("folder", options_.folder, "Where the job writes its metrics")
+        .add_option("folder", options_.directory, "Where the job writes its metrics")
         ->envname("WEFT_METRICS_DIR")
         ->type_name("FOLDER");
     auto* ranks = app()
@@ -31,7 +31,7 @@ class StatusCommand final : public Command {
                       ->type_name("RANK");
     auto* rails = app().add_flag("--rails", options_.rails, "Show each device and rail too");
     auto* peers = app().add_flag("--peers", options_.peers, "Show each peer too");
-    AddTime("--min-wait", options_.least_wait, "Blame no one for a shorter wait");
+    AddTime("--min-wait", options_.min_wait, "Ignore waits shorter than this");
     auto* watch = app().add_flag("--watch", watch_, "Refresh until interrupted, with rates");
     AddTime("--interval", options_.refresh, "Between refreshes")->needs(watch);
     app()
@@ -40,7 +40,7 @@ class StatusCommand final : public Command {
         ->excludes(watch, ranks, rails, peers);
     app().callback([this] {
       options_.json = json();
-      if (options_.folder.empty()) {
+      if (options_.directory.empty()) {
         throw CLI::ValidationError("name the job's folder of metrics, or set WEFT_METRICS_DIR");
       }
     });

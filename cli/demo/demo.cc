@@ -5,36 +5,36 @@
 
 #include "absl/strings/str_format.h"
 #include "cli/demo/ring.h"
-#include "cli/driver/child.h"
-#include "cli/driver/line.h"
+#include "cli/driver/bootstrap_socket.h"
+#include "cli/driver/child_process.h"
 #include "cli/driver/rank.h"
 #include "cli/terminal/json.h"
-#include "core/pages.h"
+#include "core/mapped_pages.h"
 #include "core/units.h"
 
 namespace weft::demo {
 namespace {
 
+using driver::BootstrapSocket;
 using driver::Handle;
-using driver::Line;
 using terminal::Json;
 
 // Applies to each message size separately.
-constexpr Duration kPatience = std::chrono::minutes(2);
+constexpr Duration kTimeout = std::chrono::minutes(2);
 
 struct Row {
   uint64_t nanoseconds;
   uint64_t wrong_values;
 };
 
-std::vector<uint64_t> SizesUpTo(uint64_t largest) {
+std::vector<uint64_t> SizesUpTo(uint64_t max_size) {
   std::vector<uint64_t> sizes;
-  for (uint64_t size = 8; size <= largest; size *= 2) sizes.push_back(size);
+  for (uint64_t size = 8; size <= max_size; size *= 2) sizes.push_back(size);
   return sizes;
 }
 
 // The value differs by position and round, so that misplaced or stale data is detected.
-uint32_t Seed(size_t index, uint64_t round) {
+uint32_t PatternAt(size_t index, uint64_t round) {
   return static_cast<uint32_t>((index + 1) * 2654435761U + round * 40503U);
 }
 
@@ -45,7 +45,7 @@ absl::StatusOr<Row> Measure(Ring& ring, std::span<uint32_t> values, size_t rank,
   std::vector<Duration> times;
   uint64_t wrong_values = 0;
   for (uint64_t round = 0; round < rounds; ++round) {
-    for (size_t i = 0; i < values.size(); ++i) values[i] = Seed(i, round) * weight;
+    for (size_t i = 0; i < values.size(); ++i) values[i] = PatternAt(i, round) * weight;
     // An empty all-reduce is a barrier. It keeps filling and checking out of the measured time.
     WEFT_RETURN_IF_ERROR(ring.AllReduce(values.first(0)));
     const Instant start = Clock::now();
@@ -53,7 +53,7 @@ absl::StatusOr<Row> Measure(Ring& ring, std::span<uint32_t> values, size_t rank,
     times.push_back(Clock::now() - start);
     WEFT_RETURN_IF_ERROR(ring.AllReduce(values.first(0)));
     for (size_t i = 0; i < values.size(); ++i) {
-      wrong_values += values[i] == Seed(i, round) * total_weight ? 0 : 1;
+      wrong_values += values[i] == PatternAt(i, round) * total_weight ? 0 : 1;
     }
   }
   std::ranges::sort(times);
@@ -61,21 +61,21 @@ absl::StatusOr<Row> Measure(Ring& ring, std::span<uint32_t> values, size_t rank,
              wrong_values};
 }
 
-absl::Status RunRank(const Options& options, size_t index, Line& parent) {
-  WEFT_ASSIGN_OR_RETURN(const Pages data, Pages::Map(options.largest_size));
-  WEFT_ASSIGN_OR_RETURN(const Pages staging, Pages::Map(Ring::kStagingBytes));
-  WEFT_ASSIGN_OR_RETURN(const auto rank, driver::Rank::Start(options.plugin));
-  const auto swap = [&parent](const auto& ours) -> absl::StatusOr<std::vector<Handle>> {
+absl::Status RunRank(const Options& options, size_t index, BootstrapSocket& parent) {
+  WEFT_ASSIGN_OR_RETURN(const MappedPages data, MappedPages::Map(options.max_size));
+  WEFT_ASSIGN_OR_RETURN(const MappedPages staging, MappedPages::Map(Ring::kStagingBytes));
+  WEFT_ASSIGN_OR_RETURN(const auto rank, driver::Rank::Create(options.plugin));
+  const auto exchange = [&parent](const auto& ours) -> absl::StatusOr<std::vector<Handle>> {
     WEFT_RETURN_IF_ERROR(parent.WriteAll(ours));
     return parent.ReadAll<Handle>(1);
   };
-  WEFT_ASSIGN_OR_RETURN(const auto pipes, rank->Connect(1, swap));
+  WEFT_ASSIGN_OR_RETURN(const auto comms, rank->Connect(1, exchange));
   if (index == 0) WEFT_RETURN_IF_ERROR(parent.WriteText(rank->provider()));
-  WEFT_RETURN_IF_ERROR(pipes.sending[0]->Register(data.bytes()));
-  WEFT_RETURN_IF_ERROR(pipes.receiving[0]->Register(staging.bytes()));
+  WEFT_RETURN_IF_ERROR(comms.sending[0]->Register(data.bytes()));
+  WEFT_RETURN_IF_ERROR(comms.receiving[0]->Register(staging.bytes()));
 
-  Ring ring(index, options.ranks, *pipes.sending[0], *pipes.receiving[0], staging.bytes());
-  for (const uint64_t size : SizesUpTo(options.largest_size)) {
+  Ring ring(index, options.ranks, *comms.sending[0], *comms.receiving[0], staging.bytes());
+  for (const uint64_t size : SizesUpTo(options.max_size)) {
     const std::span values(reinterpret_cast<uint32_t*>(data.bytes().data()), size / 4);
     WEFT_ASSIGN_OR_RETURN(const Row row, Measure(ring, values, index, options.ranks));
     WEFT_RETURN_IF_ERROR(parent.Write(row));
@@ -83,28 +83,29 @@ absl::Status RunRank(const Options& options, size_t index, Line& parent) {
   return absl::OkStatus();
 }
 
-absl::Status FormRing(std::vector<Line>& lines) {
-  for (size_t i = 0; i < lines.size(); ++i) {
-    WEFT_ASSIGN_OR_RETURN(const Handle handle, lines[(i + 1) % lines.size()].Read<Handle>());
-    WEFT_RETURN_IF_ERROR(lines[i].Write(handle));
+absl::Status FormRing(std::vector<BootstrapSocket>& sockets) {
+  for (size_t i = 0; i < sockets.size(); ++i) {
+    WEFT_ASSIGN_OR_RETURN(const Handle handle, sockets[(i + 1) % sockets.size()].Read<Handle>());
+    WEFT_RETURN_IF_ERROR(sockets[i].Write(handle));
   }
   return absl::OkStatus();
 }
 
 // Returns the slowest rank's time and the total of wrong values.
-absl::StatusOr<Row> Gather(std::vector<Line>& lines) {
+absl::StatusOr<Row> Gather(std::vector<BootstrapSocket>& sockets) {
   Row total{};
-  for (Line& line : lines) {
-    WEFT_ASSIGN_OR_RETURN(const Row row, line.Read<Row>());
+  for (BootstrapSocket& bootstrap : sockets) {
+    WEFT_ASSIGN_OR_RETURN(const Row row, bootstrap.Read<Row>());
     total.nanoseconds = std::max(total.nanoseconds, row.nanoseconds);
     total.wrong_values += row.wrong_values;
   }
   return total;
 }
 
-absl::Status PrintRows(const Options& options, std::vector<Line>& lines, std::ostream& out) {
+absl::Status PrintRows(const Options& options, std::vector<BootstrapSocket>& sockets,
+                       std::ostream& out) {
   const auto ranks = static_cast<double>(options.ranks);
-  WEFT_ASSIGN_OR_RETURN(const std::string provider, lines.front().ReadText(kPatience));
+  WEFT_ASSIGN_OR_RETURN(const std::string provider, sockets.front().ReadText(kTimeout));
   if (!options.json) {
     out << absl::StrFormat("Ring all-reduce of 32-bit integers among %d processes%s%s\n\n",
                            options.ranks, provider.empty() ? "" : ", on libfabric's provider ",
@@ -114,8 +115,8 @@ absl::Status PrintRows(const Options& options, std::vector<Line>& lines, std::os
   }
   Json sizes = Json::Array();
   uint64_t all_wrong = 0;
-  for (const uint64_t size : SizesUpTo(options.largest_size)) {
-    WEFT_ASSIGN_OR_RETURN(const Row row, Gather(lines));
+  for (const uint64_t size : SizesUpTo(options.max_size)) {
+    WEFT_ASSIGN_OR_RETURN(const Row row, Gather(sockets));
     const double microseconds = static_cast<double>(row.nanoseconds) / 1000;
     const double rate = static_cast<double>(size) / static_cast<double>(row.nanoseconds);
     const double bus_rate = rate * 2 * (ranks - 1) / ranks;
@@ -144,24 +145,24 @@ absl::Status PrintRows(const Options& options, std::vector<Line>& lines, std::os
 
 absl::Status Run(const Options& options, std::ostream& out) {
   driver::DefaultToLoopback();
-  std::vector<Line> lines;
-  std::vector<driver::Child> children;
+  std::vector<BootstrapSocket> sockets;
+  std::vector<driver::ChildProcess> children;
   for (size_t index = 0; index < options.ranks; ++index) {
-    WEFT_ASSIGN_OR_RETURN(auto ends, Line::Pair(kPatience));
-    WEFT_ASSIGN_OR_RETURN(
-        auto child, driver::Child::Fork([&] { return RunRank(options, index, ends.second); }));
+    WEFT_ASSIGN_OR_RETURN(auto ends, BootstrapSocket::CreatePair(kTimeout));
+    WEFT_ASSIGN_OR_RETURN(auto child, driver::ChildProcess::Fork(
+                                          [&] { return RunRank(options, index, ends.second); }));
     children.push_back(std::move(child));
-    lines.push_back(std::move(ends.first));
+    sockets.push_back(std::move(ends.first));
   }
-  absl::Status status = FormRing(lines);
-  if (status.ok()) status = PrintRows(options, lines, out);
+  absl::Status status = FormRing(sockets);
+  if (status.ok()) status = PrintRows(options, sockets, out);
   if (absl::IsUnavailable(status)) {
-    const Instant deadline = Clock::now() + driver::Child::kTimeToExplain;
-    for (driver::Child& child : children) child.Await(deadline - Clock::now()).IgnoreError();
+    const Instant deadline = Clock::now() + driver::ChildProcess::kExitGracePeriod;
+    for (driver::ChildProcess& child : children) child.Await(deadline - Clock::now()).IgnoreError();
     return absl::AbortedError("a rank stopped early");
   }
   WEFT_RETURN_IF_ERROR(status);
-  for (driver::Child& child : children) WEFT_RETURN_IF_ERROR(child.Await(kPatience));
+  for (driver::ChildProcess& child : children) WEFT_RETURN_IF_ERROR(child.Await(kTimeout));
   return absl::OkStatus();
 }
 

@@ -11,7 +11,7 @@ namespace weft::demo {
 struct Options {
   std::string plugin;
   size_t ranks = 4;
-  uint64_t largest_size = uint64_t{64} << 20;
+  uint64_t max_size = uint64_t{64} << 20;
   bool json = false;
 };
 

@@ -87,7 +87,7 @@ absl::StatusOr<bool> Ring::AdvanceReceive(std::span<uint32_t> incoming, uint64_t
 }
 
 std::span<std::byte> Ring::SlotOf(uint64_t message) const {
-  return staging_.subspan(message % driver::Pipe::kDepth * kSliceBytes, kSliceBytes);
+  return staging_.subspan(message % driver::CommDriver::kDepth * kSliceBytes, kSliceBytes);
 }
 
 }  // namespace weft::demo

@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <span>
 
-#include "cli/driver/pipe.h"
+#include "cli/driver/comm_driver.h"
 
 namespace weft::demo {
 
@@ -13,10 +13,10 @@ class Ring {
  public:
   // NCCL's default for its Simple protocol.
   static constexpr size_t kSliceBytes = size_t{512} << 10;
-  static constexpr size_t kStagingBytes = driver::Pipe::kDepth * kSliceBytes;
+  static constexpr size_t kStagingBytes = driver::CommDriver::kDepth * kSliceBytes;
 
   // `staging` must be registered with `from_previous`, and the values to reduce with `to_next`.
-  Ring(size_t rank, size_t ranks, driver::Pipe& to_next, driver::Pipe& from_previous,
+  Ring(size_t rank, size_t ranks, driver::CommDriver& to_next, driver::CommDriver& from_previous,
        std::span<std::byte> staging)
       : rank_(rank),
         ranks_(ranks),
@@ -37,8 +37,8 @@ class Ring {
 
   const size_t rank_;
   const size_t ranks_;
-  driver::Pipe& to_next_;
-  driver::Pipe& from_previous_;
+  driver::CommDriver& to_next_;
+  driver::CommDriver& from_previous_;
   const std::span<std::byte> staging_;
 };
 

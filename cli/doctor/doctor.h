@@ -13,13 +13,13 @@ struct Options {
   std::string peer;
   // How long to wait for the other host to connect or listen.
   Duration wait = std::chrono::minutes(2);
-  Terms terms;
+  TestParams params;
   // Whether findings of severity kAdvice also make the report unhealthy.
   bool strict = false;
 };
 
 // Both fail with InvalidArgument.
-absl::Status CheckTerms(const Terms& terms);
+absl::Status CheckTestParams(const TestParams& params);
 absl::Status CheckOptions(const Options& options);
 
 // Forks, so the calling process must be single-threaded.

@@ -9,7 +9,7 @@ namespace weft::doctor {
 
 // Makes a finding from a plugin message. If the message ends with a suggested fix, splits that off.
 inline Finding FindingFrom(Finding::Severity severity, std::string_view message,
-                           std::string_view fix_otherwise) {
+                           std::string_view default_fix) {
   for (const std::string_view marker :
        {". Add to the job script: ", ". Install ", ": check that ", "; give every ", "; set "}) {
     const size_t at = message.find(marker);
@@ -18,7 +18,7 @@ inline Finding FindingFrom(Finding::Severity severity, std::string_view message,
     fix.front() = absl::ascii_tolower(static_cast<unsigned char>(fix.front()));
     return {severity, std::string(message.substr(0, at)), fix};
   }
-  return {severity, std::string(message), std::string(fix_otherwise)};
+  return {severity, std::string(message), std::string(default_fix)};
 }
 
 }  // namespace weft::doctor

@@ -2,9 +2,9 @@
 
 #include "cli/terminal/json.h"
 
+#include "cli/doctor/diagnosis.h"
 #include "cli/doctor/output.h"
-#include "cli/doctor/verdict.h"
-#include "protocols/link/handle.h"
+#include "protocols/control/connect_handle.h"
 
 namespace weft::doctor {
 namespace {
@@ -18,13 +18,13 @@ Json NullUnless(bool known, const T& value) {
 
 Json NullIfEmpty(const std::string& text) { return NullUnless(!text.empty(), text); }
 
-Json JsonOf(const Software& software) {
-  return Json::Object({{"path", NullIfEmpty(software.path)},
-                       {"version", NullIfEmpty(software.version)},
-                       {"why_absent", NullIfEmpty(software.why_absent)}});
+Json JsonOf(const LibraryInfo& library) {
+  return Json::Object({{"path", NullIfEmpty(library.path)},
+                       {"version", NullIfEmpty(library.version)},
+                       {"why_absent", NullIfEmpty(library.why_absent)}});
 }
 
-Json JsonOf(const KeptNic& nic) {
+Json JsonOf(const SelectedNic& nic) {
   return Json::Object(
       {{"name", nic.name},
        {"device", nic.device},
@@ -43,23 +43,23 @@ Json JsonOf(const SettingInUse& setting) {
 }
 
 Json JsonOf(const RailReport& rail) {
-  const bool works = rail.works();
+  const bool ok = rail.ok();
   const double latency = std::chrono::duration<double, std::micro>(rail.latency()).count();
   return Json::Object(
       {{"nic", rail.nic.name},
        {"peer_nic", rail.peer_nic.name},
-       {"verdict", VerdictOn(rail)},
-       {"latency_microseconds", NullUnless(works, latency)},
-       {"bytes_per_second_out", NullUnless(works, rail.here.bytes_per_second)},
-       {"bytes_per_second_in", NullUnless(works, rail.there.bytes_per_second)},
-       {"bytes_checked", NullUnless(works, rail.here.checked_bytes + rail.there.checked_bytes)}});
+       {"verdict", VerdictOf(rail)},
+       {"latency_microseconds", NullUnless(ok, latency)},
+       {"bytes_per_second_out", NullUnless(ok, rail.local.bytes_per_second)},
+       {"bytes_per_second_in", NullUnless(ok, rail.remote.bytes_per_second)},
+       {"bytes_checked", NullUnless(ok, rail.local.checked_bytes + rail.remote.checked_bytes)}});
 }
 
 Json JsonOf(const Finding& finding) {
   constexpr std::array kPlaces = {"here", "peer", "between"};
   return Json::Object(
       {{"severity", finding.severity == Finding::Severity::kAdvice ? "advice" : "problem"},
-       {"where", kPlaces[static_cast<size_t>(finding.place)]},
+       {"where", kPlaces[static_cast<size_t>(finding.location)]},
        {"text", finding.text},
        {"fix", NullIfEmpty(finding.fix)}});
 }
@@ -71,7 +71,7 @@ Json ListOf(const std::vector<T>& items) {
   return list;
 }
 
-Json JsonOf(const Checkup& node) {
+Json JsonOf(const NodeReport& node) {
   const bool started = node.started();
   return Json::Object(
       {{"host", node.host},
@@ -80,13 +80,13 @@ Json JsonOf(const Checkup& node) {
        {"cuda", JsonOf(node.cuda)},
        {"gpus", node.gpus},
        {"provider", NullUnless(started, node.provider)},
-       {"protocol", NullUnless(started, link::NameOf(link::ProtocolId{node.protocol}))},
+       {"protocol", NullUnless(started, control::NameOf(control::ProtocolId{node.protocol}))},
        {"gpudirect", node.gpu_direct},
-       {"gpudirect_detail", NullIfEmpty(node.about_gpu_direct)},
-       {"failover_detail", NullIfEmpty(node.about_failover)},
-       {"nccl_protocols", NullUnless(started, link::NcclProtoFor(node.ll_protocols))},
+       {"gpudirect_detail", NullIfEmpty(node.gpu_direct_detail)},
+       {"failover_detail", NullIfEmpty(node.failover_detail)},
+       {"nccl_protocols", NullUnless(started, control::NcclProtoFor(node.ll_protocols))},
        {"locked_memory_limit_bytes",
-        NullUnless(node.lockable_bytes != Checkup::kUnlimited, node.lockable_bytes)},
+        NullUnless(node.lockable_bytes != NodeReport::kUnlimited, node.lockable_bytes)},
        {"nics", ListOf(node.nics)},
        {"rejected", ListOf(node.rejected)}});
 }

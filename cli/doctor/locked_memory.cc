@@ -9,15 +9,15 @@
 
 #include "absl/strings/str_cat.h"
 #include "core/units.h"
-#include "fabric/sysfs.h"
+#include "fabric/topo/sysfs.h"
 
 namespace weft::doctor {
 namespace {
 
 // NCCL registers several MiB for each connection, and a rank has hundreds.
-constexpr uint64_t kLeastForAJob = uint64_t{1} << 30;
+constexpr uint64_t kMinLockableBytes = uint64_t{1} << 30;
 
-bool MayExceedTheLimit() {
+bool HasIpcLockCapability() {
   __user_cap_header_struct header{.version = _LINUX_CAPABILITY_VERSION_3};
   std::array<__user_cap_data_struct, _LINUX_CAPABILITY_U32S_3> sets{};
   // CAP_IPC_LOCK has no effect inside a user namespace, which maps less than the full uid range.
@@ -29,21 +29,21 @@ bool MayExceedTheLimit() {
 }  // namespace
 
 uint64_t LockableBytes() {
-  static_assert(RLIM_INFINITY == Checkup::kUnlimited);
+  static_assert(RLIM_INFINITY == NodeReport::kUnlimited);
   rlimit limit{};
   getrlimit(RLIMIT_MEMLOCK, &limit);
   return limit.rlim_cur;
 }
 
-void JudgeLockedMemory(Checkup& checkup) {
-  if (auto finding = FindingOnLockedMemory(checkup.lockable_bytes, MayExceedTheLimit())) {
-    checkup.findings.push_back(*std::move(finding));
+void CheckLockedMemory(NodeReport& report) {
+  if (auto finding = LockedMemoryFinding(report.lockable_bytes, HasIpcLockCapability())) {
+    report.findings.push_back(*std::move(finding));
   }
 }
 
-std::optional<Finding> FindingOnLockedMemory(uint64_t lockable_bytes, bool exempt) {
-  if (lockable_bytes == Checkup::kUnlimited) return std::nullopt;
-  const bool too_little = !exempt && lockable_bytes < kLeastForAJob;
+std::optional<Finding> LockedMemoryFinding(uint64_t lockable_bytes, bool exempt) {
+  if (lockable_bytes == NodeReport::kUnlimited) return std::nullopt;
+  const bool too_little = !exempt && lockable_bytes < kMinLockableBytes;
   return Finding{
       too_little ? Finding::Severity::kProblem : Finding::Severity::kAdvice,
       absl::StrCat("only ", FormatSize(lockable_bytes), " of memory may be locked, so ",

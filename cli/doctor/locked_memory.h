@@ -8,8 +8,8 @@ namespace weft::doctor {
 uint64_t LockableBytes();
 
 // Adds a finding if the limit is finite. Call only if the node's NICs pin registered memory.
-void JudgeLockedMemory(Checkup& checkup);
+void CheckLockedMemory(NodeReport& report);
 // `exempt` means that this process may exceed the limit (CAP_IPC_LOCK).
-std::optional<Finding> FindingOnLockedMemory(uint64_t lockable_bytes, bool exempt);
+std::optional<Finding> LockedMemoryFinding(uint64_t lockable_bytes, bool exempt);
 
 }  // namespace weft::doctor

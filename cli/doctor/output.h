@@ -3,7 +3,7 @@
 #include <string>
 
 #include "cli/doctor/report.h"
-#include "cli/terminal/colour.h"
+#include "cli/terminal/palette.h"
 
 namespace weft::doctor {
 

@@ -12,14 +12,14 @@ namespace weft::doctor {
 namespace {
 
 // NOLINTBEGIN(concurrency-mt-unsafe): this runs before any thread starts.
-std::string_view ValueOfVariable(const char* name) {
+std::string_view GetEnv(const char* name) {
   const char* value = std::getenv(name);
   return value != nullptr ? value : "";
 }
 
-void TryToLoad(const std::string& file, Checkup& checkup) {
+void TryToLoad(const std::string& file, NodeReport& report) {
   if (dlopen(file.c_str(), RTLD_NOW | RTLD_LOCAL) != nullptr) return;
-  checkup.findings.push_back(
+  report.findings.push_back(
       {Finding::Severity::kProblem, absl::StrCat("NCCL cannot load the plugin: ", dlerror()),
        "set NCCL_NET_PLUGIN=weft, and put the plugin's folder on LD_LIBRARY_PATH"});
 }
@@ -27,15 +27,15 @@ void TryToLoad(const std::string& file, Checkup& checkup) {
 
 }  // namespace
 
-void JudgePluginSearch(Checkup& checkup) {
-  const auto plugins = ParseList(ValueOfVariable("NCCL_NET_PLUGIN"));
-  if (plugins.empty() && absl::EqualsIgnoreCase(ValueOfVariable("NCCL_NET"), "Weft")) {
-    TryToLoad("libnccl-net.so", checkup);
+void CheckPluginSearch(NodeReport& report) {
+  const auto plugins = ParseList(GetEnv("NCCL_NET_PLUGIN"));
+  if (plugins.empty() && absl::EqualsIgnoreCase(GetEnv("NCCL_NET"), "Weft")) {
+    TryToLoad("libnccl-net.so", report);
   }
   for (const std::string& name : plugins) {
     if (!absl::StrContains(name, "weft")) continue;
     TryToLoad(absl::StrContains(name, ".so") ? name : absl::StrCat("libnccl-net-", name, ".so"),
-              checkup);
+              report);
   }
 }
 

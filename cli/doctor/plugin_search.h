@@ -5,6 +5,6 @@
 namespace weft::doctor {
 
 // If NCCL's variables select Weft, loads the plugin as NCCL would, and reports a failure to load.
-void JudgePluginSearch(Checkup& checkup);
+void CheckPluginSearch(NodeReport& report);
 
 }  // namespace weft::doctor

@@ -1,76 +1,83 @@
 #include "cli/doctor/rail_tester.h"
 
-#include "cli/doctor/exercise.h"
-#include "cli/doctor/packing.h"
+#include "cli/doctor/rail_benchmark.h"
+#include "cli/doctor/serialize.h"
 
 namespace weft::doctor {
 namespace {
 
 // Extra time for the peer to kill a hung subprocess and report that.
-constexpr Duration kSlack = std::chrono::seconds(15);
+constexpr Duration kPeerGracePeriod = std::chrono::seconds(15);
 
-Reading LossOfWorker(const absl::Status& loss) {
-  return {absl::IsDeadlineExceeded(loss) ? Reading::Outcome::kHung : Reading::Outcome::kCrashed,
-          std::string(loss.message())};
+RailResult ResultFromSubprocessError(const absl::Status& error) {
+  return {
+      absl::IsDeadlineExceeded(error) ? RailResult::Outcome::kHung : RailResult::Outcome::kCrashed,
+      std::string(error.message())};
 }
 
 }  // namespace
 
 template <typename T>
-absl::StatusOr<T> RailTester::Swap(const T& ours) {
-  WEFT_RETURN_IF_ERROR(peer_.WriteText(Pack(ours)));
-  return Unpack<T>(peer_.ReadText(LimitOfAnExercise(terms_) + kSlack));
+absl::StatusOr<T> RailTester::Exchange(const T& ours) {
+  WEFT_RETURN_IF_ERROR(peer_.WriteText(Serialize(ours)));
+  return Deserialize<T>(peer_.ReadText(BenchmarkTimeout(params_) + kPeerGracePeriod));
 }
 
-absl::StatusOr<RailReport> RailTester::Test(const KeptNic& nic, const KeptNic& peer_nic) {
-  const Opening ours = Open(nic.name);
-  WEFT_ASSIGN_OR_RETURN(const Opening theirs, Swap(ours));
+absl::StatusOr<RailReport> RailTester::Test(const SelectedNic& nic, const SelectedNic& peer_nic) {
+  const OpenResult ours = Open(nic.name);
+  WEFT_ASSIGN_OR_RETURN(const OpenResult theirs, Exchange(ours));
   RailReport rail{nic, peer_nic, ours.failure, theirs.failure};
-  if (rail.works()) {
-    rail.here = Run(theirs.handle);
+  if (rail.ok()) {
+    rail.local = Run(theirs.handle);
     // Kills the subprocess at once, so that the peer need not wait for its idle timeout.
-    if (!rail.works()) worker_->Kill();
-    WEFT_ASSIGN_OR_RETURN(rail.there, Swap(rail.here));
+    if (!rail.ok()) subprocess_->Kill();
+    WEFT_ASSIGN_OR_RETURN(rail.remote, Exchange(rail.local));
   }
-  if (!rail.works() && worker_ != nullptr) std::exchange(worker_, nullptr)->Kill();
+  if (!rail.ok() && subprocess_ != nullptr) std::exchange(subprocess_, nullptr)->Kill();
   return rail;
 }
 
 // For each rail the parent sends a NIC's name and then the peer's handle. Returns when the parent
 // closes the socket.
-void RailTester::Work(driver::Line& parent) const {
-  constexpr Duration kLongerThanAnyLimit = 3 * Terms::kLongestTimeout;
-  const auto end = RailEnd::Start();
+void RailTester::SubprocessMain(driver::BootstrapSocket& parent) const {
+  constexpr Duration kParentTimeout = 3 * TestParams::kMaxTimeout;
+  const auto connection = RailConnection::Create();
   for (;;) {
-    const absl::StatusOr<std::string> nic = parent.ReadText(kLongerThanAnyLimit);
+    const absl::StatusOr<std::string> nic = parent.ReadText(kParentTimeout);
     if (!nic.ok()) return;
-    const absl::StatusOr<std::string> own = end.ok() ? (*end)->Listen(*nic) : end.status();
-    const Opening opening =
-        own.ok()
-            ? Opening{*own}
-            : Opening{"", {Reading::Outcome::kCannotOpen, std::string(own.status().message())}};
-    if (!parent.WriteText(Pack(opening)).ok()) return;
-    const absl::StatusOr<std::string> handle = parent.ReadText(kLongerThanAnyLimit);
+    const absl::StatusOr<std::string> own =
+        connection.ok() ? (*connection)->Listen(*nic) : connection.status();
+    const OpenResult opened =
+        own.ok() ? OpenResult{*own}
+                 : OpenResult{
+                       "", {RailResult::Outcome::kCannotOpen, std::string(own.status().message())}};
+    if (!parent.WriteText(Serialize(opened)).ok()) return;
+    const absl::StatusOr<std::string> handle = parent.ReadText(kParentTimeout);
     if (!own.ok() || !handle.ok()) return;
-    if (!parent.WriteText(Pack(Exercise(**end, *handle, goes_first_, terms_))).ok()) return;
+    if (!parent.WriteText(Serialize(BenchmarkRail(**connection, *handle, goes_first_, params_)))
+             .ok())
+      return;
   }
 }
 
-RailTester::Opening RailTester::Open(const std::string& nic) {
-  if (worker_ == nullptr) {
-    auto started = Worker::Start([this](driver::Line& parent) { Work(parent); });
-    if (!started.ok()) return {"", LossOfWorker(started.status())};
-    worker_ = *std::move(started);
+RailTester::OpenResult RailTester::Open(const std::string& nic) {
+  if (subprocess_ == nullptr) {
+    auto started =
+        Subprocess::Start([this](driver::BootstrapSocket& parent) { SubprocessMain(parent); });
+    if (!started.ok()) return {"", ResultFromSubprocessError(started.status())};
+    subprocess_ = *std::move(started);
   }
-  worker_->Tell(nic);
-  const absl::StatusOr<Opening> opening = Unpack<Opening>(worker_->Hear(terms_.timeout));
-  return opening.ok() ? *opening : Opening{"", LossOfWorker(opening.status())};
+  subprocess_->Send(nic);
+  const absl::StatusOr<OpenResult> opened =
+      Deserialize<OpenResult>(subprocess_->Receive(params_.timeout));
+  return opened.ok() ? *opened : OpenResult{"", ResultFromSubprocessError(opened.status())};
 }
 
-Reading RailTester::Run(const std::string& handle) {
-  worker_->Tell(handle);
-  const absl::StatusOr<Reading> reading = Unpack<Reading>(worker_->Hear(LimitOfAnExercise(terms_)));
-  return reading.ok() ? *reading : LossOfWorker(reading.status());
+RailResult RailTester::Run(const std::string& handle) {
+  subprocess_->Send(handle);
+  const absl::StatusOr<RailResult> result =
+      Deserialize<RailResult>(subprocess_->Receive(BenchmarkTimeout(params_)));
+  return result.ok() ? *result : ResultFromSubprocessError(result.status());
 }
 
 }  // namespace weft::doctor

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "cli/doctor/report.h"
-#include "cli/doctor/worker.h"
+#include "cli/doctor/subprocess.h"
 
 namespace weft::doctor {
 
@@ -9,31 +9,31 @@ namespace weft::doctor {
 // subprocess, which is replaced after every failure.
 class RailTester {
  public:
-  RailTester(driver::Line& peer, bool goes_first, const Terms& terms)
-      : peer_(peer), goes_first_(goes_first), terms_(terms) {}
+  RailTester(driver::BootstrapSocket& peer, bool goes_first, const TestParams& params)
+      : peer_(peer), goes_first_(goes_first), params_(params) {}
 
   // Returns an error only if contact with the other host's doctor is lost.
-  absl::StatusOr<RailReport> Test(const KeptNic& nic, const KeptNic& peer_nic);
+  absl::StatusOr<RailReport> Test(const SelectedNic& nic, const SelectedNic& peer_nic);
 
  private:
-  struct Opening {
+  struct OpenResult {
     static auto Fields(auto& self) { return std::tie(self.handle, self.failure); }
 
     // Empty after a failure.
     std::string handle;
-    Reading failure;
+    RailResult failure;
   };
 
-  void Work(driver::Line& parent) const;
-  Opening Open(const std::string& nic);
-  Reading Run(const std::string& handle);
+  void SubprocessMain(driver::BootstrapSocket& parent) const;
+  OpenResult Open(const std::string& nic);
+  RailResult Run(const std::string& handle);
   template <typename T>
-  absl::StatusOr<T> Swap(const T& ours);
+  absl::StatusOr<T> Exchange(const T& ours);
 
-  driver::Line& peer_;
+  driver::BootstrapSocket& peer_;
   const bool goes_first_;
-  const Terms terms_;
-  std::unique_ptr<Worker> worker_;
+  const TestParams params_;
+  std::unique_ptr<Subprocess> subprocess_;
 };
 
 }  // namespace weft::doctor

@@ -15,20 +15,20 @@ namespace weft::doctor {
 
 struct Finding {
   enum class Severity : uint8_t { kProblem, kAdvice };
-  enum class Place : uint8_t { kHere, kPeer, kBetween };
+  enum class Location : uint8_t { kLocal, kPeer, kBetween };
 
   static auto Fields(auto& self) { return std::tie(self.severity, self.text, self.fix); }
 
   Severity severity = Severity::kProblem;
   std::string text;
   std::string fix;
-  Place place = Place::kHere;
+  Location location = Location::kLocal;
 };
 
 using Findings = std::vector<Finding>;
 
 // libfabric, or the CUDA driver.
-struct Software {
+struct LibraryInfo {
   static auto Fields(auto& self) { return std::tie(self.path, self.version, self.why_absent); }
 
   // Empty if the library was not found.
@@ -37,7 +37,7 @@ struct Software {
   std::string why_absent;
 };
 
-struct KeptNic {
+struct SelectedNic {
   static auto Fields(auto& self) {
     return std::tie(self.name, self.device, self.rail, self.pci_address, self.megabits_per_second,
                     self.ip_address, self.subnet, self.gpu_direct);
@@ -71,11 +71,11 @@ struct SettingInUse {
 };
 
 // One node, as the plugin's init sees it.
-struct Checkup {
+struct NodeReport {
   static auto Fields(auto& self) {
     return std::tie(self.host, self.weft_version, self.libfabric, self.cuda, self.gpus,
                     self.provider, self.protocol, self.max_receives, self.ll_protocols,
-                    self.gpu_direct, self.about_gpu_direct, self.about_failover,
+                    self.gpu_direct, self.gpu_direct_detail, self.failover_detail,
                     self.lockable_bytes, self.nics, self.rejected, self.settings, self.findings);
   }
 
@@ -85,8 +85,8 @@ struct Checkup {
 
   std::string host;
   std::string weft_version;
-  Software libfabric;
-  Software cuda;
+  LibraryInfo libfabric;
+  LibraryInfo cuda;
   uint64_t gpus = 0;
   std::string provider;
   // These three fields make up the ProtocolParams.
@@ -94,41 +94,43 @@ struct Checkup {
   uint8_t max_receives = 0;
   uint8_t ll_protocols = 0;
   bool gpu_direct = false;
-  std::string about_gpu_direct;
-  std::string about_failover;
+  std::string gpu_direct_detail;
+  std::string failover_detail;
   uint64_t lockable_bytes = 0;
   // Sorted by device, then by rail.
-  std::vector<KeptNic> nics;
+  std::vector<SelectedNic> nics;
   std::vector<RejectedNic> rejected;
   std::vector<SettingInUse> settings;
   Findings findings;
 };
 
 // Parameters of the rail tests. The values of the side with --peer apply to both sides.
-struct Terms {
-  static auto Fields(auto& self) { return std::tie(self.time, self.timeout, self.least_percent); }
+struct TestParams {
+  static auto Fields(auto& self) {
+    return std::tie(self.time, self.timeout, self.slow_below_percent);
+  }
 
-  static constexpr Duration kLongestTime = std::chrono::minutes(1);
-  static constexpr Duration kLongestTimeout = std::chrono::hours(1);
+  static constexpr Duration kMaxTime = std::chrono::minutes(1);
+  static constexpr Duration kMaxTimeout = std::chrono::hours(1);
 
   // About how long bandwidth is measured in each direction.
   Duration time = std::chrono::milliseconds(300);
   Duration timeout = std::chrono::seconds(30);
   // A rail is slow below this percentage of the other rails' bandwidth.
-  uint32_t least_percent = 50;
+  uint32_t slow_below_percent = 50;
 };
 
 // The result of a rail test at one end.
-struct Reading {
+struct RailResult {
   // If the two ends disagree, the higher value is more likely the root cause.
-  enum class Outcome : uint8_t { kWorks, kDead, kBroke, kHung, kCannotOpen, kCrashed, kWrongData };
+  enum class Outcome : uint8_t { kOk, kDead, kBroken, kHung, kCannotOpen, kCrashed, kWrongData };
 
   static auto Fields(auto& self) {
     return std::tie(self.outcome, self.detail, self.latency, self.bytes_per_second,
                     self.checked_bytes);
   }
 
-  Outcome outcome = Outcome::kWorks;
+  Outcome outcome = Outcome::kOk;
   // The error message, or on success Weft's last warning, if any.
   std::string detail;
   // Half of the median round trip.
@@ -140,23 +142,23 @@ struct Reading {
 };
 
 struct RailReport {
-  bool works() const { return worse().outcome == Reading::Outcome::kWorks; }
-  const Reading& worse() const { return there.outcome > here.outcome ? there : here; }
+  bool ok() const { return worse_result().outcome == RailResult::Outcome::kOk; }
+  const RailResult& worse_result() const { return remote.outcome > local.outcome ? remote : local; }
   uint64_t bytes_per_second() const {
-    return std::min(here.bytes_per_second, there.bytes_per_second);
+    return std::min(local.bytes_per_second, remote.bytes_per_second);
   }
-  Duration latency() const { return std::min(here.latency, there.latency); }
+  Duration latency() const { return std::min(local.latency, remote.latency); }
 
-  KeptNic nic;
-  KeptNic peer_nic;
-  Reading here;
-  Reading there;
+  SelectedNic nic;
+  SelectedNic peer_nic;
+  RailResult local;
+  RailResult remote;
   bool slow = false;
 };
 
 struct Report {
-  Checkup node;
-  std::optional<Checkup> peer;
+  NodeReport node;
+  std::optional<NodeReport> peer;
   std::vector<RailReport> rails;
   // All findings, including those of both nodes.
   Findings findings;

@@ -6,62 +6,62 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/strip.h"
+#include "cli/doctor/diagnosis.h"
 #include "cli/doctor/output.h"
-#include "cli/doctor/verdict.h"
 #include "cli/terminal/table.h"
 #include "core/units.h"
-#include "protocols/link/handle.h"
+#include "protocols/control/connect_handle.h"
 
 namespace weft::doctor {
 namespace {
 
 using terminal::Palette;
+using terminal::Style;
 using terminal::Table;
-using terminal::Tone;
 using enum Table::Align;
 
-std::string OneLine(const Software& software) {
-  if (software.path.empty()) return software.why_absent;
-  return absl::StrCat(software.version, software.version.empty() ? "" : ", ", software.path);
+std::string OneLine(const LibraryInfo& library) {
+  if (library.path.empty()) return library.why_absent;
+  return absl::StrCat(library.version, library.version.empty() ? "" : ", ", library.path);
 }
 
-std::string Counted(size_t count, std::string_view noun) {
+std::string Pluralize(size_t count, std::string_view noun) {
   return absl::StrCat(count, " ", noun, count == 1 ? "" : "s");
 }
 
-std::string DevicesOf(const Checkup& node) {
+std::string DescribeDevices(const NodeReport& node) {
   std::map<uint32_t, size_t> rails;
-  for (const KeptNic& nic : node.nics) ++rails[nic.device];
+  for (const SelectedNic& nic : node.nics) ++rails[nic.device];
   const auto [fewest, most] =
       std::ranges::minmax_element(rails, {}, [](auto& one) { return one.second; });
   return absl::StrCat(rails.size(), ", with ",
                       fewest->second == most->second ? "" : absl::StrCat(fewest->second, " to "),
-                      Counted(most->second, "rail"), rails.size() == 1 ? "" : " each");
+                      Pluralize(most->second, "rail"), rails.size() == 1 ? "" : " each");
 }
 
-Table Overview(const Checkup& node) {
+Table OverviewTable(const NodeReport& node) {
   Table table({{}, {}});
   const auto add = [&table](const char* name, const std::string& value) {
     table.Add({{name}, {value}});
   };
   add("Weft", node.weft_version);
   add("libfabric", OneLine(node.libfabric));
-  add("CUDA", OneLine(node.cuda) + (node.gpus == 0 ? "" : ", " + Counted(node.gpus, "GPU")));
+  add("CUDA", OneLine(node.cuda) + (node.gpus == 0 ? "" : ", " + Pluralize(node.gpus, "GPU")));
   if (node.started()) {
     add("provider", node.provider);
-    add("protocol", link::NameOf(link::ProtocolId{node.protocol}));
-    add("devices", DevicesOf(node));
-    add("GPUDirect", node.about_gpu_direct);
-    add("failover", std::string(absl::StripPrefix(node.about_failover, "failover is ")));
-    add("NCCL may use", link::NcclProtoFor(node.ll_protocols));
+    add("protocol", control::NameOf(control::ProtocolId{node.protocol}));
+    add("devices", DescribeDevices(node));
+    add("GPUDirect", node.gpu_direct_detail);
+    add("failover", std::string(absl::StripPrefix(node.failover_detail, "failover is ")));
+    add("NCCL may use", control::NcclProtoFor(node.ll_protocols));
   }
-  add("locked memory", node.lockable_bytes == Checkup::kUnlimited
+  add("locked memory", node.lockable_bytes == NodeReport::kUnlimited
                            ? "unlimited"
                            : "up to " + FormatSize(node.lockable_bytes));
   return table;
 }
 
-Table Kept(const Checkup& node) {
+Table SelectedNicTable(const NodeReport& node) {
   Table table({{"NIC"},
                {"device", kRight},
                {"rail", kRight},
@@ -70,7 +70,7 @@ Table Kept(const Checkup& node) {
                {"PCI"},
                {"IP"}});
   const auto or_dash = [](const std::string& text) { return text.empty() ? "-" : text; };
-  for (const KeptNic& nic : node.nics) {
+  for (const SelectedNic& nic : node.nics) {
     const double speed = static_cast<double>(nic.megabits_per_second) / 1000;
     table.Add({{nic.name},
                {absl::StrCat(nic.device)},
@@ -83,25 +83,25 @@ Table Kept(const Checkup& node) {
   return table;
 }
 
-Table Rejected(const Checkup& node) {
+Table RejectedNicTable(const NodeReport& node) {
   Table table({{}, {}});
   for (const RejectedNic& nic : node.rejected) table.Add({{nic.name}, {nic.why}});
   return table;
 }
 
-Table SettingsOf(const Checkup& node) {
+Table SettingTable(const NodeReport& node) {
   Table table({{"name"}, {"source"}, {"value"}});
   for (const auto& [name, value, source] : node.settings) {
-    const Tone tone = source == "default" ? Tone::kPlain : Tone::kHeading;
+    const Style style = source == "default" ? Style::kPlain : Style::kHeading;
     const std::string from = source == name     ? "environment"
                              : source == "weft" ? "set by Weft"
                                                 : source;
-    table.Add({{name, tone}, {from, tone}, {value, tone}});
+    table.Add({{name, style}, {from, style}, {value, style}});
   }
   return table;
 }
 
-Table RailsOf(const Report& report) {
+Table RailTable(const Report& report) {
   Table table({{"here"},
                {"peer"},
                {"verdict"},
@@ -109,46 +109,46 @@ Table RailsOf(const Report& report) {
                {"out Gbit/s", kRight},
                {"in Gbit/s", kRight},
                {"checked MB", kRight}});
-  const auto scaled = [](auto figure, double factor) {
-    return Table::Cell{terminal::ThreeDigits(static_cast<double>(figure) * factor)};
+  const auto scaled = [](auto amount, double factor) {
+    return Table::Cell{terminal::FormatThreeDigits(static_cast<double>(amount) * factor)};
   };
   for (const RailReport& rail : report.rails) {
-    const Tone tone = rail.works() && !rail.slow ? Tone::kGood : Tone::kBad;
+    const Style style = rail.ok() && !rail.slow ? Style::kGood : Style::kError;
     std::vector<Table::Cell> row = {
-        {rail.nic.name}, {rail.peer_nic.name}, {std::string(VerdictOn(rail)), tone}};
-    if (rail.works()) {
+        {rail.nic.name}, {rail.peer_nic.name}, {std::string(VerdictOf(rail)), style}};
+    if (rail.ok()) {
       row.push_back(scaled(std::chrono::nanoseconds(rail.latency()).count(), 1e-3));
-      row.push_back(scaled(rail.here.bytes_per_second, 8e-9));
-      row.push_back(scaled(rail.there.bytes_per_second, 8e-9));
-      row.push_back(scaled(rail.here.checked_bytes + rail.there.checked_bytes, 1e-6));
+      row.push_back(scaled(rail.local.bytes_per_second, 8e-9));
+      row.push_back(scaled(rail.remote.bytes_per_second, 8e-9));
+      row.push_back(scaled(rail.local.checked_bytes + rail.remote.checked_bytes, 1e-6));
     }
     table.Add(std::move(row));
   }
   return table;
 }
 
-std::string Conclusion(const Report& report, const Palette& palette) {
+std::string Summary(const Report& report, const Palette& palette) {
   std::string text;
   size_t advice = 0;
   for (const Finding& finding : report.findings) {
-    const bool mild = finding.severity == Finding::Severity::kAdvice;
-    advice += mild ? 1 : 0;
-    absl::StrAppend(
-        &text,
-        mild ? palette.Paint(Tone::kDoubtful, "advice") : palette.Paint(Tone::kBad, "problem"),
-        finding.place == Finding::Place::kPeer ? " on the peer: " : ": ",
-        palette.Paint(Tone::kPlain, finding.text), "\n");
+    const bool is_advice = finding.severity == Finding::Severity::kAdvice;
+    advice += is_advice ? 1 : 0;
+    absl::StrAppend(&text,
+                    is_advice ? palette.Colorize(Style::kWarning, "advice")
+                              : palette.Colorize(Style::kError, "problem"),
+                    finding.location == Finding::Location::kPeer ? " on the peer: " : ": ",
+                    palette.Colorize(Style::kPlain, finding.text), "\n");
     if (finding.fix.empty()) continue;
-    absl::StrAppend(&text, "  fix: ", palette.Paint(Tone::kPlain, finding.fix), "\n");
+    absl::StrAppend(&text, "  fix: ", palette.Colorize(Style::kPlain, finding.fix), "\n");
   }
   std::vector<std::string> counts;
   if (const size_t problems = report.findings.size() - advice; problems != 0) {
-    counts.push_back(Counted(problems, "problem"));
+    counts.push_back(Pluralize(problems, "problem"));
   }
-  if (advice != 0) counts.push_back(Counted(advice, "piece") + " of advice");
+  if (advice != 0) counts.push_back(Pluralize(advice, "piece") + " of advice");
   return absl::StrCat(text, text.empty() ? "" : "\n",
-                      report.healthy ? palette.Paint(Tone::kGood, "healthy")
-                                     : palette.Paint(Tone::kBad, "unhealthy"),
+                      report.healthy ? palette.Colorize(Style::kGood, "healthy")
+                                     : palette.Colorize(Style::kError, "unhealthy"),
                       counts.empty() ? "" : ": ", absl::StrJoin(counts, ", "), "\n");
 }
 
@@ -158,19 +158,19 @@ std::string AsText(const Report& report, const Palette& palette) {
   std::string text;
   const auto section = [&](const std::string& heading, const Table& table) {
     if (table.empty()) return;
-    absl::StrAppend(&text, palette.Paint(Tone::kHeading, heading), "\n", table.Text(palette, "  "),
-                    "\n");
+    absl::StrAppend(&text, palette.Colorize(Style::kHeading, heading), "\n",
+                    table.Text(palette, "  "), "\n");
   };
-  section("Settings", SettingsOf(report.node));
-  section("Node " + report.node.host, Overview(report.node));
-  section("NICs in use", Kept(report.node));
-  section("Left out", Rejected(report.node));
+  section("Settings", SettingTable(report.node));
+  section("Node " + report.node.host, OverviewTable(report.node));
+  section("NICs in use", SelectedNicTable(report.node));
+  section("Left out", RejectedNicTable(report.node));
   if (report.peer) {
-    section("Peer " + report.peer->host, Overview(*report.peer));
-    section("Left out on the peer", Rejected(*report.peer));
+    section("Peer " + report.peer->host, OverviewTable(*report.peer));
+    section("Left out on the peer", RejectedNicTable(*report.peer));
   }
-  section("Rails", RailsOf(report));
-  return text + Conclusion(report, palette);
+  section("Rails", RailTable(report));
+  return text + Summary(report, palette);
 }
 
 }  // namespace weft::doctor

@@ -18,7 +18,7 @@ namespace {
 // NOLINTBEGIN(concurrency-mt-unsafe): the environment changes only before any thread starts.
 bool IsSet(const char* name) { return std::getenv(name) != nullptr; }
 
-bool WantsInfo() {
+bool IsInfoEnabled() {
   return IsSet("NCCL_DEBUG") && absl::EqualsIgnoreCase(std::getenv("NCCL_DEBUG"), "info");
 }
 
@@ -31,7 +31,7 @@ std::string& LoggedProvider() {
   return provider;
 }
 
-void NoteProvider(std::string_view message) {
+void ParseProviderFromLog(std::string_view message) {
   constexpr std::string_view kBefore = ", provider ";
   const size_t at = message.rfind(kBefore);
   if (!message.starts_with("NET/Weft : using ") || at == std::string_view::npos) return;
@@ -47,15 +47,15 @@ void LogToStderr(nccl::LogLevel level, unsigned long, const char*, int, const ch
   va_start(arguments, format);
   std::vsnprintf(text.data(), text.size(), format, arguments);
   va_end(arguments);
-  NoteProvider(text.data());
-  if (warning || WantsInfo())
+  ParseProviderFromLog(text.data());
+  if (warning || IsInfoEnabled())
     std::fprintf(stderr, "%s %s\n", warning ? "WARN" : "INFO", text.data());
 }
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Rank>> Rank::Start(const std::string& path,
-                                                  const std::vector<int>& devices) {
+absl::StatusOr<std::unique_ptr<Rank>> Rank::Create(const std::string& path,
+                                                   const std::vector<int>& devices) {
   WEFT_ASSIGN_OR_RETURN(auto plugin, Plugin::Load(path));
   WEFT_RETURN_IF_ERROR(StatusOf("init", plugin->Init(&LogToStderr)));
   auto rank = absl::WrapUnique(new Rank(std::move(plugin), devices.front()));
@@ -69,41 +69,43 @@ absl::StatusOr<std::unique_ptr<Rank>> Rank::Start(const std::string& path,
   if (devices.size() > 1) {
     WEFT_RETURN_IF_ERROR(StatusOf("makeVDevice", rank->plugin().Fuse(devices, &rank->device_)));
   }
-  nccl::Properties<Plugin::kNewestVersion> properties{};
+  nccl::Properties<Plugin::kMaxVersion> properties{};
   WEFT_RETURN_IF_ERROR(
       StatusOf("getProperties", rank->plugin().GetProperties(rank->device_, &properties)));
   return rank;
 }
 
-absl::StatusOr<Rank::Connections> Rank::Connect(size_t receiving, HandleSwap swap) {
+absl::StatusOr<Rank::Connections> Rank::Connect(size_t receiving, HandleExchange exchange) {
   std::vector<Handle> ours(receiving);
   std::vector<void*> listeners(receiving);
   for (size_t i = 0; i < receiving; ++i) {
     WEFT_RETURN_IF_ERROR(StatusOf("listen", plugin_->Listen(device_, &ours[i], &listeners[i])));
   }
-  WEFT_ASSIGN_OR_RETURN(std::vector<Handle> theirs, swap(std::move(ours)));
+  WEFT_ASSIGN_OR_RETURN(std::vector<Handle> theirs, exchange(std::move(ours)));
 
-  Connections made{Pipes(theirs.size()), Pipes(receiving)};
+  Connections connections{CommDrivers(theirs.size()), CommDrivers(receiving)};
   for (size_t missing = theirs.size() + receiving; missing != 0; sched_yield()) {
     for (size_t i = 0; i < theirs.size(); ++i) {
-      if (made.sending[i]) continue;
+      if (connections.sending[i]) continue;
       void* comm = nullptr;
       WEFT_RETURN_IF_ERROR(StatusOf("connect", plugin_->Connect(device_, &theirs[i], &comm)));
       if (comm == nullptr) continue;
-      made.sending[i] = std::make_unique<Pipe>(*plugin_, Pipe::End::kSending, comm);
+      connections.sending[i] =
+          std::make_unique<CommDriver>(*plugin_, CommDriver::Direction::kSending, comm);
       --missing;
     }
     for (size_t i = 0; i < receiving; ++i) {
-      if (made.receiving[i]) continue;
+      if (connections.receiving[i]) continue;
       void* comm = nullptr;
       WEFT_RETURN_IF_ERROR(StatusOf("accept", plugin_->Accept(listeners[i], &comm)));
       if (comm == nullptr) continue;
-      made.receiving[i] = std::make_unique<Pipe>(*plugin_, Pipe::End::kReceiving, comm);
+      connections.receiving[i] =
+          std::make_unique<CommDriver>(*plugin_, CommDriver::Direction::kReceiving, comm);
       WEFT_RETURN_IF_ERROR(StatusOf("closeListen", plugin_->CloseListen(listeners[i])));
       --missing;
     }
   }
-  return made;
+  return connections;
 }
 
 void DefaultToLoopback() {

@@ -6,26 +6,27 @@
 #include <vector>
 
 #include "absl/functional/function_ref.h"
-#include "cli/driver/pipe.h"
+#include "cli/driver/comm_driver.h"
 
 namespace weft::driver {
 
-using Pipes = std::vector<std::unique_ptr<Pipe>>;
+using CommDrivers = std::vector<std::unique_ptr<CommDriver>>;
 
 // A plugin on one device, from init to finalize. Must outlive its comms.
-class Rank : Pinned {
+class Rank : NonMovable {
  public:
   struct Connections {
-    Pipes sending;
-    Pipes receiving;
+    CommDrivers sending;
+    CommDrivers receiving;
   };
   // Takes the handles of our listeners, and returns the handles that we should connect to.
-  using HandleSwap = absl::FunctionRef<absl::StatusOr<std::vector<Handle>>(std::vector<Handle>)>;
+  using HandleExchange =
+      absl::FunctionRef<absl::StatusOr<std::vector<Handle>>(std::vector<Handle>)>;
 
   // The plugin's warnings go to stderr, and with NCCL_DEBUG=INFO its other messages too.
   // Several devices are fused into one.
-  static absl::StatusOr<std::unique_ptr<Rank>> Start(const std::string& path,
-                                                     const std::vector<int>& devices = {0});
+  static absl::StatusOr<std::unique_ptr<Rank>> Create(const std::string& path,
+                                                      const std::vector<int>& devices = {0});
   ~Rank() { plugin_->Finalize(); }
 
   Plugin& plugin() { return *plugin_; }
@@ -33,7 +34,7 @@ class Rank : Pinned {
   const std::string& provider() const { return provider_; }
 
   // Listens `receiving` times, then polls all its connects and accepts in turn, as NCCL does.
-  absl::StatusOr<Connections> Connect(size_t receiving, HandleSwap swap);
+  absl::StatusOr<Connections> Connect(size_t receiving, HandleExchange exchange);
 
  private:
   Rank(std::unique_ptr<Plugin> plugin, int device) : plugin_(std::move(plugin)), device_(device) {}

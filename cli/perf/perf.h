@@ -3,9 +3,9 @@
 #include <string>
 #include <vector>
 
-#include "cli/perf/contender.h"
+#include "cli/perf/bench_side.h"
+#include "cli/perf/candidate.h"
 #include "cli/perf/report.h"
-#include "cli/perf/side.h"
 
 // Measures plugins through the net ABI, and the one-sided layer. Every measurement has a fresh pair
 // of processes. For timed two-sided workloads, the candidates of a round alternate in short time
@@ -14,14 +14,14 @@
 namespace weft::perf {
 
 struct Options {
-  std::vector<Contender> contenders;
+  std::vector<Candidate> candidates;
   std::vector<Workload> workloads;
   size_t rounds = 7;
-  Effort effort{.time = std::chrono::milliseconds(400)};
+  RunLength length{.time = std::chrono::milliseconds(400)};
   // Several devices are fused into one.
   std::vector<int> devices = {0};
   // Applies to each measurement, and to the server's wait for a client.
-  Duration time_limit = std::chrono::minutes(5);
+  Duration timeout = std::chrono::minutes(5);
 };
 
 // Measures against the server at `peer`. If `peer` is empty, forks a server on this host.

@@ -41,7 +41,7 @@ Table TableFor(const Report::Row& row) {
 std::vector<Table::Cell> CellsOf(const Report::Row& row) {
   std::vector<Table::Cell> cells = {{NameOf(row.workload)}, {std::string(UnitOf(row.workload))}};
   for (size_t plugin = 0; plugin < row.labels.size(); ++plugin) {
-    cells.push_back({terminal::ThreeDigits(Median(row.samples[plugin]))});
+    cells.push_back({terminal::FormatThreeDigits(Median(row.samples[plugin]))});
     if (plugin == 0) continue;
     const double ratio = Ratio(row, plugin);
     cells.push_back({std::isfinite(ratio) ? absl::StrFormat("%.2fx", ratio) : "-"});

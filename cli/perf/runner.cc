@@ -6,62 +6,64 @@
 
 namespace weft::perf {
 
-using driver::Child;
-using driver::Line;
+using driver::BootstrapSocket;
+using driver::ChildProcess;
 
 namespace {
 
 // Long enough that polling does not disturb a measurement.
-constexpr Duration kBetweenLooks = std::chrono::milliseconds(50);
+constexpr Duration kPollInterval = std::chrono::milliseconds(50);
 
 }  // namespace
 
-void AwaitExplanationFrom(const Line& other_side) {
+void AwaitPeerExit(const BootstrapSocket& other_side) {
   const Instant start = Clock::now();
-  while (!other_side.hung_up() && Clock::now() - start < Child::kTimeToExplain) {
-    std::this_thread::sleep_for(kBetweenLooks);
+  while (!other_side.peer_closed() && Clock::now() - start < ChildProcess::kExitGracePeriod) {
+    std::this_thread::sleep_for(kPollInterval);
   }
 }
 
-absl::StatusOr<Runner> Runner::Start(Body body, Duration limit) {
-  WEFT_ASSIGN_OR_RETURN(Pages result, Pages::Map(sizeof(double), Pages::Sharing::kWithChildren));
-  WEFT_ASSIGN_OR_RETURN(auto leash, Line::Pair(limit));
-  Line& collar = leash.second;
+absl::StatusOr<Runner> Runner::Start(Body body, Duration timeout) {
+  WEFT_ASSIGN_OR_RETURN(MappedPages result,
+                        MappedPages::Map(sizeof(double), MappedPages::Sharing::kShared));
+  WEFT_ASSIGN_OR_RETURN(auto control, BootstrapSocket::CreatePair(timeout));
+  BootstrapSocket& child_control = control.second;
   const auto run = [&]() -> absl::Status {
-    WEFT_RETURN_IF_ERROR(collar.Read<char>().status());
-    WEFT_ASSIGN_OR_RETURN(const double figure, body([&collar] { return collar.Meet(); }));
-    std::memcpy(result.bytes().data(), &figure, sizeof(figure));
+    WEFT_RETURN_IF_ERROR(child_control.Read<char>().status());
+    WEFT_ASSIGN_OR_RETURN(const double measured,
+                          body([&child_control] { return child_control.Barrier(); }));
+    std::memcpy(result.bytes().data(), &measured, sizeof(measured));
     return absl::OkStatus();
   };
-  WEFT_ASSIGN_OR_RETURN(Child child, Child::Fork(run));
-  return Runner(std::move(result), std::move(leash.first), std::move(child), limit);
+  WEFT_ASSIGN_OR_RETURN(ChildProcess child, ChildProcess::Fork(run));
+  return Runner(std::move(result), std::move(control.first), std::move(child), timeout);
 }
 
-absl::StatusOr<std::optional<double>> Runner::TakeTurn(const Line& other_side) {
+absl::StatusOr<std::optional<double>> Runner::RunSlice(const BootstrapSocket& other_side) {
   const Instant start = Clock::now();
-  kill(child_.process(), SIGCONT);
+  kill(child_.pid(), SIGCONT);
   // If the child has died, the read below detects that.
-  leash_.Write('t').IgnoreError();
-  for (bool over = false; !over;) {
-    over = leash_.HasInputWithin(kBetweenLooks);
-    if (!over && other_side.hung_up()) {
-      leash_.HasInputWithin(Child::kTimeToExplain);
+  control_.Write('t').IgnoreError();
+  for (bool ended = false; !ended;) {
+    ended = control_.WaitReadable(kPollInterval);
+    if (!ended && other_side.peer_closed()) {
+      control_.WaitReadable(ChildProcess::kExitGracePeriod);
       return absl::UnavailableError("the other side has gone; its output says why");
     }
-    if (spent_ + (Clock::now() - start) > limit_) {
+    if (elapsed_ + (Clock::now() - start) > timeout_) {
       return absl::DeadlineExceededError(
-          absl::StrCat("a process did not finish within ", FormatDuration(limit_)));
+          absl::StrCat("a process did not finish within ", FormatDuration(timeout_)));
     }
   }
-  spent_ += Clock::now() - start;
-  if (leash_.Read<char>().ok()) {
-    kill(child_.process(), SIGSTOP);
+  elapsed_ += Clock::now() - start;
+  if (control_.Read<char>().ok()) {
+    kill(child_.pid(), SIGSTOP);
     return std::nullopt;
   }
-  WEFT_RETURN_IF_ERROR(child_.Await(limit_));
-  double figure = 0;
-  std::memcpy(&figure, figure_.bytes().data(), sizeof(figure));
-  return figure;
+  WEFT_RETURN_IF_ERROR(child_.Await(timeout_));
+  double measured = 0;
+  std::memcpy(&measured, result_.bytes().data(), sizeof(measured));
+  return measured;
 }
 
 }  // namespace weft::perf

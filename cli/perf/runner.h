@@ -3,9 +3,9 @@
 #include <functional>
 #include <optional>
 
-#include "cli/driver/child.h"
-#include "cli/driver/line.h"
-#include "core/pages.h"
+#include "cli/driver/bootstrap_socket.h"
+#include "cli/driver/child_process.h"
+#include "core/mapped_pages.h"
 
 namespace weft::perf {
 
@@ -14,30 +14,31 @@ namespace weft::perf {
 class Runner {
  public:
   // Ends a time slice, and returns at the start of the next.
-  using GiveWay = std::function<absl::Status()>;
-  using Body = absl::FunctionRef<absl::StatusOr<double>(GiveWay)>;
+  using YieldFunction = std::function<absl::Status()>;
+  using Body = absl::FunctionRef<absl::StatusOr<double>(YieldFunction)>;
 
   // `timeout` bounds the total of all time slices.
-  static absl::StatusOr<Runner> Start(Body body, Duration limit);
+  static absl::StatusOr<Runner> Start(Body body, Duration timeout);
 
   // Returns the result after the last time slice. Fails soon after `other_side` is closed.
-  absl::StatusOr<std::optional<double>> TakeTurn(const driver::Line& other_side);
+  absl::StatusOr<std::optional<double>> RunSlice(const driver::BootstrapSocket& other_side);
 
  private:
-  Runner(Pages figure, driver::Line leash, driver::Child child, Duration limit)
-      : figure_(std::move(figure)),
-        leash_(std::move(leash)),
+  Runner(MappedPages measured, driver::BootstrapSocket control, driver::ChildProcess child,
+         Duration timeout)
+      : result_(std::move(measured)),
+        control_(std::move(control)),
         child_(std::move(child)),
-        limit_(limit) {}
+        timeout_(timeout) {}
 
-  Pages figure_;
-  driver::Line leash_;
-  driver::Child child_;
-  Duration limit_;
-  Duration spent_{};
+  MappedPages result_;
+  driver::BootstrapSocket control_;
+  driver::ChildProcess child_;
+  Duration timeout_;
+  Duration elapsed_{};
 };
 
 // After a local failure, waits a few seconds for the peer to print its own error and exit.
-void AwaitExplanationFrom(const driver::Line& other_side);
+void AwaitPeerExit(const driver::BootstrapSocket& other_side);
 
 }  // namespace weft::perf

@@ -33,7 +33,7 @@ struct Workload {
   uint64_t size;
 };
 
-inline constexpr uint64_t kLargestActiveMessage = 65536;
+inline constexpr uint64_t kMaxActiveMessageSize = 65536;
 
 // Parses a workload such as "stream:128K:2". WorkloadHelp lists the syntax.
 absl::StatusOr<Workload> ParseWorkload(std::string_view text);
@@ -43,7 +43,7 @@ absl::Status Validate(const Workload& workload);
 std::string NameOf(const Workload& workload);
 std::string_view UnitOf(const Workload& workload);
 // Converts the seconds for one round trip, or for one operation on each comm, to UnitOf(workload).
-double FigureOf(const Workload& workload, double seconds);
+double ToWorkloadUnit(const Workload& workload, double seconds);
 
 inline bool IsOneSided(const Workload& workload) { return workload.kind >= Workload::Kind::kPut; }
 inline bool SendsActiveMessages(const Workload& workload) {

@@ -2,7 +2,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "cli/terminal/json.h"
-#include "core/idle_variables.h"
+#include "core/ignored_ofi_variables.h"
 #include "core/settings_table.h"
 
 namespace weft::settings {
@@ -23,7 +23,7 @@ std::string SettingsAsJson() {
     settings.Append(Json::Object({{"name", absl::StrCat("WEFT_", setting.name)},
                                   {"values", setting.type.allowed},
                                   {"default", setting.default_value},
-                                  {"meaning", setting.meaning}}));
+                                  {"meaning", setting.description}}));
   }
   return Json::Object({{"settings", settings}}).Text();
 }
@@ -31,10 +31,11 @@ std::string SettingsAsJson() {
 std::string OfiVariablesAsJson() {
   Json variables = Json::Array();
   for (const Setting& setting : SettingsTable()) {
-    if (setting.has_ofi_name) variables.Append(OfiVariable(setting.name, true, setting.meaning));
+    if (setting.has_ofi_name)
+      variables.Append(OfiVariable(setting.name, true, setting.description));
   }
-  for (const IdleVariable& idle : IdleOfiVariables()) {
-    variables.Append(OfiVariable(idle.name, false, idle.why));
+  for (const IgnoredOfiVariable& ignored : IgnoredOfiVariables()) {
+    variables.Append(OfiVariable(ignored.name, false, ignored.reason));
   }
   return Json::Object({{"variables", variables}}).Text();
 }

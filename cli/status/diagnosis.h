@@ -10,7 +10,7 @@ namespace weft::status {
 // A possible cause of a stalled job.
 struct Finding {
   // Ordered from the most certain cause to the least.
-  enum class Kind { kSilent, kUnreachable, kEnded, kLate, kStuck, kCircle, kRailOut };
+  enum class Kind { kSilent, kUnreachable, kEnded, kLate, kStuck, kCycle, kRailDown };
 
   Kind kind;
   // The suspect. Null for a peer that has no metrics file.
@@ -21,7 +21,7 @@ struct Finding {
   double seconds;
   std::string text;
   // The suspect may only be waiting for another process on its host, which waits on the network.
-  bool may_be_blameless = false;
+  bool may_wait_locally = false;
 };
 
 std::string_view NameOf(Finding::Kind kind);

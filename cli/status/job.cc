@@ -16,12 +16,12 @@ namespace {
 namespace fs = std::filesystem;
 
 // Much larger than any metrics file that Weft writes.
-constexpr uintmax_t kLargestFile = 16 << 20;
+constexpr uintmax_t kMaxFileSize = 16 << 20;
 
 absl::StatusOr<std::optional<Process>> ReadProcess(const fs::directory_entry& entry) {
   std::error_code error;
   if (entry.path().extension() != ".prom" || !entry.is_regular_file(error) ||
-      entry.file_size(error) > kLargestFile) {
+      entry.file_size(error) > kMaxFileSize) {
     return std::nullopt;
   }
   const std::ifstream file(entry.path());
@@ -29,12 +29,12 @@ absl::StatusOr<std::optional<Process>> ReadProcess(const fs::directory_entry& en
   std::ostringstream text;
   text << file.rdbuf();
   if (!absl::StrContains(text.view(), "weft_process_info")) return std::nullopt;
-  WEFT_ASSIGN_OR_RETURN(const std::vector<Sample> samples, ParseExposition(text.view()));
-  return Process::From(samples);
+  WEFT_ASSIGN_OR_RETURN(const std::vector<Sample> samples, ParsePrometheus(text.view()));
+  return Process::FromSamples(samples);
 }
 
 // Comparing lengths first sorts decimal strings numerically.
-auto PlaceOf(const Process& process) {
+auto SortKey(const Process& process) {
   using Text = std::string_view;
   return std::tuple(Text(process.job), process.rank.size(), Text(process.rank), Text(process.host),
                     process.pid.size(), Text(process.id));
@@ -42,17 +42,17 @@ auto PlaceOf(const Process& process) {
 
 }  // namespace
 
-absl::StatusOr<Job> Job::Read(const fs::path& folder) {
+absl::StatusOr<Job> Job::Read(const fs::path& directory) {
   // Read before the files, so that a slow file system does not make processes look silent.
   const double now = absl::ToDoubleSeconds(absl::Now() - absl::UnixEpoch());
   std::vector<Process> processes;
-  std::vector<std::string> unread;
+  std::vector<std::string> read_errors;
   std::error_code error;
-  for (fs::directory_iterator entry(folder, error); !error && entry != end(entry);
+  for (fs::directory_iterator entry(directory, error); !error && entry != end(entry);
        entry.increment(error)) {
     absl::StatusOr<std::optional<Process>> read = ReadProcess(*entry);
     if (!read.ok()) {
-      unread.push_back(
+      read_errors.push_back(
           absl::StrCat(entry->path().filename().string(), ": ", read.status().message()));
     } else if (std::optional<Process>& process = *read) {
       processes.push_back(*std::move(process));
@@ -60,38 +60,38 @@ absl::StatusOr<Job> Job::Read(const fs::path& folder) {
   }
   if (error) {
     return absl::NotFoundError(
-        absl::StrCat("cannot read ", folder.string(), ": ", error.message()));
+        absl::StrCat("cannot read ", directory.string(), ": ", error.message()));
   }
-  std::ranges::sort(unread);
+  std::ranges::sort(read_errors);
   if (processes.empty()) {
-    return absl::NotFoundError(
-        absl::StrCat(folder.string(), " holds no metrics of Weft's",
-                     unread.empty() ? "; a job writes them where WEFT_METRICS_DIR says"
-                                    : absl::StrCat(" that can be read; ", unread.front())));
+    return absl::NotFoundError(absl::StrCat(
+        directory.string(), " holds no metrics of Weft's",
+        read_errors.empty() ? "; a job writes them where WEFT_METRICS_DIR says"
+                            : absl::StrCat(" that can be read; ", read_errors.front())));
   }
-  return Job(std::move(processes), now, std::move(unread));
+  return Job(std::move(processes), now, std::move(read_errors));
 }
 
-Job::Job(std::vector<Process> processes, double now, std::vector<std::string> unread)
-    : processes_(std::move(processes)), unread_(std::move(unread)), now_(now) {
-  std::ranges::sort(processes_, {}, PlaceOf);
+Job::Job(std::vector<Process> processes, double now, std::vector<std::string> read_errors)
+    : processes_(std::move(processes)), read_errors_(std::move(read_errors)), now_(now) {
+  std::ranges::sort(processes_, {}, SortKey);
   for (size_t i = 0; i < processes_.size(); ++i) {
     const Process& process = processes_[i];
     // Capped at `now`, so that one host's fast clock does not make all other files look stale.
-    newest_ = std::max(newest_, std::min(process.written, now));
-    for (const std::string& endpoint : process.endpoints) by_endpoint_[endpoint] = i;
+    newest_ = std::max(newest_, std::min(process.write_time, now));
+    for (const std::string& worker_id : process.worker_ids) by_worker_id_[worker_id] = i;
     size_t& known = by_host_and_pid_.try_emplace({process.host, process.pid}, i).first->second;
-    if (processes_[known].written < process.written) known = i;
+    if (processes_[known].write_time < process.write_time) known = i;
   }
 }
 
 Job::State Job::StateOf(const Process& process) const {
   if (process.ended) return State::kEnded;
-  return process.OverdueAt(now_) ? State::kSilent : State::kRunning;
+  return process.IsOverdueAt(now_) ? State::kSilent : State::kRunning;
 }
 
-const Process* Job::ProcessOf(const std::string& endpoint, const Peer& peer) const {
-  if (const auto found = by_endpoint_.find(endpoint); found != by_endpoint_.end()) {
+const Process* Job::ProcessOf(const std::string& worker_id, const Peer& peer) const {
+  if (const auto found = by_worker_id_.find(worker_id); found != by_worker_id_.end()) {
     return &processes_[found->second];
   }
   // The peer's worker has closed, or is newer than its process's file.

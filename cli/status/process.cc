@@ -11,14 +11,14 @@ namespace weft::status {
 namespace {
 
 // Allowed on top of three write intervals, for a slow file system and small clock skew.
-constexpr double kGrace = 2;
+constexpr double kGraceSeconds = 2;
 
 // Weft writes no value that is negative or beyond 64 bits, so this affects only corrupt files.
-double FigureOf(const Sample& sample) {
+double ClampedValue(const Sample& sample) {
   return std::isnan(sample.value) ? 0 : std::clamp(sample.value, 0.0, 1e19);
 }
 
-uint64_t CountOf(const Sample& sample) { return static_cast<uint64_t>(FigureOf(sample)); }
+uint64_t CountOf(const Sample& sample) { return static_cast<uint64_t>(ClampedValue(sample)); }
 
 template <typename T>
 T& EntryFor(const Sample& sample, std::string_view label, std::map<std::string, T>& entries) {
@@ -40,9 +40,9 @@ void ReadCounter(std::string_view name, const Sample& sample, Counters& counters
   } else if (name == "waiting_requests") {
     EntryFor(sample, "awaits", counters.waits).requests = CountOf(sample);
   } else if (name == "oldest_wait_seconds") {
-    EntryFor(sample, "awaits", counters.waits).oldest = FigureOf(sample);
+    EntryFor(sample, "awaits", counters.waits).oldest = ClampedValue(sample);
   } else if (name == "latency_seconds_sum") {
-    counters.latency.sum = FigureOf(sample);
+    counters.latency.sum = ClampedValue(sample);
   } else if (name == "latency_seconds_count") {
     counters.latency.samples = CountOf(sample);
   } else if (double bound = 0; name == "latency_seconds_bucket" &&
@@ -51,9 +51,9 @@ void ReadCounter(std::string_view name, const Sample& sample, Counters& counters
   }
 }
 
-void ReadOfRail(std::string_view name, const Sample& sample, Rail& rail) {
+void ReadRailSample(std::string_view name, const Sample& sample, Rail& rail) {
   if (name == "peers_out") {
-    rail.peers_out = CountOf(sample);
+    rail.peers_down = CountOf(sample);
   } else if (name == "standby") {
     rail.standby = CountOf(sample) != 0;
   } else {
@@ -61,22 +61,22 @@ void ReadOfRail(std::string_view name, const Sample& sample, Rail& rail) {
   }
 }
 
-void ReadOfPeer(std::string_view name, const Sample& sample, Peer& peer) {
+void ReadPeerSample(std::string_view name, const Sample& sample, Peer& peer) {
   if (name == "info") {
     peer.host = sample.Label("peer_host");
     peer.pid = sample.Label("peer_pid");
   } else if (name == "silent_seconds") {
-    peer.silent = FigureOf(sample);
+    peer.silent_seconds = ClampedValue(sample);
   } else if (name == "lost") {
     peer.lost = CountOf(sample) != 0;
   } else if (name == "rail_out") {
-    if (CountOf(sample) != 0) peer.rails_out.emplace_back(sample.Label("rail"));
+    if (CountOf(sample) != 0) peer.rails_down.emplace_back(sample.Label("rail"));
   } else {
     ReadCounter(name, sample, peer.counters);
   }
 }
 
-void ReadOfProcess(std::string_view name, const Sample& sample, Process& process) {
+void ReadProcessSample(std::string_view name, const Sample& sample, Process& process) {
   if (name == "process_info") {
     process.id = sample.Label("process");
     process.host = sample.Label("host");
@@ -84,13 +84,13 @@ void ReadOfProcess(std::string_view name, const Sample& sample, Process& process
     process.rank = sample.Label("rank");
     process.job = sample.Label("job");
   } else if (name == "written_timestamp_seconds") {
-    process.written = FigureOf(sample);
+    process.write_time = ClampedValue(sample);
   } else if (name == "write_interval_seconds") {
-    process.interval = FigureOf(sample);
+    process.interval = ClampedValue(sample);
   } else if (name == "process_ended") {
     process.ended = CountOf(sample) != 0;
   } else if (name == "endpoint_info") {
-    process.endpoints.emplace_back(sample.Label("endpoint"));
+    process.worker_ids.emplace_back(sample.Label("endpoint"));
   }
 }
 
@@ -101,9 +101,9 @@ std::optional<double> Latency::Mean() const {
   return sum / static_cast<double>(samples);
 }
 
-std::optional<double> Latency::Quantile(double share) const {
+std::optional<double> Latency::Quantile(double fraction) const {
   for (const auto& [bound, within] : buckets) {
-    if (within != 0 && static_cast<double>(within) >= share * static_cast<double>(samples)) {
+    if (within != 0 && static_cast<double>(within) >= fraction * static_cast<double>(samples)) {
       return bound;
     }
   }
@@ -135,7 +135,7 @@ Wait Counters::AllWaits() const {
   return all;
 }
 
-std::optional<Process> Process::From(std::span<const Sample> samples) {
+std::optional<Process> Process::FromSamples(std::span<const Sample> samples) {
   Process process;
   for (const Sample& sample : samples) {
     std::string_view name = sample.name;
@@ -144,11 +144,11 @@ std::optional<Process> Process::From(std::span<const Sample> samples) {
     if (absl::ConsumePrefix(&name, "device_")) {
       ReadCounter(name, sample, device().counters);
     } else if (absl::ConsumePrefix(&name, "rail_")) {
-      ReadOfRail(name, sample, EntryFor(sample, "rail", device().rails));
+      ReadRailSample(name, sample, EntryFor(sample, "rail", device().rails));
     } else if (absl::ConsumePrefix(&name, "peer_")) {
-      ReadOfPeer(name, sample, EntryFor(sample, "peer", device().peers));
+      ReadPeerSample(name, sample, EntryFor(sample, "peer", device().peers));
     } else {
-      ReadOfProcess(name, sample, process);
+      ReadProcessSample(name, sample, process);
     }
   }
   if (process.id.empty()) return std::nullopt;
@@ -161,7 +161,9 @@ Counters Process::Total() const {
   return total;
 }
 
-bool Process::OverdueAt(double time) const { return time - written > 3 * interval + kGrace; }
+bool Process::IsOverdueAt(double time) const {
+  return time - write_time > 3 * interval + kGraceSeconds;
+}
 
 std::string NameOf(std::string_view rank, std::string_view host, std::string_view pid) {
   return absl::StrCat(rank.empty() ? "" : absl::StrCat("rank ", rank, " on "), host,

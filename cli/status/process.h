@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "cli/status/exposition.h"
+#include "cli/status/prometheus_parser.h"
 
 // The contents of one process's metrics file. Times are in seconds, and strings are untrusted.
 
@@ -21,7 +21,7 @@ struct Wait {
 struct Latency {
   std::optional<double> Mean() const;
   // Returns the upper bound of the histogram bucket that contains the quantile.
-  std::optional<double> Quantile(double share) const;
+  std::optional<double> Quantile(double fraction) const;
 
   // Cumulative sample counts, by upper bound.
   std::map<double, uint64_t> buckets;
@@ -48,20 +48,20 @@ struct Counters {
 
 struct Rail {
   Counters counters;
-  uint64_t peers_out = 0;
+  uint64_t peers_down = 0;
   bool standby = false;
 };
 
 struct Peer {
   // A live peer answers a probe within about a second.
-  bool unanswering() const { return lost || silent >= 2; }
+  bool unresponsive() const { return lost || silent_seconds >= 2; }
 
   Counters counters;
   std::string host;
   std::string pid;
-  double silent = 0;
+  double silent_seconds = 0;
   bool lost = false;
-  std::vector<std::string> rails_out;
+  std::vector<std::string> rails_down;
 };
 
 struct Device {
@@ -73,21 +73,21 @@ struct Device {
 
 struct Process {
   // Returns nullopt if the samples are not Weft's. Unknown metrics are ignored.
-  static std::optional<Process> From(std::span<const Sample> samples);
+  static std::optional<Process> FromSamples(std::span<const Sample> samples);
 
   Counters Total() const;
   // Whether a running process would have written again by `time`.
-  bool OverdueAt(double time) const;
+  bool IsOverdueAt(double time) const;
 
   std::string id;
   std::string host;
   std::string pid;
   std::string rank;
   std::string job;
-  double written = 0;
+  double write_time = 0;
   double interval = 0;
   bool ended = false;
-  std::vector<std::string> endpoints;
+  std::vector<std::string> worker_ids;
   std::map<std::string, Device> devices;
 };
 

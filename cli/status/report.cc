@@ -4,8 +4,11 @@
 
 namespace weft::status {
 
-Report::Report(Job read, double least, const std::vector<std::string>& ranks)
-    : job(std::move(read)), least_wait(least), graph(job, least), findings(Diagnose(job, graph)) {
+Report::Report(Job read, double min_seconds, const std::vector<std::string>& ranks)
+    : job(std::move(read)),
+      min_wait(min_seconds),
+      graph(job, min_seconds),
+      findings(Diagnose(job, graph)) {
   for (size_t i = 0; i < job.processes().size(); ++i) {
     if (ranks.empty() || std::ranges::count(ranks, job.processes()[i].rank) != 0)
       shown.push_back(i);
@@ -18,28 +21,28 @@ std::string_view NameOf(Job::State state) {
 }
 
 void Rates::Update(const Job& job) {
-  absl::flat_hash_map<std::string, Reading> readings;
+  absl::flat_hash_map<std::string, Snapshot> snapshots;
   for (const Process& process : job.processes()) {
     const Counters total = process.Total();
-    Reading now{process.written, static_cast<double>(total.sent_bytes),
-                static_cast<double>(total.received_bytes)};
+    Snapshot now{process.write_time, static_cast<double>(total.sent_bytes),
+                 static_cast<double>(total.received_bytes)};
     if (job.StateOf(process) != Job::State::kRunning) {
       now.rate = {0, 0};
-    } else if (const auto found = readings_.find(process.id); found != readings_.end()) {
-      const Reading& before = found->second;
-      const double seconds = now.written - before.written;
+    } else if (const auto found = snapshots_.find(process.id); found != snapshots_.end()) {
+      const Snapshot& before = found->second;
+      const double seconds = now.write_time - before.write_time;
       now.rate = seconds <= 0 ? before.rate
                               : Rate{(now.sent - before.sent) / seconds,
                                      (now.received - before.received) / seconds};
     }
-    readings[process.id] = now;
+    snapshots[process.id] = now;
   }
-  readings_ = std::move(readings);
+  snapshots_ = std::move(snapshots);
 }
 
 std::optional<Rates::Rate> Rates::Of(const Process& process) const {
-  const auto found = readings_.find(process.id);
-  return found == readings_.end() ? std::nullopt : found->second.rate;
+  const auto found = snapshots_.find(process.id);
+  return found == snapshots_.end() ? std::nullopt : found->second.rate;
 }
 
 }  // namespace weft::status

@@ -6,19 +6,19 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "cli/status/diagnosis.h"
-#include "cli/terminal/colour.h"
 #include "cli/terminal/json.h"
-#include "core/pinned.h"
+#include "cli/terminal/palette.h"
+#include "core/non_movable.h"
 
 namespace weft::status {
 
 // A job's metrics, and the diagnosis derived from them.
-struct Report : Pinned {
+struct Report : NonMovable {
   // `ranks` selects the ranks to show, or all if empty. The findings always cover all ranks.
-  Report(Job read, double least, const std::vector<std::string>& ranks);
+  Report(Job read, double min_seconds, const std::vector<std::string>& ranks);
 
   Job job;
-  double least_wait;
+  double min_wait;
   WaitGraph graph;
   std::vector<Finding> findings;
   // Indices into job.processes(), which are also indices into graph.vertices().
@@ -40,14 +40,14 @@ class Rates {
   std::optional<Rate> Of(const Process& process) const;
 
  private:
-  struct Reading {
-    double written;
+  struct Snapshot {
+    double write_time;
     double sent;
     double received;
     std::optional<Rate> rate;
   };
 
-  absl::flat_hash_map<std::string, Reading> readings_;
+  absl::flat_hash_map<std::string, Snapshot> snapshots_;
 };
 
 struct Layout {

@@ -13,7 +13,7 @@ Json NumberOrNull(const std::string& text) {
 
 Json IdOf(const Process* process) { return process != nullptr ? Json(process->id) : Json(); }
 
-Json With(const Counters& counters, Json object) {
+Json WithCounters(const Counters& counters, Json object) {
   Json waits = Json::Array();
   for (const auto& [awaits, wait] : counters.waits) {
     if (wait.requests == 0) continue;
@@ -38,21 +38,22 @@ Json With(const Counters& counters, Json object) {
 Json DeviceJson(const Job& job, const std::string& name, const Device& device) {
   Json rails = Json::Array();
   for (const auto& [rail_name, rail] : device.rails) {
-    rails.Append(With(rail.counters, Json::Object({{"rail", rail_name},
-                                                   {"standby", rail.standby},
-                                                   {"peers_out", rail.peers_out}})));
+    rails.Append(WithCounters(rail.counters, Json::Object({{"rail", rail_name},
+                                                           {"standby", rail.standby},
+                                                           {"peers_out", rail.peers_down}})));
   }
   Json peers = Json::Array();
-  for (const auto& [endpoint, peer] : device.peers) {
-    peers.Append(With(peer.counters, Json::Object({{"peer", endpoint},
-                                                   {"process", IdOf(job.ProcessOf(endpoint, peer))},
-                                                   {"host", peer.host},
-                                                   {"pid", NumberOrNull(peer.pid)},
-                                                   {"silent_seconds", peer.silent},
-                                                   {"lost", peer.lost},
-                                                   {"rails_out", peer.rails_out}})));
+  for (const auto& [worker_id, peer] : device.peers) {
+    peers.Append(
+        WithCounters(peer.counters, Json::Object({{"peer", worker_id},
+                                                  {"process", IdOf(job.ProcessOf(worker_id, peer))},
+                                                  {"host", peer.host},
+                                                  {"pid", NumberOrNull(peer.pid)},
+                                                  {"silent_seconds", peer.silent_seconds},
+                                                  {"lost", peer.lost},
+                                                  {"rails_out", peer.rails_down}})));
   }
-  Json json = With(device.counters, Json::Object({{"device", name}}));
+  Json json = WithCounters(device.counters, Json::Object({{"device", name}}));
   json.Set("rails", rails);
   json.Set("peers", peers);
   return json;
@@ -61,13 +62,13 @@ Json DeviceJson(const Job& job, const std::string& name, const Device& device) {
 Json ProcessJson(const Job& job, const Process& process) {
   Json devices = Json::Array();
   for (const auto& [name, device] : process.devices) devices.Append(DeviceJson(job, name, device));
-  Json json = With(process.Total(), Json::Object({{"process", process.id},
-                                                  {"rank", NumberOrNull(process.rank)},
-                                                  {"host", process.host},
-                                                  {"pid", NumberOrNull(process.pid)},
-                                                  {"job", process.job},
-                                                  {"state", NameOf(job.StateOf(process))},
-                                                  {"written", process.written}}));
+  Json json = WithCounters(process.Total(), Json::Object({{"process", process.id},
+                                                          {"rank", NumberOrNull(process.rank)},
+                                                          {"host", process.host},
+                                                          {"pid", NumberOrNull(process.pid)},
+                                                          {"job", process.job},
+                                                          {"state", NameOf(job.StateOf(process))},
+                                                          {"written", process.write_time}}));
   json.Set("devices", devices);
   return json;
 }
@@ -95,7 +96,7 @@ Json AsJson(const Report& report) {
   return Json::Object({{"time", report.job.now()},
                        {"findings", findings},
                        {"processes", processes},
-                       {"unread", report.job.unread()}});
+                       {"unread", report.job.read_errors()}});
 }
 
 }  // namespace weft::status

@@ -3,18 +3,18 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
-#include "cli/status/figures.h"
+#include "cli/status/format.h"
 #include "cli/status/report.h"
 #include "cli/terminal/table.h"
 
 namespace weft::status {
 namespace {
 
+using terminal::Style;
 using terminal::Table;
-using terminal::Tone;
 using Cells = std::vector<Table::Cell>;
 
-constexpr size_t kMostFindings = 5;
+constexpr size_t kMaxFindings = 5;
 
 // A table of `leading` columns, the counters, and a last column.
 Table CountersTable(std::initializer_list<const char*> leading, const char* last) {
@@ -28,25 +28,25 @@ Table CountersTable(std::initializer_list<const char*> leading, const char* last
   return Table(columns);
 }
 
-Table::Cell Trouble(uint64_t count, Tone tone) {
-  return {AmountText(static_cast<double>(count)), count == 0 ? Tone::kPlain : tone};
+Table::Cell AlertCell(uint64_t count, Style style) {
+  return {FormatAmount(static_cast<double>(count)), count == 0 ? Style::kPlain : style};
 }
 
-Cells Row(const Report& report, Cells cells, const Counters& counters, Table::Cell last) {
+Cells CountersRow(const Report& report, Cells cells, const Counters& counters, Table::Cell last) {
   const Wait wait = counters.AllWaits();
   const std::optional<double> latency = counters.latency.Mean();
   cells.insert(
       cells.end(),
-      {{AmountText(static_cast<double>(counters.sent_bytes), "B")},
-       {AmountText(static_cast<double>(counters.received_bytes), "B")},
-       {AmountText(static_cast<double>(counters.sent_messages + counters.received_messages))},
-       Trouble(counters.retries, Tone::kDoubtful),
-       Trouble(counters.failovers, Tone::kDoubtful),
-       Trouble(counters.errors, Tone::kBad),
-       {latency ? TimeText(*latency) : "-"},
+      {{FormatAmount(static_cast<double>(counters.sent_bytes), "B")},
+       {FormatAmount(static_cast<double>(counters.received_bytes), "B")},
+       {FormatAmount(static_cast<double>(counters.sent_messages + counters.received_messages))},
+       AlertCell(counters.retries, Style::kWarning),
+       AlertCell(counters.failovers, Style::kWarning),
+       AlertCell(counters.errors, Style::kError),
+       {latency ? FormatSeconds(*latency) : "-"},
        {absl::StrCat(wait.requests)},
-       {wait.oldest == 0 ? "-" : TimeText(wait.oldest),
-        wait.oldest >= report.least_wait ? Tone::kDoubtful : Tone::kPlain},
+       {wait.oldest == 0 ? "-" : FormatSeconds(wait.oldest),
+        wait.oldest >= report.min_wait ? Style::kWarning : Style::kPlain},
        std::move(last)});
   return cells;
 }
@@ -56,14 +56,14 @@ std::string ShortName(const Process& process) {
                               : absl::StrCat("rank ", process.rank);
 }
 
-std::string Awaited(const Report& report, size_t index) {
-  const std::vector<WaitGraph::Party>& parties = report.graph.parties();
-  const std::vector<WaitGraph::Edge>& edges = parties[index].waits_for;
+std::string DescribeAwaited(const Report& report, size_t index) {
+  const std::vector<WaitGraph::Vertex>& vertices = report.graph.vertices();
+  const std::vector<WaitGraph::Edge>& edges = vertices[index].waits_for;
   if (edges.empty()) return "";
   const WaitGraph::Edge& longest = *std::ranges::max_element(edges, {}, &WaitGraph::Edge::seconds);
-  const WaitGraph::Party& party = parties[longest.to];
+  const WaitGraph::Vertex& vertex = vertices[longest.to];
   const bool alone = std::ranges::all_of(edges, [&](auto& edge) { return edge.to == longest.to; });
-  return absl::StrCat(party.process != nullptr ? ShortName(*party.process) : party.name, " (",
+  return absl::StrCat(vertex.process != nullptr ? ShortName(*vertex.process) : vertex.name, " (",
                       longest.lost ? "lost" : longest.awaits, alone ? ")" : ") and others");
 }
 
@@ -72,16 +72,16 @@ Table ProcessTable(const Report& report, const Rates* rates) {
   for (const size_t index : report.shown) {
     const Process& process = report.job.processes()[index];
     const Job::State state = report.job.StateOf(process);
-    const Tone tone = state == Job::State::kSilent ? Tone::kBad : Tone::kPlain;
+    const Style style = state == Job::State::kSilent ? Style::kError : Style::kPlain;
     const Cells leading = {{process.rank.empty() ? "-" : process.rank},
                            {process.host},
                            {process.pid},
-                           {std::string(NameOf(state)), tone}};
-    Cells row = Row(report, leading, process.Total(), {Awaited(report, index)});
+                           {std::string(NameOf(state)), style}};
+    Cells row = CountersRow(report, leading, process.Total(), {DescribeAwaited(report, index)});
     if (rates != nullptr) {
       const std::optional<Rates::Rate> rate = rates->Of(process);
-      row[leading.size()] = {rate ? AmountText(rate->sent, "B/s") : "-"};
-      row[leading.size() + 1] = {rate ? AmountText(rate->received, "B/s") : "-"};
+      row[leading.size()] = {rate ? FormatAmount(rate->sent, "B/s") : "-"};
+      row[leading.size() + 1] = {rate ? FormatAmount(rate->received, "B/s") : "-"};
     }
     table.Add(std::move(row));
   }
@@ -94,11 +94,12 @@ Table RailTable(const Report& report) {
     const Process& process = report.job.processes()[index];
     for (const auto& [device_name, device] : process.devices) {
       const Cells leading = {{ShortName(process)}, {device_name}, {"all"}};
-      table.Add(Row(report, leading, device.counters, {}));
+      table.Add(CountersRow(report, leading, device.counters, {}));
       for (const auto& [name, rail] : device.rails) {
         Table::Cell state{rail.standby ? "standby" : "up"};
-        if (rail.peers_out != 0) state = {absl::StrCat("out for ", rail.peers_out), Tone::kBad};
-        Cells row = Row(report, {leading[0], leading[1], {name}}, rail.counters, state);
+        if (rail.peers_down != 0)
+          state = {absl::StrCat("down for ", rail.peers_down), Style::kError};
+        Cells row = CountersRow(report, {leading[0], leading[1], {name}}, rail.counters, state);
         row[leading.size() + 1] = {"-"};
         table.Add(std::move(row));
       }
@@ -108,15 +109,16 @@ Table RailTable(const Report& report) {
 }
 
 Table::Cell StateOf(const Peer& peer) {
-  if (peer.lost) return {"lost", Tone::kBad};
+  if (peer.lost) return {"lost", Style::kError};
   std::vector<std::string> words;
   for (const auto& [awaits, wait] : peer.counters.waits) {
     if (wait.requests != 0) words.push_back(absl::StrCat("awaiting ", awaits));
   }
-  if (peer.unanswering()) words.push_back(absl::StrCat("silent for ", TimeText(peer.silent)));
-  for (const std::string& rail : peer.rails_out) words.push_back(absl::StrCat(rail, " is out"));
-  const bool troubled = peer.unanswering() || !peer.rails_out.empty();
-  return {absl::StrJoin(words, ", "), troubled ? Tone::kBad : Tone::kPlain};
+  if (peer.unresponsive())
+    words.push_back(absl::StrCat("silent for ", FormatSeconds(peer.silent_seconds)));
+  for (const std::string& rail : peer.rails_down) words.push_back(absl::StrCat(rail, " is down"));
+  const bool unhealthy = peer.unresponsive() || !peer.rails_down.empty();
+  return {absl::StrJoin(words, ", "), unhealthy ? Style::kError : Style::kPlain};
 }
 
 Table PeerTable(const Report& report) {
@@ -124,59 +126,59 @@ Table PeerTable(const Report& report) {
   for (const size_t index : report.shown) {
     const Process& process = report.job.processes()[index];
     for (const auto& [device_name, device] : process.devices) {
-      for (const auto& [endpoint, peer] : device.peers) {
-        const Process* known = report.job.ProcessOf(endpoint, peer);
+      for (const auto& [worker_id, peer] : device.peers) {
+        const Process* known = report.job.ProcessOf(worker_id, peer);
         const std::string name = known != nullptr    ? ShortName(*known)
-                                 : peer.host.empty() ? endpoint
+                                 : peer.host.empty() ? worker_id
                                                      : NameOf("", peer.host, peer.pid);
-        table.Add(Row(report, {{ShortName(process)}, {device_name}, {name}}, peer.counters,
-                      StateOf(peer)));
+        table.Add(CountersRow(report, {{ShortName(process)}, {device_name}, {name}}, peer.counters,
+                              StateOf(peer)));
       }
     }
   }
   return table;
 }
 
-std::string Conclusion(const Report& report, const terminal::Palette& palette) {
+std::string Summary(const Report& report, const terminal::Palette& palette) {
   std::string text;
-  const auto say = [&](Tone tone, const std::string& line) {
-    absl::StrAppend(&text, palette.Paint(tone, line), "\n");
+  const auto append = [&](Style style, const std::string& line) {
+    absl::StrAppend(&text, palette.Colorize(style, line), "\n");
   };
   const Job& job = report.job;
-  if (!job.unread().empty()) {
-    say(Tone::kDoubtful, absl::StrCat("Files left out: ", job.unread().size(), ", such as ",
-                                      job.unread().front(), "."));
+  if (!job.read_errors().empty()) {
+    append(Style::kWarning, absl::StrCat("Files left out: ", job.read_errors().size(), ", such as ",
+                                         job.read_errors().front(), "."));
   }
   const auto running = [&job](auto& process) {
     return job.StateOf(process) == Job::State::kRunning;
   };
   if (std::ranges::none_of(job.processes(), running)) {
     const double written =
-        std::ranges::max_element(job.processes(), {}, &Process::written)->written;
-    say(Tone::kPlain, absl::StrCat("No process is running. This is how things stood ",
-                                   TimeText(std::max(job.now() - written, 0.0)), " ago."));
+        std::ranges::max_element(job.processes(), {}, &Process::write_time)->write_time;
+    append(Style::kPlain, absl::StrCat("No process is running. This is how things stood ",
+                                       FormatSeconds(std::max(job.now() - written, 0.0)), " ago."));
   }
   const std::vector<Finding>& findings = report.findings;
-  for (size_t i = 0; i < std::min(findings.size(), kMostFindings); ++i) {
-    say(findings[i].kind == Finding::Kind::kRailOut ? Tone::kDoubtful : Tone::kBad,
-        findings[i].text);
+  for (size_t i = 0; i < std::min(findings.size(), kMaxFindings); ++i) {
+    append(findings[i].kind == Finding::Kind::kRailDown ? Style::kWarning : Style::kError,
+           findings[i].text);
   }
-  if (findings.size() > kMostFindings) {
-    say(Tone::kPlain, absl::StrCat("With --json there are ", findings.size(), " findings."));
+  if (findings.size() > kMaxFindings) {
+    append(Style::kPlain, absl::StrCat("With --json there are ", findings.size(), " findings."));
   }
   if (findings.empty()) {
-    say(Tone::kGood, absl::StrCat("No process has waited ", TimeText(report.least_wait),
-                                  " for another, and no rail is out."));
+    append(Style::kGood, absl::StrCat("No process has waited ", FormatSeconds(report.min_wait),
+                                      " for another, and no rail is down."));
   }
   return text;
 }
 
-std::string CutTo(const std::string& text, size_t most_lines) {
+std::string TruncateLines(const std::string& text, size_t max_lines) {
   std::vector<std::string_view> lines = absl::StrSplit(text, '\n');
   lines.pop_back();
-  if (lines.size() <= most_lines) return text;
-  const size_t left_out = lines.size() - most_lines + 1;
-  lines.resize(most_lines - 1);
+  if (lines.size() <= max_lines) return text;
+  const size_t left_out = lines.size() - max_lines + 1;
+  lines.resize(max_lines - 1);
   return absl::StrCat(absl::StrJoin(lines, "\n"), "\n... ", left_out, " more lines; see --rank\n");
 }
 
@@ -186,13 +188,13 @@ std::string AsText(const Report& report, const Layout& layout) {
   std::string tables = ProcessTable(report, layout.rates).Text(layout.palette);
   if (layout.rails) absl::StrAppend(&tables, "\n", RailTable(report).Text(layout.palette));
   if (layout.peers) absl::StrAppend(&tables, "\n", PeerTable(report).Text(layout.palette));
-  const std::string conclusion = Conclusion(report, layout.palette);
+  const std::string summary = Summary(report, layout.palette);
   if (layout.lines) {
     // A finding may wrap twice.
-    const size_t reserved = 3 * static_cast<size_t>(std::ranges::count(conclusion, '\n')) + 2;
-    tables = CutTo(tables, std::max(*layout.lines, reserved + 3) - reserved);
+    const size_t reserved = 3 * static_cast<size_t>(std::ranges::count(summary, '\n')) + 2;
+    tables = TruncateLines(tables, std::max(*layout.lines, reserved + 3) - reserved);
   }
-  return absl::StrCat(tables, "\n", conclusion);
+  return absl::StrCat(tables, "\n", summary);
 }
 
 }  // namespace weft::status

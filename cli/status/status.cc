@@ -16,8 +16,8 @@ using terminal::Json;
 
 constexpr const char* kClearScreen = "\033[H\033[J";
 
-double LeastWait(const Options& options) {
-  return std::chrono::duration<double>(options.least_wait).count();
+double MinWaitSeconds(const Options& options) {
+  return std::chrono::duration<double>(options.min_wait).count();
 }
 
 Layout LayoutOf(const Options& options) {
@@ -31,16 +31,16 @@ std::optional<size_t> ScreenLines() {
   return window.ws_row;
 }
 
-std::string Frame(const Options& options, Rates& rates) {
-  absl::StatusOr<Job> job = Job::Read(options.folder);
+std::string RenderFrame(const Options& options, Rates& rates) {
+  absl::StatusOr<Job> job = Job::Read(options.directory);
   Layout layout = LayoutOf(options);
   if (!job.ok()) {
     const std::string_view problem = job.status().message();
-    return options.json ? Json::Object({{"error", problem}}).Line()
-                        : layout.palette.Paint(terminal::Tone::kDoubtful, problem) + "\n";
+    return options.json ? Json::Object({{"error", problem}}).CompactText()
+                        : layout.palette.Colorize(terminal::Style::kWarning, problem) + "\n";
   }
-  const Report report(*std::move(job), LeastWait(options), options.ranks);
-  if (options.json) return AsJson(report).Line();
+  const Report report(*std::move(job), MinWaitSeconds(options), options.ranks);
+  if (options.json) return AsJson(report).CompactText();
   rates.Update(report.job);
   layout.rates = &rates;
   layout.lines = ScreenLines();
@@ -50,10 +50,10 @@ std::string Frame(const Options& options, Rates& rates) {
 }  // namespace
 
 absl::Status Show(const Options& options, std::ostream& out) {
-  WEFT_ASSIGN_OR_RETURN(Job job, Job::Read(options.folder));
-  const Report report(std::move(job), LeastWait(options), options.ranks);
+  WEFT_ASSIGN_OR_RETURN(Job job, Job::Read(options.directory));
+  const Report report(std::move(job), MinWaitSeconds(options), options.ranks);
   if (report.shown.empty()) {
-    return absl::NotFoundError(absl::StrCat("no process in ", options.folder, " has rank ",
+    return absl::NotFoundError(absl::StrCat("no process in ", options.directory, " has rank ",
                                             absl::StrJoin(options.ranks, " or ")));
   }
   out << (options.json ? AsJson(report).Text() : AsText(report, LayoutOf(options)));
@@ -64,7 +64,7 @@ absl::Status Watch(const Options& options, std::ostream& out) {
   const bool redraws = !options.json && terminal::IsInteractive(STDOUT_FILENO);
   const char* const gap = redraws || options.json ? "" : "\n";
   Rates rates;
-  while (out << absl::StrCat(redraws ? kClearScreen : "", Frame(options, rates), gap)
+  while (out << absl::StrCat(redraws ? kClearScreen : "", RenderFrame(options, rates), gap)
              << std::flush) {
     std::this_thread::sleep_for(options.refresh);
   }

@@ -11,13 +11,13 @@ namespace weft::status {
 
 struct Options {
   // The job's WEFT_METRICS_DIR.
-  std::string folder;
+  std::string directory;
   std::vector<std::string> ranks;
   bool rails = false;
   bool peers = false;
   bool json = false;
   // Shorter waits are ignored in the diagnosis.
-  Duration least_wait = std::chrono::seconds(2);
+  Duration min_wait = std::chrono::seconds(2);
   Duration refresh = std::chrono::seconds(2);
 };
 

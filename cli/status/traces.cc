@@ -19,40 +19,40 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr Duration kNap = std::chrono::milliseconds(50);
+constexpr Duration kPollInterval = std::chrono::milliseconds(50);
 
 struct Trace {
   // Returns the minimum time if the file does not exist.
-  fs::file_time_type Written() const {
+  fs::file_time_type ModifiedTime() const {
     std::error_code ignored;
     return fs::last_write_time(path, ignored);
   }
 
   const Process* process;
   fs::path path;
-  fs::file_time_type written_before{};
+  fs::file_time_type previous_modified_time{};
 };
 
 // Replaces the file each time, as its mtime alone may be too coarse to tell two requests apart.
-absl::Status Request(const fs::path& folder) {
-  const fs::path draft = folder / absl::StrCat(".trace.request.", RandomWord(), ".tmp");
-  const fs::path request = folder / "trace.request";
+absl::Status WriteTraceRequest(const fs::path& directory) {
+  const fs::path temp = directory / absl::StrCat(".trace.request.", RandomU64(), ".tmp");
+  const fs::path request = directory / "trace.request";
   // World-readable, since the job may run as another user.
-  if (std::ofstream(draft) && chmod(draft.c_str(), 0644) == 0 &&
-      std::rename(draft.c_str(), request.c_str()) == 0) {
+  if (std::ofstream(temp) && chmod(temp.c_str(), 0644) == 0 &&
+      std::rename(temp.c_str(), request.c_str()) == 0) {
     return absl::OkStatus();
   }
   const int error = errno;
-  std::remove(draft.c_str());
+  std::remove(temp.c_str());
   return absl::UnavailableError(
       absl::ErrnoToStatus(error, absl::StrCat("cannot write ", request.string())).message());
 }
 
-bool Await(const Trace& trace, Instant asked) {
-  while (trace.Written() == trace.written_before) {
-    const double waited = std::chrono::duration<double>(Clock::now() - asked).count();
-    if (trace.process->OverdueAt(trace.process->written + waited)) return false;
-    std::this_thread::sleep_for(kNap);
+bool AwaitTrace(const Trace& trace, Instant request_time) {
+  while (trace.ModifiedTime() == trace.previous_modified_time) {
+    const double waited = std::chrono::duration<double>(Clock::now() - request_time).count();
+    if (trace.process->IsOverdueAt(trace.process->write_time + waited)) return false;
+    std::this_thread::sleep_for(kPollInterval);
   }
   return true;
 }
@@ -60,28 +60,29 @@ bool Await(const Trace& trace, Instant asked) {
 }  // namespace
 
 absl::Status CollectTraces(const Options& options, std::ostream& out) {
-  const fs::path folder = options.folder;
-  WEFT_ASSIGN_OR_RETURN(const Job job, Job::Read(folder));
+  const fs::path directory = options.directory;
+  WEFT_ASSIGN_OR_RETURN(const Job job, Job::Read(directory));
   std::vector<Trace> traces;
   for (const Process& process : job.processes()) {
     if (job.StateOf(process) != Job::State::kRunning) continue;
-    Trace& trace = traces.emplace_back(&process, folder / (process.id + ".request.trace.json"));
-    trace.written_before = trace.Written();
+    Trace& trace = traces.emplace_back(&process, directory / (process.id + ".request.trace.json"));
+    trace.previous_modified_time = trace.ModifiedTime();
   }
   if (traces.empty()) {
-    return absl::NotFoundError(absl::StrCat("no process in ", options.folder, " is running"));
+    return absl::NotFoundError(absl::StrCat("no process in ", options.directory, " is running"));
   }
-  WEFT_RETURN_IF_ERROR(Request(folder));
+  WEFT_RETURN_IF_ERROR(WriteTraceRequest(directory));
 
-  const Instant asked = Clock::now();
+  const Instant request_time = Clock::now();
   std::vector<std::string> written;
   std::vector<std::string> missing;
   terminal::Progress progress(traces.size());
   for (const Trace& trace : traces) {
     progress.Step(absl::StrCat("waiting for ", NameOf(*trace.process)));
-    Await(trace, asked) ? written.push_back(trace.path) : missing.push_back(NameOf(*trace.process));
+    AwaitTrace(trace, request_time) ? written.push_back(trace.path)
+                                    : missing.push_back(NameOf(*trace.process));
   }
-  progress.Wipe();
+  progress.Clear();
   if (options.json) {
     out << terminal::Json::Object({{"traces", written}, {"missing", missing}}).Text();
   } else {

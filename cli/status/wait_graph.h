@@ -20,7 +20,7 @@ class WaitGraph {
     bool unanswered;
     bool lost;
   };
-  struct Party {
+  struct Vertex {
     // Null for a peer that has no metrics file.
     const Process* process;
     std::string name;
@@ -32,24 +32,24 @@ class WaitGraph {
   using Group = std::vector<size_t>;
 
   // Waits shorter than `min_seconds` are normal in a running job, and are left out.
-  WaitGraph(const Job& job, double least);
+  WaitGraph(const Job& job, double min_seconds);
 
   // The first vertices are job.processes(), in the same order.
-  const std::vector<Party>& parties() const { return parties_; }
+  const std::vector<Vertex>& vertices() const { return vertices_; }
 
   // Returns the sink components: single vertices that are awaited but wait for no one, and cycles
   // that wait for no one outside.
-  std::vector<Group> Ends() const;
+  std::vector<Group> Sinks() const;
   // Counts the other vertices that wait for the group, directly or transitively.
-  size_t HeldUpBy(const Group& group) const;
+  size_t CountBlockedBy(const Group& group) const;
 
  private:
   void MarkDead(const Job& job, const std::vector<Edge>& edges);
   // Returns the group, plus every vertex not yet `seen` that transitively waits for it.
-  Group Upstream(Group group, std::vector<bool>& seen) const;
-  std::vector<size_t> FinishingOrder() const;
+  Group CollectWaiters(Group group, std::vector<bool>& seen) const;
+  std::vector<size_t> PostOrder() const;
 
-  std::vector<Party> parties_;
+  std::vector<Vertex> vertices_;
 };
 
 }  // namespace weft::status

@@ -48,6 +48,6 @@ void Json::Set(std::string_view key, const Json& value) {
 
 std::string Json::Text() const { return Dump(*value_, 2); }
 
-std::string Json::Line() const { return Dump(*value_, -1); }
+std::string Json::CompactText() const { return Dump(*value_, -1); }
 
 }  // namespace weft::terminal

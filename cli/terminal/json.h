@@ -48,7 +48,7 @@ class Json {
   // Returns indented JSON with a final newline. The output is ASCII, whatever the strings hold.
   std::string Text() const;
   // Like Text, but on one line.
-  std::string Line() const;
+  std::string CompactText() const;
 
  private:
   std::unique_ptr<nlohmann::ordered_json> value_;

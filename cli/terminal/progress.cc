@@ -7,13 +7,13 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "cli/terminal/colour.h"
+#include "cli/terminal/palette.h"
 #include "core/log.h"
 
 namespace weft::terminal {
 namespace {
 
-constexpr Duration kBetweenLogLines = std::chrono::seconds(30);
+constexpr Duration kLogInterval = std::chrono::seconds(30);
 
 // The progress line must not wrap, or it could not be erased.
 int UsableColumns() {
@@ -27,7 +27,7 @@ int UsableColumns() {
 Progress::Progress(size_t steps)
     : steps_(steps),
       interactive_(IsInteractive(STDERR_FILENO)),
-      next_line_(Clock::now() + kBetweenLogLines) {}
+      next_log_time_(Clock::now() + kLogInterval) {}
 
 void Progress::Step(std::string_view what) {
   const std::string line = absl::StrCat("[", ++step_, "/", steps_, "] ", Printable(what));
@@ -35,13 +35,13 @@ void Progress::Step(std::string_view what) {
     // Returns the cursor to column 0, so that another process's output overwrites the line.
     std::fprintf(stderr, "\033[K%.*s\r", UsableColumns(), line.c_str());
     shown_ = true;
-  } else if (Clock::now() >= next_line_) {
+  } else if (Clock::now() >= next_log_time_) {
     std::fprintf(stderr, "%s\n", line.c_str());
-    next_line_ = Clock::now() + kBetweenLogLines;
+    next_log_time_ = Clock::now() + kLogInterval;
   }
 }
 
-void Progress::Wipe() {
+void Progress::Clear() {
   if (std::exchange(shown_, false)) std::fputs("\033[K", stderr);
 }
 

@@ -12,7 +12,7 @@ namespace weft::terminal {
 Table::Table(const std::vector<Column>& columns) : rows_(1) {
   for (const Column& column : columns) {
     aligns_.push_back(column.align);
-    rows_.front().push_back({column.heading, Tone::kHeading});
+    rows_.front().push_back({column.heading, Style::kHeading});
   }
 }
 
@@ -31,7 +31,8 @@ std::string Table::Text(const Palette& palette, std::string_view indent) const {
     std::string line;
     for (size_t i = 0; i < row.size(); ++i) {
       const std::string gap(widths[i] - row[i].text.size(), ' ');
-      const std::string cell = row[i].text.empty() ? "" : palette.Paint(row[i].tone, row[i].text);
+      const std::string cell =
+          row[i].text.empty() ? "" : palette.Colorize(row[i].style, row[i].text);
       absl::StrAppend(&line, i == 0 ? "" : "  ",
                       aligns_[i] == Align::kLeft ? cell + gap : gap + cell);
     }
@@ -41,9 +42,9 @@ std::string Table::Text(const Palette& palette, std::string_view indent) const {
   return text;
 }
 
-std::string ThreeDigits(double figure) {
-  const int decimals = figure >= 100 ? 0 : figure >= 10 ? 1 : figure >= 1 ? 2 : 3;
-  return absl::StrFormat("%.*f", decimals, figure);
+std::string FormatThreeDigits(double value) {
+  const int decimals = value >= 100 ? 0 : value >= 10 ? 1 : value >= 1 ? 2 : 3;
+  return absl::StrFormat("%.*f", decimals, value);
 }
 
 }  // namespace weft::terminal

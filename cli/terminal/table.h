@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "cli/terminal/colour.h"
+#include "cli/terminal/palette.h"
 
 namespace weft::terminal {
 
@@ -17,7 +17,7 @@ class Table {
   };
   struct Cell {
     std::string text;
-    Tone tone = Tone::kPlain;
+    Style style = Style::kPlain;
   };
 
   explicit Table(const std::vector<Column>& columns);
@@ -35,6 +35,6 @@ class Table {
 };
 
 // Formats about three significant digits, but never drops a digit before the decimal point.
-std::string ThreeDigits(double figure);
+std::string FormatThreeDigits(double value);
 
 }  // namespace weft::terminal

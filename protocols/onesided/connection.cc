@@ -2,134 +2,139 @@
 
 #include <utility>
 
-#include "protocols/station.h"
+#include "protocols/base/worker.h"
 
 namespace weft::onesided {
 
-using link::RecordType;
+using control::RecordType;
 
-Connection::Connection(Workspace& workspace, Peer& user, std::shared_ptr<link::Peer> remote)
-    : Waiter(std::move(remote)),
-      workspace_(workspace),
-      user_(user),
-      line_(workspace.facilities, peer()),
-      initiator_(workspace, *this, line_),
-      responder_(workspace.facilities, workspace.regions, line_) {}
+Connection::Connection(SharedState& shared, Peer& user_peer, std::shared_ptr<control::Peer> remote)
+    : PendingSource(std::move(remote)),
+      shared_(shared),
+      user_peer_(user_peer),
+      records_(shared.resources, peer()),
+      dispatcher_(shared, *this, records_),
+      sw_target_(shared.resources, shared.regions, records_) {}
 
-absl::Status Connection::Prepare() {
-  if (dial_ == Dial::kNotYet && !peer().loss) {
-    dial_ = Dial::kRinging;
-    FollowDial();
+absl::Status Connection::ConnectIfNeeded() {
+  if (connect_state_ == ConnectState::kNotStarted && !peer().failure) {
+    connect_state_ = ConnectState::kConnecting;
+    PollConnect();
     Schedule();
   }
-  if (const std::optional<link::Loss>& loss = peer().loss; loss && failure_.ok())
-    return Report(loss->status);
-  return failure_.ok() ? failure_ : Report(failure_);
+  if (const std::optional<control::PeerFailure>& peer_failure = peer().failure;
+      peer_failure && failure_.ok())
+    return ReportFailure(peer_failure->status);
+  return failure_.ok() ? failure_ : ReportFailure(failure_);
 }
 
-absl::Status Connection::OnAccepted(std::span<const std::byte> terms) {
-  WEFT_RETURN_IF_ERROR(initiator_.OnConnected(terms));
-  messenger_.OnConnected(*workspace_.mail);
-  dial_ = Dial::kAccepted;
+absl::Status Connection::OnAccepted(std::span<const std::byte> conn_params) {
+  WEFT_RETURN_IF_ERROR(dispatcher_.OnConnected(conn_params));
+  active_messages_.OnConnected(*shared_.batch);
+  connect_state_ = ConnectState::kAccepted;
   return absl::OkStatus();
 }
 
-void Connection::OnRecord(const link::Record& record) {
-  initiator_.requester().OnServed(record.value);
-  if (peer().loss) return;
+void Connection::OnRecord(const control::Record& record) {
+  dispatcher_.sw_rma().OnAck(record.value);
+  if (peer().failure) return;
   switch (record.type) {
-    case RecordType::kMessage:
-      if (!serves_) break;
+    case RecordType::kAm:
+      if (!peer_connected_) break;
       return OnMessage(record);
-    case RecordType::kMessageCredit:
-      if (dial_ < Dial::kAccepted || !failure_.ok()) break;
-      return messenger_.OnCredit(record, *workspace_.mail);
-    case RecordType::kServed:
+    case RecordType::kAmCredit:
+      if (connect_state_ < ConnectState::kAccepted || !failure_.ok()) break;
+      return active_messages_.OnCredit(record, *shared_.batch);
+    case RecordType::kRmaAck:
       return;
-    case RecordType::kResult:
-      return initiator_.requester().OnResult(record);
-    case RecordType::kKey:
-      return initiator_.mover().OnKey(record);
+    case RecordType::kRmaReply:
+      return dispatcher_.sw_rma().OnReply(record);
+    case RecordType::kRkeyReply:
+      return dispatcher_.rma().OnRkeyReply(record);
     default:
-      if (!serves_) break;
-      responder_.OnRequest(record);
+      if (!peer_connected_) break;
+      sw_target_.OnRequest(record);
       return Schedule();
   }
-  line_.Condemn("a record before it was connected");
+  records_.FailPeer("a record before it was connected");
 }
 
-void Connection::Attend(Instant now) {
+void Connection::RunDeferred(Instant now) {
   scheduled_ = false;
-  if (dial_ == Dial::kRinging || dial_ == Dial::kAccepted) FollowDial();
-  if (const std::optional<link::Loss>& loss = peer().loss) return OnLoss(*loss, now);
-  bool again = initiator_.mover().Pump();
-  again |= responder_.Attend();
-  if (again || dial_ == Dial::kRinging) Schedule();
+  if (connect_state_ == ConnectState::kConnecting || connect_state_ == ConnectState::kAccepted)
+    PollConnect();
+  if (const std::optional<control::PeerFailure>& peer_failure = peer().failure)
+    return HandlePeerFailure(*peer_failure, now);
+  bool again = dispatcher_.rma().Progress();
+  again |= sw_target_.RunDeferred();
+  if (again || connect_state_ == ConnectState::kConnecting) Schedule();
 }
 
-absl::Status Connection::Report(const absl::Status& failure) {
+absl::Status Connection::ReportFailure(const absl::Status& failure) {
   if (failure == last_failure_) return last_report_;
-  const Facilities& facilities = workspace_.facilities;
+  const WorkerResources& resources = shared_.resources;
   last_failure_ = failure;
   last_report_ = Annotate(
-      absl::StrCat("one-sided access to ", peer().name, " over ", facilities.device_name), failure);
+      absl::StrCat("one-sided access to ", peer().name, " over ", resources.device_name), failure);
   if (absl::IsCancelled(failure)) return last_report_;
-  facilities.meter.OnError("access failed", &peer(), failure);
-  facilities.meter.BeforeReturningError();
-  facilities.log.Failure(last_report_);
+  resources.stats.OnError("access failed", &peer(), failure);
+  resources.stats.BeforeReturningError();
+  resources.log.ReportFailure(last_report_);
   return last_report_;
 }
 
-void Connection::Survey(link::Wait& wait, Instant now) {
-  using enum telemetry::Awaits;
-  const uint32_t delivered = initiator_.mover().pieces_delivered();
-  const telemetry::Backlog operations = initiator_.Survey(now);
-  const telemetry::Backlog messages = messenger_.Survey(now);
-  wait.sends += static_cast<uint32_t>(operations.requests + messages.requests);
-  NoteWaiting(dial_ == Dial::kRinging ? kConnect : kDelivery, operations);
-  NoteWaiting(dial_ == Dial::kRinging ? kConnect : kReceive, messages);
-  wait.posted += delivered;
-  wait.arrived += delivered;
-  wait.presence |= workspace_.watches_peers && user_.added;
-  wait.exposed |= serves_ && workspace_.regions.any_exposed();
+void Connection::CollectPending(control::PendingOps& pending, Instant now) {
+  using enum telemetry::WaitReason;
+  const uint32_t delivered = dispatcher_.rma().stripes_delivered();
+  const telemetry::Backlog operations = dispatcher_.CollectBacklog(now);
+  const telemetry::Backlog messages = active_messages_.CollectBacklog(now);
+  pending.sends += static_cast<uint32_t>(operations.requests + messages.requests);
+  RecordBacklog(connect_state_ == ConnectState::kConnecting ? kConnect : kDelivery, operations);
+  RecordBacklog(connect_state_ == ConnectState::kConnecting ? kConnect : kReceive, messages);
+  pending.posted += delivered;
+  pending.arrived += delivered;
+  pending.keepalive |= shared_.monitors_peers && user_peer_.added;
+  pending.exposed |= peer_connected_ && shared_.regions.any_exposed();
 }
 
-void Connection::HandIn(telemetry::Counts& counts) {
-  counts.sent += std::exchange(line_.sent, {});
-  counts.received += std::exchange(line_.received, {});
+void Connection::DrainCounters(telemetry::Counts& counts) {
+  counts.sent += std::exchange(records_.sent, {});
+  counts.received += std::exchange(records_.received, {});
 }
 
-void Connection::OnMessage(const link::Record& record) {
-  const bool listed = messenger_.has_uncollected();
-  messenger_.OnMessage(record, user_.added ? &user_ : nullptr, *workspace_.mail);
-  if (!listed && messenger_.has_uncollected()) workspace_.with_mail.push_back(this);
+void Connection::OnMessage(const control::Record& record) {
+  const bool listed = active_messages_.has_messages_in_batch();
+  active_messages_.OnMessage(record, user_peer_.added ? &user_peer_ : nullptr, *shared_.batch);
+  if (!listed && active_messages_.has_messages_in_batch()) shared_.with_messages.push_back(this);
 }
 
 // Connect returns a null comm both while pending and on success, so `connect_state_` tells the two
 // apart. One more call after the accept makes the connection manager drop its pending entry.
-void Connection::FollowDial() {
-  if (!user_.handle) return;
+void Connection::PollConnect() {
+  if (!user_peer_.handle) return;
   const absl::Status status =
-      workspace_.facilities.station.handshake().Connect(*user_.handle).status();
-  if (!status.ok() || dial_ == Dial::kAccepted) dial_ = Dial::kOver;
-  if (!status.ok() && !peer().loss) Fail(status);
+      shared_.resources.worker.connection_manager().Connect(*user_peer_.handle).status();
+  if (!status.ok() || connect_state_ == ConnectState::kAccepted)
+    connect_state_ = ConnectState::kFinished;
+  if (!status.ok() && !peer().failure) Fail(status);
 }
 
-void Connection::OnLoss(const link::Loss& loss, Instant now) {
-  Fail(loss.status);
-  if (!std::exchange(loss_announced_, true) && workspace_.watches_peers && user_.added &&
-      !peer().said_goodbye) {
-    workspace_.mail->Add({workspace_.on_peer_lost, &user_, Report(loss.status)});
+void Connection::HandlePeerFailure(const control::PeerFailure& peer_failure, Instant now) {
+  Fail(peer_failure.status);
+  if (!std::exchange(loss_reported_, true) && shared_.monitors_peers && user_peer_.added &&
+      !peer().disconnected) {
+    shared_.batch->Add({shared_.on_peer_lost, &user_peer_, ReportFailure(peer_failure.status)});
   }
-  if (initiator_.unfinished() == 0) return;
-  if (now - loss.when >= kGraceAfterLoss) initiator_.mover().GiveUpPosted();
+  if (dispatcher_.unfinished() == 0) return;
+  if (now - peer_failure.silent_since >= kPeerLossGracePeriod) dispatcher_.rma().AbandonPosted();
   Schedule();
 }
 
 void Connection::Fail(const absl::Status& reason) {
   failure_.Update(reason);
-  messenger_.Fail(messenger_.waiting() != 0 ? Report(failure_) : failure_, *workspace_.mail);
-  initiator_.Fail(failure_);
+  active_messages_.Fail(active_messages_.waiting() != 0 ? ReportFailure(failure_) : failure_,
+                        *shared_.batch);
+  dispatcher_.Fail(failure_);
 }
 
 }  // namespace weft::onesided

@@ -3,20 +3,20 @@
 #include <memory>
 #include <optional>
 
-#include "protocols/onesided/initiator.h"
-#include "protocols/onesided/messenger.h"
-#include "protocols/onesided/responder.h"
+#include "protocols/onesided/active_messages.h"
+#include "protocols/onesided/op_dispatcher.h"
+#include "protocols/onesided/sw_rma_target.h"
 
 namespace weft::onesided {
 
 // Another transport, or this one. Users treat it as an opaque handle.
-class Peer : Pinned {
+class Peer : NonMovable {
  public:
-  explicit Peer(link::EndpointId endpoint) : id(endpoint) {}
+  explicit Peer(control::WorkerId worker_id) : id(worker_id) {}
 
-  const link::EndpointId id;
+  const control::WorkerId id;
   // Decoded from the peer's WorkerAddress, once the peer has been added.
-  std::optional<link::Handle> handle;
+  std::optional<control::ConnectHandle> handle;
   bool added = false;
   // Null until either side uses the other. It then lives until the peer is lost, even if the user
   // removes the peer, because both sides' counters must stay in step.
@@ -25,67 +25,71 @@ class Peer : Pinned {
 
 // All one-sided traffic with one peer. Each side connects before its first request or message, and
 // serves the other side only after that side has connected.
-class Connection final : public link::Waiter {
+class Connection final : public control::PendingSource {
  public:
-  Connection(Workspace& workspace, Peer& user, std::shared_ptr<link::Peer> remote);
+  Connection(SharedState& shared, Peer& user_peer, std::shared_ptr<control::Peer> remote);
   ~Connection() override {
-    if (peer().dossier != nullptr) HandIn(peer().dossier->counts);
+    if (peer().stats != nullptr) DrainCounters(peer().stats->counts);
   }
 
-  Peer& user() const { return user_; }
-  Messenger& messenger() { return messenger_; }
-  Initiator& initiator() { return initiator_; }
+  Peer& user_peer() const { return user_peer_; }
+  ActiveMessages& active_messages() { return active_messages_; }
+  OpDispatcher& dispatcher() { return dispatcher_; }
 
   // Whether requests and messages are accepted. They are queued until the connect completes.
-  bool usable() const { return dial_ != Dial::kNotYet && failure_.ok() && !peer().loss; }
+  bool usable() const {
+    return connect_state_ != ConnectState::kNotStarted && failure_.ok() && !peer().failure;
+  }
   // Starts connecting on first use. Returns the reason if the connection is not usable.
-  absl::Status Prepare();
-  absl::Status OnAccepted(std::span<const std::byte> terms);
-  void OnDialedByPeer() { serves_ = true; }
+  absl::Status ConnectIfNeeded();
+  absl::Status OnAccepted(std::span<const std::byte> conn_params);
+  void OnPeerConnected() { peer_connected_ = true; }
 
   // Monitors the peer, so that a caller that only retries on kBusy still learns of its death.
-  void NoteRefusedSend() {
-    messenger_.NoteRefusal();
-    workspace_.facilities.link.KeepWatch(peer());
+  void NoteBusySend() {
+    active_messages_.NoteBusy();
+    shared_.resources.control_plane.Monitor(peer());
   }
 
-  void OnRecord(const link::Record& record);
+  void OnRecord(const control::Record& record);
   // Makes RunDeferred run after the next poll.
   void Schedule() {
-    if (!std::exchange(scheduled_, true)) workspace_.to_attend.Add(this);
+    if (!std::exchange(scheduled_, true)) shared_.deferred_connections.Add(this);
   }
   void OnPeerLost() override { Schedule(); }
-  void Attend(Instant now);
+  void RunDeferred(Instant now);
   // Fails our messages and operations, each as soon as the provider holds no stripe of it.
   void Fail(const absl::Status& reason);
-  void BeforeGoodbye() { responder_.ReportServed(); }
+  void BeforeDisconnect() { sw_target_.SendPendingAck(); }
 
-  bool busy() const { return initiator_.unfinished() != 0 || messenger_.waiting() != 0; }
+  bool busy() const { return dispatcher_.unfinished() != 0 || active_messages_.waiting() != 0; }
   // Whether the peer is lost and no work remains, so that the connection can be destroyed.
-  bool spent() { return peer().loss && !scheduled_ && !busy() && !initiator_.mover().has_pieces(); }
+  bool is_finished() {
+    return peer().failure && !scheduled_ && !busy() && !dispatcher_.rma().has_stripes();
+  }
 
   // Returns `failure` annotated with the peer's name, and logs it unless it repeats the last one.
-  absl::Status Report(const absl::Status& failure);
-  void Survey(link::Wait& wait, Instant now) override;
-  void HandIn(telemetry::Counts& counts) override;
+  absl::Status ReportFailure(const absl::Status& failure);
+  void CollectPending(control::PendingOps& pending, Instant now) override;
+  void DrainCounters(telemetry::Counts& counts) override;
 
  private:
-  enum class Dial { kNotYet, kRinging, kAccepted, kOver };
+  enum class ConnectState { kNotStarted, kConnecting, kAccepted, kFinished };
 
-  void OnMessage(const link::Record& record);
-  void FollowDial();
-  void OnLoss(const link::Loss& loss, Instant now);
+  void OnMessage(const control::Record& record);
+  void PollConnect();
+  void HandlePeerFailure(const control::PeerFailure& peer_failure, Instant now);
 
-  Workspace& workspace_;
-  Peer& user_;
-  Line line_;
-  Messenger messenger_{line_};
-  Initiator initiator_;
-  Responder responder_;
-  Dial dial_ = Dial::kNotYet;
-  bool serves_ = false;
+  SharedState& shared_;
+  Peer& user_peer_;
+  RecordWriter records_;
+  ActiveMessages active_messages_{records_};
+  OpDispatcher dispatcher_;
+  SwRmaTarget sw_target_;
+  ConnectState connect_state_ = ConnectState::kNotStarted;
+  bool peer_connected_ = false;
   bool scheduled_ = false;
-  bool loss_announced_ = false;
+  bool loss_reported_ = false;
   absl::Status failure_;
   absl::Status last_failure_;
   absl::Status last_report_;

@@ -3,13 +3,13 @@
 #include <optional>
 #include <span>
 
-#include "protocols/onesided/fragments.h"
-#include "protocols/retries.h"
+#include "protocols/onesided/fragment_pool.h"
+#include "protocols/rma/retry_policy.h"
 
 namespace weft::onesided {
 
 // The validated arguments of a put, get or atomic.
-struct Order {
+struct OpParams {
   enum class Kind : uint8_t { kPut, kGet, kAtomic };
 
   Kind kind;
@@ -24,63 +24,63 @@ struct Order {
   // Replaces an unregistered local buffer, if the provider requires registration.
   Fragment bounce;
   // Registered memory for the operands and result of an atomic that the NIC applies.
-  Fragment words;
+  Fragment atomic_words;
 };
 
-class Initiator;
+class OpDispatcher;
 
 // A put, get or atomic, from its submission until its completion.
-struct Op : Pinned {
-  using Kind = Order::Kind;
-  struct Place {
-    explicit Place(const Remote& remote) : key(remote.key), address(remote.address) {}
+struct Op : NonMovable {
+  using Kind = OpParams::Kind;
+  struct RemoteAddr {
+    explicit RemoteAddr(const Remote& remote) : rkey(remote.rkey), address(remote.address) {}
 
-    Key key;
+    Rkey rkey;
     uint64_t address;
   };
   // Maintained by the RmaInitiator.
-  struct Motion {
-    size_t cut = 0;
-    uint32_t unfinished_pieces = 0;
-    bool awaits_cutting = false;
+  struct RmaState {
+    size_t striped_bytes = 0;
+    uint32_t unfinished_stripes = 0;
+    bool awaits_striping = false;
     // The operation restarts once the peer has replied with the region's rkey.
-    bool needs_key = false;
+    bool needs_rkey = false;
     // The path of a stripe that may or may not have taken effect, or null.
-    link::Path* doubted_over = nullptr;
+    control::Path* unconfirmed_path = nullptr;
     absl::Status last_error;
-    Retries::Attempts attempts;
+    RetryPolicy::Attempts attempts;
   };
 
-  Op(Order& order, Initiator& its_initiator, uint64_t number)
-      : kind(order.kind),
-        fetches(kind == Kind::kAtomic && !order.local.bytes.empty()),
-        strong(order.strong),
-        local(order.local),
-        callback(order.callback),
-        target(order.remote),
-        atomic(order.atomic),
-        bounce(std::move(order.bounce)),
-        words(std::move(order.words)),
-        initiator(its_initiator),
+  Op(OpParams& params, OpDispatcher& owner, uint64_t number)
+      : kind(params.kind),
+        fetches(kind == Kind::kAtomic && !params.local.bytes.empty()),
+        strong(params.strong),
+        local(params.local),
+        callback(params.callback),
+        target(params.remote),
+        atomic(params.atomic),
+        bounce(std::move(params.bounce)),
+        atomic_words(std::move(params.atomic_words)),
+        dispatcher(owner),
         serial(number) {
-    if (order.signal_word != nullptr) signal_word.emplace(*order.signal_word);
+    if (params.signal_word != nullptr) signal_word.emplace(*params.signal_word);
   }
 
   // The local bytes that the operation reads or writes.
   std::span<std::byte> bytes() const { return bounce ? bounce.bytes() : local.bytes; }
   // Null if the buffer has no region, which some providers allow.
-  const Registration* memory() const {
-    if (kind == Kind::kAtomic) return &words.registration();
-    if (bounce) return &bounce.registration();
-    return local.region != nullptr ? local.region->registration.get() : nullptr;
+  const MrHandle* mr_handle() const {
+    if (kind == Kind::kAtomic) return &atomic_words.mr_handle();
+    if (bounce) return &bounce.mr_handle();
+    return local.region != nullptr ? local.region->mr_handle.get() : nullptr;
   }
   // Turns a put whose data has landed into its signal. Returns false if the put has no signal.
-  bool BecomeSignal() {
+  bool ConvertToSignal() {
     if (!signal_word) return false;
     kind = Kind::kAtomic;
     target = *signal_word;
     signal_word.reset();
-    motion = {};
+    rma_state = {};
     return true;
   }
 
@@ -89,31 +89,31 @@ struct Op : Pinned {
   const bool strong;
   const Local local;
   const Callback callback;
-  Place target;
-  std::optional<Place> signal_word;
+  RemoteAddr target;
+  std::optional<RemoteAddr> signal_word;
   const Atomic atomic;
   const Fragment bounce;
-  const Fragment words;
-  Initiator& initiator;
+  const Fragment atomic_words;
+  OpDispatcher& dispatcher;
   // Numbers the transport's operations in the order of submission.
   const uint64_t serial;
   // The position in the SignalOrderQueue, while queued there.
-  std::optional<uint64_t> entry;
+  std::optional<uint64_t> order_index;
   // It was in that queue when a failed put was flushed. If it is a strong signal, it is aborted.
-  bool withheld = false;
+  bool after_failure = false;
   bool timed = false;
-  uint32_t place = 0;
+  uint32_t index = 0;
   // The time of submission if `timed`; otherwise when CollectBacklog first saw the operation.
   Instant since;
   absl::Status failure;
-  Motion motion;
+  RmaState rma_state;
 };
 
 // Notified when a SwRmaInitiator or an RmaInitiator has finished with an operation.
 class OpOwner {
  public:
-  virtual void OnAnswered(Op& op) = 0;
-  virtual void OnMoved(Op& op) = 0;
+  virtual void OnEmulatedDone(Op& op) = 0;
+  virtual void OnRmaDone(Op& op) = 0;
 
  protected:
   ~OpOwner() = default;

@@ -6,47 +6,49 @@
 #include "absl/cleanup/cleanup.h"
 #include "absl/memory/memory.h"
 #include "core/random.h"
-#include "protocols/onesided/engine.h"
+#include "protocols/onesided/onesided_protocol.h"
 
 namespace weft::onesided {
 namespace {
 
-absl::Status Closed() { return absl::CancelledError("the transport has been closed"); }
+absl::Status ClosedError() { return absl::CancelledError("the transport has been closed"); }
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Transport>> Transport::Open(std::shared_ptr<Node> node,
+absl::StatusOr<std::unique_ptr<Transport>> Transport::Open(std::shared_ptr<Runtime> runtime,
                                                            const Options& options) {
-  if (!node->serves_one_sided()) {
-    return absl::FailedPreconditionError("this node's NICs were opened for sendrecv alone");
+  if (!runtime->supports_one_sided()) {
+    return absl::FailedPreconditionError("this process opened its NICs for sendrecv only");
   }
   // Odd, so that it cannot equal another worker's key, which is an address.
-  const Owner owner{.key = RandomWord() | 1, .retires = true};
+  const WorkerKey worker_key{.id = RandomU64() | 1, .finalizes = true};
   WEFT_ASSIGN_OR_RETURN(
-      auto station,
-      node->OpenStation(owner, {options.traffic_class}, options.device,
-                        Engine::Spec(node->outfit().inventory.profile(), options.fragments)));
-  auto& engine = static_cast<Engine&>(station->protocol());
+      auto worker,
+      runtime->OpenWorker(
+          worker_key, {options.traffic_class}, options.device,
+          OnesidedProtocol::Spec(runtime->resources().nic_list.profile(), options.fragment_limit)));
+  auto& protocol = static_cast<OnesidedProtocol&>(worker->protocol());
   auto transport =
-      absl::WrapUnique(new Transport(std::move(node), owner, station, engine, options));
-  station->Run([&] {
-    engine.workspace().watches_peers = options.on_peer_lost.run != nullptr;
-    engine.workspace().on_peer_lost = options.on_peer_lost;
-    station->handshake().Stand(transport->card_);
+      absl::WrapUnique(new Transport(std::move(runtime), worker_key, worker, protocol, options));
+  worker->RunLocked([&] {
+    protocol.shared().monitors_peers = options.on_peer_lost.run != nullptr;
+    protocol.shared().on_peer_lost = options.on_peer_lost;
+    worker->connection_manager().ListenPersistent(transport->worker_address_);
   });
   return transport;
 }
 
-Transport::Transport(std::shared_ptr<Node> node, Owner owner, std::shared_ptr<Station> station,
-                     Engine& engine, const Options& options)
-    : node_(std::move(node)),
-      owner_(owner),
-      station_(std::move(station)),
-      engine_(engine),
-      fragments_(engine.fragments()),
-      most_operations_(options.most_operations),
-      needs_local_regions_(engine.workspace()
-                               .facilities.rails.front()
+Transport::Transport(std::shared_ptr<Runtime> runtime, WorkerKey worker_key,
+                     std::shared_ptr<Worker> worker, OnesidedProtocol& protocol,
+                     const Options& options)
+    : runtime_(std::move(runtime)),
+      worker_key_(worker_key),
+      worker_(std::move(worker)),
+      protocol_(protocol),
+      fragments_(protocol.fragments()),
+      max_operations_(options.max_operations),
+      needs_local_regions_(protocol.shared()
+                               .resources.rails.front()
                                ->data()
                                .registrar()
                                .local_access_needs_registration()) {}
@@ -54,142 +56,146 @@ Transport::Transport(std::shared_ptr<Node> node, Owner owner, std::shared_ptr<St
 Transport::~Transport() { Close(); }
 
 void Transport::Close() {
-  if (!closed_) station_->Linger([this] { return engine_.busy(); });
-  Shut();
+  if (!closed_) worker_->WaitWhile([this] { return protocol_.busy(); });
+  Shutdown();
 }
 
 void Transport::Abort() {
-  station_->patience()->NoteAbort();
-  Shut();
+  worker_->close_budget()->MarkAborted();
+  Shutdown();
 }
 
-void Transport::Shut() {
+void Transport::Shutdown() {
   if (closed_.exchange(true)) return;
-  node_->Retire(owner_);
-  if (auto bag = station_->Run([this] { return engine_.CollectMail(); })) bag->DeliverNotices();
+  runtime_->CloseWorkers(worker_key_);
+  if (auto batch = worker_->RunLocked([this] { return protocol_.TakeBatch(); }))
+    batch->DeliverCompletions();
 }
 
 const std::string& Transport::device_name() const {
-  return engine_.workspace().facilities.device_name;
+  return protocol_.shared().resources.device_name;
 }
 
-bool Transport::atomics_agree_with_cpu() const { return !engine_.regions().native_atomics(); }
+bool Transport::atomics_coherent_with_cpu() const { return !protocol_.regions().native_atomics(); }
 
-absl::StatusOr<std::vector<Peer*>> Transport::AddPeers(std::span<const Card> cards) {
-  if (closed_) return Closed();
-  const fabric::Profile& profile = node_->outfit().inventory.profile();
-  const link::Dialect dialect = Engine::Spec(profile).dialect;
-  std::vector<link::Handle> handles;
-  handles.reserve(cards.size());
-  for (const Card& card : cards) {
-    absl::StatusOr<link::Handle> handle = link::DecodeHandle(card);
-    absl::Status fit = handle.status();
-    if (fit.ok() && handle->dialect.protocol != dialect.protocol) {
-      fit = absl::InvalidArgumentError("it is the handle of a listener for messages");
+absl::StatusOr<std::vector<Peer*>> Transport::AddPeers(std::span<const WorkerAddress> addresses) {
+  if (closed_) return ClosedError();
+  const fabric::ProviderProfile& profile = runtime_->resources().nic_list.profile();
+  const control::ProtocolParams protocol_params = OnesidedProtocol::Spec(profile).params;
+  std::vector<control::ConnectHandle> handles;
+  handles.reserve(addresses.size());
+  for (const WorkerAddress& address : addresses) {
+    absl::StatusOr<control::ConnectHandle> handle = control::DecodeHandle(address);
+    absl::Status status = handle.status();
+    if (status.ok() && handle->params.protocol != protocol_params.protocol) {
+      status = absl::InvalidArgumentError("it is the handle of a listener for messages");
     }
-    if (fit.ok()) fit = link::CheckProvider(*handle, dialect, profile.provider);
-    if (!fit.ok()) return Annotate(absl::StrCat("card ", handles.size()), fit);
+    if (status.ok()) status = control::CheckProvider(*handle, protocol_params, profile.provider);
+    if (!status.ok()) return Annotate(absl::StrCat("peer address ", handles.size()), status);
     handles.push_back(*std::move(handle));
   }
   std::vector<Peer*> peers;
   peers.reserve(handles.size());
-  station_->Run([&] {
-    for (const link::Handle& handle : handles) peers.push_back(&engine_.AddPeer(handle));
+  worker_->RunLocked([&] {
+    for (const control::ConnectHandle& handle : handles)
+      peers.push_back(&protocol_.AddPeer(handle));
   });
   return peers;
 }
 
 void Transport::RemovePeer(Peer* peer) {
-  station_->Run([&] { engine_.RemovePeer(peer); });
+  worker_->RunLocked([&] { protocol_.RemovePeer(peer); });
 }
 
 absl::Status Transport::SetHandler(Tag tag, Handler handler) {
-  if (tag >= kTags) return absl::InvalidArgumentError("tags go from 0 to 254");
+  if (tag >= kTagCount) return absl::InvalidArgumentError("tags go from 0 to 254");
   handlers_[tag] = handler;
   return absl::OkStatus();
 }
 
 size_t Transport::Progress() {
-  std::unique_ptr<Mailbag> bag = station_->PollAndRun([this] { return engine_.CollectMail(); });
-  return bag == nullptr ? 0 : Deliver(std::move(bag));
+  std::unique_ptr<CompletionBatch> batch =
+      worker_->PollAndRun([this] { return protocol_.TakeBatch(); });
+  return batch == nullptr ? 0 : Deliver(std::move(batch));
 }
 
 // Out of line, so that an idle poll does not pay for it.
-[[gnu::noinline]] size_t Transport::Deliver(std::unique_ptr<Mailbag> bag) {
-  size_t count = bag->DeliverMessages(handlers_, node_->log());
-  count += bag->DeliverNotices();
-  station_->Run([&] { engine_.GiveBack(std::move(bag)); });
+[[gnu::noinline]] size_t Transport::Deliver(std::unique_ptr<CompletionBatch> batch) {
+  size_t count = batch->DeliverMessages(handlers_, runtime_->log());
+  count += batch->DeliverCompletions();
+  worker_->RunLocked([&] { protocol_.ReturnBatch(std::move(batch)); });
   return count;
 }
 
-void Transport::Push() {
-  station_->Run([this] { engine_.Push(); });
+void Transport::SendPending() {
+  worker_->RunLocked([this] { protocol_.SendPending(); });
 }
 
-absl::Status Transport::WhyNoFragment(size_t size) const {
-  return closed_ ? Closed() : fragments_.FailureFor(size);
+absl::Status Transport::AllocationError(size_t size) const {
+  return closed_ ? ClosedError() : fragments_.AllocationError(size);
 }
 
-absl::StatusOr<Region*> Transport::Register(std::span<std::byte> bytes, unsigned rights,
+absl::StatusOr<Region*> Transport::Register(std::span<std::byte> bytes, unsigned access,
                                             const std::optional<GpuMemory>& on_gpu) {
-  if (closed_) return Closed();
+  if (closed_) return ClosedError();
   const auto start = reinterpret_cast<uintptr_t>(bytes.data());
   if (!bytes.empty() && (start == 0 || start + bytes.size() < start)) {
     return absl::InvalidArgumentError("the range is at a null address, or wraps around");
   }
-  std::optional<fabric::OnGpu> gpu;
+  std::optional<fabric::GpuMemoryAttr> gpu;
   if (on_gpu && !bytes.empty()) {
-    WEFT_ASSIGN_OR_RETURN(const int ordinal, station_->GpuOf(bytes.data()));
+    WEFT_ASSIGN_OR_RETURN(const int ordinal, worker_->GpuOf(bytes.data()));
     gpu = {ordinal, on_gpu->dma_buf};
-    if ((rights & kRemoteAtomic) != 0 && !no_gpu_atomics().ok()) {
+    if ((access & kRemoteAtomic) != 0 && !gpu_atomics_status().ok()) {
       return absl::UnimplementedError(
-          absl::StrCat("GPU memory takes no atomics: ", no_gpu_atomics().message()));
+          absl::StrCat("GPU memory takes no atomics: ", gpu_atomics_status().message()));
     }
   }
-  Regions& regions = engine_.regions();
-  WEFT_ASSIGN_OR_RETURN(auto region, regions.Make(bytes, static_cast<Rights>(rights & kAllRights),
-                                                  gpu, node_->outfit().gdrcopy.get()));
-  return station_->Run([&] { return &regions.Add(std::move(region)); });
+  RegionTable& regions = protocol_.regions();
+  WEFT_ASSIGN_OR_RETURN(auto region,
+                        regions.Register(bytes, static_cast<AccessFlags>(access & kAllAccess), gpu,
+                                         runtime_->resources().gdrcopy.get()));
+  return worker_->RunLocked([&] { return &regions.Add(std::move(region)); });
 }
 
 absl::Status Transport::Deregister(Region* region) {
   WEFT_ASSIGN_OR_RETURN(auto owned,
-                        station_->Run([&] { return engine_.regions().Remove(region); }));
-  return Regions::Unmake(std::move(owned));
+                        worker_->RunLocked([&] { return protocol_.regions().Remove(region); }));
+  return RegionTable::Deregister(std::move(owned));
 }
 
 absl::Status Transport::Flush(Peer* peer) {
-  Workspace& workspace = engine_.workspace();
+  SharedState& shared = protocol_.shared();
   PendingFlush flush;
-  Initiator* initiator = nullptr;
-  bool waiting = station_->Run([&] {
+  OpDispatcher* dispatcher = nullptr;
+  bool waiting = worker_->RunLocked([&] {
     if (peer != nullptr && peer->connection == nullptr) return false;
-    if (peer != nullptr) initiator = &peer->connection->initiator();
-    flush = {initiator, workspace.next_serial,
-             peer != nullptr ? initiator->unfinished() : workspace.ops.size()};
-    workspace.flushes.push_back(&flush);
-    return flush.left != 0;
+    if (peer != nullptr) dispatcher = &peer->connection->dispatcher();
+    flush = {dispatcher, shared.next_serial,
+             peer != nullptr ? dispatcher->unfinished() : shared.ops.size()};
+    shared.flushes.push_back(&flush);
+    return flush.remaining != 0;
   });
   const absl::Cleanup unlist = [&] {
-    station_->Run([&] { std::erase(workspace.flushes, &flush); });
+    worker_->RunLocked([&] { std::erase(shared.flushes, &flush); });
   };
   // Never sleeps, since a software provider moves data only while it is polled.
   for (Backoff backoff; waiting;) {
-    waiting = station_->PollAndRun([&flush] { return flush.left != 0; });
+    waiting = worker_->PollAndRun([&flush] { return flush.remaining != 0; });
     if (waiting) backoff.sleeping() ? std::this_thread::yield() : backoff.Wait();
   }
-  return station_->Run([&] {
-    if (peer == nullptr) return engine_.TakeFailure();
-    return initiator != nullptr ? initiator->TakeFailure() : absl::OkStatus();
+  return worker_->RunLocked([&] {
+    if (peer == nullptr) return protocol_.TakeFailure();
+    return dispatcher != nullptr ? dispatcher->TakeFailure() : absl::OkStatus();
   });
 }
 
 absl::Status Transport::FlushToGpu(const Region& region) {
   if (!region.on_gpu()) return absl::OkStatus();
-  if ((region.key.rights & kRemoteRead) == 0) {
+  if ((region.rkey.access & kRemoteRead) == 0) {
     return absl::PermissionDeniedError("a flush reads the region, which needs kRemoteRead");
   }
-  return station_->FlushNow({region.bytes, 0, region.registration.get()});
+  return worker_->FlushNow({region.bytes, 0, region.mr_handle.get()});
 }
 
 }  // namespace weft::onesided

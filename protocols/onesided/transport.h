@@ -4,20 +4,20 @@
 #include <span>
 #include <vector>
 
-#include "protocols/node.h"
-#include "protocols/onesided/fragments.h"
-#include "protocols/onesided/mailbag.h"
+#include "protocols/onesided/completion_batch.h"
+#include "protocols/onesided/fragment_pool.h"
+#include "runtime/runtime.h"
 
 namespace weft::onesided {
 
-class Engine;
-struct Order;
+class OnesidedProtocol;
+struct OpParams;
 
 // Active messages, puts, gets and atomics between processes, over one device. Thread-safe, unless
 // noted. docs/onesided.md has the rules, and types.h the outcomes.
 //
 // Peers are served even while the user makes no call, as the progress thread then polls.
-class Transport : Pinned {
+class Transport : NonMovable {
  public:
   struct Options {
     // An index into the runtime's devices.
@@ -25,16 +25,16 @@ class Transport : Pinned {
     // NCCL's traffic class, or negative for none.
     int traffic_class = -1;
     // With this many puts, gets and atomics unfinished, a further one returns kBusy.
-    size_t most_operations = 4096;
+    size_t max_operations = 4096;
     // If set, every added and connected peer is monitored, even while nothing waits for it. The
     // callback runs if such a peer dies or becomes unreachable, but not if it closes.
     Callback on_peer_lost;
     // kUnlimited is for a user that cannot keep its messages in order after a failed allocation.
-    Fragments::Supply fragments = Fragments::Supply::kLimited;
+    FragmentPool::GrowthLimit fragment_limit = FragmentPool::GrowthLimit::kLimited;
   };
 
   // The runtime must support one-sided communication.
-  static absl::StatusOr<std::unique_ptr<Transport>> Open(std::shared_ptr<Node> node,
+  static absl::StatusOr<std::unique_ptr<Transport>> Open(std::shared_ptr<Runtime> runtime,
                                                          const Options& options);
   // Calls Close, and frees every peer and region.
   ~Transport();
@@ -46,15 +46,17 @@ class Transport : Pinned {
   // Like Close, without the first wait.
   void Abort();
 
-  const Card& card() const { return card_; }
+  const WorkerAddress& worker_address() const { return worker_address_; }
   const std::string& device_name() const;
   // OK if GPU memory can be registered with kRemoteAtomic; otherwise the reason why not.
-  const absl::Status& no_gpu_atomics() const { return node_->outfit().no_gpu_atomics; }
+  const absl::Status& gpu_atomics_status() const {
+    return runtime_->resources().gpu_atomics_status;
+  }
   // Whether atomics are also atomic against those of the target's CPU.
-  bool atomics_agree_with_cpu() const;
+  bool atomics_coherent_with_cpu() const;
 
   // Adds all peers or none, without connecting. A known address returns the same Peer again.
-  absl::StatusOr<std::vector<Peer*>> AddPeers(std::span<const Card> cards);
+  absl::StatusOr<std::vector<Peer*>> AddPeers(std::span<const WorkerAddress> addresses);
   // Ignores a null or unknown peer. Accepted work continues, and its callbacks still name the peer;
   // the pointer must not be used otherwise.
   void RemovePeer(Peer* peer);
@@ -65,7 +67,7 @@ class Transport : Pinned {
   // how many messages and completions it delivered.
   size_t Progress();
   // Sends the records that are held back for batching, for a caller that may not poll again soon.
-  void Push();
+  void SendPending();
 
   // Both return an empty fragment if the size class is exhausted, or if no class is large enough.
   Fragment Allocate(size_t size) { return fragments_.Allocate(size); }
@@ -75,7 +77,7 @@ class Transport : Pinned {
     return fragments_.Prepare(header_room, data);
   }
   // Why Allocate or Prepare returned an empty fragment. OK if the class is merely exhausted.
-  absl::Status WhyNoFragment(size_t size) const;
+  absl::Status AllocationError(size_t size) const;
   // Returns kDone or kQueued. The caller keeps the fragment, unchanged until the send completes.
   absl::StatusOr<Outcome> Send(Peer& peer, Tag tag, const Fragment& fragment,
                                const Callback& callback = {}, SendFlags flags = {});
@@ -86,10 +88,10 @@ class Transport : Pinned {
   // kBusy. On kBusy, `fallback`, if given, gets an unfilled fragment of that size, if one is free.
   absl::StatusOr<Outcome> SendImmediate(Peer& peer, Tag tag, std::span<const std::byte> header,
                                         std::span<const std::byte> payload, SendFlags flags = {},
-                                        Fragment* instead = nullptr);
+                                        Fragment* fallback = nullptr);
 
   // Ignores bits that are not AccessFlags. Peers access the region through its rkey.
-  absl::StatusOr<Region*> Register(std::span<std::byte> bytes, unsigned rights,
+  absl::StatusOr<Region*> Register(std::span<std::byte> bytes, unsigned access,
                                    const std::optional<GpuMemory>& on_gpu = {});
   // Fails, and changes nothing, while a local operation uses the region.
   absl::Status Deregister(Region* region);
@@ -101,12 +103,13 @@ class Transport : Pinned {
   absl::StatusOr<Outcome> Put(Peer& peer, Local source, Remote target, const Signal& signal,
                               const Callback& callback = {});
   // Sends a signal without a put.
-  absl::StatusOr<Outcome> Raise(Peer& peer, const Signal& signal, const Callback& callback = {});
+  absl::StatusOr<Outcome> PostSignal(Peer& peer, const Signal& signal,
+                                     const Callback& callback = {});
   absl::StatusOr<Outcome> Get(Peer& peer, Local destination, Remote source,
                               const Callback& callback = {});
   // `old` is empty, or host memory of the atomic's width.
-  absl::StatusOr<Outcome> Apply(Peer& peer, Remote word, const Atomic& atomic, Local old = {},
-                                const Callback& callback = {});
+  absl::StatusOr<Outcome> PostAtomic(Peer& peer, Remote word, const Atomic& atomic, Local old = {},
+                                     const Callback& callback = {});
 
   // Polls until every earlier put, get and atomic has completed, for one peer or for all. Returns
   // the first failure since the last such flush. Runs no callback.
@@ -116,29 +119,30 @@ class Transport : Pinned {
   absl::Status FlushToGpu(const Region& region);
 
  private:
-  Transport(std::shared_ptr<Node> node, Owner owner, std::shared_ptr<Station> station,
-            Engine& engine, const Options& options);
+  Transport(std::shared_ptr<Runtime> runtime, WorkerKey worker_key, std::shared_ptr<Worker> worker,
+            OnesidedProtocol& protocol, const Options& options);
 
-  void Shut();
+  void Shutdown();
 
-  size_t Deliver(std::unique_ptr<Mailbag> bag);
-  absl::StatusOr<Outcome> Dispatch(Peer& peer, Tag tag, const Fragment& fragment, Fragment* to_take,
-                                   const Callback& callback, SendFlags flags);
-  absl::Status CheckLocal(const Order& order) const;
-  absl::StatusOr<Outcome> Submit(Peer& peer, Order& order);
+  size_t Deliver(std::unique_ptr<CompletionBatch> batch);
+  absl::StatusOr<Outcome> SendFragment(Peer& peer, Tag tag, const Fragment& fragment,
+                                       Fragment* to_take, const Callback& callback,
+                                       SendFlags flags);
+  absl::Status CheckLocal(const OpParams& params) const;
+  absl::StatusOr<Outcome> Submit(Peer& peer, OpParams& params);
   // Allocates the bounce buffer and atomic words, where needed. False if no fragment is free.
-  absl::StatusOr<bool> Equip(Order& order);
+  absl::StatusOr<bool> AllocBounce(OpParams& params);
 
-  const std::shared_ptr<Node> node_;
-  const Owner owner_;
-  const std::shared_ptr<Station> station_;
-  Engine& engine_;
-  Fragments& fragments_;
-  const size_t most_operations_;
+  const std::shared_ptr<Runtime> runtime_;
+  const WorkerKey worker_key_;
+  const std::shared_ptr<Worker> worker_;
+  OnesidedProtocol& protocol_;
+  FragmentPool& fragments_;
+  const size_t max_operations_;
   // The provider requires local buffers to be registered.
   const bool needs_local_regions_;
-  Card card_{};
-  Mailbag::Handlers handlers_{};
+  WorkerAddress worker_address_{};
+  CompletionBatch::Handlers handlers_{};
   std::atomic<bool> closed_ = false;
 };
 

@@ -6,9 +6,9 @@
 #include <optional>
 #include <span>
 
-#include "fabric/endpoint.h"
-#include "protocols/link/handle.h"
-#include "protocols/onesided/key.h"
+#include "fabric/ofi/endpoint.h"
+#include "protocols/control/connect_handle.h"
+#include "protocols/onesided/rkey.h"
 
 namespace weft::onesided {
 
@@ -16,16 +16,16 @@ class Peer;
 struct Region;
 
 // A transport's address, which peers get out of band and pass to AddPeers.
-using Card = std::array<std::byte, link::kHandleSize>;
+using WorkerAddress = std::array<std::byte, control::kHandleSize>;
 
 // Selects an active message's handler. From 0 to kTagCount - 1.
 using Tag = uint8_t;
-inline constexpr size_t kTags = 255;
+inline constexpr size_t kTagCount = 255;
 
 // The largest message that may borrow its payload, and the largest put or get that needs no local
 // region.
 inline constexpr size_t kEagerLimit = 8192;
-inline constexpr size_t kLargestSend = 65536;
+inline constexpr size_t kMaxAmSize = 65536;
 
 // The result of a call that did not fail. Errors are Unimplemented for an unsupported size,
 // alignment or operation, Unavailable for an unreachable peer, and other codes for the caller's
@@ -42,7 +42,7 @@ enum class Outcome : uint8_t {
 // Callbacks and handlers run only within Progress and Close, with no lock held.
 struct Callback {
   using Opaque = std::array<void*, 3>;
-  struct Report {
+  struct Args {
     Peer& peer;
     // The local buffer and region that were passed to the put, get or atomic.
     std::byte* local;
@@ -52,7 +52,7 @@ struct Callback {
   };
 
   // May be null.
-  void (*run)(const Report&) = nullptr;
+  void (*run)(const Args&) = nullptr;
   Opaque opaque{};
 };
 
@@ -77,7 +77,7 @@ struct Local {
 };
 
 struct Remote {
-  const Key& key;
+  const Rkey& rkey;
   // A virtual address in the peer's process.
   uint64_t address;
 };
@@ -86,11 +86,11 @@ struct Atomic {
   using Kind = fabric::AtomicKind;
 
   uint64_t AppliedTo(uint64_t old) const {
-    if (kind == Kind::kAdd) return Narrowed(old + operand);
-    return kind == Kind::kSwap || old == Narrowed(expected) ? Narrowed(operand) : old;
+    if (kind == Kind::kAdd) return TruncateToWidth(old + operand);
+    return kind == Kind::kSwap || old == TruncateToWidth(expected) ? TruncateToWidth(operand) : old;
   }
-  uint64_t Narrowed(uint64_t value) const { return width == 4 ? value & UINT32_MAX : value; }
-  bool available() const { return (width == 4 || width == 8) && kind <= Kind::kCompareSwap; }
+  uint64_t TruncateToWidth(uint64_t value) const { return width == 4 ? value & UINT32_MAX : value; }
+  bool is_supported() const { return (width == 4 || width == 8) && kind <= Kind::kCompareSwap; }
 
   Kind kind = Kind::kAdd;
   // 4 or 8 bytes.
@@ -110,7 +110,7 @@ struct Signal {
 
 // Marks a range as GPU memory.
 struct GpuMemory {
-  std::optional<fabric::OnGpu::DmaBuf> dma_buf;
+  std::optional<fabric::GpuMemoryAttr::DmaBuf> dma_buf;
 };
 
 }  // namespace weft::onesided

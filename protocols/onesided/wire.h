@@ -6,31 +6,31 @@
 
 namespace weft::onesided {
 
-// The bodies of the one-sided layer's records, whose types protocols/link/wire.h lists.
+// The bodies of the one-sided layer's records, whose types protocols/control/wire.h lists.
 //
 // A target serves requests in order. It answers a get, a fetching atomic and any rejected request
 // with a kRmaReply. Other requests are acknowledged only by the count that every record carries.
 
 // How many bytes of active messages a peer may have sent that Progress has not yet taken. Each
 // message is charged a little more than its size.
-inline constexpr size_t kMessageCredit = size_t{256} << 10;
-constexpr size_t CostOf(size_t message_size) { return message_size + 32; }
+inline constexpr size_t kAmCreditBytes = size_t{256} << 10;
+constexpr size_t CreditCostOf(size_t message_size) { return message_size + 32; }
 
-struct MessageLabel {
+struct AmHeader {
   uint32_t tag;
   // The size of the whole message, which may span several records.
   uint32_t size;
 };
-static_assert(sizeof(MessageLabel) == sizeof(link::Token));
+static_assert(sizeof(AmHeader) == sizeof(control::ConnId));
 
-struct Spot {
+struct WireRemoteAddr {
   RegionId region;
   uint64_t address;
 };
-static_assert(sizeof(Spot) == 16);
+static_assert(sizeof(WireRemoteAddr) == 16);
 
 struct AtomicRequest {
-  Spot word;
+  WireRemoteAddr word;
   uint64_t operand;
   uint64_t expected;
   Atomic::Kind kind;

@@ -4,182 +4,185 @@
 #include <utility>
 
 #include "absl/container/flat_hash_map.h"
-#include "protocols/comms.h"
+#include "protocols/base/comms.h"
 #include "protocols/rdma/receiver.h"
 #include "protocols/rdma/sender.h"
 
 namespace weft::rdma {
 namespace {
 
-using link::RecordType;
+using control::RecordType;
 
 // Owns one worker's comms, dispatches records and immediates to them, and runs their deferred work.
-class Rdma final : public Protocol, fabric::WriteListener {
+class RdmaProtocol final : public Protocol, fabric::RemoteWriteHandler {
  public:
-  explicit Rdma(std::unique_ptr<Workspace> workspace) : workspace_(std::move(workspace)) {}
+  explicit RdmaProtocol(std::unique_ptr<SharedState> shared) : shared_(std::move(shared)) {}
 
   absl::Status ListenForWrites() {
-    const fabric::Rails& rails = workspace_->facilities.rails;
+    const fabric::Rails& rails = shared_->resources.rails;
     for (size_t i = 0; i < rails.size(); ++i) {
-      WEFT_RETURN_IF_ERROR(rails[i]->Listen(*this, static_cast<uint8_t>(i)));
+      WEFT_RETURN_IF_ERROR(rails[i]->SetRemoteWriteHandler(*this, static_cast<uint8_t>(i)));
     }
     return absl::OkStatus();
   }
 
-  link::Features features() const override { return workspace_->features; }
+  control::Features features() const override { return shared_->features; }
 
-  Acceptance OpenReceiver(link::Peer& peer, link::Token token, link::Features agreed) override {
+  AcceptReply OpenReceiver(control::Peer& peer, control::ConnId conn_id,
+                           control::Features agreed) override {
     WarnIfUnchecked(peer, agreed);
-    auto receiver = std::make_unique<Receiver>(*workspace_, PartnerFor(peer), token, agreed);
-    return {&comms_.receivers.Add(std::move(receiver)), BytesOf(workspace_->terms)};
+    auto receiver = std::make_unique<Receiver>(*shared_, PeerStateFor(peer), conn_id, agreed);
+    return {&comms_.receivers.Add(std::move(receiver)), BytesOf(shared_->conn_params)};
   }
 
-  absl::StatusOr<Comm*> OpenSender(link::Peer& peer, link::Token token, link::Features agreed,
+  absl::StatusOr<Comm*> OpenSender(control::Peer& peer, control::ConnId conn_id,
+                                   control::Features agreed,
                                    std::span<const std::byte> body) override {
-    const std::optional<Terms> terms = Consume<Terms>(body);
-    if (!terms || terms->credits > kMostCredits || comms_.senders.contains(token)) {
-      return MalformedAnswer();
+    const std::optional<ConnParams> conn_params = ReadPod<ConnParams>(body);
+    if (!conn_params || conn_params->credits > kMaxCredits || comms_.senders.contains(conn_id)) {
+      return MalformedReplyError();
     }
     WarnIfUnchecked(peer, agreed);
     Sender& sender = comms_.senders.Add(
-        std::make_unique<Sender>(*workspace_, PartnerFor(peer), token, agreed, *terms));
-    if (!leaving_.ok()) sender.Stop(leaving_);
+        std::make_unique<Sender>(*shared_, PeerStateFor(peer), conn_id, agreed, *conn_params));
+    if (!shutdown_reason_.ok()) sender.Stop(shutdown_reason_);
     return &sender;
   }
 
-  void OnRecord(link::Peer& peer, const link::Record& record) override {
-    if (record.type == RecordType::kEager) return Deliver(comms_.receivers, peer, record);
-    OnRarerRecord(peer, record);
+  void OnRecord(control::Peer& peer, const control::Record& record) override {
+    if (record.type == RecordType::kEager) return Dispatch(comms_.receivers, peer, record);
+    OnRecordSlow(peer, record);
   }
 
-  [[gnu::noinline]] void OnRarerRecord(link::Peer& peer, const link::Record& record) {
+  [[gnu::noinline]] void OnRecordSlow(control::Peer& peer, const control::Record& record) {
     switch (record.type) {
-      case RecordType::kWritten:
-      case RecordType::kWant:
-      case RecordType::kHalted:
-      case RecordType::kDoubt:
-      case RecordType::kSum:
-      case RecordType::kTally:
-        return Deliver(comms_.receivers, peer, record);
-      case RecordType::kAdvert:
-      case RecordType::kHalt:
-      case RecordType::kStanding:
-      case RecordType::kRetarget:
-        return Deliver(comms_.senders, peer, record);
-      case RecordType::kCredit:
-        return PartnerFor(peer)->OnCredit(record);
+      case RecordType::kFin:
+      case RecordType::kRdmaRts:
+      case RecordType::kRdmaSendClose:
+      case RecordType::kWriteStatusQuery:
+      case RecordType::kChecksum:
+      case RecordType::kImmCount:
+        return Dispatch(comms_.receivers, peer, record);
+      case RecordType::kCts:
+      case RecordType::kRdmaRecvClose:
+      case RecordType::kWriteStatus:
+      case RecordType::kRkeyUpdate:
+        return Dispatch(comms_.senders, peer, record);
+      case RecordType::kCreditReturn:
+        return PeerStateFor(peer)->OnCreditReturn(record);
       default:
         return;
     }
   }
 
-  void OnDeparture(link::Peer& peer) override {
-    if (!peer.loss) PartnerFor(peer)->Depart();
+  void OnBeforeSend(control::Peer& peer) override {
+    if (!peer.failure) PeerStateFor(peer)->AddPiggybackRecords();
   }
 
-  void OnPeerLost(link::Peer& peer) override { partners_.erase(peer.id); }
+  void OnPeerLost(control::Peer& peer) override { peer_states_.erase(peer.id); }
 
-  void OnFenced(uint8_t rail) override { Writer::OnFenced(workspace_->writing, rail); }
+  void OnEndpointReset(uint8_t rail) override { RndvWriter::OnEndpointReset(shared_->rndv, rail); }
 
-  void OnRekeyed(uint8_t rail) override {
-    for (Receiver* receiver : comms_.receivers.InOrder()) receiver->OnRekeyed(rail);
+  void OnRkeysChanged(uint8_t rail) override {
+    for (Receiver* receiver : comms_.receivers.SortedById()) receiver->OnRkeysChanged(rail);
   }
 
-  void Service(Instant now) override {
-    comms_.Serve(workspace_->to_attend, now);
-    workspace_->to_pump.Serve(
-        [](const std::shared_ptr<Partner>& partner) { partner->PumpAgain(); });
+  void RunDeferred(Instant now) override {
+    comms_.RunDeferred(shared_->deferred_comms, now);
+    shared_->deferred_peers.RunAll(
+        [](const std::shared_ptr<PeerState>& peer_state) { peer_state->RunDeferred(); });
   }
 
-  bool HasUnfinishedRequests() const override { return workspace_->buffers_held != 0; }
+  bool HasUnfinishedRequests() const override { return shared_->inflight_buffers != 0; }
 
   void StopWriting(const absl::Status& reason) override {
-    leaving_ = reason;
-    for (Sender* sender : comms_.senders.InOrder()) sender->Stop(reason);
+    shutdown_reason_ = reason;
+    for (Sender* sender : comms_.senders.SortedById()) sender->Stop(reason);
   }
 
-  bool writing() const override { return workspace_->writing.writing(); }
+  bool writing() const override { return shared_->rndv.has_writes_in_flight(); }
 
-  void Abandon(const absl::Status& reason) override {
-    for (Receiver* receiver : comms_.receivers.InOrder()) receiver->Abandon(reason);
-    for (Sender* sender : comms_.senders.InOrder()) sender->Stop(reason);
-    Writer::Abandon(workspace_->writing, reason);
-    for (Sender* sender : comms_.senders.InOrder()) sender->Abandon(reason);
+  void OnEndpointsClosed(const absl::Status& reason) override {
+    for (Receiver* receiver : comms_.receivers.SortedById()) receiver->OnEndpointsClosed(reason);
+    for (Sender* sender : comms_.senders.SortedById()) sender->Stop(reason);
+    RndvWriter::OnEndpointsClosed(shared_->rndv, reason);
+    for (Sender* sender : comms_.senders.SortedById()) sender->OnEndpointsClosed(reason);
   }
 
  private:
-  void OnWritten(uint8_t rail, uint64_t immediate, size_t length) override {
-    Immediate piece = Immediate::Decode(immediate);
-    if ((workspace_->features & kWideImmediateFeature) == 0) {
-      piece.length = static_cast<uint32_t>(std::min(length, kLargestMessage + 1));
+  void OnRemoteWrite(uint8_t rail, uint64_t immediate, size_t length) override {
+    Immediate stripe = Immediate::Decode(immediate);
+    if ((shared_->features & kWideImmediateFeature) == 0) {
+      stripe.length = static_cast<uint32_t>(std::min(length, kMaxMessageSize + 1));
     }
-    if (Landing* landing = workspace_->slots.Find(piece.slot)) {
-      static_cast<Receiver&>(landing->receive.comm).OnPiece(*landing, rail, piece);
+    if (PostedRecv* posted_recv = shared_->recv_ids.Find(stripe.recv_id)) {
+      static_cast<Receiver&>(posted_recv->receive.comm).OnStripe(*posted_recv, rail, stripe);
     } else {
-      const Facilities& facilities = workspace_->facilities;
-      facilities.log.WarnOnce(absl::StrCat("ignored a stray write on ", facilities.device_name));
+      const WorkerResources& resources = shared_->resources;
+      resources.log.WarnOnce(absl::StrCat("ignored a stray write on ", resources.device_name));
     }
   }
 
-  template <typename End>
-  [[gnu::always_inline]] void Deliver(const CommTable<End>& ends, link::Peer& peer,
-                                      const link::Record& record) {
-    End* end = ends.Find(peer, record.token);
-    if (end == nullptr) [[unlikely]] {
+  template <typename CommType>
+  [[gnu::always_inline]] void Dispatch(const CommTable<CommType>& comms, control::Peer& peer,
+                                       const control::Record& record) {
+    CommType* comm = comms.Find(peer, record.conn_id);
+    if (comm == nullptr) [[unlikely]] {
       AnswerForClosedComm(peer, record);
-    } else if (!end->OnRecord(record)) [[unlikely]] {
-      end->StopForNonsense();
+    } else if (!comm->OnRecord(record)) [[unlikely]] {
+      comm->FailOnProtocolError();
     }
   }
 
-  [[gnu::noinline]] void AnswerForClosedComm(link::Peer& peer, const link::Record& record) {
+  [[gnu::noinline]] void AnswerForClosedComm(control::Peer& peer, const control::Record& record) {
     auto body = record.body;
     if (record.type == RecordType::kEager) {
-      const auto header = Consume<EagerHeader>(body);
-      if (header && header->on_credit != 0) PartnerFor(peer)->OweCredit();
-    } else if (record.type == RecordType::kHalt) {
+      const auto header = ReadPod<EagerHeader>(body);
+      if (header && header->on_credit != 0) PeerStateFor(peer)->AddCreditToReturn();
+    } else if (record.type == RecordType::kRdmaRecvClose) {
       // The count of 0 does no harm: a sender that existed has already sent its own close record,
       // with the true count of immediates.
-      workspace_->facilities.link.Send(peer, {RecordType::kHalted, record.token, 0});
-    } else if (const auto doubt = Consume<Doubt>(body);
-               doubt && record.type == RecordType::kDoubt) {
-      const Standing standing{.ordinal = doubt->ordinal, .finished = 1};
-      workspace_->facilities.link.Send(
-          peer, {RecordType::kStanding, record.token, record.value, BytesOf(standing)});
+      shared_->resources.control_plane.Send(peer, {RecordType::kRdmaSendClose, record.conn_id, 0});
+    } else if (const auto query = ReadPod<WriteStatusQuery>(body);
+               query && record.type == RecordType::kWriteStatusQuery) {
+      const WriteStatus write_status{.seq = query->seq, .finished = 1};
+      shared_->resources.control_plane.Send(
+          peer, {RecordType::kWriteStatus, record.conn_id, record.value, BytesOf(write_status)});
     }
   }
 
-  void WarnIfUnchecked(const link::Peer& peer, link::Features agreed) const {
-    Log& log = workspace_->facilities.log;
-    if ((features() & ~agreed & kChecksumFeature) == 0 || !log.IsFirst("unchecked peer")) return;
-    log.Alert(absl::StrCat("messages to and from ", peer.name,
-                           " are not checked; set WEFT_CHECKSUM on every node"));
+  void WarnIfUnchecked(const control::Peer& peer, control::Features agreed) const {
+    Log& log = shared_->resources.log;
+    if ((features() & ~agreed & kChecksumFeature) == 0 || !log.IsFirstOccurrence("unchecked peer"))
+      return;
+    log.WarnToStderr(absl::StrCat("messages to and from ", peer.name,
+                                  " are not checked; set WEFT_CHECKSUM on every node"));
   }
 
-  const std::shared_ptr<Partner>& PartnerFor(link::Peer& peer) {
-    std::shared_ptr<Partner>& partner = partners_[peer.id];
-    if (partner == nullptr) partner = std::make_shared<Partner>(*workspace_, peer);
-    return partner;
+  const std::shared_ptr<PeerState>& PeerStateFor(control::Peer& peer) {
+    std::shared_ptr<PeerState>& peer_state = peer_states_[peer.id];
+    if (peer_state == nullptr) peer_state = std::make_shared<PeerState>(*shared_, peer);
+    return peer_state;
   }
 
-  const std::unique_ptr<Workspace> workspace_;
-  absl::flat_hash_map<link::EndpointId, std::shared_ptr<Partner>> partners_;
+  const std::unique_ptr<SharedState> shared_;
+  absl::flat_hash_map<control::WorkerId, std::shared_ptr<PeerState>> peer_states_;
   Comms<Sender, Receiver> comms_;
-  absl::Status leaving_;
+  absl::Status shutdown_reason_;
 };
 
-absl::StatusOr<std::unique_ptr<Protocol>> Create(const Facilities& facilities) {
-  WEFT_ASSIGN_OR_RETURN(auto workspace, Workspace::Create(facilities));
-  auto rdma = std::make_unique<Rdma>(std::move(workspace));
+absl::StatusOr<std::unique_ptr<Protocol>> Create(const WorkerResources& resources) {
+  WEFT_ASSIGN_OR_RETURN(auto shared, SharedState::Create(resources));
+  auto rdma = std::make_unique<RdmaProtocol>(std::move(shared));
   WEFT_RETURN_IF_ERROR(rdma->ListenForWrites());
   return rdma;
 }
 
 }  // namespace
 
-ProtocolSpec Spec(const fabric::Profile& profile, const Settings& settings) {
-  return {.dialect = {link::ProtocolId::kRdma, static_cast<uint8_t>(settings.max_recvs)},
-          .most_rails = link::kMostRails,
+ProtocolSpec Spec(const fabric::ProviderProfile& profile, const Settings& settings) {
+  return {.params = {control::ProtocolId::kRdma, static_cast<uint8_t>(settings.max_recvs)},
+          .max_rails = control::kMaxRails,
           .endpoints = fabric::Rail::Endpoints::kControlAndData,
           .packet_size = profile.packet_size,
           // Small messages are copied, so FI_SEND is not needed. With it, ofi_rxm would let peers

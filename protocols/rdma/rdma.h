@@ -1,11 +1,11 @@
 #pragma once
 
-#include "protocols/protocol.h"
+#include "protocols/base/protocol.h"
 
 namespace weft::rdma {
 
 // The rdma protocol. Receivers announce their buffers with CTS records, and senders write into them
 // over all rails. Small messages are sent eagerly, packed into control packets.
-ProtocolSpec Spec(const fabric::Profile& profile, const Settings& settings);
+ProtocolSpec Spec(const fabric::ProviderProfile& profile, const Settings& settings);
 
 }  // namespace weft::rdma

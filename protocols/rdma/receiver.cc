@@ -8,386 +8,402 @@
 namespace weft::rdma {
 namespace {
 
-using link::RecordType;
+using control::RecordType;
 using Outcome = Request::Outcome;
 
 // Time to reap, on every rail, the immediates of writes that landed before an endpoint reset.
-constexpr Duration kSettlingTime = std::chrono::milliseconds(20);
+constexpr Duration kQueryAnswerDelay = std::chrono::milliseconds(20);
 
-Target TargetOf(const Landing& landing, size_t rail) {
-  if (!landing.memory.ServesOn(rail)) return {kNoAddress, 0};
-  const fabric::MemoryRegion& region = landing.memory.claims[rail].region();
-  return {region.RemoteAddressOf(landing.bytes.data()), static_cast<uint64_t>(region.key())};
+RemoteIov RemoteIovOf(const PostedRecv& posted_recv, size_t rail) {
+  if (!posted_recv.mr_handle.IsUsableOn(rail)) return {kNoAddress, 0};
+  const fabric::MemoryRegion& region = posted_recv.mr_handle.mrs[rail].region();
+  return {region.RemoteAddressOf(posted_recv.bytes.data()), static_cast<uint64_t>(region.key())};
 }
 
 }  // namespace
 
-Receiver::Receiver(Workspace& workspace, std::shared_ptr<Partner> partner, link::Token token,
-                   link::Features features)
-    : Stream(workspace, Direction::kReceive, std::move(partner), token, features, workspace.terms) {
-}
+Receiver::Receiver(SharedState& shared, std::shared_ptr<PeerState> peer_state,
+                   control::ConnId conn_id, control::Features features)
+    : CommBase(shared, Direction::kReceive, std::move(peer_state), conn_id, features,
+               shared.conn_params) {}
 
-[[gnu::always_inline]] inline void Receiver::Post(Incoming& receive, size_t index,
-                                                  ReceiveLane& lane, const Message& buffer) {
-  if (lane.has_early()) return TakeEarly(receive, index, lane, buffer);
-  auto landing = workspace_.landings.Allocate(receive, receive.sizes[index] = 0, lane, buffer);
-  if (!landing) [[unlikely]] {
-    return Stop(workspace_.landings.failure());
+[[gnu::always_inline]] inline void Receiver::PostBuffer(RecvRequest& receive, size_t index,
+                                                        RecvTagQueue& queue,
+                                                        const UserBuffer& buffer) {
+  if (queue.has_unexpected()) return MatchUnexpected(receive, index, queue, buffer);
+  auto posted_recv =
+      shared_.posted_recvs.Allocate(receive, receive.sizes[index] = 0, queue, buffer);
+  if (!posted_recv) [[unlikely]] {
+    return Stop(shared_.posted_recvs.growth_failure());
   }
-  lane.Post(std::move(landing), !MayGoUnadvertised(buffer.bytes.size()));
-  ++buffers_;
-  Hold(*buffer.registration);
-  if (lane.owes_adverts()) partner().AwaitDeparture(*this);
+  queue.Post(std::move(posted_recv), !MaySendWithoutCts(buffer.bytes.size()));
+  ++posted_count_;
+  AddInflight(*buffer.mr_handle);
+  if (queue.has_pending_cts()) peer_state().RequestPiggyback(*this);
 }
 
-[[gnu::always_inline]] inline Ticket Receiver::PostAtOnce(const Message& buffer) {
-  if (!clear() || !Suits(buffer) || full() || !workspace_.incoming.has_entry()) return {};
-  ReceiveLane& lane = lanes_.For(buffer.tag);
-  if (!lane.HasRoomFor(1)) return {};
-  Incoming& receive = receives_.Add(workspace_.incoming.Allocate(*this, size_t{1}));
-  Post(receive, 0, lane, buffer);
-  if (lane.owes_adverts_now()) AdvertiseSoon();
-  return Ticket::For(receive);
+[[gnu::always_inline]] inline RequestHandle Receiver::TryPostFast(const UserBuffer& buffer) {
+  if (!fast_path_enabled() || !IsFastPathBuffer(buffer) || full() ||
+      !shared_.recv_requests.has_entry())
+    return {};
+  RecvTagQueue& queue = tag_queues_.QueueFor(buffer.tag);
+  if (!queue.HasRoomFor(1)) return {};
+  RecvRequest& receive = receives_.Add(shared_.recv_requests.Allocate(*this, size_t{1}));
+  PostBuffer(receive, 0, queue, buffer);
+  if (queue.has_urgent_cts()) ScheduleCts();
+  return RequestHandle::For(receive);
 }
 
-Blame Receiver::Receive(std::byte* data, size_t size, int tag, Registration* registration,
-                        void*& ticket) noexcept {
-  return station().Post(*this, {{data, size}, tag, registration}, ticket);
+ResultCode Receiver::Receive(std::byte* data, size_t size, int tag, MrHandle* mr_handle,
+                             void*& request_handle) noexcept {
+  return worker().Post(*this, {{data, size}, tag, mr_handle}, request_handle);
 }
 
-[[gnu::always_inline]] inline void Receiver::Fill(Incoming& receive, uint32_t& size,
-                                                  std::span<std::byte> buffer,
-                                                  std::span<const std::byte> message) {
+[[gnu::always_inline]] inline void Receiver::CopyEager(RecvRequest& receive, uint32_t& size,
+                                                       std::span<std::byte> buffer,
+                                                       std::span<const std::byte> message) {
   size = static_cast<uint32_t>(message.size());
-  if (message.size() > buffer.size()) return NoteTooLong(receive, buffer.size());
+  if (message.size() > buffer.size()) return MarkTruncated(receive, buffer.size());
   CopyInOrder(message, buffer.data());
 }
 
-[[gnu::always_inline]] inline void Receiver::Finish(ReceiveLane::LandingHandle landing) {
-  ReceiveLane& lane = landing->lane;
-  lane.NoteMessageOf(landing->size);
-  if (landing->slot != Slot::kNone) workspace_.slots.GiveBack(landing->slot);
-  LetGo(landing->memory);
-  CountFinished(landing->receive);
-  --buffers_;
-  workspace_.landings.Release(std::move(landing));
+[[gnu::always_inline]] inline void Receiver::CompleteBuffer(
+    RecvTagQueue::PostedRecvHandle posted_recv) {
+  RecvTagQueue& queue = posted_recv->queue;
+  queue.NoteMessageSize(posted_recv->received_size);
+  if (posted_recv->recv_id != RecvId::kNone) shared_.recv_ids.Release(posted_recv->recv_id);
+  RemoveInflight(posted_recv->mr_handle);
+  CountCompletedBuffer(posted_recv->receive);
+  --posted_count_;
+  shared_.posted_recvs.Release(std::move(posted_recv));
   if (stopped()) {
     Schedule();
-  } else if (lane.owes_adverts_now()) {
-    link().ScheduleFlush(peer());
+  } else if (queue.has_urgent_cts()) {
+    control_plane().ScheduleSend(peer());
   }
 }
 
 [[gnu::always_inline]] inline bool Receiver::OnEager(int tag, std::span<const std::byte> body) {
-  const auto header = Consume<EagerHeader>(body);
-  if (!header || (header->on_credit != 0 && !MayGoUnadvertised(0))) return false;
-  if ((checksummed() && !CheckEager(body)) || !MayGoEagerly(body.size())) return false;
-  ReceiveLane& lane = lanes_.For(tag);
-  if (auto landing = lane.Take(header->ordinal)) {
+  const auto header = ReadPod<EagerHeader>(body);
+  if (!header || (header->on_credit != 0 && !MaySendWithoutCts(0))) return false;
+  if ((checksummed() && !VerifyEagerCrc(body)) || !FitsEager(body.size())) return false;
+  RecvTagQueue& queue = tag_queues_.QueueFor(tag);
+  if (auto posted_recv = queue.Take(header->seq)) {
     // The CTS told the sender that this GPU buffer must be written, not sent eagerly.
-    if (landing->memory.gpu) [[unlikely]] {
-      StopForNonsense();
+    if (posted_recv->mr_handle.gpu) [[unlikely]] {
+      FailOnProtocolError();
     }
-    if (!stopped()) Fill(landing->receive, landing->size, landing->bytes, body);
-    Finish(std::move(landing));
+    if (!stopped())
+      CopyEager(posted_recv->receive, posted_recv->received_size, posted_recv->bytes, body);
+    CompleteBuffer(std::move(posted_recv));
   } else if (!stopped()) {
-    return header->on_credit != 0 && KeepEarly(lane, *header, body);
+    return header->on_credit != 0 && StoreUnexpected(queue, *header, body);
   }
-  if (header->on_credit != 0) partner().OweCredit();
+  if (header->on_credit != 0) peer_state().AddCreditToReturn();
   return true;
 }
 
-[[gnu::always_inline]] inline Blame Receiver::Recycle(Request& request, Verdict verdict) {
-  auto& receive = static_cast<Incoming&>(request);
-  Blame none = Blame::kNone;
-  if (receive.buffers == 1) {
-    Count(receive.sizes[0]);
-    none = verdict.Done(receive.sizes[0]);
+[[gnu::always_inline]] inline ResultCode Receiver::FreeRequest(Request& request,
+                                                               TestOutput output) {
+  auto& receive = static_cast<RecvRequest&>(request);
+  ResultCode success = ResultCode::kSuccess;
+  if (receive.buffer_count == 1) {
+    CountCompleted(receive.sizes[0]);
+    success = output.Done(receive.sizes[0]);
   } else {
-    const auto sizes = std::span(receive.sizes).first(receive.buffers);
-    for (const uint32_t size : sizes) Count(size);
-    none = verdict.Done(sizes);
+    const auto sizes = std::span(receive.sizes).first(receive.buffer_count);
+    for (const uint32_t size : sizes) CountCompleted(size);
+    success = output.Done(sizes);
   }
-  workspace_.incoming.Release(receives_.Remove(receive));
-  return none;
+  shared_.recv_requests.Release(receives_.Remove(receive));
+  return success;
 }
 
-Blame Receiver::Test(Verdict verdict, Request& request) noexcept {
-  return station().Test(*this, request, verdict);
+ResultCode Receiver::Test(TestOutput output, Request& request) noexcept {
+  return worker().Test(*this, request, output);
 }
 
 // Accepts even a receive that is bound to fail, so that earlier receives complete before its error.
-absl::StatusOr<Ticket> Receiver::Enqueue(std::span<const Message> group) {
+absl::StatusOr<RequestHandle> Receiver::Enqueue(std::span<const UserBuffer> group) {
   if (stopped()) return stop_reason();
-  if (full()) return Ticket();
-  for (const Message& buffer : group) {
-    if (!lanes_.For(buffer.tag).HasRoomFor(group.size())) return Ticket();
+  if (full()) return RequestHandle();
+  for (const UserBuffer& buffer : group) {
+    if (!tag_queues_.QueueFor(buffer.tag).HasRoomFor(group.size())) return RequestHandle();
   }
-  auto handle = workspace_.incoming.Allocate(*this, group.size());
-  if (!handle) return workspace_.incoming.failure();
-  Incoming& receive = receives_.Add(std::move(handle));
+  auto handle = shared_.recv_requests.Allocate(*this, group.size());
+  if (!handle) return shared_.recv_requests.growth_failure();
+  RecvRequest& receive = receives_.Add(std::move(handle));
   bool urgent = false;
   for (size_t i = 0; i < group.size(); ++i) {
-    ReceiveLane& lane = lanes_.For(group[i].tag);
-    Post(receive, i, lane, group[i]);
+    RecvTagQueue& queue = tag_queues_.QueueFor(group[i].tag);
+    PostBuffer(receive, i, queue, group[i]);
     // A grouped receive waits for its slowest sender, so its CTS records are never delayed.
-    urgent |= group.size() > 1 ? lane.owes_adverts() : lane.owes_adverts_now();
+    urgent |= group.size() > 1 ? queue.has_pending_cts() : queue.has_urgent_cts();
   }
   if (!open()) {
     Schedule();
   } else if (urgent) {
-    AdvertiseSoon();
+    ScheduleCts();
   }
-  return Ticket::For(receive);
+  return RequestHandle::For(receive);
 }
 
-Blame Receiver::Retire(Request& request, Verdict verdict) {
-  if (request.outcome == Outcome::kDone) return Recycle(request, verdict);
-  auto& receive = static_cast<Incoming&>(request);
+ResultCode Receiver::CompleteRequest(Request& request, TestOutput output) {
+  if (request.outcome == Outcome::kDone) return FreeRequest(request, output);
+  auto& receive = static_cast<RecvRequest&>(request);
   if (!std::exchange(receive.failure_reported, true)) ++failures_reported_;
-  return verdict.Failed(Report(receive.failure));
+  return output.Failed(ReportFailure(receive.failure));
 }
 
 void Receiver::Stop(const absl::Status& reason) {
   if (!MarkStopped(reason)) return;
-  if (!immediates_in_all_) {
-    link().Send(peer(), {RecordType::kHalt, token(), buffers_ == 0});
+  if (!final_immediates_) {
+    control_plane().Send(peer(), {RecordType::kRdmaRecvClose, conn_id(), posted_count_ == 0});
     // If a rail has just failed, only this record tells the sender that its last writes landed.
-    peer().confirmation.due_on_leaving = true;
+    peer().delivery_ack.request_on_disconnect = true;
   }
   FailUnfinished(reason);
-  GiveUp(Which::kUnadvertised, reason);
-  for (const auto& lane : lanes_) {
-    for (; lane->has_early(); lane->TakeEarly()) partner().ReleaseHeldCredit();
+  FailBuffers(BufferFilter::kWithoutCts, reason);
+  for (const auto& queue : tag_queues_) {
+    for (; queue->has_unexpected(); queue->TakeUnexpected()) peer_state().ReleaseHeldCredit();
   }
-  partner().ReturnCreditsSoon();
+  peer_state().ScheduleCreditReturn();
 }
 
-void Receiver::Abandon(const absl::Status& reason) {
+void Receiver::OnEndpointsClosed(const absl::Status& reason) {
   Stop(reason);
-  GiveUp(Which::kAll, reason);
+  FailBuffers(BufferFilter::kAll, reason);
 }
 
-void Receiver::Survey(link::Wait& wait, Instant now) {
+void Receiver::CollectPending(control::PendingOps& pending, Instant now) {
   for (const auto& receive : receives_) {
     if (receive->finished()) continue;
-    ++wait.receives;
-    NoteWaiting(telemetry::Awaits::kMessage, receive->since, now);
+    ++pending.receives;
+    RecordBacklog(telemetry::WaitReason::kMessage, receive->since, now);
   }
-  wait.arrived += immediates_seen_;
+  pending.arrived += immediates_seen_;
   // Keeps the two wrapping counters close enough to compare.
-  if (link::Precedes(immediates_sent_, immediates_seen_)) immediates_sent_ = immediates_seen_;
-  const bool missing = immediates_sent_ != immediates_seen_ && buffers_ != 0;
-  arrears_.Note(missing ? std::optional(immediates_seen_) : std::nullopt, now);
-  if (arrears_.age() >= kLongestLag) Schedule();
+  if (control::Precedes(immediates_sent_, immediates_seen_)) immediates_sent_ = immediates_seen_;
+  const bool missing = immediates_sent_ != immediates_seen_ && posted_count_ != 0;
+  loss_timer_.Update(missing ? std::optional(immediates_seen_) : std::nullopt, now);
+  if (loss_timer_.age() >= kMissingMessageTimeout) Schedule();
 }
 
-void Receiver::Advertise() {
+void Receiver::SendPendingCts() {
   if (!open()) return;
-  for (const auto& lane : lanes_) {
-    while (Landing* landing = lane->NextToAdvertise()) SendAdvert(*landing);
+  for (const auto& queue : tag_queues_) {
+    while (PostedRecv* posted_recv = queue->TakeNextPendingCts()) SendCts(*posted_recv);
   }
 }
 
-void Receiver::OnPiece(Landing& landing, uint8_t rail, const Immediate& piece) {
-  landing.written_over |= link::OnlyRail(rail);
+void Receiver::OnStripe(PostedRecv& posted_recv, uint8_t rail, const Immediate& stripe) {
+  posted_recv.written_rails |= control::RailBit(rail);
   ++immediates_seen_;
   if (!open()) Schedule();
-  if (piece.pieces != 0 && !landing.doubted) {
-    if (piece.length > landing.bytes.size() || landing.size > landing.bytes.size() - piece.length) {
-      return StopForNonsense();
+  if (stripe.stripe_count != 0 && !posted_recv.needs_fin) {
+    if (stripe.length > posted_recv.bytes.size() ||
+        posted_recv.received_size > posted_recv.bytes.size() - stripe.length) {
+      return FailOnProtocolError();
     }
-    landing.size += piece.length;
-    landing.immediates_in_all = static_cast<uint16_t>(piece.pieces);
+    posted_recv.received_size += stripe.length;
+    posted_recv.immediates_expected = static_cast<uint16_t>(stripe.stripe_count);
   }
-  if (++landing.immediates_seen == landing.immediates_in_all) FinishWritten(landing);
+  if (++posted_recv.immediates_seen == posted_recv.immediates_expected) CompleteRndv(posted_recv);
 }
 
-void Receiver::OnRekeyed(uint8_t rail) {
-  for (const auto& lane : lanes_) {
-    lane->ForEachBuffer([&](const Landing& landing) {
-      if (!landing.advertised || landing.bytes.empty()) return;
-      Tell(RecordType::kRetarget, lane->tag(),
-           Retarget{.ordinal = landing.ordinal, .rail = rail, .target = TargetOf(landing, rail)});
+void Receiver::OnRkeysChanged(uint8_t rail) {
+  for (const auto& queue : tag_queues_) {
+    queue->ForEachPosted([&](const PostedRecv& posted_recv) {
+      if (!posted_recv.cts_sent || posted_recv.bytes.empty()) return;
+      SendRecord(
+          RecordType::kRkeyUpdate, queue->tag(),
+          RkeyUpdate{.seq = posted_recv.seq, .rail = rail, .iov = RemoteIovOf(posted_recv, rail)});
     });
   }
 }
 
-bool Receiver::OnRecord(const link::Record& record) {
+bool Receiver::OnRecord(const control::Record& record) {
   const auto tag = static_cast<int>(record.value);
-  if (immediates_in_all_) return false;
+  if (final_immediates_) return false;
   if (record.type == RecordType::kEager) return OnEager(tag, record.body);
-  if (record.type == RecordType::kWritten) return OnWritten(tag, record.body);
-  if (record.type == RecordType::kWant) return OnWant(tag, record.body);
-  if (record.type == RecordType::kDoubt) return OnDoubt(tag, record.body);
-  if (record.type == RecordType::kSum) return OnSum(tag, record.body);
+  if (record.type == RecordType::kFin) return OnFin(tag, record.body);
+  if (record.type == RecordType::kRdmaRts) return OnRts(tag, record.body);
+  if (record.type == RecordType::kWriteStatusQuery) return OnWriteStatusQuery(tag, record.body);
+  if (record.type == RecordType::kChecksum) return OnChecksum(tag, record.body);
   immediates_sent_ = record.value;
-  if (record.type == RecordType::kTally) return true;
-  immediates_in_all_ = record.value;
+  if (record.type == RecordType::kImmCount) return true;
+  final_immediates_ = record.value;
   Schedule();
   return true;
 }
 
-void Receiver::Advance(Instant now) {
-  if (!questions_.empty()) AnswerDoubts(now);
-  if (arrears_.age() >= kLongestLag) {
-    link().Lose(peer(), absl::UnavailableError("a write that it reports as done never came"));
+void Receiver::Progress(Instant now) {
+  if (!queries_.empty()) AnswerQueries(now);
+  if (loss_timer_.age() >= kMissingMessageTimeout) {
+    control_plane().FailPeer(peer(),
+                             absl::UnavailableError("a write that it reports as done never came"));
   }
-  const std::optional<link::Loss>& loss = peer().loss;
-  if (buffers_ == 0 || (!immediates_in_all_ && !loss)) return;
-  const absl::Status reason = loss && !immediates_in_all_ ? loss->status : SenderClosed();
+  const std::optional<control::PeerFailure>& peer_failure = peer().failure;
+  if (posted_count_ == 0 || (!final_immediates_ && !peer_failure)) return;
+  const absl::Status reason =
+      peer_failure && !final_immediates_ ? peer_failure->status : SenderClosedError();
   const bool all_seen =
-      immediates_in_all_ && !link::Precedes(immediates_seen_, *immediates_in_all_);
-  GiveUp(all_seen ? Which::kAll : Which::kUnadvertised, reason);
-  if (buffers_ == 0 || !loss) return;
-  if (now - loss->when < kGraceAfterLoss) return Schedule();
-  if (immediates_in_all_ || peer().writes_ended) return GiveUp(Which::kAll, reason);
+      final_immediates_ && !control::Precedes(immediates_seen_, *final_immediates_);
+  FailBuffers(all_seen ? BufferFilter::kAll : BufferFilter::kWithoutCts, reason);
+  if (posted_count_ == 0 || !peer_failure) return;
+  if (now - peer_failure->silent_since < kPeerLossGracePeriod) return Schedule();
+  if (final_immediates_ || peer().writes_ended) return FailBuffers(BufferFilter::kAll, reason);
   // A write may still land, so the buffers stay posted until deregistration or close reclaims them.
   FailUnfinished(reason);
 }
 
-void Receiver::TakeEarly(Incoming& receive, size_t index, ReceiveLane& lane,
-                         const Message& buffer) {
-  auto parcel = lane.TakeEarly();
-  Fill(receive, receive.sizes[index], buffer.bytes, parcel->bytes());
-  CountFinished(receive);
-  workspace_.parcels.Release(std::move(parcel));
-  partner().ReleaseHeldCredit();
+void Receiver::MatchUnexpected(RecvRequest& receive, size_t index, RecvTagQueue& queue,
+                               const UserBuffer& buffer) {
+  auto unexpected = queue.TakeUnexpected();
+  CopyEager(receive, receive.sizes[index], buffer.bytes, unexpected->bytes());
+  CountCompletedBuffer(receive);
+  shared_.unexpected_msgs.Release(std::move(unexpected));
+  peer_state().ReleaseHeldCredit();
 }
 
-void Receiver::AdvertiseSoon() {
-  link().ScheduleFlush(peer());
-  partner().HurryAdverts();
+void Receiver::ScheduleCts() {
+  control_plane().ScheduleSend(peer());
+  peer_state().SendNowIfFirstCts();
 }
 
-bool Receiver::KeepEarly(ReceiveLane& lane, EagerHeader header,
-                         std::span<const std::byte> message) {
-  if (header.ordinal != lane.next_early() || !partner().HoldCredit()) return false;
-  if (auto parcel = workspace_.parcels.Allocate(message)) {
-    lane.Keep(std::move(parcel));
+bool Receiver::StoreUnexpected(RecvTagQueue& queue, EagerHeader header,
+                               std::span<const std::byte> message) {
+  if (header.seq != queue.next_unexpected_seq() || !peer_state().HoldCredit()) return false;
+  if (auto unexpected = shared_.unexpected_msgs.Allocate(message)) {
+    queue.AddUnexpected(std::move(unexpected));
   } else {
-    partner().ReleaseHeldCredit();
-    Stop(workspace_.parcels.failure());
+    peer_state().ReleaseHeldCredit();
+    Stop(shared_.unexpected_msgs.growth_failure());
   }
   return true;
 }
 
-bool Receiver::OnWritten(int tag, std::span<const std::byte> body) {
-  const auto written = Consume<Written>(body);
-  if (!written) return false;
-  Landing* landing = lanes_.For(tag).Find(written->ordinal);
-  if (landing == nullptr || !landing->advertised) return false;
-  landing->size = written->size;
-  landing->written_over |= static_cast<link::RailSet>(written->rails);
-  if (written->size > landing->bytes.size()) NoteTooLong(landing->receive, landing->bytes.size());
-  landing->immediates_in_all = written->immediates;
-  if (landing->immediates_seen >= written->immediates) FinishWritten(*landing);
+bool Receiver::OnFin(int tag, std::span<const std::byte> body) {
+  const auto fin = ReadPod<Fin>(body);
+  if (!fin) return false;
+  PostedRecv* posted_recv = tag_queues_.QueueFor(tag).Find(fin->seq);
+  if (posted_recv == nullptr || !posted_recv->cts_sent) return false;
+  posted_recv->received_size = fin->size;
+  posted_recv->written_rails |= static_cast<control::RailSet>(fin->rails);
+  if (fin->size > posted_recv->bytes.size())
+    MarkTruncated(posted_recv->receive, posted_recv->bytes.size());
+  posted_recv->immediates_expected = fin->immediates;
+  if (posted_recv->immediates_seen >= fin->immediates) CompleteRndv(*posted_recv);
   return true;
 }
 
-bool Receiver::OnWant(int tag, std::span<const std::byte> body) {
-  const auto want = Consume<Want>(body);
-  if (!want) return false;
-  ReceiveLane& lane = lanes_.For(tag);
-  lane.OnWant(want->until);
-  if (lane.owes_adverts()) {
-    partner().AwaitDeparture(*this);
-    link().ScheduleFlush(peer());
+bool Receiver::OnRts(int tag, std::span<const std::byte> body) {
+  const auto rts = ReadPod<Rts>(body);
+  if (!rts) return false;
+  RecvTagQueue& queue = tag_queues_.QueueFor(tag);
+  queue.OnRts(rts->until);
+  if (queue.has_pending_cts()) {
+    peer_state().RequestPiggyback(*this);
+    control_plane().ScheduleSend(peer());
   }
-  partner().ReturnCreditsSoon();
+  peer_state().ScheduleCreditReturn();
   return true;
 }
 
-bool Receiver::OnDoubt(int tag, std::span<const std::byte> body) {
-  const auto doubt = Consume<Doubt>(body);
-  if (!doubt || questions_.size() == kBuffersPerComm) return false;
-  if (Landing* landing = FindDoubted(questions_.emplace_back(Question{tag, *doubt}))) {
-    landing->doubted = true;
-    landing->immediates_in_all = 0;
+bool Receiver::OnWriteStatusQuery(int tag, std::span<const std::byte> body) {
+  const auto query = ReadPod<WriteStatusQuery>(body);
+  if (!query || queries_.size() == kBuffersPerComm) return false;
+  if (PostedRecv* posted_recv = FindQueried(queries_.emplace_back(PendingQuery{tag, *query}))) {
+    posted_recv->needs_fin = true;
+    posted_recv->immediates_expected = 0;
   }
-  answers_due_.reset();
+  answer_time_.reset();
   Schedule();
   return true;
 }
 
 // A query follows its reset request, so once no endpoint is draining, the writes cannot land.
-void Receiver::AnswerDoubts(Instant now) {
-  if (link().fence().draining()) {
-    answers_due_.reset();
-  } else if (!answers_due_) {
-    answers_due_ = now + kSettlingTime;
+void Receiver::AnswerQueries(Instant now) {
+  if (control_plane().endpoint_reset().draining()) {
+    answer_time_.reset();
+  } else if (!answer_time_) {
+    answer_time_ = now + kQueryAnswerDelay;
   }
-  if (!peer().loss && (!answers_due_ || now < *answers_due_)) return Schedule();
-  for (const Question& question : std::exchange(questions_, {})) {
-    const Landing* landing = FindDoubted(question);
-    Standing standing{.ordinal = question.doubt.ordinal, .finished = landing == nullptr};
-    if (landing != nullptr) standing.immediates_seen = landing->immediates_seen;
-    Tell(RecordType::kStanding, question.tag, standing);
+  if (!peer().failure && (!answer_time_ || now < *answer_time_)) return Schedule();
+  for (const PendingQuery& query : std::exchange(queries_, {})) {
+    const PostedRecv* posted_recv = FindQueried(query);
+    WriteStatus write_status{.seq = query.body.seq, .finished = posted_recv == nullptr};
+    if (posted_recv != nullptr) write_status.immediates_seen = posted_recv->immediates_seen;
+    SendRecord(RecordType::kWriteStatus, query.tag, write_status);
   }
 }
 
-Landing* Receiver::FindDoubted(const Question& question) {
-  Landing* landing = lanes_.For(question.tag).Find(question.doubt.ordinal);
-  return landing != nullptr && landing->advertised && landing->slot == question.doubt.slot
-             ? landing
+PostedRecv* Receiver::FindQueried(const PendingQuery& query) {
+  PostedRecv* posted_recv = tag_queues_.QueueFor(query.tag).Find(query.body.seq);
+  return posted_recv != nullptr && posted_recv->cts_sent &&
+                 posted_recv->recv_id == query.body.recv_id
+             ? posted_recv
              : nullptr;
 }
 
-bool Receiver::OnSum(int tag, std::span<const std::byte> body) {
-  const auto piece = Consume<PieceSum>(body);
-  const Landing* landing = piece ? lanes_.For(tag).Find(piece->ordinal) : nullptr;
-  return piece && checksummed() && landing != nullptr && landing->advertised &&
-         sums_.Note(*landing, *piece, workspace_.facilities.rails);
+bool Receiver::OnChecksum(int tag, std::span<const std::byte> body) {
+  const auto stripe = ReadPod<StripeChecksum>(body);
+  const PostedRecv* posted_recv = stripe ? tag_queues_.QueueFor(tag).Find(stripe->seq) : nullptr;
+  return stripe && checksummed() && posted_recv != nullptr && posted_recv->cts_sent &&
+         checksums_.Add(*posted_recv, *stripe, shared_.resources.rails);
 }
 
-bool Receiver::CheckEager(std::span<const std::byte>& message) {
-  const auto sum = Consume<uint32_t>(message);
-  if (sum && *sum != Crc32c(message)) {
+bool Receiver::VerifyEagerCrc(std::span<const std::byte>& message) {
+  const auto crc = ReadPod<uint32_t>(message);
+  if (crc && *crc != Crc32c(message)) {
     Stop(ChecksumMismatch(message.size(),
-                          *workspace_.facilities.rails[peer().channel.delivering_rails().local]));
+                          *shared_.resources.rails[peer().channel.delivering_rails().local]));
   }
-  return sum.has_value();
+  return crc.has_value();
 }
 
-void Receiver::SendAdvert(Landing& landing) {
-  std::array<Target, link::kMostRails> targets;
+void Receiver::SendCts(PostedRecv& posted_recv) {
+  std::array<RemoteIov, control::kMaxRails> iovs;
   size_t rails = 0;
-  if (!landing.bytes.empty()) {
-    for (; rails < workspace_.facilities.rails.size(); ++rails)
-      targets[rails] = TargetOf(landing, rails);
-    if ((features_ & kAnyImmediateFeature) != 0) landing.slot = workspace_.slots.Name(landing);
+  if (!posted_recv.bytes.empty()) {
+    for (; rails < shared_.resources.rails.size(); ++rails)
+      iovs[rails] = RemoteIovOf(posted_recv, rails);
+    if ((features_ & kAnyImmediateFeature) != 0)
+      posted_recv.recv_id = shared_.recv_ids.Allocate(posted_recv);
   }
-  const auto size = static_cast<uint32_t>(landing.bytes.size());
-  Tell(RecordType::kAdvert, landing.lane.tag(),
-       AdvertHeader{landing.ordinal, landing.memory.gpu.has_value(), size, landing.slot},
-       std::as_bytes(std::span(targets).first(rails)));
+  const auto size = static_cast<uint32_t>(posted_recv.bytes.size());
+  SendRecord(
+      RecordType::kCts, posted_recv.queue.tag(),
+      CtsHeader{posted_recv.seq, posted_recv.mr_handle.gpu.has_value(), size, posted_recv.recv_id},
+      std::as_bytes(std::span(iovs).first(rails)));
 }
 
-void Receiver::NoteTooLong(Incoming& receive, size_t buffer_size) {
-  receive.failure.Update(TooLongFor(buffer_size));
+void Receiver::MarkTruncated(RecvRequest& receive, size_t buffer_size) {
+  receive.failure.Update(TruncationError(buffer_size));
 }
 
-void Receiver::FinishWritten(Landing& landing) {
-  if (landing.memory.gpu) {
-    workspace_.facilities.flusher.NoteWritten(landing.bytes.data(), landing.written_over);
+void Receiver::CompleteRndv(PostedRecv& posted_recv) {
+  if (posted_recv.mr_handle.gpu) {
+    shared_.resources.flusher.RecordWrittenRails(posted_recv.bytes.data(),
+                                                 posted_recv.written_rails);
   }
   if (checksummed()) {
-    const bool has_message = !stopped() && landing.size <= landing.bytes.size();
+    const bool has_message = !stopped() && posted_recv.received_size <= posted_recv.bytes.size();
     const absl::Status status =
-        has_message ? sums_.Verify(landing, workspace_.facilities.rails) : absl::OkStatus();
-    sums_.Forget(landing);
+        has_message ? checksums_.Verify(posted_recv, shared_.resources.rails) : absl::OkStatus();
+    checksums_.Erase(posted_recv);
     if (!status.ok()) Stop(status);
   }
-  Finish(landing.lane.Take(landing.ordinal));
+  CompleteBuffer(posted_recv.queue.Take(posted_recv.seq));
 }
 
-void Receiver::GiveUp(Which buffers, const absl::Status& reason) {
-  for (const auto& lane : lanes_) {
-    lane->ForEachBuffer([&](Landing& landing) {
-      if (landing.advertised && buffers != Which::kAll) return;
-      landing.receive.failure.Update(reason);
-      sums_.Forget(landing);
-      Finish(lane->Take(landing.ordinal));
+void Receiver::FailBuffers(BufferFilter buffers, const absl::Status& reason) {
+  for (const auto& queue : tag_queues_) {
+    queue->ForEachPosted([&](PostedRecv& posted_recv) {
+      if (posted_recv.cts_sent && buffers != BufferFilter::kAll) return;
+      posted_recv.receive.failure.Update(reason);
+      checksums_.Erase(posted_recv);
+      CompleteBuffer(queue->Take(posted_recv.seq));
     });
   }
 }

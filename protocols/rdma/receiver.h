@@ -3,10 +3,10 @@
 #include <optional>
 #include <vector>
 
-#include "protocols/arrears.h"
-#include "protocols/rdma/receive_lane.h"
-#include "protocols/rdma/stream.h"
-#include "protocols/rdma/sums.h"
+#include "protocols/base/loss_timer.h"
+#include "protocols/rdma/comm_base.h"
+#include "protocols/rdma/recv_tag_queue.h"
+#include "protocols/rdma/stripe_checksums.h"
 
 namespace weft::rdma {
 
@@ -15,89 +15,91 @@ namespace weft::rdma {
 //
 // A CTS cannot be revoked. Its buffer stays posted until it is filled, or until the sender's close
 // record has arrived, along with all the immediates that the record counts.
-class Receiver final : public Stream {
+class Receiver final : public CommBase {
  public:
-  Receiver(Workspace& workspace, std::shared_ptr<Partner> partner, link::Token token,
-           link::Features features);
-  ~Receiver() override { partner().Forget(*this); }
+  Receiver(SharedState& shared, std::shared_ptr<PeerState> peer_state, control::ConnId conn_id,
+           control::Features features);
+  ~Receiver() override { peer_state().Unlink(*this); }
 
-  Blame Receive(std::byte* data, size_t size, int tag, Registration* registration,
-                void*& ticket) noexcept override;
-  Blame Test(Verdict verdict, Request& request) noexcept override;
-  Ticket PostAtOnce(const Message& buffer);
+  ResultCode Receive(std::byte* data, size_t size, int tag, MrHandle* mr_handle,
+                     void*& request_handle) noexcept override;
+  ResultCode Test(TestOutput output, Request& request) noexcept override;
+  RequestHandle TryPostFast(const UserBuffer& buffer);
   // Frees a request that completed successfully, and reports its sizes.
-  Blame Recycle(Request& request, Verdict verdict);
+  ResultCode FreeRequest(Request& request, TestOutput output);
 
-  Blame Retire(Request& request, Verdict verdict) override;
+  ResultCode CompleteRequest(Request& request, TestOutput output) override;
   bool HasQueued() const override { return false; }
   void Stop(const absl::Status& reason) override;
-  bool LendsBuffers() const override { return buffers_ != 0; }
-  bool OwesDelivery() const override { return false; }
-  void Survey(link::Wait& wait, Instant now) override;
+  bool HasPostedBuffers() const override { return posted_count_ != 0; }
+  bool NeedsDeliveryAck() const override { return false; }
+  void CollectPending(control::PendingOps& pending, Instant now) override;
 
   // Returns false if the record is malformed.
-  [[nodiscard]] bool OnRecord(const link::Record& record);
+  [[nodiscard]] bool OnRecord(const control::Record& record);
   // Fails every buffer, as no write can land any more.
-  void Abandon(const absl::Status& reason);
-  void Advertise();
-  void OnPiece(Landing& landing, uint8_t rail, const Immediate& piece);
-  void OnRekeyed(uint8_t rail);
+  void OnEndpointsClosed(const absl::Status& reason);
+  void SendPendingCts();
+  void OnStripe(PostedRecv& posted_recv, uint8_t rail, const Immediate& stripe);
+  void OnRkeysChanged(uint8_t rail);
 
  private:
-  enum class Which { kUnadvertised, kAll };
-  struct Question {
+  enum class BufferFilter { kWithoutCts, kAll };
+  struct PendingQuery {
     int tag;
-    Doubt doubt;
+    WriteStatusQuery body;
   };
 
-  absl::StatusOr<Ticket> Enqueue(std::span<const Message> group) override;
-  void Advance(Instant now) override;
-  bool unhindered() const override { return open(); }
+  absl::StatusOr<RequestHandle> Enqueue(std::span<const UserBuffer> group) override;
+  void Progress(Instant now) override;
+  bool fast_path_ok() const override { return open(); }
 
-  bool open() const { return !stopped() && !immediates_in_all_ && !peer().loss; }
+  bool open() const { return !stopped() && !final_immediates_ && !peer().failure; }
   bool full() const { return receives_.size() - failures_reported_ == kReceivesPerComm; }
-  void Post(Incoming& receive, size_t index, ReceiveLane& lane, const Message& buffer);
-  void TakeEarly(Incoming& receive, size_t index, ReceiveLane& lane, const Message& buffer);
-  void AdvertiseSoon();
+  void PostBuffer(RecvRequest& receive, size_t index, RecvTagQueue& queue,
+                  const UserBuffer& buffer);
+  void MatchUnexpected(RecvRequest& receive, size_t index, RecvTagQueue& queue,
+                       const UserBuffer& buffer);
+  void ScheduleCts();
   bool OnEager(int tag, std::span<const std::byte> body);
-  bool KeepEarly(ReceiveLane& lane, EagerHeader header, std::span<const std::byte> message);
-  bool OnWritten(int tag, std::span<const std::byte> body);
-  bool OnWant(int tag, std::span<const std::byte> body);
-  bool OnDoubt(int tag, std::span<const std::byte> body);
-  void AnswerDoubts(Instant now);
-  Landing* FindDoubted(const Question& question);
-  bool OnSum(int tag, std::span<const std::byte> body);
+  bool StoreUnexpected(RecvTagQueue& queue, EagerHeader header, std::span<const std::byte> message);
+  bool OnFin(int tag, std::span<const std::byte> body);
+  bool OnRts(int tag, std::span<const std::byte> body);
+  bool OnWriteStatusQuery(int tag, std::span<const std::byte> body);
+  void AnswerQueries(Instant now);
+  PostedRecv* FindQueried(const PendingQuery& query);
+  bool OnChecksum(int tag, std::span<const std::byte> body);
   // Strips the CRC from `message`, and stops the comm on a mismatch. False if the CRC is missing.
-  [[gnu::noinline]] bool CheckEager(std::span<const std::byte>& message);
-  void SendAdvert(Landing& landing);
-  static void Fill(Incoming& receive, uint32_t& size, std::span<std::byte> buffer,
-                   std::span<const std::byte> message);
-  [[gnu::cold]] static void NoteTooLong(Incoming& receive, size_t buffer_size);
-  void FinishWritten(Landing& landing);
-  void Finish(ReceiveLane::LandingHandle landing);
-  static void CountFinished(Incoming& receive) {
-    if (--receive.unfinished != 0) return;
+  [[gnu::noinline]] bool VerifyEagerCrc(std::span<const std::byte>& message);
+  void SendCts(PostedRecv& posted_recv);
+  static void CopyEager(RecvRequest& receive, uint32_t& size, std::span<std::byte> buffer,
+                        std::span<const std::byte> message);
+  [[gnu::cold]] static void MarkTruncated(RecvRequest& receive, size_t buffer_size);
+  void CompleteRndv(PostedRecv& posted_recv);
+  void CompleteBuffer(RecvTagQueue::PostedRecvHandle posted_recv);
+  static void CountCompletedBuffer(RecvRequest& receive) {
+    if (--receive.unfinished_buffers != 0) return;
     receive.outcome = receive.failure.ok() ? Request::Outcome::kDone : Request::Outcome::kFailed;
   }
-  void GiveUp(Which buffers, const absl::Status& reason);
+  void FailBuffers(BufferFilter buffers, const absl::Status& reason);
   void FailUnfinished(const absl::Status& reason);
 
   // Failed requests stay until the comm is destroyed, so that testing them again is safe.
-  Roster<Incoming> receives_;
+  InflightSet<RecvRequest> receives_;
   size_t failures_reported_ = 0;
-  Lanes<ReceiveLane> lanes_;
-  size_t buffers_ = 0;
+  TagTable<RecvTagQueue> tag_queues_;
+  size_t posted_count_ = 0;
   uint32_t immediates_seen_ = 0;
   // The sender's total of immediates. Set once the sender has closed.
-  std::optional<uint32_t> immediates_in_all_;
+  std::optional<uint32_t> final_immediates_;
   // The latest count of immediates that the sender has reported.
   uint32_t immediates_sent_ = 0;
-  Arrears arrears_;
+  LossTimer loss_timer_;
 
-  std::vector<Question> questions_;
+  std::vector<PendingQuery> queries_;
   // When `queries_` may be answered. An endpoint reset postpones this.
-  std::optional<Instant> answers_due_;
-  Sums sums_;
+  std::optional<Instant> answer_time_;
+  StripeChecksums checksums_;
 };
 
 }  // namespace weft::rdma

@@ -7,374 +7,385 @@
 namespace weft::rdma {
 namespace {
 
-using link::RecordType;
+using control::RecordType;
 using Outcome = Request::Outcome;
 
 // In steady traffic, credits and CTS records arrive without an RTS, within about a round trip.
-constexpr Duration kPatienceBeforeWant = std::chrono::microseconds(50);
+constexpr Duration kRtsDelay = std::chrono::microseconds(50);
 // A message too large for a credit is usually one of many, so one RTS covers this many more.
-constexpr size_t kWantAhead = 256;
+constexpr size_t kRtsLookahead = 256;
 
 }  // namespace
 
-Sender::Sender(Workspace& workspace, std::shared_ptr<Partner> partner, link::Token token,
-               link::Features features, const Terms& terms)
-    : Stream(workspace, Direction::kSend, std::move(partner), token, features, terms),
-      most_sends_(kReceivesPerComm * workspace.facilities.settings.max_recvs) {
-  this->partner().Fund(terms);
+Sender::Sender(SharedState& shared, std::shared_ptr<PeerState> peer_state, control::ConnId conn_id,
+               control::Features features, const ConnParams& conn_params)
+    : CommBase(shared, Direction::kSend, std::move(peer_state), conn_id, features, conn_params),
+      max_sends_(kReceivesPerComm * shared.resources.settings.max_recvs) {
+  this->peer_state().InitCredits(conn_params);
 }
 
-[[gnu::always_inline]] inline bool Sender::TakeClearance(Lane& lane, const Message& message) {
-  return !lane.adverts.empty() || (MayGoOnCredit(message) && partner().TakeCredit());
+[[gnu::always_inline]] inline bool Sender::HasCtsOrTakeCredit(SendTagQueue& queue,
+                                                              const UserBuffer& buffer) {
+  return !queue.cts_entries.empty() || (MaySendOnCredit(buffer) && peer_state().TakeCredit());
 }
 
-[[gnu::always_inline]] inline void Sender::AwaitRecord(Outgoing& send, bool queued) {
+[[gnu::always_inline]] inline void Sender::AwaitRecord(SendRequest& send, bool queued) {
   if (!queued) return FailUnqueued(send);
   send.outcome = Outcome::kAwaitsRecord;
   send.record_end = peer().channel.end_of_queue();
-  link().NoteDataSent(peer());
+  control_plane().OnDataSent(peer());
 }
 
-[[gnu::always_inline]] inline void Sender::Start(Lane& lane, Outgoing& send) {
-  const Ordinal ordinal = send.ordinal = lane.place.next;
-  lane.Step();
-  const EagerHeader header{ordinal, lane.adverts.empty()};
-  if (!lane.adverts.empty()) {
-    if (!MayCopy(send.message, lane.adverts.front())) return StartWrite(send, TakeAdvert(lane));
-    TakeAdvert(lane);
+[[gnu::always_inline]] inline void Sender::Start(SendTagQueue& queue, SendRequest& send) {
+  const MsgSeq seq = send.seq = queue.position.next;
+  queue.AdvanceSeq();
+  const EagerHeader header{seq, queue.cts_entries.empty()};
+  if (!queue.cts_entries.empty()) {
+    if (!MaySendEager(send.buffer, queue.cts_entries.front()))
+      return StartRndv(send, PopCts(queue));
+    PopCts(queue);
   }
   if (checksummed()) [[unlikely]] {
-    return StartSummed(send, header);
+    return StartEagerWithCrc(send, header);
   }
-  AwaitRecord(send, Tell(RecordType::kEager, lane.tag(), header, send.message.bytes));
+  AwaitRecord(send, SendRecord(RecordType::kEager, queue.tag(), header, send.buffer.bytes));
 }
 
-[[gnu::always_inline]] inline Ticket Sender::StartAtOnce(Lane& lane,
-                                                         Pool<Outgoing>::Handle handle) {
-  Outgoing& send = sends_.Add(std::move(handle));
-  Start(lane, send);
+[[gnu::always_inline]] inline RequestHandle Sender::StartNow(
+    SendTagQueue& queue, LocalFreelist<SendRequest>::Handle handle) {
+  SendRequest& send = sends_.Add(std::move(handle));
+  Start(queue, send);
   if (send.outcome != Outcome::kAwaitsRecord) {
-    partner().Pump();
-  } else if (partner().HurryMessage() && HasLeft(send)) {
+    peer_state().ProgressWrites();
+  } else if (peer_state().SendNowIfFirstMessage() && IsRecordSent(send)) {
     const uint32_t size = send.size;
-    workspace_.outgoing.Release(sends_.Remove(send));
-    Count(size);
-    return Ticket::Done(size);
+    shared_.send_requests.Release(sends_.Remove(send));
+    CountCompleted(size);
+    return RequestHandle::Done(size);
   }
-  return Ticket::For(send);
+  return RequestHandle::For(send);
 }
 
 // Does the bookkeeping after the inject, while the message is already in flight.
-[[gnu::always_inline]] inline bool Sender::TryExpress(Lane& lane, const Message& message) {
-  if (!partner().may_hurry_message() || checksummed()) return false;
-  const bool on_credit = lane.adverts.empty();
-  if (!on_credit && !MayCopy(message, lane.adverts.front())) return false;
-  const EagerHeader header{lane.place.next, on_credit};
-  if (!link().TryExpress(peer(), RecordFor(RecordType::kEager, lane.tag(), header),
-                         message.bytes)) {
+[[gnu::always_inline]] inline bool Sender::TryInject(SendTagQueue& queue,
+                                                     const UserBuffer& buffer) {
+  if (!peer_state().is_first_message_of_poll() || checksummed()) return false;
+  const bool on_credit = queue.cts_entries.empty();
+  if (!on_credit && !MaySendEager(buffer, queue.cts_entries.front())) return false;
+  const EagerHeader header{queue.position.next, on_credit};
+  if (!control_plane().TryInject(peer(), MakeRecord(RecordType::kEager, queue.tag(), header),
+                                 buffer.bytes)) {
     return false;
   }
-  lane.Step();
-  if (!lane.adverts.empty()) TakeAdvert(lane);
-  Count(message.bytes.size());
-  partner().NoteMessageHurried();
-  link().NoteDataSent(peer());
+  queue.AdvanceSeq();
+  if (!queue.cts_entries.empty()) PopCts(queue);
+  CountCompleted(buffer.bytes.size());
+  peer_state().NoteFirstMessageSent();
+  control_plane().OnDataSent(peer());
   return true;
 }
 
-[[gnu::always_inline]] inline Ticket Sender::PostAtOnce(const Message& message) {
-  if (!clear() || !Suits(message) || sends_.size() == most_sends_ ||
-      !workspace_.outgoing.has_entry()) {
+[[gnu::always_inline]] inline RequestHandle Sender::TryPostFast(const UserBuffer& buffer) {
+  if (!fast_path_enabled() || !IsFastPathBuffer(buffer) || sends_.size() == max_sends_ ||
+      !shared_.send_requests.has_entry()) {
     return {};
   }
-  Lane& lane = lanes_.For(message.tag);
-  if (!lane.waiting.empty() || !TakeClearance(lane, message)) return {};
-  if (TryExpress(lane, message)) return Ticket::Done(message.bytes.size());
-  return StartAtOnce(lane, workspace_.outgoing.Allocate(*this, message));
+  SendTagQueue& queue = tag_queues_.QueueFor(buffer.tag);
+  if (!queue.waiting.empty() || !HasCtsOrTakeCredit(queue, buffer)) return {};
+  if (TryInject(queue, buffer)) return RequestHandle::Done(buffer.bytes.size());
+  return StartNow(queue, shared_.send_requests.Allocate(*this, buffer));
 }
 
-Blame Sender::Send(std::byte* data, size_t size, int tag, Registration* registration,
-                   void*& ticket) noexcept {
-  return station().Post(*this, {{data, size}, tag, registration}, ticket);
+ResultCode Sender::Send(std::byte* data, size_t size, int tag, MrHandle* mr_handle,
+                        void*& request_handle) noexcept {
+  return worker().Post(*this, {{data, size}, tag, mr_handle}, request_handle);
 }
 
 [[gnu::always_inline]] inline bool Sender::IsDone(const Request& request) const {
-  return request.outcome == Outcome::kAwaitsRecord ? HasLeft(static_cast<const Outgoing&>(request))
-                                                   : request.outcome == Outcome::kDone;
+  return request.outcome == Outcome::kAwaitsRecord
+             ? IsRecordSent(static_cast<const SendRequest&>(request))
+             : request.outcome == Outcome::kDone;
 }
 
-[[gnu::always_inline]] inline Blame Sender::Recycle(Request& request, Verdict verdict) {
+[[gnu::always_inline]] inline ResultCode Sender::FreeRequest(Request& request, TestOutput output) {
   const uint32_t size = request.size;
-  Count(size);
-  workspace_.outgoing.Release(sends_.Remove(static_cast<Outgoing&>(request)));
-  return verdict.Done(size);
+  CountCompleted(size);
+  shared_.send_requests.Release(sends_.Remove(static_cast<SendRequest&>(request)));
+  return output.Done(size);
 }
 
-Blame Sender::Test(Verdict verdict, Request& request) noexcept {
-  return station().Test(*this, request, verdict);
+ResultCode Sender::Test(TestOutput output, Request& request) noexcept {
+  return worker().Test(*this, request, output);
 }
 
-absl::StatusOr<Ticket> Sender::Enqueue(std::span<const Message> group) {
-  if (const auto& loss = peer().loss) Stop(loss->status);
+absl::StatusOr<RequestHandle> Sender::Enqueue(std::span<const UserBuffer> group) {
+  if (const auto& peer_failure = peer().failure) Stop(peer_failure->status);
   if (stopped()) return stop_reason();
-  if (sends_.size() == most_sends_) return Ticket();
-  const Message& message = group.front();
-  auto handle = workspace_.outgoing.Allocate(*this, message);
-  if (!handle) return workspace_.outgoing.failure();
-  Lane& lane = lanes_.For(message.tag);
-  if (lane.waiting.empty() && TakeClearance(lane, message)) {
-    return StartAtOnce(lane, std::move(handle));
+  if (sends_.size() == max_sends_) return RequestHandle();
+  const UserBuffer& buffer = group.front();
+  auto handle = shared_.send_requests.Allocate(*this, buffer);
+  if (!handle) return shared_.send_requests.growth_failure();
+  SendTagQueue& queue = tag_queues_.QueueFor(buffer.tag);
+  if (queue.waiting.empty() && HasCtsOrTakeCredit(queue, buffer)) {
+    return StartNow(queue, std::move(handle));
   }
-  Outgoing& send = sends_.Add(std::move(handle));
-  lane.waiting.Push(&send);
-  ++waiting_;
-  Hold(*message.registration);
+  SendRequest& send = sends_.Add(std::move(handle));
+  queue.waiting.Push(&send);
+  ++waiting_count_;
+  AddInflight(*buffer.mr_handle);
   Schedule();
-  return Ticket::For(send);
+  return RequestHandle::For(send);
 }
 
-void Sender::Settle(Request& request) {
-  auto& send = static_cast<Outgoing&>(request);
-  if (!HasLeft(send)) link().Hurry(peer());
-  if (HasLeft(send)) {
+void Sender::TryComplete(Request& request) {
+  auto& send = static_cast<SendRequest&>(request);
+  if (!IsRecordSent(send)) control_plane().SendNow(peer());
+  if (IsRecordSent(send)) {
     send.outcome = Outcome::kDone;
-  } else if (const auto& loss = peer().loss) {
-    Fail(send, loss->status);
+  } else if (const auto& peer_failure = peer().failure) {
+    Fail(send, peer_failure->status);
   }
 }
 
-Blame Sender::Retire(Request& request, Verdict verdict) {
-  if (request.outcome == Outcome::kDone) return Recycle(request, verdict);
-  return verdict.Failed(Report(static_cast<Outgoing&>(request).failure));
+ResultCode Sender::CompleteRequest(Request& request, TestOutput output) {
+  if (request.outcome == Outcome::kDone) return FreeRequest(request, output);
+  return output.Failed(ReportFailure(static_cast<SendRequest&>(request).failure));
 }
 
 void Sender::Stop(const absl::Status& reason) {
   if (!MarkStopped(reason)) return;
-  for (const auto& lane : lanes_) {
-    while (!lane->waiting.empty()) {
-      Outgoing& send = *lane->waiting.Pop();
-      LetGo(*send.message.registration);
+  for (const auto& queue : tag_queues_) {
+    while (!queue->waiting.empty()) {
+      SendRequest& send = *queue->waiting.Pop();
+      RemoveInflight(*send.buffer.mr_handle);
       Fail(send, reason);
     }
   }
-  waiting_ = 0;
-  partner().writer().Withdraw(*this, reason);
+  waiting_count_ = 0;
+  peer_state().writer().Cancel(*this, reason);
 }
 
-void Sender::Abandon(const absl::Status& reason) {
+void Sender::OnEndpointsClosed(const absl::Status& reason) {
   Stop(reason);
   FailUnfinished(reason);
-  GiveUpDoubted(reason);
+  FailUnconfirmed(reason);
 }
 
-void Sender::Survey(link::Wait& wait, Instant now) {
-  using enum telemetry::Awaits;
+void Sender::CollectPending(control::PendingOps& pending, Instant now) {
+  using enum telemetry::WaitReason;
   for (const auto& send : sends_) {
     if (send->finished() || IsDone(*send)) continue;
-    ++wait.sends;
-    const bool started = send->write || send->outcome == Outcome::kAwaitsRecord;
-    NoteWaiting(started ? kDelivery : kReceive, send->since, now);
+    ++pending.sends;
+    const bool started = send->rndv || send->outcome == Outcome::kAwaitsRecord;
+    RecordBacklog(started ? kDelivery : kReceive, send->since, now);
   }
   // Where a write completes before it lands, an endpoint reset may have dropped its immediate. The
   // count lets the receiver detect that.
-  const auto fenced = [](const link::RemoteRail& rail) { return rail.epoch != link::Epoch{}; };
-  if (immediates_told_ != immediates_delivered_ && !told_halted_ &&
-      !workspace_.facilities.rails.front()->nic().profile.confirms_delivery &&
-      std::ranges::any_of(peer().remote, fenced)) {
-    link().Send(peer(), {RecordType::kTally, token(), immediates_told_ = immediates_delivered_});
+  const auto was_reset = [](const control::RemoteRail& rail) {
+    return rail.epoch != control::Epoch{};
+  };
+  if (immediates_reported_ != immediates_delivered_ && !close_sent_ &&
+      !shared_.resources.rails.front()->nic().profile.delivery_complete &&
+      std::ranges::any_of(peer().remote, was_reset)) {
+    control_plane().Send(
+        peer(), {RecordType::kImmCount, conn_id(), immediates_reported_ = immediates_delivered_});
   }
 }
 
-bool Sender::OnRecord(const link::Record& record) {
+bool Sender::OnRecord(const control::Record& record) {
   const auto tag = static_cast<int>(record.value);
-  if (record.type == RecordType::kAdvert) return stopped() || OnAdvert(tag, record.body);
-  if (record.type == RecordType::kStanding) return OnStanding(tag, record.body);
-  if (record.type == RecordType::kRetarget) return OnRetarget(tag, record.body);
+  if (record.type == RecordType::kCts) return stopped() || OnCts(tag, record.body);
+  if (record.type == RecordType::kWriteStatus) return OnWriteStatus(tag, record.body);
+  if (record.type == RecordType::kRkeyUpdate) return OnRkeyUpdate(tag, record.body);
   receiver_closed_ = true;
   all_received_ = record.value != 0;
-  Stop(ReceiverClosed());
+  Stop(ReceiverClosedError());
   return true;
 }
 
-void Sender::Advance(Instant now) {
-  const std::optional<link::Loss>& loss = peer().loss;
-  if (loss) {
-    Stop(loss->status);
-    GiveUpDoubted(loss->status);
+void Sender::Progress(Instant now) {
+  const std::optional<control::PeerFailure>& peer_failure = peer().failure;
+  if (peer_failure) {
+    Stop(peer_failure->status);
+    FailUnconfirmed(peer_failure->status);
   }
-  if (waiting_ != 0) {
-    for (const auto& lane : lanes_) StartWaiting(*lane, now);
-    if (writing_ != 0) partner().Pump();
+  if (waiting_count_ != 0) {
+    for (const auto& queue : tag_queues_) StartWaiting(*queue, now);
+    if (rndv_count_ != 0) peer_state().ProgressWrites();
   }
   if (!stopped()) return;
-  if (writing_ == 0) {
-    if (std::exchange(told_halted_, true)) return;
-    link().Send(peer(), {RecordType::kHalted, token(), immediates_delivered_});
-  } else if (loss && now - loss->when < kGraceAfterLoss) {
+  if (rndv_count_ == 0) {
+    if (std::exchange(close_sent_, true)) return;
+    control_plane().Send(peer(), {RecordType::kRdmaSendClose, conn_id(), immediates_delivered_});
+  } else if (peer_failure && now - peer_failure->silent_since < kPeerLossGracePeriod) {
     Schedule();
-  } else if (loss) {
+  } else if (peer_failure) {
     // Some providers never complete a write to a dead peer. The request then fails while the
     // provider still holds the buffer, unless the data is known to have landed and an endpoint
     // reset will complete the write.
-    link().AbandonHopelessWrites(peer());
-    if (!all_received_ || !workspace_.facilities.rails.front()->can_fence()) {
-      FailUnfinished(loss->status);
+    control_plane().AbandonStuckWrites(peer());
+    if (!all_received_ || !shared_.resources.rails.front()->can_reset_endpoint()) {
+      FailUnfinished(peer_failure->status);
     }
   }
 }
 
-void Sender::OnWriteEnded(Write& write) {
-  auto& send = static_cast<Outgoing&>(write.request);
-  --writing_;
-  LetGo(write.memory);
-  immediates_delivered_ += write.immediates_delivered;
+void Sender::OnRndvDone(RndvSend& rndv) {
+  auto& send = static_cast<SendRequest&>(rndv.request);
+  --rndv_count_;
+  RemoveInflight(rndv.mr_handle);
+  immediates_delivered_ += rndv.immediates_delivered;
   if (stopped()) Schedule();
   if (send.finished()) return;
-  if (all_received_ || (write.failure.ok() && !write.needs_written)) {
+  if (all_received_ || (rndv.failure.ok() && !rndv.needs_fin)) {
     send.outcome = Outcome::kDone;
-  } else if (write.failure.ok()) {
-    Announce(send, write.immediates_delivered, write.delivered_over);
+  } else if (rndv.failure.ok()) {
+    SendFin(send, rndv.immediates_delivered, rndv.delivered_rails);
   } else {
-    Fail(send, write.failure);
+    Fail(send, rndv.failure);
   }
 }
 
-void Sender::OnWriteDoubted(Write& write) {
-  const auto& send = static_cast<Outgoing&>(write.request);
-  const Doubt doubt{.ordinal = send.ordinal, .slot = write.advert.slot};
-  if (!Tell(RecordType::kDoubt, send.message.tag, doubt)) Schedule();
+void Sender::OnRndvUnconfirmed(RndvSend& rndv) {
+  const auto& send = static_cast<SendRequest&>(rndv.request);
+  const WriteStatusQuery query{.seq = send.seq, .recv_id = rndv.cts.recv_id};
+  if (!SendRecord(RecordType::kWriteStatusQuery, send.buffer.tag, query)) Schedule();
 }
 
-void Sender::OnPieceDelivered(Write& write, PieceSum sum) {
-  const auto& send = static_cast<Outgoing&>(write.request);
-  sum.ordinal = send.ordinal;
-  Tell(RecordType::kSum, send.message.tag, sum);
+void Sender::OnStripeDelivered(RndvSend& rndv, StripeChecksum checksum) {
+  const auto& send = static_cast<SendRequest&>(rndv.request);
+  checksum.seq = send.seq;
+  SendRecord(RecordType::kChecksum, send.buffer.tag, checksum);
 }
 
-bool Sender::OnStanding(int tag, std::span<const std::byte> body) {
-  const auto standing = Consume<Standing>(body);
-  Write* write = standing ? FindWrite(tag, standing->ordinal) : nullptr;
-  if (!standing || write == nullptr || !write->awaits_standing) return false;
+bool Sender::OnWriteStatus(int tag, std::span<const std::byte> body) {
+  const auto write_status = ReadPod<WriteStatus>(body);
+  RndvSend* rndv = write_status ? FindRndv(tag, write_status->seq) : nullptr;
+  if (!write_status || rndv == nullptr || !rndv->awaits_status) return false;
   // Only immediates can have completed the message, so that answer is invalid if it needs a FIN.
-  const bool sound = standing->finished == 0 || !write->needs_written;
-  if (!sound) StopForNonsense();
-  if (!sound || standing->finished == 0) write->failure.Update(stop_reason());
-  partner().writer().Resolve(*write, *standing);
-  partner().Pump();
+  const bool valid = write_status->finished == 0 || !rndv->needs_fin;
+  if (!valid) FailOnProtocolError();
+  if (!valid || write_status->finished == 0) rndv->failure.Update(stop_reason());
+  peer_state().writer().OnWriteStatus(*rndv, *write_status);
+  peer_state().ProgressWrites();
   return true;
 }
 
-bool Sender::OnRetarget(int tag, std::span<const std::byte> body) {
-  const auto news = Consume<Retarget>(body);
-  if (!news || news->rail >= peer().rails) return false;
-  Lane& lane = lanes_.For(tag);
-  const int ahead = news->ordinal - lane.place.next;
-  if (ahead >= 0 && std::cmp_less(ahead, lane.adverts.size())) {
-    lane.adverts[static_cast<size_t>(ahead)].targets[news->rail] = news->target;
-  } else if (Write* write = FindWrite(tag, news->ordinal)) {
-    write->advert.targets[news->rail] = news->target;
+bool Sender::OnRkeyUpdate(int tag, std::span<const std::byte> body) {
+  const auto update = ReadPod<RkeyUpdate>(body);
+  if (!update || update->rail >= peer().rails) return false;
+  SendTagQueue& queue = tag_queues_.QueueFor(tag);
+  const int ahead = update->seq - queue.position.next;
+  if (ahead >= 0 && std::cmp_less(ahead, queue.cts_entries.size())) {
+    queue.cts_entries[static_cast<size_t>(ahead)].iovs[update->rail] = update->iov;
+  } else if (RndvSend* rndv = FindRndv(tag, update->seq)) {
+    rndv->cts.iovs[update->rail] = update->iov;
   }
   return true;
 }
 
-Write* Sender::FindWrite(int tag, Ordinal ordinal) {
+RndvSend* Sender::FindRndv(int tag, MsgSeq seq) {
   for (const auto& send : sends_) {
-    std::optional<Write>& write = send->write;
-    if (write && send->ordinal == ordinal && send->message.tag == tag &&
-        (write->awaits_standing || send->outcome == Outcome::kPending)) {
-      return &*write;
+    std::optional<RndvSend>& rndv = send->rndv;
+    if (rndv && send->seq == seq && send->buffer.tag == tag &&
+        (rndv->awaits_status || send->outcome == Outcome::kPending)) {
+      return &*rndv;
     }
   }
   return nullptr;
 }
 
-void Sender::GiveUpDoubted(const absl::Status& reason) {
+void Sender::FailUnconfirmed(const absl::Status& reason) {
   for (const auto& send : sends_) {
-    std::optional<Write>& write = send->write;
-    if (!write || !write->awaits_standing) continue;
-    write->failure.Update(reason);
-    partner().writer().Resolve(*write, {});
+    std::optional<RndvSend>& rndv = send->rndv;
+    if (!rndv || !rndv->awaits_status) continue;
+    rndv->failure.Update(reason);
+    peer_state().writer().OnWriteStatus(*rndv, {});
   }
 }
 
-bool Sender::OnAdvert(int tag, std::span<const std::byte> body) {
-  const auto header = Consume<AdvertHeader>(body);
+bool Sender::OnCts(int tag, std::span<const std::byte> body) {
+  const auto header = ReadPod<CtsHeader>(body);
   if (!header) return false;
-  Lane& lane = lanes_.For(tag);
-  const int ahead = header->ordinal - lane.place.next;
+  SendTagQueue& queue = tag_queues_.QueueFor(tag);
+  const int ahead = header->seq - queue.position.next;
   // The message for this buffer has already been sent on a credit.
   if (ahead < 0) return true;
-  if (std::cmp_not_equal(ahead, lane.adverts.size()) || adverts_ == kBuffersPerComm ||
-      body.size() != (header->size == 0 ? 0 : peer().rails * sizeof(Target))) {
+  if (std::cmp_not_equal(ahead, queue.cts_entries.size()) || cts_count_ == kBuffersPerComm ||
+      body.size() != (header->size == 0 ? 0 : peer().rails * sizeof(RemoteIov))) {
     return false;
   }
-  Advert advert{header->size, (features_ & kAnyImmediateFeature) != 0 ? header->slot : Slot::kNone,
-                header->on_gpu != 0};
-  std::ranges::copy(body, std::as_writable_bytes(std::span(advert.targets)).begin());
-  lane.adverts.Push(advert);
-  ++adverts_;
-  if (!lane.waiting.empty()) Schedule();
+  Cts cts{header->size, (features_ & kAnyImmediateFeature) != 0 ? header->recv_id : RecvId::kNone,
+          header->on_gpu != 0};
+  std::ranges::copy(body, std::as_writable_bytes(std::span(cts.iovs)).begin());
+  queue.cts_entries.Push(cts);
+  ++cts_count_;
+  if (!queue.waiting.empty()) Schedule();
   return true;
 }
 
-void Sender::StartSummed(Outgoing& send, EagerHeader header) {
-  const Message& message = send.message;
-  const SummedEagerHeader summed{header, Crc32c(message.bytes)};
-  AwaitRecord(send, Tell(RecordType::kEager, message.tag, summed, message.bytes));
+void Sender::StartEagerWithCrc(SendRequest& send, EagerHeader header) {
+  const UserBuffer& buffer = send.buffer;
+  const EagerHeaderWithCrc header_with_crc{header, Crc32c(buffer.bytes)};
+  AwaitRecord(send, SendRecord(RecordType::kEager, buffer.tag, header_with_crc, buffer.bytes));
 }
 
 // A message larger than its buffer counts as sent, and the receiver gets the error, just as when a
 // provider truncates a message.
-void Sender::StartWrite(Outgoing& send, const Advert& advert) {
-  if (send.size == 0 || send.size > advert.size) return Announce(send, 0, 0);
-  Registration& memory = *send.message.registration;
-  ++writing_;
-  Hold(memory);
-  partner().writer().Add(
-      send.write.emplace(Write{*this, send, send.message.bytes, memory, advert, features_}));
+void Sender::StartRndv(SendRequest& send, const Cts& cts) {
+  if (send.size == 0 || send.size > cts.size) return SendFin(send, 0, 0);
+  MrHandle& mr_handle = *send.buffer.mr_handle;
+  ++rndv_count_;
+  AddInflight(mr_handle);
+  peer_state().writer().Add(
+      send.rndv.emplace(RndvSend{*this, send, send.buffer.bytes, mr_handle, cts, features_}));
 }
 
-void Sender::StartWaiting(Lane& lane, Instant now) {
-  while (!lane.waiting.empty()) {
-    if (!TakeClearance(lane, lane.waiting.front()->message)) return AskIfStuck(lane, now);
-    Outgoing& send = *lane.waiting.Pop();
-    LetGo(*send.message.registration);
-    Start(lane, send);
-    --waiting_;
-    lane.stuck_since.reset();
+void Sender::StartWaiting(SendTagQueue& queue, Instant now) {
+  while (!queue.waiting.empty()) {
+    if (!HasCtsOrTakeCredit(queue, queue.waiting.front()->buffer))
+      return SendRtsIfStalled(queue, now);
+    SendRequest& send = *queue.waiting.Pop();
+    RemoveInflight(*send.buffer.mr_handle);
+    Start(queue, send);
+    --waiting_count_;
+    queue.stalled_since.reset();
   }
 }
 
-void Sender::AskIfStuck(Lane& lane, Instant now) {
-  const bool small = MayGoOnCredit(lane.waiting.front()->message);
-  if (small) partner().AwaitCredit(*this);
-  if (lane.place.wanted != 0) return;
-  if (!lane.stuck_since) lane.stuck_since = now;
-  if (now - *lane.stuck_since < kPatienceBeforeWant) return Schedule();
-  lane.place.wanted = static_cast<uint16_t>(lane.waiting.size() + (small ? 0 : kWantAhead));
-  Tell(RecordType::kWant, lane.tag(), Want{lane.place.next + lane.place.wanted});
+void Sender::SendRtsIfStalled(SendTagQueue& queue, Instant now) {
+  const bool small = MaySendOnCredit(queue.waiting.front()->buffer);
+  if (small) peer_state().AwaitCredit(*this);
+  if (queue.position.rts_covered != 0) return;
+  if (!queue.stalled_since) queue.stalled_since = now;
+  if (now - *queue.stalled_since < kRtsDelay) return Schedule();
+  queue.position.rts_covered =
+      static_cast<uint16_t>(queue.waiting.size() + (small ? 0 : kRtsLookahead));
+  SendRecord(RecordType::kRdmaRts, queue.tag(),
+             Rts{queue.position.next + queue.position.rts_covered});
 }
 
-void Sender::Announce(Outgoing& send, uint32_t immediates, link::RailSet rails) {
-  const Written written{send.ordinal, static_cast<uint16_t>(immediates), send.size, rails};
-  AwaitRecord(send, Tell(RecordType::kWritten, send.message.tag, written));
+void Sender::SendFin(SendRequest& send, uint32_t immediates, control::RailSet rails) {
+  const Fin fin{send.seq, static_cast<uint16_t>(immediates), send.size, rails};
+  AwaitRecord(send, SendRecord(RecordType::kFin, send.buffer.tag, fin));
 }
 
 // A record is dropped only if the peer is lost or the worker has disconnected. A worker stops every
 // sender before it disconnects, so one of the two reasons is set.
-void Sender::FailUnqueued(Outgoing& send) {
-  const std::optional<link::Loss>& loss = peer().loss;
-  Fail(send, loss ? loss->status : stop_reason());
+void Sender::FailUnqueued(SendRequest& send) {
+  const std::optional<control::PeerFailure>& peer_failure = peer().failure;
+  Fail(send, peer_failure ? peer_failure->status : stop_reason());
 }
 
-void Sender::Fail(Outgoing& send, const absl::Status& reason) {
+void Sender::Fail(SendRequest& send, const absl::Status& reason) {
   send.outcome = Outcome::kFailed;
   send.failure.Update(reason);
 }
 
 void Sender::FailUnfinished(const absl::Status& reason) {
   for (const auto& send : sends_) {
-    if (send->outcome == Outcome::kAwaitsRecord && HasLeft(*send)) send->outcome = Outcome::kDone;
+    if (send->outcome == Outcome::kAwaitsRecord && IsRecordSent(*send))
+      send->outcome = Outcome::kDone;
     if (!send->finished()) Fail(*send, reason);
   }
 }

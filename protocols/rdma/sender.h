@@ -1,7 +1,7 @@
 #pragma once
 
-#include "protocols/rdma/lanes.h"
-#include "protocols/rdma/stream.h"
+#include "protocols/rdma/comm_base.h"
+#include "protocols/rdma/tag_table.h"
 
 namespace weft::rdma {
 
@@ -13,109 +13,111 @@ namespace weft::rdma {
 //   any      a CTS              as striped writes    all stripes are delivered, and the FIN is sent
 //                                                    (none is needed if the immediates suffice)
 //   any      neither            into a wait queue; if it stalls there, an RTS is sent
-class Sender final : public Stream, Write::Owner {
+class Sender final : public CommBase, RndvSend::Owner {
  public:
-  Sender(Workspace& workspace, std::shared_ptr<Partner> partner, link::Token token,
-         link::Features features, const Terms& terms);
-  ~Sender() override { partner().Forget(*this); }
+  Sender(SharedState& shared, std::shared_ptr<PeerState> peer_state, control::ConnId conn_id,
+         control::Features features, const ConnParams& conn_params);
+  ~Sender() override { peer_state().Unlink(*this); }
 
-  Blame Send(std::byte* data, size_t size, int tag, Registration* registration,
-             void*& ticket) noexcept override;
-  Blame Test(Verdict verdict, Request& request) noexcept override;
-  Ticket PostAtOnce(const Message& message);
+  ResultCode Send(std::byte* data, size_t size, int tag, MrHandle* mr_handle,
+                  void*& request_handle) noexcept override;
+  ResultCode Test(TestOutput output, Request& request) noexcept override;
+  RequestHandle TryPostFast(const UserBuffer& buffer);
   bool IsDone(const Request& request) const;
   // Frees a request that completed successfully, and reports its size.
-  Blame Recycle(Request& request, Verdict verdict);
+  ResultCode FreeRequest(Request& request, TestOutput output);
 
-  void Settle(Request& request) override;
-  Blame Retire(Request& request, Verdict verdict) override;
-  bool HasQueued() const override { return waiting_ != 0; }
+  void TryComplete(Request& request) override;
+  ResultCode CompleteRequest(Request& request, TestOutput output) override;
+  bool HasQueued() const override { return waiting_count_ != 0; }
   void Stop(const absl::Status& reason) override;
-  bool LendsBuffers() const override { return writing_ != 0; }
-  bool OwesDelivery() const override { return !receiver_closed_; }
-  void Survey(link::Wait& wait, Instant now) override;
+  bool HasPostedBuffers() const override { return rndv_count_ != 0; }
+  bool NeedsDeliveryAck() const override { return !receiver_closed_; }
+  void CollectPending(control::PendingOps& pending, Instant now) override;
 
   // Returns false if the record is malformed.
-  [[nodiscard]] bool OnRecord(const link::Record& record);
+  [[nodiscard]] bool OnRecord(const control::Record& record);
   // Fails every unfinished send.
-  void Abandon(const absl::Status& reason);
+  void OnEndpointsClosed(const absl::Status& reason);
 
  private:
-  struct Lane {
-    int tag() const { return own_tag; }
-    bool idle() const { return waiting.empty() && adverts.empty(); }
-    Bookmark bookmark() const { return place; }
-    void Resume(int tag, Bookmark bookmark) {
-      own_tag = tag;
-      place = bookmark;
+  struct SendTagQueue {
+    int tag() const { return queue_tag; }
+    bool idle() const { return waiting.empty() && cts_entries.empty(); }
+    TagCursor cursor() const { return position; }
+    void Resume(int tag, TagCursor cursor) {
+      queue_tag = tag;
+      position = cursor;
     }
-    void Step() {
-      ++place.next;
-      if (place.wanted != 0) --place.wanted;
+    void AdvanceSeq() {
+      ++position.next;
+      if (position.rts_covered != 0) --position.rts_covered;
     }
 
-    int own_tag = 0;
+    int queue_tag = 0;
     // The sequence number of the next message to start, and how far the last RTS reaches.
-    Bookmark place;
+    TagCursor position;
     // CTS entries for that message and its successors, in order.
-    Fifo<Advert> adverts;
-    Fifo<Outgoing*> waiting;
-    std::optional<Instant> stuck_since;
+    RingQueue<Cts> cts_entries;
+    RingQueue<SendRequest*> waiting;
+    std::optional<Instant> stalled_since;
   };
 
-  absl::StatusOr<Ticket> Enqueue(std::span<const Message> group) override;
-  void Advance(Instant now) override;
-  bool unhindered() const override { return !stopped(); }
-  void OnWriteEnded(Write& write) override;
-  void OnWriteDoubted(Write& write) override;
-  void OnPieceDelivered(Write& write, PieceSum sum) override;
+  absl::StatusOr<RequestHandle> Enqueue(std::span<const UserBuffer> group) override;
+  void Progress(Instant now) override;
+  bool fast_path_ok() const override { return !stopped(); }
+  void OnRndvDone(RndvSend& rndv) override;
+  void OnRndvUnconfirmed(RndvSend& rndv) override;
+  void OnStripeDelivered(RndvSend& rndv, StripeChecksum checksum) override;
 
-  bool OnAdvert(int tag, std::span<const std::byte> body);
-  bool OnStanding(int tag, std::span<const std::byte> body);
-  bool OnRetarget(int tag, std::span<const std::byte> body);
+  bool OnCts(int tag, std::span<const std::byte> body);
+  bool OnWriteStatus(int tag, std::span<const std::byte> body);
+  bool OnRkeyUpdate(int tag, std::span<const std::byte> body);
   // Returns null unless that message's rendezvous is in progress.
-  Write* FindWrite(int tag, Ordinal ordinal);
-  void GiveUpDoubted(const absl::Status& reason);
+  RndvSend* FindRndv(int tag, MsgSeq seq);
+  void FailUnconfirmed(const absl::Status& reason);
   // True if the queue's next message has a CTS, or else if a credit was taken for it.
-  bool TakeClearance(Lane& lane, const Message& message);
-  bool MayGoOnCredit(const Message& message) const {
-    return MayGoUnadvertised(message.bytes.size()) && !message.on_gpu();
+  bool HasCtsOrTakeCredit(SendTagQueue& queue, const UserBuffer& buffer);
+  bool MaySendOnCredit(const UserBuffer& buffer) const {
+    return MaySendWithoutCts(buffer.bytes.size()) && !buffer.on_gpu();
   }
-  bool MayCopy(const Message& message, const Advert& advert) const {
-    return MayGoEagerly(message.bytes.size()) && !message.on_gpu() && !advert.on_gpu;
+  bool MaySendEager(const UserBuffer& buffer, const Cts& cts) const {
+    return FitsEager(buffer.bytes.size()) && !buffer.on_gpu() && !cts.on_gpu;
   }
   // TryInject, StartNow and Start require that HasCtsOrTakeCredit has returned true.
-  bool TryExpress(Lane& lane, const Message& message);
-  Ticket StartAtOnce(Lane& lane, Pool<Outgoing>::Handle handle);
-  void Start(Lane& lane, Outgoing& send);
-  Advert TakeAdvert(Lane& lane) {
-    --adverts_;
-    return lane.adverts.Pop();
+  bool TryInject(SendTagQueue& queue, const UserBuffer& buffer);
+  RequestHandle StartNow(SendTagQueue& queue, LocalFreelist<SendRequest>::Handle handle);
+  void Start(SendTagQueue& queue, SendRequest& send);
+  Cts PopCts(SendTagQueue& queue) {
+    --cts_count_;
+    return queue.cts_entries.Pop();
   }
-  void StartSummed(Outgoing& send, EagerHeader header);
-  void StartWrite(Outgoing& send, const Advert& advert);
-  void StartWaiting(Lane& lane, Instant now);
-  void AskIfStuck(Lane& lane, Instant now);
-  void Announce(Outgoing& send, uint32_t immediates, link::RailSet rails);
-  void AwaitRecord(Outgoing& send, bool queued);
-  bool HasLeft(const Outgoing& send) const { return peer().channel.HasSentUpTo(send.record_end); }
-  [[gnu::cold]] void FailUnqueued(Outgoing& send);
-  static void Fail(Outgoing& send, const absl::Status& reason);
+  void StartEagerWithCrc(SendRequest& send, EagerHeader header);
+  void StartRndv(SendRequest& send, const Cts& cts);
+  void StartWaiting(SendTagQueue& queue, Instant now);
+  void SendRtsIfStalled(SendTagQueue& queue, Instant now);
+  void SendFin(SendRequest& send, uint32_t immediates, control::RailSet rails);
+  void AwaitRecord(SendRequest& send, bool queued);
+  bool IsRecordSent(const SendRequest& send) const {
+    return peer().channel.HasSentUpTo(send.record_end);
+  }
+  [[gnu::cold]] void FailUnqueued(SendRequest& send);
+  static void Fail(SendRequest& send, const absl::Status& reason);
   void FailUnfinished(const absl::Status& reason);
 
-  const size_t most_sends_;
+  const size_t max_sends_;
   // Failed requests stay until the comm is destroyed, so that testing them again is safe.
-  Roster<Outgoing> sends_;
-  Lanes<Lane> lanes_;
-  size_t adverts_ = 0;
-  size_t waiting_ = 0;
-  size_t writing_ = 0;
+  InflightSet<SendRequest> sends_;
+  TagTable<SendTagQueue> tag_queues_;
+  size_t cts_count_ = 0;
+  size_t waiting_count_ = 0;
+  size_t rndv_count_ = 0;
   uint32_t immediates_delivered_ = 0;
-  uint32_t immediates_told_ = 0;
+  uint32_t immediates_reported_ = 0;
   bool receiver_closed_ = false;
   // The receiver closed with every buffer filled, so writes succeed whatever the provider reports.
   bool all_received_ = false;
-  bool told_halted_ = false;
+  bool close_sent_ = false;
 };
 
 }  // namespace weft::rdma

@@ -3,164 +3,168 @@
 #include <algorithm>
 #include <utility>
 
-#include "protocols/station.h"
+#include "protocols/base/worker.h"
 
 namespace weft::sendrecv {
 namespace {
 
-using link::Precedes;
-using link::RecordType;
+using control::Precedes;
+using control::RecordType;
 
 // With this many reported receives unfilled, the sender stays busy until the next report arrives.
-constexpr uint32_t kReportedReceivesInHand = 2;
+constexpr uint32_t kReportLowWatermark = 2;
 
 }  // namespace
 
-Receiver::Receiver(Workspace& workspace, std::shared_ptr<Account> account, link::Token token,
-                   uint64_t tag_prefix)
-    : Stream(workspace, Direction::kReceive, std::move(account), token, tag_prefix),
-      smallest_at_once_(workspace.smallest_plain_receive),
+Receiver::Receiver(SharedState& shared, std::shared_ptr<PeerState> peer_state,
+                   control::ConnId conn_id, uint64_t tag_prefix)
+    : CommBase(shared, Direction::kReceive, std::move(peer_state), conn_id, tag_prefix),
+      min_fast_size_(shared.min_direct_receive_size),
       // If the provider limits posted receives, all take the slow path, which counts them.
-      sizes_at_once_(workspace.most_posted_receives == UINT64_MAX
-                         ? LargestMessageOn(workspace.endpoint.nic()) + 1 - smallest_at_once_
-                         : 0) {}
+      fast_size_range_(shared.max_posted_receives == UINT64_MAX
+                           ? MaxMessageSizeOn(shared.endpoint.nic()) + 1 - min_fast_size_
+                           : 0) {}
 
 Receiver::~Receiver() {
-  workspace_.tag_prefixes.erase(tag_prefix());
-  if (listed_unreported_) {
-    account_->unreported.EraseIf([this](const Receiver* listed) { return listed == this; });
+  shared_.tag_prefixes.erase(tag_prefix());
+  if (in_unreported_list_) {
+    peer_state_->unreported.EraseIf([this](const Receiver* listed) { return listed == this; });
   }
 }
 
 // Does the bookkeeping before the provider call, so that few registers are live across the call.
-[[gnu::always_inline]] inline Ticket Receiver::PostAtOnce(const Message& message) noexcept {
+[[gnu::always_inline]] inline RequestHandle Receiver::TryPostFast(
+    const UserBuffer& message) noexcept {
   const std::span<std::byte> bytes = message.bytes;
-  Registration& registration = *message.registration;
-  if (bytes.size() - smallest_at_once_ >= sizes_at_once_ || !HasOwnHandle(message) ||
-      !CanAdmitAtOnce()) {
+  MrHandle& mr_handle = *message.mr_handle;
+  if (bytes.size() - min_fast_size_ >= fast_size_range_ || !HasOwnMrHandle(message) ||
+      !CanAdmitFast()) {
     return {};
   }
-  const fabric::Buffer buffer{bytes, registration.descriptor};
+  const fabric::Buffer buffer{bytes, mr_handle.descriptor};
   const uint64_t tag = TagOf(posted_);
-  Transfer& transfer =
-      *Admit(posted_++, &OnCompletion, bytes, registration, Transfer::Custody::kProvider);
-  if (!workspace_.endpoint.ReceiveTagged(buffer, tag, transfer).posted()) [[unlikely]] {
-    PutBack(transfer);
-  } else if (--account_->receives_until_report == 0 || !quiet_) {
-    NoteUnreported();
+  TaggedRequest& tagged =
+      *Admit(posted_++, &OnCompletion, bytes, mr_handle, TaggedRequest::OpState::kPosted);
+  if (!shared_.endpoint.ReceiveTagged(buffer, tag, tagged).posted()) [[unlikely]] {
+    Requeue(tagged);
+  } else if (--peer_state_->receives_until_report == 0 || !skip_report_check_) {
+    MarkUnreported();
   }
-  return Ticket::For(transfer);
+  return RequestHandle::For(tagged);
 }
 
-Blame Receiver::Receive(std::byte* data, size_t size, int, Registration* registration,
-                        void*& ticket) noexcept {
-  return station().Post(*this, {{data, size}, 0, registration}, ticket);
+ResultCode Receiver::Receive(std::byte* data, size_t size, int, MrHandle* mr_handle,
+                             void*& request_handle) noexcept {
+  return worker().Post(*this, {{data, size}, 0, mr_handle}, request_handle);
 }
 
 // Queues even a receive that is bound to fail, so that earlier receives complete before its error.
-absl::StatusOr<Ticket> Receiver::Enqueue(std::span<const Message> group) {
+absl::StatusOr<RequestHandle> Receiver::Enqueue(std::span<const UserBuffer> group) {
   const std::span<std::byte> bytes = group.front().bytes;
-  Registration& registration = *group.front().registration;
-  if (const Ticket ticket = PostAtOnce(group.front())) return ticket;
-  const bool first_in_line = !HasQueued();
-  auto ticket = Queue(&OnCompletion, bytes, registration);
-  if (first_in_line) PostQueued();
-  return ticket;
+  MrHandle& mr_handle = *group.front().mr_handle;
+  if (const RequestHandle request_handle = TryPostFast(group.front())) return request_handle;
+  const bool queue_was_empty = !HasQueued();
+  auto request_handle = Queue(&OnCompletion, bytes, mr_handle);
+  if (queue_was_empty) PostQueued();
+  return request_handle;
 }
 
-void Receiver::PutBack(Transfer& transfer) noexcept {
+void Receiver::Requeue(TaggedRequest& tagged) noexcept {
   --posted_;
-  MarkQueued(transfer);
+  MarkQueued(tagged);
   Schedule();
 }
 
-void Receiver::NoteUnreported() noexcept {
-  if (!std::exchange(listed_unreported_, true)) account_->unreported.Push(this);
-  quiet_ = !Precedes(reported_, asked_);
-  if (account_->receives_until_report <= 0 || !quiet_) ConsiderReport();
+void Receiver::MarkUnreported() noexcept {
+  if (!std::exchange(in_unreported_list_, true)) peer_state_->unreported.Push(this);
+  skip_report_check_ = !Precedes(reported_, rts_until_);
+  if (peer_state_->receives_until_report <= 0 || !skip_report_check_) MaybeScheduleReport();
 }
 
-void Receiver::ConsiderReport() {
-  if (account_->receives_until_report <= 0 || !DeferReport()) workspace_.ScheduleReport(account_);
+void Receiver::MaybeScheduleReport() {
+  if (peer_state_->receives_until_report <= 0 || !TryDeferReport())
+    shared_.ScheduleReport(peer_state_);
 }
 
 // While the sender still has several reported receives to fill, the report is delayed so that it
 // covers more. The completion of the receive at the low watermark triggers it.
-bool Receiver::DeferReport() {
-  const uint32_t sequence = reported_ - kReportedReceivesInHand;
+bool Receiver::TryDeferReport() {
+  const uint32_t sequence = reported_ - kReportLowWatermark;
   const Slot& slot = SlotOf(sequence);
-  if (!reports_sizes_ || !slot || slot->sequence != sequence || !slot->with_provider() ||
-      slot->asked_back()) {
+  if (!reports_sizes_ || !slot || slot->sequence != sequence || !slot->is_posted() ||
+      slot->is_cancelling()) {
     return false;
   }
-  slot->custody = Transfer::Custody::kProviderWatched;
+  slot->state = TaggedRequest::OpState::kPostedTriggersReport;
   return true;
 }
 
 void Receiver::Stop(const absl::Status& reason) {
   if (!StopAdmitting(reason)) return;
-  if (!end_) Tell(RecordType::kStop, 0);
-  drain_.emplace(workspace_, *this, posted_);
-  CancelHopeless();
+  if (!final_count_) SendRecord(RecordType::kRecvClose, 0);
+  drain_.emplace(shared_, *this, posted_);
+  CancelUnmatchable();
 }
 
-void Receiver::OnRecord(const link::Record& record) {
-  if (record.type == RecordType::kSent) sent_ = record.value;
-  if (end_) return;
-  if (record.type == RecordType::kTooLong) return OnWithheld(record.value);
-  if (record.type == RecordType::kEnd) {
-    end_ = record.value;
+void Receiver::OnRecord(const control::Record& record) {
+  if (record.type == RecordType::kSendCount) peer_sent_ = record.value;
+  if (final_count_) return;
+  if (record.type == RecordType::kTruncated) return OnTruncated(record.value);
+  if (record.type == RecordType::kSendClose) {
+    final_count_ = record.value;
     Schedule();
-  } else if (record.type == RecordType::kAskSizes) {
+  } else if (record.type == RecordType::kRtsWithSizes) {
     reports_sizes_ = true;
     // Earlier reports had no sizes, so report those receives again.
     reported_ = posted_ - kRequestsPerComm;
-  } else if (record.type != RecordType::kAsk) {
+  } else if (record.type != RecordType::kRts) {
     return;
   }
   // A closed sender waits for its credits, so its close record acts as an RTS too.
-  asked_ = record.value;
-  quiet_ = false;
-  if (reported_ != posted_) NoteUnreported();
+  rts_until_ = record.value;
+  skip_report_check_ = false;
+  if (reported_ != posted_) MarkUnreported();
 }
 
-void Receiver::Survey(link::Wait& wait, Instant now) {
-  const uint32_t unfinished = SurveyUnfinished(now);
-  wait.receives += unfinished;
-  wait.posted += admitted();
-  wait.arrived += admitted() - unfinished;
+void Receiver::CollectPending(control::PendingOps& pending, Instant now) {
+  const uint32_t unfinished = CollectUnfinished(now);
+  pending.receives += unfinished;
+  pending.posted += admitted();
+  pending.arrived += admitted() - unfinished;
   // Keeps the two wrapping counters close enough to compare.
-  if (Precedes(sent_, posted_ - kRequestsPerComm)) sent_ = posted_ - kRequestsPerComm;
-  uint32_t oldest = sent_;
-  ForEachWithProvider([&oldest](const Transfer& transfer) {
-    if (!transfer.asked_back() && Precedes(transfer.sequence, oldest)) oldest = transfer.sequence;
+  if (Precedes(peer_sent_, posted_ - kRequestsPerComm)) peer_sent_ = posted_ - kRequestsPerComm;
+  uint32_t oldest = peer_sent_;
+  ForEachPosted([&oldest](const TaggedRequest& tagged) {
+    if (!tagged.is_cancelling() && Precedes(tagged.sequence, oldest)) oldest = tagged.sequence;
   });
-  arrears_.Note(oldest != sent_ ? std::optional(oldest) : std::nullopt, now);
-  if (arrears_.age() >= kLongestLag) Schedule();
+  loss_timer_.Update(oldest != peer_sent_ ? std::optional(oldest) : std::nullopt, now);
+  if (loss_timer_.age() >= kMissingMessageTimeout) Schedule();
 }
 
-telemetry::Awaits Receiver::AwaitedBy(const Transfer&) const { return telemetry::Awaits::kMessage; }
+telemetry::WaitReason Receiver::WaitReasonOf(const TaggedRequest&) const {
+  return telemetry::WaitReason::kMessage;
+}
 
-void Receiver::OnWithheld(uint32_t sequence) {
-  ForEachWithProvider([&](Transfer& transfer) {
-    if (transfer.sequence != sequence) return;
-    Cancel(transfer, TooLongFor(transfer.size));
-    transfer.custody = Transfer::Custody::kProviderAskedToDrop;
+void Receiver::OnTruncated(uint32_t sequence) {
+  ForEachPosted([&](TaggedRequest& tagged) {
+    if (tagged.sequence != sequence) return;
+    Cancel(tagged, TruncationError(tagged.size));
+    tagged.state = TaggedRequest::OpState::kCancellingUnsent;
   });
-  if (drain_) drain_->Forget(sequence);
+  if (drain_) drain_->RemoveCancelled(sequence);
   Schedule();
 }
 
-std::optional<Grant> Receiver::ReportPosted() {
-  listed_unreported_ = false;
-  quiet_ = false;
+std::optional<PostedCount> Receiver::ReportPosted() {
+  in_unreported_list_ = false;
+  skip_report_check_ = false;
   // Cancelled receives must not be reported.
   if (stopped()) return std::nullopt;
-  const uint32_t fresh = posted_ - std::exchange(reported_, posted_);
+  const uint32_t unreported = posted_ - std::exchange(reported_, posted_);
   // Keeps the two wrapping counters close enough to compare.
-  if (Precedes(asked_, reported_)) asked_ = reported_;
-  if (!reports_sizes_) return Grant{token(), posted_};
-  ReportSizes(std::min(fresh, kRequestsPerComm));
+  if (Precedes(rts_until_, reported_)) rts_until_ = reported_;
+  if (!reports_sizes_) return PostedCount{conn_id(), posted_};
+  ReportSizes(std::min(unreported, kRequestsPerComm));
   return std::nullopt;
 }
 
@@ -171,122 +175,123 @@ void Receiver::ReportSizes(uint32_t count) {
     const Slot& slot = SlotOf(posted_ - count + i);
     sizes[i] = slot ? slot->size : 0;
   }
-  Tell(RecordType::kSizes, posted_, std::as_bytes(std::span(sizes).first(count)));
+  SendRecord(RecordType::kRecvSizes, posted_, std::as_bytes(std::span(sizes).first(count)));
 }
 
-void Receiver::OnCompletion(fabric::Operation& operation, size_t length,
-                            const fabric::OperationError* error) {
-  auto& transfer = static_cast<Transfer&>(operation);
-  auto& receiver = static_cast<Receiver&>(transfer.comm);
+void Receiver::OnCompletion(fabric::OpContext& context, size_t length,
+                            const fabric::OpError* error) {
+  auto& tagged = static_cast<TaggedRequest&>(context);
+  auto& receiver = static_cast<Receiver&>(tagged.comm);
   // A request that needs extra work on completion is in a state other than kPosted.
-  if (error != nullptr || length > transfer.size ||
-      transfer.custody != Transfer::Custody::kProvider) [[unlikely]] {
-    return receiver.OnUnusualCompletion(transfer, length, error);
+  if (error != nullptr || length > tagged.size || tagged.state != TaggedRequest::OpState::kPosted)
+      [[unlikely]] {
+    return receiver.OnCompletionSlow(tagged, length, error);
   }
-  transfer.size = static_cast<uint32_t>(length);
-  transfer.outcome = Request::Outcome::kDone;
-  receiver.ReturnBuffer(transfer);
+  tagged.size = static_cast<uint32_t>(length);
+  tagged.outcome = Request::Outcome::kDone;
+  receiver.ReturnBuffer(tagged);
 }
 
-void Receiver::OnUnusualCompletion(Transfer& transfer, size_t length,
-                                   const fabric::OperationError* error) {
+void Receiver::OnCompletionSlow(TaggedRequest& tagged, size_t length,
+                                const fabric::OpError* error) {
   Schedule();
-  const bool cancelled = error != nullptr && error->code == FI_ECANCELED && transfer.asked_back();
+  const bool cancelled = error != nullptr && error->code == FI_ECANCELED && tagged.is_cancelling();
   if (cancelled) {
-    if (drain_ && transfer.custody == Transfer::Custody::kProviderAskedToCancel) {
-      drain_->Expect(transfer.sequence, transfer.size);
+    if (drain_ && tagged.state == TaggedRequest::OpState::kCancelling) {
+      drain_->AddCancelled(tagged.sequence, tagged.size);
     }
-    return Fail(transfer, WhyNothingCame());
+    return Fail(tagged, NoMessageError());
   }
-  if (transfer.outcome == Request::Outcome::kPending) ForgetFailure(transfer);
-  if (error == nullptr && length <= transfer.size) {
-    transfer.size = static_cast<uint32_t>(length);
-    Succeed(transfer);
+  if (tagged.outcome == Request::Outcome::kPending) ClearFailure(tagged);
+  if (error == nullptr && length <= tagged.size) {
+    tagged.size = static_cast<uint32_t>(length);
+    Succeed(tagged);
   } else if (error == nullptr || error->code == FI_ETRUNC) {
-    Fail(transfer, TooLongFor(transfer.size));
+    Fail(tagged, TruncationError(tagged.size));
   } else {
-    workspace_.facilities.meter.OnProviderError(peer(), 0, error->status);
-    Fail(transfer, workspace_.facilities.link.Lose(peer(), error->status).status);
+    shared_.resources.stats.OnProviderError(peer(), 0, error->status);
+    Fail(tagged, shared_.resources.control_plane.FailPeer(peer(), error->status).status);
   }
 }
 
-void Receiver::Advance(Instant now) {
-  if (arrears_.age() >= kLongestLag) {
-    workspace_.facilities.link.Lose(
+void Receiver::Progress(Instant now) {
+  if (loss_timer_.age() >= kMissingMessageTimeout) {
+    shared_.resources.control_plane.FailPeer(
         peer(), absl::UnavailableError("a message that it sent never came, as happens when a "
-                                       "connection breaks; WEFT_PROTOCOL=rdma rides that out"));
+                                       "connection breaks; WEFT_PROTOCOL=rdma survives that"));
   }
   PostQueued();
-  if (reported_ != posted_ && !stopped()) NoteUnreported();
-  CancelHopeless();
-  GiveUpOnLostPeer(now, last_post_after_loss_);
-  drained_ = drain_ && !LendsBuffers() && drain_->Advance(end_);
+  if (reported_ != posted_ && !stopped()) MarkUnreported();
+  CancelUnmatchable();
+  FailPostedAfterLoss(now, last_post_after_loss_);
+  drained_ = drain_ && !HasPostedBuffers() && drain_->Progress(final_count_);
   // Returns the sender's credits.
-  if (drained_ && end_ && !std::exchange(settled_, true)) {
-    Tell(RecordType::kPosted, 0, BytesOf(Grant{token(), *end_}));
+  if (drained_ && final_count_ && !std::exchange(final_report_sent_, true)) {
+    SendRecord(RecordType::kRecvPosted, 0, BytesOf(PostedCount{conn_id(), *final_count_}));
   }
 }
 
 // An empty receive is posted to the overflow buffer: providers mishandle a zero-length buffer, or
 // require a descriptor for it.
-fabric::PostResult Receiver::PostToProvider(Transfer& transfer) {
-  fabric::Endpoint& endpoint = workspace_.endpoint;
-  const fabric::Buffer overflow = workspace_.overflow->buffer();
-  const uint64_t tag = TagOf(transfer.sequence);
-  if (transfer.size == 0) return endpoint.ReceiveTagged(overflow, tag, transfer);
-  if (transfer.size < workspace_.smallest_plain_receive) {
-    return endpoint.ReceiveTagged(transfer.buffer(), overflow, tag, transfer);
+fabric::PostResult Receiver::PostToProvider(TaggedRequest& tagged) {
+  fabric::Endpoint& endpoint = shared_.endpoint;
+  const fabric::Buffer overflow = shared_.overflow->buffer();
+  const uint64_t tag = TagOf(tagged.sequence);
+  if (tagged.size == 0) return endpoint.ReceiveTagged(overflow, tag, tagged);
+  if (tagged.size < shared_.min_direct_receive_size) {
+    return endpoint.ReceiveTagged(tagged.buffer(), overflow, tag, tagged);
   }
-  return endpoint.ReceiveTagged(transfer.buffer(), tag, transfer);
+  return endpoint.ReceiveTagged(tagged.buffer(), tag, tagged);
 }
 
 void Receiver::PostQueued() {
   for (; HasQueued(); Dequeue()) {
-    Transfer& transfer = NextQueued();
-    if (NeverComes(transfer)) {
-      Fail(transfer, WhyNothingCame());
+    TaggedRequest& tagged = NextQueued();
+    if (IsPastLastMessage(tagged)) {
+      Fail(tagged, NoMessageError());
       continue;
     }
-    const size_t lent = workspace_.unfinished_requests - workspace_.queued_requests;
-    if (lent >= workspace_.most_posted_receives) return Schedule();
-    const fabric::PostResult result = PostToProvider(transfer);
+    const size_t posted_count = shared_.unfinished_requests - shared_.queued_requests;
+    if (posted_count >= shared_.max_posted_receives) return Schedule();
+    const fabric::PostResult result = PostToProvider(tagged);
     if (result.busy()) return Schedule();
-    if (!result.posted()) return Stop(workspace_.endpoint.Error("fi_trecv", result));
-    transfer.custody = Transfer::Custody::kProvider;
-    if (peer().loss) last_post_after_loss_ = Clock::now();
-    --account_->receives_until_report;
-    NoteUnreported();
+    if (!result.posted()) return Stop(shared_.endpoint.Error("fi_trecv", result));
+    tagged.state = TaggedRequest::OpState::kPosted;
+    if (peer().failure) last_post_after_loss_ = Clock::now();
+    --peer_state_->receives_until_report;
+    MarkUnreported();
   }
 }
 
-bool Receiver::NeverComes(const Transfer& transfer) const {
-  return end_ && !Precedes(transfer.sequence, *end_);
+bool Receiver::IsPastLastMessage(const TaggedRequest& tagged) const {
+  return final_count_ && !Precedes(tagged.sequence, *final_count_);
 }
 
-absl::Status Receiver::WhyNothingCame() const {
+absl::Status Receiver::NoMessageError() const {
   if (stopped()) return stop_reason();
-  if (const auto& loss = peer().loss; loss && !end_) return loss->status;
-  return SenderClosed();
+  if (const auto& peer_failure = peer().failure; peer_failure && !final_count_)
+    return peer_failure->status;
+  return SenderClosedError();
 }
 
 // Whatever a lost peer did send has matched by now, and a cancel leaves matched receives alone.
-void Receiver::CancelHopeless() {
+void Receiver::CancelUnmatchable() {
   if (open()) return;
-  ForEachWithProvider([this](Transfer& transfer) {
-    if (stopped() || peer().loss || NeverComes(transfer)) Cancel(transfer, WhyNothingCame());
+  ForEachPosted([this](TaggedRequest& tagged) {
+    if (stopped() || peer().failure || IsPastLastMessage(tagged)) Cancel(tagged, NoMessageError());
   });
 }
 
 void Receiver::CancelPosted() {
-  ForEachWithProvider([this](Transfer& transfer) { workspace_.endpoint.Cancel(transfer); });
+  ForEachPosted([this](TaggedRequest& tagged) { shared_.endpoint.Cancel(tagged); });
   if (drain_) drain_->CancelPosted();
 }
 
-void Receiver::Cancel(Transfer& transfer, const absl::Status& reason) {
-  if (transfer.asked_back()) return;
-  transfer.custody = Transfer::Custody::kProviderAskedToCancel;
-  NoteFailure(transfer, reason);
-  workspace_.endpoint.Cancel(transfer);
+void Receiver::Cancel(TaggedRequest& tagged, const absl::Status& reason) {
+  if (tagged.is_cancelling()) return;
+  tagged.state = TaggedRequest::OpState::kCancelling;
+  NoteFailure(tagged, reason);
+  shared_.endpoint.Cancel(tagged);
 }
 
 }  // namespace weft::sendrecv

@@ -3,220 +3,220 @@
 #include <algorithm>
 #include <utility>
 
-#include "protocols/station.h"
+#include "protocols/base/worker.h"
 
 namespace weft::sendrecv {
 namespace {
 
-using link::Precedes;
-using link::RecordType;
+using control::Precedes;
+using control::RecordType;
 
 // A message too large for a credit is usually one of many, so one RTS covers this many more.
-constexpr uint32_t kAskAhead = 256;
-constexpr Duration kPatienceWithSends = std::chrono::seconds(10);
+constexpr uint32_t kRtsLookahead = 256;
+constexpr Duration kStuckSendExtraTimeout = std::chrono::seconds(10);
 
 }  // namespace
 
-Sender::Sender(Workspace& workspace, std::shared_ptr<Account> account, link::Token token,
-               const Terms& terms)
-    : Stream(workspace, Direction::kSend, std::move(account), token, terms.tag_prefix),
-      largest_on_credit_(terms.largest_on_credit),
-      largest_injected_(std::min<size_t>(workspace.endpoint.InjectSize(), largest_on_credit_)),
-      route_(peer().paired.front()->data_route().index()) {
-  account_->credits.Fund(terms.credits);
+Sender::Sender(SharedState& shared, std::shared_ptr<PeerState> peer_state, control::ConnId conn_id,
+               const ConnParams& conn_params)
+    : CommBase(shared, Direction::kSend, std::move(peer_state), conn_id, conn_params.tag_prefix),
+      max_unexpected_size_(conn_params.max_unexpected_size),
+      max_inject_size_(std::min<size_t>(shared.endpoint.InjectSize(), max_unexpected_size_)),
+      dest_addr_(peer().active_paths.front()->data_av_entry().fi_addr()) {
+  peer_state_->credits.Init(conn_params.credits);
 }
 
 // An injected message completes at once, which saves the poll for a completion.
-[[gnu::always_inline]] inline Ticket Sender::PostAtOnce(const Message& message) noexcept {
+[[gnu::always_inline]] inline RequestHandle Sender::TryPostFast(
+    const UserBuffer& message) noexcept {
   const std::span<std::byte> bytes = message.bytes;
-  if (!clear() || !HasOwnHandle(message) || !MayInject(bytes.size(), *message.registration) ||
-      !TakeClearance()) {
+  if (!fast_path_enabled() || !HasOwnMrHandle(message) ||
+      !MayInject(bytes.size(), *message.mr_handle) || !TakeCreditIfNeeded()) {
     return {};
   }
   if (!Inject(bytes).posted()) [[unlikely]] {
-    ReturnClearance();
+    ReturnCreditIfTaken();
     return {};
   }
   ++posted_;
-  Count(bytes.size());
+  CountCompleted(bytes.size());
   NoteSent();
-  return Ticket::Done(bytes.size());
+  return RequestHandle::Done(bytes.size());
 }
 
-Blame Sender::Send(std::byte* data, size_t size, int, Registration* registration,
-                   void*& ticket) noexcept {
-  return station().Post(*this, {{data, size}, 0, registration}, ticket);
+ResultCode Sender::Send(std::byte* data, size_t size, int, MrHandle* mr_handle,
+                        void*& request_handle) noexcept {
+  return worker().Post(*this, {{data, size}, 0, mr_handle}, request_handle);
 }
 
-absl::StatusOr<Ticket> Sender::Enqueue(std::span<const Message> group) {
+absl::StatusOr<RequestHandle> Sender::Enqueue(std::span<const UserBuffer> group) {
   const std::span<std::byte> bytes = group.front().bytes;
-  Registration& registration = *group.front().registration;
-  if (const Ticket ticket = PostAtOnce(group.front())) return ticket;
-  if (!CanAdmitAtOnce()) return Queue(&OnCompletion, bytes, registration);
-  Transfer& transfer =
-      *Admit(posted_, &OnCompletion, bytes, registration, Transfer::Custody::kQueued);
-  MarkQueued(transfer);
+  MrHandle& mr_handle = *group.front().mr_handle;
+  if (const RequestHandle request_handle = TryPostFast(group.front())) return request_handle;
+  if (!CanAdmitFast()) return Queue(&OnCompletion, bytes, mr_handle);
+  TaggedRequest& tagged =
+      *Admit(posted_, &OnCompletion, bytes, mr_handle, TaggedRequest::OpState::kQueued);
+  MarkQueued(tagged);
   // The next poll may bring a report, so an RTS is sent only after that poll.
-  if (TrySend(transfer) != Attempt::kSent) Schedule();
-  return Ticket::For(transfer);
+  if (TrySend(tagged) != SendResult::kSent) Schedule();
+  return RequestHandle::For(tagged);
 }
 
 void Sender::Stop(const absl::Status& reason) {
-  if (StopAdmitting(reason)) Tell(RecordType::kEnd, posted_);
+  if (StopAdmitting(reason)) SendRecord(RecordType::kSendClose, posted_);
 }
 
-void Sender::OnRecord(const link::Record& record) {
-  if (record.type == RecordType::kSizes) {
-    OnSizes(record.value, record.body);
-  } else if (record.type == RecordType::kStop) {
+void Sender::OnRecord(const control::Record& record) {
+  if (record.type == RecordType::kRecvSizes) {
+    OnRecvSizes(record.value, record.body);
+  } else if (record.type == RecordType::kRecvClose) {
     receiver_closed_ = true;
-    Stop(ReceiverClosed());
+    Stop(ReceiverClosedError());
   }
 }
 
-void Sender::Survey(link::Wait& wait, Instant now) {
-  wait.sends += SurveyUnfinished(now);
-  wait.posted += posted_;
-  if (std::exchange(posted_at_last_survey_, posted_) == posted_) TellSent();
-  wait.unsettled |= told_sent_ != posted_ && !LendsBuffers();
+void Sender::CollectPending(control::PendingOps& pending, Instant now) {
+  pending.sends += CollectUnfinished(now);
+  pending.posted += posted_;
+  if (std::exchange(posted_at_last_collect_, posted_) == posted_) ReportSendCount();
+  pending.needs_next_round |= reported_sent_ != posted_ && !HasPostedBuffers();
   std::optional<uint32_t> oldest;
-  ForEachWithProvider([&](const Transfer& transfer) {
-    if (Precedes(transfer.sequence, oldest.value_or(granted_))) oldest = transfer.sequence;
+  ForEachPosted([&](const TaggedRequest& tagged) {
+    if (Precedes(tagged.sequence, oldest.value_or(peer_posted_))) oldest = tagged.sequence;
   });
-  arrears_.Note(oldest, now);
-  if (SendIsStuck()) Schedule();
+  loss_timer_.Update(oldest, now);
+  if (IsSendStuck()) Schedule();
 }
 
-telemetry::Awaits Sender::AwaitedBy(const Transfer& transfer) const {
-  using enum telemetry::Awaits;
-  return Precedes(transfer.sequence, granted_) || transfer.with_provider() ? kDelivery : kReceive;
+telemetry::WaitReason Sender::WaitReasonOf(const TaggedRequest& tagged) const {
+  using enum telemetry::WaitReason;
+  return Precedes(tagged.sequence, peer_posted_) || tagged.is_posted() ? kDelivery : kReceive;
 }
 
 // Waits longer than the peer timeout, so that a silent peer is reported as silent.
-bool Sender::SendIsStuck() const {
-  const Duration timeout = workspace_.facilities.settings.peer_timeout;
-  return timeout != Duration::zero() && arrears_.age() > timeout + kPatienceWithSends;
+bool Sender::IsSendStuck() const {
+  const Duration timeout = shared_.resources.settings.peer_timeout;
+  return timeout != Duration::zero() && loss_timer_.age() > timeout + kStuckSendExtraTimeout;
 }
 
 // A broken connection drops messages without an error. The count lets the receiver detect that.
-void Sender::TellSent() {
-  if (told_sent_ == posted_ || LendsBuffers()) return;
-  told_sent_ = posted_;
-  if (!receiver_closed_) Tell(RecordType::kSent, posted_);
+void Sender::ReportSendCount() {
+  if (reported_sent_ == posted_ || HasPostedBuffers()) return;
+  reported_sent_ = posted_;
+  if (!receiver_closed_) SendRecord(RecordType::kSendCount, posted_);
 }
 
-void Sender::OnCompletion(fabric::Operation& operation, size_t,
-                          const fabric::OperationError* error) {
-  auto& transfer = static_cast<Transfer&>(operation);
-  auto& sender = static_cast<Sender&>(transfer.comm);
+void Sender::OnCompletion(fabric::OpContext& context, size_t, const fabric::OpError* error) {
+  auto& tagged = static_cast<TaggedRequest&>(context);
+  auto& sender = static_cast<Sender&>(tagged.comm);
   if (sender.stopped()) sender.Schedule();
   // Truncation is the receiver's error; only some providers also report it to the sender.
   if (error == nullptr || error->code == FI_ETRUNC || error->code == FI_EMSGSIZE) [[likely]] {
-    return sender.Succeed(transfer);
+    return sender.Succeed(tagged);
   }
-  sender.workspace_.facilities.meter.OnProviderError(sender.peer(), 0, error->status);
+  sender.shared_.resources.stats.OnProviderError(sender.peer(), 0, error->status);
   // The fault may have dropped other messages too, and which is unknown, so the peer fails.
-  sender.Fail(transfer,
-              sender.workspace_.facilities.link.Lose(sender.peer(), error->status).status);
+  sender.Fail(tagged,
+              sender.shared_.resources.control_plane.FailPeer(sender.peer(), error->status).status);
 }
 
-void Sender::Advance(Instant now) {
-  if (SendIsStuck()) {
-    workspace_.facilities.link.Lose(
+void Sender::Progress(Instant now) {
+  if (IsSendStuck()) {
+    shared_.resources.control_plane.FailPeer(
         peer(), absl::UnavailableError("it answers, but a send to a posted receive never ends"));
   }
-  if (const auto& loss = peer().loss) {
-    Stop(loss->status);
-    return GiveUpOnLostPeer(now);
+  if (const auto& peer_failure = peer().failure) {
+    Stop(peer_failure->status);
+    return FailPostedAfterLoss(now);
   }
   SendQueued(now);
-  if (stopped()) TellSent();
+  if (stopped()) ReportSendCount();
 }
 
 [[gnu::always_inline]] inline fabric::PostResult Sender::Inject(std::span<const std::byte> bytes) {
-  return workspace_.endpoint.InjectTagged(bytes, route_, TagOf(posted_));
+  return shared_.endpoint.InjectTagged(bytes, dest_addr_, TagOf(posted_));
 }
 
-Sender::Attempt Sender::TrySend(Transfer& transfer) {
-  if (transfer.size <= largest_on_credit_) {
-    if (!TakeClearance()) return Attempt::kNeedsReceive;
-  } else if (on_credit() || !knows_sizes_) {
-    return Attempt::kNeedsReceive;
-  } else if (transfer.size > receive_sizes_[posted_ % kRequestsPerComm]) {
+Sender::SendResult Sender::TrySend(TaggedRequest& tagged) {
+  if (tagged.size <= max_unexpected_size_) {
+    if (!TakeCreditIfNeeded()) return SendResult::kNeedsReceive;
+  } else if (needs_credit() || !knows_sizes_) {
+    return SendResult::kNeedsReceive;
+  } else if (tagged.size > receive_sizes_[posted_ % kRequestsPerComm]) {
     // The message counts as sent and the receiver gets the error, as when a provider truncates.
-    Tell(RecordType::kTooLong, posted_);
-    Succeed(transfer);
+    SendRecord(RecordType::kTruncated, posted_);
+    Succeed(tagged);
     NoteSent();
     Dequeue();
-    return Attempt::kSent;
+    return SendResult::kSent;
   }
-  const bool inject = transfer.size == 0 || MayInject(transfer.size, transfer.registration);
+  const bool inject = tagged.size == 0 || MayInject(tagged.size, tagged.mr_handle);
   const fabric::PostResult result =
-      inject ? Inject(transfer.buffer().bytes)
-             : workspace_.endpoint.SendTagged(transfer.buffer(), route_, TagOf(posted_), transfer);
+      inject ? Inject(tagged.buffer().bytes)
+             : shared_.endpoint.SendTagged(tagged.buffer(), dest_addr_, TagOf(posted_), tagged);
   if (!result.posted()) {
-    ReturnClearance();
-    if (result.busy()) return Attempt::kProviderBusy;
-    Stop(workspace_.endpoint.Error("fi_tsend", result));
-    return Attempt::kFailed;
+    ReturnCreditIfTaken();
+    if (result.busy()) return SendResult::kProviderBusy;
+    Stop(shared_.endpoint.Error("fi_tsend", result));
+    return SendResult::kFailed;
   }
   if (inject) {
-    Succeed(transfer);
+    Succeed(tagged);
   } else {
-    transfer.custody = Transfer::Custody::kProvider;
+    tagged.state = TaggedRequest::OpState::kPosted;
   }
   NoteSent();
   Dequeue();
-  return Attempt::kSent;
+  return SendResult::kSent;
 }
 
 void Sender::SendQueued(Instant now) {
-  link::RetryPacer& pacer = account_->pacer;
+  control::PostBackoff& backoff = peer_state_->backoff;
   while (HasQueued()) {
-    if (!pacer.Allows(now)) return Schedule();
+    if (!backoff.Allows(now)) return Schedule();
     switch (TrySend(NextQueued())) {
-      case Attempt::kSent:
-        pacer.Accepted();
+      case SendResult::kSent:
+        backoff.OnAccepted();
         break;
-      case Attempt::kNeedsReceive:
-        return Ask();
-      case Attempt::kProviderBusy:
-        pacer.Refused(now);
+      case SendResult::kNeedsReceive:
+        return SendRts();
+      case SendResult::kProviderBusy:
+        backoff.OnRefused(now);
         return Schedule();
-      case Attempt::kFailed:
+      case SendResult::kFailed:
         return;
     }
   }
 }
 
-void Sender::Ask() {
-  const bool large = NextQueued().size > largest_on_credit_;
-  const bool for_sizes = large && !std::exchange(asked_for_sizes_, true);
-  if (!for_sizes && Precedes(posted_, asked_)) return;
-  asked_ = admitted() + (large ? kAskAhead : 0);
-  Tell(for_sizes ? RecordType::kAskSizes : RecordType::kAsk, asked_);
+void Sender::SendRts() {
+  const bool large = NextQueued().size > max_unexpected_size_;
+  const bool for_sizes = large && !std::exchange(sizes_requested_, true);
+  if (!for_sizes && Precedes(posted_, rts_until_)) return;
+  rts_until_ = admitted() + (large ? kRtsLookahead : 0);
+  SendRecord(for_sizes ? RecordType::kRtsWithSizes : RecordType::kRts, rts_until_);
 }
 
-void Sender::OnSizes(uint32_t receives_posted, std::span<const std::byte> sizes) {
+void Sender::OnRecvSizes(uint32_t receives_posted, std::span<const std::byte> sizes) {
   auto next = static_cast<uint32_t>(receives_posted - sizes.size() / sizeof(uint32_t));
-  while (const auto size = Consume<uint32_t>(sizes))
+  while (const auto size = ReadPod<uint32_t>(sizes))
     receive_sizes_[next++ % kRequestsPerComm] = *size;
   knows_sizes_ = true;
-  OnGrant(receives_posted);
+  OnPostedCount(receives_posted);
 }
 
-void Sender::OnGrant(uint32_t count) {
+void Sender::OnPostedCount(uint32_t count) {
   // A receiver can post at most kRequestsPerComm ahead, until it learns that the sender has closed.
-  if (Precedes(posted_ + kRequestsPerComm, count) && !stopped()) return StopForNonsense();
-  if (Precedes(granted_, count)) {
-    if (Precedes(granted_, posted_)) {
-      account_->credits.Refund(std::min(count - granted_, posted_ - granted_));
+  if (Precedes(posted_ + kRequestsPerComm, count) && !stopped()) return FailOnProtocolError();
+  if (Precedes(peer_posted_, count)) {
+    if (Precedes(peer_posted_, posted_)) {
+      peer_state_->credits.Replenish(std::min(count - peer_posted_, posted_ - peer_posted_));
     }
-    granted_ = count;
+    peer_posted_ = count;
     // Keeps the two wrapping counters close enough to compare.
-    if (Precedes(asked_, granted_)) asked_ = granted_;
+    if (Precedes(rts_until_, peer_posted_)) rts_until_ = peer_posted_;
   }
-  if (!clear()) Schedule();
+  if (!fast_path_enabled()) Schedule();
 }
 
 }  // namespace weft::sendrecv

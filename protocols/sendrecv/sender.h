@@ -2,8 +2,8 @@
 
 #include <array>
 
-#include "protocols/arrears.h"
-#include "protocols/sendrecv/stream.h"
+#include "protocols/base/loss_timer.h"
+#include "protocols/sendrecv/comm_base.h"
 
 namespace weft::sendrecv {
 
@@ -13,61 +13,62 @@ namespace weft::sendrecv {
 //
 // A message too large for a credit also waits for its receive's size, and is not sent if it does
 // not fit: some providers hang when they truncate.
-class Sender final : public Stream {
+class Sender final : public CommBase {
  public:
-  Sender(Workspace& workspace, std::shared_ptr<Account> account, link::Token token,
-         const Terms& terms);
+  Sender(SharedState& shared, std::shared_ptr<PeerState> peer_state, control::ConnId conn_id,
+         const ConnParams& conn_params);
 
-  Blame Send(std::byte* data, size_t size, int, Registration* registration,
-             void*& ticket) noexcept override;
-  Ticket PostAtOnce(const Message& message) noexcept;
+  ResultCode Send(std::byte* data, size_t size, int, MrHandle* mr_handle,
+                  void*& request_handle) noexcept override;
+  RequestHandle TryPostFast(const UserBuffer& message) noexcept;
   void Stop(const absl::Status& reason) override;
-  bool OwesDelivery() const override { return !receiver_closed_; }
-  void OnRecord(const link::Record& record);
-  void OnGrant(uint32_t count);
-  void Survey(link::Wait& wait, Instant now) override;
+  bool NeedsDeliveryAck() const override { return !receiver_closed_; }
+  void OnRecord(const control::Record& record);
+  void OnPostedCount(uint32_t count);
+  void CollectPending(control::PendingOps& pending, Instant now) override;
 
  private:
-  enum class Attempt { kSent, kNeedsReceive, kProviderBusy, kFailed };
+  enum class SendResult { kSent, kNeedsReceive, kProviderBusy, kFailed };
 
-  static void OnCompletion(fabric::Operation& operation, size_t,
-                           const fabric::OperationError* error);
+  static void OnCompletion(fabric::OpContext& context, size_t, const fabric::OpError* error);
 
-  absl::StatusOr<Ticket> Enqueue(std::span<const Message> group) override;
-  void Advance(Instant now) override;
+  absl::StatusOr<RequestHandle> Enqueue(std::span<const UserBuffer> group) override;
+  void Progress(Instant now) override;
   // The comm holds credits until the receives for all its messages have been reported.
-  bool NeededByPeer() const override { return !peer().loss && link::Precedes(granted_, posted_); }
-  telemetry::Awaits AwaitedBy(const Transfer& transfer) const override;
-  bool on_credit() const { return !link::Precedes(posted_, granted_); }
+  bool NeededByPeer() const override {
+    return !peer().failure && control::Precedes(peer_posted_, posted_);
+  }
+  telemetry::WaitReason WaitReasonOf(const TaggedRequest& tagged) const override;
+  bool needs_credit() const { return !control::Precedes(posted_, peer_posted_); }
   // For a small next message. Returns false if it needs a credit and none is left.
-  bool TakeClearance() { return !on_credit() || account_->credits.TrySpend(); }
+  bool TakeCreditIfNeeded() { return !needs_credit() || peer_state_->credits.TryConsume(); }
   // Undoes TakeCreditIfNeeded for a message that the provider did not accept.
-  void ReturnClearance() { account_->credits.Refund(on_credit() ? 1 : 0); }
-  bool MayInject(size_t size, const Registration& memory) const {
-    return size <= largest_injected_ && !memory.gpu;
+  void ReturnCreditIfTaken() { peer_state_->credits.Replenish(needs_credit() ? 1 : 0); }
+  bool MayInject(size_t size, const MrHandle& mr_handle) const {
+    return size <= max_inject_size_ && !mr_handle.gpu;
   }
   fabric::PostResult Inject(std::span<const std::byte> bytes);
-  void NoteSent() { workspace_.facilities.link.NoteDataSent(peer()); }
-  Attempt TrySend(Transfer& transfer);
+  void NoteSent() { shared_.resources.control_plane.OnDataSent(peer()); }
+  SendResult TrySend(TaggedRequest& tagged);
   void SendQueued(Instant now);
-  void Ask();
-  void TellSent();
-  bool SendIsStuck() const;
-  void OnSizes(uint32_t receives_posted, std::span<const std::byte> sizes);
+  void SendRts();
+  void ReportSendCount();
+  bool IsSendStuck() const;
+  void OnRecvSizes(uint32_t receives_posted, std::span<const std::byte> sizes);
 
-  const uint32_t largest_on_credit_;
-  const size_t largest_injected_;
-  const fi_addr_t route_;
+  const uint32_t max_unexpected_size_;
+  const size_t max_inject_size_;
+  const fi_addr_t dest_addr_;
   // How many receives the peer has reported. Messages sent beyond this hold a credit each.
-  uint32_t granted_ = 0;
+  uint32_t peer_posted_ = 0;
   // The limit in the last RTS: the peer reports each receive at once, up to this count.
-  uint32_t asked_ = 0;
-  uint32_t posted_at_last_survey_ = 0;
-  uint32_t told_sent_ = 0;
-  Arrears arrears_;
+  uint32_t rts_until_ = 0;
+  uint32_t posted_at_last_collect_ = 0;
+  uint32_t reported_sent_ = 0;
+  LossTimer loss_timer_;
   bool receiver_closed_ = false;
 
-  bool asked_for_sizes_ = false;
+  bool sizes_requested_ = false;
   // Once set, `receive_sizes_` covers every reported receive that has no message yet.
   bool knows_sizes_ = false;
   std::array<uint32_t, kRequestsPerComm> receive_sizes_{};

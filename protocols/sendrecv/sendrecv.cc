@@ -4,144 +4,152 @@
 #include <utility>
 
 #include "absl/container/flat_hash_map.h"
-#include "protocols/comms.h"
+#include "protocols/base/comms.h"
 #include "protocols/sendrecv/receiver.h"
 #include "protocols/sendrecv/sender.h"
 
 namespace weft::sendrecv {
 namespace {
 
-using link::RecordType;
+using control::RecordType;
 
-constexpr size_t kGrantsPerRecord = link::LargestBodyIn(link::kSmallestPacket) / sizeof(Grant);
+constexpr size_t kPostedCountsPerRecord =
+    control::MaxBodySize(control::kMinPacketSize) / sizeof(PostedCount);
 
-Terms OwnTerms(const Facilities& facilities) {
-  const Settings& settings = facilities.settings;
-  const fabric::Profile& profile = facilities.rails.front()->nic().profile;
+ConnParams LocalConnParams(const WorkerResources& resources) {
+  const Settings& settings = resources.settings;
+  const fabric::ProviderProfile& profile = resources.rails.front()->nic().profile;
   const uint64_t count = std::min<uint64_t>(
-      {settings.unexpected_max_count, profile.unexpected_count, link::kMostCredits});
-  const uint64_t size = std::min<uint64_t>({settings.unexpected_max_size, profile.unexpected_size,
-                                            LargestMessageOn(facilities.rails.front()->nic())});
+      {settings.unexpected_max_count, profile.max_unexpected_count, control::kMaxCredits});
+  const uint64_t size =
+      std::min<uint64_t>({settings.unexpected_max_size, profile.max_unexpected_size,
+                          MaxMessageSizeOn(resources.rails.front()->nic())});
   return {0, static_cast<uint32_t>(count), static_cast<uint32_t>(size)};
 }
 
 // Owns one worker's comms, dispatches records to them, and runs their deferred work.
-class Sendrecv final : public Protocol {
+class SendrecvProtocol final : public Protocol {
  public:
-  Sendrecv(const Facilities& facilities, Terms terms, Freelist<Transfer> transfers,
-           std::shared_ptr<Bin> bin)
-      : prefix_mask_((UINT64_MAX >> (64 - facilities.rails.front()->nic().tag_bits)) &
+  SendrecvProtocol(const WorkerResources& resources, ConnParams conn_params,
+                   Freelist<TaggedRequest> request_pool, std::shared_ptr<DiscardBuffer> discard)
+      : prefix_mask_((UINT64_MAX >> (64 - resources.rails.front()->nic().tag_bits)) &
                      ~kSequenceMask),
-        terms_(terms),
-        workspace_(facilities, terms, std::move(transfers), std::move(bin)) {}
+        conn_params_(conn_params),
+        shared_(resources, conn_params, std::move(request_pool), std::move(discard)) {}
 
-  Acceptance OpenReceiver(link::Peer& peer, link::Token token, link::Features) override {
+  AcceptReply OpenReceiver(control::Peer& peer, control::ConnId conn_id,
+                           control::Features) override {
     // Derived from the random connection id, so that a stale or stray message matches nothing.
-    terms_.tag_prefix = static_cast<uint64_t>(token) & prefix_mask_;
-    while (!workspace_.tag_prefixes.insert(terms_.tag_prefix).second) {
-      terms_.tag_prefix = (terms_.tag_prefix + kSequenceMask + 1) & prefix_mask_;
+    conn_params_.tag_prefix = static_cast<uint64_t>(conn_id) & prefix_mask_;
+    while (!shared_.tag_prefixes.insert(conn_params_.tag_prefix).second) {
+      conn_params_.tag_prefix = (conn_params_.tag_prefix + kSequenceMask + 1) & prefix_mask_;
     }
     auto receiver =
-        std::make_unique<Receiver>(workspace_, AccountWith(peer), token, terms_.tag_prefix);
-    return {&comms_.receivers.Add(std::move(receiver)), BytesOf(terms_)};
+        std::make_unique<Receiver>(shared_, PeerStateFor(peer), conn_id, conn_params_.tag_prefix);
+    return {&comms_.receivers.Add(std::move(receiver)), BytesOf(conn_params_)};
   }
 
-  absl::StatusOr<Comm*> OpenSender(link::Peer& peer, link::Token token, link::Features,
+  absl::StatusOr<Comm*> OpenSender(control::Peer& peer, control::ConnId conn_id, control::Features,
                                    std::span<const std::byte> body) override {
-    const std::optional<Terms> terms = Consume<Terms>(body);
-    if (!terms || (terms->tag_prefix & ~prefix_mask_) != 0 || terms->credits > link::kMostCredits ||
-        comms_.senders.contains(token)) {
-      return MalformedAnswer();
+    const std::optional<ConnParams> conn_params = ReadPod<ConnParams>(body);
+    if (!conn_params || (conn_params->tag_prefix & ~prefix_mask_) != 0 ||
+        conn_params->credits > control::kMaxCredits || comms_.senders.contains(conn_id)) {
+      return MalformedReplyError();
     }
     return &comms_.senders.Add(
-        std::make_unique<Sender>(workspace_, AccountWith(peer), token, *terms));
+        std::make_unique<Sender>(shared_, PeerStateFor(peer), conn_id, *conn_params));
   }
 
-  void OnRecord(link::Peer& peer, const link::Record& record) override {
-    if (record.type == RecordType::kPosted) {
+  void OnRecord(control::Peer& peer, const control::Record& record) override {
+    if (record.type == RecordType::kRecvPosted) {
       auto body = record.body;
-      while (const auto grant = Consume<Grant>(body)) {
-        if (Sender* sender = comms_.senders.Find(peer, grant->token)) {
-          sender->OnGrant(grant->receives_posted);
+      while (const auto posted_count = ReadPod<PostedCount>(body)) {
+        if (Sender* sender = comms_.senders.Find(peer, posted_count->conn_id)) {
+          sender->OnPostedCount(posted_count->receives_posted);
         }
       }
-    } else if (record.type == RecordType::kSizes || record.type == RecordType::kStop) {
-      if (Sender* sender = comms_.senders.Find(peer, record.token)) sender->OnRecord(record);
-    } else if (Receiver* receiver = comms_.receivers.Find(peer, record.token)) {
+    } else if (record.type == RecordType::kRecvSizes || record.type == RecordType::kRecvClose) {
+      if (Sender* sender = comms_.senders.Find(peer, record.conn_id)) sender->OnRecord(record);
+    } else if (Receiver* receiver = comms_.receivers.Find(peer, record.conn_id)) {
       receiver->OnRecord(record);
     }
   }
 
-  void OnPeerLost(link::Peer& peer) override { accounts_.erase(peer.id); }
+  void OnPeerLost(control::Peer& peer) override { peer_states_.erase(peer.id); }
 
-  void Service(Instant now) override {
-    comms_.Serve(workspace_.to_attend, now);
-    workspace_.to_report.Serve([this](std::shared_ptr<Account> account) {
-      if (!TryReport(*account)) workspace_.to_report.Add(std::move(account));
+  void RunDeferred(Instant now) override {
+    comms_.RunDeferred(shared_.deferred_comms, now);
+    shared_.deferred_reports.RunAll([this](std::shared_ptr<PeerState> peer_state) {
+      if (!TryReport(*peer_state)) shared_.deferred_reports.Add(std::move(peer_state));
     });
   }
 
-  bool HasUnfinishedRequests() const override { return workspace_.unfinished_requests != 0; }
+  bool HasUnfinishedRequests() const override { return shared_.unfinished_requests != 0; }
 
   void CancelReceives() override {
-    for (Receiver* receiver : comms_.receivers.InOrder()) receiver->CancelPosted();
+    for (Receiver* receiver : comms_.receivers.SortedById()) receiver->CancelPosted();
   }
 
-  void Abandon(const absl::Status& reason) override {
-    for (Sender* sender : comms_.senders.InOrder()) sender->Abandon(reason);
-    for (Receiver* receiver : comms_.receivers.InOrder()) receiver->Abandon(reason);
+  void OnEndpointsClosed(const absl::Status& reason) override {
+    for (Sender* sender : comms_.senders.SortedById()) sender->OnEndpointsClosed(reason);
+    for (Receiver* receiver : comms_.receivers.SortedById()) receiver->OnEndpointsClosed(reason);
   }
 
  private:
-  const std::shared_ptr<Account>& AccountWith(link::Peer& peer) {
-    std::shared_ptr<Account>& account = accounts_[peer.id];
-    if (account == nullptr) account = std::make_shared<Account>(peer);
-    return account;
+  const std::shared_ptr<PeerState>& PeerStateFor(control::Peer& peer) {
+    std::shared_ptr<PeerState>& peer_state = peer_states_[peer.id];
+    if (peer_state == nullptr) peer_state = std::make_shared<PeerState>(peer);
+    return peer_state;
   }
 
   // Returns false while the channel is backlogged. A delayed report does not grow, as its counts
   // are cumulative.
-  bool TryReport(Account& account) {
-    if (!account.peer->loss && account.peer->channel.overloaded()) return false;
-    grants_.clear();
-    while (!account.unreported.empty()) {
-      if (const auto grant = account.unreported.Pop()->ReportPosted()) grants_.push_back(*grant);
+  bool TryReport(PeerState& peer_state) {
+    if (!peer_state.peer->failure && peer_state.peer->channel.backlog_exceeds_packet())
+      return false;
+    posted_counts_.clear();
+    while (!peer_state.unreported.empty()) {
+      if (const auto posted_count = peer_state.unreported.Pop()->ReportPosted())
+        posted_counts_.push_back(*posted_count);
     }
-    for (std::span<const Grant> rest = grants_; !rest.empty();) {
-      const auto batch = rest.first(std::min(rest.size(), kGrantsPerRecord));
-      workspace_.facilities.link.Send(*account.peer,
-                                      {.type = RecordType::kPosted, .body = std::as_bytes(batch)});
+    for (std::span<const PostedCount> rest = posted_counts_; !rest.empty();) {
+      const auto batch = rest.first(std::min(rest.size(), kPostedCountsPerRecord));
+      shared_.resources.control_plane.Send(
+          *peer_state.peer, {.type = RecordType::kRecvPosted, .body = std::as_bytes(batch)});
       rest = rest.subspan(batch.size());
     }
-    account.receives_until_report = workspace_.receives_per_report;
-    account.report_due = false;
+    peer_state.receives_until_report = shared_.receives_per_report;
+    peer_state.report_scheduled = false;
     return true;
   }
 
   const uint64_t prefix_mask_;
-  Terms terms_;
-  Workspace workspace_;
-  absl::flat_hash_map<link::EndpointId, std::shared_ptr<Account>> accounts_;
+  ConnParams conn_params_;
+  SharedState shared_;
+  absl::flat_hash_map<control::WorkerId, std::shared_ptr<PeerState>> peer_states_;
   Comms<Sender, Receiver> comms_;
   // Scratch space for TryReport, kept to avoid allocations.
-  std::vector<Grant> grants_;
+  std::vector<PostedCount> posted_counts_;
 };
 
-absl::StatusOr<std::unique_ptr<Protocol>> Create(const Facilities& facilities) {
-  WEFT_ASSIGN_OR_RETURN(auto transfers, Freelist<Transfer>::Create({.initial = 256, .step = 256}));
-  const Terms terms = OwnTerms(facilities);
-  WEFT_ASSIGN_OR_RETURN(
-      auto bin, Bin::Create(facilities.rails.front()->data().registrar(), terms.largest_on_credit));
-  return std::make_unique<Sendrecv>(facilities, terms, std::move(transfers), std::move(bin));
+absl::StatusOr<std::unique_ptr<Protocol>> Create(const WorkerResources& resources) {
+  WEFT_ASSIGN_OR_RETURN(auto request_pool,
+                        Freelist<TaggedRequest>::Create({.initial = 256, .step = 256}));
+  const ConnParams conn_params = LocalConnParams(resources);
+  WEFT_ASSIGN_OR_RETURN(auto discard,
+                        DiscardBuffer::Create(resources.rails.front()->data().registrar(),
+                                              conn_params.max_unexpected_size));
+  return std::make_unique<SendrecvProtocol>(resources, conn_params, std::move(request_pool),
+                                            std::move(discard));
 }
 
 }  // namespace
 
 ProtocolSpec Spec() {
-  return {.dialect = {link::ProtocolId::kSendrecv, 1},
-          .most_rails = 1,
+  return {.params = {control::ProtocolId::kSendrecv, 1},
+          .max_rails = 1,
           .endpoints = fabric::Rail::Endpoints::kOne,
-          .packet_size = link::kSmallestPacket,
+          .packet_size = control::kMinPacketSize,
           .send_access = FI_SEND | FI_RECV,
           .receive_access = FI_SEND | FI_RECV,
           .create = Create};

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "protocols/protocol.h"
+#include "protocols/base/protocol.h"
 
 namespace weft::sendrecv {
 

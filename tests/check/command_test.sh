@@ -18,7 +18,7 @@ forgets-speed       properties          speed is not set
 overruns-properties properties          wrote beyond
 fuses-in-place      fused-devices       not the number of a new device
 overruns-handle     handle              listen wrote outside
-shuns-itself        self                connect
+no-self-connect     self                connect
 few-listeners       many-comms          listen
 keeps-listener      unused-listener     closeListen
 cannot-abort        abort               closeSend
@@ -27,7 +27,7 @@ inits-once          reload              init
 main-thread-only    threads             listen
 damages             receive-first       held other bytes
 damages             send-first          held other bytes
-reports-room        short-send          was reported as
+reports-capacity    short-send          was reported as
 refuses-empty       empty               isend
 one-way             both-ways           irecv
 reorders            order               message 1, of 102400 bytes, was reported as 31
@@ -42,10 +42,10 @@ ignores-tags        group-tags          buffer 1 of 8 was sent
 group-done-early    group-done          done before its last message
 overstates-size     largest             isend'
 readonly HANGS='
-never-done          connect             no end after 5s: the sender was waiting for a send to end
-connect-blocks      connect-returns     no end after 5s: the sender was stuck in connect
-accept-blocks       accept-returns      no end after 5s: the receiver was stuck in accept
-hoards              idle-after-done     no end after 5s: .*the receiver was waiting for a receive'
+never-done          connect             timed out after 5s: the sender was waiting for a send to complete
+connect-blocks      connect-returns     timed out after 5s: the sender was stuck in connect
+accept-blocks       accept-returns      timed out after 5s: the receiver was stuck in accept
+defers-send         idle-after-done     timed out after 5s: .*the receiver was waiting for a receive'
 
 # Usage: expect_caught FAULT CASE REASON [OPTION]...
 expect_caught() {

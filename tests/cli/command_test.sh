@@ -20,15 +20,15 @@ test_demo_names_its_provider() {
 }
 
 test_demo_and_perf_notice_wrong_data() {
-  local liar=tests/cli/libnccl-net-corrupting.so
-  expect_output 1 'values were wrong' $WEFT demo --plugin $liar --ranks 2 --max-size 1K
-  expect_output 1 'wrong size or content' $WEFT perf --plugin $liar --workload stream:64:2 "${BRIEFLY[@]}"
+  local corrupting=tests/cli/libnccl-net-corrupting.so
+  expect_output 1 'values were wrong' $WEFT demo --plugin $corrupting --ranks 2 --max-size 1K
+  expect_output 1 'wrong size or content' $WEFT perf --plugin $corrupting --workload stream:64:2 "${BRIEFLY[@]}"
 }
 
 expect_the_cause_from() {
   local process=$1
   shift
-  FAILING_PROCESS=$process FAILING_ROLL=$(mktemp -d -p "$TEST_TMPDIR") \
+  FAILING_PROCESS=$process FAILING_PID_DIR=$(mktemp -d -p "$TEST_TMPDIR") \
     expect_output 1 ncclSystemError $WEFT "$@" --plugin tests/cli/libnccl-net-failing.so
 }
 

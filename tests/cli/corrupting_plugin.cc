@@ -10,20 +10,20 @@
 namespace weft {
 namespace {
 
-nccl::Table<12> Corrupting() noexcept {
+nccl::NetVtable<12> CorruptingVtable() noexcept {
   static std::atomic<bool> damaged = false;
-  nccl::Table<12> table = Honest();
-  table.send = [](void* comm, void* data, size_t size, int tag, void* memory, void* profiler,
-                  void** request) {
+  nccl::NetVtable<12> table = WeftVtable();
+  table.isend = [](void* comm, void* data, size_t size, int tag, void* memory, void* profiler,
+                   void** request) {
     if (size > 8) {
       *static_cast<unsigned char*>(data) += 1;
       damaged = true;
     }
-    return Honest().send(comm, data, size, tag, memory, profiler, request);
+    return WeftVtable().isend(comm, data, size, tag, memory, profiler, request);
   };
   // Makes the side that detects the corruption exit last. Its error must still be reported.
   table.finalize = [](void* context) {
-    const auto result = Honest().finalize(context);
+    const auto result = WeftVtable().finalize(context);
     if (!damaged) std::this_thread::sleep_for(std::chrono::milliseconds(300));
     return result;
   };
@@ -32,6 +32,7 @@ nccl::Table<12> Corrupting() noexcept {
 
 }  // namespace
 
-extern "C" [[gnu::visibility("default")]] const nccl::Table<12> ncclNetPlugin_v12 = Corrupting();
+extern "C" [[gnu::visibility("default")]] const nccl::NetVtable<12> ncclNetPlugin_v12 =
+    CorruptingVtable();
 
 }  // namespace weft

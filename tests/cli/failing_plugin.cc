@@ -23,25 +23,25 @@ std::string Variable(const char* name) {
 }
 
 // Both processes have recorded their pids by the time that they are connected.
-bool IsTheOneToFail() {
+bool IsFailingProcess() {
   const bool younger = std::ranges::any_of(
-      std::filesystem::directory_iterator(Variable("FAILING_ROLL")),
+      std::filesystem::directory_iterator(Variable("FAILING_PID_DIR")),
       [](const auto& entry) { return std::stoi(entry.path().filename()) < getpid(); });
   return younger == (Variable("FAILING_PROCESS") == "younger");
 }
 
-nccl::Table<12> Failing() noexcept {
-  nccl::Table<12> table = Honest();
+nccl::NetVtable<12> FailingVtable() noexcept {
+  nccl::NetVtable<12> table = WeftVtable();
   table.listen = [](auto... arguments) {
-    const std::ofstream entry(Variable("FAILING_ROLL") + "/" + std::to_string(getpid()));
-    return Honest().listen(arguments...);
+    const std::ofstream entry(Variable("FAILING_PID_DIR") + "/" + std::to_string(getpid()));
+    return WeftVtable().listen(arguments...);
   };
-  table.receive = [](auto... arguments) {
-    return IsTheOneToFail() ? nccl::Result::kSystemError : Honest().receive(arguments...);
+  table.irecv = [](auto... arguments) {
+    return IsFailingProcess() ? nccl::Result::kSystemError : WeftVtable().irecv(arguments...);
   };
   table.finalize = [](void* context) {
-    const auto result = Honest().finalize(context);
-    if (IsTheOneToFail()) std::this_thread::sleep_for(std::chrono::milliseconds(300));
+    const auto result = WeftVtable().finalize(context);
+    if (IsFailingProcess()) std::this_thread::sleep_for(std::chrono::milliseconds(300));
     return result;
   };
   return table;
@@ -49,6 +49,7 @@ nccl::Table<12> Failing() noexcept {
 
 }  // namespace
 
-extern "C" [[gnu::visibility("default")]] const nccl::Table<12> ncclNetPlugin_v12 = Failing();
+extern "C" [[gnu::visibility("default")]] const nccl::NetVtable<12> ncclNetPlugin_v12 =
+    FailingVtable();
 
 }  // namespace weft

@@ -18,7 +18,7 @@ namespace {
 using test::Must;
 using testing::HasSubstr;
 
-constexpr Duration kLimit = std::chrono::minutes(1);
+constexpr Duration kTestTimeout = std::chrono::minutes(1);
 
 std::string TableOf(std::vector<std::vector<double>> samples) {
   return AsTable({{{Must(ParseWorkload("latency:8")), {"a", "b"}, std::move(samples)}}});
@@ -35,89 +35,89 @@ TEST(Report, ARoundWithoutABaseIsLeftOutOfTheRatio) {
 }
 
 TEST(Runner, WorksOnlyInItsTurnsAndIsStoppedBetweenThem) {
-  const auto sides = Must(driver::Line::Pair(kLimit));
-  const Pages shared = Must(Pages::Map(1, Pages::Sharing::kWithChildren));
+  const auto sides = Must(driver::BootstrapSocket::CreatePair(kTestTimeout));
+  const MappedPages shared = Must(MappedPages::Map(1, MappedPages::Sharing::kShared));
   std::byte& turns = shared.bytes().front();
-  const auto body = [&turns](const Runner::GiveWay& give_way) -> absl::StatusOr<double> {
+  const auto body = [&turns](const Runner::YieldFunction& yield) -> absl::StatusOr<double> {
     for (const int turn : {1, 2}) {
       turns = static_cast<std::byte>(turn);
-      WEFT_RETURN_IF_ERROR(give_way());
+      WEFT_RETURN_IF_ERROR(yield());
     }
     return 1.5;
   };
-  Runner runner = Must(Runner::Start(body, kLimit));
+  Runner runner = Must(Runner::Start(body, kTestTimeout));
   for (const int turn : {1, 2}) {
-    EXPECT_EQ(Must(runner.TakeTurn(sides.first)), std::nullopt);
+    EXPECT_EQ(Must(runner.RunSlice(sides.first)), std::nullopt);
     siginfo_t event{};
     ASSERT_EQ(waitid(P_ALL, 0, &event, WSTOPPED), 0);
     EXPECT_EQ(event.si_status, SIGSTOP);
     EXPECT_EQ(turns, static_cast<std::byte>(turn));
   }
-  EXPECT_EQ(Must(runner.TakeTurn(sides.first)), 1.5);
+  EXPECT_EQ(Must(runner.RunSlice(sides.first)), 1.5);
 }
 
 TEST(Runner, ADeathInALaterTurnIsReported) {
-  const auto sides = Must(driver::Line::Pair(kLimit));
-  const auto body = [](const Runner::GiveWay& give_way) -> absl::StatusOr<double> {
-    WEFT_RETURN_IF_ERROR(give_way());
+  const auto sides = Must(driver::BootstrapSocket::CreatePair(kTestTimeout));
+  const auto body = [](const Runner::YieldFunction& yield) -> absl::StatusOr<double> {
+    WEFT_RETURN_IF_ERROR(yield());
     return raise(SIGKILL);
   };
-  Runner runner = Must(Runner::Start(body, kLimit));
-  EXPECT_EQ(Must(runner.TakeTurn(sides.first)), std::nullopt);
-  EXPECT_THAT(runner.TakeTurn(sides.first).status().message(), HasSubstr("died of signal 9"));
+  Runner runner = Must(Runner::Start(body, kTestTimeout));
+  EXPECT_EQ(Must(runner.RunSlice(sides.first)), std::nullopt);
+  EXPECT_THAT(runner.RunSlice(sides.first).status().message(), HasSubstr("died of signal 9"));
 }
 
 // Returns a runner that is stopped between two time slices. It writes to `notify` on SIGTERM.
-Runner StopOneThatTidiesUp(driver::Line& witness) {
-  const auto sides = Must(driver::Line::Pair(kLimit));
-  const auto body = [&witness](const Runner::GiveWay& give_way) -> absl::StatusOr<double> {
-    static driver::Line* const kWitness = &witness;
-    std::signal(SIGTERM, [](int) { _exit(kWitness->Write('!').ok() ? 0 : 1); });
-    WEFT_RETURN_IF_ERROR(give_way());
+Runner StartAndStopRunner(driver::BootstrapSocket& notify) {
+  const auto sides = Must(driver::BootstrapSocket::CreatePair(kTestTimeout));
+  const auto body = [&notify](const Runner::YieldFunction& yield) -> absl::StatusOr<double> {
+    static driver::BootstrapSocket* const kNotify = &notify;
+    std::signal(SIGTERM, [](int) { _exit(kNotify->Write('!').ok() ? 0 : 1); });
+    WEFT_RETURN_IF_ERROR(yield());
     return 0;
   };
-  Runner runner = Must(Runner::Start(body, kLimit));
-  Must(runner.TakeTurn(sides.first));
+  Runner runner = Must(Runner::Start(body, kTestTimeout));
+  Must(runner.RunSlice(sides.first));
   siginfo_t event{};
   waitid(P_ALL, 0, &event, WSTOPPED);
   return runner;
 }
 
-TEST(Runner, AStoppedOneMayTidyUpWhenItIsDropped) {
-  auto witness = Must(driver::Line::Pair(kLimit));
-  StopOneThatTidiesUp(witness.second);
-  EXPECT_TRUE(witness.first.HasInputWithin(kLimit));
+TEST(Runner, ThatIsStoppedMayCleanUpWhenItIsDestroyed) {
+  auto notify = Must(driver::BootstrapSocket::CreatePair(kTestTimeout));
+  StartAndStopRunner(notify.second);
+  EXPECT_TRUE(notify.first.WaitReadable(kTestTimeout));
 }
 
-TEST(Runner, AStoppedOneMayTidyUpWhenItsParentDies) {
-  auto witness = Must(driver::Line::Pair(kLimit));
-  driver::Child parent = Must(driver::Child::Fork([&witness] {
-    const Runner runner = StopOneThatTidiesUp(witness.second);
+TEST(Runner, ThatIsStoppedMayCleanUpWhenItsParentDies) {
+  auto notify = Must(driver::BootstrapSocket::CreatePair(kTestTimeout));
+  driver::ChildProcess parent = Must(driver::ChildProcess::Fork([&notify] {
+    const Runner runner = StartAndStopRunner(notify.second);
     raise(SIGKILL);
     return absl::OkStatus();
   }));
-  EXPECT_THAT(parent.Await(kLimit).message(), HasSubstr("died of signal 9"));
-  EXPECT_TRUE(witness.first.HasInputWithin(kLimit));
+  EXPECT_THAT(parent.Await(kTestTimeout).message(), HasSubstr("died of signal 9"));
+  EXPECT_TRUE(notify.first.WaitReadable(kTestTimeout));
 }
 
-TEST(Child, OneThatIgnoresItsEndStillDoesNotOutliveItsParent) {
-  auto witness = Must(driver::Line::Pair(kLimit));
-  driver::Child parent = Must(driver::Child::Fork([&witness] {
+TEST(ChildProcess, ThatIgnoresSigtermStillDoesNotOutliveItsParent) {
+  auto notify = Must(driver::BootstrapSocket::CreatePair(kTestTimeout));
+  driver::ChildProcess parent = Must(driver::ChildProcess::Fork([&notify] {
     std::signal(SIGTERM, SIG_IGN);
-    auto ready = Must(driver::Line::Pair(kLimit));
-    const driver::Child stubborn = Must(driver::Child::Fork([&] {
+    auto ready = Must(driver::BootstrapSocket::CreatePair(kTestTimeout));
+    const driver::ChildProcess ignores_sigterm = Must(driver::ChildProcess::Fork([&] {
       Must(ready.second.Write('r'));
-      std::this_thread::sleep_for(2 * kLimit);
-      return witness.second.Write('!');
+      std::this_thread::sleep_for(2 * kTestTimeout);
+      return notify.second.Write('!');
     }));
     Must(ready.first.Read<char>());
     raise(SIGKILL);
     return absl::OkStatus();
   }));
-  std::ignore = driver::Line(std::move(witness.second));
-  EXPECT_THAT(parent.Await(kLimit).message(), HasSubstr("died of signal 9"));
-  EXPECT_TRUE(witness.first.HasInputWithin(kLimit));
-  EXPECT_TRUE(witness.first.hung_up());
+  std::ignore = driver::BootstrapSocket(std::move(notify.second));
+  EXPECT_THAT(parent.Await(kTestTimeout).message(), HasSubstr("died of signal 9"));
+  EXPECT_TRUE(notify.first.WaitReadable(kTestTimeout));
+  EXPECT_TRUE(notify.first.peer_closed());
 }
 
 }  // namespace

@@ -7,10 +7,10 @@
 namespace weft {
 
 // Returns the built plugin's vtable, for a wrapper plugin that injects a fault.
-inline const nccl::Table<12>& Honest() noexcept {
+inline const nccl::NetVtable<12>& WeftVtable() noexcept {
   static const void* const kTable =
       dlsym(dlopen("nccl_api/libnccl-net-weft.so", RTLD_NOW), "ncclNetPlugin_v12");
-  return *static_cast<const nccl::Table<12>*>(kTable);
+  return *static_cast<const nccl::NetVtable<12>*>(kTable);
 }
 
 }  // namespace weft

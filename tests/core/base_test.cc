@@ -12,40 +12,40 @@ namespace {
 
 TEST(IdPool, ReusesAnIdOnlyAfterAllOthers) {
   IdPool pool(2);
-  const IdPool::Lease kept = Must(pool.Take());
+  const IdPool::Lease kept = Must(pool.Acquire());
   std::vector<uint64_t> steps(5);
-  for (uint64_t& step : steps) step = (Must(pool.Take()).id() - kept.id()) % 4;
+  for (uint64_t& step : steps) step = (Must(pool.Acquire()).id() - kept.id()) % 4;
   EXPECT_THAT(steps, testing::ElementsAre(1, 2, 3, 1, 2));
 }
 
 TEST(IdPool, AWideIdChangesInEveryBitAndStaysWithinItsWidth) {
   for (const size_t bits : {size_t{32}, size_t{48}, size_t{64}}) {
     IdPool pool(bits);
-    const uint64_t first = Must(pool.Take()).id();
+    const uint64_t first = Must(pool.Acquire()).id();
     uint64_t changed = 0;
-    for (int i = 0; i < 100; ++i) changed |= Must(pool.Take()).id() ^ first;
+    for (int i = 0; i < 100; ++i) changed |= Must(pool.Acquire()).id() ^ first;
     EXPECT_EQ(changed, UINT64_MAX >> (64 - bits));
   }
 }
 
 TEST(IdPool, RunsOutAndRecovers) {
   IdPool pool(1);
-  const auto first = pool.Take();
-  auto second = pool.Take();
-  EXPECT_FALSE(pool.Take());
+  const auto first = pool.Acquire();
+  auto second = pool.Acquire();
+  EXPECT_FALSE(pool.Acquire());
   second.reset();
-  EXPECT_TRUE(pool.Take());
+  EXPECT_TRUE(pool.Acquire());
 }
 
-TEST(PollingLock, Excludes) {
-  PollingLock lock;
+TEST(SpinLock, Excludes) {
+  SpinLock lock;
   int count = 0;
   {
     std::array<std::jthread, 4> threads;
     for (std::jthread& thread : threads) {
       thread = std::jthread([&] {
         for (int i = 0; i < 50000; ++i) {
-          Guard guard(lock);
+          LockGuard guard(lock);
           ++count;
         }
       });
@@ -54,28 +54,29 @@ TEST(PollingLock, Excludes) {
   EXPECT_EQ(count, 200000);
 }
 
-TEST(Log, AnAlertReachesTheSinkEachTimeAndStderrOnce) {
+TEST(Log, AStderrWarningReachesTheSinkEachTimeAndStderrOnce) {
   Log log;
-  int heard = 0;
-  log.SetSink([&heard](Severity, const std::string&, Log::Where) { ++heard; });
+  int logged = 0;
+  log.SetSink([&logged](Severity, const std::string&, Log::Location) { ++logged; });
   testing::internal::CaptureStderr();
-  log.Failure(absl::UnknownError("ordinary"));
+  log.ReportFailure(absl::UnknownError("ordinary"));
   for (int i = 0; i < 2; ++i)
-    log.Failure(Annotate("peer", MarkAlarming(absl::UnknownError("dead"))));
+    log.ReportFailure(Annotate("peer", MarkForStderr(absl::UnknownError("dead"))));
   EXPECT_EQ(testing::internal::GetCapturedStderr(), "Weft: peer: dead\n");
-  EXPECT_EQ(heard, 3);
+  EXPECT_EQ(logged, 3);
 }
 
 TEST(Log, OutsideTextCanNeitherForgeALineNorSteerATerminal) {
   Log log;
-  std::vector<std::string> heard;
-  log.SetSink([&heard](Severity, const std::string& text, Log::Where) { heard.push_back(text); });
+  std::vector<std::string> logged;
+  log.SetSink(
+      [&logged](Severity, const std::string& text, Log::Location) { logged.push_back(text); });
   const std::string name("a\nb\x1b[2J\r\0\x9b", 10);
   testing::internal::CaptureStderr();
   log.Info(name);
-  log.Alert(name);
+  log.WarnToStderr(name);
   EXPECT_EQ(testing::internal::GetCapturedStderr(), "Weft: a?b?[2J???\n");
-  EXPECT_EQ(heard, std::vector<std::string>(2, "a?b?[2J???"));
+  EXPECT_EQ(logged, std::vector<std::string>(2, "a?b?[2J???"));
 }
 
 TEST(Log, WithoutASinkOnlyWarningsAreShown) {

@@ -11,7 +11,7 @@ namespace weft::test {
 namespace {
 
 // The catalogued check value, and two of RFC 3720's examples.
-TEST(Crc32c, GivesThePublishedValues) {
+TEST(Crc32c, MatchesThePublishedValues) {
   for (const auto crc : {&Crc32c, &PortableCrc32c}) {
     EXPECT_EQ(crc({}), 0U);
     EXPECT_EQ(crc(std::as_bytes(std::span(std::string_view("123456789")))), 0xe3069283);

@@ -91,9 +91,9 @@ TEST(Freelist, RefusesImpossibleOptions) {
   EXPECT_THAT(ErrorOf(Freelist<Byte>::Create({.starts_empty = true})), HasSubstr("first entry"));
   EXPECT_THAT(ErrorOf(Freelist<Byte>::Create({.initial = 1, .alignment = 24})), HasSubstr("power"));
   EXPECT_THAT(ErrorOf(Freelist<Byte>::Create({.initial = 1, .alignment = 0})), HasSubstr("power"));
-  EXPECT_THAT(ErrorOf(EntryPool::Create(SIZE_MAX - 3, {.initial = 1})), HasSubstr("overflows"));
-  EXPECT_THAT(ErrorOf(EntryPool::Create(SIZE_MAX / 4, {.initial = 8})), HasSubstr("overflows"));
-  EXPECT_THAT(ErrorOf(EntryPool::Create(SIZE_MAX / 4, {.initial = 1})), HasSubstr("cannot map"));
+  EXPECT_THAT(ErrorOf(RawFreelist::Create(SIZE_MAX - 3, {.initial = 1})), HasSubstr("overflows"));
+  EXPECT_THAT(ErrorOf(RawFreelist::Create(SIZE_MAX / 4, {.initial = 8})), HasSubstr("overflows"));
+  EXPECT_THAT(ErrorOf(RawFreelist::Create(SIZE_MAX / 4, {.initial = 1})), HasSubstr("cannot map"));
 }
 
 TEST(Freelist, IsSilentWhenExhausted) {
@@ -140,7 +140,7 @@ TEST(Freelist, ReturnsAForeignEntryToItsOwnPool) {
 TEST(Freelist, RefusesToCloseWithEntriesOut) {
   auto list = Must(Freelist<Byte>::Create({.initial = 4}));
   auto held = AllocateUpTo(list, 3);
-  EXPECT_THAT(ErrorOf(list.Close()), HasSubstr("3 of the pool's entries are still out"));
+  EXPECT_THAT(ErrorOf(list.Close()), HasSubstr("3 of the pool's entries are still in use"));
   held.clear();
   EXPECT_TRUE(list.Close().ok());
 }
@@ -174,8 +174,8 @@ TEST(FreelistDeathTest, PoisonsWhatIsNotAllocated) {
 class RegisteredFreelist : public testing::Test {
  protected:
   struct Block final : BlockRegistration {
-    Block(RegisteredFreelist& owner, std::span<std::byte> range, int place)
-        : test(owner), bytes(range), number(place) {}
+    Block(RegisteredFreelist& owner, std::span<std::byte> range, int block_number)
+        : test(owner), bytes(range), number(block_number) {}
     absl::Status Deregister() override {
       test.deregistered.push_back(number);
       return test.deregistration;
@@ -226,8 +226,8 @@ TEST_F(RegisteredFreelist, RegistersWholePagesPerBlockAndDeregistersNewestFirst)
   std::vector<int> blocks;
   for (const auto& handle : AllocateUpTo(list, 6)) {
     blocks.push_back(BlockOf(handle).number);
-    EXPECT_EQ(AddressOf(BlockOf(handle).bytes.data()) % Pages::PageSize(), 0);
-    EXPECT_EQ(BlockOf(handle).bytes.size() % Pages::PageSize(), 0);
+    EXPECT_EQ(AddressOf(BlockOf(handle).bytes.data()) % MappedPages::PageSize(), 0);
+    EXPECT_EQ(BlockOf(handle).bytes.size() % MappedPages::PageSize(), 0);
   }
   EXPECT_THAT(blocks, ElementsAre(1, 1, 2, 2, 3));
   EXPECT_TRUE(list.Close().ok());

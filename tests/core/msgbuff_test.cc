@@ -36,11 +36,11 @@ class Window {
   explicit Window(size_t size) : buffer(Must(Buffer::Create(size))) {}
 
   MessageState Insert(int64_t number, int value = 1) {
-    return buffer.Insert(Number(number), PayloadOf(value)).before;
+    return buffer.Insert(Number(number), PayloadOf(value)).prior_state;
   }
-  MessageState Complete(int64_t number) { return buffer.Complete(Number(number)).before; }
-  MessageState State(int64_t number) { return buffer.Retrieve(Number(number)).before; }
-  void Pass(int64_t from, int64_t to) {
+  MessageState Complete(int64_t number) { return buffer.Complete(Number(number)).prior_state; }
+  MessageState State(int64_t number) { return buffer.Retrieve(Number(number)).prior_state; }
+  void InsertAndComplete(int64_t from, int64_t to) {
     for (int64_t number = from; number < to; ++number) {
       ASSERT_EQ(Insert(number), kNotStarted);
       ASSERT_EQ(Complete(number), kInProgress);
@@ -60,23 +60,23 @@ TEST(MsgBuff, SlidesOnlyOverConsecutiveCompletions) {
   EXPECT_EQ(window.Complete(2), kInProgress);
   EXPECT_EQ(window.State(2), kCompleted);
   EXPECT_EQ(window.State(4), kUnavailable);
-  window.Pass(0, 1);
+  window.InsertAndComplete(0, 1);
   EXPECT_EQ(window.State(4), kNotStarted);
   EXPECT_EQ(window.State(5), kUnavailable);
-  window.Pass(1, 2);
+  window.InsertAndComplete(1, 2);
   EXPECT_EQ(window.State(6), kNotStarted);
   EXPECT_EQ(window.State(7), kUnavailable);
   EXPECT_EQ(window.Insert(2), kCompleted);
 }
 
-TEST(MsgBuff, InsertRetrievesWhatItMeetsAndGivesItsOwnPayloadBack) {
+TEST(MsgBuff, InsertIntoAnOccupiedSlotReturnsBothPayloads) {
   Window window(4);
   const auto stored = window.buffer.Insert(Number(1), PayloadOf(-5));
-  EXPECT_FALSE(stored.returned || stored.resident);
-  const auto met = window.buffer.Insert(Number(1), PayloadOf(6));
-  EXPECT_EQ(met.before, kInProgress);
-  EXPECT_EQ(ValueOf(met.resident), -5);
-  EXPECT_EQ(ValueOf(met.returned), 6);
+  EXPECT_FALSE(stored.returned || stored.current);
+  const auto matched = window.buffer.Insert(Number(1), PayloadOf(6));
+  EXPECT_EQ(matched.prior_state, kInProgress);
+  EXPECT_EQ(ValueOf(matched.current), -5);
+  EXPECT_EQ(ValueOf(matched.returned), 6);
 }
 
 TEST(MsgBuff, PutAndTakeMoveOneKindOfPayloadAndSayWhenTheyAreWrong) {
@@ -95,20 +95,20 @@ TEST(MsgBuff, ReplaceSwapsPayloadAndKind) {
   Window window(4);
   window.Insert(0, 5);
   EXPECT_EQ(ValueOf(window.buffer.Replace(Number(0), PayloadOf(-6)).returned), 5);
-  EXPECT_EQ(ValueOf(window.buffer.Retrieve(Number(0)).resident), -6);
+  EXPECT_EQ(ValueOf(window.buffer.Retrieve(Number(0)).current), -6);
   EXPECT_EQ(ValueOf(window.buffer.Complete(Number(0)).returned), -6);
 }
 
-TEST(MsgBuff, EveryRefusalGivesTheTrueState) {
+TEST(MsgBuff, EveryRejectedCallReturnsTheTrueState) {
   Window window(4);
-  window.Pass(0, 10);
+  window.InsertAndComplete(0, 10);
   for (const auto& [number, state] : std::map<int, MessageState>{{5, kUnavailable},
                                                                  {6, kCompleted},
                                                                  {9, kCompleted},
                                                                  {13, kNotStarted},
                                                                  {14, kUnavailable}}) {
     const auto replaced = window.buffer.Replace(Number(number), PayloadOf(3));
-    EXPECT_EQ(replaced.before, state) << number;
+    EXPECT_EQ(replaced.prior_state, state) << number;
     EXPECT_EQ(ValueOf(replaced.returned), 3);
     EXPECT_EQ(window.Complete(number), state) << number;
     EXPECT_EQ(window.State(number), state) << number;
@@ -131,16 +131,16 @@ TEST(MsgBuff, AcceptsOnlyPowersOfTwoBelowHalfTheSequenceSpace) {
 
 TEST(MsgBuff, KeepsNumbersApartAcrossTheWrap) {
   Window window(4);
-  window.Pass(0, 65535);
+  window.InsertAndComplete(0, 65535);
   window.Insert(65535, 1);
   window.Insert(0, 2);
   EXPECT_EQ(ValueOf(window.buffer.Complete(Number(65535)).returned), 1);
-  EXPECT_EQ(ValueOf(window.buffer.Retrieve(Number(0)).resident), 2);
+  EXPECT_EQ(ValueOf(window.buffer.Retrieve(Number(0)).current), 2);
 }
 
 TEST(MsgBuff, ANullPayloadIsLegal) {
   Window window(1);
-  EXPECT_EQ(window.buffer.Insert(Number(0), Arrival()).before, kNotStarted);
+  EXPECT_EQ(window.buffer.Insert(Number(0), Arrival()).prior_state, kNotStarted);
   EXPECT_EQ(std::get<Arrival>(Must(window.buffer.Complete(Number(0)).returned)), nullptr);
 }
 
@@ -149,8 +149,8 @@ TEST(MsgBuff, OwnsPoolEntriesUntilItIsDestroyed) {
   auto list = Must(Freelist<int>::Create({.initial = 1}));
   {
     auto buffer = Must(Pooled::Create(8));
-    EXPECT_EQ(buffer.Insert(Number(7), list.Allocate(42)).before, kNotStarted);
-    EXPECT_EQ(ValueOf(buffer.Retrieve(Number(7)).resident), 42);
+    EXPECT_EQ(buffer.Insert(Number(7), list.Allocate(42)).prior_state, kNotStarted);
+    EXPECT_EQ(ValueOf(buffer.Retrieve(Number(7)).current), 42);
     EXPECT_FALSE(list.Allocate());
   }
   EXPECT_TRUE(list.Allocate());
@@ -180,7 +180,7 @@ void CompareWindowWithModel(uint32_t seed) {
   // Close to the wrap, so that most runs cross it.
   Model model{.size = int64_t{1} << (seed % 7), .tail = seed % 2 == 0 ? 65500 : 0};
   Window window(static_cast<size_t>(model.size));
-  window.Pass(0, model.tail);
+  window.InsertAndComplete(0, model.tail);
   for (int step = 1; step <= 20000; ++step) {
     const int64_t reach = random() % 4 == 0 ? model.size + 2 : 1;
     const int64_t number = model.tail + std::uniform_int_distribution(-reach, reach)(random);
@@ -188,8 +188,8 @@ void CompareWindowWithModel(uint32_t seed) {
     const int offered = random() % 2 == 0 ? step : -step;
     const int resident = state == kInProgress ? model.payloads[number] : 0;
     const auto agrees = [&](const Buffer::Outcome& outcome, int returned, int borrowed) {
-      return outcome.before == state && ValueOf(outcome.returned) == returned &&
-             ValueOf(outcome.resident) == borrowed;
+      return outcome.prior_state == state && ValueOf(outcome.returned) == returned &&
+             ValueOf(outcome.current) == borrowed;
     };
     if (const auto choice = random() % 6; choice < 2) {
       ASSERT_TRUE(agrees(window.buffer.Insert(Number(number), PayloadOf(offered)),
@@ -214,29 +214,29 @@ TEST(MsgBuff, AgreesWithAPlainModel) {
   }
 }
 
-TEST(MsgBuff, OfTwoThreadsWithTheHalvesOfAMessageExactlyOneMeetsTheOther) {
+TEST(MsgBuff, OfTwoThreadsInsertingOneNumberExactlyOneSeesTheMatch) {
   constexpr int kMessages = 140000;
   Window window(64);
-  std::atomic<int> meetings = 0;
+  std::atomic<int> matches = 0;
   // Two threads insert receives and two insert arrivals. Each takes every other sequence number.
-  const auto bring = [&](int sign, int first) {
+  const auto insert_all = [&](int sign, int first) {
     for (int number = first; number < kMessages; number += 2) {
       const auto insert = [&] {
         return window.buffer.Insert(Number(number), PayloadOf(sign * (number + 1)));
       };
       auto outcome = insert();
-      for (; outcome.before == kUnavailable; outcome = insert()) std::this_thread::yield();
-      if (outcome.before == kNotStarted) continue;
-      ASSERT_EQ(ValueOf(outcome.resident), -sign * (number + 1));
+      for (; outcome.prior_state == kUnavailable; outcome = insert()) std::this_thread::yield();
+      if (outcome.prior_state == kNotStarted) continue;
+      ASSERT_EQ(ValueOf(outcome.current), -sign * (number + 1));
       ASSERT_EQ(ValueOf(window.buffer.Complete(Number(number)).returned), -sign * (number + 1));
-      ++meetings;
+      ++matches;
     }
   };
   {
-    const std::array threads = {std::jthread(bring, 1, 0), std::jthread(bring, 1, 1),
-                                std::jthread(bring, -1, 0), std::jthread(bring, -1, 1)};
+    const std::array threads = {std::jthread(insert_all, 1, 0), std::jthread(insert_all, 1, 1),
+                                std::jthread(insert_all, -1, 0), std::jthread(insert_all, -1, 1)};
   }
-  EXPECT_EQ(meetings, kMessages);
+  EXPECT_EQ(matches, kMessages);
   EXPECT_EQ(window.State(kMessages + 63), kNotStarted);
 }
 

@@ -56,7 +56,7 @@ class SettingsTest : public testing::Test {
  protected:
   SettingsTest() {
     log.SetSink(
-        [this](Severity, const std::string& text, Log::Where) { warnings.push_back(text); });
+        [this](Severity, const std::string& text, Log::Location) { warnings.push_back(text); });
   }
   absl::StatusOr<Settings> Read(const Environment& environment) {
     return ReadSettings(environment, log);

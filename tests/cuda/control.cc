@@ -9,7 +9,7 @@ namespace weft::cuda {
 Control& Driver() {
   static Control* const kControl = [] {
     Check(dlopen("tests/cuda/libcuda.so.1", RTLD_NOW | RTLD_LOCAL) != nullptr,
-          "the stand-in CUDA driver is among the test's data");
+          "the fake CUDA driver is among the test's data");
     Control* control = DriverIfLoaded();
     Check(control != nullptr, "no real CUDA driver has been loaded first");
     return control;
@@ -20,7 +20,7 @@ Control& Driver() {
 void LoadGdrCopy() {
   Driver();
   Check(dlopen("tests/cuda/libgdrapi.so.2", RTLD_NOW | RTLD_LOCAL) != nullptr,
-        "the stand-in for GDRCopy is among the test's data");
+        "the fake GDRCopy library is among the test's data");
 }
 
 Control* DriverIfLoaded() {

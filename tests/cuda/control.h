@@ -15,7 +15,7 @@ namespace weft::cuda {
 // The alignment of every allocation.
 inline constexpr size_t kGpuPage = size_t{64} << 10;
 
-struct Setup {
+struct DriverConfig {
   // One per GPU, in CUDA's format.
   std::vector<std::string> pci_addresses = {"0000:B1:00.0", "0000:B2:00.0"};
   bool exports_dma_bufs = true;
@@ -28,29 +28,29 @@ struct Setup {
 class Control {
  public:
   // Also clears the recorded calls and the unflushed writes.
-  virtual void Reset(const Setup& setup) = 0;
+  virtual void Reset(const DriverConfig& new_config) = 0;
 
   // Returns zeroed whole pages, at addresses that the CPU must not touch.
   virtual std::span<std::byte> Allocate(size_t size, int gpu) = 0;
   virtual void Free(std::byte* start) = 0;
   // Returns the host view of device memory. Host memory is returned unchanged.
-  virtual std::span<std::byte> TwinOf(std::span<std::byte> bytes) = 0;
+  virtual std::span<std::byte> HostViewOf(std::span<std::byte> bytes) = 0;
   // Returns nullopt unless the range lies within one allocation.
   virtual std::optional<int> GpuOf(std::span<const std::byte> bytes) = 0;
   // Returns a new dma-buf descriptor for the whole allocation that contains `byte`.
-  virtual int Export(const std::byte* byte) = 0;
+  virtual int ExportDmaBuf(const std::byte* byte) = 0;
   // Like ExportDmaBuf, for the part of the allocation that starts at `byte`.
-  virtual int ExportFrom(std::byte* byte) = 0;
+  virtual int ExportDmaBufFrom(std::byte* byte) = 0;
   // Returns null unless `descriptor` is an open, exported dma-buf.
   virtual std::byte* StartOfDmaBuf(int descriptor) = 0;
 
   // A NIC's writes stay invisible to kernels until that NIC reads from the GPU, or CUDA flushes.
-  virtual void NoteWrite(int nic, std::span<const std::byte> bytes) = 0;
-  virtual void NoteRead(int nic, std::span<const std::byte> bytes) = 0;
+  virtual void RecordWrite(int nic, std::span<const std::byte> bytes) = 0;
+  virtual void RecordRead(int nic, std::span<const std::byte> bytes) = 0;
   virtual bool HasUnflushedWrites(std::span<const std::byte> bytes) = 0;
 
   // Records a CUDA call. A call from the progress thread aborts the process.
-  virtual void NoteCall(const char* name) = 0;
+  virtual void RecordCall(const char* name) = 0;
   virtual bool ShouldFail(const char* call) = 0;
   // Returns and clears the names of the recorded calls.
   virtual std::vector<std::string> TakeCalls() = 0;

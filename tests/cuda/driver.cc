@@ -23,7 +23,7 @@ CUcontext ContextOf(CUdevice gpu) {
 }
 int GpuOf(CUcontext context) { return static_cast<int>(reinterpret_cast<uintptr_t>(context) - 1); }
 
-CUcontext& Current() {
+CUcontext& CurrentContext() {
   thread_local CUcontext context = nullptr;
   return context;
 }
@@ -47,7 +47,7 @@ bool CaptureForbidsAllocating() {
 template <typename Body>
 CUresult Call(const char* name, Body body) {
   Gpus& gpus = Gpus::Get();
-  gpus.NoteCall(name);
+  gpus.RecordCall(name);
   if (gpus.ShouldFail(name)) return CUDA_ERROR_UNKNOWN;
   if constexpr (std::is_void_v<decltype(body(gpus))>) {
     body(gpus);
@@ -59,7 +59,7 @@ CUresult Call(const char* name, Body body) {
 
 template <typename Body>
 CUresult CallInContext(const char* name, Body body) {
-  return Current() == nullptr ? CUDA_ERROR_INVALID_CONTEXT : Call(name, body);
+  return CurrentContext() == nullptr ? CUDA_ERROR_INVALID_CONTEXT : Call(name, body);
 }
 
 }  // namespace
@@ -68,7 +68,7 @@ CUresult CallInContext(const char* name, Body body) {
 
 CUresult cuInit(unsigned) {
   return Call("cuInit", [](Gpus& gpus) {
-    return gpus.setup().pci_addresses.empty() ? CUDA_ERROR_NO_DEVICE : CUDA_SUCCESS;
+    return gpus.config().pci_addresses.empty() ? CUDA_ERROR_NO_DEVICE : CUDA_SUCCESS;
   });
 }
 
@@ -81,18 +81,18 @@ CUresult cuGetErrorName(CUresult error, const char** name) {
 
 CUresult cuDeviceGetCount(int* count) {
   return Call("cuDeviceGetCount",
-              [&](Gpus& gpus) { *count = static_cast<int>(gpus.setup().pci_addresses.size()); });
+              [&](Gpus& gpus) { *count = static_cast<int>(gpus.config().pci_addresses.size()); });
 }
 
 CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice) {
   return Call("cuDeviceGetAttribute", [&](Gpus& gpus) {
     *value = 0;
-    if (attribute == CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED) *value = gpus.setup().exports_dma_bufs;
+    if (attribute == CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED) *value = gpus.config().exports_dma_bufs;
     if (attribute == CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES) {
       *value = GpusAreCoherent();
     }
     if (attribute == CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_FLUSH_WRITES_OPTIONS &&
-        gpus.setup().can_flush) {
+        gpus.config().can_flush) {
       *value = CU_FLUSH_GPU_DIRECT_RDMA_WRITES_OPTION_HOST;
     }
   });
@@ -101,31 +101,31 @@ CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice
 CUresult cuDeviceGetPCIBusId(char* text, int size, CUdevice gpu) {
   return Call("cuDeviceGetPCIBusId", [&](Gpus& gpus) {
     std::snprintf(text, static_cast<size_t>(size), "%s",
-                  gpus.setup().pci_addresses.at(static_cast<size_t>(gpu)).c_str());
+                  gpus.config().pci_addresses.at(static_cast<size_t>(gpu)).c_str());
   });
 }
 
 CUresult cuDevicePrimaryCtxGetState(CUdevice gpu, unsigned* flags, int* active) {
   *flags = 0;
   return Call("cuDevicePrimaryCtxGetState",
-              [&](Gpus& gpus) { *active = gpus.Retain(gpu, 0) != 0; });
+              [&](Gpus& gpus) { *active = gpus.AdjustRetainCount(gpu, 0) != 0; });
 }
 
 CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice gpu) {
   *context = ContextOf(gpu);
-  return Call("cuDevicePrimaryCtxRetain", [&](Gpus& gpus) { gpus.Retain(gpu, 1); });
+  return Call("cuDevicePrimaryCtxRetain", [&](Gpus& gpus) { gpus.AdjustRetainCount(gpu, 1); });
 }
 
 CUresult cuDevicePrimaryCtxRelease(CUdevice gpu) {
-  return Call("cuDevicePrimaryCtxRelease", [&](Gpus& gpus) { gpus.Retain(gpu, -1); });
+  return Call("cuDevicePrimaryCtxRelease", [&](Gpus& gpus) { gpus.AdjustRetainCount(gpu, -1); });
 }
 
 CUresult cuCtxGetCurrent(CUcontext* context) {
-  return Call("cuCtxGetCurrent", [&](Gpus&) { *context = Current(); });
+  return Call("cuCtxGetCurrent", [&](Gpus&) { *context = CurrentContext(); });
 }
 
 CUresult cuCtxSetCurrent(CUcontext context) {
-  return Call("cuCtxSetCurrent", [&](Gpus&) { Current() = context; });
+  return Call("cuCtxSetCurrent", [&](Gpus&) { CurrentContext() = context; });
 }
 
 CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode* mode) {
@@ -135,7 +135,7 @@ CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode* mode) {
 CUresult cuMemAlloc(CUdeviceptr* address, size_t size) {
   if (CaptureForbidsAllocating()) return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
   return CallInContext("cuMemAlloc", [&](Gpus& gpus) {
-    *address = reinterpret_cast<CUdeviceptr>(gpus.Allocate(size, GpuOf(Current())).data());
+    *address = reinterpret_cast<CUdeviceptr>(gpus.Allocate(size, GpuOf(CurrentContext())).data());
   });
 }
 
@@ -158,7 +158,7 @@ CUresult cuMemGetHandleForAddressRange(void* handle, CUdeviceptr address, size_t
                                        CUmemRangeHandleType, unsigned long long flags) {
   if (flags != 0 && !GpusAreCoherent()) return CUDA_ERROR_INVALID_VALUE;
   return CallInContext("cuMemGetHandleForAddressRange", [&](Gpus& gpus) {
-    *static_cast<int*>(handle) = gpus.Export(std::bit_cast<std::byte*>(address));
+    *static_cast<int*>(handle) = gpus.ExportDmaBuf(std::bit_cast<std::byte*>(address));
   });
 }
 
@@ -166,7 +166,7 @@ CUresult cuMemGetHandleForAddressRange(void* handle, CUdeviceptr address, size_t
 CUresult cuFlushGPUDirectRDMAWrites(CUflushGPUDirectRDMAWritesTarget,
                                     CUflushGPUDirectRDMAWritesScope) {
   return Call("cuFlushGPUDirectRDMAWrites", [](Gpus& gpus) {
-    if (!gpus.setup().can_flush) return CUDA_ERROR_NOT_SUPPORTED;
+    if (!gpus.config().can_flush) return CUDA_ERROR_NOT_SUPPORTED;
     if (!GpusAreCoherent()) gpus.FlushAll();
     return CUDA_SUCCESS;
   });

@@ -11,24 +11,24 @@
 #include <utility>
 
 #include "core/check.h"
-#include "core/pages.h"
+#include "core/mapped_pages.h"
 
 namespace weft::cuda {
 namespace {
 
-std::byte* Map(const FileDescriptor& file, size_t size, int protection) {
-  void* room = mmap(nullptr, size + kGpuPage, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  Check(room != MAP_FAILED, "there are addresses for device memory");
-  const size_t before = -reinterpret_cast<uintptr_t>(room) % kGpuPage;
-  std::byte* start = static_cast<std::byte*>(room) + before;
+std::byte* MapAligned(const FileDescriptor& file, size_t size, int protection) {
+  void* reservation = mmap(nullptr, size + kGpuPage, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  Check(reservation != MAP_FAILED, "there are addresses for device memory");
+  const size_t before = -reinterpret_cast<uintptr_t>(reservation) % kGpuPage;
+  std::byte* start = static_cast<std::byte*>(reservation) + before;
   Check(mmap(start, size, protection, MAP_SHARED | MAP_FIXED, file.get(), 0) == start,
         "device memory can be mapped");
-  if (before != 0) munmap(room, before);
+  if (before != 0) munmap(reservation, before);
   munmap(start + size, kGpuPage - before);
   return start;
 }
 
-std::optional<std::pair<dev_t, ino_t>> IdentityOf(int descriptor) {
+std::optional<std::pair<dev_t, ino_t>> FileIdOf(int descriptor) {
   struct stat status{};
   if (fstat(descriptor, &status) != 0) return std::nullopt;
   return std::pair(status.st_dev, status.st_ino);
@@ -41,23 +41,23 @@ Gpus& Gpus::Get() {
   return *kGpus;
 }
 
-void Gpus::Reset(const Setup& setup) {
+void Gpus::Reset(const DriverConfig& new_config) {
   FlushAll();
   const std::lock_guard guard(mutex_);
-  setup_ = setup;
+  config_ = new_config;
   calls_.clear();
 }
 
 std::span<std::byte> Gpus::Allocate(size_t size, int gpu) {
-  const size_t page = Pages::PageSize();
+  const size_t page = MappedPages::PageSize();
   size = (std::max<size_t>(size, 1) + page - 1) / page * page;
   FileDescriptor file(memfd_create("gpu", MFD_CLOEXEC));
   Check(file.valid() && ftruncate(file.get(), static_cast<off_t>(size)) == 0,
         "device memory can be had");
-  const std::span bytes(Map(file, size, PROT_NONE), size);
-  std::byte* twin = Map(file, size, PROT_READ | PROT_WRITE);
+  const std::span bytes(MapAligned(file, size, PROT_NONE), size);
+  std::byte* host_view = MapAligned(file, size, PROT_READ | PROT_WRITE);
   const std::lock_guard guard(mutex_);
-  allocations_.emplace(bytes.data(), Allocation{bytes, twin, gpu, std::move(file)});
+  allocations_.emplace(bytes.data(), Allocation{bytes, host_view, gpu, std::move(file)});
   return bytes;
 }
 
@@ -65,58 +65,59 @@ void Gpus::Free(std::byte* start) {
   const std::lock_guard guard(mutex_);
   const auto freed = allocations_.extract(start);
   Check(!freed.empty(), "what is freed has been allocated");
-  for (std::byte* view : {start, freed.mapped().twin}) munmap(view, freed.mapped().bytes.size());
+  for (std::byte* view : {start, freed.mapped().host_view})
+    munmap(view, freed.mapped().bytes.size());
 }
 
-std::span<std::byte> Gpus::TwinOf(std::span<std::byte> bytes) {
+std::span<std::byte> Gpus::HostViewOf(std::span<std::byte> bytes) {
   const std::lock_guard guard(mutex_);
-  const Allocation* allocation = Holding(bytes);
+  const Allocation* allocation = FindAllocation(bytes);
   if (allocation == nullptr) return bytes;
-  return {allocation->twin + (bytes.data() - allocation->bytes.data()), bytes.size()};
+  return {allocation->host_view + (bytes.data() - allocation->bytes.data()), bytes.size()};
 }
 
 std::optional<int> Gpus::GpuOf(std::span<const std::byte> bytes) {
   const std::lock_guard guard(mutex_);
-  const Allocation* allocation = Holding(bytes);
+  const Allocation* allocation = FindAllocation(bytes);
   return allocation != nullptr ? std::optional(allocation->gpu) : std::nullopt;
 }
 
-int Gpus::Export(const std::byte* byte) {
+int Gpus::ExportDmaBuf(const std::byte* byte) {
   const std::lock_guard guard(mutex_);
-  const Allocation* allocation = Holding({byte, 1});
+  const Allocation* allocation = FindAllocation({byte, 1});
   return allocation != nullptr ? fcntl(allocation->file.get(), F_DUPFD_CLOEXEC, 0) : -1;
 }
 
-int Gpus::ExportFrom(std::byte* byte) {
+int Gpus::ExportDmaBufFrom(std::byte* byte) {
   const std::lock_guard guard(mutex_);
-  Allocation* allocation = Holding({byte, 1});
+  Allocation* allocation = FindAllocation({byte, 1});
   if (allocation == nullptr) return -1;
-  FileDescriptor& file = allocation->parts[byte];
+  FileDescriptor& file = allocation->partial_exports[byte];
   if (!file.valid()) file = FileDescriptor(memfd_create("gpu-part", MFD_CLOEXEC));
   return fcntl(file.get(), F_DUPFD_CLOEXEC, 0);
 }
 
 std::byte* Gpus::StartOfDmaBuf(int descriptor) {
-  const auto identity = IdentityOf(descriptor);
+  const auto file_id = FileIdOf(descriptor);
   const std::lock_guard guard(mutex_);
   for (const auto& [start, allocation] : allocations_) {
-    if (IdentityOf(allocation.file.get()) == identity) return allocation.bytes.data();
-    for (const auto& [part, file] : allocation.parts) {
-      if (IdentityOf(file.get()) == identity) return part;
+    if (FileIdOf(allocation.file.get()) == file_id) return allocation.bytes.data();
+    for (const auto& [part, file] : allocation.partial_exports) {
+      if (FileIdOf(file.get()) == file_id) return part;
     }
   }
   return nullptr;
 }
 
-void Gpus::NoteWrite(int nic, std::span<const std::byte> bytes) {
+void Gpus::RecordWrite(int nic, std::span<const std::byte> bytes) {
   const std::lock_guard guard(mutex_);
-  if (Allocation* allocation = Holding(bytes))
+  if (Allocation* allocation = FindAllocation(bytes))
     allocation->unflushed.emplace(nic, bytes.data(), &bytes.back());
 }
 
-void Gpus::NoteRead(int nic, std::span<const std::byte> bytes) {
+void Gpus::RecordRead(int nic, std::span<const std::byte> bytes) {
   const std::lock_guard guard(mutex_);
-  const Allocation* read = Holding(bytes);
+  const Allocation* read = FindAllocation(bytes);
   for (auto& [start, allocation] : allocations_) {
     if (read == nullptr || allocation.gpu != read->gpu) continue;
     std::erase_if(allocation.unflushed,
@@ -126,17 +127,18 @@ void Gpus::NoteRead(int nic, std::span<const std::byte> bytes) {
 
 bool Gpus::HasUnflushedWrites(std::span<const std::byte> bytes) {
   const std::lock_guard guard(mutex_);
-  const Allocation* allocation = Holding(bytes);
+  const Allocation* allocation = FindAllocation(bytes);
   return allocation != nullptr &&
          std::ranges::any_of(allocation->unflushed, [bytes](const auto& write) {
            return std::get<1>(write) <= &bytes.back() && std::get<2>(write) >= bytes.data();
          });
 }
 
-void Gpus::NoteCall(const char* name) {
+void Gpus::RecordCall(const char* name) {
   std::array<char, 16> thread{};
   prctl(PR_GET_NAME, thread.data());
-  Check(std::string_view(thread.data()) != "weft-keeper", "the keeper makes no CUDA call");
+  Check(std::string_view(thread.data()) != "weft-progress",
+        "the progress thread makes no CUDA call");
   const std::lock_guard guard(mutex_);
   calls_.emplace_back(name);
 }
@@ -149,13 +151,13 @@ std::vector<std::string> Gpus::TakeCalls() {
 size_t Gpus::OpenObjects() {
   const std::lock_guard guard(mutex_);
   size_t count = allocations_.size();
-  for (const auto& [gpu, times] : retained_) count += static_cast<size_t>(times);
+  for (const auto& [gpu, retain_count] : retain_counts_) count += static_cast<size_t>(retain_count);
   return count;
 }
 
-Setup Gpus::setup() {
+DriverConfig Gpus::config() {
   const std::lock_guard guard(mutex_);
-  return setup_;
+  return config_;
 }
 
 void Gpus::FlushAll() {
@@ -163,12 +165,12 @@ void Gpus::FlushAll() {
   for (auto& [start, allocation] : allocations_) allocation.unflushed.clear();
 }
 
-int Gpus::Retain(int gpu, int change) {
+int Gpus::AdjustRetainCount(int gpu, int delta) {
   const std::lock_guard guard(mutex_);
-  return retained_[gpu] += change;
+  return retain_counts_[gpu] += delta;
 }
 
-Gpus::Allocation* Gpus::Holding(std::span<const std::byte> bytes) {
+Gpus::Allocation* Gpus::FindAllocation(std::span<const std::byte> bytes) {
   const auto after = allocations_.upper_bound(bytes.data());
   if (bytes.empty() || after == allocations_.begin()) return nullptr;
   Allocation& allocation = std::prev(after)->second;

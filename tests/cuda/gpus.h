@@ -16,45 +16,45 @@ class Gpus final : public Control {
   // Never destroyed: threads may still run at exit.
   static Gpus& Get();
 
-  void Reset(const Setup& setup) override;
+  void Reset(const DriverConfig& new_config) override;
   std::span<std::byte> Allocate(size_t size, int gpu) override;
   void Free(std::byte* start) override;
-  std::span<std::byte> TwinOf(std::span<std::byte> bytes) override;
+  std::span<std::byte> HostViewOf(std::span<std::byte> bytes) override;
   std::optional<int> GpuOf(std::span<const std::byte> bytes) override;
-  int Export(const std::byte* byte) override;
-  int ExportFrom(std::byte* byte) override;
+  int ExportDmaBuf(const std::byte* byte) override;
+  int ExportDmaBufFrom(std::byte* byte) override;
   std::byte* StartOfDmaBuf(int descriptor) override;
-  void NoteWrite(int nic, std::span<const std::byte> bytes) override;
-  void NoteRead(int nic, std::span<const std::byte> bytes) override;
+  void RecordWrite(int nic, std::span<const std::byte> bytes) override;
+  void RecordRead(int nic, std::span<const std::byte> bytes) override;
   bool HasUnflushedWrites(std::span<const std::byte> bytes) override;
-  void NoteCall(const char* name) override;
-  bool ShouldFail(const char* call) override { return setup().failing_call == call; }
+  void RecordCall(const char* name) override;
+  bool ShouldFail(const char* call) override { return config().failing_call == call; }
   std::vector<std::string> TakeCalls() override;
   size_t OpenObjects() override;
 
-  Setup setup();
+  DriverConfig config();
   void FlushAll();
   // Returns the new retain count of the GPU's primary context.
-  int Retain(int gpu, int change);
+  int AdjustRetainCount(int gpu, int delta);
 
  private:
   struct Allocation {
     std::span<std::byte> bytes;
-    std::byte* twin;
+    std::byte* host_view;
     int gpu;
     FileDescriptor file;
     // Each write's NIC, first address and last address.
     std::set<std::tuple<int, const std::byte*, const std::byte*>> unflushed;
     // The file that represents each partial dma-buf export, by start address.
-    std::map<std::byte*, FileDescriptor> parts;
+    std::map<std::byte*, FileDescriptor> partial_exports;
   };
 
-  Allocation* Holding(std::span<const std::byte> bytes);
+  Allocation* FindAllocation(std::span<const std::byte> bytes);
 
   std::mutex mutex_;
-  Setup setup_;
+  DriverConfig config_;
   std::map<const std::byte*, Allocation> allocations_;
-  std::map<int, int> retained_;
+  std::map<int, int> retain_counts_;
   std::vector<std::string> calls_;
 };
 

@@ -33,7 +33,7 @@ expect_of_listener() {
 }
 
 # Connects descriptor 3 to the listener, retrying until it listens.
-call_listener() {
+connect_to_listener() {
   for _ in {1..400}; do
     if { exec 3<>"/dev/tcp/127.0.0.1/$PORT"; } 2>/dev/null; then return; fi
     sleep 0.05
@@ -143,22 +143,22 @@ test_both_give_up_if_nobody_comes() {
 
 test_the_listener_binds_one_address_and_outlasts_strays() {
   listen
-  call_listener
+  connect_to_listener
   printf 'GET / HTTP/1.0\r\n\r\n' >&3 || true
   if (exec 4<>"/dev/tcp/127.0.0.2/$PORT") 2>/dev/null; then fail "it listens on another address"; fi
   # This stray connection stays open, and sends nothing.
-  call_listener
+  connect_to_listener
   expect_output 0 'lo +lo +ok ' $WEFT doctor --peer "$address" "${QUICK[@]}"
   expect_of_listener 0 healthy
 }
 
 test_a_doctor_of_another_release_or_one_that_leaves_ends_the_listener() {
   listen
-  call_listener
+  connect_to_listener
   printf '\x17\0\0\0weft doctor, dialogue 0' >&3
   expect_of_listener 1 'of a release that tests differently'
   listen
-  call_listener
+  connect_to_listener
   printf '\x17\0\0\0weft doctor, dialogue 1' >&3
   head -c 27 <&3 >/dev/null
   exec 3>&-

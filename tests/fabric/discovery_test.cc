@@ -1,4 +1,4 @@
-#include "fabric/discovery.h"
+#include "fabric/ofi/discovery.h"
 
 #include <arpa/inet.h>
 #include <netinet/in.h>
@@ -7,8 +7,8 @@
 #include <filesystem>
 
 #include "core/bytes.h"
-#include "fabric/interfaces.h"
-#include "fabric/sysfs.h"
+#include "fabric/topo/interfaces.h"
+#include "fabric/topo/sysfs.h"
 #include "tests/support/must.h"
 
 namespace weft::test {
@@ -79,19 +79,19 @@ TEST(Interfaces, FollowsTheOtherSettings) {
 }
 
 TEST(Interfaces, SaysWhyEachOtherNicIsLeftOut) {
-  fabric::Rejections rejected;
-  Must(fabric::ChooseInterfaces(CrowdedHost(), {.exclude_tcp_if = {"eth1"}}, &rejected));
+  fabric::SkippedNics skipped;
+  Must(fabric::ChooseInterfaces(CrowdedHost(), {.exclude_tcp_if = {"eth1"}}, &skipped));
   const auto is = [](const char* name, const char* why) {
     return testing::FieldsAre(name, testing::StartsWith(why));
   };
-  EXPECT_THAT(rejected,
+  EXPECT_THAT(skipped,
               ElementsAre(is("br0", "is a bridge"), is("docker0", "is a container network"),
                           is("eth1", "is in WEFT_EXCLUDE_TCP_IF"), is("eth2", "is down"),
                           is("idrac", "is link-local"), is("lo", "is loopback"),
                           is("veth1a2b", "has a link-local IPv6 address")));
 }
 
-TEST(Interfaces, SaysWhyNoneServes) {
+TEST(Interfaces, SaysWhyNoneIsUsable) {
   EXPECT_THAT(
       ErrorOf(fabric::ChooseInterfaces(CrowdedHost(), {.nccl_socket_ifname = "eth2"})),
       AllOf(HasSubstr("eth2 is down"), HasSubstr("lo does not match NCCL_SOCKET_IFNAME=eth2")));
@@ -111,7 +111,7 @@ class Providers : public testing::Test {
     fid_nic nic{.link_attr = &link};
   };
 
-  Entry& Offer(const char* provider, const char* domain) {
+  Entry& AddEntry(const char* provider, const char* domain) {
     Entry* last = entries.empty() ? nullptr : &entries.back();
     Entry& entry = entries.emplace_back(provider, domain);
     entry.fabric.prov_name = entry.provider.data();
@@ -127,61 +127,61 @@ class Providers : public testing::Test {
   absl::StatusOr<std::vector<fabric::Nic>> Choose(const char* fi_provider = "") {
     return fabric::ChooseNics(entries.empty() ? nullptr : &entries.front().info,
                               ProtocolChoice::kSendrecv, FI_VERSION(1, 22),
-                              {.fi_provider = fi_provider}, &rejected);
+                              {.fi_provider = fi_provider}, &skipped);
   }
   std::string_view Best(const char* fi_provider = "") {
     return Must(Choose(fi_provider)).front().profile.provider;
   }
 
   std::deque<Entry> entries;
-  fabric::Rejections rejected;
+  fabric::SkippedNics skipped;
 };
 
 TEST_F(Providers, HardwareBeatsNativeTcpWhichBeatsLayeredTcp) {
-  Offer("sockets", "lo");
-  Offer("shm", "shm");
-  Offer("tcp;ofi_rxm", "lo");
+  AddEntry("sockets", "lo");
+  AddEntry("shm", "shm");
+  AddEntry("tcp;ofi_rxm", "lo");
   EXPECT_EQ(Best(), "tcp;ofi_rxm");
-  Offer("tcp", "lo");
+  AddEntry("tcp", "lo");
   EXPECT_EQ(Best(), "tcp");
   EXPECT_EQ(Best("tcp"), "tcp");
   EXPECT_EQ(Best("tcp;ofi_rxm"), "tcp;ofi_rxm");
-  Offer("brand-new", "nic0");
+  AddEntry("brand-new", "nic0");
   EXPECT_EQ(Best(), "brand-new");
-  Offer("efa", "rdmap0");
+  AddEntry("efa", "rdmap0");
   EXPECT_EQ(Best(), "efa");
 }
 
-TEST_F(Providers, ShmServesOnlyWhenNamed) {
-  Offer("shm", "shm");
-  EXPECT_THAT(ErrorOf(Choose()), HasSubstr("shm (serves only when FI_PROVIDER names it)"));
+TEST_F(Providers, ShmIsUsedOnlyWhenNamed) {
+  AddEntry("shm", "shm");
+  EXPECT_THAT(ErrorOf(Choose()), HasSubstr("shm (used only when FI_PROVIDER names it)"));
   EXPECT_FALSE(Choose("^tcp,shm").ok());
   EXPECT_EQ(Best("SHM"), "shm");
 }
 
 TEST_F(Providers, EveryNicThatIsUpIsADeviceOnce) {
-  Offer("cxi", "cxi0").endpoint.mem_tag_format = 0x0000aaaaaaaaaaaa;
-  Offer("cxi", "cxi1").link.state = FI_LINK_DOWN;
-  Offer("cxi", "cxi0");
-  Offer("cxi", "cxi2").info.nic = nullptr;
+  AddEntry("cxi", "cxi0").endpoint.mem_tag_format = 0x0000aaaaaaaaaaaa;
+  AddEntry("cxi", "cxi1").link.state = FI_LINK_DOWN;
+  AddEntry("cxi", "cxi0");
+  AddEntry("cxi", "cxi2").info.nic = nullptr;
   const auto devices = Must(Choose());
   ASSERT_EQ(devices.size(), 2);
   EXPECT_EQ(devices[0].name, "cxi0");
   EXPECT_EQ(devices[0].tag_bits, 48);
   EXPECT_EQ(devices[0].megabits_per_second, 100000);
   EXPECT_EQ(devices[1].name, "cxi2");
-  EXPECT_THAT(rejected, ElementsAre(testing::FieldsAre("cxi1", "is down")));
+  EXPECT_THAT(skipped, ElementsAre(testing::FieldsAre("cxi1", "is down")));
 }
 
 TEST_F(Providers, AVerbsPortCountsOnceThoughItIsAlsoOfferedForXrc) {
-  Offer("verbs;ofi_rxm", "mlx5_0-xrc");
-  Offer("verbs;ofi_rxm", "mlx5_0");
+  AddEntry("verbs;ofi_rxm", "mlx5_0-xrc");
+  AddEntry("verbs;ofi_rxm", "mlx5_0");
   EXPECT_THAT(Must(Choose()), ElementsAre(testing::Field(&fabric::Nic::name, "mlx5_0")));
 }
 
 TEST_F(Providers, VerbsIsRefusedBeforeRelease121) {
-  Offer("verbs;ofi_rxm", "mlx5_0");
-  Offer("verbs;ofi_rxd", "mlx5_0-dgram");
+  AddEntry("verbs;ofi_rxm", "mlx5_0");
+  AddEntry("verbs;ofi_rxd", "mlx5_0-dgram");
   const auto choose = [this](uint32_t release) {
     return fabric::ChooseNics(&entries.front().info, ProtocolChoice::kRdma, release,
                               {.fi_provider = "verbs"});
@@ -193,8 +193,8 @@ TEST_F(Providers, VerbsIsRefusedBeforeRelease121) {
 
 TEST_F(Providers, EfaDirectIsPassedOverIfEachWriteWouldUseUpAReceive) {
   std::string direct = "efa-direct";
-  Offer("efa", "rdmap0").fabric.name = direct.data();
-  Offer("efa", "rdmap0");
+  AddEntry("efa", "rdmap0").fabric.name = direct.data();
+  AddEntry("efa", "rdmap0");
   for (const auto& [value, best] :
        {std::pair("", "efa-direct"), {"1", "efa-direct"}, {"0", "efa"}}) {
     const auto nics =
@@ -205,21 +205,22 @@ TEST_F(Providers, EfaDirectIsPassedOverIfEachWriteWouldUseUpAReceive) {
   }
 }
 
-TEST_F(Providers, SaysWhyNoneServes) {
+TEST_F(Providers, SaysWhyNoneIsUsable) {
   EXPECT_THAT(ErrorOf(Choose("efa")), HasSubstr("with FI_PROVIDER=efa"));
-  Offer("narrow", "nic0").endpoint.mem_tag_format = 0xffffffff;
+  AddEntry("narrow", "nic0").endpoint.mem_tag_format = 0xffffffff;
   EXPECT_THAT(ErrorOf(Choose()), HasSubstr("narrow (has 32 tag bits of the 33 needed)"));
 }
 
-TEST(Profile, CxiSendsLessWithoutAReceiveBeforeRelease22) {
-  EXPECT_EQ(fabric::ProfileOf("cxi", FI_VERSION(2, 1), {}).unexpected_size, 4096);
-  EXPECT_EQ(fabric::ProfileOf("cxi", FI_VERSION(2, 2), {}).unexpected_size, 16384);
+TEST(ProviderProfile, CxiSendsLessWithoutAReceiveBeforeRelease22) {
+  EXPECT_EQ(fabric::ProfileOf("cxi", FI_VERSION(2, 1), {}).max_unexpected_size, 4096);
+  EXPECT_EQ(fabric::ProfileOf("cxi", FI_VERSION(2, 2), {}).max_unexpected_size, 16384);
 }
 
-TEST(Profile, TcpKeepsNoUnmatchedMessageUnlessItsVariableSaysSo) {
-  EXPECT_EQ(fabric::ProfileOf("tcp", FI_VERSION(2, 6), {}).unexpected_count, 0);
-  EXPECT_EQ(fabric::ProfileOf("tcp", FI_VERSION(2, 6), {.fi_tcp_max_saved = "9"}).unexpected_count,
-            9);
+TEST(ProviderProfile, TcpKeepsNoUnexpectedMessageUnlessItsVariableSaysSo) {
+  EXPECT_EQ(fabric::ProfileOf("tcp", FI_VERSION(2, 6), {}).max_unexpected_count, 0);
+  EXPECT_EQ(
+      fabric::ProfileOf("tcp", FI_VERSION(2, 6), {.fi_tcp_max_saved = "9"}).max_unexpected_count,
+      9);
 }
 
 TEST(Subnet, HoldsTheAddressesThatItsInterfacesMaskAllows) {
@@ -227,12 +228,12 @@ TEST(Subnet, HoldsTheAddressesThatItsInterfacesMaskAllows) {
     return sockaddr_in{.sin_family = AF_INET, .sin_addr = {htonl(ip)}};
   };
   const auto loopback = fabric::Subnet::Of(BytesOf(socket(0x7f000001)));
-  EXPECT_EQ(loopback.Member(), "127.0.0.1");
-  EXPECT_EQ(loopback.Name(), "127.0.0.0/8");
-  EXPECT_TRUE(loopback.Holds(BytesOf(socket(0x7f090807))));
-  EXPECT_FALSE(loopback.Holds(BytesOf(socket(0x7e000001))));
-  EXPECT_FALSE(loopback.Holds(BytesOf(socket(0x7f000001)).first(7)));
-  EXPECT_FALSE(fabric::Subnet().Holds(BytesOf(socket(0x7f000001))));
+  EXPECT_EQ(loopback.AddressString(), "127.0.0.1");
+  EXPECT_EQ(loopback.CidrString(), "127.0.0.0/8");
+  EXPECT_TRUE(loopback.Contains(BytesOf(socket(0x7f090807))));
+  EXPECT_FALSE(loopback.Contains(BytesOf(socket(0x7e000001))));
+  EXPECT_FALSE(loopback.Contains(BytesOf(socket(0x7f000001)).first(7)));
+  EXPECT_FALSE(fabric::Subnet().Contains(BytesOf(socket(0x7f000001))));
 }
 
 TEST(Subnet, KnowsIpv6) {
@@ -242,9 +243,9 @@ TEST(Subnet, KnowsIpv6) {
     return std::bit_cast<std::array<std::byte, sizeof(parsed)>>(parsed);
   };
   const fabric::Subnet subnet(address("fd00:1::7"), address("ffff:ffff:ffff:ffff::"));
-  EXPECT_EQ(subnet.Name(), "fd00:1::/64");
-  EXPECT_TRUE(subnet.Holds(address("fd00:1::9")));
-  EXPECT_FALSE(subnet.Holds(address("fd00:2::7")));
+  EXPECT_EQ(subnet.CidrString(), "fd00:1::/64");
+  EXPECT_TRUE(subnet.Contains(address("fd00:1::9")));
+  EXPECT_FALSE(subnet.Contains(address("fd00:2::7")));
 }
 
 TEST(Sysfs, FindsThePciDeviceAboveANic) {

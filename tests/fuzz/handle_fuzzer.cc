@@ -10,18 +10,18 @@
 #include "core/bytes.h"
 #include "core/check.h"
 #include "core/hash.h"
-#include "protocols/link/handle.h"
+#include "protocols/control/connect_handle.h"
 
 namespace weft::test {
 namespace {
 
-using Bytes = std::array<std::byte, link::kHandleSize>;
+using Bytes = std::array<std::byte, control::kHandleSize>;
 
-constexpr link::Dialect kDialect = {link::ProtocolId::kSendrecv, 1};
+constexpr control::ProtocolParams kParams = {control::ProtocolId::kSendrecv, 1};
 
-Bytes Encode(const link::Handle& handle) {
+Bytes Encode(const control::ConnectHandle& handle) {
   Bytes bytes;
-  link::EncodeHandle(handle, bytes);
+  control::EncodeHandle(handle, bytes);
   return bytes;
 }
 
@@ -42,41 +42,41 @@ size_t FindChecksum(const Bytes& genuine) {
 
 // The patch's first byte is the offset for the rest, so most inputs keep a valid magic and version.
 Bytes Patched(Bytes bytes, std::span<const std::byte> patch) {
-  const auto place = std::span(bytes).subspan(Consume<uint8_t>(patch).value_or(0) % bytes.size());
-  std::ranges::copy(patch.first(std::min(patch.size(), place.size())), place.begin());
+  const auto target = std::span(bytes).subspan(ReadPod<uint8_t>(patch).value_or(0) % bytes.size());
+  std::ranges::copy(patch.first(std::min(patch.size(), target.size())), target.begin());
   return bytes;
 }
 
-void CheckAccepted(const link::Handle& handle) {
+void CheckAccepted(const control::ConnectHandle& handle) {
   const Bytes bytes = Encode(handle);
-  const absl::StatusOr<link::Handle> again = link::DecodeHandle(bytes);
+  const absl::StatusOr<control::ConnectHandle> again = control::DecodeHandle(bytes);
   Check(again.ok() && Encode(*again) == bytes, "a handle comes back as it was written");
 
-  Check(!handle.addresses.empty() && handle.addresses.size() <= link::kMostRails,
-        "a handle names from one rail to the most");
+  Check(!handle.addresses.empty() && handle.addresses.size() <= control::kMaxRails,
+        "a handle names from one to the maximum number of rails");
   for (const std::string& address : handle.addresses) {
-    Check(!address.empty() && address.size() <= sizeof(link::WireAddress::bytes),
-          "an address fits a greeting");
+    Check(!address.empty() && address.size() <= sizeof(control::WireAddress::bytes),
+          "an address fits in a hello");
   }
 
-  Check(link::CheckProvider(handle, handle.dialect, handle.provider).ok(),
-        "a handle suits its own maker");
-  Check(link::CheckProvider(handle, kDialect, "tcp").ok() == (handle.provider == "tcp"),
-        "a handle suits only its provider");
-  Check(link::CheckDialect(handle.dialect, kDialect).ok() ==
-            std::ranges::equal(BytesOf(handle.dialect), BytesOf(kDialect)),
-        "a handle suits only its dialect");
+  Check(control::CheckProvider(handle, handle.params, handle.provider).ok(),
+        "a handle matches the worker that made it");
+  Check(control::CheckProvider(handle, kParams, "tcp").ok() == (handle.provider == "tcp"),
+        "a handle matches only its provider");
+  Check(control::CheckProtocolParams(handle.params, kParams).ok() ==
+            std::ranges::equal(BytesOf(handle.params), BytesOf(kParams)),
+        "a handle matches only its protocol parameters");
 }
 
 void Fuzz(std::span<const std::byte> input) {
   static const Bytes genuine =
-      Encode({.dialect = kDialect, .provider = "tcp", .addresses = {"first", "second"}});
+      Encode({.params = kParams, .provider = "tcp", .addresses = {"first", "second"}});
   static const size_t checksum_offset = FindChecksum(genuine);
 
   const Bytes bytes = Patched(genuine, input);
   const Bytes sealed = WithChecksum(bytes, checksum_offset);
-  Check(bytes == sealed || !link::DecodeHandle(bytes).ok(), "a wrong checksum is refused");
-  if (const auto handle = link::DecodeHandle(sealed); handle.ok()) CheckAccepted(*handle);
+  Check(bytes == sealed || !control::DecodeHandle(bytes).ok(), "a wrong checksum is refused");
+  if (const auto handle = control::DecodeHandle(sealed); handle.ok()) CheckAccepted(*handle);
 }
 
 }  // namespace

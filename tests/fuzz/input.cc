@@ -7,22 +7,22 @@ namespace weft::fuzz {
 
 std::span<const std::byte> Pattern(uint8_t salt, size_t size) {
   static constexpr auto kBytes = [] {
-    std::array<std::byte, kLargestSize + UINT8_MAX> bytes{};
+    std::array<std::byte, kMaxSize + UINT8_MAX> bytes{};
     for (size_t i = 0; i < bytes.size(); ++i) bytes[i] = static_cast<std::byte>(i % 127);
     return bytes;
   }();
   return std::span(kBytes).subspan(salt, size);
 }
 
-uint32_t Input::Near(uint32_t right) {
+uint32_t Input::Near(uint32_t expected) {
   const uint32_t choice = Byte();
-  if (choice < 224) return right;
-  return choice < 248 ? right + choice - 236 : Any<uint32_t>();
+  if (choice < 224) return expected;
+  return choice < 248 ? expected + choice - 236 : Any<uint32_t>();
 }
 
 uint32_t Input::Size() {
   static constexpr auto kSizes =
-      std::to_array<uint32_t>({kLargestSize, 0, 1, 64, kEagerLimit, kEagerLimit + 1, 600});
+      std::to_array<uint32_t>({kMaxSize, 0, 1, 64, kEagerLimit, kEagerLimit + 1, 600});
   return Pick(kSizes);
 }
 
@@ -32,17 +32,18 @@ int Input::Tag() {
   return choice < 208 ? choice % 3 : choice % 12 - 1;
 }
 
-bool Input::Damage(Bytes& bytes, size_t longest) {
+bool Input::Corrupt(Bytes& bytes, size_t max_size) {
   if (!OneIn(8)) return false;
   do {
-    const size_t place = Any<uint16_t>() % (bytes.size() + 1);
-    const auto rest = std::span(bytes).subspan(place);
+    const size_t position = Any<uint16_t>() % (bytes.size() + 1);
+    const auto rest = std::span(bytes).subspan(position);
     switch (Below(5)) {
       case 0:
-        bytes.resize(place);
+        bytes.resize(position);
         break;
       case 1:
-        bytes.resize(std::min(longest, bytes.size() + Any<uint16_t>() % longest), Any<std::byte>());
+        bytes.resize(std::min(max_size, bytes.size() + Any<uint16_t>() % max_size),
+                     Any<std::byte>());
         break;
       case 2:
         if (!rest.empty()) rest[0] ^= std::byte{1} << Below(8);

@@ -15,7 +15,7 @@ namespace weft::fuzz {
 using Bytes = std::vector<std::byte>;
 
 inline constexpr size_t kEagerLimit = 256;
-inline constexpr size_t kLargestSize = 1024;
+inline constexpr size_t kMaxSize = 1024;
 
 template <Packed T>
 void Append(Bytes& bytes, const T& value) {
@@ -35,7 +35,7 @@ class Input {
 
   template <Packed T>
   T Any() {
-    return Consume<T>(bytes_).value_or(std::bit_cast<T>(std::array<std::byte, sizeof(T)>{}));
+    return ReadPod<T>(bytes_).value_or(std::bit_cast<T>(std::array<std::byte, sizeof(T)>{}));
   }
   uint8_t Byte() { return Any<uint8_t>(); }
   uint32_t Below(size_t limit) { return static_cast<uint32_t>(Byte() % limit); }
@@ -44,14 +44,14 @@ class Input {
   auto& Pick(auto& choices) { return choices[Below(std::size(choices))]; }
 
   // Usually returns `expected`, sometimes a number close to it, and rarely any number.
-  uint32_t Near(uint32_t right);
+  uint32_t Near(uint32_t expected);
   // Returns a message or buffer size, on either side of each limit.
   uint32_t Size();
   // Usually returns one of a few tags, so that messages match receives. The whole range is wide
   // enough to make a comm evict a tag queue.
   int Tag();
   // One time in eight, truncates, extends or alters the bytes and returns true.
-  bool Damage(Bytes& bytes, size_t longest);
+  bool Corrupt(Bytes& bytes, size_t max_size);
 
  private:
   std::span<const std::byte> bytes_;

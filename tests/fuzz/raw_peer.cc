@@ -5,211 +5,213 @@
 #include <utility>
 
 #include "core/crc32c.h"
-#include "protocols/sendrecv/terms.h"
+#include "protocols/sendrecv/wire.h"
 
 namespace weft::fuzz {
 namespace {
 
-using link::RecordType;
-using enum link::RecordType;
+using control::RecordType;
+using enum control::RecordType;
 using Direction = Comm::Direction;
 
-constexpr size_t kLongestBody = link::LargestBodyIn(link::kSmallestPacket);
+constexpr size_t kMaxBodySize = control::MaxBodySize(control::kMinPacketSize);
 constexpr uint32_t kCredits = 4;
-constexpr link::Features kUsualFeatures = rdma::kEagerFeature | rdma::kNarrowImmediateFeature;
+constexpr control::Features kUsualFeatures = rdma::kEagerFeature | rdma::kNarrowImmediateFeature;
 
 constexpr std::array kHandshakeTypes = {kConnect, kAccept, kConnect, kAccept, kReject};
-constexpr std::array kRdmaTypes = {kEager, kAdvert, kWritten, kEager, kAdvert, kWant, kCredit};
-constexpr std::array kSendrecvTypes = {kPosted, kSizes, kAsk, kAskSizes, kTooLong};
-constexpr std::array kRecoveryTypes = {kDoubt, kStanding, kRetarget, kSum};
+constexpr std::array kRdmaTypes = {kEager, kCts, kFin, kEager, kCts, kRdmaRts, kCreditReturn};
+constexpr std::array kSendrecvTypes = {kRecvPosted, kRecvSizes, kRts, kRtsWithSizes, kTruncated};
+constexpr std::array kRecoveryTypes = {kWriteStatusQuery, kWriteStatus, kRkeyUpdate, kChecksum};
 // Records that affect all comms with the peer.
-constexpr std::array kLinkWideTypes = {kPathOut, kFence, kEpoch, kEpochSeen, kSent, kTally};
+constexpr std::array kPeerWideTypes = {kPathDown, kResetRequest, kEpochUpdate,
+                                       kEpochAck, kSendCount,    kImmCount};
 // Most of these records close something, so they are chosen rarely.
-constexpr std::array kRareTypes = {kConfirm, kConfirmed, kHalt, kHalted, kEnd, kStop, kGoodbye};
+constexpr std::array kRareTypes = {kAckRequest, kAckReply,  kRdmaRecvClose, kRdmaSendClose,
+                                   kSendClose,  kRecvClose, kDisconnect};
 
-Direction AddresseeOf(RecordType type) {
-  constexpr std::array kToSenders = {kAccept, kReject, kPosted,   kSizes,   kStop,
-                                     kAdvert, kHalt,   kStanding, kRetarget};
+Direction RecipientOf(RecordType type) {
+  constexpr std::array kToSenders = {kAccept, kReject,        kRecvPosted,  kRecvSizes, kRecvClose,
+                                     kCts,    kRdmaRecvClose, kWriteStatus, kRkeyUpdate};
   return std::ranges::count(kToSenders, type) != 0 ? Direction::kSend : Direction::kReceive;
 }
 
 // Usually removes and returns the oldest CTS. Invents one if the queue is empty.
-RawPeer::Connection::Advert TakeAdvert(RawPeer::Connection& connection, Input& input) {
-  auto& adverts = connection.adverts;
-  if (adverts.empty())
+RawPeer::Connection::CtsEntry TakeCts(RawPeer::Connection& connection, Input& input) {
+  auto& cts_queue = connection.cts_queue;
+  if (cts_queue.empty())
     return {input.Tag(),
-            {.ordinal = static_cast<rdma::Ordinal>(input.Below(4)), .slot = rdma::Slot{0}}};
-  if (input.OneIn(3)) return input.Pick(adverts);
-  const auto oldest = adverts.front();
-  adverts.pop_front();
-  connection.next_ordinals[oldest.tag] = oldest.header.ordinal + 1;
+            {.seq = static_cast<rdma::MsgSeq>(input.Below(4)), .recv_id = rdma::RecvId{0}}};
+  if (input.OneIn(3)) return input.Pick(cts_queue);
+  const auto oldest = cts_queue.front();
+  cts_queue.pop_front();
+  connection.next_seqs[oldest.tag] = oldest.header.seq + 1;
   return oldest;
 }
 
-rdma::Ordinal TakeOrdinal(rdma::Ordinal& next, Input& input) {
-  const auto ordinal = static_cast<rdma::Ordinal>(input.Near(static_cast<uint32_t>(next)));
+rdma::MsgSeq TakeMsgSeq(rdma::MsgSeq& next, Input& input) {
+  const auto msg_seq = static_cast<rdma::MsgSeq>(input.Near(static_cast<uint32_t>(next)));
   ++next;
-  return ordinal;
+  return msg_seq;
 }
 
 }  // namespace
 
-RawPeer::RawPeer(Stage& stage, RawLink& link, std::vector<link::Token> strangers,
-                 fabric::RemoteBuffer sink)
-    : stage_(stage), link_(link), strangers_(std::move(strangers)), sink_(sink) {}
+RawPeer::RawPeer(FuzzEnv& env, RawControlPlane& control,
+                 std::vector<control::ConnId> foreign_conn_ids, fabric::RemoteBuffer sink)
+    : env_(env), control_(control), foreign_conn_ids_(std::move(foreign_conn_ids)), sink_(sink) {}
 
-RawPeer::Connection& RawPeer::Add(link::Token token, Direction direction) {
-  return connections_.emplace_back(Connection{token, direction});
+RawPeer::Connection& RawPeer::Add(control::ConnId conn_id, Direction direction) {
+  return connections_.emplace_back(Connection{conn_id, direction});
 }
 
 void RawPeer::Poll() {
-  link_.Poll([this](const link::Record& record) { Hear(record); });
+  control_.Poll([this](const control::Record& record) { OnRecord(record); });
 }
 
-void RawPeer::SendHandshake(Input& input) { Forge(input.Pick(kHandshakeTypes), input); }
+void RawPeer::SendHandshake(Input& input) { ForgeRecord(input.Pick(kHandshakeTypes), input); }
 
 void RawPeer::SendRecord(Input& input) {
-  if (input.OneIn(32)) return Forge(static_cast<RecordType>(input.Below(64)), input);
-  if (input.OneIn(8)) return Forge(input.Pick(kRareTypes), input);
-  if (input.OneIn(12)) return Forge(input.Pick(kLinkWideTypes), input);
-  if (stage_.rdma() && input.OneIn(5)) return Forge(input.Pick(kRecoveryTypes), input);
-  Forge(stage_.rdma() ? input.Pick(kRdmaTypes) : input.Pick(kSendrecvTypes), input);
+  if (input.OneIn(32)) return ForgeRecord(static_cast<RecordType>(input.Below(64)), input);
+  if (input.OneIn(8)) return ForgeRecord(input.Pick(kRareTypes), input);
+  if (input.OneIn(12)) return ForgeRecord(input.Pick(kPeerWideTypes), input);
+  if (env_.is_rdma() && input.OneIn(5)) return ForgeRecord(input.Pick(kRecoveryTypes), input);
+  ForgeRecord(env_.is_rdma() ? input.Pick(kRdmaTypes) : input.Pick(kSendrecvTypes), input);
 }
 
 void RawPeer::SendData(Input& input) {
-  if (link_.data_address().empty()) return;
+  if (control_.data_address().empty()) return;
   Connection& connection = Choose(Direction::kReceive, input);
   const uint32_t size = input.Size();
   const uint32_t count = connection.count++;
-  if (!stage_.rdma()) {
+  if (!env_.is_rdma()) {
     const uint64_t tag = connection.tag_prefix | (input.Near(count) & sendrecv::kSequenceMask);
-    return link_.port().SendTagged(link_.data_address(), tag, Pattern(input.Byte(), size));
+    return control_.endpoint().SendTagged(control_.data_address(), tag,
+                                          Pattern(input.Byte(), size));
   }
-  const rdma::Immediate right{TakeAdvert(connection, input).header.slot, (1 + input.Below(3)) % 3,
-                              0};
-  link_.port().Write(link_.data_address(), sink_, size,
-                     input.Near(static_cast<uint32_t>(right.Encode())));
+  const rdma::Immediate expected{TakeCts(connection, input).header.recv_id,
+                                 (1 + input.Below(3)) % 3, 0};
+  control_.endpoint().Write(control_.data_address(), sink_, size,
+                            input.Near(static_cast<uint32_t>(expected.Encode())));
 }
 
-void RawPeer::Offer(Connection& connection, Input& input) {
-  const Draft offer = DraftOffer(connection, input);
-  link_.Queue({offer.type, connection.token, offer.value, offer.body});
+void RawPeer::SendConnectOrAccept(Connection& connection, Input& input) {
+  const Draft handshake = DraftHandshake(connection, input);
+  control_.Queue({handshake.type, connection.conn_id, handshake.value, handshake.body});
 }
 
-void RawPeer::Serve(Connection& connection, std::span<const std::byte> message) {
+void RawPeer::SatisfyRequest(Connection& connection, std::span<const std::byte> message) {
   Input honest;
   Draft draft{kEager};
   if (connection.direction == Direction::kSend) {
-    draft = stage_.rdma() ? DraftRdma(kAdvert, connection, honest)
-                          : DraftSendrecv(kSizes, connection, honest);
-  } else if (stage_.rdma()) {
-    Append(draft.body, rdma::EagerHeader{TakeOrdinal(connection.next_ordinals[0], honest), 0});
+    draft = env_.is_rdma() ? DraftRdma(kCts, connection, honest)
+                           : DraftSendrecv(kRecvSizes, connection, honest);
+  } else if (env_.is_rdma()) {
+    Append(draft.body, rdma::EagerHeader{TakeMsgSeq(connection.next_seqs[0], honest), 0});
     draft.body.insert(draft.body.end(), message.begin(), message.end());
   } else {
-    return link_.port().SendTagged(link_.data_address(), connection.tag_prefix | connection.count++,
-                                   message);
+    return control_.endpoint().SendTagged(control_.data_address(),
+                                          connection.tag_prefix | connection.count++, message);
   }
-  link_.Queue({draft.type, connection.token, draft.value, draft.body});
+  control_.Queue({draft.type, connection.conn_id, draft.value, draft.body});
 }
 
 RawPeer::Connection& RawPeer::Choose(Direction direction, Input& input) {
   const bool either = input.OneIn(32);
   std::vector<Connection*> choices;
   for (Connection& connection : connections_) {
-    if (!connection.spared && (either || connection.direction == direction))
+    if (!connection.exempt && (either || connection.direction == direction))
       choices.push_back(&connection);
   }
-  if (choices.empty()) return unknown_;
+  if (choices.empty()) return placeholder_;
   return *(input.OneIn(4) ? input.Pick(choices) : choices.back());
 }
 
-link::Token RawPeer::TokenFor(const Connection& connection, Input& input) const {
-  if (!input.OneIn(16)) return connection.token;
-  return input.OneIn(2) ? input.Any<link::Token>() : input.Pick(strangers_);
+control::ConnId RawPeer::ConnIdFor(const Connection& connection, Input& input) const {
+  if (!input.OneIn(16)) return connection.conn_id;
+  return input.OneIn(2) ? input.Any<control::ConnId>() : input.Pick(foreign_conn_ids_);
 }
 
-void RawPeer::Forge(RecordType type, Input& input) {
-  Connection& connection = Choose(AddresseeOf(type), input);
+void RawPeer::ForgeRecord(RecordType type, Input& input) {
+  Connection& connection = Choose(RecipientOf(type), input);
   Draft draft{type};
   if (type == kConnect || type == kAccept) {
-    draft = DraftOffer(connection, input);
+    draft = DraftHandshake(connection, input);
     draft.value = input.Near(draft.value);
   } else if (std::ranges::count(kRecoveryTypes, type) != 0) {
     draft = DraftRecovery(type, connection, input);
   } else if (type >= kEager) {
     draft = DraftRdma(type, connection, input);
-  } else if (type >= kPosted) {
+  } else if (type >= kRecvPosted) {
     draft = DraftSendrecv(type, connection, input);
-  } else if (type >= kPathOut && type <= kEpochSeen) {
-    draft = DraftOfPaths(type, input);
+  } else if (type >= kPathDown && type <= kEpochAck) {
+    draft = DraftPathRecord(type, input);
   } else {
-    draft.value = input.Near(type == kConfirmed ? round_to_confirm_ : input.Below(4));
+    draft.value = input.Near(type == kAckReply ? ack_round_ : input.Below(4));
   }
-  const link::Token token = TokenFor(connection, input);
-  const bool damaged = input.Damage(draft.body, kLongestBody);
+  const control::ConnId conn_id = ConnIdFor(connection, input);
+  const bool damaged = input.Corrupt(draft.body, kMaxBodySize);
   // Never targets an exempt connection, whose id the fuzzer can learn from traced comparisons.
   for (const Connection& other : connections_) {
-    if (!other.spared) continue;
-    if (token == other.token ||
-        (type == kPosted && !std::ranges::search(draft.body, BytesOf(other.token)).empty()))
+    if (!other.exempt) continue;
+    if (conn_id == other.conn_id ||
+        (type == kRecvPosted && !std::ranges::search(draft.body, BytesOf(other.conn_id)).empty()))
       return;
   }
   // A corrupted CTS or rkey makes a write fail, and the write then stays unconfirmed until the peer
   // resets its endpoint.
-  forfeited_ |= type == kGoodbye || (type == kHalted && draft.value != 0) ||
-                std::ranges::count(kLinkWideTypes, type) != 0 ||
-                ((type == kAdvert || type == kRetarget) && damaged);
-  link_.Queue({type, token, draft.value, draft.body});
+  may_break_all_comms_ |= type == kDisconnect || (type == kRdmaSendClose && draft.value != 0) ||
+                          std::ranges::count(kPeerWideTypes, type) != 0 ||
+                          ((type == kCts || type == kRkeyUpdate) && damaged);
+  control_.Queue({type, conn_id, draft.value, draft.body});
 }
 
-RawPeer::Draft RawPeer::DraftOffer(Connection& connection, Input& input) const {
-  link::Features features =
-      stage_.rdma() ? kUsualFeatures & ~(input.OneIn(3) ? input.Below(4) : 0) : 0;
-  connection.checksummed = stage_.rdma() && !stage_.has_gpu() && input.OneIn(4);
+RawPeer::Draft RawPeer::DraftHandshake(Connection& connection, Input& input) const {
+  control::Features features =
+      env_.is_rdma() ? kUsualFeatures & ~(input.OneIn(3) ? input.Below(4) : 0) : 0;
+  connection.checksummed = env_.is_rdma() && !env_.has_gpu() && input.OneIn(4);
   if (connection.checksummed) features |= rdma::kChecksumFeature;
   Draft draft{connection.direction == Direction::kSend ? kAccept : kConnect, features};
   const uint32_t credits = input.OneIn(4) ? input.Byte() : kCredits;
-  const uint32_t largest = input.OneIn(4) ? input.Any<uint32_t>() : kEagerLimit;
+  const uint32_t max_size = input.OneIn(4) ? input.Any<uint32_t>() : kEagerLimit;
   if (draft.type == kConnect) {
-    Append(draft.body, stage_.dialect());
-  } else if (stage_.rdma()) {
-    Append(draft.body, rdma::Terms{credits, largest, stage_.has_gpu()});
+    Append(draft.body, env_.protocol_params());
+  } else if (env_.is_rdma()) {
+    Append(draft.body, rdma::ConnParams{credits, max_size, env_.has_gpu()});
   } else {
-    Append(draft.body, sendrecv::Terms{0, credits, largest});
+    Append(draft.body, sendrecv::ConnParams{0, credits, max_size});
   }
   return draft;
 }
 
 RawPeer::Draft RawPeer::DraftRdma(RecordType type, Connection& connection, Input& input) {
   const int tag = input.Tag();
-  rdma::Ordinal& next = connection.next_ordinals[tag];
+  rdma::MsgSeq& next = connection.next_seqs[tag];
   Draft draft{type, static_cast<uint32_t>(tag)};
   if (type == kEager) {
-    const rdma::Ordinal ordinal = TakeOrdinal(next, input);
+    const rdma::MsgSeq msg_seq = TakeMsgSeq(next, input);
     // A receiver that may have GPU memory accepts no message on credit.
-    Append(draft.body, rdma::EagerHeader{ordinal, input.OneIn(8) == stage_.has_gpu()});
+    Append(draft.body, rdma::EagerHeader{msg_seq, input.OneIn(8) == env_.has_gpu()});
     const uint32_t size = input.OneIn(16) ? input.Size() : input.Size() % (kEagerLimit + 1);
     const auto message = Pattern(input.Byte(), size);
     if (connection.checksummed) Append(draft.body, input.Near(Crc32c(message)));
     draft.body.insert(draft.body.end(), message.begin(), message.end());
-  } else if (type == kAdvert) {
-    const rdma::AdvertHeader header{TakeOrdinal(next, input), stage_.has_gpu() && input.OneIn(2),
-                                    input.Size(),
-                                    input.OneIn(4) ? rdma::Slot::kNone : rdma::Slot{input.Near(0)}};
+  } else if (type == kCts) {
+    const rdma::CtsHeader header{
+        TakeMsgSeq(next, input), env_.has_gpu() && input.OneIn(2), input.Size(),
+        input.OneIn(4) ? rdma::RecvId::kNone : rdma::RecvId{input.Near(0)}};
     Append(draft.body, header);
-    for (size_t rail = 0; header.size != 0 && rail < link_.rails(); ++rail) {
-      Append(draft.body, link_.port().target());
+    for (size_t rail = 0; header.size != 0 && rail < control_.rails(); ++rail) {
+      Append(draft.body, control_.endpoint().target());
     }
-  } else if (type == kWritten) {
-    const Connection::Advert advert = TakeAdvert(connection, input);
-    draft.value = static_cast<uint32_t>(advert.tag);
-    Append(draft.body,
-           rdma::Written{advert.header.ordinal, static_cast<uint16_t>(input.Below(8) / 6),
-                         input.Near(advert.header.size), stage_.has_gpu() ? input.Near(1) : 0});
-  } else if (type == kWant) {
-    Append(draft.body, rdma::Want{next + input.Near(input.Byte())});
+  } else if (type == kFin) {
+    const Connection::CtsEntry cts = TakeCts(connection, input);
+    draft.value = static_cast<uint32_t>(cts.tag);
+    Append(draft.body, rdma::Fin{cts.header.seq, static_cast<uint16_t>(input.Below(8) / 6),
+                                 input.Near(cts.header.size), env_.has_gpu() ? input.Near(1) : 0});
+  } else if (type == kRdmaRts) {
+    Append(draft.body, rdma::Rts{next + input.Near(input.Byte())});
   } else {
-    draft.value = input.Near(type == kCredit ? 1 : connection.count);
+    draft.value = input.Near(type == kCreditReturn ? 1 : connection.count);
   }
   return draft;
 }
@@ -217,34 +219,34 @@ RawPeer::Draft RawPeer::DraftRdma(RecordType type, Connection& connection, Input
 RawPeer::Draft RawPeer::DraftRecovery(RecordType type, Connection& connection, Input& input) {
   // Prefers a CTS from the worker, as status queries and checksums need. Without one, names one of
   // our latest sequence numbers.
-  Connection::Advert advert{input.Tag(), {.slot = rdma::Slot::kNone}};
-  advert.header.ordinal = connection.next_ordinals[advert.tag] + (UINT16_MAX - input.Below(3));
-  if (!connection.adverts.empty()) advert = input.Pick(connection.adverts);
-  const rdma::AdvertHeader& header = advert.header;
+  Connection::CtsEntry cts{input.Tag(), {.recv_id = rdma::RecvId::kNone}};
+  cts.header.seq = connection.next_seqs[cts.tag] + (UINT16_MAX - input.Below(3));
+  if (!connection.cts_queue.empty()) cts = input.Pick(connection.cts_queue);
+  const rdma::CtsHeader& header = cts.header;
   const auto rail = static_cast<uint16_t>(input.Near(0));
-  Draft draft{type, static_cast<uint32_t>(advert.tag)};
-  if (type == kDoubt) {
-    Append(draft.body, rdma::Doubt{header.ordinal, 0, header.slot});
-  } else if (type == kStanding) {
-    Append(draft.body, rdma::Standing{header.ordinal, input.OneIn(4), input.OneIn(2)});
-  } else if (type == kRetarget) {
-    Append(draft.body, rdma::Retarget{header.ordinal, rail, 0, link_.port().target()});
+  Draft draft{type, static_cast<uint32_t>(cts.tag)};
+  if (type == kWriteStatusQuery) {
+    Append(draft.body, rdma::WriteStatusQuery{header.seq, 0, header.recv_id});
+  } else if (type == kWriteStatus) {
+    Append(draft.body, rdma::WriteStatus{header.seq, input.OneIn(4), input.OneIn(2)});
+  } else if (type == kRkeyUpdate) {
+    Append(draft.body, rdma::RkeyUpdate{header.seq, rail, 0, control_.endpoint().target()});
   } else {
     Append(draft.body,
-           rdma::PieceSum{header.ordinal, rail, input.Near(0), input.Near(header.size), 0});
+           rdma::StripeChecksum{header.seq, rail, input.Near(0), input.Near(header.size), 0});
   }
   return draft;
 }
 
-RawPeer::Draft RawPeer::DraftOfPaths(RecordType type, Input& input) {
+RawPeer::Draft RawPeer::DraftPathRecord(RecordType type, Input& input) {
   const auto rail = [&input] { return static_cast<uint8_t>(input.Near(input.Below(2))); };
-  const link::RailEpoch epoch{rail(), link::Epoch{input.Near(input.Below(4))}};
+  const control::RailEpoch epoch{rail(), control::Epoch{input.Near(input.Below(4))}};
   Draft draft{type};
-  if (type == kPathOut) {
-    Append(draft.body, link::PathOut{{rail(), rail()}, {rail(), rail()}, input.Byte()});
-  } else if (type == kEpoch) {
+  if (type == kPathDown) {
+    Append(draft.body, control::PathDown{{rail(), rail()}, {rail(), rail()}, input.Byte()});
+  } else if (type == kEpochUpdate) {
     Append(draft.body,
-           link::EpochChange{epoch, link::WireAddress::From(link_.ClaimedAddress(input))});
+           control::EpochUpdate{epoch, control::WireAddress::From(control_.ClaimedAddress(input))});
   } else {
     Append(draft.body, epoch);
   }
@@ -253,35 +255,36 @@ RawPeer::Draft RawPeer::DraftOfPaths(RecordType type, Input& input) {
 
 RawPeer::Draft RawPeer::DraftSendrecv(RecordType type, Connection& connection, Input& input) const {
   Draft draft{type, input.Near(connection.count)};
-  if (type == kPosted) {
+  if (type == kRecvPosted) {
     connection.count += 1 + input.Below(3);
     do {
       Append(draft.body,
-             sendrecv::Grant{TokenFor(connection, input), input.Near(connection.count)});
+             sendrecv::PostedCount{ConnIdFor(connection, input), input.Near(connection.count)});
     } while (draft.body.size() < kEagerLimit && input.OneIn(8));
-  } else if (type == kSizes) {
+  } else if (type == kRecvSizes) {
     for (uint32_t left = 1 + input.Below(3); left != 0; --left, ++draft.value, ++connection.count) {
       Append(draft.body, input.Near(input.Size()));
     }
-  } else if (type == kAsk || type == kAskSizes) {
+  } else if (type == kRts || type == kRtsWithSizes) {
     draft.value += input.Byte();
-  } else if (type == kTooLong) {
+  } else if (type == kTruncated) {
     ++connection.count;
   }
   return draft;
 }
 
-void RawPeer::Hear(const link::Record& record) {
-  if (record.type == kConfirm) round_to_confirm_ = record.value;
-  const auto connection = std::ranges::find(connections_, record.token, &Connection::token);
+void RawPeer::OnRecord(const control::Record& record) {
+  if (record.type == kAckRequest) ack_round_ = record.value;
+  const auto connection = std::ranges::find(connections_, record.conn_id, &Connection::conn_id);
   if (connection == connections_.end()) return;
-  connection->called |= record.type == kConnect;
+  connection->connect_seen |= record.type == kConnect;
   auto body = record.body;
-  if (record.type == kAccept && !stage_.rdma()) {
-    connection->tag_prefix = Consume<sendrecv::Terms>(body).value_or(sendrecv::Terms{}).tag_prefix;
-  } else if (record.type == kAdvert) {
-    if (const auto header = Consume<rdma::AdvertHeader>(body)) {
-      connection->adverts.push_back({static_cast<int>(record.value), *header});
+  if (record.type == kAccept && !env_.is_rdma()) {
+    connection->tag_prefix =
+        ReadPod<sendrecv::ConnParams>(body).value_or(sendrecv::ConnParams{}).tag_prefix;
+  } else if (record.type == kCts) {
+    if (const auto header = ReadPod<rdma::CtsHeader>(body)) {
+      connection->cts_queue.push_back({static_cast<int>(record.value), *header});
     }
   }
 }

@@ -9,13 +9,13 @@
 #include <span>
 
 #include "absl/time/time.h"
-#include "tests/sim/dice.h"
+#include "tests/sim/rng.h"
 
 namespace weft::fuzz {
 namespace {
 
-constexpr Duration kPerReading = std::chrono::microseconds(10);
-constexpr Duration kShortestSleep = std::chrono::milliseconds(50);
+constexpr Duration kTimePerRead = std::chrono::microseconds(10);
+constexpr Duration kMinSleep = std::chrono::milliseconds(50);
 
 VirtualClock*& Current() {
   static constinit thread_local VirtualClock* clock = nullptr;
@@ -30,11 +30,11 @@ VirtualClock::~VirtualClock() { Current() = nullptr; }
 
 VirtualClock* VirtualClock::OfThisThread() { return Current(); }
 
-Duration VirtualClock::Read() { return now_ += kPerReading; }
+Duration VirtualClock::Read() { return now_ += kTimePerRead; }
 
-void VirtualClock::Sleep(Duration duration) { now_ += std::max(duration, kShortestSleep); }
+void VirtualClock::Sleep(Duration duration) { now_ += std::max(duration, kMinSleep); }
 
-uint64_t VirtualClock::RandomWord() { return sim::Scramble(++words_); }
+uint64_t VirtualClock::RandomU64() { return sim::Mix64(++random_counter_); }
 
 }  // namespace weft::fuzz
 
@@ -72,7 +72,7 @@ int getentropy(void* bytes, size_t size) {
   VirtualClock* clock = VirtualClock::OfThisThread();
   if (clock == nullptr) return syscall(SYS_getrandom, bytes, size, 0) < 0 ? -1 : 0;
   for (std::byte& byte : std::span(static_cast<std::byte*>(bytes), size)) {
-    byte = static_cast<std::byte>(clock->RandomWord());
+    byte = static_cast<std::byte>(clock->RandomU64());
   }
   return 0;
 }

@@ -8,7 +8,7 @@ namespace {
 using traffic::kLarge;
 using traffic::kSmall;
 
-using Flush = WithGpus;
+using GdrFlush = WithGpus;
 
 uint64_t ReadsOn(std::initializer_list<int> nics) {
   uint64_t reads = 0;
@@ -17,8 +17,8 @@ uint64_t ReadsOn(std::initializer_list<int> nics) {
 }
 
 // A message has arrived in GPU memory.
-struct Arrival {
-  Arrival() { EXPECT_TRUE(connection.Carries(kLarge)); }
+struct ReceivedMessage {
+  ReceivedMessage() { EXPECT_TRUE(connection.TryTransfer(kLarge)); }
 
   void* StartFlush() {
     void* request = nullptr;
@@ -29,22 +29,22 @@ struct Arrival {
   GpuHost alice{0};
   GpuHost bob{2};
   const Connection connection{alice, bob, kLarge};
-  End& receiver = *connection.receiver;
+  TestComm& receiver = *connection.receiver;
 };
 
-TEST_F(Flush, ReadsOnceThroughTheNicThatWrote) {
+TEST_F(GdrFlush, ReadsOnceThroughTheNicThatWrote) {
   SimulateGpuProtocols([] {
-    Arrival arrival;
-    EXPECT_TRUE(HasUnflushedWrites(arrival.receiver));
+    ReceivedMessage received;
+    EXPECT_TRUE(HasUnflushedWrites(received.receiver));
     const uint64_t before = ReadsOn({2, 3});
-    arrival.receiver.Flush({{0, kLarge, 0}});
-    EXPECT_FALSE(HasUnflushedWrites(arrival.receiver));
+    received.receiver.Flush({{0, kLarge, 0}});
+    EXPECT_FALSE(HasUnflushedWrites(received.receiver));
     EXPECT_EQ(ReadsOn({2, 3}) - before, 1);
-    EXPECT_TRUE(arrival.receiver.Holds(0, kLarge, 1));
+    EXPECT_TRUE(received.receiver.HasPattern(0, kLarge, 1));
   });
 }
 
-TEST_F(Flush, ReadsOnEveryRailThatWasWrittenAndOnNoOther) {
+TEST_F(GdrFlush, ReadsOnEveryRailThatWasWrittenAndOnNoOther) {
   Simulate([] {
     GpuHost alice{0, 1, 2, 3};
     GpuHost bob{4, 5, 6, 7};
@@ -53,7 +53,7 @@ TEST_F(Flush, ReadsOnEveryRailThatWasWrittenAndOnNoOther) {
     std::set<size_t> counts;
     for (const size_t size : {size_t{1}, kSmall, kLarge, kMiB, kSmall}) {
       const WriteLog log;
-      EXPECT_TRUE(connection.Carries(size));
+      EXPECT_TRUE(connection.TryTransfer(size));
       const uint64_t before = ReadsOn({4, 5, 6, 7});
       connection.receiver->Flush({{0, size, 0}});
       EXPECT_FALSE(HasUnflushedWrites(*connection.receiver)) << size;
@@ -64,18 +64,18 @@ TEST_F(Flush, ReadsOnEveryRailThatWasWrittenAndOnNoOther) {
   });
 }
 
-TEST_F(Flush, CoversEachBufferOfAGroupThoughSomeAreEmpty) {
-  const ScopedVariable stripes("WEFT_MIN_STRIPE_SIZE", "4K");
+TEST_F(GdrFlush, CoversEachBufferOfAGroupThoughSomeAreEmpty) {
+  const ScopedEnv stripes("WEFT_MIN_STRIPE_SIZE", "4K");
   Simulate([] {
     GpuHost alice{0, 1};
     GpuHost bob{2, 3};
     const Connection connection(alice, bob, 4 * kLarge);
     LetSettle();
-    const std::vector<Place> group = {
+    const std::vector<RecvSlot> group = {
         {0, 0, 0}, {0, kSmall, 1}, {kLarge, kLarge, 2}, {2 * kLarge, 0, 3}};
     void* receive = connection.receiver->PostGroup(group);
-    for (const Place& place : group) {
-      connection.sender->Complete(connection.sender->Send(place.offset, place.size, 1, place.tag));
+    for (const RecvSlot& slot : group) {
+      connection.sender->Complete(connection.sender->Send(slot.offset, slot.size, 1, slot.tag));
     }
     connection.receiver->CompleteGroup(receive, group.size());
     connection.receiver->Flush(group);
@@ -84,7 +84,7 @@ TEST_F(Flush, CoversEachBufferOfAGroupThoughSomeAreEmpty) {
   });
 }
 
-TEST_F(Flush, OfHostMemoryOrOfNothingIsDoneAtOnce) {
+TEST_F(GdrFlush, OfHostMemoryOrOfNothingIsDoneAtOnce) {
   SimulateGpuProtocols([] {
     for (const auto& [memory, size] : {std::pair(Memory::kHost, kKiB), {Memory::kGpu, 0}}) {
       GpuHost alice({0}, memory);
@@ -96,184 +96,185 @@ TEST_F(Flush, OfHostMemoryOrOfNothingIsDoneAtOnce) {
   });
 }
 
-TEST_F(Flush, ManyAtOnceAllEnd) {
+TEST_F(GdrFlush, ManyAtOnceAllEnd) {
   SimulateGpuProtocols([] {
-    Arrival arrival;
+    ReceivedMessage received;
     std::vector<void*> flushes(700);
-    for (void*& flush : flushes) flush = arrival.StartFlush();
-    for (void* flush : flushes) EXPECT_EQ(Outcome(arrival.receiver, flush), Result::kSuccess);
+    for (void*& flush : flushes) flush = received.StartFlush();
+    for (void* flush : flushes) EXPECT_EQ(AwaitResult(received.receiver, flush), Result::kSuccess);
     EXPECT_EQ(ReadsOn({2}), flushes.size());
   });
 }
 
-TEST_F(Flush, IsCudasWhenChosen) {
-  const ScopedVariable chosen("OFI_NCCL_CUDA_FLUSH_ENABLE", "1");
+TEST_F(GdrFlush, UsesCudaWhenChosen) {
+  const ScopedEnv chosen("OFI_NCCL_CUDA_FLUSH_ENABLE", "1");
   SimulateGpuProtocols([] {
-    Arrival arrival;
+    ReceivedMessage received;
     EXPECT_THAT(TakeSummary(), testing::HasSubstr("flush by CUDA"));
     cuda::Driver().TakeCalls();
-    EXPECT_EQ(arrival.StartFlush(), nullptr);
-    EXPECT_FALSE(HasUnflushedWrites(arrival.receiver));
+    EXPECT_EQ(received.StartFlush(), nullptr);
+    EXPECT_FALSE(HasUnflushedWrites(received.receiver));
     EXPECT_THAT(cuda::Driver().TakeCalls(), testing::ElementsAre("cuFlushGPUDirectRDMAWrites"));
     EXPECT_EQ(ReadsOn({2}), 0);
 
     cuda::Driver().Reset({.failing_call = "cuFlushGPUDirectRDMAWrites"});
     void* request = nullptr;
-    EXPECT_NE(arrival.receiver.TryFlush({{0, kLarge, 0}}, &request), Result::kSuccess);
+    EXPECT_NE(received.receiver.TryFlush({{0, kLarge, 0}}, &request), Result::kSuccess);
     EXPECT_THAT(TakeWarnings(), OneWarningWith("cuFlushGPUDirectRDMAWrites"));
     cuda::Driver().Reset({});
   });
 }
 
-TEST_F(Flush, ReadsIfCudasIsChosenButMissing) {
-  const ScopedVariable chosen("WEFT_CUDA_FLUSH_ENABLE", "1");
+TEST_F(GdrFlush, ReadsIfTheCudaFlushIsChosenButMissing) {
+  const ScopedEnv chosen("WEFT_CUDA_FLUSH_ENABLE", "1");
   cuda::Driver().Reset({.can_flush = false});
-  SimulateGpuProtocolsAfresh([] {
-    Arrival arrival;
+  SimulateGpuProtocolsInChild([] {
+    ReceivedMessage received;
     EXPECT_THAT(TakeWarnings(), OneWarningWith("WEFT_CUDA_FLUSH_ENABLE has no effect"));
-    arrival.receiver.Flush({{0, kLarge, 0}});
-    EXPECT_FALSE(HasUnflushedWrites(arrival.receiver));
+    received.receiver.Flush({{0, kLarge, 0}});
+    EXPECT_FALSE(HasUnflushedWrites(received.receiver));
   });
 }
 
-TEST_F(Flush, CanBeTurnedOff) {
-  const ScopedVariable off("OFI_NCCL_GDR_FLUSH_DISABLE", "1");
+TEST_F(GdrFlush, CanBeTurnedOff) {
+  const ScopedEnv off("OFI_NCCL_GDR_FLUSH_DISABLE", "1");
   SimulateGpuProtocols([] {
-    Arrival arrival;
+    ReceivedMessage received;
     EXPECT_THAT(TakeSummary(), testing::HasSubstr("no flush"));
-    EXPECT_EQ(arrival.StartFlush(), nullptr);
-    EXPECT_TRUE(HasUnflushedWrites(arrival.receiver));
+    EXPECT_EQ(received.StartFlush(), nullptr);
+    EXPECT_TRUE(HasUnflushedWrites(received.receiver));
   });
 }
 
-TEST_F(Flush, ReadsAsSoonAsABusyRailAllowsThoughTheRankIsAway) {
-  SimulateAfresh([] {
-    Arrival arrival;
+TEST_F(GdrFlush, ReadsAsSoonAsABusyRailAllowsThoughTheRankMakesNoCall) {
+  SimulateInChild([] {
+    ReceivedMessage received;
     Simulator().SetFaults({.busy = 1});
-    void* flush = arrival.StartFlush();
+    void* flush = received.StartFlush();
     std::this_thread::sleep_for(milliseconds(400));
     Simulator().SetFaults(sim::kNoFaults);
     std::this_thread::sleep_for(milliseconds(4));
-    EXPECT_FALSE(HasUnflushedWrites(arrival.receiver));
-    EXPECT_EQ(Outcome(arrival.receiver, flush), Result::kSuccess);
+    EXPECT_FALSE(HasUnflushedWrites(received.receiver));
+    EXPECT_EQ(AwaitResult(received.receiver, flush), Result::kSuccess);
   });
 }
 
-TEST_F(Flush, IsCudasOnceItsRailHasDiedAfterTheWrite) {
-  SimulateAfresh([] {
-    Arrival arrival;
+TEST_F(GdrFlush, UsesCudaOnceItsRailHasDiedAfterTheWrite) {
+  SimulateInChild([] {
+    ReceivedMessage received;
     SetNic(2, PathState::kSilent);
-    EXPECT_EQ(Outcome(arrival.receiver, arrival.StartFlush()), Result::kSuccess);
-    EXPECT_FALSE(HasUnflushedWrites(arrival.receiver));
+    EXPECT_EQ(AwaitResult(received.receiver, received.StartFlush()), Result::kSuccess);
+    EXPECT_FALSE(HasUnflushedWrites(received.receiver));
     EXPECT_THAT(TakeWarnings(), testing::Contains(testing::HasSubstr("CUDA flushes instead")));
-    EXPECT_TRUE(arrival.connection.Carries(kLarge, 2));
-    arrival.receiver.Flush({{0, kLarge, 0}});
+    EXPECT_TRUE(received.connection.TryTransfer(kLarge, 2));
+    received.receiver.Flush({{0, kLarge, 0}});
     EXPECT_EQ(ReadsOn({3}), 1);
     TakeWarnings();
   });
 }
 
-TEST_F(Flush, WaitsOnlyOnceForANicThatWritesButNeverReads) {
-  SimulateGpuProtocolsAfresh([] {
-    Arrival arrival;
-    Simulator().SetRefusals(2, {.reads = true});
+TEST_F(GdrFlush, WaitsOnlyOnceForANicThatWritesButNeverReads) {
+  SimulateGpuProtocolsInChild([] {
+    ReceivedMessage received;
+    Simulator().SetInjectedErrors(2, {.reads = true});
     const Instant start = Clock::now();
     for (int message = 0; message < 30; ++message) {
-      EXPECT_TRUE(arrival.connection.Carries(kLarge));
-      EXPECT_EQ(Outcome(arrival.receiver, arrival.StartFlush()), Result::kSuccess);
-      EXPECT_FALSE(HasUnflushedWrites(arrival.receiver));
+      EXPECT_TRUE(received.connection.TryTransfer(kLarge));
+      EXPECT_EQ(AwaitResult(received.receiver, received.StartFlush()), Result::kSuccess);
+      EXPECT_FALSE(HasUnflushedWrites(received.receiver));
     }
     EXPECT_LT(Clock::now() - start, seconds(1));
     EXPECT_THAT(TakeWarnings(), OneWarningWith("CUDA flushes instead"));
 
-    Simulator().SetRefusals(2, {});
+    Simulator().SetInjectedErrors(2, {});
     std::this_thread::sleep_for(seconds(1));
-    arrival.receiver.Flush({{0, kLarge, 0}});
+    received.receiver.Flush({{0, kLarge, 0}});
     std::this_thread::sleep_for(seconds(1));
     cuda::Driver().TakeCalls();
-    arrival.receiver.Flush({{0, kLarge, 0}});
+    received.receiver.Flush({{0, kLarge, 0}});
     EXPECT_THAT(cuda::Driver().TakeCalls(), testing::IsEmpty());
   });
 }
 
 // Three variants: the GPU lacks CUDA's flush, the call fails, or the call would do nothing.
-void SimulateWithoutCudasFlush(const std::function<void()>& scenario) {
+void SimulateWithoutCudaFlush(const std::function<void()>& scenario) {
   cuda::Driver().Reset({.can_flush = false});
-  SimulateGpuProtocolsAfresh(scenario);
+  SimulateGpuProtocolsInChild(scenario);
   cuda::Driver().Reset({.failing_call = "cuFlushGPUDirectRDMAWrites"});
-  SimulateAfresh(scenario);
+  SimulateInChild(scenario);
   cuda::Driver().Reset({});
-  const ScopedVariable coherent("TEST_GPU_IS_COHERENT", "1");
-  SimulateAfresh(scenario);
+  const ScopedEnv coherent("TEST_GPU_IS_COHERENT", "1");
+  SimulateInChild(scenario);
 }
 
-TEST_F(Flush, WithoutCudasWaitsForItsRail) {
-  SimulateWithoutCudasFlush([] {
-    Arrival arrival;
-    Simulator().SetRefusals(2, {.reads = true});
-    void* flush = arrival.StartFlush();
+TEST_F(GdrFlush, WithoutTheCudaFlushWaitsForItsRail) {
+  SimulateWithoutCudaFlush([] {
+    ReceivedMessage received;
+    Simulator().SetInjectedErrors(2, {.reads = true});
+    void* flush = received.StartFlush();
     for (int second = 0; second < 10; ++second) {
       std::this_thread::sleep_for(seconds(1));
-      ASSERT_FALSE(arrival.receiver.Test(flush));
+      ASSERT_FALSE(received.receiver.Test(flush));
     }
-    Simulator().SetRefusals(2, {});
-    EXPECT_EQ(Outcome(arrival.receiver, flush), Result::kSuccess);
-    EXPECT_FALSE(HasUnflushedWrites(arrival.receiver));
+    Simulator().SetInjectedErrors(2, {});
+    EXPECT_EQ(AwaitResult(received.receiver, flush), Result::kSuccess);
+    EXPECT_FALSE(HasUnflushedWrites(received.receiver));
   });
 }
 
-TEST_F(Flush, WithoutCudasFailsAtThePeerTimeout) {
-  const ScopedVariable timeout("WEFT_PEER_TIMEOUT", "5s");
-  SimulateWithoutCudasFlush([] {
-    Arrival arrival;
-    Simulator().SetRefusals(2, {.reads = true});
+TEST_F(GdrFlush, WithoutTheCudaFlushFailsAtThePeerTimeout) {
+  const ScopedEnv timeout("WEFT_PEER_TIMEOUT", "5s");
+  SimulateWithoutCudaFlush([] {
+    ReceivedMessage received;
+    Simulator().SetInjectedErrors(2, {.reads = true});
     const Instant start = Clock::now();
-    EXPECT_EQ(Outcome(arrival.receiver, arrival.StartFlush()), Result::kSystemError);
+    EXPECT_EQ(AwaitResult(received.receiver, received.StartFlush()), Result::kSystemError);
     EXPECT_NEAR(InSeconds(Clock::now() - start), 5, 0.5);
     EXPECT_THAT(TakeWarnings(), OneWarningWith("a flush cannot read", "CUDA cannot flush"));
   });
 }
 
 // Closing makes the buffer inaccessible, so a late read crashes.
-TEST_F(Flush, ThatIsNeverTestedEndsWithItsComm) {
+TEST_F(GdrFlush, ThatIsNeverTestedEndsWithItsComm) {
   for (const PathState state : {PathState::kOpen, PathState::kSilent}) {
-    SimulateGpuProtocolsAfresh([state] {
-      Arrival arrival;
-      const Connection bystander(arrival.alice, arrival.bob, kLarge);
+    SimulateGpuProtocolsInChild([state] {
+      ReceivedMessage received;
+      const Connection unrelated(received.alice, received.bob, kLarge);
       Simulator().SetPath(2, 2, state);
-      EXPECT_NE(arrival.StartFlush(), nullptr);
-      arrival.receiver.Close();
+      EXPECT_NE(received.StartFlush(), nullptr);
+      received.receiver.Close();
       Simulator().SetPath(2, 2, PathState::kOpen);
       LetSettle();
-      EXPECT_TRUE(bystander.Carries(kLarge));
-      bystander.receiver->Flush({{0, kLarge, 0}});
-      EXPECT_FALSE(HasUnflushedWrites(*bystander.receiver));
+      EXPECT_TRUE(unrelated.TryTransfer(kLarge));
+      unrelated.receiver->Flush({{0, kLarge, 0}});
+      EXPECT_FALSE(HasUnflushedWrites(*unrelated.receiver));
       EXPECT_LE(TakeWarnings().size(), state == PathState::kOpen ? 0 : 1);
     });
   }
 }
 
-TEST_F(Flush, WithAnotherRanksHandleForHostMemoryIsRefused) {
+TEST_F(GdrFlush, WithAnotherRanksHandleForHostMemoryIsRefused) {
   SimulateGpuProtocols([] {
-    Arrival arrival;
+    ReceivedMessage received;
     Host carol{4};
     const Connection other(carol, carol, kLarge);
-    const std::array<Plugin::Buffer, 1> buffers = {
-        {{.data = arrival.receiver.address(), .size = kLarge, .memory = other.receiver->memory()}}};
+    const std::array<Plugin::Buffer, 1> buffers = {{{.data = received.receiver.address(),
+                                                     .size = kLarge,
+                                                     .mhandle = other.receiver->mhandle()}}};
     void* request = nullptr;
-    EXPECT_EQ(arrival.bob.plugin().Flush(arrival.receiver.comm(), buffers, &request),
+    EXPECT_EQ(received.bob.plugin().Flush(received.receiver.comm(), buffers, &request),
               Result::kInvalidArgument);
     EXPECT_THAT(TakeWarnings(), OneWarningWith("the memory handle of another comm"));
   });
 }
 
-TEST_F(Flush, OutsideItsRegistrationOrOnASenderIsRefused) {
+TEST_F(GdrFlush, OutsideItsRegistrationOrOnASenderIsRefused) {
   SimulateGpuProtocols([] {
-    Arrival arrival;
+    ReceivedMessage received;
     void* request = nullptr;
-    EXPECT_EQ(arrival.receiver.TryFlush({{1, kLarge, 0}}, &request), Result::kInvalidArgument);
+    EXPECT_EQ(received.receiver.TryFlush({{1, kLarge, 0}}, &request), Result::kInvalidArgument);
     EXPECT_THAT(TakeWarnings(), OneWarningWith("lies outside"));
-    EXPECT_NE(arrival.connection.sender->TryFlush({{0, kLarge, 0}}, &request), Result::kSuccess);
+    EXPECT_NE(received.connection.sender->TryFlush({{0, kLarge, 0}}, &request), Result::kSuccess);
     EXPECT_EQ(TakeWarnings().size(), 1);
     EXPECT_EQ(request, nullptr);
   });

@@ -11,12 +11,12 @@ using traffic::kSmall;
 using Transfer = WithGpus;
 
 class Failover : public WithGpus {
-  const ScopedVariable stripes_{"WEFT_MIN_STRIPE_SIZE", "4K"};
+  const ScopedEnv stripes_{"WEFT_MIN_STRIPE_SIZE", "4K"};
 };
 
 constexpr std::array kMemories = {Memory::kHost, Memory::kGpu, Memory::kDmaBuf};
 
-void ExpectEverySizeToArrive(End& sender, End& receiver) {
+void ExpectEverySizeToArrive(TestComm& sender, TestComm& receiver) {
   uint64_t seed = 0;
   for (const size_t size : {size_t{0}, size_t{1}, kSmall, 4 * kKiB, kLarge, 300 * kKiB}) {
     for (const bool send_first : {false, true}) {
@@ -29,13 +29,13 @@ void ExpectEverySizeToArrive(End& sender, End& receiver) {
       EXPECT_EQ(receiver.Complete(receive), size);
       EXPECT_EQ(sender.Complete(send), size);
       receiver.Flush({{3, size, 0}});
-      EXPECT_TRUE(receiver.Holds(3, size, seed));
-      EXPECT_TRUE(receiver.Holds(3 + size, 200, 77));
+      EXPECT_TRUE(receiver.HasPattern(3, size, seed));
+      EXPECT_TRUE(receiver.HasPattern(3 + size, 200, 77));
     }
   }
 }
 
-TEST_F(Transfer, EveryKindOfMemoryMeetsEveryOtherWithoutACallOfCuda) {
+TEST_F(Transfer, WorksBetweenAllKindsOfMemoryWithoutACudaCall) {
   SimulateGpuProtocols([] {
     Host alice{0};
     Host bob{2};
@@ -54,23 +54,23 @@ TEST_F(Transfer, EveryKindOfMemoryMeetsEveryOtherWithoutACallOfCuda) {
 }
 
 // Under NCCL's LL protocols, a kernel may read the GPU buffer at any time.
-TEST_F(Transfer, OnlyFinalPayloadLandsAndEachLineInOnePiece) {
+TEST_F(Transfer, OnlyFinalPayloadLandsAndEach128ByteLineInOneWrite) {
   Simulate([] {
-    RefuseOnEveryNic({.order = false});
+    InjectErrorsOnEveryNic({.in_order_128 = false});
     GpuHost alice{0, 1};
-    const bool promises_lines = absl::StrContains(TakeSummary(), "LL128");
-    EXPECT_EQ(promises_lines, Personality() == "efa" || Personality() == "efa-direct");
+    const bool ll128_safe = absl::StrContains(TakeSummary(), "LL128");
+    EXPECT_EQ(ll128_safe, SimModelName() == "efa" || SimModelName() == "efa-direct");
     GpuHost bob{2, 3};
     const Connection connection(alice, bob, 600 * kKiB);
     const WriteLog log;
     for (const size_t size : {size_t{128}, kLarge + 128, 600 * kKiB}) {
-      EXPECT_TRUE(connection.Carries(size));
+      EXPECT_TRUE(connection.TryTransfer(size));
     }
     EXPECT_EQ(log.Routes().size(), 2);
     size_t written = 0;
     for (const sim::LandedWrite& write : log.writes) {
       EXPECT_EQ((write.target - connection.receiver->address()) % 128, 0);
-      EXPECT_EQ(write.in_order, promises_lines);
+      EXPECT_EQ(write.in_order, ll128_safe);
       written += write.length;
     }
     EXPECT_EQ(written, 128 + kLarge + 128 + 600 * kKiB);
@@ -90,13 +90,13 @@ TEST_F(Transfer, ASmallSendIsNotDoneBeforeItsBufferIsKnownAndThenOutlivesItsSend
     LetSettle();
     EXPECT_FALSE(connection.sender->Test(send).has_value());
 
-    const Block block(kKiB, Memory::kGpu);
+    const MemoryBuffer block(kKiB, Memory::kGpu);
     void* comm = connection.receiver->comm();
     void* handle = nullptr;
     void* receive = nullptr;
     Must(block.Register(bob.plugin(), comm, &handle));
     Must(bob.plugin().Receive(comm, block.address(), kKiB, handle, &receive));
-    EXPECT_EQ(Outcome(*connection.sender, send), Result::kSuccess);
+    EXPECT_EQ(AwaitResult(*connection.sender, send), Result::kSuccess);
     connection.sender.reset();
     alice.reset();
     LetSettle();
@@ -110,28 +110,28 @@ TEST_F(Transfer, ASmallSendIsNotDoneBeforeItsBufferIsKnownAndThenOutlivesItsSend
 TEST_F(Failover, KeepsGpuTrafficExactAndItsOrderPromised) {
   for (const Memory memory : {Memory::kGpu, Memory::kDmaBuf}) {
     Simulate([memory] {
-      RefuseOnEveryNic({.order = false});
+      InjectErrorsOnEveryNic({.in_order_128 = false});
       GpuHost alice({0, 1}, memory);
-      const bool promises_lines = absl::StrContains(TakeSummary(), "LL128");
+      const bool ll128_safe = absl::StrContains(TakeSummary(), "LL128");
       GpuHost bob({2, 3}, memory);
       traffic::Traffic traffic(alice, bob);
       const traffic::Routes all = traffic.RoutesInUse();
       const uint64_t endpoints = Simulator().CountersOf(2).endpoints_opened;
       SetNic(0, PathState::kBrokenForWrites);
       traffic.RunFor(seconds(3));
-      EXPECT_LT(traffic.TakeLongestGap(), traffic::kLongestFailover);
+      EXPECT_LT(traffic.TakeLongestGap(), traffic::kMaxFailoverSeconds);
       EXPECT_GT(Simulator().CountersOf(2).endpoints_opened, endpoints);
       SetNic(0, PathState::kOpen);
       traffic.RunFor(seconds(12));
       const WriteLog log;
       traffic.RunFor(milliseconds(400));
       EXPECT_EQ(log.Routes(), all);
-      for (const sim::LandedWrite& write : log.writes) EXPECT_EQ(write.in_order, promises_lines);
+      for (const sim::LandedWrite& write : log.writes) EXPECT_EQ(write.in_order, ll128_safe);
     });
   }
 }
 
-TEST_F(Failover, LeavesAFencedRailAbleToFlush) {
+TEST_F(Failover, LeavesARailAbleToFlushAfterAnEndpointReset) {
   Simulate([] {
     GpuHost alice{0, 1};
     GpuHost bob{2, 3};
@@ -139,7 +139,7 @@ TEST_F(Failover, LeavesAFencedRailAbleToFlush) {
     const auto expect_flush_over_both_rails = [&] {
       SecondsUntil([&] {
         const WriteLog log;
-        EXPECT_TRUE(connection.Carries(kLarge));
+        EXPECT_TRUE(connection.TryTransfer(kLarge));
         return log.Routes() == traffic::Routes{{0, 2}, {1, 3}};
       });
       connection.receiver->Flush({{0, kLarge, 0}});
@@ -148,7 +148,7 @@ TEST_F(Failover, LeavesAFencedRailAbleToFlush) {
     expect_flush_over_both_rails();
     const uint64_t endpoints = Simulator().CountersOf(2).endpoints_opened;
     Simulator().SetPath(0, 2, PathState::kBrokenForWrites);
-    EXPECT_TRUE(connection.Carries(kLarge));
+    EXPECT_TRUE(connection.TryTransfer(kLarge));
     Simulator().SetPath(0, 2, PathState::kOpen);
     EXPECT_GT(Simulator().CountersOf(2).endpoints_opened, endpoints);
     expect_flush_over_both_rails();
@@ -157,12 +157,12 @@ TEST_F(Failover, LeavesAFencedRailAbleToFlush) {
 }
 
 // The stand-in driver aborts the process if the progress thread calls it.
-TEST_F(Failover, OfARankThatIsAwayWaitsWithCudaForItsReturn) {
+TEST_F(Failover, OfARankThatMakesNoCallDefersCudaCallsToItsNextCall) {
   Simulate([] {
     GpuHost alice{0, 1};
     GpuHost bob{2, 3};
     const Connection connection(alice, bob, kLarge);
-    EXPECT_TRUE(connection.Carries(kLarge));
+    EXPECT_TRUE(connection.TryTransfer(kLarge));
     void* receive = connection.receiver->Post(0, kLarge);
     // Keeps GPU memory in use after the other rail has delivered the first message.
     void* later = connection.receiver->Post(0, 0);
@@ -173,14 +173,14 @@ TEST_F(Failover, OfARankThatIsAwayWaitsWithCudaForItsReturn) {
     LetSettle();
     // Only verbs and efa-direct can reset meanwhile, because their MRs survive the reset.
     EXPECT_EQ(Simulator().CountersOf(2).endpoints_opened == endpoints,
-              Personality() != "verbs" && Personality() != "efa-direct");
+              SimModelName() != "verbs" && SimModelName() != "efa-direct");
     Simulator().SetPath(0, 2, PathState::kOpen);
-    EXPECT_EQ(Outcome(*connection.sender, send), Result::kSuccess);
-    EXPECT_EQ(Outcome(*connection.receiver, receive), Result::kSuccess);
-    EXPECT_TRUE(connection.receiver->Holds(0, kLarge, 2));
-    EXPECT_EQ(Outcome(*connection.sender, connection.sender->Post(0, 0)), Result::kSuccess);
-    EXPECT_EQ(Outcome(*connection.receiver, later), Result::kSuccess);
-    EXPECT_TRUE(connection.Carries(kLarge, 3));
+    EXPECT_EQ(AwaitResult(*connection.sender, send), Result::kSuccess);
+    EXPECT_EQ(AwaitResult(*connection.receiver, receive), Result::kSuccess);
+    EXPECT_TRUE(connection.receiver->HasPattern(0, kLarge, 2));
+    EXPECT_EQ(AwaitResult(*connection.sender, connection.sender->Post(0, 0)), Result::kSuccess);
+    EXPECT_EQ(AwaitResult(*connection.receiver, later), Result::kSuccess);
+    EXPECT_TRUE(connection.TryTransfer(kLarge, 3));
     EXPECT_THAT(TakeWarnings(), testing::Each(testing::HasSubstr("rail ")));
   });
 }

@@ -23,40 +23,40 @@ struct GpuHost : Host {
 };
 
 // On verbs only rdma has GPUDirect.
-inline bool SendrecvReachesGpus() {
-  return Personality() != "efa-direct" && Personality() != "verbs";
+inline bool SendrecvHasGpuDirect() {
+  return SimModelName() != "efa-direct" && SimModelName() != "verbs";
 }
 
 inline void SimulateGpuProtocols(const std::function<void()>& scenario) {
   Simulate(scenario);
-  if (SendrecvReachesGpus()) SimulateWith("sendrecv", scenario);
+  if (SendrecvHasGpuDirect()) SimulateWith("sendrecv", scenario);
 }
 
 // For a scenario that expects a warning which is logged only once per process.
-inline void SimulateAfresh(const std::function<void()>& scenario) {
-  InChild([&] { Simulate(scenario); });
+inline void SimulateInChild(const std::function<void()>& scenario) {
+  RunInChild([&] { Simulate(scenario); });
 }
 
-inline void SimulateGpuProtocolsAfresh(const std::function<void()>& scenario) {
-  SimulateAfresh(scenario);
-  if (SendrecvReachesGpus()) InChild([&] { SimulateWith("sendrecv", scenario); });
+inline void SimulateGpuProtocolsInChild(const std::function<void()>& scenario) {
+  SimulateInChild(scenario);
+  if (SendrecvHasGpuDirect()) RunInChild([&] { SimulateWith("sendrecv", scenario); });
 }
 
-inline void RefuseOnEveryNic(const sim::Refusals& refusals) {
-  for (int nic = 0; nic < kNics; ++nic) Simulator().SetRefusals(nic, refusals);
+inline void InjectErrorsOnEveryNic(const sim::InjectedErrors& errors) {
+  for (int nic = 0; nic < kNics; ++nic) Simulator().SetInjectedErrors(nic, errors);
 }
 
-inline bool HasUnflushedWrites(const End& end) {
+inline bool HasUnflushedWrites(const TestComm& end) {
   return cuda::Driver().HasUnflushedWrites({end.address(), end.bytes().size()});
 }
 
 // Returns the summary line that the latest init logged.
 inline std::string TakeSummary() {
-  const std::vector<std::string> remarks = TakeRemarks();
-  const auto summary = std::find_if(remarks.rbegin(), remarks.rend(), [](const std::string& text) {
-    return absl::StrContains(text, ", GPUDirect ");
-  });
-  return summary == remarks.rend() ? "" : *summary;
+  const std::vector<std::string> info_lines = TakeInfoLogs();
+  const auto summary =
+      std::find_if(info_lines.rbegin(), info_lines.rend(),
+                   [](const std::string& text) { return absl::StrContains(text, ", GPUDirect "); });
+  return summary == info_lines.rend() ? "" : *summary;
 }
 
 }  // namespace weft::test

@@ -48,9 +48,9 @@ void Reduce(Job& job, size_t count) {
   MPI_Comm half = MPI_COMM_NULL;
   MPI_Comm_split(MPI_COMM_WORLD, job.rank % 2, 0, &half);
   std::vector<int64_t> sums(count);
-  std::vector<int64_t> least(count);
+  std::vector<int64_t> minima(count);
   MPI_Request request = MPI_REQUEST_NULL;
-  MPI_Iallreduce(own.data(), least.data(), static_cast<int>(count), MPI_INT64_T, MPI_MIN, half,
+  MPI_Iallreduce(own.data(), minima.data(), static_cast<int>(count), MPI_INT64_T, MPI_MIN, half,
                  &request);
   MPI_Allreduce(own.data(), sums.data(), static_cast<int>(count), MPI_INT64_T, MPI_SUM,
                 MPI_COMM_WORLD);
@@ -59,7 +59,7 @@ void Reduce(Job& job, size_t count) {
   const int64_t ranks = job.size;
   for (size_t i = 0; i < count; ++i) {
     Expect(sums[i] == static_cast<int64_t>(i) * ranks + ranks * (ranks - 1) / 2, "a sum");
-    Expect(least[i] == static_cast<int64_t>(i) + job.rank % 2, "a minimum");
+    Expect(minima[i] == static_cast<int64_t>(i) + job.rank % 2, "a minimum");
   }
   job.bytes += count * sizeof(int64_t);
 }

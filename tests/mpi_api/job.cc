@@ -13,7 +13,7 @@ namespace {
 
 // The last rank sends a message and raises `kSignal`. The others wait for a second message.
 template <int kSignal>
-void RunLoss(Job& job) {
+void RunRankFailure(Job& job) {
   const int victim = job.size - 1;
   int word = 0;
   if (job.rank == victim) {
@@ -34,8 +34,8 @@ void RunExit(Job&) {
 
 }  // namespace
 
-void Expect(bool holds, std::string_view what, std::source_location where) {
-  if (holds) return;
+void Expect(bool condition, std::string_view what, std::source_location where) {
+  if (condition) return;
   std::cerr << where.file_name() << ":" << where.line() << ": wrong: " << what << "\n";
   MPI_Abort(MPI_COMM_WORLD, 1);
 }
@@ -51,9 +51,9 @@ Bytes Pattern(size_t size, size_t seed) {
   return bytes;
 }
 
-std::vector<size_t> Sizes(size_t most) {
+std::vector<size_t> Sizes(size_t max_size) {
   std::vector<size_t> sizes = {0, 1, 2, 3, 7, 8, 9};
-  for (size_t edge = 64; edge <= most; edge *= 2) {
+  for (size_t edge = 64; edge <= max_size; edge *= 2) {
     for (const size_t header : {0U, 14U, 32U, 56U}) {
       if (edge > 65536 && header != 0) break;
       sizes.insert(sizes.end(), {edge - header - 1, edge - header, edge - header + 1});
@@ -78,8 +78,8 @@ int main(int count, char** arguments) {
       {"dynamic-windows", RunDynamicWindows},
       {"absent-target", RunAbsentTarget},
       {"threads", RunThreads},
-      {"kill", RunLoss<SIGKILL>},
-      {"stop", RunLoss<SIGSTOP>},
+      {"kill", RunRankFailure<SIGKILL>},
+      {"stop", RunRankFailure<SIGSTOP>},
       {"exit", RunExit}};
   const std::vector<std::string_view> names(arguments + 1, arguments + count);
   const int wanted =

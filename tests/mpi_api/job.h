@@ -27,7 +27,7 @@ struct Job {
 };
 
 // Aborts the job unless `condition` is true.
-void Expect(bool holds, std::string_view what,
+void Expect(bool condition, std::string_view what,
             std::source_location where = std::source_location::current());
 
 // Returns bytes that depend on the seed and on their offset.
@@ -36,7 +36,7 @@ inline int CountOf(const Bytes& bytes) { return static_cast<int>(bytes.size()); 
 
 // Returns sizes on both sides of each protocol threshold of Open MPI or Weft, allowing for each of
 // ob1's header sizes.
-std::vector<size_t> Sizes(size_t most);
+std::vector<size_t> Sizes(size_t max_size);
 
 void RunSizes(Job& job);
 void RunModes(Job& job);

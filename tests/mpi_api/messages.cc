@@ -18,7 +18,7 @@ enum class Order { kReceiveFirst, kSendFirst };
 
 constexpr uint8_t kUntouched = 0xee;
 
-void PassOn(Job& job, size_t size, Isend isend, Order order) {
+void PassAroundRing(Job& job, size_t size, Isend isend, Order order) {
   const Bytes out = Pattern(size, size + static_cast<size_t>(job.rank));
   Bytes in(size + 16, kUntouched);
   MPI_Request receive = MPI_REQUEST_NULL;
@@ -88,7 +88,7 @@ void Flood(Job& job, size_t count, size_t size) {
 }
 
 // ob1 numbers its messages with 16 bits, so a large one must not overtake this many small ones.
-void KeepOrder(Job& job) {
+void CheckOrdering(Job& job) {
   constexpr int kSmall = 70000;
   constexpr size_t kLarge = 20000;
   std::vector<int> numbers(kSmall);
@@ -147,18 +147,18 @@ void SendAndStop(Job& job, size_t count, bool blocking) {
 
 void RunSizes(Job& job) {
   for (const size_t size : Sizes(size_t{8} << 20)) {
-    PassOn(job, size, MPI_Isend, Order::kReceiveFirst);
-    if (size <= 1 << 20) PassOn(job, size, MPI_Isend, Order::kSendFirst);
+    PassAroundRing(job, size, MPI_Isend, Order::kReceiveFirst);
+    if (size <= 1 << 20) PassAroundRing(job, size, MPI_Isend, Order::kSendFirst);
   }
 }
 
 void RunModes(Job& job) {
   Bytes buffer(1 << 20);
   for (const size_t size : Sizes(128 << 10)) {
-    PassOn(job, size, MPI_Issend, Order::kSendFirst);
-    PassOn(job, size, MPI_Irsend, Order::kReceiveFirst);
+    PassAroundRing(job, size, MPI_Issend, Order::kSendFirst);
+    PassAroundRing(job, size, MPI_Irsend, Order::kReceiveFirst);
     MPI_Buffer_attach(buffer.data(), CountOf(buffer));
-    PassOn(job, size, MPI_Ibsend, Order::kSendFirst);
+    PassAroundRing(job, size, MPI_Ibsend, Order::kSendFirst);
     void* detached = nullptr;
     int detached_size = 0;
     MPI_Buffer_detach(static_cast<void*>(&detached), &detached_size);
@@ -190,7 +190,7 @@ void RunFlood(Job& job) {
   Flood(job, 1500, 4000);
   Flood(job, 200, 60000);
   Flood(job, 200, 70000);
-  KeepOrder(job);
+  CheckOrdering(job);
 }
 
 void RunBursts(Job& job) {

@@ -10,11 +10,11 @@ namespace {
 
 using Flavor = Window::Flavor;
 
-constexpr size_t kLargestAccess = 1 << 20;
+constexpr size_t kMaxAccessSize = 1 << 20;
 constexpr int kUpdates = 20;
 
 void PutAndGet(Job& job, Flavor flavor) {
-  const Window window(job, flavor, kLargestAccess + 8);
+  const Window window(job, flavor, kMaxAccessSize + 8);
   const int next = job.Next();
   MPI_Win_fence(0, window.handle());
   for (const size_t size : {1U, 8U, 300U, 8191U, 8192U, 8193U, 16384U, 16385U, 70000U, 1U << 20}) {
@@ -151,14 +151,14 @@ void DrawTickets(Job& job, Flavor flavor, MPI_Datatype type) {
   MPI_Win_unlock_all(window.handle());
   // Open MPI makes a narrow compare-and-swap out of a get and a put.
   if (job.rank != 0) job.atomics += (sizeof(Word) == 8 ? 3 : 2) * uint64_t{kUpdates};
-  for (size_t way = 0; way < drawn.size(); ++way) {
+  for (size_t method = 0; method < drawn.size(); ++method) {
     std::vector<Word> all(static_cast<size_t>(job.size) * kUpdates);
-    MPI_Gather(drawn[way].data(), kUpdates, type, all.data(), kUpdates, type, 0, MPI_COMM_WORLD);
+    MPI_Gather(drawn[method].data(), kUpdates, type, all.data(), kUpdates, type, 0, MPI_COMM_WORLD);
     if (job.rank != 0) continue;
-    all.push_back(window.Read<Word>(way * sizeof(Word)));
+    all.push_back(window.Read<Word>(method * sizeof(Word)));
     std::ranges::sort(all);
     for (size_t i = 0; i < all.size(); ++i)
-      Expect(all[i] == static_cast<Word>(i), "tickets " + std::to_string(way));
+      Expect(all[i] == static_cast<Word>(i), "tickets " + std::to_string(method));
   }
 }
 

@@ -11,7 +11,7 @@ using testing::ElementsAre;
 
 // Fewer elements than ranks, odd sizes around NCCL's chunk sizes, and more than its buffers hold.
 constexpr std::array<size_t, 6> kSizes = {4, 28, 16388, 131076, 1000004, 9 * kMiB};
-constexpr std::array<size_t, 4> kSizesForEach = {4, 4100, 131076, 1200004};
+constexpr std::array<size_t, 4> kSizesPerPeer = {4, 4100, 131076, 1200004};
 
 class Ranks : public testing::TestWithParam<int> {};
 
@@ -21,7 +21,7 @@ void ExpectAllReduceBy(const std::string& algorithm, int hosts) {
     for (const size_t size : kSizes) Must(communicator->AllReduce(size));
     Must(communicator->Destroy());
     // Weft has ruled out LL and LL128, which tcp cannot carry safely.
-    EXPECT_THAT(rank.library.kernels().TakeKinds(), ElementsAre(algorithm + " Simple"));
+    EXPECT_THAT(rank.library.kernels().TakeAlgoProtos(), ElementsAre(algorithm + " Simple"));
     EXPECT_GT(rank.BytesSent(0), kSizes.back());
   });
 }
@@ -33,10 +33,10 @@ TEST_P(Ranks, TreeAllReduce) { ExpectAllReduceBy("tree", GetParam()); }
 TEST_P(Ranks, AllToAll) {
   TcpJob{.hosts = GetParam()}.Run([](const TcpRank& rank) {
     const auto communicator = rank.Connect();
-    for (const size_t size : kSizesForEach) Must(communicator->AllToAll(size));
+    for (const size_t size : kSizesPerPeer) Must(communicator->AllToAll(size));
     Must(communicator->Destroy());
-    EXPECT_THAT(rank.library.kernels().TakeKinds(), Contains("send Simple"));
-    EXPECT_GT(rank.BytesSent(0), kSizesForEach.back() * (rank.everyone.size() - 1));
+    EXPECT_THAT(rank.library.kernels().TakeAlgoProtos(), Contains("send Simple"));
+    EXPECT_GT(rank.BytesSent(0), kSizesPerPeer.back() * (rank.all_ranks.size() - 1));
   });
 }
 
@@ -57,14 +57,14 @@ TEST(Data, GoesUnderSendrecv) {
   TcpJob{.hosts = 3, .variables = {{"WEFT_PROTOCOL", "sendrecv"}}}.Run([](const TcpRank& rank) {
     const auto communicator = rank.Connect();
     for (const size_t size : kSizes) Must(communicator->AllReduce(size));
-    for (const size_t size : kSizesForEach) Must(communicator->AllToAll(size));
+    for (const size_t size : kSizesPerPeer) Must(communicator->AllToAll(size));
     Must(communicator->Destroy());
     EXPECT_THAT(rank.log.Text(), testing::HasSubstr("protocol sendrecv"));
   });
 }
 
 // Shows that the rig's own checks can fail.
-TEST(Data, ThatAPluginCorruptsIsNoticed) {
+TEST(Data, ThatAPluginCorruptsIsDetected) {
   TcpJob{.variables = {{"NCCL_NET_PLUGIN", kSpyPlugin}, {"SPY_CORRUPTS", "1"}}}.Run(
       [](const TcpRank& rank) {
         const auto communicator = rank.Connect();

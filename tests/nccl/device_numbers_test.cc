@@ -21,7 +21,9 @@ std::vector<std::string> DeviceNames(TestRank& rank) {
   return names;
 }
 
-void SetLost(int nic, bool lost) { sim::Simulator().SetRefusals(nic, {.endpoints = lost}); }
+void SetNicLost(int nic, bool lost) {
+  sim::Simulator().SetInjectedErrors(nic, {.endpoints = lost});
+}
 
 uint64_t GuidOf(TestRank& rank, int device) {
   rank.UseDevices({device});
@@ -29,26 +31,26 @@ uint64_t GuidOf(TestRank& rank, int device) {
 }
 
 TEST(DeviceNumbers, ALostNicsDeviceSharesTheNextUntilItIsBack) {
-  InChild([] {
+  RunInChild([] {
     std::vector<std::string> names;
     {
       TestRank before;
       names = DeviceNames(before);
     }
-    SetLost(1, true);
+    SetNicLost(1, true);
     {
       TestRank alice;
       TestRank bob;
       EXPECT_THAT(TakeWarnings(), testing::Contains(HasSubstr("device 1 has lost " + names[1])));
       EXPECT_EQ(DeviceNames(alice), names);
       EXPECT_EQ(GuidOf(alice, 2), GuidOf(alice, 1));
-      EXPECT_TRUE(Connection(alice, bob, kMiB).Carries(kMiB));
+      EXPECT_TRUE(Connection(alice, bob, kMiB).TryTransfer(kMiB));
       // NCCL fuses the two devices, because they report the same PCI path.
       alice.UseDevices({1, 2});
-      EXPECT_EQ(alice.Properties().megabits_per_second, bob.Properties().megabits_per_second);
-      EXPECT_TRUE(Connection(alice, bob, kMiB).Carries(kMiB));
+      EXPECT_EQ(alice.Properties().speed, bob.Properties().speed);
+      EXPECT_TRUE(Connection(alice, bob, kMiB).TryTransfer(kMiB));
     }
-    SetLost(1, false);
+    SetNicLost(1, false);
     TestRank after;
     EXPECT_EQ(DeviceNames(after), names);
     EXPECT_NE(GuidOf(after, 2), GuidOf(after, 1));
@@ -56,31 +58,31 @@ TEST(DeviceNumbers, ALostNicsDeviceSharesTheNextUntilItIsBack) {
 }
 
 TEST(DeviceNumbers, ANewNicComesLast) {
-  InChild([] {
-    SetLost(0, true);
+  RunInChild([] {
+    SetNicLost(0, true);
     {
       TestRank before;
       EXPECT_THAT(DeviceNames(before), ElementsAre("rdmap1", "rdmap2"));
     }
-    SetLost(0, false);
+    SetNicLost(0, false);
     TestRank after;
     EXPECT_THAT(DeviceNames(after), ElementsAre("rdmap1", "rdmap2", "rdmap0"));
   });
 }
 
 TEST(DeviceNumbers, ANewNicDoesNotTakeTheNumberOfAFusedDevice) {
-  InChild([] {
-    SetLost(0, true);
+  RunInChild([] {
+    SetNicLost(0, true);
     TestRank().UseDevices({0, 1});
-    SetLost(0, false);
+    SetNicLost(0, false);
     TestRank kept_loaded;
     kept_loaded.UseDevices({2});
-    EXPECT_EQ(kept_loaded.Properties().fused.count, 2);
+    EXPECT_EQ(kept_loaded.Properties().vProps.ndevs, 2);
   });
 }
 
 TEST(Fusion, OfOneMemberAddsADeviceOnceOthersAreFused) {
-  InChild([] {
+  RunInChild([] {
     TestRank rank(10);
     int device = -1;
     Must(rank.plugin().Fuse(std::array{0}, &device));
@@ -91,7 +93,7 @@ TEST(Fusion, OfOneMemberAddsADeviceOnceOthersAreFused) {
 }
 
 TEST(Fusion, ThatIsRefusedKeepsDeviceZeroUnderV10) {
-  InChild([] {
+  RunInChild([] {
     TestRank rank(10);
     int device = -1;
     EXPECT_EQ(rank.plugin().Fuse(std::array{0, 7}, &device), Result::kInvalidArgument);
@@ -101,8 +103,8 @@ TEST(Fusion, ThatIsRefusedKeepsDeviceZeroUnderV10) {
 }
 
 TEST(Fusion, ThatIsUnwantedKeepsEachMemberUnderV9) {
-  InChild([] {
-    const ScopedVariable protocol("WEFT_PROTOCOL", "sendrecv");
+  RunInChild([] {
+    const ScopedEnv protocol("WEFT_PROTOCOL", "sendrecv");
     TestRank rank(9);
     int device = -1;
     Must(rank.plugin().Fuse(std::array{1, 2}, &device));

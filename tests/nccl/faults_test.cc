@@ -13,7 +13,7 @@ constexpr size_t kLarge = 8 * kMiB;
 
 class CutRail : public testing::TestWithParam<Fault> {};
 
-TEST_P(CutRail, CostsNoData) {
+TEST_P(CutRail, LosesNoData) {
   TcpJob{.hosts = 3, .rails = 2, .variables = {{"WEFT_RAILS", "2"}}}.Run([](const TcpRank& rank) {
     const auto communicator = rank.Connect();
     Must(communicator->AllReduce(kLarge));
@@ -37,17 +37,17 @@ TEST_P(CutRail, CostsNoData) {
   });
 }
 
-INSTANTIATE_TEST_SUITE_P(Faults, CutRail, testing::Values(Fault::kSilence, Fault::kLinkDown),
+INSTANTIATE_TEST_SUITE_P(Faults, CutRail, testing::Values(Fault::kBlackhole, Fault::kLinkDown),
                          [](const auto& test) { return std::string(NameOf(test.param)); });
 
 using Operation = absl::Status (Communicator::*)(size_t);
 
 // Ranks with no connection to the killed rank get an error when their neighbours abort.
-void ExpectSurvivorsToCarryOn(Operation operation) {
+void ExpectSurvivorsToRecover(Operation operation) {
   constexpr int kVictim = 2;
   TcpJob{.hosts = 4, .killed_rank = kVictim}.Run([operation](const TcpRank& rank) {
     const auto communicator = rank.Connect();
-    rank.NoticeDroppedErrors(*communicator);
+    rank.DetectDroppedErrors(*communicator);
     Must(std::invoke(operation, communicator, kLarge));
     rank.Barrier();
     if (rank.number == kVictim) communicator->AfterLaunch([] { std::raise(SIGKILL); });

@@ -12,18 +12,18 @@ using testing::ContainsRegex;
 using testing::ElementsAre;
 using testing::HasSubstr;
 
-const SpyCounts& Spied() {
+const SpyCounts& GetSpyCounts() {
   void* spy = dlopen(kSpyPlugin, RTLD_NOW | RTLD_NOLOAD);
   if (spy == nullptr) Must(absl::NotFoundError("NCCL has not loaded the spy"));
   return *reinterpret_cast<decltype(&weft_spy_counts)>(dlsym(spy, "weft_spy_counts"))();
 }
 
-size_t UnflushedReads() { return Runtime::Get().memory().unflushed_reads(); }
+size_t UnflushedReads() { return CudaRuntime::Get().memory().unflushed_reads(); }
 
 // Runs the job through the spy plugin. Also checks that it used GPUDirect, leaked no registration,
 // and read no unflushed data unless flushing is disabled.
-void RunSpied(GpuDirectJob job, const std::function<void(const Rank&, Communicator&)>& body,
-              const std::function<void()>& afterwards) {
+void RunWithSpy(GpuDirectJob job, const std::function<void(const Rank&, Communicator&)>& body,
+                const std::function<void()>& afterwards) {
   job.variables["NCCL_NET_PLUGIN"] = kSpyPlugin;
   job.Run(
       [&](const Rank& rank) {
@@ -34,7 +34,7 @@ void RunSpied(GpuDirectJob job, const std::function<void(const Rank&, Communicat
         EXPECT_THAT(rank.log.Text(), HasSubstr("/GDRDMA"));
       },
       [&] {
-        EXPECT_EQ(Spied().open_registrations, 0);
+        EXPECT_EQ(GetSpyCounts().open_registrations, 0);
         if (!job.variables.contains("WEFT_GDR_FLUSH_DISABLE")) {
           EXPECT_EQ(UnflushedReads(), 0);
         }
@@ -50,25 +50,25 @@ void UseAllSizes(const Rank&, Communicator& communicator) {
 }
 
 TEST(GpuDirect, RegistersDmaBufsAndFlushesBeforeAKernelReads) {
-  RunSpied({.hosts = 3}, UseAllSizes, [] {
-    EXPECT_GT(Spied().dma_buf_registrations, 0);
-    EXPECT_EQ(Spied().gpu_pointer_registrations, 0);
-    EXPECT_GT(Spied().flushes, 0);
+  RunWithSpy({.hosts = 3}, UseAllSizes, [] {
+    EXPECT_GT(GetSpyCounts().dma_buf_registrations, 0);
+    EXPECT_EQ(GetSpyCounts().gpu_pointer_registrations, 0);
+    EXPECT_GT(GetSpyCounts().flushes, 0);
   });
 }
 
 TEST(GpuDirect, RegistersPointersWhereTheDriverHasNoDmaBuf) {
-  RunSpied({.dma_buf = false}, UseAllSizes, [] {
-    EXPECT_EQ(Spied().dma_buf_registrations, 0);
-    EXPECT_GT(Spied().gpu_pointer_registrations, 0);
-    EXPECT_GT(Spied().flushes, 0);
+  RunWithSpy({.dma_buf = false}, UseAllSizes, [] {
+    EXPECT_EQ(GetSpyCounts().dma_buf_registrations, 0);
+    EXPECT_GT(GetSpyCounts().gpu_pointer_registrations, 0);
+    EXPECT_GT(GetSpyCounts().flushes, 0);
   });
 }
 
 // Shows that the other tests would notice a missing flush.
 TEST(GpuDirect, WithoutTheFlushAKernelReadsTooEarly) {
-  RunSpied({.variables = {{"WEFT_GDR_FLUSH_DISABLE", "1"}}}, UseAllSizes,
-           [] { EXPECT_GT(UnflushedReads(), 0); });
+  RunWithSpy({.variables = {{"WEFT_GDR_FLUSH_DISABLE", "1"}}}, UseAllSizes,
+             [] { EXPECT_GT(UnflushedReads(), 0); });
 }
 
 TEST(GpuDirect, SendsStraightFromBuffersThatTheUserHasRegistered) {
@@ -80,8 +80,8 @@ TEST(GpuDirect, SendsStraightFromBuffersThatTheUserHasRegistered) {
     }
   };
   // No message through NCCL's own buffers is larger than 1 MiB.
-  RunSpied({.variables = {{"NCCL_PROTO", "Simple"}}}, body,
-           [] { EXPECT_GT(Spied().largest_send, kMiB); });
+  RunWithSpy({.variables = {{"NCCL_PROTO", "Simple"}}}, body,
+             [] { EXPECT_GT(GetSpyCounts().max_send_size, kMiB); });
 }
 
 // With PXN, one GPU's proxy thread sends for both GPUs of its host, and the receiver posts one
@@ -94,28 +94,29 @@ TEST(GpuDirect, PxnMakesGroupedReceives) {
     EXPECT_THAT(rank.log.LinesAfter("[send] via NET/Weft/"),
                 Contains(ContainsRegex(R"(^[0-9]\([0-9]\)/GDRDMA/Shared)")));
   };
-  RunSpied({.gpus_per_host = 2, .variables = {{"WEFT_PROTOCOL", "rdma"}}}, body,
-           [] { EXPECT_EQ(Spied().largest_receive_group, shares_comms ? 2 : 1); });
+  RunWithSpy({.gpus_per_host = 2, .variables = {{"WEFT_PROTOCOL", "rdma"}}}, body,
+             [] { EXPECT_EQ(GetSpyCounts().max_receive_group, shares_comms ? 2 : 1); });
 }
 
-class FlaggedProtocols : public testing::TestWithParam<std::string> {};
+class LowLatencyProtocols : public testing::TestWithParam<std::string> {};
 
 // Under LL and LL128 the kernels poll flags in the data, without waiting for Weft's completion.
-TEST_P(FlaggedProtocols, ArriveWholeByRingAndTree) {
+TEST_P(LowLatencyProtocols, ArriveWholeByRingAndTree) {
   for (const std::string algorithm : {"ring", "tree"}) {
     const auto body = [&](const Rank& rank, Communicator& communicator) {
       for (const size_t size : {size_t{4}, size_t{1924}, 2 * kMiB}) {
         Must(communicator.AllReduce(size));
       }
       if (rank.number != 0) return;
-      EXPECT_THAT(rank.library.kernels().TakeKinds(), ElementsAre(algorithm + " " + GetParam()));
+      EXPECT_THAT(rank.library.kernels().TakeAlgoProtos(),
+                  ElementsAre(algorithm + " " + GetParam()));
     };
-    RunSpied({.hosts = 3, .variables = {{"NCCL_ALGO", algorithm}, {"NCCL_PROTO", GetParam()}}},
-             body, [] {});
+    RunWithSpy({.hosts = 3, .variables = {{"NCCL_ALGO", algorithm}, {"NCCL_PROTO", GetParam()}}},
+               body, [] {});
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(GpuDirect, FlaggedProtocols, testing::Values("LL", "LL128"),
+INSTANTIATE_TEST_SUITE_P(GpuDirect, LowLatencyProtocols, testing::Values("LL", "LL128"),
                          [](const auto& test) { return test.param; });
 
 }  // namespace

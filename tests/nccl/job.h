@@ -23,17 +23,17 @@ std::string NcclUnderTest();
 
 // The context of one rank of a test's job. Its methods end the test on failure.
 struct Rank {
-  std::unique_ptr<Communicator> Connect() const { return Connect(everyone); }
+  std::unique_ptr<Communicator> Connect() const { return Connect(all_ranks); }
   std::unique_ptr<Communicator> Connect(const std::vector<int>& members) const {
     return Must(Communicator::Create(library, rendezvous, number, members));
   }
-  void Barrier() const { Must(rendezvous.Barrier(number, everyone)); }
+  void Barrier() const { Must(rendezvous.Barrier(number, all_ranks)); }
   // NCCL 2.26 and 2.27 only log an error that a plugin returns during a collective. Under those
   // releases, this makes the communicator's operations fail when that line appears in the log.
-  void NoticeDroppedErrors(Communicator& communicator) const;
+  void DetectDroppedErrors(Communicator& communicator) const;
 
   int number;
-  std::vector<int> everyone;
+  std::vector<int> all_ranks;
   Library& library;
   Rendezvous& rendezvous;
   const DebugLog& log;

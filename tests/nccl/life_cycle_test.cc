@@ -12,7 +12,7 @@ namespace {
 using testing::Contains;
 using testing::HasSubstr;
 
-void Use(Communicator& communicator) {
+void RunCollectives(Communicator& communicator) {
   Must(communicator.AllReduce(256 * kKiB));
   Must(communicator.AllToAll(64 * kKiB));
 }
@@ -26,10 +26,10 @@ size_t OpenSockets() {
   return sockets;
 }
 
-TEST(LifeCycle, InitTakesWeftAndItsDefaults) {
+TEST(LifeCycle, InitSelectsWeftAndItsDefaults) {
   TcpJob{}.Run([](const TcpRank& rank) {
     const auto communicator = rank.Connect();
-    Use(*communicator);
+    RunCollectives(*communicator);
     Must(communicator->Destroy());
     EXPECT_THAT(rank.log.LinesAfter("Using network "), Contains("Weft"));
     EXPECT_THAT(rank.log.LinesAfter("NCCL_PROTO set by environment to "), Contains("Simple"));
@@ -40,7 +40,7 @@ TEST(LifeCycle, InitTakesWeftAndItsDefaults) {
 TEST(LifeCycle, ARequirementThatIsNotMetStopsTheJob) {
   TcpJob{.variables = {{"WEFT_REQUIRE", "provider=efa"}}}.Run([](const TcpRank& rank) {
     const auto communicator =
-        Communicator::Create(rank.library, rank.rendezvous, rank.number, rank.everyone);
+        Communicator::Create(rank.library, rank.rendezvous, rank.number, rank.all_ranks);
     EXPECT_THAT(test::ErrorOf(communicator), HasSubstr("invalid usage"));
     EXPECT_THAT(rank.log.LinesAfter("WARN NET/Weft"), Contains(HasSubstr("WEFT_REQUIRE")));
   });
@@ -69,22 +69,22 @@ TEST(LifeCycle, SplitsWorkSideBySideAndOutliveTheirParent) {
     const auto halves = Must(parent->Split([](int other) { return other / 2; }, false));
     const auto sharing = Must(parent->Split([](int other) { return other % 2; }, true));
     for (Communicator* communicator : {halves.get(), parent.get(), sharing.get()}) {
-      Use(*communicator);
+      RunCollectives(*communicator);
     }
     Must(sharing->Destroy());
     Must(parent->Destroy());
-    Use(*halves);
+    RunCollectives(*halves);
     Must(halves->Destroy());
   });
 }
 
-TEST(LifeCycle, AnAbortWithRequestsInFlightSparesOtherCommunicators) {
+TEST(LifeCycle, AnAbortWithRequestsInFlightAffectsNoOtherCommunicator) {
   TcpJob{}.Run([](const TcpRank& rank) {
-    const auto spared = rank.Connect();
+    const auto unaffected = rank.Connect();
     const auto aborted = rank.Connect();
-    rank.NoticeDroppedErrors(*aborted);
-    Use(*spared);
-    Use(*aborted);
+    rank.DetectDroppedErrors(*aborted);
+    RunCollectives(*unaffected);
+    RunCollectives(*aborted);
     // Rank 1 never joins the collective, and aborts once rank 0 is waiting for it.
     if (rank.number == 0) {
       aborted->AfterLaunch([&] { rank.Barrier(); });
@@ -93,8 +93,8 @@ TEST(LifeCycle, AnAbortWithRequestsInFlightSparesOtherCommunicators) {
       rank.Barrier();
     }
     Must(aborted->Abort());
-    Use(*spared);
-    Must(spared->Destroy());
+    RunCollectives(*unaffected);
+    Must(unaffected->Destroy());
   });
 }
 
@@ -103,7 +103,7 @@ TEST(LifeCycle, InitAgainAfterDestroyAndAbortLeaksNoSocket) {
     const size_t at_start = OpenSockets();
     for (int round = 0; round < 4; ++round) {
       const auto communicator = rank.Connect();
-      Use(*communicator);
+      RunCollectives(*communicator);
       rank.Barrier();
       Must(round % 2 == 0 ? communicator->Destroy() : communicator->Abort());
     }

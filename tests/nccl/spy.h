@@ -13,8 +13,8 @@ struct SpyCounts {
   std::atomic<size_t> open_registrations;
   // Counts only the flushes that returned a request.
   std::atomic<size_t> flushes;
-  std::atomic<size_t> largest_receive_group;
-  std::atomic<size_t> largest_send;
+  std::atomic<size_t> max_receive_group;
+  std::atomic<size_t> max_send_size;
 };
 
 inline constexpr const char* kSpyPlugin = "tests/nccl/libnccl-net-spy.so";

@@ -3,7 +3,7 @@
 #include <cstdlib>
 
 #include "tests/nccl/spy.h"
-#include "tests/nccl/weft_table.h"
+#include "tests/nccl/weft_vtable.h"
 
 weft::nccl_rig::SpyCounts* weft_spy_counts() {
   static weft::nccl_rig::SpyCounts counts;
@@ -15,63 +15,63 @@ namespace {
 
 using nccl::Result;
 
-void RaiseTo(std::atomic<size_t>& largest, size_t value) {
-  for (size_t seen = largest; seen < value && !largest.compare_exchange_weak(seen, value);) {
+void UpdateMax(std::atomic<size_t>& maximum, size_t value) {
+  for (size_t seen = maximum; seen < value && !maximum.compare_exchange_weak(seen, value);) {
   }
 }
 
-bool Corrupts() {
+bool ShouldCorrupt() {
   static const bool kCorrupts = std::getenv("SPY_CORRUPTS") != nullptr;  // NOLINT(concurrency-*)
   return kCorrupts;
 }
 
 template <int kVersion>
-void CountRegistrations(nccl::Table<kVersion>& table) {
-  table.register_memory = [](void* comm, void* data, size_t size, int kind, void** memory) {
-    const Result result = WeftTable<kVersion>().register_memory(comm, data, size, kind, memory);
+void CountRegistrations(nccl::NetVtable<kVersion>& table) {
+  table.regMr = [](void* comm, void* data, size_t size, int kind, void** memory) {
+    const Result result = WeftVtable<kVersion>().regMr(comm, data, size, kind, memory);
     if (result != Result::kSuccess) return result;
     ++weft_spy_counts()->open_registrations;
-    if (kind == nccl::kCudaMemory) ++weft_spy_counts()->gpu_pointer_registrations;
+    if (kind == nccl::kPtrCuda) ++weft_spy_counts()->gpu_pointer_registrations;
     return result;
   };
-  table.register_dma_buf = [](auto... arguments) {
-    const Result result = WeftTable<kVersion>().register_dma_buf(arguments...);
+  table.regMrDmaBuf = [](auto... arguments) {
+    const Result result = WeftVtable<kVersion>().regMrDmaBuf(arguments...);
     if (result != Result::kSuccess) return result;
     ++weft_spy_counts()->open_registrations;
     ++weft_spy_counts()->dma_buf_registrations;
     return result;
   };
-  table.deregister_memory = [](void* comm, void* memory) {
-    const Result result = WeftTable<kVersion>().deregister_memory(comm, memory);
+  table.deregMr = [](void* comm, void* memory) {
+    const Result result = WeftVtable<kVersion>().deregMr(comm, memory);
     if (result == Result::kSuccess && memory != nullptr) --weft_spy_counts()->open_registrations;
     return result;
   };
 }
 
 template <int kVersion>
-nccl::Table<kVersion> SpyTable() {
-  nccl::Table<kVersion> table = WeftTable<kVersion>();
+nccl::NetVtable<kVersion> SpyVtable() {
+  nccl::NetVtable<kVersion> table = WeftVtable<kVersion>();
   CountRegistrations(table);
-  table.send = [](void* comm, void* data, size_t size, int tag, void* memory, void* profiler,
-                  void** request) {
+  table.isend = [](void* comm, void* data, size_t size, int tag, void* memory, void* profiler,
+                   void** request) {
     // Overwrites the byte, because NCCL's retry of an unposted send would undo a bit flip.
-    if (Corrupts() && size != 0) *static_cast<std::byte*>(data) = std::byte{0x5a};
+    if (ShouldCorrupt() && size != 0) *static_cast<std::byte*>(data) = std::byte{0x5a};
     const Result result =
-        WeftTable<kVersion>().send(comm, data, size, tag, memory, profiler, request);
-    if (*request != nullptr) RaiseTo(weft_spy_counts()->largest_send, size);
+        WeftVtable<kVersion>().isend(comm, data, size, tag, memory, profiler, request);
+    if (*request != nullptr) UpdateMax(weft_spy_counts()->max_send_size, size);
     return result;
   };
-  table.receive = [](void* comm, int count, void** data, size_t* sizes, int* tags, void** memory,
-                     void** profiler, void** request) {
+  table.irecv = [](void* comm, int count, void** data, size_t* sizes, int* tags, void** memory,
+                   void** profiler, void** request) {
     const Result result =
-        WeftTable<kVersion>().receive(comm, count, data, sizes, tags, memory, profiler, request);
+        WeftVtable<kVersion>().irecv(comm, count, data, sizes, tags, memory, profiler, request);
     if (*request != nullptr) {
-      RaiseTo(weft_spy_counts()->largest_receive_group, static_cast<size_t>(count));
+      UpdateMax(weft_spy_counts()->max_receive_group, static_cast<size_t>(count));
     }
     return result;
   };
-  table.flush = [](void* comm, int count, void** data, int* sizes, void** memory, void** request) {
-    const Result result = WeftTable<kVersion>().flush(comm, count, data, sizes, memory, request);
+  table.iflush = [](void* comm, int count, void** data, int* sizes, void** memory, void** request) {
+    const Result result = WeftVtable<kVersion>().iflush(comm, count, data, sizes, memory, request);
     if (*request != nullptr) ++weft_spy_counts()->flushes;
     return result;
   };
@@ -82,9 +82,9 @@ nccl::Table<kVersion> SpyTable() {
 
 #pragma GCC visibility push(default)
 extern "C" {
-extern const nccl::Table<10> ncclNetPlugin_v10 = SpyTable<10>();
-extern const nccl::Table<11> ncclNetPlugin_v11 = SpyTable<11>();
-extern const nccl::Table<12> ncclNetPlugin_v12 = SpyTable<12>();
+extern const nccl::NetVtable<10> ncclNetPlugin_v10 = SpyVtable<10>();
+extern const nccl::NetVtable<11> ncclNetPlugin_v11 = SpyVtable<11>();
+extern const nccl::NetVtable<12> ncclNetPlugin_v12 = SpyVtable<12>();
 }
 #pragma GCC visibility pop
 

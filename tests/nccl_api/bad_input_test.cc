@@ -18,7 +18,7 @@ class BadInput : public TwoRanks {
   }
 
   void TearDown() override {
-    EXPECT_TRUE(Connection(alice, bob, kKiB).Carries(100));
+    EXPECT_TRUE(Connection(alice, bob, kKiB).TryTransfer(100));
     TwoRanks::TearDown();
   }
 };

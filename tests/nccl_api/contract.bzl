@@ -5,7 +5,7 @@ load("//tests/soft_efa:defs.bzl", "SMALL_EFA_ENDPOINTS", "soft_efa_test")
 
 # The simulated provider reaches no other process, and allocates for each operation.
 _BEYOND_THE_SIMULATOR = [
-    "Absence.*",
+    "UnresponsivePeer.*",
     "Allocation.*",
     "ManyPeers.*",
     "Mismatch.*",

@@ -9,16 +9,16 @@ namespace {
 class Credit : public testing::Test {
  protected:
   // Returns whether a request is still pending after later traffic has completed.
-  bool Waits(End& end, void* request) {
-    for (int i = 0; i < 20; ++i) EXPECT_TRUE(bystander.Carries(2000));
+  bool StaysPending(TestComm& end, void* request) {
+    for (int i = 0; i < 20; ++i) EXPECT_TRUE(unrelated.TryTransfer(2000));
     return !end.Test(request);
   }
 
-  ScopedVariable count{"WEFT_UNEXPECTED_MAX_COUNT", "5"};
-  ScopedVariable size{"WEFT_UNEXPECTED_MAX_SIZE", "1000"};
+  ScopedEnv count{"WEFT_UNEXPECTED_MAX_COUNT", "5"};
+  ScopedEnv size{"WEFT_UNEXPECTED_MAX_SIZE", "1000"};
   TestRank alice;
   TestRank bob;
-  Connection bystander{alice, bob, 4 * kKiB};
+  Connection unrelated{alice, bob, 4 * kKiB};
 };
 
 TEST_F(Credit, IsSharedByAllCommsToAPeerAndReturnsWithTheReceives) {
@@ -26,19 +26,19 @@ TEST_F(Credit, IsSharedByAllCommsToAPeerAndReturnsWithTheReceives) {
   const Connection second(alice, bob, kKiB);
   for (int i = 0; i < 5; ++i) first.sender->Complete(first.sender->Post(0, 8));
   void* sixth = second.sender->Post(0, 8);
-  EXPECT_TRUE(Waits(*second.sender, sixth));
+  EXPECT_TRUE(StaysPending(*second.sender, sixth));
 
   second.receiver->Complete(second.receiver->Post(0, 8));
   second.sender->Complete(sixth);
   for (int i = 0; i < 5; ++i) first.receiver->Complete(first.receiver->Post(0, 8));
-  ASSERT_TRUE(bystander.Carries(2000));
+  ASSERT_TRUE(unrelated.TryTransfer(2000));
   for (int i = 0; i < 5; ++i) EXPECT_EQ(second.sender->Complete(second.sender->Post(0, 8)), 8);
 }
 
 TEST_F(Credit, DoesNotCoverALargeMessage) {
   const Connection connection(alice, bob, 4 * kKiB);
   void* send = connection.sender->Post(0, 1001);
-  EXPECT_TRUE(Waits(*connection.sender, send));
+  EXPECT_TRUE(StaysPending(*connection.sender, send));
   EXPECT_EQ(connection.receiver->Complete(connection.receiver->Post(0, 2000)), 1001);
   EXPECT_EQ(connection.sender->Complete(send), 1001);
 }
@@ -52,7 +52,7 @@ TEST_F(Credit, ReturnsWhenAReceiverClosesWithMessagesUnread) {
     (round % 2 == 0 ? connection.sender : connection.receiver)->Close();
     connection.receiver->Close();
     connection.sender->Close();
-    for (int i = 0; i < 5; ++i) ASSERT_TRUE(bystander.Carries(2000));
+    for (int i = 0; i < 5; ++i) ASSERT_TRUE(unrelated.TryTransfer(2000));
   }
 }
 
@@ -61,11 +61,11 @@ TEST_F(Credit, ReturnsWhenAReceiverClosesWithMessagesUnread) {
 TEST_F(Credit, LargeMessagesFillEveryReceiveThatWasPostedAhead) {
   constexpr size_t kSize = 2000;
   const Connection connection(alice, bob, 20 * kSize);
-  ASSERT_TRUE(connection.Carries(kSize));
+  ASSERT_TRUE(connection.TryTransfer(kSize));
   std::array<void*, 20> receives{};
   for (size_t i = 0; i < receives.size(); ++i) {
     receives[i] = connection.receiver->Post(i * kSize, kSize);
-    ASSERT_TRUE(bystander.Carries(8));
+    ASSERT_TRUE(unrelated.TryTransfer(8));
   }
   for (size_t i = 0; i < receives.size(); ++i) {
     connection.sender->Complete(connection.sender->Send(0, kSize, i));
@@ -74,11 +74,11 @@ TEST_F(Credit, LargeMessagesFillEveryReceiveThatWasPostedAhead) {
 }
 
 TEST(NoCredit, EveryMessageWaitsForItsReceiveAndArrives) {
-  const ScopedVariable none("WEFT_UNEXPECTED_MAX_COUNT", "0");
+  const ScopedEnv none("WEFT_UNEXPECTED_MAX_COUNT", "0");
   TestRank alice;
   TestRank bob;
   const Connection connection(alice, bob, kKiB);
-  for (size_t size = 0; size < 300; ++size) ASSERT_TRUE(connection.Carries(size, size));
+  for (size_t size = 0; size < 300; ++size) ASSERT_TRUE(connection.TryTransfer(size, size));
 }
 
 }  // namespace

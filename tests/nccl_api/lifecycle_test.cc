@@ -9,33 +9,33 @@ namespace weft::test {
 namespace {
 
 // libfabric and the sanitizers keep a few descriptors and threads from their first use on.
-struct Baseline {
-  Baseline() {
+struct ResourceBaseline {
+  ResourceBaseline() {
     {
       TestRank rank;
-      EXPECT_TRUE(Connection(rank, rank, kKiB).Carries(8));
+      EXPECT_TRUE(Connection(rank, rank, kKiB).TryTransfer(8));
     }
     descriptors = OpenDescriptors();
-    threads = Threads();
+    threads = ThreadCount();
   }
 
   size_t descriptors;
   size_t threads;
 };
 
-TEST(Lifecycle, WithoutFinalizeTheLastCloseOnAnyThreadEndsEndpointAndKeeper) {
-  InChild([] {
-    const Baseline baseline;
+TEST(Lifecycle, WithoutFinalizeTheLastCloseOnAnyThreadEndsEndpointAndProgressThread) {
+  RunInChild([] {
+    const ResourceBaseline baseline;
     TestRank rank(10);
     for (int round = 0; round < 2; ++round) {
       std::optional<Connection> connection;
       std::thread([&] { connection.emplace(rank, rank, kKiB); }).join();
-      EXPECT_TRUE(connection && connection->Carries(100));
-      EXPECT_GT(Threads(), baseline.threads);
+      EXPECT_TRUE(connection && connection->TryTransfer(100));
+      EXPECT_GT(ThreadCount(), baseline.threads);
       connection.reset();
       // The progress thread's eventfd stays open.
       Eventually([&] {
-        return Threads() <= baseline.threads && OpenDescriptors() <= baseline.descriptors + 1;
+        return ThreadCount() <= baseline.threads && OpenDescriptors() <= baseline.descriptors + 1;
       });
     }
   });

@@ -5,16 +5,16 @@
 namespace weft::test {
 namespace {
 
-using driver::Line;
+using driver::BootstrapSocket;
 
 // NCCL has acted on maxRecvs before it connects, so neither side can adopt the other's value.
 void ExpectBothSidesName(const char* protocol, const char* max_receives, const char* at_listener,
-                         const char* at_dialer) {
-  Remote listener = Remote::Start([&](Line& parent) {
-    const ScopedVariable theirs("WEFT_PROTOCOL", protocol);
-    const ScopedVariable their_limit("WEFT_MAX_RECVS", max_receives);
+                         const char* at_connector) {
+  ChildTest listener = ChildTest::Start([&](BootstrapSocket& parent) {
+    const ScopedEnv theirs("WEFT_PROTOCOL", protocol);
+    const ScopedEnv their_limit("WEFT_MAX_RECVS", max_receives);
     TestRank rank;
-    const Listening listening = rank.Listen();
+    const ListenResult listening = rank.Listen();
     Must(parent.Write(listening.handle));
     TakeWarnings();
     void* comm = nullptr;
@@ -23,73 +23,74 @@ void ExpectBothSidesName(const char* protocol, const char* max_receives, const c
           [&] { return rank.plugin().Accept(listening.listener, &comm) == Result::kInvalidUsage; });
       EXPECT_THAT(TakeWarnings(), OneWarningWith(at_listener));
     }
-    Must(parent.Meet());
+    Must(parent.Barrier());
   });
-  const ScopedVariable ours("WEFT_PROTOCOL", "rdma");
+  const ScopedEnv ours("WEFT_PROTOCOL", "rdma");
   TestRank rank;
   TakeWarnings();
   void* comm = nullptr;
-  EXPECT_EQ(rank.TryConnect(Must(listener.line.Read<Handle>()), &comm), Result::kInvalidUsage);
-  EXPECT_THAT(TakeWarnings(), OneWarningWith(at_dialer));
-  Must(listener.line.Meet());
+  EXPECT_EQ(rank.TryConnect(Must(listener.socket.Read<Handle>()), &comm), Result::kInvalidUsage);
+  EXPECT_THAT(TakeWarnings(), OneWarningWith(at_connector));
+  Must(listener.socket.Barrier());
   listener.Finish();
 }
 
 TEST(Mismatch, OfProtocolOrMaxRecvsFailsBothSidesWithBothValues) {
   // efa-direct cannot reach a listener on efa, which is where sendrecv runs.
-  const bool reachable = !IsSetTo("TEST_PROVIDER", "efa-direct");
+  const bool reachable = !EnvEquals("TEST_PROVIDER", "efa-direct");
   // On verbs, no process may fork after its init.
-  InChild([&] {
+  RunInChild([&] {
     ExpectBothSidesName("sendrecv", "8", reachable ? "protocol rdma and we use sendrecv" : nullptr,
                         "protocol sendrecv and we use rdma");
   });
-  InChild([&] {
+  RunInChild([&] {
     ExpectBothSidesName("rdma", "2", "maxRecvs is 8 and ours is 2", "maxRecvs is 2 and ours is 8");
   });
 }
 
 TEST(Mismatch, ChecksumsThatCannotTakeEffectAreReportedAndMessagesStillArrive) {
-  Remote other = Remote::Start([](Line& parent) {
+  ChildTest other = ChildTest::Start([](BootstrapSocket& parent) {
     TestRank rank;
     const auto end = rank.ConnectOver(parent, kMiB);
     for (const size_t size : {kKiB, kMiB}) end->Complete(end->Send(0, size, size));
   });
   // In its own process, because each warning is logged only once.
-  Remote checking = Remote::Start([&other](Line&) {
-    const ScopedVariable checksum("WEFT_CHECKSUM", "1");
+  ChildTest checking = ChildTest::Start([&other](BootstrapSocket&) {
+    const ScopedEnv checksum("WEFT_CHECKSUM", "1");
     TakeWarnings();
     TestRank rank;
-    const auto end = rank.AcceptOver(other.line, kMiB);
-    EXPECT_THAT(TakeWarnings(), OneWarningWith("WEFT_CHECKSUM", IsSetTo("WEFT_PROTOCOL", "rdma")
+    const auto end = rank.AcceptOver(other.socket, kMiB);
+    EXPECT_THAT(TakeWarnings(), OneWarningWith("WEFT_CHECKSUM", EnvEquals("WEFT_PROTOCOL", "rdma")
                                                                     ? "are not checked"
                                                                     : "has no effect on sendrecv"));
     for (const size_t size : {kKiB, kMiB}) {
       EXPECT_EQ(end->Complete(end->Post(0, size)), size);
-      EXPECT_TRUE(end->Holds(0, size, size));
+      EXPECT_TRUE(end->HasPattern(0, size, size));
     }
   });
   checking.Finish();
   other.Finish();
 }
 
-TEST(Mismatch, OfEagerLimitsIsSettledInTheHandshake) {
+TEST(Mismatch, OfEagerLimitsIsNegotiatedInTheHandshake) {
   constexpr auto kSizes = std::to_array<size_t>({0, 8, 100, 101, 3000, 20000});
-  const auto exchange = [&](Line& line, const char* limit, bool listens_first) {
-    const ScopedVariable own("OFI_NCCL_EAGER_MAX_SIZE", limit);
+  const auto exchange = [&](BootstrapSocket& socket, const char* limit, bool listens_first) {
+    const ScopedEnv own("OFI_NCCL_EAGER_MAX_SIZE", limit);
     TestRank rank;
     for (const bool receiving : {listens_first, !listens_first}) {
-      const auto end = receiving ? rank.AcceptOver(line, kMiB) : rank.ConnectOver(line, kMiB);
+      const auto end = receiving ? rank.AcceptOver(socket, kMiB) : rank.ConnectOver(socket, kMiB);
       for (const size_t size : kSizes) {
         EXPECT_EQ(end->Complete(receiving ? end->Post(0, size) : end->Send(0, size, size)), size);
-        EXPECT_TRUE(end->Holds(0, size, size));
+        EXPECT_TRUE(end->HasPattern(0, size, size));
       }
     }
-    Must(line.Meet());
+    Must(socket.Barrier());
   };
   for (const char* limit : {"-1", "100"}) {
-    InChild([&] {
-      Remote other = Remote::Start([&](Line& parent) { exchange(parent, limit, true); });
-      exchange(other.line, "8K", false);
+    RunInChild([&] {
+      ChildTest other =
+          ChildTest::Start([&](BootstrapSocket& parent) { exchange(parent, limit, true); });
+      exchange(other.socket, "8K", false);
       other.Finish();
     });
   }

@@ -8,17 +8,17 @@ namespace weft::test {
 namespace {
 
 // NOLINTBEGIN(concurrency-mt-unsafe): no thread sets any.
-std::string WordsForProvider() {
+std::string ExpectedProviderText() {
   if (const char* exact = std::getenv("TEST_PROVIDER"))
-    return absl::StrCat("provider ", exact, IsSetTo("FI_PROVIDER", "efa") ? "," : "");
+    return absl::StrCat("provider ", exact, EnvEquals("FI_PROVIDER", "efa") ? "," : "");
   return absl::StrCat("provider ", absl::NullSafeStringView(std::getenv("FI_PROVIDER")));
 }
 // NOLINTEND(concurrency-mt-unsafe)
 
 TEST(Provider, IsTheOneThatThisRunIsFor) {
-  TakeRemarks();
+  TakeInfoLogs();
   const TestRank rank;
-  EXPECT_THAT(TakeRemarks(), testing::Contains(testing::HasSubstr(WordsForProvider())));
+  EXPECT_THAT(TakeInfoLogs(), testing::Contains(testing::HasSubstr(ExpectedProviderText())));
 }
 
 }  // namespace

@@ -8,7 +8,7 @@
 namespace weft::test {
 namespace {
 
-using driver::Line;
+using driver::BootstrapSocket;
 using Scale = TwoRanks;
 
 TEST_F(Scale, MemoryAndDescriptorsStayFlatOver10000Connections) {
@@ -16,7 +16,7 @@ TEST_F(Scale, MemoryAndDescriptorsStayFlatOver10000Connections) {
     for (int i = 0; i < times && !HasFailure(); ++i) {
       const Connection connection(alice, bob, kKiB);
       // A close after a send waits for the peer's progress thread, so only some cycles send.
-      EXPECT_TRUE(i % 100 >= 2 || connection.Carries(100));
+      EXPECT_TRUE(i % 100 >= 2 || connection.TryTransfer(100));
       (i % 2 == 0 ? connection.sender : connection.receiver)->Close();
     }
   };
@@ -31,43 +31,43 @@ TEST_F(Scale, MemoryAndDescriptorsStayFlatOver10000Connections) {
 
 // On shm, there are more peers than the 256 addresses that its AV holds.
 TEST(ManyPeers, ThatComeAndGoLeaveNothingBehind) {
-  const size_t visits = IsSetTo("FI_PROVIDER", "shm") && !kSanitized ? 300 : 40;
-  Remote visitors = Remote::Start([visits](Line& parent) {
-    for (size_t i = 0; i < visits; ++i) {
-      TestRank visitor;
-      const auto sender = visitor.ConnectOver(parent, kKiB);
+  const size_t client_count = EnvEquals("FI_PROVIDER", "shm") && !kSanitized ? 300 : 40;
+  ChildTest clients = ChildTest::Start([client_count](BootstrapSocket& parent) {
+    for (size_t i = 0; i < client_count; ++i) {
+      TestRank client;
+      const auto sender = client.ConnectOver(parent, kKiB);
       sender->Complete(sender->Post(0, 100));
     }
   });
   TestRank host;
   size_t descriptors = 0;
-  std::vector<int64_t> growth(visits);
+  std::vector<int64_t> growth(client_count);
   for (int64_t& bytes : growth) {
     const size_t before = HeapBytesInUse();
     {
-      const auto receiver = host.AcceptOver(visitors.line, kKiB);
+      const auto receiver = host.AcceptOver(clients.socket, kKiB);
       EXPECT_EQ(receiver->Complete(receiver->Post(0, 100)), 100);
     }
     bytes = static_cast<int64_t>(HeapBytesInUse() - before);
     if (descriptors == 0) descriptors = OpenDescriptors();
   }
-  visitors.Finish();
+  clients.Finish();
   Eventually([&] { return OpenDescriptors() <= descriptors; });
   // Uses the median, as a provider's buffers and pools come and go with timing. A leaked peer would
   // add over 1000 bytes for every client.
   std::ranges::sort(growth);
-  EXPECT_LT(growth[visits / 2], 800);
+  EXPECT_LT(growth[client_count / 2], 800);
 }
 
 TEST(Allocation, OnceWarmAMessageAllocatesNothing) {
   // ofi_rxm itself allocates for a message above 16 KiB, so the credit limit is lowered instead.
-  const ScopedVariable limit("WEFT_UNEXPECTED_MAX_SIZE", "8K");
+  const ScopedEnv limit("WEFT_UNEXPECTED_MAX_SIZE", "8K");
   // efa allocates for a message that takes two packets.
-  const size_t slot = IsSetTo("TEST_PROVIDER", "efa") ? 8 * kKiB + 64 : 12 * kKiB;
+  const size_t slot = EnvEquals("TEST_PROVIDER", "efa") ? 8 * kKiB + 64 : 12 * kKiB;
   TestRank alice;
-  const uint64_t at_start = AllocationsSoFar();
+  const uint64_t at_start = AllocationCount();
   const Connection connection(alice, alice, 8 * slot);
-  ASSERT_GT(AllocationsSoFar(), at_start) << "allocations are not being counted";
+  ASSERT_GT(AllocationCount(), at_start) << "allocations are not being counted";
   const auto traffic = [&] {
     for (size_t round = 0; round < 300; ++round) {
       // Injected, completed by the provider, and too large for credit.
@@ -84,9 +84,9 @@ TEST(Allocation, OnceWarmAMessageAllocatesNothing) {
   // report or poll would show in all of them.
   uint64_t in_last_pass = UINT64_MAX;
   for (int pass = 0; pass < 6 && in_last_pass != 0; ++pass) {
-    const uint64_t before = AllocationsSoFar();
+    const uint64_t before = AllocationCount();
     traffic();
-    in_last_pass = AllocationsSoFar() - before;
+    in_last_pass = AllocationCount() - before;
   }
   EXPECT_EQ(in_last_pass, 0);
 }

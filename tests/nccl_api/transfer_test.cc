@@ -11,8 +11,8 @@ using Transfer = TwoRanks;
 
 // Sequence numbers have 12 bits under sendrecv and 16 under rdma. About one message in 30 is too
 // large to be sent before its receive is known.
-TEST_F(Transfer, MixedMessagesMeetReceivesInOrderPastTheWrapOfTheirNumbers) {
-  const uint64_t messages = alice.Properties().max_receives == 1 ? 9000 : 67000;
+TEST_F(Transfer, MixedMessagesMatchReceivesInOrderPastTheSequenceNumberWrap) {
+  const uint64_t messages = alice.Properties().maxRecvs == 1 ? 9000 : 67000;
   constexpr size_t kSlot = 20 * kKiB;
   constexpr size_t kBatch = 32;
   const Connection connection(alice, alice, kSlot * kBatch);
@@ -35,7 +35,7 @@ TEST_F(Transfer, MixedMessagesMeetReceivesInOrderPastTheWrapOfTheirNumbers) {
     // Newest first: testing one request must advance them all.
     for (size_t i = kBatch; i-- != 0;) {
       ASSERT_EQ(connection.receiver->Complete(receives[i]), sizes[i]);
-      ASSERT_TRUE(connection.receiver->Holds(i * kSlot, sizes[i], first + i));
+      ASSERT_TRUE(connection.receiver->HasPattern(i * kSlot, sizes[i], first + i));
       ASSERT_EQ(connection.sender->Complete(sends[i]), sizes[i]);
     }
   }

@@ -22,20 +22,20 @@ Flow& OpenUnsent(Job& job, uint64_t messages) {
   return flow;
 }
 
-void SendAllAndLeave(Job& job, Flow& flow) {
+void SendAllAndExit(Job& job, Flow& flow) {
   flow.sender.limit = flow.receiver.limit.load();
   job.Await("the sends", [&] { return flow.sender.done == flow.sender.limit; });
-  job.Order(0, Desk::State::kLeaving);
+  job.SetPhase(0, RankState::Phase::kExiting);
 }
 
 // Returns the sender's teardown time in seconds.
 double ExpectAllToArrive(Job& job, const Flow& flow) {
   job.Await("the messages", [&] { return flow.drained() || flow.receiver.failed(); });
   EXPECT_TRUE(flow.drained());
-  const Duration leaving = job.Leave(0);
-  job.Leave(1);
+  const Duration teardown_time = job.AbortAndExit(0);
+  job.AbortAndExit(1);
   EXPECT_THAT(job.Warnings(0), IsEmpty());
-  return Seconds(leaving);
+  return Seconds(teardown_time);
 }
 
 TEST_P(Delivery, OutlastsALongPauseOfTheReceiver) {
@@ -44,7 +44,7 @@ TEST_P(Delivery, OutlastsALongPauseOfTheReceiver) {
   Job job(network, {{"WEFT_PROTOCOL", GetParam()}});
   Flow& flow = OpenUnsent(job, kMessagesAhead);
   job.Freeze(1);
-  SendAllAndLeave(job, flow);
+  SendAllAndExit(job, flow);
   sleep_for(kPause);
   job.Thaw(1);
   EXPECT_GT(ExpectAllToArrive(job, flow), Seconds(kPause) - 1);
@@ -58,7 +58,7 @@ TEST_P(Delivery, OutlastsASlowLink) {
   // A short queue would drop packets, and TCP would then pause for up to 10 s.
   network.Shape(0, "200kbit", "15s");
   const Instant start = Clock::now();
-  SendAllAndLeave(job, flow);
+  SendAllAndExit(job, flow);
   ExpectAllToArrive(job, flow);
   // How much of this time is teardown depends on how early the sends complete.
   EXPECT_GT(Seconds(Clock::now() - start), 3);
@@ -69,8 +69,8 @@ TEST_P(Delivery, SaysWhatALostPeerMayLack) {
   Job job(network, {{"WEFT_PROTOCOL", GetParam()}, {"WEFT_PEER_TIMEOUT", "6s"}});
   Flow& flow = OpenUnsent(job, kMessagesAhead);
   job.Freeze(1);
-  SendAllAndLeave(job, flow);
-  job.Leave(0);
+  SendAllAndExit(job, flow);
+  job.AbortAndExit(0);
   EXPECT_THAT(job.Warnings(0),
               OneWarningWith("the last 4 sends to ", job.NameOf(1), "may not have been delivered"));
   job.Kill(1);

@@ -26,24 +26,25 @@ TEST_P(LostRail, TrafficMovesAndReturns) {
   AwaitPayload(job, network, {0, rail});
 
   network.Break({1, rail}, fault);
-  job.AwaitWarning(0, IsOut(job, rail, 1));
+  job.AwaitWarning(0, RailDownText(job, rail, 1));
   job.AwaitTraffic();
   sleep_for(seconds(2));
   network.Repair({1, rail}, fault);
-  EXPECT_LT(AwaitReturn(job, rail), kTimeToReturn);
+  EXPECT_LT(AwaitRailUp(job, rail), kMaxRecoverySeconds);
   AwaitPayload(job, network, {0, rail});
   AwaitPayload(job, network, {1, rail});
 
-  EXPECT_LT(Seconds(job.TakeLongestPause()), kTimeToMove + kSlack);
+  EXPECT_LT(Seconds(job.TakeLongestPause()), kMaxFailoverSeconds + kSlack);
   ExpectOneOutage(job, rail);
   job.Finish();
 }
 
-INSTANTIATE_TEST_SUITE_P(Central, LostRail,
-                         testing::Combine(testing::Values(Fault::kSilence, Fault::kLinkDown),
+INSTANTIATE_TEST_SUITE_P(EveryRelease, LostRail,
+                         testing::Combine(testing::Values(Fault::kBlackhole, Fault::kLinkDown),
                                           testing::Values(0, 1)),
                          FaultAndRailName);
-INSTANTIATE_TEST_SUITE_P(OneWay, LostRail, testing::Values(FaultOnRail{Fault::kDeafness, 0}),
+INSTANTIATE_TEST_SUITE_P(OneWay, LostRail,
+                         testing::Values(FaultOnRail{Fault::kInboundBlackhole, 0}),
                          FaultAndRailName);
 
 using ResetRail = InNamespacesWith<FaultOnRail>;
@@ -59,11 +60,11 @@ TEST_P(ResetRail, LosesNothingAndStaysInUse) {
     job.AwaitTraffic();
     AwaitPayload(job, network, {0, rail});
   }
-  EXPECT_LT(Seconds(job.TakeLongestPause()), kTimeToMove + kSlack);
+  EXPECT_LT(Seconds(job.TakeLongestPause()), kMaxFailoverSeconds + kSlack);
   job.Finish();
 }
 
-INSTANTIATE_TEST_SUITE_P(Central, ResetRail,
+INSTANTIATE_TEST_SUITE_P(EveryRelease, ResetRail,
                          testing::Combine(testing::Values(Fault::kReset), testing::Values(0, 1)),
                          FaultAndRailName);
 
@@ -78,19 +79,19 @@ TEST_P(ClosedListener, LeavesNoHalfAcceptedSocketBehind) {
   mallopt(M_PERTURB, 165);  // NOLINT(concurrency-mt-unsafe): there is one thread so far.
   Job job(network, TwoRails());
   job.Exchange(0, 1, kSaturating);
-  std::array strangers = {network.ConnectSilently(0), network.ConnectSilently(1)};
-  ASSERT_THAT(strangers, testing::Each(SizeIs(4)));
-  network.Break({1, GetParam()}, Fault::kSilence);
-  job.AwaitWarning(0, IsOut(job, GetParam(), 1));
+  std::array silent_clients = {network.ConnectSilently(0), network.ConnectSilently(1)};
+  ASSERT_THAT(silent_clients, testing::Each(SizeIs(4)));
+  network.Break({1, GetParam()}, Fault::kBlackhole);
+  job.AwaitWarning(0, RailDownText(job, GetParam(), 1));
   job.AwaitTraffic();
-  network.Repair({1, GetParam()}, Fault::kSilence);
-  strangers = {};
-  AwaitReturn(job, GetParam());
+  network.Repair({1, GetParam()}, Fault::kBlackhole);
+  silent_clients = {};
+  AwaitRailUp(job, GetParam());
   job.AwaitTraffic();
   job.Finish();
 }
 
-INSTANTIATE_TEST_SUITE_P(Central, ClosedListener, testing::Values(0));
+INSTANTIATE_TEST_SUITE_P(EveryRelease, ClosedListener, testing::Values(0));
 
 using Failover = InNamespaces;
 
@@ -99,12 +100,12 @@ TEST_F(Failover, ARailReturnsPromptlyFromALongOutage) {
   Network network(2, 2);
   Job job(network, TwoRails());
   job.Exchange(0, 1);
-  network.Break({1, 0}, Fault::kSilence);
+  network.Break({1, 0}, Fault::kBlackhole);
   sleep_for(seconds(14));
-  network.Repair({1, 0}, Fault::kSilence);
-  EXPECT_LT(AwaitReturn(job, 0), kTimeToReturn);
+  network.Repair({1, 0}, Fault::kBlackhole);
+  EXPECT_LT(AwaitRailUp(job, 0), kMaxRecoverySeconds);
   AwaitPayload(job, network, {0, 0});
-  EXPECT_LT(Seconds(job.TakeLongestPause()), kTimeToMove + kSlack);
+  EXPECT_LT(Seconds(job.TakeLongestPause()), kMaxFailoverSeconds + kSlack);
   ExpectOneOutage(job, 0);
   job.Finish();
 }
@@ -114,17 +115,17 @@ TEST_F(Failover, ARailThatHealsWhileAllIsIdleReturnsWithTheTraffic) {
   Job job(network, TwoRails());
   Flow& flow = job.Open(0, 1, {});
   AwaitPayload(job, network, {0, 1});
-  network.Break({1, 1}, Fault::kSilence);
-  job.AwaitWarning(0, IsOut(job, 1, 1));
+  network.Break({1, 1}, Fault::kBlackhole);
+  job.AwaitWarning(0, RailDownText(job, 1, 1));
   flow.Limit(flow.receiver.posted + 16);
   job.Await("the end of the traffic", [&] { return flow.drained(); });
   sleep_for(seconds(3));
   // Otherwise a probe that the kernel still holds might wake the ranks.
   for (const size_t host : {0U, 1U}) network.Break({host, 1}, Fault::kReset);
-  network.Repair({1, 1}, Fault::kSilence);
+  network.Repair({1, 1}, Fault::kBlackhole);
 
-  flow.Limit(Traffic::kEndless);
-  EXPECT_LT(AwaitReturn(job, 1), kTimeToReturn);
+  flow.Limit(TrafficPattern::kUnlimited);
+  EXPECT_LT(AwaitRailUp(job, 1), kMaxRecoverySeconds);
   AwaitPayload(job, network, {0, 1});
   job.Finish();
 }
@@ -135,16 +136,16 @@ TEST_F(Failover, SmallMessagesSurviveTheLossOfEachRailInTurn) {
   Job job(network, TwoRails());
   job.Exchange(0, 1, {.large = 16 * kKiB, .large_every = 0, .spacing = milliseconds(5)});
   for (const size_t rail : {0U, 1U, 0U}) {
-    network.Break({0, rail}, Fault::kSilence);
+    network.Break({0, rail}, Fault::kBlackhole);
     job.AwaitTraffic();
-    network.Repair({0, rail}, Fault::kSilence);
+    network.Repair({0, rail}, Fault::kBlackhole);
     job.Await("both rails", [&] {
-      return job.Warnings(0, "is out").size() == job.Warnings(0, "is back").size() &&
-             job.Warnings(1, "is out").size() == job.Warnings(1, "is back").size();
+      return job.Warnings(0, "is down:").size() == job.Warnings(0, "is back").size() &&
+             job.Warnings(1, "is down:").size() == job.Warnings(1, "is back").size();
     });
   }
-  EXPECT_THAT(job.Warnings(0, "is out"), testing::Not(IsEmpty()));
-  EXPECT_LT(Seconds(job.TakeLongestPause()), kTimeToMove + kSlack);
+  EXPECT_THAT(job.Warnings(0, "is down:"), testing::Not(IsEmpty()));
+  EXPECT_LT(Seconds(job.TakeLongestPause()), kMaxFailoverSeconds + kSlack);
   job.Finish();
 }
 
@@ -154,14 +155,14 @@ TEST_F(Failover, TwoRanksLoseNothingWhenAThirdLosesARail) {
   job.Exchange(0, 1);
   job.Exchange(0, 2);
   job.Exchange(1, 2);
-  network.Break({2, 0}, Fault::kSilence);
-  for (const size_t rank : {0U, 1U}) job.AwaitWarning(rank, IsOut(job, 0, 2));
+  network.Break({2, 0}, Fault::kBlackhole);
+  for (const size_t rank : {0U, 1U}) job.AwaitWarning(rank, RailDownText(job, 0, 2));
   job.AwaitTraffic();
   for (const size_t rank : {0U, 1U}) AwaitPayload(job, network, {rank, 0});
 
-  EXPECT_LT(Seconds(job.TakeLongestPause()), kTimeToMove + kSlack);
+  EXPECT_LT(Seconds(job.TakeLongestPause()), kMaxFailoverSeconds + kSlack);
   for (const size_t rank : {0U, 1U}) {
-    EXPECT_THAT(job.Warnings(rank), OneWarningWith(IsOut(job, 0, 2).c_str()));
+    EXPECT_THAT(job.Warnings(rank), OneWarningWith(RailDownText(job, 0, 2).c_str()));
   }
   job.Finish();
 }
@@ -170,27 +171,27 @@ TEST_F(Failover, ACommOpensDuringAnOutage) {
   Network network(2, 2);
   Job job(network, TwoRails());
   job.Exchange(0, 1, {.messages = 9});
-  network.Break({1, 0}, Fault::kSilence);
+  network.Break({1, 0}, Fault::kBlackhole);
   const Flow& late = job.Open(0, 1);
   const Duration wait = job.Await("a first message", [&] { return late.receiver.done != 0; });
   // An idle rail's failure is detected only on use: once by the connect, and once by a write.
-  EXPECT_LT(Seconds(wait), 2 * kTimeToMove + kSlack);
+  EXPECT_LT(Seconds(wait), 2 * kMaxFailoverSeconds + kSlack);
   job.Finish();
 }
 
-TEST_F(Failover, StrangersMeetDuringAnOutageAndGainTheRailLater) {
+TEST_F(Failover, NewPeersConnectDuringAnOutageAndGainTheRailLater) {
   Network network(2, 2);
   Job job(network, TwoRails());
-  network.Break({1, 0}, Fault::kSilence);
+  network.Break({1, 0}, Fault::kBlackhole);
   const Flow& flow = job.Open(0, 1);
   const Duration wait = job.Await("a first message", [&] { return flow.receiver.done != 0; });
-  EXPECT_LT(Seconds(wait), kTimeToMove + kSlack);
+  EXPECT_LT(Seconds(wait), kMaxFailoverSeconds + kSlack);
   job.AwaitWarning(0, "using only 1 of 2 rails");
 
-  network.Repair({1, 0}, Fault::kSilence);
+  network.Repair({1, 0}, Fault::kBlackhole);
   const Instant repaired = Clock::now();
   AwaitPayload(job, network, {0, 0});
-  EXPECT_LT(Seconds(Clock::now() - repaired), kTimeToReturn);
+  EXPECT_LT(Seconds(Clock::now() - repaired), kMaxRecoverySeconds);
   job.Finish();
 }
 
@@ -202,13 +203,13 @@ TEST_F(Failover, AnAbortAsARailFailsIsPromptAndThePeerIsTold) {
   job.Exchange(0, 1, kSaturating);
   const Flow::Side& receiver = job.flows()[0].receiver;
   const Flow::Side& sender = job.flows()[1].sender;
-  network.Break({1, 0}, Fault::kSilence);
-  EXPECT_LT(Seconds(job.Leave(0)), kTimeToAbort);
+  network.Break({1, 0}, Fault::kBlackhole);
+  EXPECT_LT(Seconds(job.AbortAndExit(0)), kMaxAbortSeconds);
   // Long before the timeout.
   job.Await("errors", [&] { return sender.failed() && receiver.failed(); }, seconds(10));
   EXPECT_EQ(sender.result, Result::kRemoteError);
   EXPECT_EQ(receiver.result, Result::kRemoteError);
-  EXPECT_LT(Seconds(job.Leave(1)), kTimeToAbort);
+  EXPECT_LT(Seconds(job.AbortAndExit(1)), kMaxAbortSeconds);
 }
 
 // A stripe takes seconds on the slow rail, far longer than the timeout for a silent rail.

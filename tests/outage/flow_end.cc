@@ -5,15 +5,15 @@
 namespace weft::test {
 namespace {
 
-constexpr size_t kLargestSmall = 12 * kKiB;
-constexpr uint64_t kRetired = 0;
+constexpr size_t kMaxSmallSize = 12 * kKiB;
+constexpr uint64_t kPoisonSeed = 0;
 
 }  // namespace
 
 FlowEnd::FlowEnd(TestRank& rank, Flow& flow, bool sending)
     : rank_(rank), flow_(flow), sending_(sending), side_(sending ? flow.sender : flow.receiver) {
   if (sending_) return;
-  const Listening listening = rank_.Listen();
+  const ListenResult listening = rank_.Listen();
   listener_ = listening.listener;
   flow_.handle = listening.handle;
   flow_.listening = true;
@@ -25,19 +25,19 @@ FlowEnd::~FlowEnd() {
   }
   const uint64_t done = side_.done;
   for (uint64_t i = std::max(side_.posted.load(), kSlots) - kSlots; i < done; ++i) {
-    ExpectStillRetired(i);
+    ExpectStillPoisoned(i);
   }
 }
 
 void FlowEnd::Step() {
   if (side_.failed()) return;
-  Result result = end_ ? Post() : Join();
-  if (result == Result::kSuccess) result = Reap();
+  Result result = end_ ? Post() : Establish();
+  if (result == Result::kSuccess) result = PollCompletions();
   if (result != Result::kSuccess && end_) ExpectToKeepFailing();
   side_.result = result;
 }
 
-Result FlowEnd::Join() {
+Result FlowEnd::Establish() {
   void* comm = nullptr;
   Result result = Result::kSuccess;
   if (!sending_) {
@@ -47,7 +47,7 @@ Result FlowEnd::Join() {
     result = rank_.plugin().Connect(rank_.device(), &*handle_, &comm);
   }
   if (comm != nullptr) {
-    end_ = std::make_unique<End>(rank_.plugin(), comm, sending_, kSlots * flow_.traffic.large);
+    end_ = std::make_unique<TestComm>(rank_.plugin(), comm, sending_, kSlots * flow_.traffic.large);
   }
   return result;
 }
@@ -58,7 +58,7 @@ Result FlowEnd::Post() {
     if (sending_) {
       end_->Fill(OffsetOf(i), SizeOf(i), SeedOf(i));
     } else if (i >= kSlots) {
-      ExpectStillRetired(i - kSlots);
+      ExpectStillPoisoned(i - kSlots);
     }
     // Every third receive is large, so some small messages arrive in a buffer announced by a CTS.
     const size_t size = !sending_ && i % 3 == 0 ? flow_.traffic.large : SizeOf(i);
@@ -71,13 +71,13 @@ Result FlowEnd::Post() {
   return Result::kSuccess;
 }
 
-Result FlowEnd::Reap() {
+Result FlowEnd::PollCompletions() {
   for (uint64_t i = side_.done; i < side_.posted; ++i) {
-    const std::optional<Finished> finished = end_->Test(requests_[i % kSlots]);
+    const std::optional<RequestResult> finished = end_->Test(requests_[i % kSlots]);
     if (!finished) break;
     if (finished->result != Result::kSuccess) return finished->result;
     Check(i, finished->size);
-    Retire(i);
+    Poison(i);
     ++side_.done;
   }
   return Result::kSuccess;
@@ -86,7 +86,7 @@ Result FlowEnd::Reap() {
 void FlowEnd::Check(uint64_t message, size_t size) {
   ASSERT_EQ(size, SizeOf(message)) << "message " << message;
   if (sending_) return;
-  EXPECT_TRUE(end_->Holds(OffsetOf(message), size, SeedOf(message)))
+  EXPECT_TRUE(end_->HasPattern(OffsetOf(message), size, SeedOf(message)))
       << "message " << message << ", of " << size << " bytes, is wrong";
   const Instant now = Clock::now();
   const Duration pause = now - std::exchange(last_arrival_, now).value_or(now);
@@ -101,12 +101,12 @@ void FlowEnd::ExpectToKeepFailing() {
 }
 
 size_t FlowEnd::SizeOf(uint64_t message) const {
-  const Traffic& traffic = flow_.traffic;
+  const TrafficPattern& traffic = flow_.traffic;
   const uint64_t scatter = message * 0x9e3779b97f4a7c15 >> 32;
   if (traffic.large_every != 0 && message % traffic.large_every == 0) {
     return traffic.large - scatter % (traffic.large / 4);
   }
-  return scatter % (message % 2 == 0 ? kLargestSmall : 200);
+  return scatter % (message % 2 == 0 ? kMaxSmallSize : 200);
 }
 
 // Differs between flows, and is never kPoisonSeed.
@@ -114,11 +114,13 @@ uint64_t FlowEnd::SeedOf(uint64_t message) const {
   return std::bit_cast<uintptr_t>(&flow_) << 16 | (message + 1);
 }
 
-void FlowEnd::Retire(uint64_t message) { end_->Fill(OffsetOf(message), SizeOf(message), kRetired); }
+void FlowEnd::Poison(uint64_t message) {
+  end_->Fill(OffsetOf(message), SizeOf(message), kPoisonSeed);
+}
 
-void FlowEnd::ExpectStillRetired(uint64_t message) const {
+void FlowEnd::ExpectStillPoisoned(uint64_t message) const {
   if (sending_) return;
-  EXPECT_TRUE(end_->Holds(OffsetOf(message), SizeOf(message), kRetired))
+  EXPECT_TRUE(end_->HasPattern(OffsetOf(message), SizeOf(message), kPoisonSeed))
       << "the buffer of message " << message << " was written after its receive was done";
 }
 

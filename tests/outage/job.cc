@@ -6,12 +6,12 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_format.h"
-#include "tests/outage/worker.h"
+#include "tests/outage/rank_main.h"
 
 namespace weft::test {
 namespace {
 
-constexpr Duration kNap = std::chrono::milliseconds(20);
+constexpr Duration kPollInterval = std::chrono::milliseconds(20);
 // More messages than are in flight, and more than lie between two large ones.
 constexpr uint64_t kSeveralMessages = 9;
 
@@ -36,23 +36,23 @@ Job::Job(const Network& network, const Variables& variables)
     : Job(network.hosts(), [&](size_t rank) { network.Enter(rank); }, variables) {}
 
 Job::Job(size_t ranks, absl::FunctionRef<void(size_t rank)> enter, const Variables& variables)
-    : pages_(Must(Pages::Map(sizeof(Board), Pages::Sharing::kWithChildren))),
-      board_(*new (pages_.bytes().data()) Board) {
+    : pages_(Must(MappedPages::Map(sizeof(JobState), MappedPages::Sharing::kShared))),
+      state_(*new (pages_.bytes().data()) JobState) {
   for (size_t rank = 0; rank < ranks; ++rank) {
-    ranks_.push_back(std::make_unique<Remote>(Remote::Start([&](driver::Line&) {
+    ranks_.push_back(std::make_unique<ChildTest>(ChildTest::Start([&](driver::BootstrapSocket&) {
       enter(rank);
       SetUpEnvironment(variables);
-      Work(board_, rank);
+      RankMain(state_, rank);
     })));
-    processes_.push_back(ranks_.back()->child.process());
+    processes_.push_back(ranks_.back()->child.pid());
   }
-  for (size_t rank = 0; rank < ranks; ++rank) Order(rank, Desk::State::kWorking);
+  for (size_t rank = 0; rank < ranks; ++rank) SetPhase(rank, RankState::Phase::kRunning);
 }
 
 Job::~Job() {
   if (!testing::Test::HasFailure() && std::uncaught_exceptions() == 0) return;
   for (size_t rank = 0; rank < ranks_.size(); ++rank) {
-    for (const Desk::Warning& warning : LogOf(rank)) {
+    for (const RankState::Warning& warning : LogOf(rank)) {
       absl::PrintF("%6.2f s, rank %d: %s\n", Seconds(warning.when - start_), rank,
                    warning.text.data());
     }
@@ -63,17 +63,17 @@ Job::~Job() {
   }
 }
 
-Flow& Job::Open(size_t from, size_t to, const Traffic& traffic) {
-  Flow& flow = board_.flows.at(board_.flow_count);
+Flow& Job::Open(size_t from, size_t to, const TrafficPattern& traffic) {
+  Flow& flow = state_.flows.at(state_.flow_count);
   flow.traffic = traffic;
   flow.sender.rank = from;
   flow.receiver.rank = to;
   flow.Limit(traffic.messages);
-  ++board_.flow_count;
+  ++state_.flow_count;
   return flow;
 }
 
-void Job::Exchange(size_t one, size_t other, const Traffic& traffic) {
+void Job::Exchange(size_t one, size_t other, const TrafficPattern& traffic) {
   Open(one, other, traffic);
   Open(other, one, traffic);
   AwaitTraffic();
@@ -83,10 +83,11 @@ void Job::Exchange(size_t one, size_t other, const Traffic& traffic) {
 Duration Job::Await(std::string_view what, absl::FunctionRef<bool()> condition, Duration limit,
                     Where where) {
   const Instant start = Clock::now();
-  for (; !condition(); std::this_thread::sleep_for(kNap)) {
+  for (; !condition(); std::this_thread::sleep_for(kPollInterval)) {
     if (std::ranges::any_of(ranks_, [&](auto& rank) {
-          const Desk& desk = board_.desks.at(static_cast<size_t>(&rank - ranks_.data()));
-          return rank && desk.ordered != Desk::State::kLeaving && rank->line.hung_up();
+          const RankState& rank_state = state_.ranks.at(static_cast<size_t>(&rank - ranks_.data()));
+          return rank && rank_state.requested_phase != RankState::Phase::kExiting &&
+                 rank->socket.peer_closed();
         })) {
       Must(absl::AbortedError(absl::StrCat("a rank died during the wait for ", what)), where);
     }
@@ -102,7 +103,8 @@ void Job::AwaitHealthy(std::string_view what, absl::FunctionRef<bool()> conditio
     return flow.sender.failed() || flow.receiver.failed();
   };
   Await(
-      what, [&] { return std::ranges::any_of(flows(), failed) || condition(); }, kPatience, where);
+      what, [&] { return std::ranges::any_of(flows(), failed) || condition(); }, kWaitTimeout,
+      where);
   if (std::ranges::any_of(flows(), failed)) Must(absl::AbortedError("a comm has failed"), where);
 }
 
@@ -117,23 +119,23 @@ void Job::AwaitTraffic(Where where) {
 }
 
 Instant Job::AwaitWarning(size_t rank, std::string_view words, size_t count, Where where) {
-  Await(words, [&] { return Warnings(rank, words).size() >= count; }, kPatience, where);
+  Await(words, [&] { return Warnings(rank, words).size() >= count; }, kWaitTimeout, where);
   return std::ranges::find_if(LogOf(rank),
-                              [&](const Desk::Warning& warning) {
+                              [&](const RankState::Warning& warning) {
                                 return absl::StrContains(warning.text.data(), words) &&
                                        --count == 0;
                               })
       ->when;
 }
 
-std::span<const Desk::Warning> Job::LogOf(size_t rank) const {
-  const Desk& desk = board_.desks.at(rank);
-  return std::span(desk.warnings).first(desk.warning_count);
+std::span<const RankState::Warning> Job::LogOf(size_t rank) const {
+  const RankState& rank_state = state_.ranks.at(rank);
+  return std::span(rank_state.warnings).first(rank_state.warning_count);
 }
 
 std::vector<std::string> Job::Warnings(size_t rank, std::string_view words) const {
   std::vector<std::string> found;
-  for (const Desk::Warning& warning : LogOf(rank)) {
+  for (const RankState::Warning& warning : LogOf(rank)) {
     if (absl::StrContains(warning.text.data(), words)) found.emplace_back(warning.text.data());
   }
   return found;
@@ -149,17 +151,17 @@ std::string Job::NameOf(size_t rank) const {
   return absl::StrCat(Network::HostName(rank), " (process ", ProcessOf(rank), ")");
 }
 
-void Job::Order(size_t rank, Desk::State state) {
-  Desk& desk = board_.desks.at(rank);
-  desk.ordered = state;
-  Await("a rank to obey", [&] { return desk.state == state; });
+void Job::SetPhase(size_t rank, RankState::Phase phase) {
+  RankState& rank_state = state_.ranks.at(rank);
+  rank_state.requested_phase = phase;
+  Await("a rank to change phase", [&] { return rank_state.phase == phase; });
 }
 
-Duration Job::Leave(size_t rank) {
-  Desk& desk = board_.desks.at(rank);
-  desk.ordered = Desk::State::kLeaving;
-  Must(Annotate(NameOf(rank), std::exchange(ranks_.at(rank), nullptr)->child.Await(kPatience)));
-  return desk.time_to_leave;
+Duration Job::AbortAndExit(size_t rank) {
+  RankState& rank_state = state_.ranks.at(rank);
+  rank_state.requested_phase = RankState::Phase::kExiting;
+  Must(Annotate(NameOf(rank), std::exchange(ranks_.at(rank), nullptr)->child.Await(kWaitTimeout)));
+  return rank_state.teardown_time;
 }
 
 void Job::Finish(Where where) {
@@ -169,8 +171,9 @@ void Job::Finish(Where where) {
   }
   AwaitHealthy(
       "the last messages", [&] { return std::ranges::all_of(flows(), &Flow::drained); }, where);
-  for (Desk& desk : board_.desks) desk.ordered = Desk::State::kLeaving;
-  for (size_t rank = 0; rank < ranks_.size(); ++rank) Leave(rank);
+  for (RankState& rank_state : state_.ranks)
+    rank_state.requested_phase = RankState::Phase::kExiting;
+  for (size_t rank = 0; rank < ranks_.size(); ++rank) AbortAndExit(rank);
 }
 
 }  // namespace weft::test

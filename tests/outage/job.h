@@ -4,7 +4,7 @@
 #include <span>
 #include <utility>
 
-#include "tests/outage/board.h"
+#include "tests/outage/job_state.h"
 #include "tests/outage/network.h"
 
 namespace weft::test {
@@ -13,7 +13,7 @@ using Variables = std::map<std::string, std::string>;
 
 // One rank process on each host of a network, controlled and observed from this process. A wait
 // that times out, or a rank that dies unexpectedly, ends the test.
-class Job : Pinned {
+class Job : NonMovable {
  public:
   using Where = std::source_location;
 
@@ -23,14 +23,14 @@ class Job : Pinned {
   // After a failure, prints what the ranks have logged.
   ~Job();
 
-  Flow& Open(size_t from, size_t to, const Traffic& traffic = {});
+  Flow& Open(size_t from, size_t to, const TrafficPattern& traffic = {});
   // Opens a flow each way, and waits until messages move in both.
-  void Exchange(size_t one, size_t other, const Traffic& traffic = {});
-  std::span<Flow> flows() const { return std::span(board_.flows).first(board_.flow_count); }
+  void Exchange(size_t one, size_t other, const TrafficPattern& traffic = {});
+  std::span<Flow> flows() const { return std::span(state_.flows).first(state_.flow_count); }
 
   // Returns how long the wait took.
   Duration Await(std::string_view what, absl::FunctionRef<bool()> condition,
-                 Duration limit = kPatience, Where where = Where::current());
+                 Duration limit = kWaitTimeout, Where where = Where::current());
   // Waits until every flow has delivered messages posted after this call, large ones among them.
   void AwaitTraffic(Where where = Where::current());
   // Waits until a rank has logged `count` warnings with these words. Returns the time of the last.
@@ -46,27 +46,27 @@ class Job : Pinned {
   pid_t ProcessOf(size_t rank) const { return processes_.at(rank); }
 
   // Waits until the rank has entered the phase. An idle rank makes no call into the plugin.
-  void Order(size_t rank, Desk::State state);
+  void SetPhase(size_t rank, RankState::Phase phase);
   void Freeze(size_t rank) { ranks_.at(rank)->Freeze(); }
   void Thaw(size_t rank) { ranks_.at(rank)->Thaw(); }
   void Kill(size_t rank) { std::exchange(ranks_.at(rank), nullptr)->Kill(); }
   // Makes the rank abort and exit; its failed checks fail the test. Returns its teardown time.
-  Duration Leave(size_t rank);
+  Duration AbortAndExit(size_t rank);
   // Waits for every sent message to arrive, and then makes all ranks exit.
   void Finish(Where where = Where::current());
 
  private:
   // Only turns a hang into a failure.
-  static constexpr Duration kPatience = std::chrono::seconds(25);
+  static constexpr Duration kWaitTimeout = std::chrono::seconds(25);
 
-  std::span<const Desk::Warning> LogOf(size_t rank) const;
+  std::span<const RankState::Warning> LogOf(size_t rank) const;
   void AwaitHealthy(std::string_view what, absl::FunctionRef<bool()> condition, Where where);
 
   const Instant start_ = Clock::now();
-  const Pages pages_;
-  Board& board_;
+  const MappedPages pages_;
+  JobState& state_;
   // An entry is null once its rank has exited or been killed.
-  std::vector<std::unique_ptr<Remote>> ranks_;
+  std::vector<std::unique_ptr<ChildTest>> ranks_;
   std::vector<pid_t> processes_;
 };
 

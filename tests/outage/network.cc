@@ -39,13 +39,13 @@ absl::StatusOr<FileDescriptor> EnterNewNamespace() {
     WEFT_RETURN_IF_ERROR(Checked("unshare", unshare(CLONE_NEWNET)));
   }
   // Not O_CLOEXEC, so that `ip` can name the namespace by its descriptor.
-  FileDescriptor space(open("/proc/self/ns/net", O_RDONLY));
-  if (!space.valid()) return absl::ErrnoToStatus(errno, "/proc/self/ns/net");
-  return space;
+  FileDescriptor netns(open("/proc/self/ns/net", O_RDONLY));
+  if (!netns.valid()) return absl::ErrnoToStatus(errno, "/proc/self/ns/net");
+  return netns;
 }
 
 // Every command starts here, and never outside `netns`.
-absl::StatusOr<std::string> RunIn(const FileDescriptor& space, const std::string& script) {
+absl::StatusOr<std::string> RunIn(const FileDescriptor& netns, const std::string& script) {
   const std::string whole = absl::StrCat("PATH=$PATH:/usr/sbin:/sbin\n", script);
   std::array<int, 2> ends{};
   WEFT_RETURN_IF_ERROR(Checked("pipe", pipe2(ends.data(), O_CLOEXEC)));
@@ -54,7 +54,7 @@ absl::StatusOr<std::string> RunIn(const FileDescriptor& space, const std::string
   if (shell == 0) {
     dup2(ends[1], STDOUT_FILENO);
     dup2(ends[1], STDERR_FILENO);
-    if (setns(space.get(), CLONE_NEWNET) == 0) {
+    if (setns(netns.get(), CLONE_NEWNET) == 0) {
       execl("/bin/sh", "sh", "-ec", whole.c_str(), nullptr);
     }
     _exit(1);
@@ -88,16 +88,16 @@ std::string DropScript(Port port, std::string_view packets) {
 }  // namespace
 
 std::string_view NameOf(Fault fault) {
-  constexpr std::array kNames = {"Silence", "Deafness", "LinkDown", "Reset"};
+  constexpr std::array kNames = {"Blackhole", "InboundBlackhole", "LinkDown", "Reset"};
   return kNames[static_cast<size_t>(fault)];
 }
 
 absl::Status Network::Probe() {
-  WEFT_ASSIGN_OR_RETURN(const FileDescriptor space, EnterNewNamespace());
+  WEFT_ASSIGN_OR_RETURN(const FileDescriptor netns, EnterNewNamespace());
   // `ss -K` succeeds even where the kernel cannot close sockets, but then it lists none.
   const FileDescriptor victim(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
   WEFT_RETURN_IF_ERROR(Checked("listen", listen(victim.get(), 1)));
-  return RunIn(space, absl::StrCat("ip link add hub type bridge; ip link add wire type veth; "
+  return RunIn(netns, absl::StrCat("ip link add hub type bridge; ip link add wire type veth; "
                                    "tc qdisc add dev wire root tbf rate 1mbit burst 9k limit 9k; ",
                                    DropScript({}, "quota over 1 bytes"), "; ss -KHtl | grep -q ."))
       .status();
@@ -113,7 +113,7 @@ Network::Network(size_t hosts, size_t rails) {
   for (size_t rail = 0; rail < rails; ++rail) {
     Must(RunIn(switches_, absl::StrFormat("ip link add switch%d up mtu 9000 type bridge", rail)));
   }
-  for (size_t host = 0; host < hosts; ++host) Wire(host, rails);
+  for (size_t host = 0; host < hosts; ++host) AttachHost(host, rails);
   // A new veth is reported as running up to a second late, and libfabric skips it until then.
   const std::string await_links =
       "for _ in $(seq 100); do ip -o link | grep -v ' lo:' | grep -qv 'state U' || exit 0; "
@@ -122,7 +122,7 @@ Network::Network(size_t hosts, size_t rails) {
   Must(RunIn(switches_, await_links));
 }
 
-void Network::Wire(size_t host, size_t rails) {
+void Network::AttachHost(size_t host, size_t rails) {
   std::string outside;
   std::string inside = "link set lo up\n";
   for (size_t rail = 0; rail < rails; ++rail) {
@@ -154,12 +154,12 @@ void Network::Enter(size_t host) const {
 void Network::Break(Port port, Fault fault) {
   const std::string address = AddressOf(port);
   switch (fault) {
-    case Fault::kSilence:
+    case Fault::kBlackhole:
       for (size_t host = 0; host < hosts(); ++host) {
         Run(host, DropScript(port, (host == port.host ? "ip daddr " : "ip saddr ") + address));
       }
       break;
-    case Fault::kDeafness:
+    case Fault::kInboundBlackhole:
       Run(port.host, DropScript(port, "ip daddr " + address));
       break;
     case Fault::kLinkDown:
@@ -178,20 +178,20 @@ void Network::Repair(Port port, Fault fault) {
     return;
   }
   for (size_t host = 0; host < hosts(); ++host) {
-    if (host != port.host && fault == Fault::kDeafness) continue;
+    if (host != port.host && fault == Fault::kInboundBlackhole) continue;
     Run(host, absl::StrFormat("nft delete table ip fault%d_%d", port.host, port.rail));
   }
 }
 
-void Network::DeafenAfter(Port port, size_t bytes) {
+void Network::DropInboundAfter(Port port, size_t bytes) {
   Run(port.host,
       DropScript(port, absl::StrFormat("ip daddr %s quota over %d bytes", AddressOf(port), bytes)));
 }
 
-void Network::Shape(size_t rail, std::string_view rate, std::string_view longest_wait) {
+void Network::Shape(size_t rail, std::string_view rate, std::string_view max_latency) {
   for (size_t host = 0; host < hosts(); ++host) {
     Run(host, absl::StrFormat("tc qdisc replace dev %s root tbf rate %s burst 32k latency %s",
-                              NicName(rail), rate, longest_wait));
+                              NicName(rail), rate, max_latency));
   }
 }
 
@@ -203,11 +203,11 @@ std::vector<FileDescriptor> Network::ConnectSilently(size_t host) const {
   for (uint16_t port = 0; listeners >> address >> port;) {
     sockaddr_in target{.sin_family = AF_INET, .sin_port = htons(port)};
     inet_pton(AF_INET, address.c_str(), &target.sin_addr);
-    FileDescriptor caller(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+    FileDescriptor client(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
     // The listener may have closed since, or its NIC may be down.
-    if (connect(caller.get(), reinterpret_cast<sockaddr*>(&target), sizeof(target)) == 0 ||
+    if (connect(client.get(), reinterpret_cast<sockaddr*>(&target), sizeof(target)) == 0 ||
         errno == EINPROGRESS) {
-      sockets.push_back(std::move(caller));
+      sockets.push_back(std::move(client));
     }
   }
   Must(Checked("setns", setns(switches_.get(), CLONE_NEWNET)));

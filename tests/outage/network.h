@@ -6,7 +6,7 @@
 
 #include "absl/status/status.h"
 #include "core/file_descriptor.h"
-#include "core/pinned.h"
+#include "core/non_movable.h"
 
 namespace weft::test {
 
@@ -18,9 +18,9 @@ struct Port {
 
 enum class Fault {
   // All packets in and out are silently dropped.
-  kSilence,
+  kBlackhole,
   // Only inbound packets are silently dropped.
-  kDeafness,
+  kInboundBlackhole,
   kLinkDown,
   // The port's TCP connections are reset, once.
   kReset,
@@ -31,7 +31,7 @@ std::string_view NameOf(Fault fault);
 // Hosts that are network namespaces, with a switch and a subnet for each rail. This process moves
 // permanently into the switches' namespace, so nothing here can touch the machine's own network.
 // The process must have only one thread.
-class Network : Pinned {
+class Network : NonMovable {
  public:
   // Returns an error that names what the machine lacks, if anything.
   static absl::Status Probe();
@@ -48,9 +48,9 @@ class Network : Pinned {
   void Break(Port port, Fault fault);
   void Repair(Port port, Fault fault);
   // Starts an inbound blackhole after `bytes` more bytes, and so in the middle of a larger message.
-  void DeafenAfter(Port port, size_t bytes);
+  void DropInboundAfter(Port port, size_t bytes);
   // Limits what every host sends over a rail, to a rate such as "20mbit".
-  void Shape(size_t rail, std::string_view rate, std::string_view longest_wait = "100ms");
+  void Shape(size_t rail, std::string_view rate, std::string_view max_latency = "100ms");
 
   // Connects to each of a host's listening ports and sends nothing, as a health check does.
   [[nodiscard]] std::vector<FileDescriptor> ConnectSilently(size_t host) const;
@@ -60,7 +60,7 @@ class Network : Pinned {
  private:
   // Runs a shell script in a host, and returns its output.
   std::string Run(size_t host, const std::string& script) const;
-  void Wire(size_t host, size_t rails);
+  void AttachHost(size_t host, size_t rails);
 
   std::vector<FileDescriptor> hosts_;
   FileDescriptor switches_;

@@ -2,23 +2,23 @@
 
 #include <cstdlib>
 
-#include "tests/onesided/rig.h"
+#include "tests/onesided/fixture.h"
 #include "tests/outage/outage.h"
-#include "tests/seeded/contents.h"
+#include "tests/seeded/pattern.h"
 
 namespace weft::test {
 namespace {
 
-using onesided::Area;
+using onesided::TestRegion;
 
 // Each round puts new bytes with a signal, adds to a word, and gets the bytes back.
 struct Rounds {
   static constexpr size_t kAdditions = 50;
 
-  struct Offer {
-    onesided::Card card;
-    onesided::Key data;
-    onesided::Key words;
+  struct TargetInfo {
+    onesided::WorkerAddress worker_address;
+    onesided::Rkey data;
+    onesided::Rkey words;
   };
 
   static void Enter(const Network& network, size_t host) {
@@ -27,48 +27,51 @@ struct Rounds {
   }
   static Environment Settings() { return {{"NCCL_SOCKET_IFNAME", "wire"}, {"WEFT_RAILS", "2"}}; }
 
-  void Serve(driver::Line& parent) const {
-    onesided::Site site(Settings());
-    const auto transport = site.Open();
-    const Area data(*transport, kMiB);
-    const Area words(*transport, 16);
-    Must(parent.Write(Offer{transport->card(), data.key(), words.key()}));
-    Must(parent.Meet());
-    EXPECT_TRUE(seeded::Holds(data.bytes(), done - 1));
+  void RunTarget(driver::BootstrapSocket& parent) const {
+    onesided::TestRuntime runtime(Settings());
+    const auto transport = runtime.Open();
+    const TestRegion data(*transport, kMiB);
+    const TestRegion words(*transport, 16);
+    Must(parent.Write(TargetInfo{transport->worker_address(), data.key(), words.key()}));
+    Must(parent.Barrier());
+    EXPECT_TRUE(seeded::MatchesPattern(data.bytes(), done - 1));
     EXPECT_EQ(words.word(0), done);
     EXPECT_EQ(words.word(1), done * kAdditions);
   }
 
-  void Drive(driver::Line& parent) {
-    const auto offer = Must(parent.Read<Offer>());
-    onesided::Site site(Settings());
-    const auto transport = site.Open();
-    onesided::Peer& peer = onesided::Add(*transport, offer.card);
-    const Area out(*transport, kMiB);
-    const Area back(*transport, kMiB);
-    for (; !over; sleep_for(milliseconds(20))) {
+  void RunInitiator(driver::BootstrapSocket& parent) {
+    const auto target_info = Must(parent.Read<TargetInfo>());
+    onesided::TestRuntime runtime(Settings());
+    const auto transport = runtime.Open();
+    onesided::Peer& peer = onesided::AddPeer(*transport, target_info.worker_address);
+    const TestRegion out(*transport, kMiB);
+    const TestRegion back(*transport, kMiB);
+    for (; !stop; sleep_for(milliseconds(20))) {
       if (done == limit) continue;
-      const onesided::Remote data{offer.data, offer.data.address};
-      seeded::Fill(out.bytes(), done);
-      Must(transport->Put(peer, out.all(), data, {{offer.words, offer.words.address}, 1, true}));
-      onesided::Ending last;
+      const onesided::Remote data{target_info.data, target_info.data.address};
+      seeded::FillPattern(out.bytes(), done);
+      Must(transport->Put(peer, out.all(), data,
+                          {{target_info.words, target_info.words.address}, 1, true}));
+      onesided::CompletionRecord last;
       for (size_t i = 0; i < kAdditions; ++i) {
-        Must(transport->Apply(peer, {offer.words, offer.words.address + 8}, {.operand = 1}));
+        Must(transport->PostAtomic(peer, {target_info.words, target_info.words.address + 8},
+                                   {.operand = 1}));
       }
       // Waits by sleeping, because Flush would spin and take a core from parallel tests.
-      Must(transport->Raise(peer, {{offer.words, offer.words.address}, 0, true}, last.callback()));
+      Must(transport->PostSignal(peer, {{target_info.words, target_info.words.address}, 0, true},
+                                 last.callback()));
       Await(*transport, last);
-      onesided::Ending got;
+      onesided::CompletionRecord got;
       Must(transport->Get(peer, back.all(), data, got.callback()));
       Await(*transport, got);
       Must(transport->Flush());
-      ASSERT_TRUE(seeded::Holds(back.bytes(), done));
+      ASSERT_TRUE(seeded::MatchesPattern(back.bytes(), done));
       ++done;
     }
   }
 
-  static void Await(onesided::Transport& transport, const onesided::Ending& ending) {
-    for (; !ending.came(); sleep_for(milliseconds(1))) transport.Progress();
+  static void Await(onesided::Transport& transport, const onesided::CompletionRecord& completion) {
+    for (; !completion.completed(); sleep_for(milliseconds(1))) transport.Progress();
   }
 
   void Run(uint64_t more) {
@@ -81,32 +84,32 @@ struct Rounds {
 
   std::atomic<uint64_t> limit = 0;
   std::atomic<uint64_t> done = 0;
-  std::atomic<bool> over = false;
+  std::atomic<bool> stop = false;
 };
 
 using OneSided = InNamespacesWith<Fault>;
 
 TEST_P(OneSided, EachOperationTakesEffectOnceAndNoByteLandsLate) {
   Network network(2, 2);
-  const Pages shared = Must(Pages::Map(sizeof(Rounds), Pages::Sharing::kWithChildren));
+  const MappedPages shared = Must(MappedPages::Map(sizeof(Rounds), MappedPages::Sharing::kShared));
   Rounds& rounds = *new (shared.bytes().data()) Rounds;
-  Remote target = Remote::Start([&](driver::Line& parent) {
+  ChildTest target = ChildTest::Start([&](driver::BootstrapSocket& parent) {
     Rounds::Enter(network, 1);
-    rounds.Serve(parent);
+    rounds.RunTarget(parent);
   });
-  Remote initiator = Remote::Start([&](driver::Line& parent) {
+  ChildTest initiator = ChildTest::Start([&](driver::BootstrapSocket& parent) {
     Rounds::Enter(network, 0);
-    rounds.Drive(parent);
+    rounds.RunInitiator(parent);
   });
-  Must(initiator.line.Write(Must(target.line.Read<Rounds::Offer>())));
+  Must(initiator.socket.Write(Must(target.socket.Read<Rounds::TargetInfo>())));
   rounds.Run(4);
   // The first rail also carries the records.
   ASSERT_GT(network.BytesSent({0, 0}), 256 * kKiB);
   ASSERT_GT(network.BytesSent({0, 1}), 256 * kKiB);
 
   const Instant broken = Clock::now();
-  if (GetParam() == Fault::kDeafness) {
-    network.DeafenAfter({1, 0}, 100 * kKiB);
+  if (GetParam() == Fault::kInboundBlackhole) {
+    network.DropInboundAfter({1, 0}, 100 * kKiB);
   } else {
     network.Break({1, 0}, GetParam());
   }
@@ -114,14 +117,14 @@ TEST_P(OneSided, EachOperationTakesEffectOnceAndNoByteLandsLate) {
   network.Repair({1, 0}, GetParam());
   // TCP's backoff doubles, so the kernel retransmits within another outage length.
   sleep_for(Clock::now() - broken + seconds(1));
-  Must(target.line.Meet());
+  Must(target.socket.Barrier());
   target.Finish();
-  rounds.over = true;
+  rounds.stop = true;
   initiator.Finish();
 }
 
 INSTANTIATE_TEST_SUITE_P(Rails, OneSided,
-                         testing::Values(Fault::kDeafness, Fault::kLinkDown, Fault::kReset),
+                         testing::Values(Fault::kInboundBlackhole, Fault::kLinkDown, Fault::kReset),
                          [](const auto& each) { return std::string(NameOf(each.param)); });
 
 }  // namespace

@@ -16,14 +16,14 @@ using testing::IsEmpty;
 using testing::SizeIs;
 
 // The promises of docs/reliability.md, in seconds.
-inline constexpr double kTimeToMove = 2;
-inline constexpr double kTimeToReturn = 10;
-inline constexpr double kTimeToAbort = 5;
+inline constexpr double kMaxFailoverSeconds = 2;
+inline constexpr double kMaxRecoverySeconds = 10;
+inline constexpr double kMaxAbortSeconds = 5;
 // Allows for ranks that sleep between calls, on a machine that is busy with other tests.
 inline constexpr double kSlack = 1.5;
 
 // Over rails shaped to kModestRate, a write is always in flight.
-inline constexpr Traffic kSaturating = {.large_every = 2, .spacing = {}};
+inline constexpr TrafficPattern kSaturating = {.large_every = 2, .spacing = {}};
 inline constexpr std::string_view kModestRate = "30mbit";
 
 class InNamespaces : public testing::Test {
@@ -40,11 +40,11 @@ template <typename T>
 class InNamespacesWith : public InNamespaces, public testing::WithParamInterface<T> {};
 
 // The text with which a rank reports a state change of its rail to `peer`.
-inline std::string IsOut(const Job& job, size_t rail, size_t peer) {
-  return absl::StrCat("rail ", Network::NicName(rail), " to ", job.NameOf(peer), " is out");
+inline std::string RailDownText(const Job& job, size_t rail, size_t peer) {
+  return absl::StrCat("rail ", Network::NicName(rail), " to ", job.NameOf(peer), " is down");
 }
 
-inline std::string IsBack(const Job& job, size_t rail, size_t peer) {
+inline std::string RailUpText(const Job& job, size_t rail, size_t peer) {
   return absl::StrCat("rail ", Network::NicName(rail), " to ", job.NameOf(peer), " is back in use");
 }
 
@@ -52,16 +52,16 @@ inline std::string IsBack(const Job& job, size_t rail, size_t peer) {
 inline void ExpectOneOutage(const Job& job, size_t rail) {
   for (const size_t rank : {0U, 1U}) {
     EXPECT_THAT(job.Warnings(rank),
-                testing::ElementsAre(testing::HasSubstr(IsOut(job, rail, 1 - rank)),
-                                     testing::HasSubstr(IsBack(job, rail, 1 - rank))));
+                testing::ElementsAre(testing::HasSubstr(RailDownText(job, rail, 1 - rank)),
+                                     testing::HasSubstr(RailUpText(job, rail, 1 - rank))));
   }
 }
 
 // Waits until ranks 0 and 1 both report the rail up after its latest outage. Returns the seconds.
-inline double AwaitReturn(Job& job, size_t rail, size_t outages = 1) {
+inline double AwaitRailUp(Job& job, size_t rail, size_t outages = 1) {
   const Instant start = Clock::now();
-  return Seconds(std::max(job.AwaitWarning(0, IsBack(job, rail, 1), outages),
-                          job.AwaitWarning(1, IsBack(job, rail, 0), outages)) -
+  return Seconds(std::max(job.AwaitWarning(0, RailUpText(job, rail, 1), outages),
+                          job.AwaitWarning(1, RailUpText(job, rail, 0), outages)) -
                  start);
 }
 

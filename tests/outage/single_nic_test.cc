@@ -46,52 +46,52 @@ TEST_P(OnlyNic, SendrecvCarriesOnOrFailsAtBothEnds) {
       EXPECT_THAT(result, testing::AnyOf(Result::kSuccess, Result::kRemoteError));
     }
   }
-  for (const size_t rank : {0U, 1U}) EXPECT_LT(Seconds(job.Leave(rank)), kTimeToAbort);
+  for (const size_t rank : {0U, 1U}) EXPECT_LT(Seconds(job.AbortAndExit(rank)), kMaxAbortSeconds);
 }
 
 INSTANTIATE_TEST_SUITE_P(Faults, OnlyNic,
-                         testing::Values(Fault::kReset, Fault::kSilence, Fault::kLinkDown),
+                         testing::Values(Fault::kReset, Fault::kBlackhole, Fault::kLinkDown),
                          [](const auto& test) { return std::string(NameOf(test.param)); });
 
 using Standby = InNamespaces;
 
-TEST_F(Standby, CarriesTheTrafficOnlyWhileTheOwnNicIsOut) {
+TEST_F(Standby, CarriesTheTrafficOnlyWhileTheOwnNicIsDown) {
   Network network(2, 2);
   Job job(network, {{"WEFT_PROTOCOL", "rdma"}});
   job.Exchange(0, 1);
   EXPECT_LT(network.BytesSent({0, 1}), 64 * kKiB);
 
-  network.Break({1, 0}, Fault::kSilence);
-  job.AwaitWarning(0, IsOut(job, 0, 1));
+  network.Break({1, 0}, Fault::kBlackhole);
+  job.AwaitWarning(0, RailDownText(job, 0, 1));
   AwaitPayload(job, network, {0, 1});
-  network.Repair({1, 0}, Fault::kSilence);
-  EXPECT_LT(AwaitReturn(job, 0), kTimeToReturn);
+  network.Repair({1, 0}, Fault::kBlackhole);
+  EXPECT_LT(AwaitRailUp(job, 0), kMaxRecoverySeconds);
   job.AwaitTraffic();
 
   const uint64_t borrowed = network.BytesSent({0, 1});
   AwaitPayload(job, network, {0, 0});
   EXPECT_LT(network.BytesSent({0, 1}) - borrowed, 64 * kKiB);
-  EXPECT_LT(Seconds(job.TakeLongestPause()), kTimeToMove + kSlack);
+  EXPECT_LT(Seconds(job.TakeLongestPause()), kMaxFailoverSeconds + kSlack);
   ExpectOneOutage(job, 0);
   job.Finish();
 }
 
-TEST_F(Standby, LetsStrangersMeetWhileTheOwnNicIsOut) {
+TEST_F(Standby, LetsNewPeersConnectWhileTheOwnNicIsDown) {
   Network network(2, 2);
   Job job(network, {{"WEFT_PROTOCOL", "rdma"}});
-  network.Break({1, 0}, Fault::kSilence);
+  network.Break({1, 0}, Fault::kBlackhole);
   const Flow& flow = job.Open(0, 1);
   const Duration wait = job.Await("a first message", [&] { return flow.receiver.done != 0; });
-  EXPECT_LT(Seconds(wait), kTimeToMove + kSlack);
+  EXPECT_LT(Seconds(wait), kMaxFailoverSeconds + kSlack);
   job.Finish();
 }
 
-TEST_F(Standby, IsNotBorrowedWhenTurnedOff) {
+TEST_F(Standby, IsNotUsedWhenTurnedOff) {
   Network network(2, 2);
   Job job(network, {{"WEFT_PROTOCOL", "rdma"}, {"WEFT_STANDBY", "0"}, {"WEFT_PEER_TIMEOUT", "3"}});
   const Flow& flow = job.Open(0, 1);
   job.AwaitTraffic();
-  network.Break({1, 0}, Fault::kSilence);
+  network.Break({1, 0}, Fault::kBlackhole);
   job.Await("an error", [&] { return flow.sender.failed(); });
   EXPECT_EQ(flow.sender.result, Result::kRemoteError);
   EXPECT_LT(network.BytesSent({0, 1}), kKiB);

@@ -6,10 +6,10 @@
 namespace weft::test {
 namespace {
 
-enum class Buffers { kResting, kPostedAgain, kBusy };
+enum class Buffers { kIdle, kPostedAgain, kBusy };
 
 std::string BuffersName(const testing::TestParamInfo<Buffers>& info) {
-  constexpr std::array kNames = {"Resting", "PostedAgain", "Busy"};
+  constexpr std::array kNames = {"Idle", "PostedAgain", "Busy"};
   return kNames[static_cast<size_t>(info.param)];
 }
 
@@ -27,20 +27,20 @@ TEST_P(StaleData, NeverLandsAfterTheRepair) {
   ASSERT_GT(network.BytesSent({0, 1}), 256 * kKiB);
 
   // A stripe is never smaller than this.
-  network.DeafenAfter({1, 1}, 100 * kKiB);
+  network.DropInboundAfter({1, 1}, 100 * kKiB);
   const Instant broken = Clock::now();
   flow.Limit(2 * kRound);
-  job.AwaitWarning(0, IsOut(job, 1, 1));
+  job.AwaitWarning(0, RailDownText(job, 1, 1));
   job.AwaitTraffic();
-  if (GetParam() == Buffers::kPostedAgain) flow.receiver.limit = Traffic::kEndless;
-  if (GetParam() == Buffers::kBusy) flow.Limit(Traffic::kEndless);
+  if (GetParam() == Buffers::kPostedAgain) flow.receiver.limit = TrafficPattern::kUnlimited;
+  if (GetParam() == Buffers::kBusy) flow.Limit(TrafficPattern::kUnlimited);
 
-  network.Repair({1, 1}, Fault::kDeafness);
+  network.Repair({1, 1}, Fault::kInboundBlackhole);
   // TCP's backoff doubles, so the kernel retransmits within another outage length.
   const Instant retried = Clock::now() + (Clock::now() - broken) + seconds(1);
   // A rail that is down is probed only while requests are outstanding.
-  if (GetParam() != Buffers::kResting) {
-    EXPECT_LT(AwaitReturn(job, 1), kTimeToReturn);
+  if (GetParam() != Buffers::kIdle) {
+    EXPECT_LT(AwaitRailUp(job, 1), kMaxRecoverySeconds);
   }
   std::this_thread::sleep_until(retried);
   if (GetParam() != Buffers::kBusy) {
@@ -48,15 +48,15 @@ TEST_P(StaleData, NeverLandsAfterTheRepair) {
   }
 
   // The receiver checks each buffer before it posts it again, and each message when it arrives.
-  flow.Limit(Traffic::kEndless);
-  EXPECT_LT(AwaitReturn(job, 1), kTimeToReturn);
+  flow.Limit(TrafficPattern::kUnlimited);
+  EXPECT_LT(AwaitRailUp(job, 1), kMaxRecoverySeconds);
   AwaitPayload(job, network, {0, 1});
   ExpectOneOutage(job, 1);
   job.Finish();
 }
 
-INSTANTIATE_TEST_SUITE_P(Central, StaleData,
-                         testing::Values(Buffers::kResting, Buffers::kPostedAgain, Buffers::kBusy),
+INSTANTIATE_TEST_SUITE_P(EveryRelease, StaleData,
+                         testing::Values(Buffers::kIdle, Buffers::kPostedAgain, Buffers::kBusy),
                          BuffersName);
 
 }  // namespace

@@ -12,7 +12,7 @@ using Storm = InNamespacesWith<std::string>;
 
 // GTEST_RANDOM_SEED picks another storm.
 TEST_P(Storm, LosesNoMessage) {
-  std::mt19937 dice(static_cast<uint32_t>(GTEST_FLAG_GET(random_seed)));
+  std::mt19937 rng(static_cast<uint32_t>(GTEST_FLAG_GET(random_seed)));
   Network network(3, 2);
   for (const size_t rail : {0U, 1U}) network.Shape(rail, kModestRate);
   Job job(network, {{"WEFT_PROTOCOL", "rdma"}, {"WEFT_RAILS", GetParam()}, {"WEFT_CHECKSUM", "1"}});
@@ -21,12 +21,12 @@ TEST_P(Storm, LosesNoMessage) {
   job.AwaitTraffic();
 
   for (const Instant end = Clock::now() + seconds(6); Clock::now() < end;) {
-    const Port port{dice() % 3, dice() % 2};
-    const auto fault = static_cast<Fault>(dice() % 4);
+    const Port port{rng() % 3, rng() % 2};
+    const auto fault = static_cast<Fault>(rng() % 4);
     // These clients disconnect after the fault, when their listeners may have closed.
-    const std::vector<FileDescriptor> strangers = network.ConnectSilently(dice() % 3);
+    const std::vector<FileDescriptor> silent_clients = network.ConnectSilently(rng() % 3);
     network.Break(port, fault);
-    sleep_for(milliseconds(dice() % 1500));
+    sleep_for(milliseconds(rng() % 1500));
     network.Repair(port, fault);
   }
   job.AwaitTraffic();

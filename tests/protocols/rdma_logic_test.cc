@@ -5,89 +5,94 @@
 #include <random>
 #include <thread>
 
-#include "protocols/link/stripes.h"
+#include "protocols/control/stripes.h"
 #include "protocols/rdma/ordered_copy.h"
-#include "protocols/rdma/slot_table.h"
+#include "protocols/rdma/recv_id_table.h"
 #include "tests/support/must.h"
 
 namespace weft::test {
 namespace {
 
-using link::Load;
-using link::ShareOut;
-using link::Shares;
-using rdma::Slot;
+using control::ComputeStripes;
+using control::PathLoad;
+using control::StripeSizes;
+using rdma::RecvId;
 
 TEST(Stripes, FollowRatesAndBacklogs) {
-  EXPECT_EQ(ShareOut(4096, 128, std::array{Load{0, 3}, Load{0, 1}}), (Shares{3072, 1024}));
-  EXPECT_EQ(ShareOut(4096, 128, std::array{Load{1024, 1}, Load{0, 1}}), (Shares{1536, 2560}));
-  EXPECT_EQ(ShareOut(4096, 128, std::array{Load{9000, 1}, Load{0, 1}}), (Shares{0, 4096}));
-  EXPECT_EQ(ShareOut(4096, 4096, std::array{Load{0, 1}, Load{4096, 3}}), (Shares{0, 4096}));
+  EXPECT_EQ(ComputeStripes(4096, 128, std::array{PathLoad{0, 3}, PathLoad{0, 1}}),
+            (StripeSizes{3072, 1024}));
+  EXPECT_EQ(ComputeStripes(4096, 128, std::array{PathLoad{1024, 1}, PathLoad{0, 1}}),
+            (StripeSizes{1536, 2560}));
+  EXPECT_EQ(ComputeStripes(4096, 128, std::array{PathLoad{9000, 1}, PathLoad{0, 1}}),
+            (StripeSizes{0, 4096}));
+  EXPECT_EQ(ComputeStripes(4096, 4096, std::array{PathLoad{0, 1}, PathLoad{4096, 3}}),
+            (StripeSizes{0, 4096}));
 }
 
 TEST(Stripes, GiveAChanceToAPathThatIsUnmeasuredOrSeemedDead) {
-  EXPECT_EQ(ShareOut(4096, 128, std::array{Load{0, 1e9}, Load{0, 0}}), (Shares{2048, 2048}));
-  EXPECT_GT(ShareOut(1 << 20, 1 << 17, std::array{Load{0, 1e9}, Load{0, 1}})[1], 0);
+  EXPECT_EQ(ComputeStripes(4096, 128, std::array{PathLoad{0, 1e9}, PathLoad{0, 0}}),
+            (StripeSizes{2048, 2048}));
+  EXPECT_GT(ComputeStripes(1 << 20, 1 << 17, std::array{PathLoad{0, 1e9}, PathLoad{0, 1}})[1], 0);
 }
 
 TEST(Stripes, AlwaysAddUpAndStartOn128ByteBoundaries) {
   std::mt19937_64 random(1);
   const auto any_below = [&random](int bits) { return random() % (1ULL << random() % bits); };
   for (int round = 0; round < 20000; ++round) {
-    std::vector<Load> loads(1 + random() % 8);
-    for (Load& load : loads) load = {any_below(34), static_cast<double>(any_below(40))};
+    std::vector<PathLoad> loads(1 + random() % 8);
+    for (PathLoad& load : loads) load = {any_below(34), static_cast<double>(any_below(40))};
     const size_t size = 1 + any_below(31);
     const size_t min_stripe = any_below(22);
     size_t offset = 0;
-    size_t pieces = 0;
-    const Shares shares = ShareOut(size, min_stripe, loads);
+    size_t stripes = 0;
+    const StripeSizes shares = ComputeStripes(size, min_stripe, loads);
     for (const size_t share : std::span(shares).first(loads.size())) {
       ASSERT_TRUE(share == 0 || offset % 128 == 0) << round;
       offset += share;
-      pieces += share != 0 ? 1 : 0;
+      stripes += share != 0 ? 1 : 0;
     }
     ASSERT_EQ(offset, size) << round;
-    ASSERT_TRUE(pieces == 1 || pieces * min_stripe <= size) << round;
+    ASSERT_TRUE(stripes == 1 || stripes * min_stripe <= size) << round;
   }
 }
 
-TEST(Gauge, CountsOnlyBusyTimeAndForgets) {
+TEST(RateEstimator, CountsOnlyBusyTimeAndForgets) {
   using namespace std::chrono_literals;
-  link::Gauge gauge;
+  control::RateEstimator estimator;
   Instant now;
   const auto deliver = [&](Duration each) {
     for (int i = 0; i < 500; ++i) {
-      gauge.OnGiven(1000, now += 1s);
-      gauge.OnDelivered(1000, now += each);
+      estimator.OnAssigned(1000, now += 1s);
+      estimator.OnDelivered(1000, now += each);
     }
-    return gauge.load().bytes_per_second;
+    return estimator.load().bytes_per_second;
   };
   EXPECT_NEAR(deliver(1ms), 1e6, 1e3);
   EXPECT_NEAR(deliver(4ms), 25e4, 1e3);
-  EXPECT_EQ(gauge.load().backlog, 0);
+  EXPECT_EQ(estimator.load().backlog, 0);
 }
 
-TEST(SlotTable, ANameThatWasGivenBackFindsNothingAndAFullTableGivesNone) {
-  rdma::SlotTable<int> table(2);
-  int thing = 0;
-  const Slot kept = table.Name(thing);
-  const Slot stale = table.Name(thing);
-  EXPECT_EQ(table.Name(thing), Slot::kNone);
-  table.GiveBack(stale);
+TEST(RecvIdTable, AReleasedIdFindsNothingAndAFullTableReturnsNone) {
+  rdma::RecvIdTable<int> table(2);
+  int value = 0;
+  const RecvId kept = table.Allocate(value);
+  const RecvId stale = table.Allocate(value);
+  EXPECT_EQ(table.Allocate(value), RecvId::kNone);
+  table.Release(stale);
   for (int reuse = 1; reuse < 256; ++reuse) {
-    const Slot slot = table.Name(thing);
-    ASSERT_EQ(table.Find(rdma::Immediate::Decode(rdma::Immediate{slot, 8, 0}.Encode()).slot),
-              &thing);
+    const RecvId id = table.Allocate(value);
+    ASSERT_EQ(table.Find(rdma::Immediate::Decode(rdma::Immediate{id, 8, 0}.Encode()).recv_id),
+              &value);
     ASSERT_EQ(table.Find(stale), nullptr);
-    table.GiveBack(slot);
+    table.Release(id);
   }
-  EXPECT_EQ(table.Find(kept), &thing);
-  EXPECT_EQ(table.Find(Slot::kNone), nullptr);
+  EXPECT_EQ(table.Find(kept), &value);
+  EXPECT_EQ(table.Find(RecvId::kNone), nullptr);
 }
 
-TEST(Ordinals, CompareAcrossTheWrap) {
-  const auto last = rdma::Ordinal{65535};
-  EXPECT_EQ(last + 3, rdma::Ordinal{2});
+TEST(MsgSeq, CompareAcrossTheWrap) {
+  const auto last = rdma::MsgSeq{65535};
+  EXPECT_EQ(last + 3, rdma::MsgSeq{2});
   EXPECT_EQ((last + 3) - last, 3);
   EXPECT_EQ(last - (last + 3), -3);
 }

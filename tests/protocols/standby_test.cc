@@ -2,7 +2,7 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
-#include "protocols/devices.h"
+#include "protocols/base/device_table.h"
 #include "tests/support/must.h"
 
 namespace weft::test {
@@ -14,7 +14,7 @@ std::vector<ptrdiff_t> StandbysOf(const std::vector<std::string>& pci_paths) {
   for (size_t i = 0; i < nics.size(); ++i) nics[i].pci_path = pci_paths[i];
   std::vector<ptrdiff_t> standbys;
   for (const fabric::Nic& nic : nics) {
-    const fabric::Nic* standby = NearestOther(nics, nic);
+    const fabric::Nic* standby = NearestOtherNic(nics, nic);
     standbys.push_back(standby == nullptr ? -1 : standby - nics.data());
   }
   return standbys;

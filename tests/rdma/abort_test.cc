@@ -3,15 +3,23 @@
 
 #include <list>
 
-#include "tests/rdma/ordeal.h"
+#include "tests/rdma/rank_faults.h"
 
 namespace weft::test {
 namespace {
 
-constexpr double kLongestAbort = 5;
+constexpr double kAbortLimitSeconds = 5;
 constexpr size_t kAbortedSize = 64 * kKiB;
 
-enum class Stage { kCalled, kGreeted, kUnaccepted, kIdle, kPosted, kUnconfirmed, kMidTransfer };
+enum class Stage {
+  kConnectCalled,
+  kHelloAckSent,
+  kUnaccepted,
+  kIdle,
+  kPosted,
+  kSendUnacked,
+  kMidTransfer
+};
 
 // One rank's part in a connection.
 struct AbortingSide {
@@ -20,18 +28,18 @@ struct AbortingSide {
   const int nic;
   std::unique_ptr<TestRank> owner = std::make_unique<TestRank>();
   TestRank& rank = *owner;
-  std::unique_ptr<End> end;
+  std::unique_ptr<TestComm> end;
   void* request = nullptr;
 };
 
 // Advances a connection to `stage`. In the stages with one pending request, `aborting` posts it.
-void Reach(Stage stage, AbortingSide& from, AbortingSide& to, AbortingSide& aborting) {
-  Listening listening = to.rank.Listen();
-  if (stage <= Stage::kGreeted) {
+void AdvanceTo(Stage stage, AbortingSide& from, AbortingSide& to, AbortingSide& aborting) {
+  ListenResult listening = to.rank.Listen();
+  if (stage <= Stage::kHelloAckSent) {
     void* comm = nullptr;
     do {
       Must(from.rank.plugin().Connect(from.nic, &listening.handle, &comm));
-      if (stage == Stage::kCalled) return;
+      if (stage == Stage::kConnectCalled) return;
       Must(to.rank.plugin().Accept(listening.listener, &comm));
     } while (Simulator().CountersOf(to.nic).sends == 0);
     return;
@@ -39,8 +47,8 @@ void Reach(Stage stage, AbortingSide& from, AbortingSide& to, AbortingSide& abor
   from.end = from.rank.Connect(listening.handle, kAbortedSize);
   if (stage == Stage::kUnaccepted) return;
   to.end = to.rank.Accept(listening, kAbortedSize);
-  if (stage == Stage::kUnconfirmed) from.end->Complete(from.end->Post(0, 8));
-  if (stage == Stage::kPosted || stage == Stage::kUnconfirmed) {
+  if (stage == Stage::kSendUnacked) from.end->Complete(from.end->Post(0, 8));
+  if (stage == Stage::kPosted || stage == Stage::kSendUnacked) {
     aborting.request = aborting.end->Post(0, kAbortedSize);
   }
   if (stage != Stage::kMidTransfer) return;
@@ -54,47 +62,50 @@ void Reach(Stage stage, AbortingSide& from, AbortingSide& to, AbortingSide& abor
 // The transfer that was in flight may still succeed, but no later one may.
 void ExpectAnError(AbortingSide& side) {
   if (side.end == nullptr) return;
-  if (side.request != nullptr && Outcome(*side.end, side.request) == Result::kRemoteError) return;
+  if (side.request != nullptr && AwaitResult(*side.end, side.request) == Result::kRemoteError)
+    return;
   Result result = Result::kSuccess;
   for (int i = 0; i < 2 && result == Result::kSuccess; ++i) {
     result = side.end->TryPost(0, kAbortedSize, &side.request);
-    if (side.request != nullptr) result = Outcome(*side.end, side.request);
+    if (side.request != nullptr) result = AwaitResult(*side.end, side.request);
   }
   EXPECT_EQ(result, Result::kRemoteError);
 }
 
-void AbortAt(Stage stage, Fate fate, bool sending) {
+void AbortAt(Stage stage, RankFault fault, bool sending) {
   AbortingSide alice(0);
   AbortingSide bob(2);
   // Another communicator, on the same NIC.
-  Host twin({0});
+  Host same_nic({0});
   Host carol({4});
-  const Connection bystander(twin, carol, kAbortedSize);
+  const Connection unrelated(same_nic, carol, kAbortedSize);
   Connection sibling(alice.rank, carol, kAbortedSize);
-  Reach(stage, sending ? alice : bob, sending ? bob : alice, alice);
+  AdvanceTo(stage, sending ? alice : bob, sending ? bob : alice, alice);
   {
-    const Affliction affliction(bob.rank, fate);
+    const ScopedRankFault scoped_fault(bob.rank, fault);
     const Instant start = Clock::now();
     if (alice.end != nullptr) alice.end->Close();
-    if (fate == Fate::kAlive) {
-      EXPECT_TRUE(sibling.Carries(kAbortedSize));
+    if (fault == RankFault::kNone) {
+      EXPECT_TRUE(sibling.TryTransfer(kAbortedSize));
     }
     sibling.sender->Close();
     alice.owner.reset();
-    EXPECT_LT(InSeconds(Clock::now() - start), fate == Fate::kAlive ? 0.5 : kLongestAbort);
-    EXPECT_TRUE(bystander.Carries(kAbortedSize));
+    EXPECT_LT(InSeconds(Clock::now() - start),
+              fault == RankFault::kNone ? 0.5 : kAbortLimitSeconds);
+    EXPECT_TRUE(unrelated.TryTransfer(kAbortedSize));
   }
-  if (fate != Fate::kKilled) ExpectAnError(bob);
+  if (fault != RankFault::kKilled) ExpectAnError(bob);
 }
 
 TEST(Abort, EndsInTimeAtEveryStageAndHarmsNoOtherCommunicator) {
-  const ScopedVariable timeout("WEFT_PEER_TIMEOUT", "6s");
+  const ScopedEnv timeout("WEFT_PEER_TIMEOUT", "6s");
   for (int stage = 0; stage <= static_cast<int>(Stage::kMidTransfer); ++stage) {
-    for (const Fate fate : {Fate::kAlive, Fate::kFrozen, Fate::kKilled, Fate::kCutOff}) {
+    for (const RankFault fault :
+         {RankFault::kNone, RankFault::kFrozen, RankFault::kKilled, RankFault::kCutOff}) {
       for (const bool sending : {true, false}) {
-        SCOPED_TRACE(absl::StrCat("stage ", stage, ", fate ", fate, ", sending ", sending));
+        SCOPED_TRACE(absl::StrCat("stage ", stage, ", fault ", fault, ", sending ", sending));
         SimulateEachProtocol([&] {
-          AbortAt(static_cast<Stage>(stage), fate, sending);
+          AbortAt(static_cast<Stage>(stage), fault, sending);
           TakeWarnings();
         });
       }
@@ -118,7 +129,7 @@ TEST(Abort, TakesNoLongerOverSeveralDevices) {
     for (const Connection& connection : small) {
       connection.sender->Complete(connection.sender->Post(0, 8));
     }
-    const Affliction affliction(bob, Fate::kCutOff);
+    const ScopedRankFault scoped_fault(bob, RankFault::kCutOff);
     for (const Connection& connection : large) connection.sender->Post(0, kAbortedSize);
     const Instant start = Clock::now();
     for (auto one = small.begin(), other = large.begin(); one != small.end(); ++one, ++other) {
@@ -126,7 +137,7 @@ TEST(Abort, TakesNoLongerOverSeveralDevices) {
       other->sender->Close();
     }
     alice.reset();
-    EXPECT_LT(InSeconds(Clock::now() - start), kLongestAbort);
+    EXPECT_LT(InSeconds(Clock::now() - start), kAbortLimitSeconds);
     large.clear();
     TakeWarnings();
   });
@@ -139,8 +150,8 @@ TEST(Closing, WaitsForManyIdlePeersAtOnce) {
     std::list<TestRank> peers(30);
     std::list<Connection> connections;
     for (TestRank& peer : peers) {
-      ASSERT_TRUE(connections.emplace_back(peer, *alice, kAbortedSize).Carries(kAbortedSize));
-      ASSERT_TRUE(connections.emplace_back(*alice, peer, kAbortedSize).Carries(8));
+      ASSERT_TRUE(connections.emplace_back(peer, *alice, kAbortedSize).TryTransfer(kAbortedSize));
+      ASSERT_TRUE(connections.emplace_back(*alice, peer, kAbortedSize).TryTransfer(8));
     }
     LetSettle();
     const Instant start = Clock::now();

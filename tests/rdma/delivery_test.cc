@@ -1,16 +1,16 @@
 // A completed send arrives, however long its receiver takes, unless the peer is lost.
 
-#include "tests/rdma/ordeal.h"
+#include "tests/rdma/rank_faults.h"
 
 namespace weft::test {
 namespace {
 
 constexpr size_t kDoneSize = 100;
 constexpr size_t kDoneSends = 3;
-constexpr Duration kLongAbsence = seconds(25);
+constexpr Duration kLongOutage = seconds(25);
 
 // Sends that complete before any of their bytes can have arrived, as their receiver is cut off.
-struct DoneSends : Pinned {
+struct DoneSends : NonMovable {
   DoneSends(TestRank& from, TestRank& to) : connection(from, to, kDoneSends * kDoneSize) {
     for (size_t i = 0; i < kDoneSends; ++i) {
       receives.push_back(connection.receiver->Post(i * kDoneSize, kDoneSize));
@@ -19,14 +19,14 @@ struct DoneSends : Pinned {
   }
 
   void Send() const {
-    End& sender = *connection.sender;
+    TestComm& sender = *connection.sender;
     for (size_t i = 0; i < kDoneSends; ++i) sender.Complete(sender.Send(0, kDoneSize, i + 1));
   }
 
   void ExpectArrival() const {
     for (size_t i = 0; i < kDoneSends; ++i) {
-      EXPECT_EQ(Outcome(*connection.receiver, receives[i]), Result::kSuccess);
-      EXPECT_TRUE(connection.receiver->Holds(i * kDoneSize, kDoneSize, i + 1));
+      EXPECT_EQ(AwaitResult(*connection.receiver, receives[i]), Result::kSuccess);
+      EXPECT_TRUE(connection.receiver->HasPattern(i * kDoneSize, kDoneSize, i + 1));
     }
   }
 
@@ -35,43 +35,45 @@ struct DoneSends : Pinned {
 };
 
 // Returns the seconds that closing and finalizing take.
-double Leave(std::optional<TestRank>& rank, std::initializer_list<End*> ends) {
+double CloseAndFinalize(std::optional<TestRank>& rank, std::initializer_list<TestComm*> ends) {
   const Instant start = Clock::now();
-  for (End* end : ends) end->Close();
+  for (TestComm* end : ends) end->Close();
   rank.reset();
   return InSeconds(Clock::now() - start);
 }
 
 TEST(Delivery, OutlastsAReceiverThatIsStoppedOrCutOff) {
-  for (const Fate fate : {Fate::kFrozen, Fate::kCutOff}) {
-    SCOPED_TRACE(absl::StrCat("fate ", fate));
+  for (const RankFault fault : {RankFault::kFrozen, RankFault::kCutOff}) {
+    SCOPED_TRACE(absl::StrCat("fault ", fault));
     SimulateEachProtocol([&] {
       std::optional<TestRank> alice(std::in_place);
       Host bob({2});
       const DoneSends sends(*alice, bob);
-      std::optional<Affliction> absence(std::in_place, bob, fate);
+      std::optional<ScopedRankFault> scoped_fault(std::in_place, bob, fault);
       sends.Send();
       double waited = 0;
-      std::thread leaving([&] { waited = Leave(alice, {sends.connection.sender.get()}); });
-      std::this_thread::sleep_for(kLongAbsence);
-      absence.reset();
+      std::thread leaving(
+          [&] { waited = CloseAndFinalize(alice, {sends.connection.sender.get()}); });
+      std::this_thread::sleep_for(kLongOutage);
+      scoped_fault.reset();
       leaving.join();
-      EXPECT_GE(waited, InSeconds(kLongAbsence) - 0.1);
+      EXPECT_GE(waited, InSeconds(kLongOutage) - 0.1);
       sends.ExpectArrival();
       EXPECT_THAT(TakeWarnings(), testing::Each(testing::HasSubstr("rail ")));
     });
   }
 }
 
-TEST(Delivery, EndsWithThePeersLossAndSaysWhatIsInDoubt) {
-  const ScopedVariable timeout("WEFT_PEER_TIMEOUT", "8s");
+TEST(Delivery, EndsWhenThePeerIsLostAndReportsTheUnackedSends) {
+  const ScopedEnv timeout("WEFT_PEER_TIMEOUT", "8s");
   SimulateEachProtocol([] {
     std::optional<TestRank> alice(std::in_place);
     Host bob({2});
     const DoneSends sends(*alice, bob);
-    const Affliction absence(bob, Fate::kFrozen);
+    const ScopedRankFault scoped_fault(bob, RankFault::kFrozen);
     sends.Send();
-    EXPECT_THAT(Leave(alice, {sends.connection.sender.get()}), testing::DoubleNear(9, 2));
+    EXPECT_THAT(CloseAndFinalize(alice, {sends.connection.sender.get()}),
+                testing::DoubleNear(9, 2));
     EXPECT_THAT(TakeWarnings(), OneWarningWith("the last 3 sends to ", NameOfPeer(),
                                                "may not have been delivered", "WEFT_PEER_TIMEOUT"));
   });
@@ -85,8 +87,8 @@ TEST(Delivery, IsNotAwaitedFromAPeerThatHasDiedSinceItGotEverything) {
     sends.Send();
     sends.ExpectArrival();
     std::this_thread::sleep_for(seconds(1));
-    const Affliction absence(bob, Fate::kFrozen);
-    EXPECT_LT(Leave(alice, {sends.connection.sender.get()}), 1);
+    const ScopedRankFault scoped_fault(bob, RankFault::kFrozen);
+    EXPECT_LT(CloseAndFinalize(alice, {sends.connection.sender.get()}), 1);
   });
 }
 
@@ -99,9 +101,9 @@ TEST(Delivery, IsCutShortByAnAbort) {
     alice->UseDevices({4});
     const Connection other(bob, *alice, kDoneSize);
     other.receiver->Post(0, kDoneSize);
-    const Affliction absence(bob, Fate::kFrozen);
+    const ScopedRankFault scoped_fault(bob, RankFault::kFrozen);
     sends.Send();
-    EXPECT_LT(Leave(alice, {sends.connection.sender.get(), other.receiver.get()}), 5);
+    EXPECT_LT(CloseAndFinalize(alice, {sends.connection.sender.get(), other.receiver.get()}), 5);
     TakeWarnings();
   });
 }

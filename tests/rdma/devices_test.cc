@@ -11,9 +11,9 @@ int CountDevices(TestRank& rank) {
   return count;
 }
 
-TEST(Devices, TheDefaultProtocolIsRdmaWhereWritesAreNativeAndAnnounceThemselves) {
-  const bool sendrecv = Personality() == "cxi" || Personality() == "efa-emulated";
-  EXPECT_EQ(TestRank().Properties().max_receives, sendrecv ? 1 : 8);
+TEST(Devices, TheDefaultProtocolIsRdmaWhereWritesAreNativeAndCarryImmediates) {
+  const bool sendrecv = SimModelName() == "cxi" || SimModelName() == "efa-emulated";
+  EXPECT_EQ(TestRank().Properties().maxRecvs, sendrecv ? 1 : 8);
 }
 
 TEST(Devices, AFusedOneComesLastAndHasItsMembersSpeed) {
@@ -25,21 +25,21 @@ TEST(Devices, AFusedOneComesLastAndHasItsMembersSpeed) {
     const auto fused = rank.Properties();
     EXPECT_EQ(rank.device(), 8);
     EXPECT_EQ(CountDevices(rank), 9);
-    EXPECT_EQ(fused.megabits_per_second, 3 * single.megabits_per_second);
+    EXPECT_EQ(fused.speed, 3 * single.speed);
     EXPECT_NE(fused.guid, single.guid);
-    EXPECT_THAT(std::span(fused.fused.members).first(static_cast<size_t>(fused.fused.count)),
+    EXPECT_THAT(std::span(fused.vProps.devs).first(static_cast<size_t>(fused.vProps.ndevs)),
                 testing::ElementsAre(0, 5, 2));
 
     rank.UseDevices({0, 5, 5, 2});
     EXPECT_EQ(rank.device(), 8);
     rank.UseDevices({3, 3});
     EXPECT_EQ(rank.device(), 9);
-    EXPECT_EQ(rank.Properties().fused.count, 1);
+    EXPECT_EQ(rank.Properties().vProps.ndevs, 1);
   });
 }
 
 TEST(Devices, WhatCannotBeFusedIsRefusedWithTheReason) {
-  const ScopedVariable rails("WEFT_RAILS", "3");
+  const ScopedEnv rails("WEFT_RAILS", "3");
   Simulate([] {
     TestRank rank;
     ASSERT_EQ(CountDevices(rank), 3);
@@ -54,29 +54,29 @@ TEST(Devices, WhatCannotBeFusedIsRefusedWithTheReason) {
 }
 
 TEST(Devices, ThePluginGroupsNicsWhenToldTo) {
-  const ScopedVariable rails("WEFT_RAILS", "4");
+  const ScopedEnv rails("WEFT_RAILS", "4");
   Simulate([] {
     TestRank alice;
     TestRank bob;
     ASSERT_EQ(CountDevices(alice), 2);
     bob.UseDevices({1});
-    EXPECT_EQ(bob.Properties().fused.count, 1);
+    EXPECT_EQ(bob.Properties().vProps.ndevs, 1);
     const Connection connection(alice, bob, kMiB);
     LetSettle();
     const WriteLog log;
-    EXPECT_TRUE(connection.Carries(kMiB));
+    EXPECT_TRUE(connection.TryTransfer(kMiB));
     EXPECT_EQ(log.Routes(), (std::set<std::pair<int, int>>{{0, 4}, {1, 5}, {2, 6}, {3, 7}}));
   });
 }
 
 // NCCL may keep the plugin loaded between communicators, or load it anew.
-TEST(Devices, FusionsOutliveTheLastFinalizeUntilTheDevicesAreCountedAgain) {
+TEST(Devices, VirtualDevicesOutliveTheLastFinalizeUntilTheDevicesAreCountedAgain) {
   Simulate([] {
     TestRank().UseDevices({1, 2});
     {
       TestRank kept_loaded;
       kept_loaded.UseDevices({8});
-      EXPECT_EQ(kept_loaded.Properties().fused.count, 2);
+      EXPECT_EQ(kept_loaded.Properties().vProps.ndevs, 2);
     }
     TestRank loaded_anew;
     EXPECT_EQ(CountDevices(loaded_anew), 8);
@@ -84,21 +84,21 @@ TEST(Devices, FusionsOutliveTheLastFinalizeUntilTheDevicesAreCountedAgain) {
 }
 
 // NCCL 2.24 and 2.25 init and count again for a later communicator, but fuse only once.
-TEST(Devices, BeforeContextsFusionsLastAsLongAsTheProcess) {
-  InChild([] {
-    const ScopedVariable protocol("WEFT_PROTOCOL", "rdma");
+TEST(Devices, BeforeContextsVirtualDevicesLastAsLongAsTheProcess) {
+  RunInChild([] {
+    const ScopedEnv protocol("WEFT_PROTOCOL", "rdma");
     TestRank(9).UseDevices({1, 2});
     TestRank later(9);
     EXPECT_EQ(CountDevices(later), 9);
     later.UseDevices({8});
-    EXPECT_EQ(later.Properties().fused.count, 2);
+    EXPECT_EQ(later.Properties().vProps.ndevs, 2);
   });
 }
 
 TEST(Devices, SendrecvDeclinesToFuseAndSaysThatItIgnoresRails) {
-  if (Personality() == "efa-direct") GTEST_SKIP() << "it cannot carry sendrecv";
-  const ScopedVariable protocol("WEFT_PROTOCOL", "sendrecv");
-  const ScopedVariable rails("WEFT_RAILS", "2");
+  if (SimModelName() == "efa-direct") GTEST_SKIP() << "it cannot carry sendrecv";
+  const ScopedEnv protocol("WEFT_PROTOCOL", "sendrecv");
+  const ScopedEnv rails("WEFT_RAILS", "2");
   TakeWarnings();
   TestRank rank;
   EXPECT_THAT(TakeWarnings(), OneWarningWith("WEFT_RAILS=2 has no effect"));

@@ -10,78 +10,79 @@ namespace {
 using testing::HasSubstr;
 using testing::IsEmpty;
 
-constexpr double kLongestRepair = 10;
-constexpr std::array kCuts = {PathState::kSilent, PathState::kBroken, PathState::kBrokenForWrites};
+constexpr double kMaxRecoverySeconds = 10;
+constexpr std::array kPathFaults = {PathState::kSilent, PathState::kBroken,
+                                    PathState::kBrokenForWrites};
 
-auto NewsOf(int nic, const char* words) {
+auto RailWarning(int nic, const char* words) {
   return testing::AllOf(HasSubstr(absl::StrCat("rail ", NameOfNic(nic), " to ")),
                         HasSubstr(NameOfPeer()), HasSubstr(words));
 }
 
 // Matches one down and one up warning from each end of the path.
-auto OutAndBackOnce(int one, int other) {
-  return testing::UnorderedElementsAre(NewsOf(one, "is out"), NewsOf(other, "is out"),
-                                       NewsOf(one, "is back in use"),
-                                       NewsOf(other, "is back in use"));
+auto DownAndUpOnce(int one, int other) {
+  return testing::UnorderedElementsAre(RailWarning(one, "is down"), RailWarning(other, "is down"),
+                                       RailWarning(one, "is back in use"),
+                                       RailWarning(other, "is back in use"));
 }
 
 class Failover : public testing::Test {
  private:
-  ScopedVariable stripe_{"WEFT_MIN_STRIPE_SIZE", "4K"};
+  ScopedEnv stripe_{"WEFT_MIN_STRIPE_SIZE", "4K"};
 };
 
 // The first rail also carries the control packets.
 TEST_F(Failover, TrafficLeavesARailInTimeAndReturnsWhenItIsRepaired) {
-  for (const PathState cut : kCuts) {
+  for (const PathState fault : kPathFaults) {
     for (const int rail : {0, 1}) {
-      SCOPED_TRACE(absl::StrCat("cut ", cut, ", rail ", rail));
+      SCOPED_TRACE(absl::StrCat("fault ", fault, ", rail ", rail));
       Simulate([&] {
         Host alice({0, 1});
         Host bob({2, 3});
         Traffic traffic(alice, bob);
         const Routes all = {{0, 2}, {2, 0}, {1, 3}, {3, 1}};
         EXPECT_EQ(traffic.RoutesInUse(), all);
-        SetNic(rail, cut);
-        EXPECT_LT(traffic.RunUntilLogged("is out", 2), kLongestFailover);
+        SetNic(rail, fault);
+        EXPECT_LT(traffic.RunUntilLogged("is down", 2), kMaxFailoverSeconds);
         traffic.RunFor(milliseconds(500));
         SetNic(rail, PathState::kOpen);
-        EXPECT_LT(traffic.RunUntilLogged("is back", 2), kLongestRepair);
+        EXPECT_LT(traffic.RunUntilLogged("is back", 2), kMaxRecoverySeconds);
         traffic.RunFor(milliseconds(200));
         EXPECT_EQ(traffic.RoutesInUse(), all);
-        EXPECT_LT(traffic.TakeLongestGap(), kLongestFailover);
-        EXPECT_THAT(traffic.warnings, OutAndBackOnce(rail, 2 + rail));
+        EXPECT_LT(traffic.TakeLongestGap(), kMaxFailoverSeconds);
+        EXPECT_THAT(traffic.warnings, DownAndUpOnce(rail, 2 + rail));
       });
     }
   }
 }
 
 TEST_F(Failover, NewConnectionsAvoidADeadRailWhetherOrNotThePeerIsKnown) {
-  for (const PathState cut : {PathState::kSilent, PathState::kBroken}) {
+  for (const PathState fault : {PathState::kSilent, PathState::kBroken}) {
     for (const int nic : {0, 2}) {
       for (const bool known : {false, true}) {
-        SCOPED_TRACE(absl::StrCat("cut ", cut, ", NIC ", nic, ", known ", known));
+        SCOPED_TRACE(absl::StrCat("fault ", fault, ", NIC ", nic, ", known ", known));
         Simulate([&] {
           Host alice({0, 1});
           Host bob({2, 3});
           if (known) {
-            ASSERT_TRUE(Connection(alice, bob, kLarge).Carries(kLarge));
+            ASSERT_TRUE(Connection(alice, bob, kLarge).TryTransfer(kLarge));
           }
-          SetNic(nic, cut);
+          SetNic(nic, fault);
           const Instant start = Clock::now();
-          Listening listening = bob.Listen();
+          ListenResult listening = bob.Listen();
           void* comm = nullptr;
           SecondsUntil([&] {
             Must(alice.plugin().Connect(alice.device(), &listening.handle, &comm));
             return comm != nullptr;
           });
-          End sender(alice.plugin(), comm, true, kLarge);
+          TestComm sender(alice.plugin(), comm, true, kLarge);
           const auto receiver = bob.Accept(listening, kLarge);
           void* send = sender.Send(0, kLarge, 1);
-          EXPECT_EQ(Outcome(*receiver, receiver->Post(0, kLarge)), Result::kSuccess);
-          EXPECT_EQ(Outcome(sender, send), Result::kSuccess);
-          EXPECT_TRUE(receiver->Holds(0, kLarge, 1));
-          EXPECT_LT(InSeconds(Clock::now() - start), kLongestFailover);
-          EXPECT_THAT(TakeWarnings(), testing::Each(HasSubstr("is out")));
+          EXPECT_EQ(AwaitResult(*receiver, receiver->Post(0, kLarge)), Result::kSuccess);
+          EXPECT_EQ(AwaitResult(sender, send), Result::kSuccess);
+          EXPECT_TRUE(receiver->HasPattern(0, kLarge, 1));
+          EXPECT_LT(InSeconds(Clock::now() - start), kMaxFailoverSeconds);
+          EXPECT_THAT(TakeWarnings(), testing::Each(HasSubstr("is down")));
         });
       }
     }
@@ -89,7 +90,7 @@ TEST_F(Failover, NewConnectionsAvoidADeadRailWhetherOrNotThePeerIsKnown) {
 }
 
 // At one of these intervals, the second outage delays the PathDown record of the first.
-TEST_F(Failover, NewsOfAnOutageThatHasEndedIsNotBelieved) {
+TEST_F(Failover, AStalePathDownRecordIsIgnored) {
   for (Duration between = milliseconds(700); between < milliseconds(1500);
        between += milliseconds(100)) {
     SCOPED_TRACE(FormatDuration(between));
@@ -122,15 +123,16 @@ TEST_F(Failover, ARailThatIsOnlySlowIsKept) {
     Simulator().SetRate(0, kSize / 8);
     const WriteLog log;
     void* send = connection.sender->Send(0, kSize, 1);
-    EXPECT_EQ(Outcome(*connection.receiver, connection.receiver->Post(0, kSize)), Result::kSuccess);
-    EXPECT_EQ(Outcome(*connection.sender, send), Result::kSuccess);
-    EXPECT_TRUE(connection.receiver->Holds(0, kSize, 1));
+    EXPECT_EQ(AwaitResult(*connection.receiver, connection.receiver->Post(0, kSize)),
+              Result::kSuccess);
+    EXPECT_EQ(AwaitResult(*connection.sender, send), Result::kSuccess);
+    EXPECT_TRUE(connection.receiver->HasPattern(0, kSize, 1));
     EXPECT_NEAR(log.ShareOf(0), 0.5, 0.01);
     EXPECT_EQ(Simulator().CountersOf(0).endpoints_opened, endpoints);
   });
 }
 
-TEST_F(Failover, NoRailIsBlamedWhileThePeerAnswersOnNone) {
+TEST_F(Failover, NoRailIsMarkedDownWhileThePeerAnswersOnNone) {
   Simulate([] {
     Host alice({0, 1});
     Host bob({2, 3});
@@ -147,50 +149,50 @@ TEST_F(Failover, NoRailIsBlamedWhileThePeerAnswersOnNone) {
 }
 
 TEST_F(Failover, WhenOneOfThreeRanksLosesARailTheOthersKeepBoth) {
-  for (const PathState cut : {PathState::kSilent, PathState::kBroken}) {
-    Simulate([cut] {
+  for (const PathState fault : {PathState::kSilent, PathState::kBroken}) {
+    Simulate([fault] {
       Host alice({0, 1});
       Host bob({2, 3});
       Host carol({4, 5});
       Traffic traffic(bob, carol);
-      traffic.Join(alice, bob);
-      traffic.Join(alice, carol);
+      traffic.AddStreams(alice, bob);
+      traffic.AddStreams(alice, carol);
       traffic.RunFor(milliseconds(200));
-      SetNic(0, cut);
+      SetNic(0, fault);
       traffic.RunFor(seconds(2));
       const Routes routes = {{2, 4}, {4, 2}, {3, 5}, {5, 3}, {1, 3}, {3, 1}, {1, 5}, {5, 1}};
       EXPECT_EQ(traffic.RoutesInUse(), routes);
       // These two streams pause while an endpoint reset waits for the rank that cannot answer.
       for (const size_t i : {0U, 1U}) EXPECT_LT(traffic.streams[i].TakeLongestGap(), 0.5);
       for (size_t i = 2; i < 6; ++i) {
-        EXPECT_LT(traffic.streams[i].TakeLongestGap(), kLongestFailover);
+        EXPECT_LT(traffic.streams[i].TakeLongestGap(), kMaxFailoverSeconds);
       }
-      EXPECT_THAT(traffic.warnings,
-                  testing::UnorderedElementsAre(NewsOf(0, "is out"), NewsOf(0, "is out"),
-                                                NewsOf(2, "is out"), NewsOf(4, "is out")));
+      EXPECT_THAT(traffic.warnings, testing::UnorderedElementsAre(
+                                        RailWarning(0, "is down"), RailWarning(0, "is down"),
+                                        RailWarning(2, "is down"), RailWarning(4, "is down")));
     });
   }
 }
 
-TEST_F(Failover, AStandbyServesOnlyWhileTheDevicesOwnNicIsOut) {
-  for (const PathState cut : kCuts) {
-    SCOPED_TRACE(absl::StrCat("cut ", cut));
-    Simulate([cut] {
+TEST_F(Failover, AStandbyIsUsedOnlyWhileTheDevicesOwnNicIsDown) {
+  for (const PathState fault : kPathFaults) {
+    SCOPED_TRACE(absl::StrCat("fault ", fault));
+    Simulate([fault] {
       Host alice({0});
       Host bob({2});
       Traffic traffic(alice, bob);
       const Routes own = {{0, 2}, {2, 0}};
       EXPECT_EQ(traffic.RoutesInUse(), own);
       for (const int nic : {1, 3}) EXPECT_EQ(Simulator().CountersOf(nic).sends, 0U);
-      SetNic(0, cut);
-      EXPECT_LT(traffic.RunUntilLogged("is out", 2), kLongestFailover);
+      SetNic(0, fault);
+      EXPECT_LT(traffic.RunUntilLogged("is down", 2), kMaxFailoverSeconds);
       EXPECT_THAT(traffic.RoutesInUse(), testing::Contains(testing::Key(1)));
       SetNic(0, PathState::kOpen);
-      EXPECT_LT(traffic.RunUntilLogged("is back", 2), kLongestRepair);
+      EXPECT_LT(traffic.RunUntilLogged("is back", 2), kMaxRecoverySeconds);
       traffic.RunFor(milliseconds(200));
       EXPECT_EQ(traffic.RoutesInUse(), own);
-      EXPECT_LT(traffic.TakeLongestGap(), kLongestFailover);
-      EXPECT_THAT(traffic.warnings, OutAndBackOnce(0, 2));
+      EXPECT_LT(traffic.TakeLongestGap(), kMaxFailoverSeconds);
+      EXPECT_THAT(traffic.warnings, DownAndUpOnce(0, 2));
     });
   }
 }
@@ -211,8 +213,8 @@ void AppendToInitLog(nccl::LogLevel, unsigned long, const char*, int, const char
 
 TEST_F(Failover, InitSaysWhetherItIsAvailable) {
   const auto logged = [](const char* standby, const char* rails) {
-    const ScopedVariable standby_setting("WEFT_STANDBY", standby);
-    const ScopedVariable rails_setting("WEFT_RAILS", rails);
+    const ScopedEnv standby_setting("WEFT_STANDBY", standby);
+    const ScopedEnv rails_setting("WEFT_RAILS", rails);
     Simulate([] {
       const auto plugin = Must(Plugin::Load(kPluginPath));
       Must(plugin->Init(&AppendToInitLog));
@@ -225,22 +227,22 @@ TEST_F(Failover, InitSaysWhetherItIsAvailable) {
   EXPECT_THAT(logged("0", ""), HasSubstr("failover is not available"));
 }
 
-TEST_F(Failover, ARailReturnsInTimeHoweverLongItWasOut) {
-  for (const PathState cut : {PathState::kSilent, PathState::kBroken}) {
-    Simulate([cut] {
+TEST_F(Failover, ARailReturnsInTimeHoweverLongItWasDown) {
+  for (const PathState fault : {PathState::kSilent, PathState::kBroken}) {
+    Simulate([fault] {
       Host alice({0, 1});
       Host bob({2, 3});
       {
         Traffic before(alice, bob);
         before.RunFor(milliseconds(200));
-        SetNic(0, cut);
-        before.RunUntilLogged("is out", 2);
+        SetNic(0, fault);
+        before.RunUntilLogged("is down", 2);
       }
       std::this_thread::sleep_for(seconds(kSanitized ? 100 : 900));
       Traffic traffic(alice, bob);
       traffic.RunFor(seconds(1));
       SetNic(0, PathState::kOpen);
-      EXPECT_LT(traffic.RunUntilLogged("is back", 2), kLongestRepair);
+      EXPECT_LT(traffic.RunUntilLogged("is back", 2), kMaxRecoverySeconds);
       EXPECT_THAT(traffic.RoutesInUse(), testing::SizeIs(4));
       EXPECT_THAT(traffic.warnings, testing::SizeIs(2));
     });
@@ -257,48 +259,48 @@ TEST_F(Failover, ARailThatFlapsIsRetriedAfterGrowingPauses) {
     for (const double pause : {1, 2, 4, 8}) {
       changes += 2;
       SetNic(0, PathState::kSilent);
-      traffic.RunUntilLogged("is out", changes);
+      traffic.RunUntilLogged("is down", changes);
       SetNic(0, PathState::kOpen);
       EXPECT_NEAR(traffic.RunUntilLogged("is back", changes), pause + 0.25, 0.5);
       traffic.RunFor(milliseconds(200));
-      EXPECT_THAT(std::span(traffic.warnings).subspan(2 * changes - 4), OutAndBackOnce(0, 2));
+      EXPECT_THAT(std::span(traffic.warnings).subspan(2 * changes - 4), DownAndUpOnce(0, 2));
     }
-    EXPECT_LT(traffic.TakeLongestGap(), kLongestFailover);
+    EXPECT_LT(traffic.TakeLongestGap(), kMaxFailoverSeconds);
   });
 }
 
 // The buffer stays registered, so only the endpoint reset stops the late write.
 TEST_F(Failover, WhatWasStuckInARailNeverLandsOnceItHeals) {
-  for (const PathState cut : kCuts) {
-    SCOPED_TRACE(absl::StrCat("cut ", cut));
+  for (const PathState fault : kPathFaults) {
+    SCOPED_TRACE(absl::StrCat("fault ", fault));
     Simulate(
-        [cut] {
+        [fault] {
           Host alice({0, 1});
           Host bob({2, 3});
           const Connection connection(alice, bob, kLarge);
-          End& receiver = *connection.receiver;
+          TestComm& receiver = *connection.receiver;
           void* receive = receiver.Post(0, kLarge);
           std::this_thread::sleep_for(milliseconds(300));
-          SetNic(1, cut);
+          SetNic(1, fault);
           void* send = connection.sender->Send(0, kLarge, 1);
-          EXPECT_EQ(Outcome(receiver, receive), Result::kSuccess);
+          EXPECT_EQ(AwaitResult(receiver, receive), Result::kSuccess);
           EXPECT_NE(Simulator().CountersOf(1).writes, 0U);
-          EXPECT_TRUE(receiver.Holds(0, kLarge, 1));
+          EXPECT_TRUE(receiver.HasPattern(0, kLarge, 1));
           receiver.Fill(0, kLarge, 2);
           const WriteLog log;
           SetNic(1, PathState::kOpen);
-          EXPECT_EQ(Outcome(*connection.sender, send), Result::kSuccess);
+          EXPECT_EQ(AwaitResult(*connection.sender, send), Result::kSuccess);
           LetSettle();
           EXPECT_THAT(log.writes, IsEmpty());
-          EXPECT_TRUE(receiver.Holds(0, kLarge, 2));
+          EXPECT_TRUE(receiver.HasPattern(0, kLarge, 2));
           TakeWarnings();
         },
-        {.linger = 1});
+        {.late_write = 1});
   }
 }
 
 // On cxi an MR closes with its endpoint, which invalidates the keys in outstanding CTS records.
-TEST_F(Failover, RegistrationsAndAdvertsOfOtherPeersOutliveAFence) {
+TEST_F(Failover, RegistrationsAndCtsEntriesOfOtherPeersSurviveAnEndpointReset) {
   Simulate([] {
     Host alice({0, 1});
     Host bob({2, 3});
@@ -317,10 +319,10 @@ TEST_F(Failover, RegistrationsAndAdvertsOfOtherPeersOutliveAFence) {
     EXPECT_GT(Simulator().CountersOf(2).endpoints_opened, endpoints);
 
     const WriteLog log;
-    EXPECT_EQ(Outcome(*in.sender, in.sender->Send(0, kLarge, 1)), Result::kSuccess);
-    EXPECT_EQ(Outcome(*in.receiver, receive), Result::kSuccess);
-    EXPECT_TRUE(in.receiver->Holds(0, kLarge, 1));
-    EXPECT_TRUE(out.Carries(kLarge));
+    EXPECT_EQ(AwaitResult(*in.sender, in.sender->Send(0, kLarge, 1)), Result::kSuccess);
+    EXPECT_EQ(AwaitResult(*in.receiver, receive), Result::kSuccess);
+    EXPECT_TRUE(in.receiver->HasPattern(0, kLarge, 1));
+    EXPECT_TRUE(out.TryTransfer(kLarge));
     EXPECT_THAT(log.Routes(), testing::IsSupersetOf(Routes{{4, 2}, {5, 3}, {2, 4}, {3, 5}}));
     EXPECT_EQ(Simulator().CountersOf(4).endpoints_opened, endpoints);
     EXPECT_THAT(traffic.warnings, testing::SizeIs(2));
@@ -328,17 +330,17 @@ TEST_F(Failover, RegistrationsAndAdvertsOfOtherPeersOutliveAFence) {
 }
 
 TEST(SingleNic, AnOutageShorterThanTheTimeoutIsRiddenOut) {
-  const ScopedVariable standby("WEFT_STANDBY", "0");
-  const ScopedVariable timeout("WEFT_PEER_TIMEOUT", "8s");
-  for (const PathState cut : kCuts) {
-    SCOPED_TRACE(absl::StrCat("cut ", cut));
-    Simulate([cut] {
+  const ScopedEnv standby("WEFT_STANDBY", "0");
+  const ScopedEnv timeout("WEFT_PEER_TIMEOUT", "8s");
+  for (const PathState fault : kPathFaults) {
+    SCOPED_TRACE(absl::StrCat("fault ", fault));
+    Simulate([fault] {
       Host alice({0});
       Host bob({2});
       Traffic traffic(alice, bob);
       for (const Duration outage : {milliseconds(30), milliseconds(5000)}) {
         traffic.RunFor(milliseconds(100));
-        SetNic(0, cut);
+        SetNic(0, fault);
         traffic.RunFor(outage);
         SetNic(0, PathState::kOpen);
         traffic.RunFor(seconds(2));
@@ -350,7 +352,7 @@ TEST(SingleNic, AnOutageShorterThanTheTimeoutIsRiddenOut) {
 }
 
 // Sends message `number`, if the comm still accepts sends.
-void SendIfPossible(End& sender, size_t number, size_t size) {
+void SendIfPossible(TestComm& sender, size_t number, size_t size) {
   void* request = nullptr;
   sender.Fill(number * size, size, number);
   sender.TryPost(number * size, size, &request);
@@ -358,15 +360,15 @@ void SendIfPossible(End& sender, size_t number, size_t size) {
 }
 
 TEST(SingleNic, SendrecvMayFailButNeverSkipsAMessage) {
-  if (Personality() == "efa-direct") GTEST_SKIP() << "it cannot carry sendrecv";
-  const ScopedVariable timeout("WEFT_PEER_TIMEOUT", "2s");
+  if (SimModelName() == "efa-direct") GTEST_SKIP() << "it cannot carry sendrecv";
+  const ScopedEnv timeout("WEFT_PEER_TIMEOUT", "2s");
   constexpr size_t kMessages = 3;
   for (const size_t size : {kSmall, kLarge}) {
     SimulateWith("sendrecv", [size] {
       Host alice({0});
       Host bob({2});
       const Connection connection(alice, bob, kMessages * size);
-      End& receiver = *connection.receiver;
+      TestComm& receiver = *connection.receiver;
       std::array<void*, kMessages> receives{};
       for (size_t i = 0; i < kMessages; ++i) receives[i] = receiver.Post(i * size, size);
       std::this_thread::sleep_for(milliseconds(150));
@@ -375,8 +377,9 @@ TEST(SingleNic, SendrecvMayFailButNeverSkipsAMessage) {
         SendIfPossible(*connection.sender, i, size);
       }
       for (size_t i = 0; i < kMessages; ++i) {
-        const Result result = Outcome(receiver, receives[i]);
-        EXPECT_TRUE(result == Result::kSuccess ? receiver.Holds(i * size, size, i) : i != 0) << i;
+        const Result result = AwaitResult(receiver, receives[i]);
+        EXPECT_TRUE(result == Result::kSuccess ? receiver.HasPattern(i * size, size, i) : i != 0)
+            << i;
       }
       connection.sender->Close();
       TakeWarnings();
@@ -385,9 +388,9 @@ TEST(SingleNic, SendrecvMayFailButNeverSkipsAMessage) {
 }
 
 TEST(Checksum, AMismatchFailsTheReceiveAndNamesPeerAndRail) {
-  using enum sim::Corruption::Of;
-  const ScopedVariable checksum("WEFT_CHECKSUM", "1");
-  const ScopedVariable stripe("WEFT_MIN_STRIPE_SIZE", "4K");
+  using enum sim::Corruption::Kind;
+  const ScopedEnv checksum("WEFT_CHECKSUM", "1");
+  const ScopedEnv stripe("WEFT_MIN_STRIPE_SIZE", "4K");
   for (const sim::Corruption corruption :
        {sim::Corruption{0, kSend, 900}, {0, kWrite, 0}, {1, kWrite, 1000}}) {
     Simulate([corruption] {
@@ -396,13 +399,13 @@ TEST(Checksum, AMismatchFailsTheReceiveAndNamesPeerAndRail) {
       const Connection connection(alice, bob, kLarge);
       LetSettle();
       for (const size_t size : {size_t{0}, size_t{1}, kKiB, kLarge - 1, kLarge}) {
-        EXPECT_TRUE(connection.Carries(size, size));
+        EXPECT_TRUE(connection.TryTransfer(size, size));
       }
       Simulator().Corrupt(corruption);
       const size_t size = corruption.kind == kSend ? kKiB : kLarge;
       void* receive = connection.receiver->Post(0, size);
       connection.sender->Send(0, size, 1);
-      EXPECT_NE(Outcome(*connection.receiver, receive), Result::kSuccess);
+      EXPECT_NE(AwaitResult(*connection.receiver, receive), Result::kSuccess);
       const auto named = testing::ContainsRegex("mismatch.*" + NameOfNic(2 + corruption.nic));
       EXPECT_THAT(TakeWarnings(),
                   testing::ElementsAre(testing::AllOf(HasSubstr("checksum mismatch"),

@@ -2,15 +2,15 @@
 
 #include <array>
 
-#include "protocols/link/wire.h"
-#include "tests/rdma/ordeal.h"
+#include "protocols/control/wire.h"
+#include "tests/rdma/rank_faults.h"
 
 namespace weft::test {
 namespace {
 
 // Short, because the progress thread wakes every millisecond of a wait.
 constexpr double kTimeout = 2;
-constexpr std::array kSilentFates = {Fate::kFrozen, Fate::kCutOff};
+constexpr std::array kSilentFaults = {RankFault::kFrozen, RankFault::kCutOff};
 
 class Liveness : public testing::Test {
  protected:
@@ -20,17 +20,17 @@ class Liveness : public testing::Test {
   }
 
  private:
-  ScopedVariable timeout_{"WEFT_PEER_TIMEOUT", "2s"};
+  ScopedEnv timeout_{"WEFT_PEER_TIMEOUT", "2s"};
 };
 
 // Waits for the request to fail, and returns the seconds that this took.
-double SecondsToFail(End& end, void* request) {
+double SecondsToFail(TestComm& end, void* request) {
   const Instant start = Clock::now();
-  EXPECT_EQ(Outcome(end, request), Result::kRemoteError);
+  EXPECT_EQ(AwaitResult(end, request), Result::kRemoteError);
   return InSeconds(Clock::now() - start);
 }
 
-void ExpectToKeepFailing(End& end) {
+void ExpectToKeepFailing(TestComm& end) {
   for (int i = 0; i < 3; ++i) {
     void* request = nullptr;
     EXPECT_EQ(end.TryPost(0, 8, &request), Result::kRemoteError);
@@ -38,19 +38,19 @@ void ExpectToKeepFailing(End& end) {
 }
 
 TEST_F(Liveness, ASendOrReceiveFailsInTimeAndSaysWhoWasAwaitedForWhat) {
-  for (const Fate fate : {Fate::kFrozen, Fate::kCutOff, Fate::kKilled}) {
+  for (const RankFault fault : {RankFault::kFrozen, RankFault::kCutOff, RankFault::kKilled}) {
     for (const bool sending : {true, false}) {
-      SCOPED_TRACE(absl::StrCat("fate ", fate, ", sending ", sending));
+      SCOPED_TRACE(absl::StrCat("fault ", fault, ", sending ", sending));
       SimulateEachProtocol([&] {
         Host alice({0});
         Host bob({2});
         const Connection connection(sending ? alice : bob, sending ? bob : alice, kMiB);
-        End& end = sending ? *connection.sender : *connection.receiver;
+        TestComm& end = sending ? *connection.sender : *connection.receiver;
         {
-          const Affliction affliction(bob, fate);
+          const ScopedRankFault scoped_fault(bob, fault);
           const double waited = SecondsToFail(end, end.Post(0, kMiB));
           // Only verbs does not report that an endpoint is gone.
-          const bool reported = fate == Fate::kKilled && Personality() != "verbs";
+          const bool reported = fault == RankFault::kKilled && SimModelName() != "verbs";
           EXPECT_LE(waited, kTimeout);
           if (!reported) ExpectInTime(waited);
           EXPECT_THAT(TakeWarnings(),
@@ -67,22 +67,23 @@ TEST_F(Liveness, ASendOrReceiveFailsInTimeAndSaysWhoWasAwaitedForWhat) {
   }
 }
 
-TEST_F(Liveness, ACommThatSatIdleBesideABusyOneIsWatchedAgain) {
+TEST_F(Liveness, ACommThatSatIdleBesideABusyOneIsMonitoredAgain) {
   for (const bool sending : {true, false}) {
     SimulateEachProtocol([&] {
       Host alice({0});
       Host bob({2});
       const Connection idle(sending ? alice : bob, sending ? bob : alice, kMiB);
       const Connection busy(alice, bob, kKiB);
-      ASSERT_TRUE(idle.Carries(kMiB));
+      ASSERT_TRUE(idle.TryTransfer(kMiB));
       for (int i = 0; i < 10; ++i) {
         std::this_thread::sleep_for(milliseconds(100));
-        ASSERT_TRUE(busy.Carries(8));
+        ASSERT_TRUE(busy.TryTransfer(8));
       }
-      End& end = sending ? *idle.sender : *idle.receiver;
-      const Affliction affliction(bob, Fate::kCutOff);
+      TestComm& end = sending ? *idle.sender : *idle.receiver;
+      const ScopedRankFault scoped_fault(bob, RankFault::kCutOff);
       ExpectInTime(SecondsToFail(end, end.Post(0, kMiB)));
-      EXPECT_THAT(TakeWarnings(), OneWarningWith(sending ? "awaited 1 send" : "awaited 1 receive"));
+      EXPECT_THAT(TakeWarnings(),
+                  OneWarningWith(sending ? "waiting for 1 send" : "waiting for 1 receive"));
       end.Close();
       busy.sender->Close();
       TakeWarnings();
@@ -90,11 +91,11 @@ TEST_F(Liveness, ACommThatSatIdleBesideABusyOneIsWatchedAgain) {
   }
 }
 
-TEST_F(Liveness, AConnectKeepsCallingUntilItsTimeIsUp) {
+TEST_F(Liveness, AConnectKeepsProbingUntilItsTimeout) {
   SimulateEachProtocol([] {
     Host alice({0});
     Host bob({2});
-    Listening listening = bob.Listen();
+    ListenResult listening = bob.Listen();
     for (const int nic : {2, 3}) SetNic(nic, PathState::kBroken);
     const Instant heals_at = Clock::now() + milliseconds(1200);
     void* comm = nullptr;
@@ -112,12 +113,12 @@ TEST_F(Liveness, AConnectKeepsCallingUntilItsTimeIsUp) {
 }
 
 TEST_F(Liveness, AConnectFailsInTimeAndSaysSo) {
-  for (const Fate fate : kSilentFates) {
-    SimulateEachProtocol([fate] {
+  for (const RankFault fault : kSilentFaults) {
+    SimulateEachProtocol([fault] {
       Host alice({0});
       Host bob({2});
-      Listening listening = bob.Listen();
-      const Affliction affliction(bob, fate);
+      ListenResult listening = bob.Listen();
+      const ScopedRankFault scoped_fault(bob, fault);
       void* comm = nullptr;
       Result result = Result::kSuccess;
       ExpectInTime(SecondsUntil([&] {
@@ -131,39 +132,40 @@ TEST_F(Liveness, AConnectFailsInTimeAndSaysSo) {
 }
 
 TEST_F(Liveness, TheTimeoutIs30SecondsUnlessSet) {
-  const ScopedVariable unset("WEFT_PEER_TIMEOUT", "");
+  const ScopedEnv unset("WEFT_PEER_TIMEOUT", "");
   Simulate([] {
     Host alice({0});
     Host bob({2});
     const Connection connection(bob, alice, kKiB);
-    const Affliction affliction(bob, Fate::kFrozen);
+    const ScopedRankFault scoped_fault(bob, RankFault::kFrozen);
     EXPECT_NEAR(SecondsToFail(*connection.receiver, connection.receiver->Post(0, 8)), 29.5, 0.5);
     EXPECT_THAT(TakeWarnings(), OneWarningWith("within 30s", "1 receive"));
   });
 }
 
 TEST_F(Liveness, WithoutATimeoutAFrozenPeerIsAwaitedUntilItThaws) {
-  const ScopedVariable off("WEFT_PEER_TIMEOUT", "0");
-  const ScopedVariable stall("WEFT_STALL_WARNING", "20s");
+  const ScopedEnv off("WEFT_PEER_TIMEOUT", "0");
+  const ScopedEnv stall("WEFT_STALL_WARNING", "20s");
   Simulate([] {
     Host alice({0});
     Host bob({2});
     const Connection connection(alice, bob, kMiB);
     void* send = connection.sender->Send(0, kMiB, 1);
     {
-      const Affliction affliction(bob, Fate::kFrozen);
+      const ScopedRankFault scoped_fault(bob, RankFault::kFrozen);
       std::this_thread::sleep_for(seconds(35));
       EXPECT_FALSE(connection.sender->Test(send));
     }
     EXPECT_THAT(TakeWarnings(), OneWarningWith("1 send", "it does not answer"));
-    EXPECT_EQ(Outcome(*connection.receiver, connection.receiver->Post(0, kMiB)), Result::kSuccess);
-    EXPECT_EQ(Outcome(*connection.sender, send), Result::kSuccess);
-    EXPECT_TRUE(connection.receiver->Holds(0, kMiB, 1));
+    EXPECT_EQ(AwaitResult(*connection.receiver, connection.receiver->Post(0, kMiB)),
+              Result::kSuccess);
+    EXPECT_EQ(AwaitResult(*connection.sender, send), Result::kSuccess);
+    EXPECT_TRUE(connection.receiver->HasPattern(0, kMiB, 1));
   });
 }
 
 // Calls accept once, and returns whether it failed. The call must not yield a comm.
-bool AcceptFails(TestRank& rank, const Listening& listening) {
+bool AcceptFails(TestRank& rank, const ListenResult& listening) {
   void* comm = nullptr;
   const Result result = rank.plugin().Accept(listening.listener, &comm);
   EXPECT_EQ(comm, nullptr);
@@ -172,11 +174,11 @@ bool AcceptFails(TestRank& rank, const Listening& listening) {
 }
 
 TEST_F(Liveness, AnAcceptThatHasHeardFromNobodyOnlyLogs) {
-  const ScopedVariable stall("WEFT_STALL_WARNING", "1s");
+  const ScopedEnv stall("WEFT_STALL_WARNING", "1s");
   SimulateEachProtocol([] {
     Host alice({0});
     Host bob({2});
-    const Listening listening = bob.Listen();
+    const ListenResult listening = bob.Listen();
     for (int i = 0; i < 30; ++i) {
       ASSERT_FALSE(AcceptFails(bob, listening));
       std::this_thread::sleep_for(milliseconds(200));
@@ -192,13 +194,13 @@ TEST_F(Liveness, AnAcceptFailsInTimeWhenItsPeerStopsHalfWay) {
       [] {
         Host alice({0});
         Host bob({2});
-        Listening listening = bob.Listen();
+        ListenResult listening = bob.Listen();
         void* comm = nullptr;
         SetNic(0, PathState::kSilent);
         while (Simulator().CountersOf(0).sends == 0) {
           Must(alice.plugin().Connect(0, &listening.handle, &comm));
         }
-        const Affliction affliction(alice, Fate::kFrozen);
+        const ScopedRankFault scoped_fault(alice, RankFault::kFrozen);
         SetNic(0, PathState::kOpen);
         ExpectInTime(SecondsUntil([&] { return AcceptFails(bob, listening); }));
         EXPECT_THAT(TakeWarnings(), OneWarningWith("accept", NameOfPeer(), NameOfNic(2)));
@@ -206,10 +208,10 @@ TEST_F(Liveness, AnAcceptFailsInTimeWhenItsPeerStopsHalfWay) {
       sim::kNoFaults);
 }
 
-TEST_F(Liveness, ARankThatMakesNoCallIsNotGivenUpAndEachStallIsLoggedOnce) {
+TEST_F(Liveness, ARankThatMakesNoCallIsNotDeclaredLostAndEachStallIsLoggedOnce) {
   // Ten virtual minutes take seconds, and show the same on every provider model.
-  const bool in_full = !kSanitized && Personality() == "efa-direct";
-  const ScopedVariable stall("WEFT_STALL_WARNING", in_full ? "" : "2s");
+  const bool in_full = !kSanitized && SimModelName() == "efa-direct";
+  const ScopedEnv stall("WEFT_STALL_WARNING", in_full ? "" : "2s");
   SimulateEachProtocol([&] {
     Host alice({0});
     Host bob({2});
@@ -222,14 +224,15 @@ TEST_F(Liveness, ARankThatMakesNoCallIsNotGivenUpAndEachStallIsLoggedOnce) {
         EXPECT_THAT(TakeWarnings(), OneWarningWith("1 receive", NameOfPeer(), NameOfNic(0),
                                                    "is alive", "has posted nothing"));
       }
-      EXPECT_EQ(Outcome(*connection.sender, connection.sender->Send(0, 8, 1)), Result::kSuccess);
-      EXPECT_EQ(Outcome(*connection.receiver, receive), Result::kSuccess);
+      EXPECT_EQ(AwaitResult(*connection.sender, connection.sender->Send(0, 8, 1)),
+                Result::kSuccess);
+      EXPECT_EQ(AwaitResult(*connection.receiver, receive), Result::kSuccess);
     }
   });
 }
 
 TEST_F(Liveness, RanksThatWaitForEachOtherBothSayForWhat) {
-  const ScopedVariable stall("WEFT_STALL_WARNING", "3s");
+  const ScopedEnv stall("WEFT_STALL_WARNING", "3s");
   SimulateEachProtocol([] {
     Host alice({0});
     Host bob({2});
@@ -238,15 +241,17 @@ TEST_F(Liveness, RanksThatWaitForEachOtherBothSayForWhat) {
     one.sender->Post(0, kMiB);
     for (int i = 0; i < 2; ++i) other.receiver->Post(0, kMiB);
     std::this_thread::sleep_for(seconds(4));
-    EXPECT_THAT(TakeWarnings(),
-                testing::UnorderedElementsAre(
-                    testing::ContainsRegex("awaited 1 send .* is alive, and awaits 2 receives"),
-                    testing::ContainsRegex("awaited 2 receives .* is alive, and awaits 1 send")));
+    EXPECT_THAT(
+        TakeWarnings(),
+        testing::UnorderedElementsAre(
+            testing::ContainsRegex("waiting for 1 send .* is alive, and is waiting for 2 receives"),
+            testing::ContainsRegex(
+                "waiting for 2 receives .* is alive, and is waiting for 1 send")));
   });
 }
 
 // Returns the packets that each NIC sends in three seconds, after one second of settling.
-std::array<uint64_t, kNics> PacketsWhileNobodyCalls() {
+std::array<uint64_t, kNics> PacketsWhileRanksAreIdle() {
   std::array<uint64_t, kNics> packets{};
   for (const Duration time : {seconds(1), seconds(3)}) {
     for (int nic = 0; nic < kNics; ++nic) {
@@ -269,13 +274,13 @@ TEST(Probes, GoOnlyToAPeerThatIsAwaitedHoweverManyCommsWait) {
     const Connection idle(carol, alice, kKiB);
     std::deque<Connection> connections;
     for (int i = 0; i < 16; ++i) connections.emplace_back(bob, alice, kKiB);
-    ASSERT_TRUE(idle.Carries(8) && connections[0].Carries(8));
-    EXPECT_THAT(PacketsWhileNobodyCalls(), testing::Each(0));
+    ASSERT_TRUE(idle.TryTransfer(8) && connections[0].TryTransfer(8));
+    EXPECT_THAT(PacketsWhileRanksAreIdle(), testing::Each(0));
 
     for (const size_t waiting : {1U, 16U}) {
       for (size_t i = 0; i < waiting; ++i) connections[i].receiver->Post(0, 8);
       const auto few = testing::AllOf(testing::Ge(2), testing::Le(5));
-      EXPECT_THAT(PacketsWhileNobodyCalls(), testing::ElementsAre(few, 0, few, 0, 0, 0, 0, 0));
+      EXPECT_THAT(PacketsWhileRanksAreIdle(), testing::ElementsAre(few, 0, few, 0, 0, 0, 0, 0));
     }
   });
 }
@@ -289,17 +294,17 @@ TEST(Probes, AreNotSentToAPeerThatIsHeard) {
     const Connection back(bob, alice, kKiB);
     const Connection stalled(bob, alice, kKiB);
     stalled.receiver->Post(0, 8);
-    ASSERT_TRUE(there.Carries(8) && back.Carries(8));
+    ASSERT_TRUE(there.TryTransfer(8) && back.TryTransfer(8));
     const sim::Counters before = Simulator().CountersOf(0);
     for (uint64_t i = 0; i < kRounds; ++i) {
-      ASSERT_TRUE(back.Carries(8, i) && there.Carries(8, i));
+      ASSERT_TRUE(back.TryTransfer(8, i) && there.TryTransfer(8, i));
       std::this_thread::sleep_for(milliseconds(30));
     }
     // The other packets are acknowledgements, which are a bare header.
     const sim::Counters after = Simulator().CountersOf(0);
     EXPECT_LT(after.bytes_sent - before.bytes_sent -
-                  (after.sends - before.sends) * sizeof(link::PacketHeader),
-              kRounds * (sizeof(link::RecordHeader) * 2 + 12) + sizeof(link::Introduction));
+                  (after.sends - before.sends) * sizeof(control::PacketHeader),
+              kRounds * (sizeof(control::RecordHeader) * 2 + 12) + sizeof(control::HelloBody));
   });
 }
 

@@ -2,7 +2,7 @@
 
 #include <deque>
 
-#include "protocols/link/handle.h"
+#include "protocols/control/connect_handle.h"
 #include "tests/rdma/simulated.h"
 
 namespace weft::test {
@@ -20,7 +20,7 @@ struct Ranks {
   TestRank bob;
 };
 
-TEST(Packing, TheFirstMessageGoesAtOnceAndTheRestShareAPacketWithAdverts) {
+TEST(Packing, TheFirstMessageGoesAtOnceAndTheRestShareAPacketWithCtsRecords) {
   Simulate(
       [] {
         Ranks ranks;
@@ -33,23 +33,22 @@ TEST(Packing, TheFirstMessageGoesAtOnceAndTheRestShareAPacketWithAdverts) {
         const uint64_t before = Ranks::PacketsFromAlice();
         std::vector<void*> sends = {out[0].sender->Send(0, 64, 0)};
         EXPECT_EQ(Ranks::PacketsFromAlice(), before + 1);
-        void* first_advertised = back.receiver->Post(0, kMiB);
+        void* first_with_cts = back.receiver->Post(0, kMiB);
         EXPECT_EQ(Ranks::PacketsFromAlice(), before + 2);
         for (size_t i = 1; i < 32; ++i) sends.push_back(out[i % 8].sender->Send(i / 8 * 64, 64, i));
-        void* second_advertised = back.receiver->Post(0, kMiB);
+        void* second_with_cts = back.receiver->Post(0, kMiB);
         EXPECT_EQ(Ranks::PacketsFromAlice(), before + 2);
         for (size_t i = 0; i < 32; ++i) EXPECT_TRUE(out[i % 8].sender->Test(sends[i]));
         EXPECT_EQ(Ranks::PacketsFromAlice(), before + 3);
 
         for (size_t i = 0; i < 32; ++i) {
-          End& receiver = *out[i % 8].receiver;
+          TestComm& receiver = *out[i % 8].receiver;
           EXPECT_EQ(receiver.Complete(receiver.Post(0, 64)), 64);
-          EXPECT_TRUE(receiver.Holds(0, 64, i));
+          EXPECT_TRUE(receiver.HasPattern(0, 64, i));
         }
         for (const size_t size : {size_t{8}, kMiB, kMiB})
           back.sender->Complete(back.sender->Post(0, size));
-        for (void* receive : {first_advertised, second_advertised})
-          back.receiver->Complete(receive);
+        for (void* receive : {first_with_cts, second_with_cts}) back.receiver->Complete(receive);
         EXPECT_EQ(Ranks::PacketsFromAlice(), before + 3);
       },
       sim::kNoFaults);
@@ -65,7 +64,7 @@ TEST(Packing, APingPongNeedsNoPacketForCreditsOrAcknowledgements) {
         LetSettle();
         const uint64_t before = Ranks::PacketsFromAlice() + Ranks::PacketsFromBob();
         for (uint64_t i = 0; i < kRounds; ++i)
-          ASSERT_TRUE(there.Carries(8, i) && back.Carries(8, i));
+          ASSERT_TRUE(there.TryTransfer(8, i) && back.TryTransfer(8, i));
         EXPECT_EQ(Ranks::PacketsFromAlice() + Ranks::PacketsFromBob() - before, 2 * kRounds);
       },
       sim::kNoFaults);
@@ -73,13 +72,14 @@ TEST(Packing, APingPongNeedsNoPacketForCreditsOrAcknowledgements) {
 
 TEST(Eager, IsForMessagesUpToTheLimitAndCanBeTurnedOff) {
   const auto written = [](const char* limit) {
-    const ScopedVariable setting("WEFT_EAGER_MAX_SIZE", limit);
+    const ScopedEnv setting("WEFT_EAGER_MAX_SIZE", limit);
     std::vector<size_t> lengths;
     Simulate([&] {
       Ranks ranks;
       const Connection connection(ranks.alice, ranks.bob, kKiB);
       const WriteLog log;
-      for (const size_t size : {0U, 1U, 500U, 501U}) EXPECT_TRUE(connection.Carries(size, size));
+      for (const size_t size : {0U, 1U, 500U, 501U})
+        EXPECT_TRUE(connection.TryTransfer(size, size));
       for (const sim::LandedWrite& write : log.writes) lengths.push_back(write.length);
     });
     return lengths;
@@ -88,52 +88,53 @@ TEST(Eager, IsForMessagesUpToTheLimitAndCanBeTurnedOff) {
   EXPECT_THAT(written("off"), testing::ElementsAre(1, 500, 501));
 }
 
-TEST(Versions, AListenerThatAlsoSpeaksNewerOnesIsMetOnOurs) {
+TEST(Versions, AListenerThatAlsoSupportsNewerOnesUsesOurs) {
   Simulate([] {
     Ranks ranks;
-    Listening listening = ranks.bob.Listen();
-    link::Handle newer = Must(link::DecodeHandle(listening.handle));
+    ListenResult listening = ranks.bob.Listen();
+    control::ConnectHandle newer = Must(control::DecodeHandle(listening.handle));
     newer.versions.newest += 5;
-    link::EncodeHandle(newer, listening.handle);
+    control::EncodeHandle(newer, listening.handle);
     const auto sender = ranks.alice.Connect(listening.handle, kMiB);
     const auto receiver = ranks.bob.Accept(listening, kMiB);
     sender->Send(0, kMiB, 1);
     EXPECT_EQ(receiver->Complete(receiver->Post(0, kMiB)), kMiB);
-    EXPECT_TRUE(receiver->Holds(0, kMiB, 1));
+    EXPECT_TRUE(receiver->HasPattern(0, kMiB, 1));
   });
 }
 
 // The limit keeps peers from overrunning the CQ. On verbs the CQ is guarded against overrun, and
 // only an immediate shows that a write has landed.
-TEST(Immediates, GiveWayToRecordsWhenTooManyAreAwaited) {
-  const ScopedVariable small_queue("WEFT_CQ_SIZE", "1024");
+TEST(Immediates, FallBackToFinRecordsWhenTooManyAreOutstanding) {
+  const ScopedEnv small_queue("WEFT_CQ_SIZE", "1024");
   Simulate([] {
     constexpr size_t kSize = 9 * kKiB;
     Ranks ranks;
     std::deque<Connection> connections;
-    std::vector<std::pair<End*, void*>> requests;
+    std::vector<std::pair<TestComm*, void*>> requests;
     for (int i = 0; i < 40; ++i) {
-      End& receiver = *connections.emplace_back(ranks.alice, ranks.bob, kSize).receiver;
+      TestComm& receiver = *connections.emplace_back(ranks.alice, ranks.bob, kSize).receiver;
       for (int j = 0; j < 32; ++j) requests.emplace_back(&receiver, receiver.Post(0, kSize));
     }
     const WriteLog log;
     for (const Connection& connection : connections) {
-      End& sender = *connection.sender;
+      TestComm& sender = *connection.sender;
       for (int j = 0; j < 32; ++j) requests.emplace_back(&sender, sender.Post(0, kSize));
     }
     for (const auto& [end, request] : requests) ASSERT_EQ(end->Complete(request), kSize);
-    const auto announced = std::ranges::count(log.writes, true, &sim::LandedWrite::has_immediate);
-    EXPECT_LT(announced, 40 * 32);
-    EXPECT_EQ(announced != 0, Personality().starts_with("efa"));
+    const auto with_immediate =
+        std::ranges::count(log.writes, true, &sim::LandedWrite::has_immediate);
+    EXPECT_LT(with_immediate, 40 * 32);
+    EXPECT_EQ(with_immediate != 0, SimModelName().starts_with("efa"));
   });
 }
 
-TEST(Leaving, WithAConnectionOpenReleasesThePeersBuffersAndHarmsNoOtherComm) {
+TEST(Teardown, WithAConnectionOpenReleasesThePeersBuffersAndHarmsNoOtherComm) {
   Simulate([] {
     TestRank bob;
-    const Connection bystander(bob, bob, kMiB);
+    const Connection unrelated(bob, bob, kMiB);
     auto alice = std::make_unique<TestRank>();
-    const Listening listening = bob.Listen();
+    const ListenResult listening = bob.Listen();
     void* comm = nullptr;
     Must(alice->TryConnect(listening.handle, &comm));
     const auto receiver = bob.Accept(listening, kMiB);
@@ -142,12 +143,12 @@ TEST(Leaving, WithAConnectionOpenReleasesThePeersBuffersAndHarmsNoOtherComm) {
     EXPECT_EQ(receiver->Await(receive).result, Result::kRemoteError);
     EXPECT_THAT(TakeWarnings(), OneWarningWith("closed"));
     receiver->Close();
-    EXPECT_TRUE(bystander.Carries(kMiB));
+    EXPECT_TRUE(unrelated.TryTransfer(kMiB));
   });
 }
 
-TEST(Leaving, AWriteThatIsStuckLandsBeforeDeregisteringReturnsOrNever) {
-  const ScopedVariable standby("WEFT_STANDBY", "0");
+TEST(Teardown, AWriteThatIsStuckLandsBeforeDeregisteringReturnsOrNever) {
+  const ScopedEnv standby("WEFT_STANDBY", "0");
   Simulate([] {
     Ranks ranks;
     const Connection connection(ranks.alice, ranks.bob, kMiB);
@@ -161,7 +162,7 @@ TEST(Leaving, AWriteThatIsStuckLandsBeforeDeregisteringReturnsOrNever) {
     Simulator().SetPath(0, 1, sim::PathState::kOpen);
     EXPECT_EQ(connection.sender->Await(send).result, Result::kRemoteError);
     EXPECT_THAT(TakeWarnings(), OneWarningWith("the peer is lost"));
-    EXPECT_TRUE(connection.receiver->Holds(0, kMiB, 2));
+    EXPECT_TRUE(connection.receiver->HasPattern(0, kMiB, 2));
   });
 }
 

@@ -21,7 +21,7 @@ struct Hosts {
     const Connection connection(alice, bob, 2 * kMiB);
     LetSettle();
     const WriteLog log;
-    EXPECT_TRUE(connection.Carries(2 * kMiB));
+    EXPECT_TRUE(connection.TryTransfer(2 * kMiB));
     return log.Routes();
   }
 
@@ -30,9 +30,9 @@ struct Hosts {
 };
 
 // As under NCCL, each end keeps eight messages in flight and tests its oldest.
-void Stream(const Connection& connection, size_t size, size_t messages) {
+void RunStream(const Connection& connection, size_t size, size_t messages) {
   struct Side {
-    End& end;
+    TestComm& end;
     size_t to_post;
     std::deque<void*> in_flight;
   };
@@ -48,7 +48,7 @@ void Stream(const Connection& connection, size_t size, size_t messages) {
   });
 }
 
-TEST(Rails, EightPairByNumberAndCutOn128ByteBoundaries) {
+TEST(Rails, EightPairByNumberAndStripeOn128ByteBoundaries) {
   Simulate([] {
     constexpr size_t kSize = 3 * kMiB + 77;
     const std::vector<int> all = {0, 1, 2, 3, 4, 5, 6, 7};
@@ -56,28 +56,28 @@ TEST(Rails, EightPairByNumberAndCutOn128ByteBoundaries) {
     const Connection connection(hosts.alice, hosts.bob, kSize);
     LetSettle();
     const WriteLog log;
-    EXPECT_TRUE(connection.Carries(kSize));
+    EXPECT_TRUE(connection.TryTransfer(kSize));
     EXPECT_EQ(log.Routes().size(), 8);
     for (const sim::LandedWrite& write : log.writes) {
       EXPECT_EQ(write.nic, write.target_nic);
       EXPECT_EQ((write.target - connection.receiver->bytes().data()) % 128, 0);
-      EXPECT_EQ(write.has_immediate, Personality().starts_with("efa"));
+      EXPECT_EQ(write.has_immediate, SimModelName().starts_with("efa"));
     }
   });
 }
 
-TEST(Rails, AMessageTakesOneForEachSmallestStripe) {
-  const ScopedVariable stripe("OFI_NCCL_MIN_STRIPE_SIZE", "32K");
+TEST(Rails, AMessageUsesOnePerMinimumStripeSize) {
+  const ScopedEnv stripe("OFI_NCCL_MIN_STRIPE_SIZE", "32K");
   Simulate(
       [] {
         Hosts hosts({0, 1, 2, 3}, {4, 5, 6, 7});
         const Connection connection(hosts.alice, hosts.bob, kMiB);
         LetSettle();
-        for (const auto& [size, most] :
+        for (const auto& [size, stripes] :
              {std::pair{63 * kKiB, 1}, {64 * kKiB, 2}, {127 * kKiB, 3}}) {
           const WriteLog log;
-          EXPECT_TRUE(connection.Carries(size));
-          EXPECT_EQ(log.writes.size(), most) << size;
+          EXPECT_TRUE(connection.TryTransfer(size));
+          EXPECT_EQ(log.writes.size(), stripes) << size;
         }
       },
       sim::kNoFaults);
@@ -92,16 +92,16 @@ TEST(Rails, ShareByHowFastEachDrainsAndFollowAChange) {
       for (const uint64_t first : {3U, 1U}) {
         Simulator().SetRate(0, first * kUnit);
         Simulator().SetRate(1, (4 - first) * kUnit);
-        Stream(connection, size, 128);
+        RunStream(connection, size, 128);
         const WriteLog log;
-        Stream(connection, size, 128);
+        RunStream(connection, size, 128);
         EXPECT_NEAR(log.ShareOf(0), static_cast<double>(first) / 4, 0.06) << size;
       }
     }
   });
 }
 
-TEST(Rails, AHugeMessageIsSharedOutAsItGoes) {
+TEST(Rails, AHugeMessageIsStripedIncrementally) {
   Simulate([] {
     constexpr size_t kSize = 96 * kMiB;
     Hosts hosts({0, 1}, {2, 3});
@@ -110,7 +110,7 @@ TEST(Rails, AHugeMessageIsSharedOutAsItGoes) {
     Simulator().SetRate(0, 30'000'000'000);
     Simulator().SetRate(1, 10'000'000'000);
     const WriteLog log;
-    EXPECT_TRUE(connection.Carries(kSize));
+    EXPECT_TRUE(connection.TryTransfer(kSize));
     EXPECT_NEAR(log.ShareOf(0), 0.75, 0.05);
     EXPECT_FALSE(log.writes.back().has_immediate);
   });
@@ -147,7 +147,7 @@ TEST(Rails, OneThatReachesNothingIsLeftOutAndNamed) {
 }
 
 TEST(Rails, AConnectFailsWhenEveryPathDoes) {
-  const ScopedVariable timeout("WEFT_PEER_TIMEOUT", "2s");
+  const ScopedEnv timeout("WEFT_PEER_TIMEOUT", "2s");
   Simulate([] {
     Hosts hosts({0, 1}, {2, 3});
     for (const int path : {0, 1, 2, 3})
@@ -187,7 +187,7 @@ TEST(Rails, OfDifferentCountsWorkOnWhatIsCommonAndSaySoOnce) {
     const Connection back(carol, hosts.alice, kMiB);
     LetSettle();
     const WriteLog log;
-    EXPECT_TRUE(back.Carries(kMiB));
+    EXPECT_TRUE(back.TryTransfer(kMiB));
     EXPECT_EQ(log.Routes(), (Routes{{6, 0}, {7, 1}}));
     EXPECT_THAT(TakeWarnings(),
                 testing::UnorderedElementsAre(testing::HasSubstr("has 5 and we have 2"),

@@ -12,13 +12,13 @@
 
 namespace weft::test {
 
-inline std::string Personality() { return ReadProcessEnvironment().at("SIM_PERSONALITY"); }
+inline std::string SimModelName() { return ReadProcessEnvironment().at("SIM_PERSONALITY"); }
 
 // Runs a scenario in virtual time. A warning that the scenario does not consume fails the test.
 inline void SimulateWith(const char* protocol, const std::function<void()>& scenario,
                          sim::Faults faults = {}) {
   SCOPED_TRACE(protocol);
-  const ScopedVariable setting("WEFT_PROTOCOL", protocol);
+  const ScopedEnv setting("WEFT_PROTOCOL", protocol);
   sim::ForEachSeed(1, {.faults = faults}, [&](uint64_t) {
     TakeWarnings();
     scenario();
@@ -32,14 +32,14 @@ inline void Simulate(const std::function<void()>& scenario, sim::Faults faults =
 
 inline void SimulateEachProtocol(const std::function<void()>& scenario, sim::Faults faults = {}) {
   Simulate(scenario, faults);
-  if (Personality() != "efa-direct") SimulateWith("sendrecv", scenario, faults);
+  if (SimModelName() != "efa-direct") SimulateWith("sendrecv", scenario, faults);
 }
 
 // Lets the progress thread run for longer than any path probing takes.
 inline void LetSettle() { std::this_thread::sleep_for(std::chrono::seconds(7)); }
 
 // Records the writes that land during this object's lifetime.
-class WriteLog : Pinned {
+class WriteLog : NonMovable {
  public:
   WriteLog() {
     sim::Simulator().ObserveWrites(

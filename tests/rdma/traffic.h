@@ -1,6 +1,6 @@
 #pragma once
 
-#include "tests/rdma/ordeal.h"
+#include "tests/rdma/rank_faults.h"
 
 // Traffic whose every byte is checked.
 
@@ -8,30 +8,30 @@ namespace weft::test::traffic {
 
 using Routes = std::set<std::pair<int, int>>;
 
-inline constexpr double kLongestFailover = 2;
+inline constexpr double kMaxFailoverSeconds = 2;
 // Large enough to be sent by RDMA write, and striped over two rails.
 inline constexpr size_t kLarge = 20 * kKiB;
 inline constexpr size_t kSmall = 100;
 
 // Large and small messages in turn, through buffers that are reused at once.
-class Stream : Pinned {
+class Stream : NonMovable {
  public:
   Stream(TestRank& from, TestRank& to) : connection_(from, to, kDepth * kLarge) {}
 
   // An error ends the test.
   void Step() {
-    End& sender = *connection_.sender;
-    End& receiver = *connection_.receiver;
-    for (; IsDone(sender, sends_); ++sent_) sender.Fill(PlaceOf(sent_), kLarge, 0);
+    TestComm& sender = *connection_.sender;
+    TestComm& receiver = *connection_.receiver;
+    for (; IsDone(sender, sends_); ++sent_) sender.Fill(OffsetOf(sent_), kLarge, 0);
     for (; IsDone(receiver, receives_); ++received_) {
-      EXPECT_TRUE(receiver.Holds(PlaceOf(received_), SizeOf(received_), received_ + 1));
+      EXPECT_TRUE(receiver.HasPattern(OffsetOf(received_), SizeOf(received_), received_ + 1));
       longest_gap_ = std::max(longest_gap_, Clock::now() - std::exchange(latest_, Clock::now()));
     }
     for (size_t i = received_ + receives_.size(); receives_.size() < kDepth; ++i) {
-      receives_.push_back(receiver.Post(PlaceOf(i), SizeOf(i)));
+      receives_.push_back(receiver.Post(OffsetOf(i), SizeOf(i)));
     }
     for (size_t i = sent_ + sends_.size(); sends_.size() < kDepth; ++i) {
-      sends_.push_back(sender.Send(PlaceOf(i), SizeOf(i), i + 1));
+      sends_.push_back(sender.Send(OffsetOf(i), SizeOf(i), i + 1));
     }
   }
 
@@ -43,9 +43,9 @@ class Stream : Pinned {
  private:
   static constexpr size_t kDepth = 3;
 
-  static size_t PlaceOf(size_t message) { return message % kDepth * kLarge; }
+  static size_t OffsetOf(size_t message) { return message % kDepth * kLarge; }
   static size_t SizeOf(size_t message) { return message % 2 == 0 ? kLarge : kSmall; }
-  static bool IsDone(End& end, std::deque<void*>& requests) {
+  static bool IsDone(TestComm& end, std::deque<void*>& requests) {
     const auto finished = requests.empty() ? std::nullopt : end.Test(requests.front());
     if (!finished) return false;
     Must(finished->result);
@@ -63,12 +63,12 @@ class Stream : Pinned {
 };
 
 // Streams that run side by side, and what is logged meanwhile.
-class Traffic : Pinned {
+class Traffic : NonMovable {
  public:
-  Traffic(TestRank& one, TestRank& other) { Join(one, other); }
+  Traffic(TestRank& one, TestRank& other) { AddStreams(one, other); }
 
   // Adds one stream in each direction.
-  void Join(TestRank& one, TestRank& other) {
+  void AddStreams(TestRank& one, TestRank& other) {
     streams.emplace_back(one, other);
     streams.emplace_back(other, one);
   }
@@ -81,7 +81,7 @@ class Traffic : Pinned {
   double RunUntilLogged(std::string_view words, size_t count) {
     return SecondsUntil([&] {
       Step();
-      return Logged(words) >= count;
+      return CountLogged(words) >= count;
     });
   }
 
@@ -97,7 +97,7 @@ class Traffic : Pinned {
     return gap;
   }
 
-  size_t Logged(std::string_view words) const {
+  size_t CountLogged(std::string_view words) const {
     return static_cast<size_t>(std::ranges::count_if(
         warnings, [words](const std::string& text) { return absl::StrContains(text, words); }));
   }

@@ -14,20 +14,20 @@ namespace {
 TEST(DoneIsFinal, ThoughTheReceiverIsPausedOrThePathIsOutForLessThanTheTimeout) {
   uint64_t jobs = 0;
   uint64_t messages = 0;
-  uint64_t outlasted = 0;
-  const uint64_t seeds = NumberIn("SEEDED_DELAYS", test::kSanitized ? 4 : 30);
+  uint64_t received_after_finalize = 0;
+  const uint64_t seeds = EnvNumber("SEEDED_DELAYS", test::kSanitized ? 4 : 30);
   sim::ForEachSeed(seeds, kOptions, [&](uint64_t seed) {
-    sim::Dice dice = DiceFor(~seed);
-    const Outcome outcome = RunJob(Plan::DrawWithLongDelay(dice, ThisProvider()), dice);
-    EXPECT_EQ(outcome.ending, Ending::kFinished);
+    sim::Rng rng = RngFor(~seed);
+    const JobStats stats = RunJob(Plan::GenerateWithLongDelay(rng, CurrentProviderCaps()), rng);
+    EXPECT_EQ(stats.result, JobResult::kFinished);
     ++jobs;
-    messages += outcome.messages_received;
-    outlasted += outcome.received_after_sender_left;
+    messages += stats.messages_received;
+    received_after_finalize += stats.received_after_sender_finalized;
   });
-  std::cout << messages << " messages were checked, " << outlasted
+  std::cout << messages << " messages were checked, " << received_after_finalize
             << " of them after their sender had finalized.\n";
-  EXPECT_GE(messages, Floor(500, jobs));
-  EXPECT_GE(outlasted, Floor(100, jobs));
+  EXPECT_GE(messages, MinCount(500, jobs));
+  EXPECT_GE(received_after_finalize, MinCount(100, jobs));
 }
 
 }  // namespace

@@ -7,7 +7,7 @@
 #include <atomic>
 #include <bit>
 
-#include "core/pages.h"
+#include "core/mapped_pages.h"
 #include "tests/sim/control.h"
 #include "tests/support/usage.h"
 
@@ -23,8 +23,8 @@ std::atomic<size_t>& MappedBytes() {
 // A sanitizer must see these calls itself.
 #if !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)
 
-static size_t InWholePages(size_t size) {
-  const size_t page = weft::Pages::PageSize();
+static size_t RoundUpToPages(size_t size) {
+  const size_t page = weft::MappedPages::PageSize();
   return (size + page - 1) / page * page;
 }
 
@@ -36,13 +36,13 @@ extern "C" {
 void* mmap(void* hint, size_t size, int protection, int flags, int file, off_t offset) noexcept {
   auto* start =
       std::bit_cast<void*>(syscall(SYS_mmap, hint, size, protection, flags, file, offset));
-  if (start != MAP_FAILED) MappedBytes() += InWholePages(size);
+  if (start != MAP_FAILED) MappedBytes() += RoundUpToPages(size);
   return start;
 }
 
 int munmap(void* start, size_t size) noexcept {
   const auto result = static_cast<int>(syscall(SYS_munmap, start, size));
-  if (result == 0) MappedBytes() -= InWholePages(size);
+  if (result == 0) MappedBytes() -= RoundUpToPages(size);
   return result;
 }
 

@@ -12,35 +12,36 @@
 #include "absl/strings/str_join.h"
 #include "core/check.h"
 #include "tests/cuda/control.h"
-#include "tests/seeded/course.h"
-#include "tests/seeded/ends.h"
+#include "tests/seeded/comm_end.h"
+#include "tests/seeded/job_clock.h"
 #include "tests/sim/freeze.h"
 #include "tests/support/usage.h"
 
 namespace weft::seeded {
 namespace {
 
-constexpr uint64_t kLongestFreeNanoseconds = 2'000'000;
+constexpr uint64_t kMaxFreeNanoseconds = 2'000'000;
 // After this many rounds without a step, every rank makes every call that it can, so that a stall
 // can only be Weft's fault.
-constexpr size_t kCasualRounds = 24;
+constexpr size_t kMaxRandomIdleRounds = 24;
 // Without faults, a close hits no timeout, and the peer notices it within this time.
-constexpr Duration kPrompt = std::chrono::milliseconds(1500);
+constexpr Duration kPromptCloseLimit = std::chrono::milliseconds(1500);
 
 // Mapped once, as fresh pages would cost more than the rest of a run.
-const test::Block& BlockOf(size_t arena) {
-  static const auto kBlocks = [] {
-    std::deque<test::Block> blocks;
-    for (const Arena& each : kArenas) blocks.emplace_back(size_t{512} << 20, each.memory, each.gpu);
-    return blocks;
+const test::MemoryBuffer& ArenaBuffer(size_t arena) {
+  static const auto kBuffers = [] {
+    std::deque<test::MemoryBuffer> buffers;
+    for (const Arena& each : kArenas)
+      buffers.emplace_back(size_t{512} << 20, each.memory, each.gpu);
+    return buffers;
   }();
-  return kBlocks[arena];
+  return kBuffers[arena];
 }
 
 struct Rank {
-  explicit Rank(const RankPlan& own) : plan(own) {}
+  explicit Rank(const RankPlan& rank_plan) : plan(rank_plan) {}
 
-  bool all_closed() const { return std::ranges::all_of(ends, &End::closed); }
+  bool all_closed() const { return std::ranges::all_of(ends, &CommEnd::closed); }
   bool finished() const {
     return dead ||
            std::ranges::all_of(ends, [](auto& end) { return end->finished() || end->closed(); });
@@ -49,87 +50,87 @@ struct Rank {
   const RankPlan& plan;
   // Empty once finalized.
   std::optional<test::TestRank> context;
-  std::vector<std::unique_ptr<End>> ends;
+  std::vector<std::unique_ptr<CommEnd>> ends;
   std::optional<sim::Freeze> freeze;
   Instant resumes_at;
   Instant aborts_at = Instant::max();
-  Duration teardown{};
+  Duration teardown_time{};
   // NCCL's proxy thread stops at its first error, and before an abort.
-  bool halted = false;
+  bool proxy_stopped = false;
   // The rank makes no calls until the other ranks are done.
   bool dead = false;
   // The rank has closed a comm with requests in flight.
   bool aborted = false;
-  bool leaves_with_requests = false;
+  bool tears_down_with_requests = false;
 };
 
 struct Connection {
-  End* sender;
-  End* receiver;
+  CommEnd* sender;
+  CommEnd* receiver;
   // Why and when one end closed before it had finished.
-  Excuse given_up;
-  Instant given_up_at;
+  ErrorCause early_close_cause;
+  Instant early_close_at;
   // The number of messages received by the time the sender had finalized.
-  std::optional<size_t> received_at_leave;
+  std::optional<size_t> received_at_finalize;
 };
 
-class Job : Pinned {
+class Job : NonMovable {
  public:
-  Job(const Plan& plan, sim::Dice& dice);
-  Outcome Run();
+  Job(const Plan& plan, sim::Rng& rng);
+  JobStats Run();
 
  private:
-  std::vector<Lot> TakeLots(size_t rank, const Layout& layout);
-  void TakeTurn(Rank& rank);
-  void Work(Rank& rank);
-  void OnError(Rank& rank, End& end);
+  std::vector<RegionSlice> AllocateSlices(size_t rank, const Layout& layout);
+  void StepRank(Rank& rank);
+  void PollEnds(Rank& rank);
+  void OnError(Rank& rank, CommEnd& end);
   // Closes one end, or finalizes if none is left.
   void TearDown(Rank& rank);
   // Returns the duration of the close. `cause` is recorded if the end has not finished.
-  Duration Close(Rank& rank, End& end, const std::string& cause);
+  Duration Close(Rank& rank, CommEnd& end, const std::string& cause);
   void OnFinalized(const Rank& rank);
-  Excuse ExcuseFor(const End& end);
+  ErrorCause ExpectedCauseFor(const CommEnd& end);
   void CountStep();
-  void HaltIfDue();
+  void InjectRankFaultIfDue();
   void HealIfDue();
-  void DropHopelessAccepts();
+  void CloseOrphanedAccepts();
   void Abort(Rank* first, const std::string& cause);
   void CheckProgress();
-  void Audit();
+  void VerifyFinalState();
 
   size_t IndexOf(const Rank& rank) const {
     return static_cast<size_t>(&rank.plan - plan_.ranks.data());
   }
-  bool pressed() const { return course_.idle_rounds() > kCasualRounds; }
+  bool ShouldForceCalls() const { return clock_.idle_rounds() > kMaxRandomIdleRounds; }
   bool AwaitsHealing(const Rank& rank) const {
-    return mishaps_.heals_before_finalize && !healed_ && !rank.plan.leaves_early &&
+    return fault_plan_.heals_before_finalize && !healed_ && !rank.plan.finalizes_early &&
            rank.all_closed();
   }
 
   const Plan& plan_;
-  const Mishaps& mishaps_ = plan_.mishaps;
-  sim::Dice& dice_;
-  std::array<size_t, kArenas.size()> taken_{};
-  std::deque<test::ScopedVariable> settings_;
-  Course course_{plan_};
-  Excuses& excuses_ = course_.excuses();
-  Landings landings_{mishaps_.corruption.has_value()};
+  const FaultPlan& fault_plan_ = plan_.fault_plan;
+  sim::Rng& rng_;
+  std::array<size_t, kArenas.size()> arena_used_{};
+  std::deque<test::ScopedEnv> settings_;
+  JobClock clock_{plan_};
+  ExpectedErrors& expected_errors_ = clock_.expected_errors();
+  WriteChecker write_checker_{fault_plan_.corruption.has_value()};
   // By flow.
-  std::deque<Story> stories_;
+  std::deque<FlowLog> flow_logs_;
   std::deque<Rank> ranks_;
   // By flow.
   std::vector<Connection> connections_;
   // Set once all ranks are aborting.
-  std::optional<std::string> aborting_;
+  std::optional<std::string> abort_cause_;
   bool healed_ = false;
-  Outcome outcome_;
+  JobStats stats_;
 };
 
-Job::Job(const Plan& plan, sim::Dice& dice) : plan_(plan), dice_(dice) {
+Job::Job(const Plan& plan, sim::Rng& rng) : plan_(plan), rng_(rng) {
   for (const auto& [name, value] : plan.settings)
     settings_.emplace_back(name.c_str(), value.c_str());
-  course_.Prepare();
-  if (mishaps_.corruption) sim::Simulator().Corrupt(*mishaps_.corruption);
+  clock_.ConfigureSimulator();
+  if (fault_plan_.corruption) sim::Simulator().Corrupt(*fault_plan_.corruption);
   std::vector<test::TestRank*> contexts;
   for (const RankPlan& rank : plan.ranks) {
     contexts.push_back(&ranks_.emplace_back(rank).context.emplace());
@@ -137,283 +138,290 @@ Job::Job(const Plan& plan, sim::Dice& dice) : plan_(plan), dice_(dice) {
   }
   for (const Flow& flow : plan.flows) {
     const size_t index = connections_.size();
-    Story& story = stories_.emplace_back(flow);
+    FlowLog& log = flow_logs_.emplace_back(flow);
     sim::Simulator().SetProcess(static_cast<int>(flow.to));
     auto receiver = std::make_unique<ReceiveEnd>(
-        End::Needs{index, *contexts[flow.to], flow, TakeLots(flow.to, flow.received_into), story},
-        landings_);
-    ranks_[flow.from].ends.push_back(std::make_unique<SendEnd>(
-        End::Needs{index, *contexts[flow.from], flow, TakeLots(flow.from, flow.sent_from), story},
-        receiver->handle()));
+        CommEnd::Params{index, *contexts[flow.to], flow,
+                        AllocateSlices(flow.to, flow.received_into), log},
+        write_checker_);
+    ranks_[flow.from].ends.push_back(
+        std::make_unique<SendEnd>(CommEnd::Params{index, *contexts[flow.from], flow,
+                                                  AllocateSlices(flow.from, flow.sent_from), log},
+                                  receiver->handle()));
     connections_.push_back({ranks_[flow.from].ends.back().get(), receiver.get()});
     ranks_[flow.to].ends.push_back(std::move(receiver));
   }
 }
 
-std::vector<Lot> Job::TakeLots(size_t rank, const Layout& layout) {
-  std::vector<Lot> lots;
+std::vector<RegionSlice> Job::AllocateSlices(size_t rank, const Layout& layout) {
+  std::vector<RegionSlice> slices;
   for (const Layout::Region& region : layout.regions) {
-    const test::Block& block = BlockOf(region.arena);
-    size_t& taken = taken_[region.arena];
-    lots.push_back({block, taken, region.size, plan_.ranks[rank].shares_pool});
-    taken += region.size;
-    Check(taken <= block.bytes().size(), "an arena holds all buffers of a plan");
+    const test::MemoryBuffer& buffer = ArenaBuffer(region.arena);
+    size_t& used = arena_used_[region.arena];
+    slices.push_back({buffer, used, region.size, plan_.ranks[rank].shares_pool});
+    used += region.size;
+    Check(used <= buffer.bytes().size(), "an arena holds all buffers of a plan");
   }
-  return lots;
+  return slices;
 }
 
-Outcome Job::Run() {
-  course_.ReadClock();
+JobStats Job::Run() {
+  clock_.ReadClock();
   CountStep();
   while (std::ranges::any_of(ranks_, [](const Rank& rank) { return rank.context.has_value(); })) {
-    course_.BeginRound();
-    HaltIfDue();
+    clock_.BeginRound();
+    InjectRankFaultIfDue();
     for (size_t i = 0; i < ranks_.size(); ++i) {
-      TakeTurn(ranks_[pressed() ? i : dice_.UpTo(ranks_.size() - 1)]);
+      StepRank(ranks_[ShouldForceCalls() ? i : rng_.UpTo(ranks_.size() - 1)]);
     }
     HealIfDue();
-    course_.EndRound();
-    if (!aborting_) CheckProgress();
+    clock_.EndRound();
+    if (!abort_cause_) CheckProgress();
   }
-  Audit();
-  return outcome_;
+  VerifyFinalState();
+  return stats_;
 }
 
-void Job::TakeTurn(Rank& rank) {
+void Job::StepRank(Rank& rank) {
   if (!rank.context || AwaitsHealing(rank)) return;
   if (rank.dead) return healed_ ? TearDown(rank) : void();
-  if (rank.freeze && course_.now() < rank.resumes_at) return;
+  if (rank.freeze && clock_.now() < rank.resumes_at) return;
   rank.freeze.reset();
-  if (course_.now() >= rank.aborts_at) return TearDown(rank);
-  if (rank.halted || course_.now() < rank.resumes_at) return;
-  if (!rank.finished()) return Work(rank);
-  if (rank.plan.leaves_early || std::ranges::all_of(ranks_, &Rank::finished)) TearDown(rank);
+  if (clock_.now() >= rank.aborts_at) return TearDown(rank);
+  if (rank.proxy_stopped || clock_.now() < rank.resumes_at) return;
+  if (!rank.finished()) return PollEnds(rank);
+  if (rank.plan.finalizes_early || std::ranges::all_of(ranks_, &Rank::finished)) TearDown(rank);
 }
 
-void Job::Work(Rank& rank) {
+void Job::PollEnds(Rank& rank) {
   // The rank's first connect opens its domains, which must belong to its simulated process.
   sim::Simulator().SetProcess(static_cast<int>(IndexOf(rank)));
   for (const auto& end : rank.ends) {
-    if (end->wants_to_close() && !end->closed()) course_.Time([&] { end->Close(); });
-    const Turn turn = end->TakeTurn(dice_, pressed());
-    if (turn == Turn::kIdle) continue;
-    if (turn == Turn::kError) return OnError(rank, *end);
+    if (end->wants_to_close() && !end->closed()) clock_.TimeCall([&] { end->Close(); });
+    const PollResult result = end->Poll(rng_, ShouldForceCalls());
+    if (result == PollResult::kIdle) continue;
+    if (result == PollResult::kError) return OnError(rank, *end);
     CountStep();
-    if (dice_.Chance(rank.plan.pause)) {
-      const auto longest = static_cast<uint64_t>(rank.plan.longest_pause.count());
-      rank.resumes_at = course_.now() + Duration(dice_.UpTo(longest));
+    if (rng_.Chance(rank.plan.pause_probability)) {
+      const auto max_pause_ns = static_cast<uint64_t>(rank.plan.max_pause.count());
+      rank.resumes_at = clock_.now() + Duration(rng_.UpTo(max_pause_ns));
       return;
     }
   }
 }
 
-Excuse Job::ExcuseFor(const End& end) {
+ErrorCause Job::ExpectedCauseFor(const CommEnd& end) {
   const size_t flow = end.flow();
   const Connection& connection = connections_[flow];
   const Instant now = Clock::now();
-  if (Excuse excuse = excuses_.ForLosingPeer(flow, now)) return excuse;
-  if (Excuse excuse = excuses_.ForRunningOutOfAttempts(flow, now)) return excuse;
-  if (landings_.damaged_flow() == flow) return "a write of it has been damaged";
-  if (stories_[flow].flush_failed) {
-    if (Excuse excuse = excuses_.ForFlush(flow, now)) return excuse;
+  if (ErrorCause cause = expected_errors_.ForPeerLoss(flow, now)) return cause;
+  if (ErrorCause cause = expected_errors_.ForRetryExhaustion(flow, now)) return cause;
+  if (write_checker_.corrupted_flow() == flow) return "one of its writes was corrupted";
+  if (flow_logs_[flow].flush_failed) {
+    if (ErrorCause cause = expected_errors_.ForFlush(flow, now)) return cause;
   }
   // A rank that aborts waits for no slow peer.
   const Rank& other = ranks_[end.sends() ? plan_.flows[flow].to : plan_.flows[flow].from];
-  if (other.aborted || other.leaves_with_requests) {
-    if (Excuse delay = excuses_.ForDelay(flow)) return delay;
+  if (other.aborted || other.tears_down_with_requests) {
+    if (ErrorCause delay = expected_errors_.ForDelay(flow)) return delay;
   }
   // A completed send must be delivered, whatever the sender has done since.
-  return end.awaits_only_done_sends() ? std::nullopt : connection.given_up;
+  return end.awaits_only_done_sends() ? std::nullopt : connection.early_close_cause;
 }
 
-void Job::OnError(Rank& rank, End& end) {
-  const Excuse excuse = ExcuseFor(end);
-  EXPECT_TRUE(excuse) << "an error without a cause on connection " << end.flow() << ", at step "
-                      << course_.steps() << ": " << end.Describe()
-                      << (end.awaits_only_done_sends() ? ", and awaits only sends that are done"
-                                                       : "");
+void Job::OnError(Rank& rank, CommEnd& end) {
+  const ErrorCause cause = ExpectedCauseFor(end);
+  EXPECT_TRUE(cause) << "an error without a cause on connection " << end.flow() << ", at step "
+                     << clock_.steps() << ": " << end.Describe()
+                     << (end.awaits_only_done_sends() ? ", and awaits only sends that are done"
+                                                      : "");
   const Connection& connection = connections_[end.flow()];
-  if (!mishaps_.has_faults() && connection.given_up && end.connected()) {
-    EXPECT_LT(Clock::now() - std::max(connection.given_up_at, rank.resumes_at), kPrompt)
-        << "nothing has told of the other end's close: " << end.Describe();
+  if (!fault_plan_.has_faults() && connection.early_close_cause && end.connected()) {
+    EXPECT_LT(Clock::now() - std::max(connection.early_close_at, rank.resumes_at),
+              kPromptCloseLimit)
+        << "the other end's close was not reported: " << end.Describe();
   }
-  if (!aborting_) outcome_.ending = Ending::kError;
-  if (mishaps_.carries_on && !aborting_) {
-    Close(rank, end, excuse.value_or("an error"));
+  if (!abort_cause_) stats_.result = JobResult::kError;
+  if (fault_plan_.continues_after_error && !abort_cause_) {
+    Close(rank, end, cause.value_or("an error"));
     return;
   }
-  rank.halted = true;
-  Abort(nullptr, excuse.value_or("an error"));
+  rank.proxy_stopped = true;
+  Abort(nullptr, cause.value_or("an error"));
 }
 
-Duration Job::Close(Rank& rank, End& end, const std::string& cause) {
+Duration Job::Close(Rank& rank, CommEnd& end, const std::string& cause) {
   Connection& connection = connections_[end.flow()];
   const bool aborts = end.has_requests_in_flight();
   rank.aborted |= aborts;
-  const Duration time = course_.Time([&] { end.Close(); }, aborts);
-  if (!end.finished() && !connection.given_up) {
-    connection.given_up = cause;
-    connection.given_up_at = course_.now();
+  const Duration time = clock_.TimeCall([&] { end.Close(); }, aborts);
+  if (!end.finished() && !connection.early_close_cause) {
+    connection.early_close_cause = cause;
+    connection.early_close_at = clock_.now();
   }
   // An abort that the peer does not acknowledge closes all of the rank's endpoints.
-  if (const Excuse delay = aborts ? excuses_.ForDelay(end.flow()) : std::nullopt) {
-    excuses_.OnRankGone(IndexOf(rank),
-                        absl::StrCat("has aborted connection ", end.flow(), ", where ", *delay));
+  if (const ErrorCause delay = aborts ? expected_errors_.ForDelay(end.flow()) : std::nullopt) {
+    expected_errors_.OnRankGone(
+        IndexOf(rank), absl::StrCat("has aborted connection ", end.flow(), ", where ", *delay));
   }
   return time;
 }
 
 void Job::TearDown(Rank& rank) {
-  rank.halted = aborting_.has_value();
-  rank.leaves_with_requests |= std::ranges::any_of(rank.ends, &End::has_requests_in_flight);
-  const auto open = std::ranges::find(rank.ends, false, &End::closed);
+  rank.proxy_stopped = abort_cause_.has_value();
+  rank.tears_down_with_requests |= std::ranges::any_of(rank.ends, &CommEnd::has_requests_in_flight);
+  const auto open = std::ranges::find(rank.ends, false, &CommEnd::closed);
   if (open == rank.ends.end()) {
-    rank.teardown += course_.Time([&] { rank.context.reset(); });
+    rank.teardown_time += clock_.TimeCall([&] { rank.context.reset(); });
     return OnFinalized(rank);
   }
   // Without an abort, only a dead rank has unfinished ends here.
-  rank.teardown += Close(rank, **open, aborting_.value_or("a rank of it is dead"));
+  rank.teardown_time += Close(rank, **open, abort_cause_.value_or("a rank of it is dead"));
   // NCCL takes a while to free a buffer, which gives a late write time to land.
-  if (aborting_) rank.aborts_at = course_.now() + Duration(dice_.UpTo(kLongestFreeNanoseconds));
+  if (abort_cause_) rank.aborts_at = clock_.now() + Duration(rng_.UpTo(kMaxFreeNanoseconds));
 }
 
 void Job::OnFinalized(const Rank& rank) {
   for (size_t i = 0; i < plan_.flows.size(); ++i) {
     if (plan_.flows[i].from != IndexOf(rank)) continue;
-    connections_[i].received_at_leave = connections_[i].receiver->messages_done();
+    connections_[i].received_at_finalize = connections_[i].receiver->messages_done();
   }
 }
 
 void Job::CountStep() {
-  if (!course_.CountStep()) return;
-  if (outcome_.ending == Ending::kFinished) outcome_.ending = Ending::kAborted;
-  Abort(&ranks_[dice_.UpTo(ranks_.size() - 1)], "the planned abort");
+  if (!clock_.CountStep()) return;
+  if (stats_.result == JobResult::kFinished) stats_.result = JobResult::kAborted;
+  Abort(&ranks_[rng_.UpTo(ranks_.size() - 1)], "the planned abort");
 }
 
 // Runs between StepRank calls, because a frozen rank's next call would block.
-void Job::HaltIfDue() {
-  const std::optional<Halt> halt = course_.TakeDueHalt();
-  if (!halt || healed_) return;
-  Rank& rank = ranks_[halt->rank];
+void Job::InjectRankFaultIfDue() {
+  const std::optional<RankFault> rank_fault = clock_.TakeDueRankFault();
+  if (!rank_fault || healed_) return;
+  Rank& rank = ranks_[rank_fault->rank];
   if (!rank.context) return;
-  sim::Simulator().SetProcess(static_cast<int>(halt->rank));
-  if (halt->kind == Halt::Kind::kPaused) {
-    rank.freeze.emplace(*rank.context, halt->length);
-    rank.resumes_at = Clock::now() + halt->length;
-    excuses_.OnPause(halt->rank);
+  sim::Simulator().SetProcess(static_cast<int>(rank_fault->rank));
+  if (rank_fault->kind == RankFault::Kind::kPaused) {
+    rank.freeze.emplace(*rank.context, rank_fault->length);
+    rank.resumes_at = Clock::now() + rank_fault->length;
+    expected_errors_.OnPause(rank_fault->rank);
     return;
   }
-  if (halt->kind == Halt::Kind::kFrozen) rank.freeze.emplace(*rank.context);
-  if (halt->kind == Halt::Kind::kKilled) {
-    for (const int nic : plan_.RailsOf(halt->rank)) sim::Simulator().Kill(nic);
+  if (rank_fault->kind == RankFault::Kind::kFrozen) rank.freeze.emplace(*rank.context);
+  if (rank_fault->kind == RankFault::Kind::kKilled) {
+    for (const int nic : plan_.RailsOf(rank_fault->rank)) sim::Simulator().Kill(nic);
   }
   rank.dead = true;
-  excuses_.OnRankGone(halt->rank, "is dead");
+  expected_errors_.OnRankGone(rank_fault->rank, "is dead");
 }
 
 void Job::HealIfDue() {
-  const auto through = [this](const Rank& rank) {
+  const auto is_done = [this](const Rank& rank) {
     return rank.dead || !rank.context || AwaitsHealing(rank);
   };
-  if (healed_ || !std::ranges::all_of(ranks_, through)) return;
+  if (healed_ || !std::ranges::all_of(ranks_, is_done)) return;
   healed_ = true;
-  course_.Heal();
+  clock_.Heal();
   for (Rank& rank : ranks_) rank.freeze.reset();
-  if (mishaps_.has_faults()) course_.Time([] { Course::AwaitLateWrites(); });
+  if (fault_plan_.has_faults()) clock_.TimeCall([] { JobClock::AwaitLateWrites(); });
 }
 
 // An accept has no deadline until a peer has contacted it, so it would wait forever.
-void Job::DropHopelessAccepts() {
+void Job::CloseOrphanedAccepts() {
   for (size_t i = 0; i < connections_.size(); ++i) {
     const Connection& connection = connections_[i];
     if (connection.receiver->connected() || connection.receiver->closed()) continue;
-    if (connection.given_up || ranks_[plan_.flows[i].from].dead) connection.receiver->Close();
+    if (connection.early_close_cause || ranks_[plan_.flows[i].from].dead)
+      connection.receiver->Close();
   }
 }
 
 void Job::Abort(Rank* first, const std::string& cause) {
-  if (aborting_) return;
-  aborting_ = cause;
-  for (Rank& rank : ranks_) rank.aborts_at = course_.now() + rank.plan.abort_lag;
-  if (first != nullptr) first->aborts_at = course_.now();
+  if (abort_cause_) return;
+  abort_cause_ = cause;
+  for (Rank& rank : ranks_) rank.aborts_at = clock_.now() + rank.plan.abort_lag;
+  if (first != nullptr) first->aborts_at = clock_.now();
 }
 
 void Job::CheckProgress() {
-  if (pressed()) DropHopelessAccepts();
-  const Instant all_awake = std::ranges::max_element(ranks_, {}, &Rank::resumes_at)->resumes_at;
-  const Duration wait = course_.Waited(all_awake);
-  outcome_.longest_wait = std::max(outcome_.longest_wait, wait);
-  if (wait < course_.Patience()) return;
+  if (ShouldForceCalls()) CloseOrphanedAccepts();
+  const Instant all_resumed_at =
+      std::ranges::max_element(ranks_, {}, &Rank::resumes_at)->resumes_at;
+  const Duration wait = clock_.IdleTime(all_resumed_at);
+  stats_.max_wait = std::max(stats_.max_wait, wait);
+  if (wait < clock_.StuckTimeout()) return;
   std::string state;
   for (const Rank& rank : ranks_) {
     for (const auto& end : rank.ends) absl::StrAppend(&state, "\n  ", end->Describe());
   }
-  ADD_FAILURE() << "the job is stuck at step " << course_.steps() << ":" << state;
+  ADD_FAILURE() << "the job is stuck at step " << clock_.steps() << ":" << state;
   Abort(nullptr, "a job that is stuck");
 }
 
-void Job::Audit() {
+void Job::VerifyFinalState() {
   for (const Rank& rank : ranks_) {
     for (const auto& end : rank.ends) end->ExpectNoStrayBytes();
-    const Duration limit = rank.leaves_with_requests ? kLongestAbort : course_.Patience();
-    EXPECT_LT(rank.teardown, mishaps_.has_faults() ? limit : kPrompt) << "rank " << IndexOf(rank);
-    outcome_.longest_teardown = std::max(outcome_.longest_teardown, rank.teardown);
+    const Duration limit = rank.tears_down_with_requests ? kMaxAbortTime : clock_.StuckTimeout();
+    EXPECT_LT(rank.teardown_time, fault_plan_.has_faults() ? limit : kPromptCloseLimit)
+        << "rank " << IndexOf(rank);
+    stats_.max_teardown = std::max(stats_.max_teardown, rank.teardown_time);
   }
   for (const Connection& connection : connections_) {
     const size_t received = connection.receiver->messages_done();
-    outcome_.messages_received += received;
-    outcome_.received_after_sender_left +=
-        received - connection.received_at_leave.value_or(received);
-    EXPECT_TRUE(connection.given_up ||
+    stats_.messages_received += received;
+    stats_.received_after_sender_finalized +=
+        received - connection.received_at_finalize.value_or(received);
+    EXPECT_TRUE(connection.early_close_cause ||
                 (connection.sender->finished() && connection.receiver->finished()))
         << "connection " << connection.sender->flow() << " has ended early, without a cause";
   }
-  for (const Story& story : stories_) outcome_.flushes += story.flushes;
-  EXPECT_EQ(landings_.offence(), "");
+  for (const FlowLog& log : flow_logs_) stats_.flushes += log.flushes;
+  EXPECT_EQ(write_checker_.first_violation(), "");
 }
 
 // Two ranks with different rail counts each warn once, as does a rank whose rail probing times out
 // during a pause. A job that finishes with no fault but a pause must log no other warning.
-void ExpectNoNeedlessWarning(const std::vector<std::string>& warnings, const Plan& plan) {
-  constexpr Duration kLongestSearchForRails = std::chrono::seconds(5);
-  const Mishaps& mishaps = plan.mishaps;
-  if (mishaps.failure != 0 || mishaps.corruption || !mishaps.outages.empty()) return;
+void ExpectNoSpuriousWarnings(const std::vector<std::string>& warnings, const Plan& plan) {
+  constexpr Duration kRailProbeTimeout = std::chrono::seconds(5);
+  const FaultPlan& fault_plan = plan.fault_plan;
+  if (fault_plan.failure_rate != 0 || fault_plan.corruption || !fault_plan.outages.empty()) return;
   std::set<std::pair<size_t, size_t>> unequal;
   for (const Flow& flow : plan.flows) {
     if (plan.ranks[flow.from].nics.size() == plan.ranks[flow.to].nics.size()) continue;
     unequal.insert({{flow.from, flow.to}, {flow.to, flow.from}});
   }
-  if (mishaps.halt && mishaps.halt->kind != Halt::Kind::kPaused) return;
-  size_t most = unequal.size();
-  if (mishaps.halt && mishaps.halt->length >= kLongestSearchForRails) most += plan.ranks.size();
-  EXPECT_LE(warnings.size(), most);
+  if (fault_plan.rank_fault && fault_plan.rank_fault->kind != RankFault::Kind::kPaused) return;
+  size_t max_warnings = unequal.size();
+  if (fault_plan.rank_fault && fault_plan.rank_fault->length >= kRailProbeTimeout)
+    max_warnings += plan.ranks.size();
+  EXPECT_LE(warnings.size(), max_warnings);
 }
 
 // Counts the fake CUDA driver's objects, and file descriptors, since a dma-buf's could leak.
 std::pair<size_t, size_t> OpenObjects() {
-  BlockOf(0);
+  ArenaBuffer(0);
   return {cuda::Driver().OpenObjects(), test::OpenDescriptors()};
 }
 
 }  // namespace
 
-Outcome RunJob(const Plan& plan, sim::Dice& dice) {
+JobStats RunJob(const Plan& plan, sim::Rng& rng) {
   // Keeps the plugin loaded, so that each run does not load it again.
   static const auto kLoaded = test::Must(test::Plugin::Load(test::kPluginPath));
   cuda::Driver().Reset({});
   const auto open_before = OpenObjects();
-  std::optional<Job> job(std::in_place, plan, dice);
-  const Outcome outcome = job->Run();
+  std::optional<Job> job(std::in_place, plan, rng);
+  const JobStats stats = job->Run();
   job.reset();
   const std::vector<std::string> warnings = test::TakeWarnings();
   EXPECT_EQ(OpenObjects(), open_before);
-  if (outcome.ending == Ending::kFinished) ExpectNoNeedlessWarning(warnings, plan);
+  if (stats.result == JobResult::kFinished) ExpectNoSpuriousWarnings(warnings, plan);
   if (testing::Test::HasFailure()) {
     ADD_FAILURE() << "The plan:\n"
                   << plan.Describe() << "\nThe warnings:\n"
                   << absl::StrJoin(warnings, "\n");
   }
-  return outcome;
+  return stats;
 }
 
 }  // namespace weft::seeded

@@ -6,25 +6,25 @@
 
 namespace weft::seeded {
 
-enum class Ending { kFinished, kAborted, kError };
+enum class JobResult { kFinished, kAborted, kError };
 
-struct Outcome {
-  bool operator==(const Outcome&) const = default;
+struct JobStats {
+  bool operator==(const JobStats&) const = default;
 
   // The first event that ended the job.
-  Ending ending = Ending::kFinished;
+  JobResult result = JobResult::kFinished;
   size_t messages_received = 0;
   size_t flushes = 0;
-  size_t received_after_sender_left = 0;
+  size_t received_after_sender_finalized = 0;
   // The longest time without a step or an error, while every living rank was making calls.
-  Duration longest_wait{};
+  Duration max_wait{};
   // The longest time that one rank spent in its last deregMr calls, closes and finalize.
-  Duration longest_teardown{};
+  Duration max_teardown{};
 };
 
 // Runs the plan's ranks from init to finalize, and fails the test on any broken guarantee. Call it
 // within RunSeed. All ranks share the calling thread, so while one blocks in a call, only the
 // progress thread serves the others.
-Outcome RunJob(const Plan& plan, sim::Dice& dice);
+JobStats RunJob(const Plan& plan, sim::Rng& rng);
 
 }  // namespace weft::seeded

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "tests/sim/dice.h"
+#include "tests/sim/rng.h"
 #include "tests/support/memory.h"
 
 // Where one end of a flow keeps its messages.
@@ -31,24 +31,24 @@ struct Layout {
 
     size_t arena;
     // Registered only when a message first needs it, as a user buffer is.
-    bool late;
+    bool registered_late;
     size_t size;
   };
   // No location is used twice, so that a late write is detected.
-  struct Place {
+  struct Location {
     size_t region;
     size_t offset;
   };
 
   // `flow` must already have all its messages.
-  static Layout Draw(sim::Dice& dice, const Flow& flow, double chance_of_gpu);
+  static Layout Generate(sim::Rng& rng, const Flow& flow, double gpu_probability);
 
-  bool OnGpu(size_t message) const { return regions[places[message].region].on_gpu(); }
+  bool OnGpu(size_t message) const { return regions[locations[message].region].on_gpu(); }
   std::string Describe() const;
 
   std::vector<Region> regions;
   // Indexed by message.
-  std::vector<Place> places;
+  std::vector<Location> locations;
 };
 
 }  // namespace weft::seeded

@@ -4,7 +4,7 @@
 #include <thread>
 #include <utility>
 
-#include "tests/seeded/contents.h"
+#include "tests/seeded/pattern.h"
 
 namespace weft::seeded {
 namespace {
@@ -16,12 +16,12 @@ size_t CommsIn(const Mesh::Shape& shape) {
 }
 
 // Lets the progress thread deliver the records that a close has queued.
-void Settle() { std::this_thread::sleep_for(std::chrono::milliseconds(20)); }
+void WaitForProgressThread() { std::this_thread::sleep_for(std::chrono::milliseconds(20)); }
 
 }  // namespace
 
 Mesh::Mesh(const Shape& shape)
-    : buffers_(Must(Pages::Map(2 * CommsIn(shape) * shape.largest_message))),
+    : buffers_(Must(MappedPages::Map(2 * CommsIn(shape) * shape.max_message_size))),
       ranks_(shape.ranks),
       pairs_(CommsIn(shape)) {
   pending_.reserve(pairs_.size());
@@ -29,7 +29,7 @@ Mesh::Mesh(const Shape& shape)
   std::iota(nics.begin(), nics.end(), 0);
   for (test::TestRank& rank : ranks_) rank.UseDevices(nics);
   const auto buffer = [&](size_t index) {
-    return buffers_.bytes().subspan(index * shape.largest_message, shape.largest_message);
+    return buffers_.bytes().subspan(index * shape.max_message_size, shape.max_message_size);
   };
   for (size_t i = 0; i < pairs_.size(); ++i) {
     const size_t from = i % shape.ranks;
@@ -39,14 +39,14 @@ Mesh::Mesh(const Shape& shape)
   }
 }
 
-void Mesh::OpenStations() {
+void Mesh::OpenWorkers() {
   for (test::TestRank& rank : ranks_) Must(rank.plugin().CloseListen(rank.Listen().listener));
 }
 
-void Mesh::Connect(const Part& part) {
-  for (Pair& pair : PairsIn(part)) pair.listening = pair.receiver.rank->Listen();
-  UntilAll(part, [](Pair& pair) {
-    auto& [sender, receiver, listening, content] = pair;
+void Mesh::Connect(const CommRange& range) {
+  for (Pair& pair : PairsIn(range)) pair.listening = pair.receiver.rank->Listen();
+  PollUntilAll(range, [](Pair& pair) {
+    auto& [sender, receiver, listening, pattern_id] = pair;
     if (sender.comm == nullptr) {
       Must(sender.rank->plugin().Connect(sender.rank->device(), &listening.handle, &sender.comm));
     }
@@ -55,58 +55,58 @@ void Mesh::Connect(const Part& part) {
     }
     return sender.comm != nullptr && receiver.comm != nullptr;
   });
-  for (Pair& pair : PairsIn(part)) {
+  for (Pair& pair : PairsIn(range)) {
     Must(pair.receiver.rank->plugin().CloseListen(pair.listening.listener));
     Register(pair.sender);
     Register(pair.receiver);
   }
 }
 
-void Mesh::Exchange(const Part& part, size_t size) {
-  for (auto& [sender, receiver, listening, content] : PairsIn(part)) {
-    content = ++messages_;
-    Fill(sender.buffer.first(size), content);
-    Must(sender.rank->plugin().Send(sender.comm, sender.buffer.data(), size, sender.memory,
+void Mesh::Exchange(const CommRange& range, size_t size) {
+  for (auto& [sender, receiver, listening, pattern_id] : PairsIn(range)) {
+    pattern_id = ++messages_;
+    FillPattern(sender.buffer.first(size), pattern_id);
+    Must(sender.rank->plugin().Send(sender.comm, sender.buffer.data(), size, sender.mr_handle,
                                     &sender.request));
     Must(receiver.rank->plugin().Receive(receiver.comm, receiver.buffer.data(), size,
-                                         receiver.memory, &receiver.request));
+                                         receiver.mr_handle, &receiver.request));
     ASSERT_TRUE(sender.request != nullptr && receiver.request != nullptr);
   }
-  UntilAll(part, [size](Pair& pair) {
-    const bool sent = Finish(pair.sender, size);
-    return Finish(pair.receiver, size) && sent;
+  PollUntilAll(range, [size](Pair& pair) {
+    const bool sent = TestRequest(pair.sender, size);
+    return TestRequest(pair.receiver, size) && sent;
   });
-  for (const Pair& pair : PairsIn(part)) {
-    ASSERT_TRUE(Holds(pair.receiver.buffer.first(size), pair.content));
+  for (const Pair& pair : PairsIn(range)) {
+    ASSERT_TRUE(MatchesPattern(pair.receiver.buffer.first(size), pair.pattern_id));
   }
 }
 
-void Mesh::CloseSenders(const Part& part) {
-  for (Pair& pair : PairsIn(part)) {
+void Mesh::CloseSenders(const CommRange& range) {
+  for (Pair& pair : PairsIn(range)) {
     Side& side = pair.sender;
-    Must(side.rank->plugin().Deregister(side.comm, side.memory));
+    Must(side.rank->plugin().Deregister(side.comm, side.mr_handle));
     Must(side.rank->plugin().CloseSend(std::exchange(side.comm, nullptr)));
   }
-  Settle();
+  WaitForProgressThread();
 }
 
-void Mesh::CloseReceivers(const Part& part) {
-  for (Pair& pair : PairsIn(part)) {
+void Mesh::CloseReceivers(const CommRange& range) {
+  for (Pair& pair : PairsIn(range)) {
     Side& side = pair.receiver;
-    Must(side.rank->plugin().Deregister(side.comm, side.memory));
+    Must(side.rank->plugin().Deregister(side.comm, side.mr_handle));
     Must(side.rank->plugin().CloseReceive(std::exchange(side.comm, nullptr)));
   }
-  Settle();
+  WaitForProgressThread();
 }
 
-std::span<Mesh::Pair> Mesh::PairsIn(const Part& part) {
+std::span<Mesh::Pair> Mesh::PairsIn(const CommRange& range) {
   const size_t ranks = ranks_.size();
-  return std::span(pairs_).subspan((part.channel * (ranks - 1) + part.nearest - 1) * ranks,
-                                   (part.farthest + 1 - part.nearest) * ranks);
+  return std::span(pairs_).subspan((range.channel * (ranks - 1) + range.min_distance - 1) * ranks,
+                                   (range.max_distance + 1 - range.min_distance) * ranks);
 }
 
-void Mesh::UntilAll(const Part& part, absl::FunctionRef<bool(Pair&)> step) {
-  for (Pair& pair : PairsIn(part)) pending_.push_back(&pair);
+void Mesh::PollUntilAll(const CommRange& range, absl::FunctionRef<bool(Pair&)> step) {
+  for (Pair& pair : PairsIn(range)) pending_.push_back(&pair);
   test::Eventually([&] {
     // Advances virtual time, since posts that got -FI_EAGAIN are retried on a timer.
     std::this_thread::sleep_for(std::chrono::microseconds(1));
@@ -117,10 +117,10 @@ void Mesh::UntilAll(const Part& part, absl::FunctionRef<bool(Pair&)> step) {
 
 void Mesh::Register(Side& side) {
   Must(side.rank->plugin().Register(side.comm, side.buffer.data(), side.buffer.size(),
-                                    nccl::kHostMemory, &side.memory));
+                                    nccl::kPtrHost, &side.mr_handle));
 }
 
-bool Mesh::Finish(Side& side, size_t size) {
+bool Mesh::TestRequest(Side& side, size_t size) {
   if (side.request == nullptr) return true;
   int done = 0;
   int reported = -1;

@@ -6,8 +6,8 @@
 
 #include "absl/strings/str_join.h"
 #include "tests/cuda/control.h"
-#include "tests/seeded/course.h"
-#include "tests/seeded/stream.h"
+#include "tests/seeded/job_clock.h"
+#include "tests/seeded/op_stream.h"
 #include "tests/sim/freeze.h"
 
 namespace weft::seeded {
@@ -23,124 +23,125 @@ struct Rank {
   bool dead = false;
 };
 
-class OneSidedJob : Pinned {
+class OneSidedJob : NonMovable {
  public:
-  OneSidedJob(const Plan& plan, sim::Dice& dice);
-  Tally Run();
-  std::vector<std::string> TakeWarnings() { return site_.TakeWarnings(); }
+  OneSidedJob(const Plan& plan, sim::Rng& rng);
+  OpCounts Run();
+  std::vector<std::string> TakeWarnings() { return runtime_.TakeWarnings(); }
 
  private:
-  void TakeTurn(size_t rank);
+  void StepRank(size_t rank);
   void CountStep();
-  void HaltIfDue();
-  void Close(size_t rank, bool abruptly);
-  bool Finished() const;
-  bool Stuck();
+  void InjectRankFaultIfDue();
+  void Close(size_t rank, bool aborts);
+  bool IsFinished() const;
+  bool FailIfStuck();
   void Finish();
 
   const Plan& plan_;
-  const Mishaps& mishaps_ = plan_.mishaps;
-  sim::Dice& dice_;
-  Course course_{plan_};
-  onesided::Site site_{{plan_.settings.begin(), plan_.settings.end()}};
-  Excuses& excuses_ = course_.excuses();
+  const FaultPlan& fault_plan_ = plan_.fault_plan;
+  sim::Rng& rng_;
+  JobClock clock_{plan_};
+  onesided::TestRuntime runtime_{{plan_.settings.begin(), plan_.settings.end()}};
+  ExpectedErrors& expected_errors_ = clock_.expected_errors();
   // By initiator and target.
-  std::map<std::pair<size_t, size_t>, Stream::Shared> shared_;
+  std::map<std::pair<size_t, size_t>, OpStream::Shared> shared_;
   bool with_stale_keys_ = false;
   // By flow. They outlive the transports, which may use their memory until they close.
-  std::deque<Stream> streams_;
+  std::deque<OpStream> streams_;
   std::vector<Rank> ranks_;
   bool abort_due_ = false;
-  Tally tally_;
+  OpCounts counts_;
 };
 
-OneSidedJob::OneSidedJob(const Plan& plan, sim::Dice& dice) : plan_(plan), dice_(dice) {
-  course_.Prepare();
+OneSidedJob::OneSidedJob(const Plan& plan, sim::Rng& rng) : plan_(plan), rng_(rng) {
+  clock_.ConfigureSimulator();
   for (const RankPlan& rank : plan.ranks) {
     sim::Simulator().SetProcess(static_cast<int>(ranks_.size()));
     ranks_.push_back(
-        {rank, site_.Open({.most_operations = dice.Chance(0.1) ? 3U : 4096U}, rank.nics)});
+        {rank, runtime_.Open({.max_operations = rng.Chance(0.1) ? 3U : 4096U}, rank.nics)});
   }
-  with_stale_keys_ = dice.Chance(0.1);
+  with_stale_keys_ = rng.Chance(0.1);
   for (const Flow& flow : plan.flows) {
-    streams_.emplace_back(
-        Stream::Needs{streams_.size(), flow, *ranks_[flow.from].transport,
-                      *ranks_[flow.to].transport, excuses_, shared_[{flow.from, flow.to}],
-                      shared_[{flow.to, flow.from}], with_stale_keys_},
-        dice);
+    streams_.emplace_back(OpStream::Params{streams_.size(), flow, *ranks_[flow.from].transport,
+                                           *ranks_[flow.to].transport, expected_errors_,
+                                           shared_[{flow.from, flow.to}],
+                                           shared_[{flow.to, flow.from}], with_stale_keys_},
+                          rng);
   }
 }
 
-Tally OneSidedJob::Run() {
-  course_.ReadClock();
+OpCounts OneSidedJob::Run() {
+  clock_.ReadClock();
   CountStep();
-  while (!Finished() && !Stuck()) {
-    course_.BeginRound();
-    HaltIfDue();
-    if (std::exchange(abort_due_, false)) Close(dice_.UpTo(ranks_.size() - 1), dice_.Chance(0.7));
+  while (!IsFinished() && !FailIfStuck()) {
+    clock_.BeginRound();
+    InjectRankFaultIfDue();
+    if (std::exchange(abort_due_, false)) Close(rng_.UpTo(ranks_.size() - 1), rng_.Chance(0.7));
     for (size_t i = 0; i < ranks_.size(); ++i) {
-      TakeTurn(course_.idle_rounds() > Course::kBusyRounds ? i : dice_.UpTo(ranks_.size() - 1));
-      for (Stream& stream : streams_) stream.CheckSignals();
+      StepRank(clock_.idle_rounds() > JobClock::kBusyRounds ? i : rng_.UpTo(ranks_.size() - 1));
+      for (OpStream& stream : streams_) stream.CheckSignals();
     }
-    course_.EndRound();
+    clock_.EndRound();
   }
   Finish();
-  return tally_;
+  return counts_;
 }
 
-void OneSidedJob::TakeTurn(size_t rank) {
-  Rank& own = ranks_[rank];
-  if (own.dead || own.closed || course_.now() < own.resumes_at) return;
-  own.freeze.reset();
-  size_t steps = own.transport->Progress();
+void OneSidedJob::StepRank(size_t rank) {
+  Rank& self = ranks_[rank];
+  if (self.dead || self.closed || clock_.now() < self.resumes_at) return;
+  self.freeze.reset();
+  size_t steps = self.transport->Progress();
   for (size_t i = 0; i < streams_.size(); ++i) {
     if (plan_.flows[i].from != rank) continue;
-    Stream& stream = streams_[i];
-    while (dice_.Chance(0.9 * plan_.flows[i].sender.zeal) && stream.StartNext()) ++steps;
-    const bool swift =
-        !mishaps_.has_faults() && !with_stale_keys_ && std::ranges::none_of(ranks_, &Rank::closed);
-    if (swift && stream.successes() > 8 && dice_.Chance(0.003)) stream.Flush();
+    OpStream& stream = streams_[i];
+    while (rng_.Chance(0.9 * plan_.flows[i].sender.call_probability) && stream.StartNext()) ++steps;
+    const bool fault_free = !fault_plan_.has_faults() && !with_stale_keys_ &&
+                            std::ranges::none_of(ranks_, &Rank::closed);
+    if (fault_free && stream.successes() > 8 && rng_.Chance(0.003)) stream.Flush();
   }
-  if (steps != 0 && dice_.Chance(own.plan.pause)) {
-    const auto longest = static_cast<uint64_t>(own.plan.longest_pause.count());
-    own.resumes_at = course_.now() + Duration(dice_.UpTo(longest));
+  if (steps != 0 && rng_.Chance(self.plan.pause_probability)) {
+    const auto max_pause_ns = static_cast<uint64_t>(self.plan.max_pause.count());
+    self.resumes_at = clock_.now() + Duration(rng_.UpTo(max_pause_ns));
   }
   for (; steps != 0; --steps) CountStep();
 }
 
-void OneSidedJob::CountStep() { abort_due_ |= course_.CountStep(); }
+void OneSidedJob::CountStep() { abort_due_ |= clock_.CountStep(); }
 
-void OneSidedJob::HaltIfDue() {
-  const std::optional<Halt> halt = course_.TakeDueHalt();
-  if (!halt) return;
-  Rank& rank = ranks_[halt->rank];
+void OneSidedJob::InjectRankFaultIfDue() {
+  const std::optional<RankFault> rank_fault = clock_.TakeDueRankFault();
+  if (!rank_fault) return;
+  Rank& rank = ranks_[rank_fault->rank];
   if (rank.closed) return;
   const auto poll = [&transport = *rank.transport] { transport.Progress(); };
-  if (halt->kind == Halt::Kind::kPaused) {
-    rank.freeze = std::make_unique<sim::Freeze>(poll, halt->length);
-    rank.resumes_at = Clock::now() + halt->length;
-    excuses_.OnPause(halt->rank);
+  if (rank_fault->kind == RankFault::Kind::kPaused) {
+    rank.freeze = std::make_unique<sim::Freeze>(poll, rank_fault->length);
+    rank.resumes_at = Clock::now() + rank_fault->length;
+    expected_errors_.OnPause(rank_fault->rank);
     return;
   }
   rank.dead = true;
-  excuses_.OnRankGone(halt->rank, "is dead");
-  if (halt->kind == Halt::Kind::kFrozen) rank.freeze = std::make_unique<sim::Freeze>(poll);
-  if (halt->kind != Halt::Kind::kKilled) return;
-  for (const int nic : plan_.RailsOf(halt->rank)) sim::Simulator().Kill(nic);
+  expected_errors_.OnRankGone(rank_fault->rank, "is dead");
+  if (rank_fault->kind == RankFault::Kind::kFrozen)
+    rank.freeze = std::make_unique<sim::Freeze>(poll);
+  if (rank_fault->kind != RankFault::Kind::kKilled) return;
+  for (const int nic : plan_.RailsOf(rank_fault->rank)) sim::Simulator().Kill(nic);
 }
 
-void OneSidedJob::Close(size_t rank, bool abruptly) {
-  Rank& own = ranks_[rank];
-  if (std::exchange(own.closed, true)) return;
-  excuses_.OnRankGone(rank, "has closed");
-  own.freeze.reset();
-  course_.Time([&] { abruptly ? own.transport->Abort() : own.transport->Close(); }, abruptly);
+void OneSidedJob::Close(size_t rank, bool aborts) {
+  Rank& self = ranks_[rank];
+  if (std::exchange(self.closed, true)) return;
+  expected_errors_.OnRankGone(rank, "has closed");
+  self.freeze.reset();
+  clock_.TimeCall([&] { aborts ? self.transport->Abort() : self.transport->Close(); }, aborts);
   for (size_t i = 0; i < streams_.size(); ++i) {
     if (plan_.flows[i].to == rank) streams_[i].OnTargetClosed();
   }
 }
 
-bool OneSidedJob::Finished() const {
+bool OneSidedJob::IsFinished() const {
   for (size_t i = 0; i < streams_.size(); ++i) {
     const Rank& initiator = ranks_[plan_.flows[i].from];
     if (!initiator.dead && !initiator.closed && !streams_[i].finished()) return false;
@@ -148,43 +149,44 @@ bool OneSidedJob::Finished() const {
   return true;
 }
 
-bool OneSidedJob::Stuck() {
-  const Instant all_awake = std::ranges::max_element(ranks_, {}, &Rank::resumes_at)->resumes_at;
-  const Duration wait = course_.Waited(all_awake);
-  tally_.longest_wait = std::max(tally_.longest_wait, wait);
-  if (wait < course_.Patience()) return false;
+bool OneSidedJob::FailIfStuck() {
+  const Instant all_resumed_at =
+      std::ranges::max_element(ranks_, {}, &Rank::resumes_at)->resumes_at;
+  const Duration wait = clock_.IdleTime(all_resumed_at);
+  counts_.max_wait = std::max(counts_.max_wait, wait);
+  if (wait < clock_.StuckTimeout()) return false;
   std::string state;
-  for (const Stream& stream : streams_) absl::StrAppend(&state, "\n  ", stream.Describe());
-  ADD_FAILURE() << "the job is stuck at step " << course_.steps() << ":" << state;
+  for (const OpStream& stream : streams_) absl::StrAppend(&state, "\n  ", stream.Describe());
+  ADD_FAILURE() << "the job is stuck at step " << clock_.steps() << ":" << state;
   return true;
 }
 
 void OneSidedJob::Finish() {
   for (Rank& rank : ranks_) rank.freeze.reset();
-  if (mishaps_.heals_before_finalize) {
-    course_.Heal();
-    Course::AwaitLateWrites();
+  if (fault_plan_.heals_before_finalize) {
+    clock_.Heal();
+    JobClock::AwaitLateWrites();
   }
   for (size_t rank = 0; rank < ranks_.size(); ++rank) Close(rank, false);
-  for (Stream& stream : streams_) {
-    stream.Audit();
-    tally_.successes += stream.successes();
-    tally_.failures += stream.failures();
+  for (OpStream& stream : streams_) {
+    stream.VerifyFinalState();
+    counts_.successes += stream.successes();
+    counts_.failures += stream.failures();
   }
 }
 
 }  // namespace
 
-Tally RunOneSidedJob(const Plan& plan, sim::Dice& dice) {
+OpCounts RunOneSidedJob(const Plan& plan, sim::Rng& rng) {
   cuda::Driver().Reset({});
-  OneSidedJob job(plan, dice);
-  const Tally tally = job.Run();
+  OneSidedJob job(plan, rng);
+  const OpCounts counts = job.Run();
   if (testing::Test::HasFailure()) {
     ADD_FAILURE() << "The plan:\n"
                   << plan.Describe() << "\nThe warnings:\n"
                   << absl::StrJoin(job.TakeWarnings(), "\n");
   }
-  return tally;
+  return counts;
 }
 
 }  // namespace weft::seeded

@@ -4,17 +4,17 @@
 
 namespace weft::seeded {
 
-struct Tally {
-  bool operator==(const Tally&) const = default;
+struct OpCounts {
+  bool operator==(const OpCounts&) const = default;
 
   size_t successes = 0;
   size_t failures = 0;
   // The longest time in which no operation started or ended, though every living rank made calls.
-  Duration longest_wait{};
+  Duration max_wait{};
 };
 
 // Runs a plan that was made for the rdma protocol on the one-sided layer, and fails the test on any
 // broken guarantee. Call it within RunSeed.
-Tally RunOneSidedJob(const Plan& plan, sim::Dice& dice);
+OpCounts RunOneSidedJob(const Plan& plan, sim::Rng& rng);
 
 }  // namespace weft::seeded

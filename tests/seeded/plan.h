@@ -6,10 +6,10 @@
 #include <vector>
 
 #include "core/clock.h"
+#include "tests/seeded/fault_plan.h"
 #include "tests/seeded/layout.h"
-#include "tests/seeded/mishaps.h"
 #include "tests/sim/control.h"
-#include "tests/sim/dice.h"
+#include "tests/sim/rng.h"
 
 // Everything that a seed decides before its job starts.
 
@@ -17,23 +17,23 @@ namespace weft::seeded {
 
 inline constexpr int kNics = 8;
 // Large enough that two rails need more than one round of stripes.
-inline constexpr size_t kLargestMessage = size_t{10} << 20;
+inline constexpr size_t kMaxMessageSize = size_t{10} << 20;
 
 struct Message {
   int tag;
   // The sending rank behind a shared comm. Each sends in order, and at its own pace.
   size_t source;
   size_t size;
-  size_t room;
-  uint64_t content;
+  size_t recv_size;
+  uint64_t pattern_id;
 };
 
 // How NCCL calls the plugin on one end of a comm.
-struct Habits {
+struct CallPattern {
   // The maximum number of requests in flight, per source.
   size_t depth;
   // The probability that this end is polled when its rank runs.
-  double zeal;
+  double call_probability;
   // If false, the comm stays open, with no calls, until its rank has finished.
   bool closes_when_done;
 };
@@ -42,8 +42,8 @@ struct Habits {
 struct Flow {
   size_t from;
   size_t to;
-  Habits sender;
-  Habits receiver;
+  CallPattern sender;
+  CallPattern receiver;
   size_t sources;
   // In receive order. Receive i takes `groups[i]` messages.
   std::vector<Message> messages;
@@ -57,28 +57,28 @@ struct Flow {
 struct RankPlan {
   std::vector<int> nics;
   // The probability, after each step, that the rank makes no calls for a while.
-  double pause;
-  Duration longest_pause;
+  double pause_probability;
+  Duration max_pause;
   // How long the rank continues after another rank has aborted or seen an error.
   Duration abort_lag;
   // If false, the rank finalizes only when all ranks have finished.
-  bool leaves_early;
+  bool finalizes_early;
   // All the rank's comms register the same buffers, so the rkey outlives a deregMr, which then does
   // not stop late writes.
   bool shares_pool;
 };
 
-struct Provider {
+struct ProviderCaps {
   bool has_tags;
-  bool sendrecv_reaches_gpus = false;
+  bool sendrecv_supports_gdr = false;
 };
 
 struct Plan {
-  static Plan Draw(sim::Dice& dice, Provider provider);
+  static Plan Generate(sim::Rng& rng, ProviderCaps provider);
   // Streams large messages until an abort, an outage or a rank fault closes endpoints under them.
-  static Plan DrawWithStreams(sim::Dice& dice, Provider provider);
+  static Plan GenerateWithStreams(sim::Rng& rng, ProviderCaps provider);
   // Senders post a few small messages and finalize, while the receiver is unreachable for long.
-  static Plan DrawWithLongDelay(sim::Dice& dice, Provider provider);
+  static Plan GenerateWithLongDelay(sim::Rng& rng, ProviderCaps provider);
 
   // The rank's NICs, including its standby.
   std::vector<int> RailsOf(size_t rank) const;
@@ -92,12 +92,12 @@ struct Plan {
   bool gpu_direct = false;
   Duration peer_timeout = kPeerTimeout;
   // Excludes random failures, which start at a later step.
-  sim::Faults faults;
+  sim::Faults network_faults;
   // By NIC, in bytes per second.
   std::vector<uint64_t> rates;
   std::vector<RankPlan> ranks;
   std::vector<Flow> flows;
-  Mishaps mishaps;
+  FaultPlan fault_plan;
 };
 
 }  // namespace weft::seeded

@@ -18,7 +18,7 @@ constexpr sim::RunOptions kOptions = {.step = std::chrono::nanoseconds(2)};
 constexpr size_t kEagerSize = 64;
 constexpr int kLargeJob = 100'000;
 
-uint64_t WritesSoFar(int nics) {
+uint64_t TotalWrites(int nics) {
   uint64_t writes = 0;
   for (int nic = 0; nic < nics; ++nic) writes += sim::Simulator().CountersOf(nic).writes;
   return writes;
@@ -41,22 +41,22 @@ class Scale : public testing::Test {
   void TearDown() override { EXPECT_THAT(test::TakeWarnings(), testing::IsEmpty()); }
 
  private:
-  test::ScopedVariable protocol_{"WEFT_PROTOCOL", "rdma"};
+  test::ScopedEnv protocol_{"WEFT_PROTOCOL", "rdma"};
 };
 
 TEST_F(Scale, RanksConnectAllToAllAtOnceAndExchangeEagerAndWrittenMessages) {
   constexpr size_t kRanks = test::kSanitized ? 32 : 256;
   // Lets small messages go by RMA write.
-  const test::ScopedVariable eager_limit("WEFT_EAGER_MAX_SIZE", "256");
+  const test::ScopedEnv eager_limit("WEFT_EAGER_MAX_SIZE", "256");
   constexpr size_t kWrittenSize = 512;
   sim::ForEachSeed(1, kOptions, [](uint64_t) {
-    Mesh mesh({.ranks = kRanks, .rails = 1, .channels = 1, .largest_message = kWrittenSize});
+    Mesh mesh({.ranks = kRanks, .rails = 1, .channels = 1, .max_message_size = kWrittenSize});
     const Footprint growth = GrowthOf([&] {
       mesh.Connect(mesh.All(0));
       mesh.Exchange(mesh.All(0), kEagerSize);
-      EXPECT_EQ(WritesSoFar(1), 0U);
+      EXPECT_EQ(TotalWrites(1), 0U);
       mesh.Exchange(mesh.All(0), kWrittenSize);
-      EXPECT_EQ(WritesSoFar(1), kRanks * (kRanks - 1));
+      EXPECT_EQ(TotalWrites(1), kRanks * (kRanks - 1));
     });
     Print(absl::StrCat("one of ", kRanks, " ranks, all busy at once"), growth / kRanks);
     EXPECT_LT(growth.total() / kRanks, 16 * kMiB);
@@ -66,7 +66,7 @@ TEST_F(Scale, RanksConnectAllToAllAtOnceAndExchangeEagerAndWrittenMessages) {
 }
 
 // The memory of a comm's two ends. Each includes one MR handle.
-struct Ends {
+struct CommFootprint {
   Footprint both() const { return sender + receiver; }
 
   Footprint sender;
@@ -74,20 +74,20 @@ struct Ends {
 };
 
 struct Costs {
-  Footprint station;
+  Footprint worker;
   Footprint idle_peer;
   Footprint used_peer;
-  Ends idle;
-  Ends used;
+  CommFootprint idle;
+  CommFootprint used;
   // A worker's tables do not shrink when a comm closes.
   Footprint table_entries;
 };
 
 // Measures the memory that closing frees. A rank's first close is excluded: it sends a packet to
 // every peer that the rank has sent to, which grows its pools.
-Ends CloseAndMeasure(Mesh& mesh, size_t channel, size_t ranks) {
+CommFootprint CloseAndMeasure(Mesh& mesh, size_t channel, size_t ranks) {
   mesh.CloseSenders({channel, 1, 1});
-  const Mesh::Part rest{channel, 2, ranks - 1};
+  const Mesh::CommRange rest{channel, 2, ranks - 1};
   const auto comms = static_cast<double>(ranks * (ranks - 2));
   const Footprint open = FootprintNow();
   mesh.CloseSenders(rest);
@@ -102,7 +102,7 @@ Ends CloseAndMeasure(Mesh& mesh, size_t channel, size_t ranks) {
 Costs Measure(size_t ranks, int rails) {
   constexpr size_t kWrittenSize = 9 * kKiB;
   const auto pairs = static_cast<double>(ranks * (ranks - 1));
-  Mesh mesh({.ranks = ranks, .rails = rails, .channels = 2, .largest_message = kWrittenSize});
+  Mesh mesh({.ranks = ranks, .rails = rails, .channels = 2, .max_message_size = kWrittenSize});
   const auto connect = [&](size_t channel) {
     for (size_t distance = 1; distance < ranks; ++distance) {
       mesh.Connect({channel, distance, distance});
@@ -115,7 +115,7 @@ Costs Measure(size_t ranks, int rails) {
     }
   };
   Costs costs;
-  costs.station = GrowthOf([&] { mesh.OpenStations(); }) / static_cast<double>(ranks);
+  costs.worker = GrowthOf([&] { mesh.OpenWorkers(); }) / static_cast<double>(ranks);
   const Footprint first_channel = GrowthOf([&] { connect(0); }) / pairs;
   const Footprint second_channel = GrowthOf([&] { connect(1); }) / pairs;
   costs.idle_peer = first_channel - second_channel;
@@ -128,7 +128,7 @@ Costs Measure(size_t ranks, int rails) {
 }
 
 void Report(const Costs& costs) {
-  Print("station", costs.station);
+  Print("worker", costs.worker);
   Print("peer, idle", costs.idle_peer);
   Print("peer, after traffic", costs.used_peer);
   Print("send end, idle", costs.idle.sender);
@@ -136,9 +136,9 @@ void Report(const Costs& costs) {
   Print("receive end, idle", costs.idle.receiver);
   Print("receive end, after traffic", costs.used.receiver);
   Print("table entries for both ends", costs.table_entries);
-  const auto mebibytes_in_large_job = [&](const Footprint& peer, const Ends& ends) {
+  const auto mebibytes_in_large_job = [&](const Footprint& peer, const CommFootprint& ends) {
     const Footprint for_each_peer = peer + ends.both() + costs.table_entries;
-    return (costs.station + for_each_peer * (kLargeJob - 1)).total() / kMiB;
+    return (costs.worker + for_each_peer * (kLargeJob - 1)).total() / kMiB;
   };
   std::cout << absl::StrFormat(
       "  one of %d ranks, with a comm each way to all: %.0f MiB idle, %.0f MiB after traffic\n",
@@ -155,7 +155,7 @@ TEST_P(Memory, StaysSmallForEachPeerAndComm) {
     const Costs costs = Measure(ranks, rails);
     std::cout << ranks << " ranks with " << rails << " rail(s):\n";
     Report(costs);
-    EXPECT_LT(costs.station.total(), static_cast<double>(1 + rails) * kMiB);
+    EXPECT_LT(costs.worker.total(), static_cast<double>(1 + rails) * kMiB);
     // A single rail has a standby.
     EXPECT_LT(costs.used_peer.total(), (2.0 + std::max(rails, 2)) * 2 * kKiB);
     EXPECT_LE((costs.idle.both() + costs.table_entries).total(), 8 * kKiB);

@@ -6,31 +6,31 @@
 namespace weft::seeded {
 namespace {
 
-std::string Variable(const char* name) {
+std::string GetEnv(const char* name) {
   const char* value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe): no other thread runs
   return value != nullptr ? value : "";
 }
 
 }  // namespace
 
-uint64_t NumberIn(const char* variable, uint64_t otherwise) {
-  const std::string text = Variable(variable);
-  return text.empty() ? otherwise : std::stoull(text);
+uint64_t EnvNumber(const char* variable, uint64_t default_value) {
+  const std::string text = GetEnv(variable);
+  return text.empty() ? default_value : std::stoull(text);
 }
 
-sim::Dice DiceFor(uint64_t seed) {
-  for (const char letter : Variable("SIM_PERSONALITY")) {
-    seed = sim::Scramble(seed) + static_cast<uint64_t>(letter);
+sim::Rng RngFor(uint64_t seed) {
+  for (const char letter : GetEnv("SIM_PERSONALITY")) {
+    seed = sim::Mix64(seed) + static_cast<uint64_t>(letter);
   }
-  return sim::Dice(seed);
+  return sim::Rng(seed);
 }
 
-Provider ThisProvider() {
-  const std::string personality = Variable("SIM_PERSONALITY");
-  return {.has_tags = personality != "efa-direct", .sendrecv_reaches_gpus = personality != "verbs"};
+ProviderCaps CurrentProviderCaps() {
+  const std::string model = GetEnv("SIM_PERSONALITY");
+  return {.has_tags = model != "efa-direct", .sendrecv_supports_gdr = model != "verbs"};
 }
 
-uint64_t Floor(uint64_t per_100_jobs, uint64_t jobs) {
+uint64_t MinCount(uint64_t per_100_jobs, uint64_t jobs) {
   constexpr uint64_t kFewJobs = 12;
   return per_100_jobs * (std::max(jobs, kFewJobs) - kFewJobs) / 100;
 }

@@ -13,93 +13,93 @@
 namespace weft::seeded {
 namespace {
 
-Tally RunOneSidedJobOf(uint64_t seed) {
-  sim::Dice dice = DiceFor(seed);
+OpCounts RunOneSidedJobOf(uint64_t seed) {
+  sim::Rng rng = RngFor(seed);
   // A provider without tags always gets a plan for the rdma protocol.
-  const Plan plan = Plan::Draw(dice, {.has_tags = false});
-  return RunOneSidedJob(plan, dice);
+  const Plan plan = Plan::Generate(rng, {.has_tags = false});
+  return RunOneSidedJob(plan, rng);
 }
 
-Outcome RunJobOf(uint64_t seed) {
-  sim::Dice dice = DiceFor(seed);
-  return RunJob(Plan::Draw(dice, ThisProvider()), dice);
+JobStats RunJobOf(uint64_t seed) {
+  sim::Rng rng = RngFor(seed);
+  return RunJob(Plan::Generate(rng, CurrentProviderCaps()), rng);
 }
 
 // Must be the first test, so that it compares a process's first run with a later one.
 TEST(Seeded, ASeedRepeatsItsJobExactlyHoweverThatEnds) {
-  const uint64_t seeds = NumberIn("SEEDED_REPLAYS", test::kSanitized ? 8 : 45);
-  std::vector<std::pair<uint64_t, Outcome>> first_runs;
+  const uint64_t seeds = EnvNumber("SEEDED_REPLAYS", test::kSanitized ? 8 : 45);
+  std::vector<std::pair<uint64_t, JobStats>> first_runs;
   const auto run = [](uint64_t seed) {
-    Outcome outcome;
-    const uint64_t trace = sim::RunSeed(seed, kOptions, [&] { outcome = RunJobOf(seed); });
-    return std::pair(trace, outcome);
+    JobStats stats;
+    const uint64_t trace = sim::RunSeed(seed, kOptions, [&] { stats = RunJobOf(seed); });
+    return std::pair(trace, stats);
   };
   for (uint64_t seed = 1; seed <= seeds && !HasFailure(); ++seed) first_runs.push_back(run(seed));
   // In reverse order, so that each run finds the heap in a different state.
   for (uint64_t seed = seeds; seed != 0 && !HasFailure(); --seed) {
     EXPECT_TRUE(run(seed) == first_runs[seed - 1]) << "seed " << seed;
   }
-  const auto saw_error = [](const auto& first) { return first.second.ending == Ending::kError; };
+  const auto saw_error = [](const auto& first) { return first.second.result == JobResult::kError; };
   EXPECT_TRUE(test::kSanitized || std::ranges::any_of(first_runs, saw_error));
 }
 
 TEST(Seeded, EveryMessageThatIsDoneIsRightAndEveryJobEnds) {
-  std::map<Ending, uint64_t> endings;
+  std::map<JobResult, uint64_t> results;
   uint64_t jobs = 0;
   uint64_t messages = 0;
   uint64_t flushes = 0;
-  Duration longest_wait{};
-  Duration longest_teardown{};
-  const uint64_t seeds = NumberIn("SEEDED_JOBS", test::kSanitized ? 22 : 140);
+  Duration max_wait{};
+  Duration max_teardown{};
+  const uint64_t seeds = EnvNumber("SEEDED_JOBS", test::kSanitized ? 22 : 140);
   sim::ForEachSeed(seeds, kOptions, [&](uint64_t seed) {
-    const Outcome outcome = RunJobOf(seed);
+    const JobStats stats = RunJobOf(seed);
     ++jobs;
-    ++endings[outcome.ending];
-    messages += outcome.messages_received;
-    flushes += outcome.flushes;
-    longest_wait = std::max(longest_wait, outcome.longest_wait);
-    longest_teardown = std::max(longest_teardown, outcome.longest_teardown);
+    ++results[stats.result];
+    messages += stats.messages_received;
+    flushes += stats.flushes;
+    max_wait = std::max(max_wait, stats.max_wait);
+    max_teardown = std::max(max_teardown, stats.max_teardown);
   });
-  std::cout << endings[Ending::kFinished] << " jobs finished, " << endings[Ending::kAborted]
-            << " were aborted and " << endings[Ending::kError] << " saw an error. " << messages
+  std::cout << results[JobResult::kFinished] << " jobs finished, " << results[JobResult::kAborted]
+            << " were aborted and " << results[JobResult::kError] << " saw an error. " << messages
             << " messages were checked, with " << flushes
             << " flushes. In virtual time, the longest wait took "
-            << longest_wait / std::chrono::milliseconds(1) << " ms and the longest teardown "
-            << longest_teardown / std::chrono::milliseconds(1) << " ms.\n";
-  EXPECT_GE(endings[Ending::kFinished], Floor(60, jobs));
-  EXPECT_GE(endings[Ending::kAborted], Floor(10, jobs));
-  EXPECT_GE(endings[Ending::kError], Floor(2, jobs));
-  EXPECT_GE(messages, Floor(4000, jobs));
-  EXPECT_GE(flushes, Floor(300, jobs));
+            << max_wait / std::chrono::milliseconds(1) << " ms and the longest teardown "
+            << max_teardown / std::chrono::milliseconds(1) << " ms.\n";
+  EXPECT_GE(results[JobResult::kFinished], MinCount(60, jobs));
+  EXPECT_GE(results[JobResult::kAborted], MinCount(10, jobs));
+  EXPECT_GE(results[JobResult::kError], MinCount(2, jobs));
+  EXPECT_GE(messages, MinCount(4000, jobs));
+  EXPECT_GE(flushes, MinCount(300, jobs));
 }
 
 TEST(Seeded, EndpointsCloseSafelyAndPromptlyUnderLargeMessages) {
   uint64_t jobs = 0;
-  uint64_t cut_short = 0;
+  uint64_t ended_early = 0;
   uint64_t messages = 0;
   sim::ForEachSeed(
-      NumberIn("SEEDED_STREAMS", test::kSanitized ? 4 : 40), kOptions, [&](uint64_t seed) {
-        sim::Dice dice = DiceFor(sim::Scramble(seed));
-        const Outcome outcome = RunJob(Plan::DrawWithStreams(dice, ThisProvider()), dice);
+      EnvNumber("SEEDED_STREAMS", test::kSanitized ? 4 : 40), kOptions, [&](uint64_t seed) {
+        sim::Rng rng = RngFor(sim::Mix64(seed));
+        const JobStats stats = RunJob(Plan::GenerateWithStreams(rng, CurrentProviderCaps()), rng);
         ++jobs;
-        cut_short += outcome.ending != Ending::kFinished ? 1 : 0;
-        messages += outcome.messages_received;
+        ended_early += stats.result != JobResult::kFinished ? 1 : 0;
+        messages += stats.messages_received;
       });
-  std::cout << cut_short << " of " << jobs << " jobs were cut short, and " << messages
+  std::cout << ended_early << " of " << jobs << " jobs were cut short, and " << messages
             << " messages were checked.\n";
-  EXPECT_GE(cut_short, Floor(25, jobs));
-  EXPECT_GE(jobs - cut_short, Floor(25, jobs));
-  EXPECT_GE(messages, Floor(2000, jobs));
+  EXPECT_GE(ended_early, MinCount(25, jobs));
+  EXPECT_GE(jobs - ended_early, MinCount(25, jobs));
+  EXPECT_GE(messages, MinCount(2000, jobs));
 }
 
 TEST(OneSided, ASeedRepeatsItsJobExactly) {
-  const uint64_t seeds = NumberIn("SEEDED_REPLAYS", test::kSanitized ? 3 : 10);
+  const uint64_t seeds = EnvNumber("SEEDED_REPLAYS", test::kSanitized ? 3 : 10);
   const auto run = [](uint64_t seed) {
-    Tally tally;
-    const uint64_t trace = sim::RunSeed(seed, kOptions, [&] { tally = RunOneSidedJobOf(seed); });
-    return std::pair(trace, tally);
+    OpCounts counts;
+    const uint64_t trace = sim::RunSeed(seed, kOptions, [&] { counts = RunOneSidedJobOf(seed); });
+    return std::pair(trace, counts);
   };
-  std::vector<std::pair<uint64_t, Tally>> first_runs;
+  std::vector<std::pair<uint64_t, OpCounts>> first_runs;
   for (uint64_t seed = 1; seed <= seeds && !HasFailure(); ++seed) first_runs.push_back(run(seed));
   for (uint64_t seed = seeds; seed != 0 && !HasFailure(); --seed) {
     EXPECT_TRUE(run(seed) == first_runs[seed - 1]) << "seed " << seed;
@@ -107,21 +107,21 @@ TEST(OneSided, ASeedRepeatsItsJobExactly) {
 }
 
 TEST(OneSided, EveryOperationEndsOnceAndWhatSucceedsIsExact) {
-  Tally all;
+  OpCounts all;
   uint64_t jobs = 0;
-  const uint64_t seeds = NumberIn("SEEDED_JOBS", test::kSanitized ? 12 : 80);
+  const uint64_t seeds = EnvNumber("SEEDED_JOBS", test::kSanitized ? 12 : 80);
   sim::ForEachSeed(seeds, kOptions, [&](uint64_t seed) {
-    const Tally tally = RunOneSidedJobOf(seed);
+    const OpCounts counts = RunOneSidedJobOf(seed);
     ++jobs;
-    all.successes += tally.successes;
-    all.failures += tally.failures;
-    all.longest_wait = std::max(all.longest_wait, tally.longest_wait);
+    all.successes += counts.successes;
+    all.failures += counts.failures;
+    all.max_wait = std::max(all.max_wait, counts.max_wait);
   });
   std::cout << all.successes << " operations succeeded and " << all.failures
             << " failed with cause. In virtual time, the longest wait took "
-            << all.longest_wait / std::chrono::milliseconds(1) << " ms.\n";
-  EXPECT_GE(all.successes, Floor(4000, jobs));
-  EXPECT_GE(all.failures, Floor(100, jobs));
+            << all.max_wait / std::chrono::milliseconds(1) << " ms.\n";
+  EXPECT_GE(all.successes, MinCount(4000, jobs));
+  EXPECT_GE(all.failures, MinCount(100, jobs));
 }
 
 }  // namespace

@@ -9,7 +9,7 @@
 namespace weft::test {
 namespace {
 
-using driver::Line;
+using driver::BootstrapSocket;
 
 // So that a stopped receiver's connection takes only part of a burst, and part of a message.
 void ShrinkSendBuffers() {
@@ -20,18 +20,18 @@ void ShrinkSendBuffers() {
 }
 
 TEST(KilledSender, LeavesALateReceiverWithAnErrorAndNoCrash) {
-  if (!IsSetTo("FI_PROVIDER", "tcp")) GTEST_SKIP() << "the fault is tcp's";
+  if (!EnvEquals("FI_PROVIDER", "tcp")) GTEST_SKIP() << "the fault is tcp's";
   static constexpr size_t kSize = 16000;
   static constexpr size_t kBurst = 60;
-  Remote receiver = Remote::Start([](Line& parent) {
-    const ScopedVariable timeout("WEFT_PEER_TIMEOUT", "2s");
+  ChildTest receiver = ChildTest::Start([](BootstrapSocket& parent) {
+    const ScopedEnv timeout("WEFT_PEER_TIMEOUT", "2s");
     TestRank rank;
-    const Listening listening = rank.Listen();
+    const ListenResult listening = rank.Listen();
     Must(parent.Write(listening.handle));
     const auto end = rank.Accept(listening, kSize);
     end->Complete(end->Post(0, kSize));
-    Must(parent.Meet());
-    Must(parent.Meet());
+    Must(parent.Barrier());
+    Must(parent.Barrier());
     // Meanwhile the progress thread reads what has arrived.
     std::this_thread::sleep_for(std::chrono::milliseconds(500));
     std::array<void*, kBurst> receives{};
@@ -39,103 +39,103 @@ TEST(KilledSender, LeavesALateReceiverWithAnErrorAndNoCrash) {
     // tcp got no unexpected message to save, whether or not it would have crashed on this one.
     EXPECT_EQ(end->Await(receives.front()).result, Result::kRemoteError);
   });
-  const Handle handle = Must(receiver.line.Read<Handle>());
-  Remote sender = Remote::Start([&handle](Line& parent) {
+  const Handle handle = Must(receiver.socket.Read<Handle>());
+  ChildTest sender = ChildTest::Start([&handle](BootstrapSocket& parent) {
     TestRank rank;
     const auto end = rank.Connect(handle, kSize);
     end->Complete(end->Send(0, kSize, 1));
-    Must(parent.Meet());
+    Must(parent.Barrier());
     ShrinkSendBuffers();
     for (size_t i = 0; i < kBurst; ++i) end->Post(0, kSize);
-    Must(parent.Meet());
-    std::this_thread::sleep_for(kForever);
+    Must(parent.Barrier());
+    std::this_thread::sleep_for(kHangTimeout);
   });
-  Must(receiver.line.Meet());
+  Must(receiver.socket.Barrier());
   receiver.Freeze();
-  Must(sender.line.Meet());
-  Must(sender.line.Meet());
+  Must(sender.socket.Barrier());
+  Must(sender.socket.Barrier());
   sender.Kill();
   receiver.Thaw();
-  Must(receiver.line.Meet());
+  Must(receiver.socket.Barrier());
   receiver.Finish();
 }
 
 // By default shm has the receiver copy the bytes from the sender's buffer, at any later time.
 TEST(AbortedSend, IsNotReceivedWithLaterBytes) {
-  if (!IsSetTo("FI_PROVIDER", "shm")) GTEST_SKIP() << "the fault is shm's";
-  Remote receiver = Remote::Start([](Line& parent) {
-    const ScopedVariable timeout("WEFT_PEER_TIMEOUT", "2s");
+  if (!EnvEquals("FI_PROVIDER", "shm")) GTEST_SKIP() << "the fault is shm's";
+  ChildTest receiver = ChildTest::Start([](BootstrapSocket& parent) {
+    const ScopedEnv timeout("WEFT_PEER_TIMEOUT", "2s");
     TestRank rank;
     const auto end = rank.AcceptOver(parent, 2 * kMiB);
     const std::array receives = {end->Post(0, kMiB), end->Post(kMiB, kMiB)};
     end->Complete(receives[0]);
-    Must(parent.Meet());
-    Must(parent.Meet());
-    const Finished second = end->Await(receives[1]);
-    EXPECT_TRUE(second.result != Result::kSuccess || end->Holds(kMiB, kMiB, 1));
+    Must(parent.Barrier());
+    Must(parent.Barrier());
+    const RequestResult second = end->Await(receives[1]);
+    EXPECT_TRUE(second.result != Result::kSuccess || end->HasPattern(kMiB, kMiB, 1));
   });
   // Runs last, as finalizing warns too.
   const absl::Cleanup forget_warnings = [] { TakeWarnings(); };
   TestRank rank;
-  const auto sender = rank.ConnectOver(receiver.line, kMiB);
+  const auto sender = rank.ConnectOver(receiver.socket, kMiB);
   sender->Complete(sender->Post(0, kMiB));
-  Must(receiver.line.Meet());
+  Must(receiver.socket.Barrier());
   receiver.Freeze();
   sender->Test(sender->Send(0, kMiB, 1));
   sender->Deregister();
   sender->Fill(0, kMiB, 2);
   receiver.Thaw();
-  Must(receiver.line.Meet());
+  Must(receiver.socket.Barrier());
   receiver.Finish();
 }
 
-TEST(Abort, NamesAPeerThatHasNotConfirmedItsSends) {
-  InChild([] {
-    const ScopedVariable protocol("WEFT_PROTOCOL", "rdma");
-    Remote receiver = Remote::Start([](Line& parent) {
+TEST(Abort, NamesAPeerThatHasNotAckedItsSends) {
+  RunInChild([] {
+    const ScopedEnv protocol("WEFT_PROTOCOL", "rdma");
+    ChildTest receiver = ChildTest::Start([](BootstrapSocket& parent) {
       TestRank rank;
       const auto end = rank.AcceptOver(parent, kMiB);
       end->Complete(end->Post(0, 8));
-      Must(parent.Meet());
-      Must(parent.Meet());
+      Must(parent.Barrier());
+      Must(parent.Barrier());
     });
     TestRank rank;
-    const auto sender = rank.ConnectOver(receiver.line, kMiB);
+    const auto sender = rank.ConnectOver(receiver.socket, kMiB);
     sender->Complete(sender->Send(0, 8, 1));
-    Must(receiver.line.Meet());
+    Must(receiver.socket.Barrier());
     receiver.Freeze();
     sender->Complete(sender->Send(0, 8, 2));
     sender->Test(sender->Send(0, kMiB, 3));
     sender->Close();
     EXPECT_THAT(TakeWarnings(), OneWarningWith("has not confirmed the last sends"));
     receiver.Thaw();
-    Must(receiver.line.Meet());
+    Must(receiver.socket.Barrier());
     receiver.Finish();
   });
 }
 
 // The stopped receiver's NIC runs out of buffers, so the provider has to send messages again.
 TEST(TinySend, ThatIsRepeatedKeepsItsBytes) {
-  if (!IsSetTo("FI_PROVIDER", "efa")) GTEST_SKIP() << "the fault is efa's";
+  if (!EnvEquals("FI_PROVIDER", "efa")) GTEST_SKIP() << "the fault is efa's";
   constexpr size_t kSize = 8;
   constexpr size_t kMessages = 60;
-  InChild([] {
-    const ScopedVariable few_buffers("FI_EFA_RX_SIZE", "32");
-    Remote receiver = Remote::Start([](Line& parent) {
+  RunInChild([] {
+    const ScopedEnv few_buffers("FI_EFA_RX_SIZE", "32");
+    ChildTest receiver = ChildTest::Start([](BootstrapSocket& parent) {
       TestRank rank;
       const auto end = rank.AcceptOver(parent, kMessages * kSize);
       end->Complete(end->Post(0, kSize));
-      Must(parent.Meet());
-      Must(parent.Meet());
+      Must(parent.Barrier());
+      Must(parent.Barrier());
       for (size_t i = 0; i < kMessages; ++i) {
         end->Complete(end->Post(0, kSize));
-        EXPECT_TRUE(end->Holds(0, kSize, i + 1)) << "message " << i;
+        EXPECT_TRUE(end->HasPattern(0, kSize, i + 1)) << "message " << i;
       }
     });
     TestRank rank;
-    const auto sender = rank.ConnectOver(receiver.line, kMessages * kSize);
+    const auto sender = rank.ConnectOver(receiver.socket, kMessages * kSize);
     sender->Complete(sender->Post(0, kSize));
-    Must(receiver.line.Meet());
+    Must(receiver.socket.Barrier());
     receiver.Freeze();
     std::vector<void*> unfinished;
     for (size_t i = 0; i < kMessages; ++i) {
@@ -148,48 +148,48 @@ TEST(TinySend, ThatIsRepeatedKeepsItsBytes) {
     }
     std::this_thread::sleep_for(std::chrono::milliseconds(500));
     receiver.Thaw();
-    Must(receiver.line.Meet());
+    Must(receiver.socket.Barrier());
     for (void* request : unfinished) sender->Complete(request);
     receiver.Finish();
   });
 }
 
 TEST(Ll128, IsSafeOnEfaOnlyUnderRdma) {
-  if (!IsSetTo("FI_PROVIDER", "efa")) GTEST_SKIP() << "only efa grants any order";
+  if (!EnvEquals("FI_PROVIDER", "efa")) GTEST_SKIP() << "only efa grants any order";
   for (const auto& [protocol, safe] :
        {std::pair("rdma", "safe for LL,LL128,Simple;"), {"sendrecv", "safe for Simple;"}}) {
-    const ScopedVariable setting("WEFT_PROTOCOL", protocol);
+    const ScopedEnv setting("WEFT_PROTOCOL", protocol);
     const TestRank rank;
-    EXPECT_THAT(TakeRemarks(), testing::Contains(testing::HasSubstr(safe)));
+    EXPECT_THAT(TakeInfoLogs(), testing::Contains(testing::HasSubstr(safe)));
   }
 }
 
 TEST(MemoryHandle, OfAnotherCommunicatorIsRefusedAlsoOnTheFastPath) {
   for (const char* protocol : {"sendrecv", "rdma"}) {
-    InChild([protocol] {
-      const ScopedVariable setting("WEFT_PROTOCOL", protocol);
+    RunInChild([protocol] {
+      const ScopedEnv setting("WEFT_PROTOCOL", protocol);
       TestRank alice;
       TestRank bob;
       // Below 16 KiB, a receive on shm never takes the fast path.
       constexpr size_t kLarge = 32 * kKiB;
       const Connection connection(alice, bob, kLarge);
       const Connection reverse(bob, alice, kLarge);
-      const End& bobs = *reverse.sender;
-      const End& alices = *reverse.receiver;
+      const TestComm& bobs = *reverse.sender;
+      const TestComm& alices = *reverse.receiver;
       void* request = nullptr;
 
-      for (int i = 0; i < 5; ++i) EXPECT_TRUE(connection.Carries(8));
+      for (int i = 0; i < 5; ++i) EXPECT_TRUE(connection.TryTransfer(8));
       EXPECT_EQ(bob.plugin().Receive(connection.receiver->comm(), alices.address(), kLarge,
-                                     alices.memory(), &request),
+                                     alices.mhandle(), &request),
                 Result::kInvalidArgument);
       EXPECT_THAT(TakeWarnings(), OneWarningWith("the memory handle of another comm"));
 
-      for (int i = 0; i < 5; ++i) EXPECT_TRUE(connection.Carries(8));
-      EXPECT_EQ(alice.plugin().Send(connection.sender->comm(), bobs.address(), 8, bobs.memory(),
+      for (int i = 0; i < 5; ++i) EXPECT_TRUE(connection.TryTransfer(8));
+      EXPECT_EQ(alice.plugin().Send(connection.sender->comm(), bobs.address(), 8, bobs.mhandle(),
                                     &request),
                 Result::kInvalidArgument);
       EXPECT_THAT(TakeWarnings(), OneWarningWith("the memory handle of another comm"));
-      EXPECT_TRUE(connection.Carries(kLarge));
+      EXPECT_TRUE(connection.TryTransfer(kLarge));
     });
   }
 }

@@ -2,25 +2,25 @@
 
 #include <rdma/fi_atomic.h>
 
-#include "tests/sim/two_ports.h"
+#include "tests/sim/endpoint_pair.h"
 
 namespace weft::sim {
 namespace {
 
-TEST(Offer, HasAtomicsOnlyOnCxi) {
-  EXPECT_EQ(Query({.caps = FI_MSG | FI_ATOMIC}) != nullptr, Plays("cxi"));
+TEST(FiGetinfo, HasAtomicsOnlyOnCxi) {
+  EXPECT_EQ(QueryInfo({.caps = FI_MSG | FI_ATOMIC}) != nullptr, IsModel("cxi"));
 }
 
 // The first three words of Alice's memory are the operand, the compare value and the result.
-class Atomics : public testing::Test, public TwoPorts {
+class Atomics : public testing::Test, public EndpointPair {
  protected:
-  Atomics() : TwoPorts({.caps = Needs{}.caps | (Plays("cxi") ? FI_ATOMIC : 0)}) {}
+  Atomics() : EndpointPair({.caps = EndpointConfig{}.caps | (IsModel("cxi") ? FI_ATOMIC : 0)}) {}
   void SetUp() override {
-    if (!Plays("cxi")) GTEST_SKIP() << "it has none";
+    if (!IsModel("cxi")) GTEST_SKIP() << "it has none";
   }
 
-  static uint64_t& Word(Port& port, size_t index) {
-    return reinterpret_cast<uint64_t*>(port.memory.data())[index];
+  static uint64_t& Word(TestEndpoint& ep, size_t index) {
+    return reinterpret_cast<uint64_t*>(ep.memory.data())[index];
   }
 
   // Returns the error of the post, or else that of its completion.
@@ -30,14 +30,14 @@ class Atomics : public testing::Test, public TwoPorts {
     fi_ioc old{&Word(alice, 2), 1};
     void* own = alice.descriptor();
     const fi_rma_ioc word{offset, count, key};
-    const fi_msg_atomic message{&operand, &own, 1, to_bob, &word, 1, type, op, alice.Context()};
+    const fi_msg_atomic message{&operand, &own, 1, to_bob, &word, 1, type, op, alice.NextContext()};
     fid_ep* endpoint = alice.endpoint.get();
     const ssize_t code =
         !fetches ? fi_atomicmsg(endpoint, &message, FI_DELIVERY_COMPLETE)
         : op == FI_CSWAP
             ? fi_compare_atomicmsg(endpoint, &message, &expected, &own, 1, &old, &own, 1, 0)
             : fi_fetch_atomicmsg(endpoint, &message, &old, &own, 1, 0);
-    return code != 0 ? code : Outcome();
+    return code != 0 ? code : AwaitResult();
   }
 
   uint64_t offset = 0;

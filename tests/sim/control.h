@@ -17,21 +17,21 @@ namespace weft::sim {
 struct Faults {
   // The transfer is held for a few polls of any CQ, so that others overtake it if ordering allows.
   double delay = 0.25;
-  uint32_t longest_delay_polls = 8;
+  uint32_t max_delay_polls = 8;
   // The transfer is held for a time on the monotonic clock. Replays exactly only in virtual time.
   double stall = 0;
-  std::chrono::nanoseconds longest_stall = std::chrono::milliseconds(1);
+  std::chrono::nanoseconds max_stall = std::chrono::milliseconds(1);
   // The post returns -FI_EAGAIN.
   double busy = 0.02;
   // A send, write or read completes with FI_EIO. Half of those have taken effect anyway.
   double failure = 0;
   // A write still lands after it failed, or after its endpoint closed on a silent path, as bytes in
   // a socket do. It lands when its path recovers or, on an open path, after a random delay.
-  double linger = 0.5;
-  std::chrono::nanoseconds longest_linger = std::chrono::milliseconds(20);
+  double late_write = 0.5;
+  std::chrono::nanoseconds max_late_write_delay = std::chrono::milliseconds(20);
 };
 
-inline constexpr Faults kNoFaults = {.delay = 0, .busy = 0, .linger = 0};
+inline constexpr Faults kNoFaults = {.delay = 0, .busy = 0, .late_write = 0};
 
 enum class PathState {
   kOpen,
@@ -46,24 +46,24 @@ enum class PathState {
 };
 
 // The calls that fail on one NIC.
-struct Refusals {
+struct InjectedErrors {
   bool endpoints = false;
   bool registrations = false;
   bool addresses = false;
   // Tagged sends, receive posts and CQ reads return -FI_EIO.
   bool tagged_sends = false;
   bool receives = false;
-  bool polls = false;
+  bool cq_reads = false;
   // GPU registration by pointer and by dma-buf, and setting FI_OPT_CUDA_API_PERMITTED to false.
   bool gpu_pointers = false;
   bool dma_bufs = false;
-  bool doing_without_cuda = false;
+  bool disabling_cuda_api = false;
   // Every RMA read completes with FI_EACCES.
   bool reads = false;
   // If not 0, the value that each post of an RMA read returns.
-  int read_posts = 0;
+  int read_post_error = 0;
   // Setting EFA's options for in-order delivery of each aligned 128 bytes.
-  bool order = true;
+  bool in_order_128 = true;
   // userfaultfd, as in many containers. cxi then opens no domain if FI_MR_CACHE_MONITOR names it.
   bool userfaultfd = false;
 };
@@ -92,10 +92,10 @@ struct Limits {
 
 // Flips the byte at `offset` in the next send or write on the NIC that is long enough.
 struct Corruption {
-  enum class Of { kSend, kWrite };
+  enum class Kind { kSend, kWrite };
 
   int nic;
-  Of kind;
+  Kind kind;
   size_t offset;
 };
 
@@ -129,8 +129,8 @@ struct LandedWrite {
 };
 
 // A transfer that an injected fault has failed, or that a silent path holds.
-struct Hit {
-  enum class Cause { kChance, kSilentPath, kBrokenPath };
+struct FaultHit {
+  enum class Cause { kRandom, kSilentPath, kBrokenPath };
   enum class Kind { kSend, kTaggedSend, kWrite, kRead, kAtomic };
 
   Cause cause;
@@ -156,7 +156,7 @@ class Control {
   virtual void SetRate(int nic, uint64_t bytes_per_second) = 0;
   // Applies in both directions. The two NICs may be the same.
   virtual void SetPath(int one_nic, int other_nic, PathState state) = 0;
-  virtual void SetRefusals(int nic, const Refusals& refusals) = 0;
+  virtual void SetInjectedErrors(int nic, const InjectedErrors& errors) = 0;
   virtual void SetHazard(Hazard hazard, bool on) = 0;
   virtual void SetLimits(const Limits& limits) = 0;
   // Makes the provider behave as in that release, instead of the libfabric that loaded it. Weft
@@ -170,13 +170,13 @@ class Control {
   virtual void Kill(int nic) = 0;
   // Simulates the failure of an efa-internal packet: each endpoint on the NIC reports an error to
   // its event queue. Having no event queue is a violation.
-  virtual void FailOwnPacket(int nic) = 0;
+  virtual void FailInternalPacket(int nic) = 0;
   // Before 2.2, efa cannot safely close an endpoint with operations pending. This destroys each
   // such endpoint that has no peer and no MR left, and its domain, as process exit would.
   virtual void CloseAbandonedEndpoints() = 0;
   // An observer runs under the simulator's lock, so it must call neither libfabric nor Control.
   virtual void ObserveWrites(std::function<void(const LandedWrite&)> observer) = 0;
-  virtual void ObserveHits(std::function<void(const Hit&)> observer) = 0;
+  virtual void ObserveFaultHits(std::function<void(const FaultHit&)> observer) = 0;
 
   virtual Counters CountersOf(int nic) = 0;
   // The number of CQ reads on the NIC since the process started.

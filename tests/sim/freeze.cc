@@ -9,25 +9,25 @@
 namespace weft::sim {
 namespace {
 
-Freeze*& AskedOfThisThread() {
+Freeze*& ThreadFreezeRequest() {
   static constinit thread_local Freeze* freeze = nullptr;
   return freeze;
 }
 
-void Raise(bool& flag) {
+void SetAndNotify(bool& flag) {
   flag = true;
-  Scheduler::OfThisThread()->Announce();
+  Scheduler::Current()->NotifyAll();
 }
 
-void Await(const bool& flag, std::optional<Scheduler::Time> longest = {}) {
-  Scheduler& scheduler = *Scheduler::OfThisThread();
-  const Scheduler::Time deadline = longest ? scheduler.now() + *longest : Scheduler::kNever;
+void WaitForFlag(const bool& flag, std::optional<Scheduler::Time> timeout = {}) {
+  Scheduler& scheduler = *Scheduler::Current();
+  const Scheduler::Time deadline = timeout ? scheduler.now() + *timeout : Scheduler::kNever;
   while (!flag && scheduler.now() < deadline) scheduler.AwaitEvent(deadline);
 }
 
 // Makes a plugin call that polls, whatever state the rank's comms are in.
 void PollOnce(test::TestRank& rank) {
-  const test::Listening listening = rank.Listen();
+  const test::ListenResult listening = rank.Listen();
   void* comm = nullptr;
   rank.plugin().Accept(listening.listener, &comm);
   rank.plugin().CloseListen(listening.listener);
@@ -40,23 +40,23 @@ Freeze::Freeze(test::TestRank& rank, std::optional<std::chrono::nanoseconds> len
 
 Freeze::Freeze(std::function<void()> poll, std::optional<std::chrono::nanoseconds> length)
     : length_(length), thread_([this, call = std::move(poll)] {
-        AskedOfThisThread() = this;
+        ThreadFreezeRequest() = this;
         call();
-        Raise(arrived_);
+        SetAndNotify(frozen_);
       }) {
-  Await(arrived_);
+  WaitForFlag(frozen_);
 }
 
 Freeze::~Freeze() {
-  Raise(thawed_);
+  SetAndNotify(thawed_);
   thread_.join();
 }
 
-void Freeze::HoldThisThreadIfAsked() {
-  Freeze* freeze = std::exchange(AskedOfThisThread(), nullptr);
+void Freeze::BlockIfRequested() {
+  Freeze* freeze = std::exchange(ThreadFreezeRequest(), nullptr);
   if (freeze == nullptr) return;
-  Raise(freeze->arrived_);
-  Await(freeze->thawed_, freeze->length_);
+  SetAndNotify(freeze->frozen_);
+  WaitForFlag(freeze->thawed_, freeze->length_);
 }
 
 }  // namespace weft::sim

@@ -5,7 +5,7 @@
 #include <optional>
 #include <thread>
 
-#include "core/pinned.h"
+#include "core/non_movable.h"
 #include "tests/support/test_rank.h"
 
 namespace weft::sim {
@@ -13,7 +13,7 @@ namespace weft::sim {
 // Stops a rank in virtual time, as SIGSTOP would. A helper thread blocks inside one of the rank's
 // calls and holds the worker's lock, which keeps the progress thread out. The rank's NICs keep
 // working. Meanwhile any other call on that rank's device would block.
-class Freeze : Pinned {
+class Freeze : NonMovable {
  public:
   // Returns once the rank is frozen. It resumes after `length`, or else on destruction.
   explicit Freeze(test::TestRank& rank, std::optional<std::chrono::nanoseconds> length = {});
@@ -22,11 +22,11 @@ class Freeze : Pinned {
   ~Freeze();
 
   // Called by the provider before each CQ read.
-  static void HoldThisThreadIfAsked();
+  static void BlockIfRequested();
 
  private:
   const std::optional<std::chrono::nanoseconds> length_;
-  bool arrived_ = false;
+  bool frozen_ = false;
   bool thawed_ = false;
   std::thread thread_;
 };

@@ -17,7 +17,7 @@
 #include "tests/sim/scheduler.h"
 
 // The definition that this file hides: glibc's, or a sanitizer's wrapper around that.
-#define WEFT_HIDDEN(name)                                                                   \
+#define WEFT_NEXT(name)                                                                     \
   [] {                                                                                      \
     static const auto kNext = reinterpret_cast<decltype(&(name))>(dlsym(RTLD_NEXT, #name)); \
     return kNext;                                                                           \
@@ -30,9 +30,9 @@ using Time = Scheduler::Time;
 
 Time TimeOf(const timespec& time) { return std::chrono::seconds(time.tv_sec) + Time(time.tv_nsec); }
 
-void Fill(Scheduler& scheduler, void* bytes, size_t size) {
+void FillRandom(Scheduler& scheduler, void* bytes, size_t size) {
   for (std::byte& byte : std::span(static_cast<std::byte*>(bytes), size)) {
-    byte = static_cast<std::byte>(scheduler.RandomWord());
+    byte = static_cast<std::byte>(scheduler.RandomU64());
   }
 }
 
@@ -40,8 +40,8 @@ void Fill(Scheduler& scheduler, void* bytes, size_t size) {
 // virtual time, or locks that a process takes only once would make its first run differ.
 template <typename Lock>
 int Acquire(Scheduler& scheduler, int (*try_lock)(Lock*), Lock* lock) {
-  constexpr Time kLongestPause = std::chrono::milliseconds(1);
-  for (Time pause(100);; pause = std::min(2 * pause, kLongestPause)) {
+  constexpr Time kMaxBackoff = std::chrono::milliseconds(1);
+  for (Time pause(100);; pause = std::min(2 * pause, kMaxBackoff)) {
     if (const int result = try_lock(lock); result != EBUSY) return result;
     scheduler.Sleep(pause);
   }
@@ -49,9 +49,9 @@ int Acquire(Scheduler& scheduler, int (*try_lock)(Lock*), Lock* lock) {
 
 // Only eventfd_write ends the wait early. Other causes of readiness are seen at the next wakeup.
 int Poll(Scheduler& scheduler, pollfd* descriptors, nfds_t count, Time deadline) {
-  constexpr timespec kAtOnce{};
+  constexpr timespec kNoWait{};
   for (scheduler.Tick();; scheduler.AwaitEvent(deadline)) {
-    const int ready = WEFT_HIDDEN(ppoll)(descriptors, count, &kAtOnce, nullptr);
+    const int ready = WEFT_NEXT(ppoll)(descriptors, count, &kNoWait, nullptr);
     if (ready != 0 || scheduler.now() >= deadline) return ready;
   }
 }
@@ -63,14 +63,14 @@ int Poll(Scheduler& scheduler, pollfd* descriptors, nfds_t count, Time deadline)
 extern "C" {
 
 void weft_sim_before_poll() {
-  weft::sim::Freeze::HoldThisThreadIfAsked();
-  if (Scheduler* scheduler = Scheduler::OfThisThread()) scheduler->Tick();
+  weft::sim::Freeze::BlockIfRequested();
+  if (Scheduler* scheduler = Scheduler::Current()) scheduler->Tick();
 }
 
 int clock_gettime(clockid_t clock, timespec* time) noexcept {
-  Scheduler* scheduler = Scheduler::OfThisThread();
+  Scheduler* scheduler = Scheduler::Current();
   if (scheduler == nullptr || (clock != CLOCK_MONOTONIC && clock != CLOCK_MONOTONIC_COARSE)) {
-    return WEFT_HIDDEN(clock_gettime)(clock, time);
+    return WEFT_NEXT(clock_gettime)(clock, time);
   }
   scheduler->Tick();
   constexpr int64_t kPerSecond = 1'000'000'000;
@@ -79,79 +79,79 @@ int clock_gettime(clockid_t clock, timespec* time) noexcept {
 }
 
 int nanosleep(const timespec* duration, timespec* left) {
-  Scheduler* scheduler = Scheduler::OfThisThread();
-  if (scheduler == nullptr) return WEFT_HIDDEN(nanosleep)(duration, left);
+  Scheduler* scheduler = Scheduler::Current();
+  if (scheduler == nullptr) return WEFT_NEXT(nanosleep)(duration, left);
   scheduler->Sleep(TimeOf(*duration));
   return 0;
 }
 
 int sched_yield() noexcept {
-  Scheduler* scheduler = Scheduler::OfThisThread();
-  if (scheduler == nullptr) return WEFT_HIDDEN(sched_yield)();
+  Scheduler* scheduler = Scheduler::Current();
+  if (scheduler == nullptr) return WEFT_NEXT(sched_yield)();
   scheduler->Tick();
   return 0;
 }
 
 int ppoll(pollfd* descriptors, nfds_t count, const timespec* timeout, const sigset_t* signals) {
-  Scheduler* scheduler = Scheduler::OfThisThread();
-  if (scheduler == nullptr) return WEFT_HIDDEN(ppoll)(descriptors, count, timeout, signals);
+  Scheduler* scheduler = Scheduler::Current();
+  if (scheduler == nullptr) return WEFT_NEXT(ppoll)(descriptors, count, timeout, signals);
   return Poll(*scheduler, descriptors, count,
               timeout != nullptr ? scheduler->now() + TimeOf(*timeout) : Scheduler::kNever);
 }
 
 int eventfd_write(int descriptor, eventfd_t value) {
-  if (Scheduler* scheduler = Scheduler::OfThisThread()) scheduler->Announce();
-  return WEFT_HIDDEN(eventfd_write)(descriptor, value);
+  if (Scheduler* scheduler = Scheduler::Current()) scheduler->NotifyAll();
+  return WEFT_NEXT(eventfd_write)(descriptor, value);
 }
 
 int pthread_create(pthread_t* handle, const pthread_attr_t* attributes, void* (*routine)(void*),
                    void* argument) noexcept {
-  Scheduler::CreateThread* create = WEFT_HIDDEN(pthread_create);
-  Scheduler* scheduler = Scheduler::OfThisThread();
+  Scheduler::CreateThread* create = WEFT_NEXT(pthread_create);
+  Scheduler* scheduler = Scheduler::Current();
   if (scheduler == nullptr) return create(handle, attributes, routine, argument);
   return scheduler->Spawn(create, handle, attributes, routine, argument);
 }
 
 int pthread_join(pthread_t handle, void** result) {
-  if (Scheduler* scheduler = Scheduler::OfThisThread()) scheduler->AwaitEnd(handle);
-  return WEFT_HIDDEN(pthread_join)(handle, result);
+  if (Scheduler* scheduler = Scheduler::Current()) scheduler->AwaitExit(handle);
+  return WEFT_NEXT(pthread_join)(handle, result);
 }
 
 int pthread_detach(pthread_t handle) noexcept {
-  Scheduler* scheduler = Scheduler::OfThisThread();
+  Scheduler* scheduler = Scheduler::Current();
   if (scheduler != nullptr && scheduler->Detach(handle)) return 0;
-  return WEFT_HIDDEN(pthread_detach)(handle);
+  return WEFT_NEXT(pthread_detach)(handle);
 }
 
 int pthread_mutex_lock(pthread_mutex_t* mutex) noexcept {
-  Scheduler* scheduler = Scheduler::OfThisThread();
-  if (scheduler == nullptr) return WEFT_HIDDEN(pthread_mutex_lock)(mutex);
+  Scheduler* scheduler = Scheduler::Current();
+  if (scheduler == nullptr) return WEFT_NEXT(pthread_mutex_lock)(mutex);
   return Acquire(*scheduler, pthread_mutex_trylock, mutex);
 }
 
 int pthread_rwlock_rdlock(pthread_rwlock_t* lock) noexcept {
-  Scheduler* scheduler = Scheduler::OfThisThread();
-  if (scheduler == nullptr) return WEFT_HIDDEN(pthread_rwlock_rdlock)(lock);
+  Scheduler* scheduler = Scheduler::Current();
+  if (scheduler == nullptr) return WEFT_NEXT(pthread_rwlock_rdlock)(lock);
   return Acquire(*scheduler, pthread_rwlock_tryrdlock, lock);
 }
 
 int pthread_rwlock_wrlock(pthread_rwlock_t* lock) noexcept {
-  Scheduler* scheduler = Scheduler::OfThisThread();
-  if (scheduler == nullptr) return WEFT_HIDDEN(pthread_rwlock_wrlock)(lock);
+  Scheduler* scheduler = Scheduler::Current();
+  if (scheduler == nullptr) return WEFT_NEXT(pthread_rwlock_wrlock)(lock);
   return Acquire(*scheduler, pthread_rwlock_trywrlock, lock);
 }
 
 int getentropy(void* bytes, size_t size) {
-  Scheduler* scheduler = Scheduler::OfThisThread();
-  if (scheduler == nullptr) return WEFT_HIDDEN(getentropy)(bytes, size);
-  Fill(*scheduler, bytes, size);
+  Scheduler* scheduler = Scheduler::Current();
+  if (scheduler == nullptr) return WEFT_NEXT(getentropy)(bytes, size);
+  FillRandom(*scheduler, bytes, size);
   return 0;
 }
 
 ssize_t getrandom(void* bytes, size_t size, unsigned flags) {
-  Scheduler* scheduler = Scheduler::OfThisThread();
-  if (scheduler == nullptr) return WEFT_HIDDEN(getrandom)(bytes, size, flags);
-  Fill(*scheduler, bytes, size);
+  Scheduler* scheduler = Scheduler::Current();
+  if (scheduler == nullptr) return WEFT_NEXT(getrandom)(bytes, size, flags);
+  FillRandom(*scheduler, bytes, size);
   return static_cast<ssize_t>(size);
 }
 

@@ -18,36 +18,36 @@ using test::kKiB;
 using testing::HasSubstr;
 
 // Part of this traffic completes only because the progress thread polls.
-void Converse() {
+void ExchangeMessages() {
   test::TestRank alice;
   test::TestRank bob;
   const test::Connection connection(alice, bob, 64 * kKiB);
   for (const size_t size : {size_t{8}, 5 * kKiB, 64 * kKiB}) {
-    EXPECT_TRUE(connection.Carries(size, size));
+    EXPECT_TRUE(connection.TryTransfer(size, size));
   }
   void* send = connection.sender->Send(0, 64 * kKiB, 7);
   void* receive = connection.receiver->Post(0, 64 * kKiB);
   std::this_thread::sleep_for(milliseconds(1));
   EXPECT_EQ(connection.receiver->Complete(receive), 64 * kKiB);
   EXPECT_EQ(connection.sender->Complete(send), 64 * kKiB);
-  EXPECT_TRUE(connection.receiver->Holds(0, 64 * kKiB, 7));
+  EXPECT_TRUE(connection.receiver->HasPattern(0, 64 * kKiB, 7));
 }
 
-constexpr RunOptions kRough = {.faults = {.delay = 0.5, .stall = 0.1, .busy = 0.1}};
+constexpr RunOptions kWithDelays = {.faults = {.delay = 0.5, .stall = 0.1, .busy = 0.1}};
 
 // Must be the first test, so that it compares a process's first run with a later one.
 TEST(Replay, ASeedRepeatsItsTraceThroughThePluginAndNoOtherSeedDoes) {
   std::set<uint64_t> traces;
   for (uint64_t seed = 1; seed <= 20; ++seed) {
-    const uint64_t trace = RunSeed(seed, kRough, Converse);
-    EXPECT_EQ(RunSeed(seed, kRough, Converse), trace) << "seed " << seed;
+    const uint64_t trace = RunSeed(seed, kWithDelays, ExchangeMessages);
+    EXPECT_EQ(RunSeed(seed, kWithDelays, ExchangeMessages), trace) << "seed " << seed;
     EXPECT_TRUE(traces.insert(trace).second) << "seed " << seed;
   }
 }
 
 TEST(Replay, ThePluginCarriesItsMessagesWhateverTheSeed) {
-  ForEachSeed(50, kRough, [](uint64_t) {
-    Converse();
+  ForEachSeed(50, kWithDelays, [](uint64_t) {
+    ExchangeMessages();
     EXPECT_THAT(test::TakeWarnings(), testing::IsEmpty());
   });
 }
@@ -59,7 +59,7 @@ TEST(VirtualTime, ANicDrainsAtItsRate) {
     const test::Connection connection(alice, bob, 1000 * kKiB);
     Simulator().SetRate(0, 10'000 * kKiB);
     const Instant start = Clock::now();
-    EXPECT_TRUE(connection.Carries(1000 * kKiB));
+    EXPECT_TRUE(connection.TryTransfer(1000 * kKiB));
     EXPECT_EQ(std::chrono::floor<milliseconds>(Clock::now() - start), milliseconds(100));
   });
 }
@@ -68,7 +68,7 @@ TEST(VirtualTime, AFrozenRankAnswersNothingUntilItThaws) {
   RunSeed(1, {}, [] {
     test::TestRank alice;
     test::TestRank bob;
-    test::Listening listening = bob.Listen();
+    test::ListenResult listening = bob.Listen();
     void* comm = nullptr;
     {
       const Freeze freeze(bob);
@@ -110,7 +110,7 @@ TEST(VirtualTime, TheSeedFixesRandomWordsAndTheTurnsOfThreadsThatContend) {
       std::thread other(work, 1);
       work(0);
       other.join();
-      events.push_back(RandomWord());
+      events.push_back(RandomU64());
     });
     return events;
   };

@@ -24,12 +24,16 @@ void AwaitTurn(Scheduler::Thread& thread) {
 
 // The two random streams differ from each other, and from the provider's for the same seed.
 Scheduler::Scheduler(uint64_t seed, Time step, Time limit)
-    : step_(step), now_(kStart), end_(kStart + limit), timing_(~seed), entropy_(Scramble(~seed)) {
+    : step_(step),
+      now_(kStart),
+      end_(kStart + limit),
+      jitter_rng_(~seed),
+      entropy_rng_(Mix64(~seed)) {
   Check(ThisThread() == nullptr, "virtual time is not switched on twice");
   ThisThread() = &threads_.emplace_back(*this);
   ThisThread()->handle = pthread_self();
   // Pins to one CPU, since switching to a thread on another CPU is slow. New threads inherit this.
-  sched_getaffinity(0, sizeof(usual_processors_), &usual_processors_);
+  sched_getaffinity(0, sizeof(saved_affinity_), &saved_affinity_);
   cpu_set_t here{};
   CPU_SET(static_cast<size_t>(sched_getcpu()), &here);
   sched_setaffinity(0, sizeof(here), &here);
@@ -39,16 +43,16 @@ Scheduler::~Scheduler() {
   const auto detached = [this] { return std::ranges::find(threads_, true, &Thread::detached); };
   while (detached() != threads_.end()) pthread_join(detached()->handle, nullptr);
   Check(threads_.size() == 1, "every thread started in virtual time is joined before that ends");
-  sched_setaffinity(0, sizeof(usual_processors_), &usual_processors_);
+  sched_setaffinity(0, sizeof(saved_affinity_), &saved_affinity_);
   ThisThread() = nullptr;
 }
 
-Scheduler* Scheduler::OfThisThread() {
+Scheduler* Scheduler::Current() {
   return ThisThread() != nullptr ? &ThisThread()->scheduler : nullptr;
 }
 
 Scheduler::Time Scheduler::Jitter() {
-  return Time(1 + timing_.UpTo(2 * static_cast<uint64_t>(step_.count())));
+  return Time(1 + jitter_rng_.UpTo(2 * static_cast<uint64_t>(step_.count())));
 }
 
 void Scheduler::Tick() { Sleep(Time(0)); }
@@ -61,7 +65,7 @@ void Scheduler::AwaitEvent(Time deadline) {
   ThisThread()->awaits_event = false;
 }
 
-void Scheduler::Announce() {
+void Scheduler::NotifyAll() {
   for (Thread& thread : threads_) {
     if (thread.awaits_event) thread.wakes_at = std::min(thread.wakes_at, now_ + Jitter());
   }
@@ -107,12 +111,12 @@ void* Scheduler::Run(void* thread) {
   ThisThread() = nullptr;
   self.finished = true;
   self.wakes_at = kNever;
-  self.scheduler.Announce();
+  self.scheduler.NotifyAll();
   sem_post(&self.scheduler.ChooseNext().turn);
   return result;
 }
 
-void Scheduler::AwaitEnd(pthread_t handle) {
+void Scheduler::AwaitExit(pthread_t handle) {
   const auto thread = std::ranges::find(threads_, handle, &Thread::handle);
   if (thread == threads_.end()) return;
   while (!thread->finished) AwaitEvent(kNever);

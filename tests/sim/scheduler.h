@@ -7,20 +7,20 @@
 #include <chrono>
 #include <list>
 
-#include "core/pinned.h"
-#include "tests/sim/dice.h"
+#include "core/non_movable.h"
+#include "tests/sim/rng.h"
 
 namespace weft::sim {
 
 // A cooperative scheduler that runs one thread at a time, on a virtual clock. Only the running
 // thread may call it, so it needs no lock: each thread switch orders all memory accesses.
-class Scheduler : Pinned {
+class Scheduler : NonMovable {
  public:
   using Time = std::chrono::nanoseconds;
   static constexpr Time kNever = Time::max();
 
-  struct Thread : Pinned {
-    explicit Thread(Scheduler& its_scheduler) : scheduler(its_scheduler) { sem_init(&turn, 0, 0); }
+  struct Thread : NonMovable {
+    explicit Thread(Scheduler& owner) : scheduler(owner) { sem_init(&turn, 0, 0); }
     ~Thread() { sem_destroy(&turn); }
 
     Scheduler& scheduler;
@@ -39,23 +39,23 @@ class Scheduler : Pinned {
   ~Scheduler();
 
   // Returns null on a thread that no scheduler runs.
-  static Scheduler* OfThisThread();
+  static Scheduler* Current();
 
   Time now() const { return now_; }
-  uint64_t RandomWord() { return entropy_.Word(); }
+  uint64_t RandomU64() { return entropy_rng_.Next(); }
 
   // Advances the clock by about one step, and runs any thread whose sleep has ended.
   void Tick();
   void Sleep(Time duration);
   // Returns at the deadline or after the next NotifyAll, whichever is first.
   void AwaitEvent(Time deadline);
-  void Announce();
+  void NotifyAll();
 
   using CreateThread = int(pthread_t*, const pthread_attr_t*, void* (*)(void*), void*);
   int Spawn(CreateThread* create, pthread_t* handle, const pthread_attr_t* attributes,
             void* (*routine)(void*), void* argument);
   // Waits for the thread to finish, so that a real join cannot block on a descheduled thread.
-  void AwaitEnd(pthread_t handle);
+  void AwaitExit(pthread_t handle);
   // The destructor then joins the thread. Returns false if this scheduler does not run it.
   bool Detach(pthread_t handle);
 
@@ -69,10 +69,10 @@ class Scheduler : Pinned {
   const Time step_;
   Time now_;
   const Time end_;
-  Dice timing_;
-  Dice entropy_;
+  Rng jitter_rng_;
+  Rng entropy_rng_;
   std::list<Thread> threads_;
-  cpu_set_t usual_processors_{};
+  cpu_set_t saved_affinity_{};
 };
 
 }  // namespace weft::sim

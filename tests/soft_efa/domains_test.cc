@@ -4,7 +4,7 @@
 #include <thread>
 #include <vector>
 
-#include "fabric/objects.h"
+#include "fabric/ofi/objects.h"
 #include "tests/support/must.h"
 
 namespace weft::soft_efa {
@@ -35,7 +35,7 @@ TEST(Domains, OpenAndCloseOnSeveralThreadsAtOnce) {
                                                      .fabric_attr = &fabric}));
   ASSERT_NE(nic, nullptr);
 
-  std::barrier together(kThreads);
+  std::barrier barrier(kThreads);
   std::vector<std::jthread> threads;
   threads.reserve(kThreads);
   for (int thread = 0; thread < kThreads; ++thread) {
@@ -44,12 +44,12 @@ TEST(Domains, OpenAndCloseOnSeveralThreadsAtOnce) {
         std::vector<fabric::DomainObjects> opened;
         while (opened.size() < kDomainsPerRound) {
           opened.push_back(Must(fabric::DomainObjects::Open(library, *nic, 16, FI_CQ_FORMAT_DATA)));
-          opened.back().queue.reset();
+          opened.back().cq.reset();
           // So that neighbours in the list belong to different threads.
-          together.arrive_and_wait();
+          barrier.arrive_and_wait();
         }
         for (fabric::DomainObjects& objects : opened) {
-          together.arrive_and_wait();
+          barrier.arrive_and_wait();
           objects.domain.reset();
         }
       }

@@ -10,69 +10,69 @@
 
 namespace weft::soft_efa {
 
-inline constexpr uint32_t kLargestSend = 8928;
-inline constexpr uint32_t kLargestRdma = 1U << 30;
-inline constexpr uint32_t kInlineBytes = 32;
-inline constexpr uint32_t kMostSends = 4096;
-inline constexpr uint32_t kMostReceiveParts = 32768;
-inline constexpr uint32_t kPartsPerSend = 2;
-inline constexpr uint32_t kPartsPerReceive = 3;
-inline constexpr uint32_t kMostCompletions = 32768;
-inline constexpr uint32_t kMostRegions = 1U << 18;
-inline constexpr uint16_t kNoHandle = 0xffff;
-inline constexpr uint32_t kRetryForEver = 7;
+inline constexpr uint32_t kMaxSendSize = 8928;
+inline constexpr uint32_t kMaxRdmaSize = 1U << 30;
+inline constexpr uint32_t kMaxInlineSize = 32;
+inline constexpr uint32_t kMaxSqDepth = 4096;
+inline constexpr uint32_t kMaxRqDepth = 32768;
+inline constexpr uint32_t kMaxSendSges = 2;
+inline constexpr uint32_t kMaxRecvSges = 3;
+inline constexpr uint32_t kMaxCqDepth = 32768;
+inline constexpr uint32_t kMaxMrs = 1U << 18;
+inline constexpr uint16_t kNoAh = 0xffff;
+inline constexpr uint32_t kInfiniteRnrRetries = 7;
 
-enum class Kind : uint8_t { kSend = 0, kRead = 1, kWrite = 2 };
-enum class Side : uint8_t { kNone = 0, kSend = 1, kReceive = 2 };
+enum class OpType : uint8_t { kSend = 0, kRead = 1, kWrite = 2 };
+enum class QueueType : uint8_t { kNone = 0, kSend = 1, kReceive = 2 };
 
 // A completion's vendor code.
-enum class Outcome : uint8_t {
-  kDone = 0,
+enum class CompletionStatus : uint8_t {
+  kSuccess = 0,
   kFlushed = 1,
   kUnsupported = 3,
-  kBadHandle = 4,
+  kBadAh = 4,
   kBadLocalKey = 5,
   kTooLong = 6,
   kBadRemoteKey = 7,
   kNoSuchQueuePair = 9,
-  kNoReceive = 10,
+  kReceiverNotReady = 10,
   kReceiveTooShort = 11,
-  kStoppedAnswering = 13,
+  kUnresponsiveRemote = 13,
   kUnknownPeer = 14,
-  kNeverAnswered = 15,
+  kUnreachableRemote = 15,
   kFeatureMismatch = 18,
 };
 
 // A scatter-gather element.
-struct Part {
+struct Sge {
   uint32_t length;
   uint32_t key;
   uint64_t address;
 };
 
-struct SendEntry {
+struct SendWqe {
   uint16_t id;
-  Kind kind : 4;
+  OpType op_type : 4;
   bool has_immediate : 1;
   bool is_inline : 1;
   uint8_t framing;
-  uint16_t queue_pair;
+  uint16_t dest_qp_num;
   // The number of bytes if inline, and otherwise of SGEs.
   uint16_t count;
   uint32_t immediate;
-  uint16_t handle;
+  uint16_t ah;
   uint16_t hints;
-  uint32_t queue_key;
+  uint32_t qkey;
   std::array<std::byte, 12> unused;
   union {
     // A read or write has the remote SGE first, and then the local SGE.
-    std::array<Part, kPartsPerSend> parts;
-    std::array<std::byte, kInlineBytes> bytes;
+    std::array<Sge, kMaxSendSges> sges;
+    std::array<std::byte, kMaxInlineSize> bytes;
   };
 };
-static_assert(sizeof(SendEntry) == 64);
+static_assert(sizeof(SendWqe) == 64);
 
-struct ReceiveEntry {
+struct RecvWqe {
   static constexpr uint32_t kKeyMask = (1U << 24) - 1;
 
   uint64_t address;
@@ -80,65 +80,63 @@ struct ReceiveEntry {
   uint16_t length;
   uint32_t key : 24, : 6, first : 1, last : 1;
 };
-static_assert(sizeof(ReceiveEntry) == 16);
+static_assert(sizeof(RecvWqe) == 16);
 
 using Gid = std::array<uint8_t, 16>;
 
-struct Completion {
+struct Cqe {
   struct alignas(4) Head {
     uint16_t id;
-    Outcome outcome;
+    CompletionStatus status;
     bool phase : 1;
-    Side side : 2;
+    QueueType queue_type : 2;
     bool has_immediate : 1;
-    Kind kind : 3;
+    OpType op_type : 3;
     bool unsolicited : 1;
   };
 
   // The device stores the head last, and atomically.
   Head head;
-  uint16_t queue_pair;
+  uint16_t qp_num;
   uint16_t length;
-  uint16_t handle;
-  uint16_t source_queue_pair;
+  uint16_t ah;
+  uint16_t src_qp_num;
   uint32_t immediate;
   union {
-    uint16_t length_above_16_bits;
-    Gid source;
+    uint16_t length_hi;
+    Gid src_gid;
   };
 };
-static_assert(sizeof(Completion) == 32);
+static_assert(sizeof(Cqe) == 32);
 
 // The first page of each queue's shared mapping.
 struct alignas(4096) Doorbells {
   // A queue pair's producer counters. Only the low 16 bits count.
-  std::atomic<uint32_t> sent;
-  std::atomic<uint32_t> received;
+  std::atomic<uint32_t> sq_posted;
+  std::atomic<uint32_t> rq_posted;
   // A CQ's consumer counter. libfabric does not update it when it reads the CQ directly.
-  std::atomic<uint32_t> consumed;
+  std::atomic<uint32_t> cq_consumed;
   std::atomic<bool> read_directly;
 };
 
-struct QueuePairShape {
+struct QueuePairLayout {
   size_t Bytes() const {
-    return sizeof(Doorbells) + sends * sizeof(SendEntry) + receive_parts * sizeof(ReceiveEntry);
+    return sizeof(Doorbells) + sq_depth * sizeof(SendWqe) + rq_depth * sizeof(RecvWqe);
   }
-  static SendEntry* Sends(Doorbells* start) { return reinterpret_cast<SendEntry*>(start + 1); }
-  ReceiveEntry* Receives(Doorbells* start) const {
-    return reinterpret_cast<ReceiveEntry*>(Sends(start) + sends);
+  static SendWqe* SendQueue(Doorbells* start) { return reinterpret_cast<SendWqe*>(start + 1); }
+  RecvWqe* RecvQueue(Doorbells* start) const {
+    return reinterpret_cast<RecvWqe*>(SendQueue(start) + sq_depth);
   }
 
-  uint32_t sends;
-  uint32_t receive_parts;
+  uint32_t sq_depth;
+  uint32_t rq_depth;
 };
 
 inline size_t CompletionQueueBytes(uint32_t entries) {
-  return sizeof(Doorbells) + entries * sizeof(Completion);
+  return sizeof(Doorbells) + entries * sizeof(Cqe);
 }
 
-inline Completion* Completions(Doorbells* start) {
-  return reinterpret_cast<Completion*>(start + 1);
-}
+inline Cqe* CqEntries(Doorbells* start) { return reinterpret_cast<Cqe*>(start + 1); }
 
 // The phase bit of the CQE with this index. It flips each time the CQ wraps, marking new entries.
 inline bool PhaseOf(uint32_t index, uint32_t entries) { return index / entries % 2 == 0; }

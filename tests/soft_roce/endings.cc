@@ -13,8 +13,8 @@
 namespace weft::test {
 namespace {
 
-using driver::Line;
-using Ends = std::vector<std::unique_ptr<End>>;
+using driver::BootstrapSocket;
+using TestComms = std::vector<std::unique_ptr<TestComm>>;
 
 constexpr size_t kSmall = 64;
 // Above the eager limit, so an abort catches the rendezvous at one of several stages.
@@ -28,9 +28,9 @@ struct Options {
 };
 
 // Returns the send comms to all other ranks, followed by the receive comms from them.
-Ends ConnectAll(const Options& options, TestRank& rank, Line& parent) {
+TestComms ConnectAll(const Options& options, TestRank& rank, BootstrapSocket& parent) {
   const size_t peers = options.ranks - 1;
-  std::vector<Listening> listeners;
+  std::vector<ListenResult> listeners;
   listeners.reserve(peers);
   while (listeners.size() < peers) {
     Must(parent.Write(listeners.emplace_back(rank.Listen()).handle));
@@ -46,26 +46,27 @@ Ends ConnectAll(const Options& options, TestRank& rank, Line& parent) {
     }
     return std::ranges::count(comms, nullptr) == 0;
   });
-  for (const Listening& listening : listeners) Must(rank.plugin().CloseListen(listening.listener));
-  Ends ends;
+  for (const ListenResult& listening : listeners)
+    Must(rank.plugin().CloseListen(listening.listener));
+  TestComms ends;
   for (void* comm : comms) {
-    ends.push_back(rank.Adopt(comm, ends.size() < peers, options.abort ? kLarge : kSmall));
+    ends.push_back(rank.WrapComm(comm, ends.size() < peers, options.abort ? kLarge : kSmall));
   }
   return ends;
 }
 
-void ExchangeMessages(const Ends& ends, uint64_t seed) {
+void ExchangeMessages(const TestComms& ends, uint64_t seed) {
   std::vector<void*> requests;
   for (const auto& end : ends) {
     requests.push_back(end->sending() ? end->Send(0, kSmall, seed) : end->Post(0, kSmall));
   }
   for (size_t i = 0; i < ends.size(); ++i) {
     EXPECT_EQ(ends[i]->Complete(requests[i]), kSmall);
-    EXPECT_TRUE(ends[i]->Holds(0, kSmall, seed));
+    EXPECT_TRUE(ends[i]->HasPattern(0, kSmall, seed));
   }
 }
 
-void LeaveRequestsInFlight(const Ends& ends) {
+void LeaveRequestsInFlight(const TestComms& ends) {
   for (size_t i = 0; i < kInFlight; ++i) {
     for (const auto& end : ends) {
       void* request = nullptr;
@@ -77,65 +78,65 @@ void LeaveRequestsInFlight(const Ends& ends) {
   }
 }
 
-void RunRank(const Options& options, Line& parent) {
+void RunRank(const Options& options, BootstrapSocket& parent) {
   for (size_t cycle = 1; cycle <= options.cycles; ++cycle) {
     {
       TestRank rank;
-      const Ends ends = ConnectAll(options, rank, parent);
+      const TestComms ends = ConnectAll(options, rank, parent);
       ExchangeMessages(ends, cycle);
-      Must(parent.Meet());
+      Must(parent.Barrier());
       if (options.abort) LeaveRequestsInFlight(ends);
     }
     const std::vector<std::string> warnings = TakeWarnings();
     EXPECT_TRUE(options.abort || warnings.empty()) << testing::PrintToString(warnings);
     if (testing::Test::HasFailure()) return;
-    Must(parent.Meet());
+    Must(parent.Barrier());
   }
 }
 
 // Rank r's listener i is for rank r + 1 + i, round the ring.
-void PassHandles(std::vector<Remote>& ranks) {
+void ExchangeHandles(std::vector<ChildTest>& ranks) {
   const size_t count = ranks.size();
   std::vector<std::vector<Handle>> handles(count);
   for (size_t from = 0; from < count; ++from) {
     for (size_t i = 1; i < count; ++i) {
-      handles[(from + i) % count].push_back(Must(ranks[from].line.Read<Handle>()));
+      handles[(from + i) % count].push_back(Must(ranks[from].socket.Read<Handle>()));
     }
   }
-  for (size_t to = 0; to < count; ++to) Must(ranks[to].line.WriteAll(handles[to]));
+  for (size_t to = 0; to < count; ++to) Must(ranks[to].socket.WriteAll(handles[to]));
 }
 
-void ReleaseTogether(std::vector<Remote>& ranks) {
-  for (const Remote& rank : ranks) rank.line.HasInputWithin(kForever);
-  for (Remote& rank : ranks) Must(rank.line.Meet());
+void ReleaseTogether(std::vector<ChildTest>& ranks) {
+  for (const ChildTest& rank : ranks) rank.socket.WaitReadable(kHangTimeout);
+  for (ChildTest& rank : ranks) Must(rank.socket.Barrier());
 }
 
-void ReportDeaths(std::vector<Remote>& ranks) {
+void ReportDeaths(std::vector<ChildTest>& ranks) {
   for (size_t i = 0; i < ranks.size(); ++i) {
-    if (ranks[i].child.process() == 0 || !ranks[i].line.hung_up()) continue;
-    absl::PrintF("rank %d: %s\n", i, ErrorOf(ranks[i].child.Await(kForever)));
+    if (ranks[i].child.pid() == 0 || !ranks[i].socket.peer_closed()) continue;
+    absl::PrintF("rank %d: %s\n", i, ErrorOf(ranks[i].child.Await(kHangTimeout)));
   }
 }
 
 bool RunJob(const Options& options) {
-  std::vector<Remote> ranks;
+  std::vector<ChildTest> ranks;
   ranks.reserve(options.ranks);
   while (ranks.size() < options.ranks) {
-    ranks.push_back(Remote::Start([&](Line& parent) { RunRank(options, parent); }));
+    ranks.push_back(ChildTest::Start([&](BootstrapSocket& parent) { RunRank(options, parent); }));
   }
   const Instant start = Clock::now();
   size_t endings = 0;
   bool passed = true;
   try {
     for (size_t cycle = 0; cycle < options.cycles; ++cycle) {
-      PassHandles(ranks);
+      ExchangeHandles(ranks);
       ReleaseTogether(ranks);
-      for (Remote& rank : ranks) {
-        Must(rank.line.Meet());
+      for (ChildTest& rank : ranks) {
+        Must(rank.socket.Barrier());
         ++endings;
       }
     }
-    for (Remote& rank : ranks) rank.Finish();
+    for (ChildTest& rank : ranks) rank.Finish();
   } catch (const std::exception& error) {
     absl::PrintF("%s\n", error.what());
     ReportDeaths(ranks);

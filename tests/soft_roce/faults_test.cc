@@ -7,7 +7,7 @@ namespace weft::test {
 namespace {
 
 // Saturates the emulated machine, so that a write is always in flight.
-constexpr Traffic kBusy = {.large = 256 * kKiB, .large_every = 2, .spacing = {}};
+constexpr TrafficPattern kBusy = {.large = 256 * kKiB, .large_every = 2, .spacing = {}};
 
 std::string RailTo(const Job& job, size_t rank, size_t rail) {
   return absl::StrCat("rail ", NicOf(rank, rail), " to ", job.NameOf(1 - rank));
@@ -23,7 +23,7 @@ void AwaitPayloadOn(Job& job, size_t rail) {
 }
 
 // Waits until a wire's queue pairs have used up their retries, and failed.
-void OutlastRetries() { sleep_for(seconds(8)); }
+void WaitOutRetries() { sleep_for(seconds(8)); }
 
 using CutRail = testing::TestWithParam<size_t>;
 
@@ -34,9 +34,9 @@ TEST_P(CutRail, TrafficMovesAndReturns) {
   AwaitPayloadOn(job, rail);
   {
     const CutWire cut(rail);
-    for (const size_t rank : {0U, 1U}) job.AwaitWarning(rank, RailTo(job, rank, rail) + " is out");
+    for (const size_t rank : {0U, 1U}) job.AwaitWarning(rank, RailTo(job, rank, rail) + " is down");
     AwaitPayloadOn(job, 1 - rail);
-    OutlastRetries();
+    WaitOutRetries();
   }
   for (const size_t rank : {0U, 1U}) {
     job.AwaitWarning(rank, RailTo(job, rank, rail) + " is back in use");
@@ -72,14 +72,14 @@ class InMidTransfer : public testing::TestWithParam<std::string> {
 using Abort = InMidTransfer;
 
 TEST_P(Abort, IsPromptAndThePeerIsTold) {
-  EXPECT_LT(Seconds(job.Leave(1)), kTimeToAbort);
+  EXPECT_LT(Seconds(job.AbortAndExit(1)), kMaxAbortSeconds);
   ExpectRankZeroToFail();
-  EXPECT_LT(Seconds(job.Leave(0)), kTimeToAbort);
+  EXPECT_LT(Seconds(job.AbortAndExit(0)), kMaxAbortSeconds);
 }
 
 TEST_P(Abort, IsPromptWithAllWiresCut) {
   const std::array cuts = {CutWire(0), CutWire(1)};
-  for (const size_t rank : {0U, 1U}) EXPECT_LT(Seconds(job.Leave(rank)), kTimeToAbort);
+  for (const size_t rank : {0U, 1U}) EXPECT_LT(Seconds(job.AbortAndExit(rank)), kMaxAbortSeconds);
 }
 
 struct KilledPeer : InMidTransfer {
@@ -89,7 +89,7 @@ struct KilledPeer : InMidTransfer {
 TEST_P(KilledPeer, FailsSendsAndReceivesAndIsNamed) {
   job.Kill(1);
   ExpectRankZeroToFail();
-  EXPECT_LT(Seconds(job.Leave(0)), kTimeToAbort);
+  EXPECT_LT(Seconds(job.AbortAndExit(0)), kMaxAbortSeconds);
   for (const char* call : {": send to", ": receive from"}) {
     EXPECT_THAT(job.Warnings(0, call), OneWarningWith("the peer is lost", job.NameOf(1)));
   }

@@ -13,15 +13,15 @@
 namespace weft::test {
 namespace {
 
-const char* EndOf(size_t rank) { return rank == 0 ? "a" : "b"; }
-std::string InterfaceOf(size_t rank, size_t rail) { return absl::StrCat(EndOf(rank), rail); }
+const char* WireEndOf(size_t rank) { return rank == 0 ? "a" : "b"; }
+std::string InterfaceOf(size_t rank, size_t rail) { return absl::StrCat(WireEndOf(rank), rail); }
 
 absl::Status RunNft(const std::string& commands) {
-  WEFT_ASSIGN_OR_RETURN(driver::Child nft, driver::Child::Fork([&] {
+  WEFT_ASSIGN_OR_RETURN(driver::ChildProcess nft, driver::ChildProcess::Fork([&] {
                           execlp("nft", "nft", commands.c_str(), nullptr);
                           return absl::ErrnoToStatus(errno, "nft");
                         }));
-  return Annotate(commands, nft.Await(kForever));
+  return Annotate(commands, nft.Await(kHangTimeout));
 }
 
 void EnterHost(size_t rank) {
@@ -29,7 +29,7 @@ void EnterHost(size_t rank) {
   if (unshare(CLONE_NEWUTS) != 0 || sethostname(name.data(), name.size()) != 0) {
     Must(absl::ErrnoToStatus(errno, "naming the host"));
   }
-  setenv("FI_VERBS_IFACE", EndOf(rank), 1);  // NOLINT(concurrency-mt-unsafe): one thread so far
+  setenv("FI_VERBS_IFACE", WireEndOf(rank), 1);  // NOLINT(concurrency-mt-unsafe): one thread so far
 }
 
 }  // namespace

@@ -17,7 +17,7 @@ std::string NicOf(size_t rank, size_t rail);
 uint64_t BytesSent(size_t rank, size_t rail);
 
 // While this object lives, the wire silently drops all packets in both directions.
-class CutWire : Pinned {
+class CutWire : NonMovable {
  public:
   explicit CutWire(size_t rail);
   ~CutWire();

@@ -11,52 +11,53 @@ namespace weft::test {
 namespace {
 
 constexpr size_t kRanks = 4;
-constexpr size_t kLate = 2;
+constexpr size_t kLateRank = 2;
 
 // Passes one message around a ring. The late rank sends first, once the parent releases it.
-void PassOn(size_t rank, driver::Line& parent) {
-  const ScopedVariable own_rank("RANK", absl::StrCat(rank).c_str());
+void RunRingRank(size_t rank, driver::BootstrapSocket& parent) {
+  const ScopedEnv own_rank("RANK", absl::StrCat(rank).c_str());
   TestRank self;
-  const Listening listening = self.Listen();
+  const ListenResult listening = self.Listen();
   Must(parent.Write(listening.handle));
   const auto next = self.Connect(Must(parent.Read<Handle>()), kMiB);
   const auto previous = self.Accept(listening, kMiB);
-  if (rank == kLate) {
-    Must(parent.Meet());
+  if (rank == kLateRank) {
+    Must(parent.Barrier());
     next->Complete(next->Send(0, kMiB, 1));
   }
   previous->Complete(previous->Post(0, kMiB));
-  if (rank != kLate) next->Complete(next->Send(0, kMiB, 1));
+  if (rank != kLateRank) next->Complete(next->Send(0, kMiB, 1));
 }
 
 class LiveJob : public testing::TestWithParam<const char*> {
  protected:
   void AwaitFinding(std::string_view kind) const {
     Eventually([&] {
-      absl::StatusOr<status::Job> job = status::Job::Read(options.folder);
+      absl::StatusOr<status::Job> job = status::Job::Read(options.directory);
       if (!job.ok()) return false;
       const status::Report report(*std::move(job), 0.3, {});
       if (report.findings.size() != 1) return false;
       const status::Finding& finding = report.findings.front();
       return NameOf(finding.kind) == kind && finding.affected == kRanks - 1 &&
-             finding.process != nullptr && finding.process->rank == absl::StrCat(kLate);
+             finding.process != nullptr && finding.process->rank == absl::StrCat(kLateRank);
     });
   }
 
-  const status::Options options{.folder = absl::StrCat(testing::TempDir(), "/", GetParam())};
+  const status::Options options{.directory = absl::StrCat(testing::TempDir(), "/", GetParam())};
 };
 
 TEST_P(LiveJob, TheRankThatIsLateAndThenStoppedIsNamed) {
-  const ScopedVariable protocol("WEFT_PROTOCOL", GetParam());
-  const ScopedVariable folder("WEFT_METRICS_DIR", options.folder.c_str());
-  const ScopedVariable interval("WEFT_METRICS_INTERVAL", "100ms");
-  std::vector<Remote> ranks;
+  const ScopedEnv protocol("WEFT_PROTOCOL", GetParam());
+  const ScopedEnv folder("WEFT_METRICS_DIR", options.directory.c_str());
+  const ScopedEnv interval("WEFT_METRICS_INTERVAL", "100ms");
+  std::vector<ChildTest> ranks;
   ranks.reserve(kRanks);
   for (size_t rank = 0; rank < kRanks; ++rank) {
-    ranks.push_back(Remote::Start([rank](driver::Line& parent) { PassOn(rank, parent); }));
+    ranks.push_back(
+        ChildTest::Start([rank](driver::BootstrapSocket& parent) { RunRingRank(rank, parent); }));
   }
   for (size_t rank = 0; rank < kRanks; ++rank) {
-    Must(ranks[rank].line.Write(Must(ranks[(rank + 1) % kRanks].line.Read<Handle>())));
+    Must(ranks[rank].socket.Write(Must(ranks[(rank + 1) % kRanks].socket.Read<Handle>())));
   }
   AwaitFinding("late");
 
@@ -66,13 +67,13 @@ TEST_P(LiveJob, TheRankThatIsLateAndThenStoppedIsNamed) {
   for (std::string path; std::getline(traces, path);) written += std::filesystem::exists(path);
   EXPECT_EQ(written, kRanks);
 
-  ranks[kLate].Freeze();
+  ranks[kLateRank].Freeze();
   AwaitFinding("silent");
-  ranks[kLate].Thaw();
-  Must(ranks[kLate].line.Meet());
-  for (Remote& rank : ranks) rank.Finish();
+  ranks[kLateRank].Thaw();
+  Must(ranks[kLateRank].socket.Barrier());
+  for (ChildTest& rank : ranks) rank.Finish();
 
-  const status::Report report(Must(status::Job::Read(options.folder)), 0.3, {});
+  const status::Report report(Must(status::Job::Read(options.directory)), 0.3, {});
   EXPECT_THAT(report.findings, testing::IsEmpty());
   ASSERT_EQ(report.shown.size(), kRanks);
   for (const status::Process& process : report.job.processes()) {

@@ -15,8 +15,8 @@ FakeDomain::FakeDomain(int mode, size_t key_bytes)
     : mode_(mode), key_bytes_(key_bytes), library_(TestLibrary()) {
   fi_domain_attr attributes{};
   attributes.mr_key_size = key_bytes;
-  keys_ = std::make_unique<IdPool>(fabric::Registrar::KeyBits(attributes));
-  registrar_ = std::make_unique<fabric::Registrar>(library_, mode, domain_, *keys_, endpoint_);
+  keys_ = std::make_unique<IdPool>(fabric::MrRegistrar::KeyBits(attributes));
+  registrar_ = std::make_unique<fabric::MrRegistrar>(library_, mode, domain_, *keys_, endpoint_);
 }
 
 size_t FakeDomain::open_regions() {
@@ -24,9 +24,9 @@ size_t FakeDomain::open_regions() {
   return regions_.size();
 }
 
-size_t FakeDomain::regions_ever() {
+size_t FakeDomain::total_regions() {
   const std::lock_guard guard(mutex_);
-  return regions_ever_;
+  return total_regions_;
 }
 
 std::span<std::byte> FakeDomain::RangeOf(const fabric::MemoryRegion& region) {
@@ -42,8 +42,8 @@ size_t FakeDomain::SerialOf(const fabric::MemoryRegion& region) {
 int FakeDomain::Register(fid* domain, const fi_mr_attr* attributes, uint64_t, fid_mr** out) {
   FakeDomain& self = Of(domain);
   const std::lock_guard guard(self.mutex_);
-  if (self.Fails("register")) return -FI_ENOMEM;
-  uint64_t key = 0xfeed00000000 + self.regions_ever_;
+  if (self.ShouldFail("register")) return -FI_ENOMEM;
+  uint64_t key = 0xfeed00000000 + self.total_regions_;
   if ((self.mode_ & FI_MR_PROV_KEY) == 0) {
     key = attributes->requested_key;
     EXPECT_TRUE(self.key_bytes_ == 8 || key >> (8 * self.key_bytes_) == 0) << "too wide a key";
@@ -53,7 +53,7 @@ int FakeDomain::Register(fid* domain, const fi_mr_attr* attributes, uint64_t, fi
   auto region = std::make_unique<Region>(
       Region{.object = {.fid = {.context = &self, .ops = &self.region_calls_}},
              .range = {static_cast<std::byte*>(range.iov_base), range.iov_len},
-             .serial = ++self.regions_ever_,
+             .serial = ++self.total_regions_,
              .key = key});
   region->object.mem_desc = region.get();
   region->object.key = (self.mode_ & FI_MR_ENDPOINT) != 0 ? FI_KEY_NOTAVAIL : key;
@@ -67,7 +67,7 @@ int FakeDomain::Bind(fid* region, fid* endpoint, uint64_t) {
   const std::lock_guard guard(self.mutex_);
   EXPECT_NE(self.mode_ & FI_MR_ENDPOINT, 0);
   EXPECT_EQ(endpoint, &self.endpoint_.fid);
-  if (self.Fails("bind")) return -FI_EINVAL;
+  if (self.ShouldFail("bind")) return -FI_EINVAL;
   self.regions_.at(region)->bound = true;
   return 0;
 }
@@ -78,7 +78,7 @@ int FakeDomain::Enable(fid* region, int command, void*) {
   Region& enabled = *self.regions_.at(region);
   EXPECT_EQ(command, FI_ENABLE);
   EXPECT_TRUE(enabled.bound);
-  if (self.Fails("enable")) return -FI_EINVAL;
+  if (self.ShouldFail("enable")) return -FI_EINVAL;
   enabled.object.key = enabled.key;
   return 0;
 }
@@ -87,10 +87,10 @@ int FakeDomain::Close(fid* region) {
   FakeDomain& self = Of(region);
   const std::lock_guard guard(self.mutex_);
   EXPECT_EQ(self.regions_.erase(region), 1);
-  return self.Fails("close") ? -FI_EBUSY : 0;
+  return self.ShouldFail("close") ? -FI_EBUSY : 0;
 }
 
-bool FakeDomain::Fails(std::string_view call) {
+bool FakeDomain::ShouldFail(std::string_view call) {
   if (failing_ != call) return false;
   failing_.clear();
   return true;

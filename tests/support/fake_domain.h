@@ -8,20 +8,20 @@
 #include <span>
 #include <string>
 
-#include "fabric/registrar.h"
+#include "fabric/ofi/mr_registrar.h"
 
 namespace weft::test {
 
 // Just enough of a provider to register memory, in any mode. It fails the test on a call that the
 // mode forbids.
-class FakeDomain : Pinned {
+class FakeDomain : NonMovable {
  public:
   explicit FakeDomain(int mode, size_t key_bytes = 4);
 
-  fabric::Registrar& registrar() { return *registrar_; }
+  fabric::MrRegistrar& registrar() { return *registrar_; }
 
   size_t open_regions();
-  size_t regions_ever();
+  size_t total_regions();
   // The range that was passed to the provider for this MR.
   std::span<std::byte> RangeOf(const fabric::MemoryRegion& region);
   // 1 for the first region opened, and so on.
@@ -43,7 +43,7 @@ class FakeDomain : Pinned {
   static int Bind(fid* region, fid* endpoint, uint64_t);
   static int Enable(fid* region, int command, void*);
   static int Close(fid* region);
-  bool Fails(std::string_view call);
+  bool ShouldFail(std::string_view call);
 
   const int mode_;
   const size_t key_bytes_;
@@ -55,10 +55,10 @@ class FakeDomain : Pinned {
 
   std::mutex mutex_;
   std::map<const void*, std::unique_ptr<Region>> regions_;
-  size_t regions_ever_ = 0;
+  size_t total_regions_ = 0;
   std::string failing_;
   std::unique_ptr<IdPool> keys_;
-  std::unique_ptr<fabric::Registrar> registrar_;
+  std::unique_ptr<fabric::MrRegistrar> registrar_;
 };
 
 // The libfabric that this test was told to run on.

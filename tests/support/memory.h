@@ -1,6 +1,6 @@
 #pragma once
 
-#include "cli/check/harness/block.h"
+#include "cli/check/harness/test_buffer.h"
 
 namespace weft::test {
 
@@ -8,17 +8,17 @@ namespace weft::test {
 enum class Memory { kHost, kGpu, kDmaBuf };
 
 // Zeroed host pages, or GPU pages of the fake CUDA driver, which must be loaded before init.
-class Block final : public check::Block {
+class MemoryBuffer final : public check::TestBuffer {
  public:
-  Block(size_t size, Memory memory, int gpu = 0);
-  ~Block() override;
+  MemoryBuffer(size_t size, Memory memory, int gpu = 0);
+  ~MemoryBuffer() override;
 
   Memory memory() const { return memory_; }
 
   // A dma-buf's descriptor is closed on return, as NCCL does.
   nccl::Result Register(driver::Plugin& plugin, void* comm, size_t offset, size_t size,
                         void** handle) const override;
-  using check::Block::Register;
+  using check::TestBuffer::Register;
 
  private:
   const Memory memory_;

@@ -11,14 +11,14 @@
 namespace weft::test {
 
 void Eventually(absl::FunctionRef<bool()> condition, std::source_location where) {
-  for (const Instant deadline = Clock::now() + kForever; !condition(); sched_yield()) {
+  for (const Instant deadline = Clock::now() + kHangTimeout; !condition(); sched_yield()) {
     if (Clock::now() > deadline) Must(absl::DeadlineExceededError("it never happened"), where);
   }
 }
 
-Remote Remote::Start(absl::FunctionRef<void(driver::Line& parent)> body) {
-  auto ends = Must(driver::Line::Pair(kForever));
-  driver::Child child = Must(driver::Child::Fork([&]() -> absl::Status {
+ChildTest ChildTest::Start(absl::FunctionRef<void(driver::BootstrapSocket& parent)> body) {
+  auto ends = Must(driver::BootstrapSocket::CreatePair(kHangTimeout));
+  driver::ChildProcess child = Must(driver::ChildProcess::Fork([&]() -> absl::Status {
     try {
       body(ends.second);
     } catch (const std::exception& error) {
@@ -29,38 +29,38 @@ Remote Remote::Start(absl::FunctionRef<void(driver::Line& parent)> body) {
   return {std::move(child), std::move(ends.first)};
 }
 
-void Remote::Finish() { Must(child.Await(2 * kForever)); }
+void ChildTest::Finish() { Must(child.Await(2 * kHangTimeout)); }
 
-void Remote::Freeze() {
-  kill(child.process(), SIGSTOP);
-  waitpid(child.process(), nullptr, WUNTRACED);
+void ChildTest::Freeze() {
+  kill(child.pid(), SIGSTOP);
+  waitpid(child.pid(), nullptr, WUNTRACED);
 }
 
-void Remote::Thaw() { kill(child.process(), SIGCONT); }
+void ChildTest::Thaw() { kill(child.pid(), SIGCONT); }
 
-void Remote::Kill() {
-  kill(child.process(), SIGKILL);
-  child.Await(kForever).IgnoreError();
+void ChildTest::Kill() {
+  kill(child.pid(), SIGKILL);
+  child.Await(kHangTimeout).IgnoreError();
 }
 
-void InChild(absl::FunctionRef<void()> body) {
-  Remote::Start([body](driver::Line&) { body(); }).Finish();
+void RunInChild(absl::FunctionRef<void()> body) {
+  ChildTest::Start([body](driver::BootstrapSocket&) { body(); }).Finish();
 }
 
 // NOLINTBEGIN(concurrency-mt-unsafe)
-bool IsSetTo(const char* variable, std::string_view value) {
+bool EnvEquals(const char* variable, std::string_view value) {
   const char* found = std::getenv(variable);  // NOLINT(concurrency-mt-unsafe): no thread sets any
   return found != nullptr && found == value;
 }
 
-ScopedVariable::ScopedVariable(const char* name, const char* value) : name_(name) {
-  if (const char* before = std::getenv(name)) before_ = before;
+ScopedEnv::ScopedEnv(const char* name, const char* value) : name_(name) {
+  if (const char* previous = std::getenv(name)) previous_ = previous;
   setenv(name, value, 1);
 }
 
-ScopedVariable::~ScopedVariable() {
-  if (before_) {
-    setenv(name_, before_->c_str(), 1);
+ScopedEnv::~ScopedEnv() {
+  if (previous_) {
+    setenv(name_, previous_->c_str(), 1);
   } else {
     unsetenv(name_);
   }

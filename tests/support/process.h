@@ -6,22 +6,22 @@
 #include <string>
 
 #include "absl/functional/function_ref.h"
-#include "cli/driver/child.h"
-#include "cli/driver/line.h"
+#include "cli/driver/bootstrap_socket.h"
+#include "cli/driver/child_process.h"
 
 namespace weft::test {
 
 // Only turns a hang into a failure. No wait is expected to come near it.
-inline constexpr Duration kForever = std::chrono::seconds(60);
+inline constexpr Duration kHangTimeout = std::chrono::seconds(60);
 
 // Polls `condition` until it holds. Ends the test after kHangTimeout.
 void Eventually(absl::FunctionRef<bool()> condition,
                 std::source_location where = std::source_location::current());
 
 // Part of a test that runs in a child process. Its failed expectations make Finish fail.
-struct Remote {
+struct ChildTest {
   // Forks. Call it before this process has a second thread, unless that is what the test is about.
-  static Remote Start(absl::FunctionRef<void(driver::Line& parent)> body);
+  static ChildTest Start(absl::FunctionRef<void(driver::BootstrapSocket& parent)> body);
 
   void Finish();
   // Sends SIGSTOP, and returns once every thread of the child has stopped.
@@ -30,25 +30,25 @@ struct Remote {
   // Sends SIGKILL and waits. Unlike the destructor, this lets no signal handler run.
   void Kill();
 
-  driver::Child child;
-  driver::Line line;
+  driver::ChildProcess child;
+  driver::BootstrapSocket socket;
 };
 
 // For a test that changes its process irreversibly.
-void InChild(absl::FunctionRef<void()> body);
+void RunInChild(absl::FunctionRef<void()> body);
 
-bool IsSetTo(const char* variable, std::string_view value);
+bool EnvEquals(const char* variable, std::string_view value);
 
 // Sets an environment variable for a scope in which no other thread reads the environment.
-class ScopedVariable {
+class ScopedEnv {
  public:
-  ScopedVariable(const char* name, const char* value);
-  ScopedVariable(const ScopedVariable&) = delete;
-  ~ScopedVariable();
+  ScopedEnv(const char* name, const char* value);
+  ScopedEnv(const ScopedEnv&) = delete;
+  ~ScopedEnv();
 
  private:
   const char* name_;
-  std::optional<std::string> before_;
+  std::optional<std::string> previous_;
 };
 
 }  // namespace weft::test

@@ -16,14 +16,14 @@ namespace weft::test {
 
 using check::CaptureLog;
 using check::Connection;
-using check::End;
-using check::Finished;
 using check::kKiB;
 using check::kMiB;
-using check::Listening;
-using check::Place;
-using check::TakeRemarks;
+using check::ListenResult;
+using check::RecvSlot;
+using check::RequestResult;
+using check::TakeInfoLogs;
 using check::TakeWarnings;
+using check::TestComm;
 using driver::Handle;
 using driver::Plugin;
 using nccl::Result;
@@ -46,7 +46,7 @@ auto OneWarningWith(const Words&... words) {
 // A rank of the built plugin.
 class TestRank : public check::Rank {
  public:
-  explicit TestRank(int version = Plugin::kNewestVersion, int traffic_class = -1);
+  explicit TestRank(int version = Plugin::kMaxVersion, int traffic_class = -1);
 
   // The kind of memory for the buffers of later comms. The default is host memory, or a dma-buf
   // with TEST_MEMORY=gpu.
@@ -54,7 +54,7 @@ class TestRank : public check::Rank {
   void UseMemory(Memory memory) { memory_ = memory; }
 
  private:
-  std::unique_ptr<check::Block> NewBlock(size_t size) override;
+  std::unique_ptr<check::TestBuffer> NewBuffer(size_t size) override;
 
   Memory memory_;
 };

@@ -20,8 +20,8 @@ bool& NextAllocationFails() {
   return fails;
 }
 
-size_t EntriesIn(const char* folder) {
-  return static_cast<size_t>(std::distance(std::filesystem::directory_iterator(folder), {}));
+size_t EntriesIn(const char* directory) {
+  return static_cast<size_t>(std::distance(std::filesystem::directory_iterator(directory), {}));
 }
 
 }  // namespace
@@ -91,8 +91,8 @@ int posix_memalign(void** block, size_t alignment, size_t size) noexcept {
 namespace weft::test {
 
 size_t OpenDescriptors() { return EntriesIn("/proc/self/fd"); }
-size_t Threads() { return EntriesIn("/proc/self/task"); }
-uint64_t AllocationsSoFar() { return Allocations().load(); }
+size_t ThreadCount() { return EntriesIn("/proc/self/task"); }
+uint64_t AllocationCount() { return Allocations().load(); }
 void FailNextAllocation() { NextAllocationFails() = true; }
 
 }  // namespace weft::test

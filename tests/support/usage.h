@@ -8,10 +8,10 @@
 namespace weft::test {
 
 size_t OpenDescriptors();
-size_t Threads();
+size_t ThreadCount();
 size_t HeapBytesInUse();
 // The number of calls to malloc and related functions so far, on any thread.
-uint64_t AllocationsSoFar();
+uint64_t AllocationCount();
 // Makes this thread's next malloc return null. Has no effect under a sanitizer.
 void FailNextAllocation();
 

@@ -5,7 +5,7 @@
 
 namespace weft::check {
 
-class Side;
+class CaseSide;
 
 enum class Level {
   // Behavior that NCCL relies on.
@@ -17,7 +17,7 @@ enum class Level {
 enum class Sides { kOne = 1, kTwo = 2 };
 
 // Whether the sides of a case may run as threads, or need processes of their own.
-enum class Needs { kNothing, kProcesses };
+enum class Isolation { kThreads, kProcesses };
 
 struct Case {
   Level level() const { return name.starts_with("abi.") ? Level::kAbi : Level::kPromise; }
@@ -25,9 +25,9 @@ struct Case {
   std::string_view name;
   std::string_view demand;
   // Runs once on each side.
-  void (*body)(Side& side);
+  void (*body)(CaseSide& side);
   Sides sides;
-  Needs needs = Needs::kNothing;
+  Isolation isolation = Isolation::kThreads;
 };
 
 // Prerequisites, in order. If one fails, all later cases are skipped.

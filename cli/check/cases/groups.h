@@ -7,12 +7,12 @@
 namespace weft::check {
 
 // Mostly abi.* cases.
-std::vector<Case> SetUpCases();
+std::vector<Case> SetupCases();
 std::vector<Case> TransferCases();
 
 // promise.* cases.
 std::vector<Case> BadInputCases();
 std::vector<Case> CapacityCases();
-std::vector<Case> DepartureCases();
+std::vector<Case> TeardownCases();
 
 }  // namespace weft::check

@@ -3,20 +3,20 @@
 #include <memory>
 #include <vector>
 
-#include "cli/check/harness/end.h"
-#include "cli/driver/line.h"
+#include "cli/check/harness/test_comm.h"
+#include "cli/driver/bootstrap_socket.h"
 
 namespace weft::check {
 
-using Properties = nccl::Properties<Plugin::kNewestVersion>;
+using Properties = nccl::Properties<Plugin::kMaxVersion>;
 
-struct Listening {
+struct ListenResult {
   Handle handle;
   void* listener;
 };
 
 // One communicator rank, from init to finalize. Must outlive its comms.
-class Rank : Pinned {
+class Rank : NonMovable {
  public:
   explicit Rank(std::unique_ptr<Plugin> plugin, int device = 0);
   virtual ~Rank();
@@ -28,21 +28,23 @@ class Rank : Pinned {
   void UseDevices(const std::vector<int>& members);
   check::Properties Properties();
 
-  Listening Listen();
+  ListenResult Listen();
   // Polls until connect returns a comm or an error.
   Result TryConnect(Handle handle, void** comm);
-  std::unique_ptr<End> Connect(const Handle& handle, size_t buffer_size);
+  std::unique_ptr<TestComm> Connect(const Handle& handle, size_t buffer_size);
   // Also closes the listener.
-  std::unique_ptr<End> Accept(const Listening& listening, size_t buffer_size);
+  std::unique_ptr<TestComm> Accept(const ListenResult& listening, size_t buffer_size);
   // Takes ownership of a raw comm, and registers a new buffer with it.
-  std::unique_ptr<End> Adopt(void* comm, bool sending, size_t buffer_size);
+  std::unique_ptr<TestComm> WrapComm(void* comm, bool sending, size_t buffer_size);
 
   // Connect and accept between two processes, passing the handle over `bootstrap`.
-  std::unique_ptr<End> ConnectOver(driver::Line& line, size_t buffer_size);
-  std::unique_ptr<End> AcceptOver(driver::Line& line, size_t buffer_size);
+  std::unique_ptr<TestComm> ConnectOver(driver::BootstrapSocket& bootstrap, size_t buffer_size);
+  std::unique_ptr<TestComm> AcceptOver(driver::BootstrapSocket& bootstrap, size_t buffer_size);
 
  private:
-  virtual std::unique_ptr<Block> NewBlock(size_t size) { return std::make_unique<Block>(size); }
+  virtual std::unique_ptr<TestBuffer> NewBuffer(size_t size) {
+    return std::make_unique<TestBuffer>(size);
+  }
 
   const std::unique_ptr<Plugin> plugin_;
   int device_;
@@ -53,12 +55,13 @@ struct Connection {
   Connection(Rank& from, Rank& to, size_t buffer_size);
 
   // Sends one message of `size` bytes, and returns whether it arrived intact.
-  [[nodiscard]] bool Carries(size_t size, uint64_t seed = 1) const;
+  [[nodiscard]] bool TryTransfer(size_t size, uint64_t seed = 1) const;
   // Like TryTransfer, but fails the case on a mismatch.
-  void Carry(size_t size, uint64_t seed = 1, Where where = Where::current()) const;
+  void ExpectTransfer(size_t size, uint64_t seed = 1,
+                      SourceLocation where = SourceLocation::current()) const;
 
-  std::unique_ptr<End> sender;
-  std::unique_ptr<End> receiver;
+  std::unique_ptr<TestComm> sender;
+  std::unique_ptr<TestComm> receiver;
 };
 
 }  // namespace weft::check

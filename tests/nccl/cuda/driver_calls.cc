@@ -13,7 +13,7 @@ namespace weft::nccl_rig {
 namespace {
 
 template <typename T, typename Value>
-CUresult Answer(T* out, Value value) {
+CUresult DriverReturn(T* out, Value value) {
   if (out != nullptr) *out = static_cast<T>(value);
   return CUDA_SUCCESS;
 }
@@ -21,13 +21,13 @@ CUresult Answer(T* out, Value value) {
 CUresult NotSupported() { return CUDA_ERROR_NOT_SUPPORTED; }
 
 CUresult DescribeError(CUresult, const char** text) {
-  return Answer(text, "the stand-in for CUDA's driver cannot do that");
+  return DriverReturn(text, "the stand-in for CUDA's driver cannot do that");
 }
 
 // Every attribute but dma-buf support is 0, which disables cuMem and NVLS.
 CUresult GetDriverAttribute(int* value, CUdevice_attribute attribute, CUdevice) {
-  const Gpus& gpus = Runtime::Get().gpus();
-  return Answer(
+  const Gpus& gpus = CudaRuntime::Get().gpus();
+  return DriverReturn(
       value, attribute == CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED && gpus.gpu_direct && gpus.dma_buf);
 }
 
@@ -38,17 +38,18 @@ CUresult GetUuid(CUuuid* uuid, CUdevice device) {
 }
 
 CUresult GetAddressRange(CUdeviceptr* start, size_t* size, CUdeviceptr address) {
-  const auto block = Runtime::Get().memory().Find(std::bit_cast<void*>(address));
+  const auto block = CudaRuntime::Get().memory().Find(std::bit_cast<void*>(address));
   if (!block) return CUDA_ERROR_NOT_FOUND;
-  Answer(start, std::bit_cast<CUdeviceptr>(block->bytes.data()));
-  return Answer(size, block->bytes.size());
+  DriverReturn(start, std::bit_cast<CUdeviceptr>(block->bytes.data()));
+  return DriverReturn(size, block->bytes.size());
 }
 
 CUresult ExportDmaBuf(void* descriptor, CUdeviceptr address, size_t, CUmemRangeHandleType,
                       unsigned long long) {
-  cuda::Control* driver = Runtime::Get().driver();
-  const int file = driver != nullptr ? driver->ExportFrom(std::bit_cast<std::byte*>(address)) : -1;
-  return file < 0 ? CUDA_ERROR_INVALID_VALUE : Answer(static_cast<int*>(descriptor), file);
+  cuda::Control* driver = CudaRuntime::Get().driver();
+  const int file =
+      driver != nullptr ? driver->ExportDmaBufFrom(std::bit_cast<std::byte*>(address)) : -1;
+  return file < 0 ? CUDA_ERROR_INVALID_VALUE : DriverReturn(static_cast<int*>(descriptor), file);
 }
 
 // NCCL passes its arguments as one buffer, which `extra` describes in pairs of key and value.
@@ -61,7 +62,7 @@ CUresult Launch(const CUlaunchConfig* config, CUfunction, void**, void** extra) 
     if (key == CU_LAUNCH_PARAM_BUFFER_SIZE_AS_INT) size = *static_cast<size_t*>(extra[1]);
   }
   if (arguments == nullptr) return CUDA_ERROR_NOT_SUPPORTED;
-  Runtime::Get().LaunchKernel(config->hStream, {arguments, size});
+  CudaRuntime::Get().LaunchKernel(config->hStream, {arguments, size});
   return CUDA_SUCCESS;
 }
 
@@ -71,17 +72,20 @@ void* FindDriverCall(std::string_view name) {
   const std::map<std::string_view, void*> calls = {
       WEFT_CUDA_CALL(cuGetErrorString, DescribeError),
       WEFT_CUDA_CALL(cuGetErrorName, DescribeError),
-      WEFT_CUDA_CALL(cuDeviceGet, [](CUdevice* out, int device) { return Answer(out, device); }),
+      WEFT_CUDA_CALL(cuDeviceGet,
+                     [](CUdevice* out, int device) { return DriverReturn(out, device); }),
       WEFT_CUDA_CALL(cuDeviceGetAttribute, GetDriverAttribute),
       WEFT_CUDA_CALL(cuDeviceGetUuid, GetUuid),
       // NCCL only asks whether there is a context, so any address will do.
-      WEFT_CUDA_CALL(
-          cuCtxGetCurrent,
-          [](CUcontext* out) { return Answer(out, static_cast<void*>(&Runtime::Get())); }),
+      WEFT_CUDA_CALL(cuCtxGetCurrent,
+                     [](CUcontext* out) {
+                       return DriverReturn(out, static_cast<void*>(&CudaRuntime::Get()));
+                     }),
       WEFT_CUDA_CALL(cuCtxSetCurrent, [](CUcontext) { return CUDA_SUCCESS; }),
-      WEFT_CUDA_CALL(cuCtxGetDevice, [](CUdevice* out) { return Answer(out, Runtime::device()); }),
+      WEFT_CUDA_CALL(cuCtxGetDevice,
+                     [](CUdevice* out) { return DriverReturn(out, CudaRuntime::device()); }),
       WEFT_CUDA_CALL(cuMemGetAllocationGranularity,
-                     [](size_t* out, auto...) { return Answer(out, 2 << 20); }),
+                     [](size_t* out, auto...) { return DriverReturn(out, 2 << 20); }),
       WEFT_CUDA_CALL(cuMemGetAddressRange, GetAddressRange),
       WEFT_CUDA_CALL(cuMemGetHandleForAddressRange, ExportDmaBuf),
       WEFT_CUDA_CALL(cuLaunchKernelEx, Launch),

@@ -7,7 +7,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "core/check.h"
-#include "core/pages.h"
+#include "core/mapped_pages.h"
 
 namespace weft::nccl_rig {
 namespace {
@@ -19,21 +19,22 @@ constexpr int kAnonymous = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
 
 }  // namespace
 
-Memory::Memory(cuda::Control* driver) : driver_(driver), file_(memfd_create("gpu", MFD_CLOEXEC)) {
+CudaMemory::CudaMemory(cuda::Control* driver)
+    : driver_(driver), file_(memfd_create("gpu", MFD_CLOEXEC)) {
   Check(file_.valid() && ftruncate(file_.get(), kFileSize) == 0, "there is a file for GPU memory");
 }
 
-std::byte* Memory::Allocate(size_t size, std::optional<int> gpu) {
-  const size_t page = Pages::PageSize();
+std::byte* CudaMemory::Allocate(size_t size, std::optional<int> gpu) {
+  const size_t page = MappedPages::PageSize();
   size = (std::max<size_t>(size, 1) + page - 1) / page * page;
-  if (!gpu) return Keep(mmap(nullptr, size, kReadWrite, kAnonymous, -1, 0), size, gpu, {});
-  if (driver_ != nullptr) return Keep(driver_->Allocate(size, *gpu).data(), size, gpu, {});
+  if (!gpu) return Track(mmap(nullptr, size, kReadWrite, kAnonymous, -1, 0), size, gpu, {});
+  if (driver_ != nullptr) return Track(driver_->Allocate(size, *gpu).data(), size, gpu, {});
   const off_t offset = file_used_.fetch_add(static_cast<off_t>(size));
-  return Keep(mmap(nullptr, size, kReadWrite, MAP_SHARED, file_.get(), offset), size, gpu, offset);
+  return Track(mmap(nullptr, size, kReadWrite, MAP_SHARED, file_.get(), offset), size, gpu, offset);
 }
 
-bool Memory::Free(void* start) {
-  Guard guard(mutex_);
+bool CudaMemory::Free(void* start) {
+  LockGuard guard(mutex_);
   const auto freed = blocks_.extract(start);
   if (freed.empty()) return false;
   const Block& block = freed.mapped();
@@ -48,42 +49,43 @@ bool Memory::Free(void* start) {
   return mmap(start, block.bytes.size(), PROT_NONE, kAnonymous | MAP_FIXED, -1, 0) == start;
 }
 
-std::optional<Memory::Block> Memory::Find(const void* address) {
-  Guard guard(mutex_);
+std::optional<CudaMemory::Block> CudaMemory::Find(const void* address) {
+  LockGuard guard(mutex_);
   const auto after = blocks_.upper_bound(address);
   if (after == blocks_.begin()) return std::nullopt;
   const Block& block = std::prev(after)->second;
   return address <= &block.bytes.back() ? std::optional(block) : std::nullopt;
 }
 
-std::optional<Memory::Shared> Memory::Export(const void* address) {
+std::optional<CudaMemory::IpcHandle> CudaMemory::Export(const void* address) {
   const std::optional<Block> block = Find(address);
   if (!block || !block->gpu) return std::nullopt;
-  return Shared{getpid(), file_.get(), block->offset.value_or(-1), block->bytes.size()};
+  return IpcHandle{getpid(), file_.get(), block->offset.value_or(-1), block->bytes.size()};
 }
 
-std::byte* Memory::Import(const Shared& shared, int gpu) {
-  const std::string path = absl::StrCat("/proc/", shared.process, "/fd/", shared.file);
+std::byte* CudaMemory::Import(const IpcHandle& ipc_handle, int gpu) {
+  const std::string path = absl::StrCat("/proc/", ipc_handle.process, "/fd/", ipc_handle.file);
   const FileDescriptor file(open(path.c_str(), O_RDWR | O_CLOEXEC));
-  return Keep(mmap(nullptr, shared.size, kReadWrite, MAP_SHARED, file.get(), shared.offset),
-              shared.size, gpu, {});
+  return Track(
+      mmap(nullptr, ipc_handle.size, kReadWrite, MAP_SHARED, file.get(), ipc_handle.offset),
+      ipc_handle.size, gpu, {});
 }
 
-std::byte* Memory::View(const void* address) {
+std::byte* CudaMemory::HostView(const void* address) {
   auto* byte = static_cast<std::byte*>(const_cast<void*>(address));
-  return driver_ != nullptr ? driver_->TwinOf({byte, 1}).data() : byte;
+  return driver_ != nullptr ? driver_->HostViewOf({byte, 1}).data() : byte;
 }
 
-std::byte* Memory::ViewReceived(std::span<const std::byte> bytes) {
+std::byte* CudaMemory::HostViewOfReceived(std::span<const std::byte> bytes) {
   if (driver_ != nullptr && driver_->HasUnflushedWrites(bytes)) ++unflushed_reads_;
-  return View(bytes.data());
+  return HostView(bytes.data());
 }
 
-std::byte* Memory::Keep(void* mapping, size_t size, std::optional<int> gpu,
-                        std::optional<off_t> offset) {
+std::byte* CudaMemory::Track(void* mapping, size_t size, std::optional<int> gpu,
+                             std::optional<off_t> offset) {
   if (mapping == MAP_FAILED) return nullptr;
   auto* start = static_cast<std::byte*>(mapping);
-  Guard guard(mutex_);
+  LockGuard guard(mutex_);
   blocks_.emplace(start, Block{{start, size}, gpu, offset});
   return start;
 }

@@ -9,7 +9,7 @@
 
 #include "core/file_descriptor.h"
 #include "core/lock.h"
-#include "core/pinned.h"
+#include "core/non_movable.h"
 #include "tests/cuda/control.h"
 
 namespace weft::nccl_rig {
@@ -19,7 +19,7 @@ namespace weft::nccl_rig {
 // With the stand-in driver, GPU memory comes from that driver, and CPU access to it faults. Without
 // it, GPU memory is host memory that other processes can map; freed addresses are never reused, so
 // a use after free faults.
-class Memory : Pinned {
+class CudaMemory : NonMovable {
  public:
   struct Block {
     std::span<std::byte> bytes;
@@ -29,14 +29,14 @@ class Memory : Pinned {
     std::optional<off_t> offset;
   };
   // The contents of a cudaIpcMemHandle_t.
-  struct Shared {
+  struct IpcHandle {
     pid_t process;
     int file;
     off_t offset;
     size_t size;
   };
 
-  explicit Memory(cuda::Control* driver);
+  explicit CudaMemory(cuda::Control* driver);
 
   // Returns zeroed memory, or null on failure.
   std::byte* Allocate(size_t size, std::optional<int> gpu);
@@ -45,19 +45,19 @@ class Memory : Pinned {
   std::optional<Block> Find(const void* address);
 
   // Returns nullopt unless `address` is in GPU memory. The driver's memory cannot be imported.
-  std::optional<Shared> Export(const void* address);
+  std::optional<IpcHandle> Export(const void* address);
   // Returns null on failure.
-  std::byte* Import(const Shared& shared, int gpu);
+  std::byte* Import(const IpcHandle& ipc_handle, int gpu);
 
   // Returns an alias of `address` through which the CPU kernels can access the memory.
-  std::byte* View(const void* address);
+  std::byte* HostView(const void* address);
   // Like HostView, for bytes that a NIC may have written. Counts the read if they are unflushed.
-  std::byte* ViewReceived(std::span<const std::byte> bytes);
+  std::byte* HostViewOfReceived(std::span<const std::byte> bytes);
   // Reads of NIC-written bytes before a flush. A real GPU could have seen stale data there.
   size_t unflushed_reads() const { return unflushed_reads_; }
 
  private:
-  std::byte* Keep(void* mapping, size_t size, std::optional<int> gpu, std::optional<off_t> offset);
+  std::byte* Track(void* mapping, size_t size, std::optional<int> gpu, std::optional<off_t> offset);
 
   cuda::Control* const driver_;
   const FileDescriptor file_;

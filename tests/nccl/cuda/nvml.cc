@@ -24,7 +24,7 @@ Result Find(int index, Gpu* gpu) {
 }
 
 template <typename T>
-Result Give(T* out, T value) {
+Result NvmlReturn(T* out, T value) {
   *out = value;
   return kSuccess;
 }
@@ -41,21 +41,25 @@ Result nvmlInit_v2() { return kSuccess; }
 Result nvmlShutdown() { return kSuccess; }
 const char* nvmlErrorString(Result) { return "the stand-in for NVML cannot do that"; }
 
-Result nvmlDeviceGetCount_v2(int* count) { return Give(count, GpuCount().load()); }
+Result nvmlDeviceGetCount_v2(int* count) { return NvmlReturn(count, GpuCount().load()); }
 Result nvmlDeviceGetHandleByIndex(int index, Gpu* gpu) { return Find(index, gpu); }
 Result nvmlDeviceGetHandleByPciBusId(const char* address, Gpu* gpu) {
   return Find(weft::nccl_rig::GpuAtPciAddress(address), gpu);
 }
-Result nvmlDeviceGetIndex(Gpu gpu, int* index) { return Give(index, static_cast<int>(gpu - 1)); }
+Result nvmlDeviceGetIndex(Gpu gpu, int* index) {
+  return NvmlReturn(index, static_cast<int>(gpu - 1));
+}
 
 Result nvmlDeviceGetCudaComputeCapability(Gpu, int* major, int* minor) {
   *major = weft::nccl_rig::kComputeMajor;
-  return Give(minor, weft::nccl_rig::kComputeMinor);
+  return NvmlReturn(minor, weft::nccl_rig::kComputeMinor);
 }
 // 0 is NVML_P2P_STATUS_OK.
-Result nvmlDeviceGetP2PStatus(Gpu, Gpu, int, int* status) { return Give(status, 0); }
-Result nvmlDeviceGetCurrPcieLinkGeneration(Gpu, int* generation) { return Give(generation, 4); }
-Result nvmlDeviceGetCurrPcieLinkWidth(Gpu, int* lanes) { return Give(lanes, 16); }
+Result nvmlDeviceGetP2PStatus(Gpu, Gpu, int, int* status) { return NvmlReturn(status, 0); }
+Result nvmlDeviceGetCurrPcieLinkGeneration(Gpu, int* generation) {
+  return NvmlReturn(generation, 4);
+}
+Result nvmlDeviceGetCurrPcieLinkWidth(Gpu, int* lanes) { return NvmlReturn(lanes, 16); }
 Result nvmlDeviceGetPciInfo_v3(Gpu, void*) { return kNotSupported; }
 Result nvmlDeviceGetPciInfoExt(Gpu, void*) { return kNotSupported; }
 }

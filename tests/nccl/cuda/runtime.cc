@@ -16,12 +16,12 @@ namespace {
 // Stream handles up to this value denote a device's default stream.
 constexpr uintptr_t kLastDefaultStream = 2;
 
-Runtime*& TheRuntime() {
-  static Runtime* runtime = nullptr;
+CudaRuntime*& RuntimeInstance() {
+  static CudaRuntime* runtime = nullptr;
   return runtime;
 }
 
-int& ThisThreadsDevice() {
+int& ThreadDevice() {
   thread_local int device = 0;
   return device;
 }
@@ -35,7 +35,7 @@ absl::Status LoadNvml(int gpus) {
 }
 
 cuda::Control& LoadDriver(const Gpus& gpus) {
-  cuda::Setup setup{.pci_addresses = {}, .exports_dma_bufs = gpus.dma_buf};
+  cuda::DriverConfig setup{.pci_addresses = {}, .exports_dma_bufs = gpus.dma_buf};
   for (int device = 0; device < gpus.hosts * gpus.per_host; ++device) {
     setup.pci_addresses.push_back(PciAddressOfGpu(device % gpus.per_host));
   }
@@ -56,45 +56,46 @@ void MakePrimaryContextCurrent(int device) {
 
 }  // namespace
 
-absl::Status Runtime::Start(const Gpus& gpus, Kernel kernel) {
-  if (TheRuntime() != nullptr) return absl::AlreadyExistsError("the process has its GPUs already");
+absl::Status CudaRuntime::Start(const Gpus& gpus, Kernel kernel) {
+  if (RuntimeInstance() != nullptr)
+    return absl::AlreadyExistsError("the process has its GPUs already");
   WEFT_RETURN_IF_ERROR(LoadNvml(gpus.per_host));
   cuda::Control* driver = gpus.gpu_direct ? &LoadDriver(gpus) : nullptr;
-  TheRuntime() = absl::WrapUnique(new Runtime(gpus, std::move(kernel), driver)).release();
+  RuntimeInstance() = absl::WrapUnique(new CudaRuntime(gpus, std::move(kernel), driver)).release();
   return absl::OkStatus();
 }
 
-Runtime& Runtime::Get() {
-  Check(TheRuntime() != nullptr, "the stand-in runtime has been started");
-  return *TheRuntime();
+CudaRuntime& CudaRuntime::Get() {
+  Check(RuntimeInstance() != nullptr, "the stand-in runtime has been started");
+  return *RuntimeInstance();
 }
 
-Runtime::Runtime(const Gpus& gpus, Kernel kernel, cuda::Control* driver)
+CudaRuntime::CudaRuntime(const Gpus& gpus, Kernel kernel, cuda::Control* driver)
     : gpus_(gpus),
       kernel_(std::move(kernel)),
       driver_(driver),
       memory_(driver),
       devices_(static_cast<size_t>(device_count())) {}
 
-int Runtime::device() { return ThisThreadsDevice(); }
+int CudaRuntime::device() { return ThreadDevice(); }
 
-bool Runtime::SetDevice(int device) {
+bool CudaRuntime::SetDevice(int device) {
   if (device < 0 || device >= device_count()) return false;
-  ThisThreadsDevice() = device;
+  ThreadDevice() = device;
   if (driver_ != nullptr) MakePrimaryContextCurrent(device);
   return true;
 }
 
-Stream& Runtime::StreamOf(void* handle) {
+CudaStream& CudaRuntime::StreamOf(void* handle) {
   if (reinterpret_cast<uintptr_t>(handle) <= kLastDefaultStream) return Current().default_stream;
-  return *static_cast<Stream*>(handle);
+  return *static_cast<CudaStream*>(handle);
 }
 
-void Runtime::LaunchKernel(void* stream, std::span<const std::byte> arguments) {
+void CudaRuntime::LaunchKernel(void* stream, std::span<const std::byte> arguments) {
   Current().all_kernels.Add({StreamOf(stream).Launch(
       [this, copy = std::vector(arguments.begin(), arguments.end())] { kernel_(copy); })});
 }
 
-void Runtime::SynchronizeDevice() { Current().all_kernels.Synchronize(); }
+void CudaRuntime::SynchronizeDevice() { Current().all_kernels.Synchronize(); }
 
 }  // namespace weft::nccl_rig

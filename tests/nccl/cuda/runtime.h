@@ -22,20 +22,20 @@ struct Gpus {
 
 // The state of the stand-in CUDA runtime. Copies are synchronous, and every kernel launch runs the
 // same host function. Thread-safe.
-class Runtime : Pinned {
+class CudaRuntime : NonMovable {
  public:
   using Kernel = std::function<void(std::span<const std::byte> arguments)>;
 
   // Call once per process, before it starts threads. The runtime is never destroyed, because NCCL's
   // threads may still run at exit.
   static absl::Status Start(const Gpus& gpus, Kernel kernel);
-  static Runtime& Get();
+  static CudaRuntime& Get();
 
   const Gpus& gpus() const { return gpus_; }
   int device_count() const { return gpus_.hosts * gpus_.per_host; }
   // Null without GPUDirect.
   cuda::Control* driver() const { return driver_; }
-  Memory& memory() { return memory_; }
+  CudaMemory& memory() { return memory_; }
 
   // The calling thread's current device.
   static int device();
@@ -43,25 +43,25 @@ class Runtime : Pinned {
   bool SetDevice(int device);
 
   // `handle` is a cudaStream_t or a cudaEvent_t.
-  Stream& StreamOf(void* handle);
+  CudaStream& StreamOf(void* handle);
   void LaunchKernel(void* stream, std::span<const std::byte> arguments);
   // Waits for the kernels on this thread's device.
   void SynchronizeDevice();
 
  private:
   struct Device {
-    Stream default_stream;
-    Stream all_kernels;
+    CudaStream default_stream;
+    CudaStream all_kernels;
   };
 
-  Runtime(const Gpus& gpus, Kernel kernel, cuda::Control* driver);
+  CudaRuntime(const Gpus& gpus, Kernel kernel, cuda::Control* driver);
 
   Device& Current() { return devices_[static_cast<size_t>(device())]; }
 
   const Gpus gpus_;
   const Kernel kernel_;
   cuda::Control* const driver_;
-  Memory memory_;
+  CudaMemory memory_;
   std::vector<Device> devices_;
 };
 

@@ -17,10 +17,10 @@ namespace {
 using Calls = std::map<std::string_view, void*>;
 
 constexpr int kMultiprocessors = 108;
-constexpr auto kDoNothing = [](auto...) { return cudaSuccess; };
+constexpr auto kNoOp = [](auto...) { return cudaSuccess; };
 
 template <typename T, typename Value>
-cudaError_t Give(T* out, Value value) {
+cudaError_t RuntimeReturn(T* out, Value value) {
   if (out != nullptr) *out = static_cast<T>(value);
   return cudaSuccess;
 }
@@ -30,7 +30,7 @@ cudaError_t ValidIf(bool valid) { return valid ? cudaSuccess : cudaErrorInvalidV
 cudaError_t GetEntryPoint(const char* name, void** call, unsigned long long,
                           cudaDriverEntryPointQueryResult* result) {
   *call = FindDriverCall(name);
-  return Give(result, cudaDriverEntryPointSuccess);
+  return RuntimeReturn(result, cudaDriverEntryPointSuccess);
 }
 
 cudaError_t GetEntryPointOfCuda11(const char* name, void** call, unsigned long long flags) {
@@ -40,17 +40,17 @@ cudaError_t GetEntryPointOfCuda11(const char* name, void** call, unsigned long l
 cudaError_t GetAttribute(int* value, cudaDeviceAttr attribute, int) {
   switch (attribute) {
     case cudaDevAttrComputeCapabilityMajor:
-      return Give(value, kComputeMajor);
+      return RuntimeReturn(value, kComputeMajor);
     case cudaDevAttrComputeCapabilityMinor:
-      return Give(value, kComputeMinor);
+      return RuntimeReturn(value, kComputeMinor);
     case cudaDevAttrMultiProcessorCount:
-      return Give(value, kMultiprocessors);
+      return RuntimeReturn(value, kMultiprocessors);
     case cudaDevAttrMaxSharedMemoryPerBlockOptin:
-      return Give(value, 160 << 10);
+      return RuntimeReturn(value, 160 << 10);
     case cudaDevAttrGPUDirectRDMASupported:
-      return Give(value, Runtime::Get().gpus().gpu_direct);
+      return RuntimeReturn(value, CudaRuntime::Get().gpus().gpu_direct);
     default:
-      return Give(value, 0);
+      return RuntimeReturn(value, 0);
   }
 }
 
@@ -63,98 +63,103 @@ cudaError_t GetProperties(cudaDeviceProp* properties, int device) {
   properties->totalGlobalMem = size_t{16} << 30;
   properties->multiProcessorCount = kMultiprocessors;
   properties->warpSize = 32;
-  properties->pciBusID = kFirstGpuBus + device % Runtime::Get().gpus().per_host;
+  properties->pciBusID = kFirstGpuBus + device % CudaRuntime::Get().gpus().per_host;
   return cudaSuccess;
 }
 
 cudaError_t GetPciAddress(char* text, int size, int device) {
-  const std::string address = PciAddressOfGpu(device % Runtime::Get().gpus().per_host);
+  const std::string address = PciAddressOfGpu(device % CudaRuntime::Get().gpus().per_host);
   return ValidIf(std::snprintf(text, static_cast<size_t>(size), "%s", address.c_str()) < size);
 }
 
 cudaError_t FindByPciAddress(int* device, const char* address) {
-  return Give(device, Runtime::host() * Runtime::Get().gpus().per_host + GpuAtPciAddress(address));
+  return RuntimeReturn(
+      device, CudaRuntime::host() * CudaRuntime::Get().gpus().per_host + GpuAtPciAddress(address));
 }
 
 Calls DeviceCalls() {
   return {
       WEFT_CUDA_CALL(cudaGetDriverEntryPoint, GetEntryPoint),
-      WEFT_CUDA_CALL(cudaDriverGetVersion, [](int* out) { return Give(out, CUDART_VERSION); }),
-      WEFT_CUDA_CALL(cudaRuntimeGetVersion, [](int* out) { return Give(out, CUDART_VERSION); }),
+      WEFT_CUDA_CALL(cudaDriverGetVersion,
+                     [](int* out) { return RuntimeReturn(out, CUDART_VERSION); }),
+      WEFT_CUDA_CALL(cudaRuntimeGetVersion,
+                     [](int* out) { return RuntimeReturn(out, CUDART_VERSION); }),
       WEFT_CUDA_CALL(cudaGetLastError, [] { return cudaSuccess; }),
       WEFT_CUDA_CALL(cudaGetErrorString,
                      [](cudaError_t) { return "the stand-in for CUDA's runtime refused a call"; }),
-      WEFT_CUDA_CALL(cudaGetDevice, [](int* out) { return Give(out, Runtime::device()); }),
+      WEFT_CUDA_CALL(cudaGetDevice,
+                     [](int* out) { return RuntimeReturn(out, CudaRuntime::device()); }),
       WEFT_CUDA_CALL(cudaSetDevice,
-                     [](int device) { return ValidIf(Runtime::Get().SetDevice(device)); }),
-      WEFT_CUDA_CALL(cudaGetDeviceCount,
-                     [](int* out) { return Give(out, Runtime::Get().device_count()); }),
+                     [](int device) { return ValidIf(CudaRuntime::Get().SetDevice(device)); }),
+      WEFT_CUDA_CALL(
+          cudaGetDeviceCount,
+          [](int* out) { return RuntimeReturn(out, CudaRuntime::Get().device_count()); }),
       WEFT_CUDA_CALL(cudaDeviceGetPCIBusId, GetPciAddress),
       WEFT_CUDA_CALL(cudaDeviceGetByPCIBusId, FindByPciAddress),
       WEFT_CUDA_CALL(cudaDeviceGetAttribute, GetAttribute),
       WEFT_CUDA_CALL(cudaGetDeviceProperties, GetProperties),
-      WEFT_CUDA_CALL(cudaDeviceSetLimit, kDoNothing),
+      WEFT_CUDA_CALL(cudaDeviceSetLimit, kNoOp),
       WEFT_CUDA_CALL(cudaDeviceCanAccessPeer,
-                     [](int* out, int one, int other) { return Give(out, one != other); }),
-      WEFT_CUDA_CALL(cudaDeviceEnablePeerAccess, kDoNothing),
-      WEFT_CUDA_CALL(cudaDeviceDisablePeerAccess, kDoNothing),
+                     [](int* out, int one, int other) { return RuntimeReturn(out, one != other); }),
+      WEFT_CUDA_CALL(cudaDeviceEnablePeerAccess, kNoOp),
+      WEFT_CUDA_CALL(cudaDeviceDisablePeerAccess, kNoOp),
   };
 }
 
-Memory& TheMemory() { return Runtime::Get().memory(); }
+CudaMemory& GetMemory() { return CudaRuntime::Get().memory(); }
 
 cudaError_t AllocateOn(std::optional<int> gpu, void** out, size_t size) {
-  *out = TheMemory().Allocate(size, gpu);
+  *out = GetMemory().Allocate(size, gpu);
   return *out != nullptr ? cudaSuccess : cudaErrorMemoryAllocation;
 }
 
-cudaError_t FreeAtOnce(void* start) { return ValidIf(start == nullptr || TheMemory().Free(start)); }
+cudaError_t FreeNow(void* start) { return ValidIf(start == nullptr || GetMemory().Free(start)); }
 
 // Like cudaFree, waits for kernels. NCCL relies on this when it frees memory that an aborted kernel
 // still reads.
 cudaError_t FreeAfterKernels(void* start) {
-  Runtime::Get().SynchronizeDevice();
-  return FreeAtOnce(start);
+  CudaRuntime::Get().SynchronizeDevice();
+  return FreeNow(start);
 }
 
 cudaError_t FreeAfterStream(void* start, cudaStream_t stream) {
-  Runtime::Get().StreamOf(stream).Synchronize();
-  return FreeAtOnce(start);
+  CudaRuntime::Get().StreamOf(stream).Synchronize();
+  return FreeNow(start);
 }
 
 cudaError_t GetPointerAttributes(cudaPointerAttributes* attributes, const void* address) {
   *attributes = {};
-  const std::optional<Memory::Block> block = TheMemory().Find(address);
+  const std::optional<CudaMemory::Block> block = GetMemory().Find(address);
   if (!block) return cudaSuccess;
   attributes->type = block->gpu ? cudaMemoryTypeDevice : cudaMemoryTypeHost;
-  attributes->device = block->gpu.value_or(Runtime::device());
-  return Give(&attributes->devicePointer, const_cast<void*>(address));
+  attributes->device = block->gpu.value_or(CudaRuntime::device());
+  return RuntimeReturn(&attributes->devicePointer, const_cast<void*>(address));
 }
 
 cudaError_t ExportMemory(cudaIpcMemHandle_t* handle, void* address) {
-  static_assert(sizeof(Memory::Shared) <= sizeof(*handle));
-  const std::optional<Memory::Shared> shared = TheMemory().Export(address);
-  if (shared) std::memcpy(handle, &*shared, sizeof(*shared));
-  return ValidIf(shared.has_value());
+  static_assert(sizeof(CudaMemory::IpcHandle) <= sizeof(*handle));
+  const std::optional<CudaMemory::IpcHandle> ipc_handle = GetMemory().Export(address);
+  if (ipc_handle) std::memcpy(handle, &*ipc_handle, sizeof(*ipc_handle));
+  return ValidIf(ipc_handle.has_value());
 }
 
 cudaError_t ImportMemory(void** out, cudaIpcMemHandle_t handle, unsigned) {
-  Memory::Shared shared{};
-  std::memcpy(&shared, &handle, sizeof(shared));
-  *out = TheMemory().Import(shared, Runtime::device());
+  CudaMemory::IpcHandle ipc_handle{};
+  std::memcpy(&ipc_handle, &handle, sizeof(ipc_handle));
+  *out = GetMemory().Import(ipc_handle, CudaRuntime::device());
   return ValidIf(*out != nullptr);
 }
 
 Calls MemoryCalls() {
   const auto allocate = [](void** out, size_t size, auto...) {
-    return AllocateOn(Runtime::device(), out, size);
+    return AllocateOn(CudaRuntime::device(), out, size);
   };
   const auto copy = [](void* to, const void* from, size_t size, auto...) {
-    std::memmove(TheMemory().View(to), TheMemory().View(from), size);
+    std::memmove(GetMemory().HostView(to), GetMemory().HostView(from), size);
     return cudaSuccess;
   };
   const auto fill = [](void* to, int value, size_t size, auto...) {
-    std::memset(TheMemory().View(to), value, size);
+    std::memset(GetMemory().HostView(to), value, size);
     return cudaSuccess;
   };
   return {
@@ -166,15 +171,17 @@ Calls MemoryCalls() {
       WEFT_CUDA_CALL(cudaFree, FreeAfterKernels),
       WEFT_CUDA_CALL(cudaFreeHost, FreeAfterKernels),
       WEFT_CUDA_CALL(cudaFreeAsync, FreeAfterStream),
-      WEFT_CUDA_CALL(cudaHostRegister, kDoNothing),
-      WEFT_CUDA_CALL(cudaHostUnregister, kDoNothing),
-      WEFT_CUDA_CALL(cudaHostGetDevicePointer,
-                     [](void** out, void* address, unsigned) { return Give(out, address); }),
+      WEFT_CUDA_CALL(cudaHostRegister, kNoOp),
+      WEFT_CUDA_CALL(cudaHostUnregister, kNoOp),
       WEFT_CUDA_CALL(
-          cudaMemPoolCreate,
-          [](cudaMemPool_t* out, auto) { return Give(out, static_cast<void*>(&TheMemory())); }),
-      WEFT_CUDA_CALL(cudaMemPoolDestroy, kDoNothing),
-      WEFT_CUDA_CALL(cudaMemPoolSetAttribute, kDoNothing),
+          cudaHostGetDevicePointer,
+          [](void** out, void* address, unsigned) { return RuntimeReturn(out, address); }),
+      WEFT_CUDA_CALL(cudaMemPoolCreate,
+                     [](cudaMemPool_t* out, auto) {
+                       return RuntimeReturn(out, static_cast<void*>(&GetMemory()));
+                     }),
+      WEFT_CUDA_CALL(cudaMemPoolDestroy, kNoOp),
+      WEFT_CUDA_CALL(cudaMemPoolSetAttribute, kNoOp),
       WEFT_CUDA_CALL(cudaMemcpy, copy),
       WEFT_CUDA_CALL(cudaMemcpyAsync, copy),
       WEFT_CUDA_CALL(cudaMemset, fill),
@@ -182,18 +189,18 @@ Calls MemoryCalls() {
       WEFT_CUDA_CALL(cudaPointerGetAttributes, GetPointerAttributes),
       WEFT_CUDA_CALL(cudaIpcGetMemHandle, ExportMemory),
       WEFT_CUDA_CALL(cudaIpcOpenMemHandle, ImportMemory),
-      WEFT_CUDA_CALL(cudaIpcCloseMemHandle, FreeAtOnce),
+      WEFT_CUDA_CALL(cudaIpcCloseMemHandle, FreeNow),
   };
 }
 
-Stream& StreamOf(void* handle) { return Runtime::Get().StreamOf(handle); }
+CudaStream& StreamOf(void* handle) { return CudaRuntime::Get().StreamOf(handle); }
 
 Calls StreamCalls() {
   const auto create = [](auto* out, auto...) {
-    return Give(out, static_cast<void*>(std::make_unique<Stream>().release()));
+    return RuntimeReturn(out, static_cast<void*>(std::make_unique<CudaStream>().release()));
   };
   const auto destroy = [](auto handle) {
-    const std::unique_ptr<Stream> owned(&StreamOf(handle));
+    const std::unique_ptr<CudaStream> owned(&StreamOf(handle));
     return cudaSuccess;
   };
   const auto synchronize = [](auto handle) {
@@ -204,7 +211,7 @@ Calls StreamCalls() {
     return StreamOf(handle).Unfinished().empty() ? cudaSuccess : cudaErrorNotReady;
   };
   const auto never_capturing = [](cudaStream_t, cudaStreamCaptureStatus* status, auto...) {
-    return Give(status, cudaStreamCaptureStatusNone);
+    return RuntimeReturn(status, cudaStreamCaptureStatusNone);
   };
   return {
       WEFT_CUDA_CALL(cudaStreamCreateWithFlags, create),
@@ -218,7 +225,7 @@ Calls StreamCalls() {
       WEFT_CUDA_CALL(cudaEventQuery, query),
       WEFT_CUDA_CALL(cudaStreamGetId,
                      [](cudaStream_t stream, unsigned long long* out) {
-                       return Give(out, std::bit_cast<uintptr_t>(stream));
+                       return RuntimeReturn(out, std::bit_cast<uintptr_t>(stream));
                      }),
       WEFT_CUDA_CALL(cudaStreamWaitEvent,
                      [](cudaStream_t stream, cudaEvent_t event, unsigned) {
@@ -230,7 +237,7 @@ Calls StreamCalls() {
                        StreamOf(event).Replace(StreamOf(stream).Unfinished());
                        return cudaSuccess;
                      }),
-      WEFT_CUDA_CALL(cudaThreadExchangeStreamCaptureMode, kDoNothing),
+      WEFT_CUDA_CALL(cudaThreadExchangeStreamCaptureMode, kNoOp),
       WEFT_CUDA_CALL(cudaStreamIsCapturing, never_capturing),
       WEFT_CUDA_CALL(cudaStreamGetCaptureInfo, never_capturing),
   };
@@ -240,7 +247,7 @@ Calls KernelCalls() {
   return {
       WEFT_CUDA_CALL(cudaDeviceSynchronize,
                      [] {
-                       Runtime::Get().SynchronizeDevice();
+                       CudaRuntime::Get().SynchronizeDevice();
                        return cudaSuccess;
                      }),
       WEFT_CUDA_CALL(cudaLaunchHostFunc,
@@ -254,10 +261,10 @@ Calls KernelCalls() {
                        attributes->localSizeBytes = attributes->sharedSizeBytes = 0;
                        return cudaSuccess;
                      }),
-      WEFT_CUDA_CALL(cudaFuncSetAttribute, kDoNothing),
+      WEFT_CUDA_CALL(cudaFuncSetAttribute, kNoOp),
       WEFT_CUDA_CALL(cudaGetFuncBySymbol,
                      [](cudaFunction_t* out, const void* symbol) {
-                       return Give(out, const_cast<void*>(symbol));
+                       return RuntimeReturn(out, const_cast<void*>(symbol));
                      }),
   };
 }

@@ -7,10 +7,10 @@
 
 namespace weft::nccl_rig {
 
-std::shared_future<void> Stream::Launch(std::function<void()> body) {
+std::shared_future<void> CudaStream::Launch(std::function<void()> body) {
   std::promise<void> finished;
   std::shared_future<void> launched = finished.get_future();
-  Guard guard(mutex_);
+  LockGuard guard(mutex_);
   std::thread([earlier = std::exchange(work_, {launched}), body = std::move(body),
                finished = std::move(finished)]() mutable {
     pthread_setname_np(pthread_self(), "cpu-kernel");
@@ -21,28 +21,28 @@ std::shared_future<void> Stream::Launch(std::function<void()> body) {
   return launched;
 }
 
-void Stream::Add(const Work& work) {
-  Guard guard(mutex_);
-  ForgetFinished();
+void CudaStream::Add(const Work& work) {
+  LockGuard guard(mutex_);
+  RemoveFinished();
   work_.insert(work_.end(), work.begin(), work.end());
 }
 
-void Stream::Replace(Work work) {
-  Guard guard(mutex_);
+void CudaStream::Replace(Work work) {
+  LockGuard guard(mutex_);
   work_ = std::move(work);
 }
 
-Stream::Work Stream::Unfinished() {
-  Guard guard(mutex_);
-  ForgetFinished();
+CudaStream::Work CudaStream::Unfinished() {
+  LockGuard guard(mutex_);
+  RemoveFinished();
   return work_;
 }
 
-void Stream::Synchronize() {
+void CudaStream::Synchronize() {
   for (const auto& work : Unfinished()) work.wait();
 }
 
-void Stream::ForgetFinished() {
+void CudaStream::RemoveFinished() {
   std::erase_if(work_, [](const auto& work) {
     return work.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
   });

@@ -10,7 +10,7 @@ namespace weft::nccl_rig {
 
 // Launched work that may not have finished. It implements both a CUDA stream and an event, which is
 // a snapshot of a stream's work. Thread-safe.
-class Stream {
+class CudaStream {
  public:
   using Work = std::vector<std::shared_future<void>>;
 
@@ -23,7 +23,7 @@ class Stream {
   void Synchronize();
 
  private:
-  void ForgetFinished() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void RemoveFinished() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   Mutex mutex_;
   Work work_ ABSL_GUARDED_BY(mutex_);

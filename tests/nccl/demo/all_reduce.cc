@@ -18,7 +18,7 @@ namespace {
 
 struct Options {
   int ranks = 4;
-  uint64_t largest_size = uint64_t{8} << 20;
+  uint64_t max_size = uint64_t{8} << 20;
 };
 
 void DeclareOptions(CLI::App& app, Options& options) {
@@ -26,8 +26,8 @@ void DeclareOptions(CLI::App& app, Options& options) {
       ->check(CLI::Range(2, 8))
       ->capture_default_str();
   const auto set_size = [&options](const std::string& text) {
-    options.largest_size = ParseSize(text).value_or(0);
-    if (options.largest_size < 8 || options.largest_size > uint64_t{256} << 20) {
+    options.max_size = ParseSize(text).value_or(0);
+    if (options.max_size < 8 || options.max_size > uint64_t{256} << 20) {
       throw CLI::ValidationError("--max-size", "must be a size from 8 to 256M");
     }
   };
@@ -67,20 +67,20 @@ absl::Status RunRank(const Options& options, int rank, Rendezvous& rendezvous,
   SetVariable("NCCL_SOCKET_IFNAME", "lo");
   log.Capture();
   WEFT_ASSIGN_OR_RETURN(Library* const library, Library::Load(NCCL_LIBRARY, {}));
-  std::vector<int> everyone(static_cast<size_t>(options.ranks));
-  std::iota(everyone.begin(), everyone.end(), 0);
+  std::vector<int> all_ranks(static_cast<size_t>(options.ranks));
+  std::iota(all_ranks.begin(), all_ranks.end(), 0);
   WEFT_ASSIGN_OR_RETURN(const auto communicator,
-                        Communicator::Create(*library, rendezvous, rank, everyone));
+                        Communicator::Create(*library, rendezvous, rank, all_ranks));
   if (rank == 0) WEFT_RETURN_IF_ERROR(DescribeLayers(options, *library, log));
 
-  for (uint64_t size = 8; size <= options.largest_size; size *= 4) {
+  for (uint64_t size = 8; size <= options.max_size; size *= 4) {
     WEFT_RETURN_IF_ERROR(communicator->AllReduce(size));
     // Print a row only after every rank has checked its result.
-    WEFT_RETURN_IF_ERROR(rendezvous.Barrier(rank, everyone));
+    WEFT_RETURN_IF_ERROR(rendezvous.Barrier(rank, all_ranks));
     if (rank != 0) continue;
     std::cout << absl::StrFormat("%9s   %-16s %14d\n", FormatSize(size),
-                                 absl::StrJoin(library->kernels().TakeKinds(), ", "),
-                                 size / 4 * everyone.size())
+                                 absl::StrJoin(library->kernels().TakeAlgoProtos(), ", "),
+                                 size / 4 * all_ranks.size())
               << std::flush;
   }
   return communicator->Destroy();
@@ -89,11 +89,11 @@ absl::Status RunRank(const Options& options, int rank, Rendezvous& rendezvous,
 absl::Status RunJob(const Options& options) {
   WEFT_ASSIGN_OR_RETURN(Rendezvous rendezvous, Rendezvous::Create());
   std::vector<DebugLog> logs;
-  std::vector<driver::Child> ranks;
+  std::vector<driver::ChildProcess> ranks;
   for (int rank = 0; rank < options.ranks; ++rank) {
     WEFT_ASSIGN_OR_RETURN(DebugLog log, DebugLog::Create());
-    WEFT_ASSIGN_OR_RETURN(
-        auto child, driver::Child::Fork([&] { return RunRank(options, rank, rendezvous, log); }));
+    WEFT_ASSIGN_OR_RETURN(auto child, driver::ChildProcess::Fork(
+                                          [&] { return RunRank(options, rank, rendezvous, log); }));
     logs.push_back(std::move(log));
     ranks.push_back(std::move(child));
   }
@@ -109,13 +109,13 @@ absl::Status RunJob(const Options& options) {
 }  // namespace
 }  // namespace weft::nccl_rig
 
-int main(int count, char** words) try {
+int main(int count, char** args) try {
   CLI::App app("Run a checked all-reduce through NCCL, Weft and efa-direct, with no GPU or NIC",
                "./dev demo --nccl");
   weft::nccl_rig::Options options;
   weft::nccl_rig::DeclareOptions(app, options);
   try {
-    app.parse(count, words);
+    app.parse(count, args);
   } catch (const CLI::CallForHelp& help) {
     return app.exit(help);
   }

@@ -10,16 +10,16 @@ namespace {
 constexpr uint64_t kSlots = 8;
 
 // Offsets in ncclConnInfo, which starts with the address of each protocol's buffer.
-constexpr size_t kTailAt = 48;
-constexpr size_t kHeadAt = 56;
-constexpr size_t kFlagsAt = 64;
-constexpr size_t kSimpleSlotSizeAt = 72;
-constexpr size_t kSlotRecordsAt = 96;
-constexpr size_t kStepAt = 104;
-constexpr int kNicReachesGpu = 4;
+constexpr size_t kTailOffset = 48;
+constexpr size_t kHeadOffset = 56;
+constexpr size_t kFlagsOffset = 64;
+constexpr size_t kStepSizeOffset = 72;
+constexpr size_t kConnFifoOffset = 96;
+constexpr size_t kStepOffset = 104;
+constexpr int kDirectNicFlag = 4;
 
 // A value of ncclConnFifo's first field: the proxy thread assigns the slot from a shared pool.
-constexpr int kPooledSlot = 1;
+constexpr int kFifoModeOffset = 1;
 // The size in ncclConnFifo while the slot is not in use.
 constexpr int64_t kNoMessage = -1;
 
@@ -69,24 +69,25 @@ struct FlaggedLines {
 using LlLines = FlaggedLines<uint32_t, 8, 2>;
 using Ll128Lines = FlaggedLines<uint64_t, 128, 16>;
 
-std::atomic_ref<uint64_t> CounterAt(Memory& memory, const std::byte* record, size_t offset) {
-  const auto* counter = Field<std::byte*>(record, offset);
+std::atomic_ref<uint64_t> CounterAt(CudaMemory& memory, const std::byte* conn_info, size_t offset) {
+  const auto* counter = ReadField<std::byte*>(conn_info, offset);
   Check(counter != nullptr, "NCCL has connected what its kernel uses");
-  return std::atomic_ref(*reinterpret_cast<uint64_t*>(memory.View(counter)));
+  return std::atomic_ref(*reinterpret_cast<uint64_t*>(memory.HostView(counter)));
 }
 
 }  // namespace
 
-Connection::Connection(const Layout& layout, Memory& memory, std::byte* record, const Usage& usage)
+Connection::Connection(const Layout& layout, CudaMemory& memory, std::byte* conn_info,
+                       const ConnectionParams& params)
     : layout_(layout),
       memory_(memory),
-      record_(record),
-      usage_(usage),
-      tail_(CounterAt(memory, record, kTailAt)),
-      head_(CounterAt(memory, record, kHeadAt)),
-      slot_records_(memory.View(Field<std::byte*>(record, kSlotRecordsAt))),
-      zero_copy_(usage.registered && usage.protocol == Protocol::kSimple &&
-                 (Field<int>(record, kFlagsAt) & kNicReachesGpu) != 0) {}
+      conn_info_(conn_info),
+      params_(params),
+      tail_(CounterAt(memory, conn_info, kTailOffset)),
+      head_(CounterAt(memory, conn_info, kHeadOffset)),
+      conn_fifo_(memory.HostView(ReadField<std::byte*>(conn_info, kConnFifoOffset))),
+      zero_copy_(params.registered && params.protocol == Protocol::kSimple &&
+                 (ReadField<int>(conn_info, kFlagsOffset) & kDirectNicFlag) != 0) {}
 
 void Connection::BeginReceiving() {
   AlignStep();
@@ -97,66 +98,67 @@ void Connection::BeginReceiving() {
 }
 
 bool Connection::Peek(std::span<std::byte> message, const std::byte* in_place) {
-  switch (usage_.protocol) {
+  switch (params_.protocol) {
     case Protocol::kLl:
-      return LlLines::Read(memory_.View(Slot()), step(), message);
+      return LlLines::Read(memory_.HostView(Slot()), step(), message);
     case Protocol::kLl128:
-      return Ll128Lines::Read(memory_.View(Slot()), step(), message);
+      return Ll128Lines::Read(memory_.HostView(Slot()), step(), message);
     case Protocol::kSimple:
       break;
   }
-  if (tail_ < step() + usage_.steps_per_message) return false;
+  if (tail_ < step() + params_.steps_per_message) return false;
   const std::span<const std::byte> received(zero_copy_ ? in_place : Slot(), message.size());
-  std::copy_n(memory_.ViewReceived(received), message.size(), message.begin());
+  std::copy_n(memory_.HostViewOfReceived(received), message.size(), message.begin());
   return true;
 }
 
-void Connection::Pop() { head_ = step() += usage_.steps_per_message; }
+void Connection::Pop() { head_ = step() += params_.steps_per_message; }
 
 void Connection::BeginSending() { AlignStep(); }
 
 // A pooled connection's head starts at minus eight, and relies on this sum to wrap.
-bool Connection::HasRoom() { return head_ + kSlots >= step() + usage_.steps_per_message; }
+bool Connection::HasRoom() { return head_ + kSlots >= step() + params_.steps_per_message; }
 
 void Connection::Push(std::span<const std::byte> message) {
   size_t length = message.size();
-  if (usage_.protocol == Protocol::kLl) {
-    length = LlLines::Write(message, step(), memory_.View(Slot()));
-  } else if (usage_.protocol == Protocol::kLl128) {
-    length = Ll128Lines::Write(message, step(), memory_.View(Slot()));
+  if (params_.protocol == Protocol::kLl) {
+    length = LlLines::Write(message, step(), memory_.HostView(Slot()));
+  } else if (params_.protocol == Protocol::kLl128) {
+    length = Ll128Lines::Write(message, step(), memory_.HostView(Slot()));
   } else if (!zero_copy_) {
-    std::ranges::copy(message, memory_.View(Slot()));
+    std::ranges::copy(message, memory_.HostView(Slot()));
   }
-  if (slot_records_ != nullptr) SlotLength(step()) = static_cast<int64_t>(length);
-  tail_ = step() += usage_.steps_per_message;
+  if (conn_fifo_ != nullptr) SlotLength(step()) = static_cast<int64_t>(length);
+  tail_ = step() += params_.steps_per_message;
 }
 
 bool Connection::HasDrained() {
-  return !zero_copy_ || SlotLength(step() - usage_.steps_per_message) == kNoMessage;
+  return !zero_copy_ || SlotLength(step() - params_.steps_per_message) == kNoMessage;
 }
 
-uint64_t& Connection::step() { return *reinterpret_cast<uint64_t*>(record_ + kStepAt); }
+uint64_t& Connection::step() { return *reinterpret_cast<uint64_t*>(conn_info_ + kStepOffset); }
 
-std::byte* Connection::SlotRecord(uint64_t of_step) const {
-  return slot_records_ + of_step % kSlots * layout_.slot_size;
+std::byte* Connection::FifoEntry(uint64_t of_step) const {
+  return conn_fifo_ + of_step % kSlots * layout_.fifo_entry_size;
 }
 
 std::atomic_ref<int64_t> Connection::SlotLength(uint64_t of_step) const {
-  return std::atomic_ref(*reinterpret_cast<int64_t*>(SlotRecord(of_step) + layout_.slot_length));
+  return std::atomic_ref(*reinterpret_cast<int64_t*>(FifoEntry(of_step) + layout_.fifo_size_field));
 }
 
 std::byte* Connection::Slot() {
-  auto* buffer = Field<std::byte*>(record_, static_cast<size_t>(usage_.protocol) * sizeof(void*));
+  auto* buffer =
+      ReadField<std::byte*>(conn_info_, static_cast<size_t>(params_.protocol) * sizeof(void*));
   const size_t index = step() % kSlots;
-  if (usage_.protocol != Protocol::kSimple) return buffer + index * (usage_.buffer_size / kSlots);
-  if (slot_records_ != nullptr && Field<int>(SlotRecord(step()), 0) == kPooledSlot) {
-    return buffer + Field<uint32_t>(SlotRecord(step()), layout_.slot_offset);
+  if (params_.protocol != Protocol::kSimple) return buffer + index * (params_.buffer_size / kSlots);
+  if (conn_fifo_ != nullptr && ReadField<int>(FifoEntry(step()), 0) == kFifoModeOffset) {
+    return buffer + ReadField<uint32_t>(FifoEntry(step()), layout_.fifo_offset_field);
   }
-  return buffer + index * Field<uint32_t>(record_, kSimpleSlotSizeAt);
+  return buffer + index * ReadField<uint32_t>(conn_info_, kStepSizeOffset);
 }
 
 void Connection::AlignStep() {
-  const uint64_t multiple = usage_.first_step_multiple;
+  const uint64_t multiple = params_.first_step_multiple;
   step() = (step() + multiple - 1) / multiple * multiple;
 }
 

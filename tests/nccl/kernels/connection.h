@@ -13,7 +13,7 @@ namespace weft::nccl_rig {
 enum class Protocol { kLl, kLl128, kSimple };
 
 // How one operation uses its connections.
-struct Usage {
+struct ConnectionParams {
   Protocol protocol;
   // The size of the connection's buffer for `protocol`.
   size_t buffer_size;
@@ -31,7 +31,8 @@ struct Usage {
 class Connection {
  public:
   // `conn_info` is this end's ncclConnInfo, which also keeps the step between kernels.
-  Connection(const Layout& layout, Memory& memory, std::byte* record, const Usage& usage);
+  Connection(const Layout& layout, CudaMemory& memory, std::byte* conn_info,
+             const ConnectionParams& params);
 
   // True if messages go directly between the user's buffers, and the slots only synchronize.
   bool zero_copy() const { return zero_copy_; }
@@ -50,20 +51,20 @@ class Connection {
 
  private:
   uint64_t& step();
-  std::byte* SlotRecord(uint64_t of_step) const;
+  std::byte* FifoEntry(uint64_t of_step) const;
   std::atomic_ref<int64_t> SlotLength(uint64_t of_step) const;
   // The GPU's address of the current slot.
   std::byte* Slot();
   void AlignStep();
 
   const Layout& layout_;
-  Memory& memory_;
-  std::byte* const record_;
-  const Usage usage_;
+  CudaMemory& memory_;
+  std::byte* const conn_info_;
+  const ConnectionParams params_;
   const std::atomic_ref<uint64_t> tail_;
   const std::atomic_ref<uint64_t> head_;
   // Null unless the other end is a proxy thread.
-  std::byte* const slot_records_;
+  std::byte* const conn_fifo_;
   const bool zero_copy_;
 };
 

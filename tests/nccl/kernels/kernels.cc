@@ -24,11 +24,11 @@ bool PollChannel(std::deque<Stage>& stages) {
 
 }  // namespace
 
-void Kernels::Run(std::span<const std::byte> arguments, Memory& memory) {
+void Kernels::Run(std::span<const std::byte> arguments, CudaMemory& memory) {
   Launch launch = Launch::Decode(arguments, layout_, functions_, memory);
   {
-    Guard guard(mutex_);
-    kinds_.merge(launch.kinds);
+    LockGuard guard(mutex_);
+    algo_protos_.merge(launch.algo_protos);
   }
   const auto finished = [](const std::deque<Stage>& stages) { return stages.empty(); };
   const std::atomic_ref aborted(*launch.abort_flag);
@@ -44,9 +44,9 @@ void Kernels::Run(std::span<const std::byte> arguments, Memory& memory) {
   }
 }
 
-std::set<std::string> Kernels::TakeKinds() {
-  Guard guard(mutex_);
-  return std::exchange(kinds_, {});
+std::set<std::string> Kernels::TakeAlgoProtos() {
+  LockGuard guard(mutex_);
+  return std::exchange(algo_protos_, {});
 }
 
 }  // namespace weft::nccl_rig

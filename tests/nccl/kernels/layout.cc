@@ -4,7 +4,7 @@
 
 namespace weft::nccl_rig {
 
-absl::StatusOr<Layout> Layout::Of(int version) {
+absl::StatusOr<Layout> Layout::ForVersion(int version) {
   Layout layout{
       .cuda_major = 12,
       .abort_flag = 48,
@@ -14,9 +14,9 @@ absl::StatusOr<Layout> Layout::Of(int version) {
       .collective_size = 96,
       .collective_output = 8,
       .collective_counts = 56,
-      .slot_size = 24,
-      .slot_offset = 4,
-      .slot_length = 8,
+      .fifo_entry_size = 24,
+      .fifo_offset_field = 4,
+      .fifo_size_field = 8,
       .function_bits = 15,
       .first_all_reduce_row = 19,
       .reversed_parts = false,
@@ -39,9 +39,9 @@ absl::StatusOr<Layout> Layout::Of(int version) {
       layout.collective_counts = 80;
       return layout;
     case 2'32'03:
-      layout.slot_size = 32;
-      layout.slot_offset = 8;
-      layout.slot_length = 16;
+      layout.fifo_entry_size = 32;
+      layout.fifo_offset_field = 8;
+      layout.fifo_size_field = 16;
       layout.function_bits = 11;
       return layout;
     default:

@@ -11,7 +11,7 @@ namespace weft::nccl_rig {
 // releases are here; the others are beside their use. docs/nccl-rig.md says how to find them all.
 struct Layout {
   // Takes the result of ncclGetVersion.
-  static absl::StatusOr<Layout> Of(int version);
+  static absl::StatusOr<Layout> ForVersion(int version);
 
   // The major version of the CUDA runtime that is linked into conda-forge's build.
   int cuda_major;
@@ -30,9 +30,9 @@ struct Layout {
 
   // The size of ncclConnFifo, which describes one slot to the kernel and the proxy thread, and the
   // offsets of its `offset` and `size` fields.
-  size_t slot_size;
-  size_t slot_offset;
-  size_t slot_length;
+  size_t fifo_entry_size;
+  size_t fifo_offset_field;
+  size_t fifo_size_field;
 
   // The width of a batch's function number.
   int function_bits;
@@ -43,9 +43,9 @@ struct Layout {
 };
 
 template <typename T>
-T Field(const std::byte* record, size_t offset) {
+T ReadField(const std::byte* base, size_t offset) {
   T value;
-  std::memcpy(&value, record + offset, sizeof(value));  // NOLINT(bugprone-sizeof-expression)
+  std::memcpy(&value, base + offset, sizeof(value));  // NOLINT(bugprone-sizeof-expression)
   return value;
 }
 

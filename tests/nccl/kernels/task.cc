@@ -8,7 +8,7 @@ namespace {
 
 void AddTo(std::span<std::byte> sum, const std::byte* addend) {
   for (size_t at = 0; at < sum.size(); at += sizeof(uint32_t)) {
-    const uint32_t value = Field<uint32_t>(sum.data(), at) + Field<uint32_t>(addend, at);
+    const uint32_t value = ReadField<uint32_t>(sum.data(), at) + ReadField<uint32_t>(addend, at);
     std::memcpy(&sum[at], &value, sizeof(value));
   }
 }
@@ -23,23 +23,23 @@ bool Task::Poll() {
     for (Connection& target : plan_.targets) target.BeginSending();
   }
   const size_t first = next_;
-  while (next_ < plan_.transfers.size() && Try(plan_.transfers[next_])) ++next_;
+  while (next_ < plan_.transfers.size() && TryTransfer(plan_.transfers[next_])) ++next_;
   done_ = next_ == plan_.transfers.size() &&
           std::ranges::all_of(plan_.targets, &Connection::HasDrained);
   return done_ || next_ != first;
 }
 
-bool Task::Try(const Transfer& transfer) {
+bool Task::TryTransfer(const Transfer& transfer) {
   const bool sends = transfer.Has(Transfer::kToPeers);
   const bool receives = transfer.Has(Transfer::kFromPeers);
   if (sends && !std::ranges::all_of(plan_.targets, &Connection::HasRoom)) return false;
-  if (!Gather(transfer)) return false;
+  if (!TryReduce(transfer)) return false;
 
   // On a zero-copy connection, the NIC reads the partial sum from the output buffer.
   const bool forwards_in_place =
       sends && receives && std::ranges::any_of(plan_.targets, &Connection::zero_copy);
   if (transfer.Has(Transfer::kToOutput) || forwards_in_place) {
-    std::ranges::copy(sum_, memory_.View(plan_.output + transfer.offset));
+    std::ranges::copy(sum_, memory_.HostView(plan_.output + transfer.offset));
   }
   if (receives) std::ranges::for_each(plan_.sources, &Connection::Pop);
   if (sends) {
@@ -48,7 +48,7 @@ bool Task::Try(const Transfer& transfer) {
   return true;
 }
 
-bool Task::Gather(const Transfer& transfer) {
+bool Task::TryReduce(const Transfer& transfer) {
   sum_.resize(transfer.size);
   bool has_sum = false;
   if (transfer.Has(Transfer::kFromPeers)) {
@@ -60,7 +60,7 @@ bool Task::Gather(const Transfer& transfer) {
     }
   }
   if (!transfer.Has(Transfer::kFromInput)) return true;
-  const std::byte* input = memory_.View(plan_.input + transfer.offset);
+  const std::byte* input = memory_.HostView(plan_.input + transfer.offset);
   if (has_sum) {
     AddTo(sum_, input);
   } else {

@@ -9,16 +9,16 @@ namespace weft::nccl_rig {
 // One step over a range of the user's buffers: the sources named in `flags` are summed as 32-bit
 // integers, and the sum goes to the destinations named there.
 struct Transfer {
-  enum Ends : unsigned {
+  enum Flags : unsigned {
     kFromInput = 1,
     kFromPeers = 2,
     kToOutput = 4,
     kToPeers = 8,
   };
 
-  bool Has(Ends end) const { return (ends & end) != 0; }
+  bool Has(Flags flag) const { return (flags & flag) != 0; }
 
-  unsigned ends;
+  unsigned flags;
   size_t offset;
   size_t size;
 };
@@ -35,18 +35,18 @@ class Task {
     std::vector<Transfer> transfers;
   };
 
-  Task(Memory& memory, Plan plan) : memory_(memory), plan_(std::move(plan)) {}
+  Task(CudaMemory& memory, Plan plan) : memory_(memory), plan_(std::move(plan)) {}
 
   // Advances as far as possible without blocking. Returns true if it made progress.
   bool Poll();
   bool done() const { return done_; }
 
  private:
-  bool Try(const Transfer& transfer);
+  bool TryTransfer(const Transfer& transfer);
   // Sums the transfer's sources into `sum_`. Returns false if a peer's message has not arrived.
-  bool Gather(const Transfer& transfer);
+  bool TryReduce(const Transfer& transfer);
 
-  Memory& memory_;
+  CudaMemory& memory_;
   Plan plan_;
   bool begun_ = false;
   bool done_ = false;

@@ -12,7 +12,7 @@ namespace {
 constexpr std::chrono::milliseconds kWatchdogPeriod(10);
 
 std::span<uint32_t> ValuesIn(const std::byte* buffer, size_t size) {
-  return {reinterpret_cast<uint32_t*>(Runtime::Get().memory().View(buffer)), size / 4};
+  return {reinterpret_cast<uint32_t*>(CudaRuntime::Get().memory().HostView(buffer)), size / 4};
 }
 
 }  // namespace
@@ -40,18 +40,18 @@ Communicator::~Communicator() {
 }
 
 absl::StatusOr<std::unique_ptr<Communicator>> Communicator::Split(
-    const std::function<int(int)>& colour_of, bool share) {
+    const std::function<int(int)>& color_of, bool share) {
   int rank = 0;
   int size = 0;
   for (int other = 0; other < size_; ++other) {
     if (other == rank_) rank = size;
-    if (colour_of(other) == colour_of(rank_)) ++size;
+    if (color_of(other) == color_of(rank_)) ++size;
   }
   ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
   config.splitShare = share ? 1 : 0;
   ncclComm_t handle = nullptr;
   WEFT_RETURN_IF_ERROR(library_.StatusOf(
-      "ncclCommSplit", api_.ncclCommSplit(handle_, colour_of(rank_), rank_, &handle, &config)));
+      "ncclCommSplit", api_.ncclCommSplit(handle_, color_of(rank_), rank_, &handle, &config)));
   return absl::WrapUnique(new Communicator(library_, handle, rank, size));
 }
 
@@ -78,14 +78,14 @@ absl::Status Communicator::AllReduce(size_t size) {
   });
 }
 
-absl::Status Communicator::AllToAll(size_t size_for_each) {
-  const size_t size = size_for_each * static_cast<size_t>(size_);
-  const size_t count = size_for_each / 4;
+absl::Status Communicator::AllToAll(size_t size_per_peer) {
+  const size_t size = size_per_peer * static_cast<size_t>(size_);
+  const size_t count = size_per_peer / 4;
   WEFT_RETURN_IF_ERROR(Prepare(size));
   // Within a group, ncclGroupEnd returns the error of any call.
   api_.ncclGroupStart();
   for (int peer = 0; peer < size_; ++peer) {
-    const size_t offset = static_cast<size_t>(peer) * size_for_each;
+    const size_t offset = static_cast<size_t>(peer) * size_per_peer;
     api_.ncclSend(input_.get() + offset, count, ncclUint32, peer, handle_, stream());
     api_.ncclRecv(output_.get() + offset, count, ncclUint32, peer, handle_, stream());
   }
@@ -116,7 +116,7 @@ absl::Status Communicator::Reserve(size_t size) {
   if (size <= capacity_) return absl::OkStatus();
   if (!registrations_.empty()) return absl::OutOfRangeError("the registered buffers are too small");
   for (Buffer* buffer : {&input_, &output_}) {
-    buffer->reset(Runtime::Get().memory().Allocate(size, Runtime::device()));
+    buffer->reset(CudaRuntime::Get().memory().Allocate(size, CudaRuntime::device()));
     if (*buffer == nullptr) return absl::ResourceExhaustedError("there is no memory for a buffer");
   }
   capacity_ = size;
@@ -134,13 +134,13 @@ absl::Status Communicator::Prepare(size_t size) {
 
 absl::Status Communicator::Await() {
   if (after_launch_) std::exchange(after_launch_, nullptr)();
-  const Instant deadline = Clock::now() + kTimeLimit;
+  const Instant deadline = Clock::now() + kHangTimeout;
   for (const auto& work : stream_.Unfinished()) {
     while (work.wait_for(kWatchdogPeriod) != std::future_status::ready) {
       ncclResult_t error = ncclSuccess;
       api_.ncclCommGetAsyncError(handle_, &error);
       WEFT_RETURN_IF_ERROR(library_.StatusOf("ncclCommGetAsyncError", error));
-      if (watch_) WEFT_RETURN_IF_ERROR(watch_());
+      if (health_check_) WEFT_RETURN_IF_ERROR(health_check_());
       if (Clock::now() > deadline) {
         return absl::DeadlineExceededError("an operation hangs, and NCCL reports no error");
       }

@@ -13,7 +13,7 @@ namespace weft::nccl_rig {
 // One rank's end of an NCCL communicator, on the calling thread's GPU. Every operation sends fresh
 // values, polls for errors as a framework's watchdog does, and checks every value of the result.
 // The destructor aborts a communicator that is still open.
-class Communicator : Pinned {
+class Communicator : NonMovable {
  public:
   // `members` are ranks of the job, including `own`. All of them must make this call.
   static absl::StatusOr<std::unique_ptr<Communicator>> Create(Library& library,
@@ -23,7 +23,7 @@ class Communicator : Pinned {
 
   // Ranks for which `color_of` returns the same number stay together. With `share`, they use this
   // communicator's connections and proxy thread.
-  absl::StatusOr<std::unique_ptr<Communicator>> Split(const std::function<int(int)>& colour_of,
+  absl::StatusOr<std::unique_ptr<Communicator>> Split(const std::function<int(int)>& color_of,
                                                       bool share);
 
   // Registers the buffers of all later operations, which must then not need more than `size`.
@@ -31,18 +31,18 @@ class Communicator : Pinned {
 
   // Sizes must be multiples of four. A wrong value in the result returns DataLoss.
   absl::Status AllReduce(size_t size);
-  absl::Status AllToAll(size_t size_for_each);
+  absl::Status AllToAll(size_t size_per_peer);
   // Runs `action` once, right after the next operation has been launched.
   void AfterLaunch(std::function<void()> action) { after_launch_ = std::move(action); }
   // `check` is polled while an operation waits, and its error fails the operation.
-  void Watch(std::function<absl::Status()> check) { watch_ = std::move(check); }
+  void SetHealthCheck(std::function<absl::Status()> check) { health_check_ = std::move(check); }
 
   absl::Status Destroy();
   absl::Status Abort();
 
  private:
   struct FreeOnGpu {
-    void operator()(std::byte* start) const { Runtime::Get().memory().Free(start); }
+    void operator()(std::byte* start) const { CudaRuntime::Get().memory().Free(start); }
   };
   using Buffer = std::unique_ptr<std::byte, FreeOnGpu>;
 
@@ -66,14 +66,14 @@ class Communicator : Pinned {
   const int rank_;
   const int size_;
 
-  Stream stream_;
+  CudaStream stream_;
   Buffer input_;
   Buffer output_;
   size_t capacity_ = 0;
   std::vector<void*> registrations_;
   uint32_t round_ = 0;
   std::function<void()> after_launch_;
-  std::function<absl::Status()> watch_;
+  std::function<absl::Status()> health_check_;
 };
 
 }  // namespace weft::nccl_rig

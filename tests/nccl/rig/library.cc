@@ -17,7 +17,7 @@ constexpr std::string_view kFunctionTable = "ncclDevFuncRowToId";
 constexpr std::string_view kHostHashFunction = "_Z11getHostHashv";
 
 // Replaces each unimplemented call, which would otherwise reach the machine's real driver.
-[[noreturn]] void DieOfMissingCall(const char* name) {
+[[noreturn]] void AbortOnMissingCall(const char* name) {
   std::fprintf(stderr, "NCCL called %s, which the stand-in for CUDA's runtime lacks\n", name);
   std::abort();
 }
@@ -35,7 +35,7 @@ absl::Status ReplaceRuntime(const Symbols& symbols, int cuda_major) {
     const auto call = calls.find(std::string_view(name).substr(0, name.find('_')));
     WEFT_RETURN_IF_ERROR(Annotate(
         name, call != calls.end() ? Redirect(code, call->second)
-                                  : Redirect(code, reinterpret_cast<void*>(&DieOfMissingCall),
+                                  : Redirect(code, reinterpret_cast<void*>(&AbortOnMissingCall),
                                              strdup(name.c_str()))));
   }
   return absl::OkStatus();
@@ -47,7 +47,7 @@ absl::StatusOr<std::span<std::byte>> FindSymbol(const Symbols& symbols, std::str
   return found->second;
 }
 
-uint64_t HashOfCurrentHost() { return static_cast<uint64_t>(Runtime::host()) + 1; }
+uint64_t HashOfCurrentHost() { return static_cast<uint64_t>(CudaRuntime::host()) + 1; }
 
 }  // namespace
 
@@ -58,7 +58,7 @@ absl::StatusOr<Library*> Library::Load(const std::string& path, const Gpus& gpus
   if (api.ncclGetVersion == nullptr) return absl::InvalidArgumentError(path + " is not NCCL");
   int version = 0;
   api.ncclGetVersion(&version);
-  WEFT_ASSIGN_OR_RETURN(const Layout layout, Layout::Of(version));
+  WEFT_ASSIGN_OR_RETURN(const Layout layout, Layout::ForVersion(version));
   WEFT_ASSIGN_OR_RETURN(const Symbols symbols, ReadSymbols(api.handle));
   WEFT_ASSIGN_OR_RETURN(const auto table, FindSymbol(symbols, kFunctionTable));
   WEFT_RETURN_IF_ERROR(ReplaceRuntime(symbols, layout.cuda_major));
@@ -70,8 +70,8 @@ absl::StatusOr<Library*> Library::Load(const std::string& path, const Gpus& gpus
 
   const std::span functions(reinterpret_cast<const int*>(table.data()), table.size() / sizeof(int));
   auto library = absl::WrapUnique(new Library(api, version, layout, functions));
-  WEFT_RETURN_IF_ERROR(Runtime::Start(gpus, [&kernels = library->kernels_](auto arguments) {
-    kernels.Run(arguments, Runtime::Get().memory());
+  WEFT_RETURN_IF_ERROR(CudaRuntime::Start(gpus, [&kernels = library->kernels_](auto arguments) {
+    kernels.Run(arguments, CudaRuntime::Get().memory());
   }));
   return library.release();
 }

@@ -44,7 +44,7 @@ struct Api {
 // A release of NCCL, running without a GPU. Its statically linked CUDA runtime is replaced by the
 // stand-in, and its kernels by the CPU kernels. Its plugin loader, topology search, tuning and
 // proxy threads are unmodified.
-class Library : Pinned {
+class Library : NonMovable {
  public:
   // Call once per process, before it starts threads. The library is never unloaded.
   static absl::StatusOr<Library*> Load(const std::string& path, const Gpus& gpus);

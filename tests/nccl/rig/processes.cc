@@ -6,8 +6,8 @@
 
 namespace weft::nccl_rig {
 
-absl::Status AwaitAll(std::span<driver::Child> ranks) {
-  const auto running = [](const driver::Child& rank) { return rank.process() != 0; };
+absl::Status AwaitAll(std::span<driver::ChildProcess> ranks) {
+  const auto running = [](const driver::ChildProcess& rank) { return rank.pid() != 0; };
   absl::Status first_failure;
   Instant deadline = Instant::max();
   while (std::ranges::any_of(ranks, running) && Clock::now() < deadline) {
@@ -16,7 +16,7 @@ absl::Status AwaitAll(std::span<driver::Child> ranks) {
       const absl::Status ended = ranks[index].Await(std::chrono::milliseconds(10));
       if (ended.ok() || running(ranks[index]) || !first_failure.ok()) continue;
       first_failure = Annotate(absl::StrCat("rank ", index), ended);
-      deadline = Clock::now() + driver::Child::kTimeToExplain;
+      deadline = Clock::now() + driver::ChildProcess::kExitGracePeriod;
     }
   }
   return first_failure;

@@ -11,11 +11,12 @@ namespace weft::nccl_rig {
 
 struct Rendezvous::Shared {
   ncclUniqueId id;
-  std::array<std::atomic<int>, kMostRanks> barriers_reached;
+  std::array<std::atomic<int>, kMaxRanks> barriers_reached;
 };
 
 absl::StatusOr<Rendezvous> Rendezvous::Create() {
-  WEFT_ASSIGN_OR_RETURN(Pages pages, Pages::Map(sizeof(Shared), Pages::Sharing::kWithChildren));
+  WEFT_ASSIGN_OR_RETURN(MappedPages pages,
+                        MappedPages::Map(sizeof(Shared), MappedPages::Sharing::kShared));
   std::construct_at(reinterpret_cast<Shared*>(pages.bytes().data()));
   return Rendezvous(std::move(pages));
 }
@@ -23,7 +24,7 @@ absl::StatusOr<Rendezvous> Rendezvous::Create() {
 absl::Status Rendezvous::Barrier(int rank, std::span<const int> ranks) {
   auto& reached = shared().barriers_reached;
   const int barrier = ++reached.at(static_cast<size_t>(rank));
-  const Instant deadline = Clock::now() + kTimeLimit;
+  const Instant deadline = Clock::now() + kHangTimeout;
   for (const int other : ranks) {
     while (reached.at(static_cast<size_t>(other)) < barrier) {
       if (Clock::now() > deadline) {

@@ -5,18 +5,18 @@
 #include <span>
 
 #include "absl/status/statusor.h"
-#include "core/pages.h"
+#include "core/mapped_pages.h"
 
 namespace weft::nccl_rig {
 
 // Only turns a hang into a failure; nothing is expected to come near it.
-inline constexpr std::chrono::seconds kTimeLimit(90);
+inline constexpr std::chrono::seconds kHangTimeout(90);
 
 // Stands in for a job launcher: a barrier, and shared memory for NCCL's unique id. It works for
 // threads, and for processes that are forked after its creation.
 class Rendezvous {
  public:
-  static constexpr int kMostRanks = 64;
+  static constexpr int kMaxRanks = 64;
 
   static absl::StatusOr<Rendezvous> Create();
 
@@ -28,11 +28,11 @@ class Rendezvous {
  private:
   struct Shared;
 
-  explicit Rendezvous(Pages pages) : pages_(std::move(pages)) {}
+  explicit Rendezvous(MappedPages pages) : pages_(std::move(pages)) {}
 
   Shared& shared();
 
-  Pages pages_;
+  MappedPages pages_;
 };
 
 }  // namespace weft::nccl_rig

@@ -10,7 +10,7 @@
 #include <fstream>
 #include <vector>
 
-#include "core/pages.h"
+#include "core/mapped_pages.h"
 #include "core/status.h"
 
 namespace weft::nccl_rig {
@@ -25,15 +25,15 @@ std::vector<T> ReadArray(std::ifstream& file, size_t offset, size_t size) {
 }
 
 // x86-64's instructions that load a constant into a register.
-enum class Load : uint8_t { kScratch = 0xb8, kFirstArgument = 0xbf };
+enum class MovOpcode : uint8_t { kScratch = 0xb8, kFirstArgument = 0xbf };
 
-void AppendLoad(std::vector<uint8_t>& code, Load load, const void* value) {
-  code.insert(code.end(), {0x48, static_cast<uint8_t>(load)});
+void AppendMov(std::vector<uint8_t>& code, MovOpcode opcode, const void* value) {
+  code.insert(code.end(), {0x48, static_cast<uint8_t>(opcode)});
   for (const uint8_t byte : std::bit_cast<std::array<uint8_t, 8>>(value)) code.push_back(byte);
 }
 
 absl::Status Protect(std::span<std::byte> bytes, int protection) {
-  const size_t before = reinterpret_cast<uintptr_t>(bytes.data()) % Pages::PageSize();
+  const size_t before = reinterpret_cast<uintptr_t>(bytes.data()) % MappedPages::PageSize();
   if (mprotect(bytes.data() - before, before + bytes.size(), protection) == 0) {
     return absl::OkStatus();
   }
@@ -68,8 +68,8 @@ absl::StatusOr<Symbols> ReadSymbols(void* library) {
 
 absl::Status Redirect(std::span<std::byte> function, void* target, const void* argument) {
   std::vector<uint8_t> code;
-  if (argument != nullptr) AppendLoad(code, Load::kFirstArgument, argument);
-  AppendLoad(code, Load::kScratch, target);
+  if (argument != nullptr) AppendMov(code, MovOpcode::kFirstArgument, argument);
+  AppendMov(code, MovOpcode::kScratch, target);
   code.insert(code.end(), {0xff, 0xe0});  // jmp rax
   if (function.size() < code.size()) return absl::OutOfRangeError("it is too short for a jump");
   WEFT_RETURN_IF_ERROR(Protect(function, PROT_READ | PROT_WRITE));

@@ -16,9 +16,9 @@ bool IsOneWord(const fi_ioc* words, size_t count) {
   return count == 1 && words != nullptr && words->addr != nullptr && words->count == 1;
 }
 
-ssize_t RejectAtomic(int error, const char* fault) {
-  const std::lock_guard guard(TheWorld().mutex);
-  return Reject(error, "an atomic %s", fault);
+ssize_t RejectAtomic(int error, const char* problem) {
+  const std::lock_guard guard(State().mutex);
+  return Reject(error, "an atomic %s", problem);
 }
 
 ssize_t PostAtomic(fid_ep* endpoint, const fi_msg_atomic& message, const fi_ioc* expected,
@@ -33,37 +33,37 @@ ssize_t PostAtomic(fid_ep* endpoint, const fi_msg_atomic& message, const fi_ioc*
     return RejectAtomic(FI_EOPNOTSUPP, "has an operation or a type that this call does not take");
   }
   const size_t width = message.datatype == FI_UINT32 ? 4 : 8;
-  AtomicTerms terms{.op = message.op};
-  if (expected != nullptr) std::memcpy(&terms.expected, expected->addr, width);
+  AtomicArgs args{.op = message.op};
+  if (expected != nullptr) std::memcpy(&args.expected, expected->addr, width);
   if (old != nullptr) {
-    terms.old = {{static_cast<std::byte*>(old->addr), width},
-                 old_descriptor != nullptr ? *old_descriptor : nullptr};
+    args.old = {{static_cast<std::byte*>(old->addr), width},
+                old_descriptor != nullptr ? *old_descriptor : nullptr};
   }
   const iovec operand{message.msg_iov->addr, width};
   return Post(endpoint, {.kind = FI_ATOMIC | (old != nullptr ? FI_READ : FI_WRITE),
-                         .parts = {&operand, 1},
+                         .iovs = {&operand, 1},
                          .descriptors = message.desc,
                          .peer = message.addr,
                          .context = message.context,
                          .flags = flags,
                          .remote_address = message.rma_iov->addr,
                          .key = message.rma_iov->key,
-                         .atomic = terms});
+                         .atomic = args});
 }
 
-ssize_t WithoutResult(fid_ep* endpoint, const fi_msg_atomic* message, uint64_t flags) {
+ssize_t AtomicMsg(fid_ep* endpoint, const fi_msg_atomic* message, uint64_t flags) {
   return PostAtomic(endpoint, *message, nullptr, nullptr, nullptr, flags);
 }
 
-ssize_t Fetching(fid_ep* endpoint, const fi_msg_atomic* message, fi_ioc* old, void** descriptor,
-                 size_t count, uint64_t flags) {
+ssize_t FetchAtomicMsg(fid_ep* endpoint, const fi_msg_atomic* message, fi_ioc* old,
+                       void** descriptor, size_t count, uint64_t flags) {
   if (!IsOneWord(old, count)) return RejectAtomic(FI_EINVAL, "needs exactly one result");
   return PostAtomic(endpoint, *message, nullptr, old, descriptor, flags);
 }
 
-ssize_t Comparing(fid_ep* endpoint, const fi_msg_atomic* message, const fi_ioc* expected, void**,
-                  size_t expected_count, fi_ioc* old, void** descriptor, size_t count,
-                  uint64_t flags) {
+ssize_t CompareAtomicMsg(fid_ep* endpoint, const fi_msg_atomic* message, const fi_ioc* expected,
+                         void**, size_t expected_count, fi_ioc* old, void** descriptor,
+                         size_t count, uint64_t flags) {
   if (!IsOneWord(old, count) || !IsOneWord(expected, expected_count)) {
     return RejectAtomic(FI_EINVAL, "needs exactly one result and one value to compare");
   }
@@ -72,11 +72,11 @@ ssize_t Comparing(fid_ep* endpoint, const fi_msg_atomic* message, const fi_ioc* 
 
 // The store has release ordering, so that a test may poll a word as it would a signal.
 template <typename Word>
-uint64_t UpdateWord(std::byte* place, const AtomicTerms& terms, uint64_t operand) {
-  const std::atomic_ref word(*reinterpret_cast<Word*>(place));
+uint64_t UpdateWord(std::byte* address, const AtomicArgs& args, uint64_t operand) {
+  const std::atomic_ref word(*reinterpret_cast<Word*>(address));
   const Word old = word.load();
-  if (terms.op != FI_CSWAP || old == terms.expected) {
-    word.store(static_cast<Word>(terms.op == FI_SUM ? old + operand : operand));
+  if (args.op != FI_CSWAP || old == args.expected) {
+    word.store(static_cast<Word>(args.op == FI_SUM ? old + operand : operand));
   }
   return old;
 }
@@ -85,24 +85,24 @@ uint64_t UpdateWord(std::byte* place, const AtomicTerms& terms, uint64_t operand
 
 void InstallAtomicCalls(fid_ep& endpoint) {
   static constexpr fi_ops_atomic kCalls = {
-      sizeof(fi_ops_atomic), NotSimulated, NotSimulated, WithoutResult, NotSimulated, NotSimulated,
-      NotSimulated,          Fetching,     NotSimulated, NotSimulated,  Comparing,    NotSimulated,
-      NotSimulated,          NotSimulated};
-  endpoint.atomic = Table(kCalls);
+      sizeof(fi_ops_atomic), NotSimulated, NotSimulated,   AtomicMsg,    NotSimulated,
+      NotSimulated,          NotSimulated, FetchAtomicMsg, NotSimulated, NotSimulated,
+      CompareAtomicMsg,      NotSimulated, NotSimulated,   NotSimulated};
+  endpoint.atomic = MutableOps(kCalls);
 }
 
-int ApplyAtomic(Transfer& transfer, const AtomicTerms& terms, std::span<std::byte> word) {
+int ApplyAtomic(Transfer& transfer, const AtomicArgs& args, std::span<std::byte> word) {
   if (reinterpret_cast<uintptr_t>(word.data()) % word.size() != 0) {
     return -Reject(FI_EINVAL, "an atomic's word is not aligned to its width");
   }
   uint64_t operand = 0;
-  Copy(transfer.copy ? BufferOver(*transfer.copy) : transfer.buffer,
+  Copy(transfer.bounce ? BufferOver(*transfer.bounce) : transfer.buffer,
        BufferOver(std::as_writable_bytes(std::span(&operand, 1))));
-  uint64_t old = word.size() == 4 ? UpdateWord<uint32_t>(Reach(word), terms, operand)
-                                  : UpdateWord<uint64_t>(Reach(word), terms, operand);
-  if (Gpus() != nullptr) Gpus()->NoteWrite(transfer.target.nic, word);
-  if (transfer.owed) {
-    Copy(BufferOver(std::as_writable_bytes(std::span(&old, 1))), BufferOver(terms.old.bytes));
+  uint64_t old = word.size() == 4 ? UpdateWord<uint32_t>(HostPointer(word), args, operand)
+                                  : UpdateWord<uint64_t>(HostPointer(word), args, operand);
+  if (Gpus() != nullptr) Gpus()->RecordWrite(transfer.target.nic, word);
+  if (transfer.completion_pending) {
+    Copy(BufferOver(std::as_writable_bytes(std::span(&old, 1))), BufferOver(args.old.bytes));
   }
   return 0;
 }

@@ -13,6 +13,6 @@ namespace weft::sim {
 // Only the three calls that take an fi_msg_atomic are simulated.
 void InstallAtomicCalls(fid_ep& endpoint);
 // Returns the error for the initiator's completion, or 0.
-int ApplyAtomic(Transfer& transfer, const AtomicTerms& terms, std::span<std::byte> word);
+int ApplyAtomic(Transfer& transfer, const AtomicArgs& args, std::span<std::byte> word);
 
 }  // namespace weft::sim

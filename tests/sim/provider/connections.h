@@ -18,12 +18,12 @@ int Connect(Endpoint& endpoint, fi_addr_t peer);
 void BreakConnection(Endpoint& endpoint, const Transfer& failed);
 
 // Records a message whose completion the provider has not handled yet.
-void NoteArrival(Endpoint& target, EndpointId source);
+void RecordArrival(Endpoint& target, EndpointId source);
 // Called on each CQ read. Handles the recorded arrivals, and then peer disconnects.
-void ProgressConnections(Queue& queue);
+void ProgressConnections(CompletionQueue& cq);
 // Called when an endpoint closes.
 void Disconnect(Endpoint& endpoint);
 // Called when an address is removed from the AV.
-void Disconnect(const AddressVector& addresses, EndpointId peer);
+void Disconnect(const AddressVector& av, EndpointId peer);
 
 }  // namespace weft::sim

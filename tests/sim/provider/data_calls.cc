@@ -19,15 +19,15 @@ constexpr uint64_t kWrite = FI_RMA | FI_WRITE;
 constexpr uint64_t kRead = FI_RMA | FI_READ;
 
 // The msg, tagged and RMA calls start alike and end with the context. Only the middle differs.
-Request Between(uint64_t kind, fi_addr_t peer, void* context) {
+Request MakeRequest(uint64_t kind, fi_addr_t peer, void* context) {
   return {.kind = kind, .peer = peer, .context = context};
 }
 
-Request Between(uint64_t kind, fi_addr_t peer, uint64_t tag, void* context) {
+Request MakeRequest(uint64_t kind, fi_addr_t peer, uint64_t tag, void* context) {
   return {.kind = kind, .peer = peer, .context = context, .tag = tag};
 }
 
-Request Between(uint64_t kind, fi_addr_t peer, uint64_t first, uint64_t second, void* context) {
+Request MakeRequest(uint64_t kind, fi_addr_t peer, uint64_t first, uint64_t second, void* context) {
   if (kind == kTaggedReceive) {
     return {.kind = kind, .peer = peer, .context = context, .tag = first, .ignored_bits = second};
   }
@@ -36,58 +36,58 @@ Request Between(uint64_t kind, fi_addr_t peer, uint64_t first, uint64_t second, 
 
 ssize_t PostOne(fid_ep* endpoint, const void* bytes, size_t size, void* descriptor,
                 Request request) {
-  const iovec part{const_cast<void*>(bytes), size};
-  request.parts = {&part, 1};
+  const iovec iov{const_cast<void*>(bytes), size};
+  request.iovs = {&iov, 1};
   request.descriptors = &descriptor;
   return Post(endpoint, request);
 }
 
 template <uint64_t kKind, typename Bytes, typename... Rest>
-ssize_t Plain(fid_ep* endpoint, Bytes* bytes, size_t size, void* descriptor, Rest... rest) {
-  return PostOne(endpoint, bytes, size, descriptor, Between(kKind, rest...));
+ssize_t PostBuffer(fid_ep* endpoint, Bytes* bytes, size_t size, void* descriptor, Rest... rest) {
+  return PostOne(endpoint, bytes, size, descriptor, MakeRequest(kKind, rest...));
 }
 
 template <uint64_t kKind, typename... Rest>
-ssize_t WithData(fid_ep* endpoint, const void* bytes, size_t size, void* descriptor, uint64_t data,
-                 Rest... rest) {
-  Request request = Between(kKind, rest...);
+ssize_t PostWithData(fid_ep* endpoint, const void* bytes, size_t size, void* descriptor,
+                     uint64_t data, Rest... rest) {
+  Request request = MakeRequest(kKind, rest...);
   request.immediate = data;
   return PostOne(endpoint, bytes, size, descriptor, request);
 }
 
 template <uint64_t kKind, typename... Rest>
-ssize_t Gathered(fid_ep* endpoint, const iovec* parts, void** descriptors, size_t count,
-                 Rest... rest) {
-  Request request = Between(kKind, rest...);
-  request.parts = {parts, count};
+ssize_t PostIov(fid_ep* endpoint, const iovec* iovs, void** descriptors, size_t count,
+                Rest... rest) {
+  Request request = MakeRequest(kKind, rest...);
+  request.iovs = {iovs, count};
   request.descriptors = descriptors;
   return Post(endpoint, request);
 }
 
 template <uint64_t kKind, typename... Rest>
 ssize_t Inject(fid_ep* endpoint, const void* bytes, size_t size, Rest... rest) {
-  Request request = Between(kKind, rest..., nullptr);
-  request.unreported = true;
+  Request request = MakeRequest(kKind, rest..., nullptr);
+  request.no_completion = true;
   return PostOne(endpoint, bytes, size, nullptr, request);
 }
 
 template <uint64_t kKind, typename... Rest>
 ssize_t InjectWithData(fid_ep* endpoint, const void* bytes, size_t size, uint64_t data,
                        Rest... rest) {
-  Request request = Between(kKind, rest..., nullptr);
-  request.unreported = true;
+  Request request = MakeRequest(kKind, rest..., nullptr);
+  request.no_completion = true;
   request.immediate = data;
   return PostOne(endpoint, bytes, size, nullptr, request);
 }
 
 bool CoversExactly(const fi_msg_rma& message) {
   size_t size = 0;
-  for (const iovec& part : std::span(message.msg_iov, message.iov_count)) size += part.iov_len;
+  for (const iovec& iov : std::span(message.msg_iov, message.iov_count)) size += iov.iov_len;
   return message.rma_iov_count == 1 && message.rma_iov->len == size;
 }
 
 template <uint64_t kKind, typename Message>
-ssize_t Described(fid_ep* endpoint, const Message* message, uint64_t flags) {
+ssize_t PostMsg(fid_ep* endpoint, const Message* message, uint64_t flags) {
   Request request{
       kKind, {message->msg_iov, message->iov_count}, message->desc, message->addr, message->context,
       flags};
@@ -97,7 +97,7 @@ ssize_t Described(fid_ep* endpoint, const Message* message, uint64_t flags) {
     request.ignored_bits = message->ignore;
   } else if constexpr ((kKind & FI_RMA) != 0) {
     if (!CoversExactly(*message)) {
-      const std::lock_guard guard(TheWorld().mutex);
+      const std::lock_guard guard(State().mutex);
       return Reject(FI_EINVAL, "a write or read needs one remote range, as long as its buffer");
     }
     request.remote_address = message->rma_iov->addr;
@@ -107,17 +107,18 @@ ssize_t Described(fid_ep* endpoint, const Message* message, uint64_t flags) {
 }
 
 // The three tables have one layout: three calls that fill a buffer, then six that read one.
-template <typename Calls, uint64_t kIn, uint64_t kOut>
-constexpr Calls kCalls = {sizeof(Calls),  Plain<kIn>,          Gathered<kIn>,   Described<kIn>,
-                          Plain<kOut>,    Gathered<kOut>,      Described<kOut>, Inject<kOut>,
-                          WithData<kOut>, InjectWithData<kOut>};
+template <typename Calls, uint64_t kIncoming, uint64_t kOutgoing>
+constexpr Calls kCalls = {
+    sizeof(Calls),           PostBuffer<kIncoming>,    PostIov<kIncoming>, PostMsg<kIncoming>,
+    PostBuffer<kOutgoing>,   PostIov<kOutgoing>,       PostMsg<kOutgoing>, Inject<kOutgoing>,
+    PostWithData<kOutgoing>, InjectWithData<kOutgoing>};
 
 }  // namespace
 
 void InstallDataCalls(fid_ep& endpoint) {
-  endpoint.msg = Table(kCalls<fi_ops_msg, kReceive, kSend>);
-  endpoint.tagged = Table(kCalls<fi_ops_tagged, kTaggedReceive, kTaggedSend>);
-  endpoint.rma = Table(kCalls<fi_ops_rma, kRead, kWrite>);
+  endpoint.msg = MutableOps(kCalls<fi_ops_msg, kReceive, kSend>);
+  endpoint.tagged = MutableOps(kCalls<fi_ops_tagged, kTaggedReceive, kTaggedSend>);
+  endpoint.rma = MutableOps(kCalls<fi_ops_rma, kRead, kWrite>);
 }
 
 }  // namespace weft::sim

@@ -4,12 +4,12 @@
 #include <utility>
 
 #include "tests/sim/provider/atomics.h"
+#include "tests/sim/provider/completion_queue.h"
 #include "tests/sim/provider/connections.h"
 #include "tests/sim/provider/context.h"
+#include "tests/sim/provider/memory_region.h"
 #include "tests/sim/provider/objects.h"
 #include "tests/sim/provider/payload.h"
-#include "tests/sim/provider/queue.h"
-#include "tests/sim/provider/region.h"
 
 namespace weft::sim {
 namespace {
@@ -17,55 +17,57 @@ namespace {
 using Stage = Transfer::Stage;
 
 // An early completion needs a copy of the payload.
-constexpr size_t kLargestEarlyWrite = size_t{1} << 20;
+constexpr size_t kMaxEarlyCompletionSize = size_t{1} << 20;
 // efa splits a larger message into several packets.
-constexpr size_t kLargestPacket = 8192;
+constexpr size_t kMaxPacketSize = 8192;
 
-Network& Net() { return TheWorld().network; }
+Network& Net() { return State().network; }
 
 void FreeTransmitSlot(Endpoint& source, Transfer& transfer) {
-  transfer.owed = false;
-  if (transfer.reports_success) --source.addresses->slots.at(transfer.slot).pending;
+  transfer.completion_pending = false;
+  if (transfer.reports_success) --source.av->entries.at(transfer.av_index).pending;
 }
 
 void Complete(Transfer& transfer, int error) {
-  if (!transfer.owed) return;
+  if (!transfer.completion_pending) return;
   Endpoint& source = *FindEndpoint(transfer.source.endpoint);
   FreeTransmitSlot(source, transfer);
   source.outgoing.erase(transfer.id);
-  source.has_unanswered_dropped_operation |= transfer.dropped && error == Rules().unreachable_error;
-  if (error == 0 && transfer.fate == Transfer::Fate::kUnconfirmed) {
-    NoteHit(transfer, Hit::Cause::kChance);
+  source.has_unanswered_dropped_operation |= transfer.dropped && error == Model().unreachable_error;
+  if (error == 0 && transfer.injected_result == Transfer::InjectedResult::kUnconfirmed) {
+    ReportFaultHit(transfer, FaultHit::Cause::kRandom);
     error = FI_EIO;
   }
-  if (transfer.reports_success || (error != 0 && !Rules().connects && !transfer.dropped)) {
-    Report(*source.transmit_queue, {.endpoint = transfer.source.endpoint,
-                                    .context = transfer.context,
-                                    .flags = transfer.kind,
-                                    .error = error});
+  if (transfer.reports_success ||
+      (error != 0 && !Model().connection_oriented && !transfer.dropped)) {
+    PushCompletion(*source.tx_cq, {.endpoint = transfer.source.endpoint,
+                                   .context = transfer.context,
+                                   .flags = transfer.kind,
+                                   .error = error});
   }
-  if (error != 0 && error != FI_ECANCELED && Rules().connects && IsOn(Hazard::kDeadQueuePairs)) {
+  if (error != 0 && error != FI_ECANCELED && Model().connection_oriented &&
+      IsEnabled(Hazard::kDeadQueuePairs)) {
     BreakConnection(source, transfer);
   }
 }
 
 // A multi-packet message holds its receive from its first packet on, forever if the rest is lost.
-bool ArrivesInParts(const Transfer& message) {
-  return IsOn(Hazard::kUnsafeClose) && Rules().has_efa_protocols() &&
-         message.buffer.size > kLargestPacket;
+bool IsMultiPacket(const Transfer& message) {
+  return IsEnabled(Hazard::kUnsafeClose) && Model().has_efa_protocols() &&
+         message.buffer.size > kMaxPacketSize;
 }
 
 void CheckMatchEntries(const Endpoint& endpoint) {
   if (endpoint.domain->matches_only_in_hardware &&
-      endpoint.posted.size() + endpoint.unmatched.size() > TheWorld().limits.match_entries) {
+      endpoint.posted.size() + endpoint.unexpected.size() > State().limits.match_entries) {
     Reject(FI_ENOSPC, "the provider aborts, as the NIC has run out of match entries");
   }
 }
 
 // Returns the message behind `write` on its queue pair, which fails if the write does, or null.
 Transfer* MessageAfter(const Transfer& write) {
-  if (!Rules().connects || !write.is_write() || write.lane == 0) return nullptr;
-  Transfer* next = Net().find(write.follower);
+  if (!Model().connection_oriented || !write.is_write() || write.order_class == 0) return nullptr;
+  Transfer* next = Net().find(write.next_in_chain);
   return next != nullptr && next->is_message() ? next : nullptr;
 }
 
@@ -75,14 +77,14 @@ void LoseMessageAfter(const Transfer& write) {
 
 void Acknowledge(Transfer& transfer, int error) {
   if (error != 0) LoseMessageAfter(transfer);
-  if (!transfer.owed) return Net().Forget(transfer);
-  Net().LeaveLane(transfer);
+  if (!transfer.completion_pending) return Net().Erase(transfer);
+  Net().LeaveOrderChain(transfer);
   transfer.error = error;
   Net().Schedule(transfer, Stage::kAcknowledging);
 }
 
 Completion CompletionOf(const Endpoint& endpoint, const Receive& receive, int error) {
-  return {.endpoint = endpoint.place.endpoint,
+  return {.endpoint = endpoint.address.endpoint,
           .context = receive.context,
           .flags = receive.kind | FI_RECV,
           .error = error};
@@ -94,10 +96,10 @@ bool Matches(const Receive& receive, const Transfer& message) {
          receive.only_from.value_or(message.source.endpoint) == message.source.endpoint;
 }
 
-void Fill(Endpoint& target, const Receive& receive, Transfer& message) {
-  if (!SourceIsIntact(message) || !StillRegistered(*target.domain, receive.buffer)) {
+void DeliverMessage(Endpoint& target, const Receive& receive, Transfer& message) {
+  if (!CheckSourceRegistered(message) || !CheckStillRegistered(*target.domain, receive.buffer)) {
     target.unsafe_to_close = true;
-    Report(*target.receive_queue, CompletionOf(target, receive, FI_EIO));
+    PushCompletion(*target.rx_cq, CompletionOf(target, receive, FI_EIO));
     return Acknowledge(message, FI_EIO);
   }
   const size_t length = CopyPayload(message, receive.buffer);
@@ -108,76 +110,77 @@ void Fill(Endpoint& target, const Receive& receive, Transfer& message) {
   completion.tag = message.tag;
   completion.data = message.immediate.value_or(0);
   if (message.immediate) completion.flags |= FI_REMOTE_CQ_DATA;
-  Report(*target.receive_queue, completion);
-  Acknowledge(message, truncated && Rules().bare ? FI_EMSGSIZE : 0);
+  PushCompletion(*target.rx_cq, completion);
+  Acknowledge(message, truncated && Model().is_direct ? FI_EMSGSIZE : 0);
 }
 
-void Fetch(Endpoint& target, const Receive& receive, Transfer& message) {
+void StartRendezvous(Endpoint& target, const Receive& receive, Transfer& message) {
   target.matched.emplace(message.id, receive).first->second.only_from = message.source.endpoint;
-  if (ArrivesInParts(message)) return Net().ScheduleLate(message, Stage::kFetching);
-  Net().Schedule(message, Stage::kFetching);
+  if (IsMultiPacket(message)) return Net().ScheduleDelayed(message, Stage::kRendezvous);
+  Net().Schedule(message, Stage::kRendezvous);
 }
 
 void ArriveAsMessage(Transfer& message, Endpoint& target) {
   const TransferId* lost = Find(target.first_lost, message.source.endpoint);
   if (lost != nullptr && *lost < message.id) return Acknowledge(message, 0);
   // efa ignores a packet from a peer whose address has been removed.
-  const bool* present = Find(target.addresses->present, message.source.endpoint);
-  if (Rules().has_efa_protocols() && present != nullptr && !*present)
+  const bool* present = Find(target.av->present, message.source.endpoint);
+  if (Model().has_efa_protocols() && present != nullptr && !*present)
     return Acknowledge(message, 0);
-  NoteArrival(target, message.source.endpoint);
+  RecordArrival(target, message.source.endpoint);
   const auto receive = std::ranges::find_if(
       target.posted, [&](const Receive& posted) { return Matches(posted, message); });
   if (receive != target.posted.end()) {
-    if (ArrivesInParts(message)) {
-      Net().LeaveLane(message);
-      Fetch(target, *receive, message);
+    if (IsMultiPacket(message)) {
+      Net().LeaveOrderChain(message);
+      StartRendezvous(target, *receive, message);
     } else {
-      Fill(target, *receive, message);
+      DeliverMessage(target, *receive, message);
     }
     target.posted.erase(receive);
     return;
   }
-  if (message.buffer.size < Rules().copies_aside_below && !message.awaits_delivery) {
-    if (!SourceIsIntact(message)) return Acknowledge(message, FI_EIO);
-    Capture(message);
+  if (message.buffer.size < Model().buffers_unexpected_below && !message.awaits_delivery) {
+    if (!CheckSourceRegistered(message)) return Acknowledge(message, FI_EIO);
+    CopyToBounce(message);
     Complete(message, 0);
   }
-  if (message.copy) target.bytes_aside += message.buffer.size;
-  if (target.bytes_aside > Rules().most_bytes_aside) {
-    Reject(FI_ENOSPC, "queue overrun: %zu bytes of messages have no receive", target.bytes_aside);
+  if (message.bounce) target.unexpected_bytes += message.buffer.size;
+  if (target.unexpected_bytes > Model().max_unexpected_bytes) {
+    Reject(FI_ENOSPC, "queue overrun: %zu bytes of messages have no receive",
+           target.unexpected_bytes);
   }
-  ++Net().counters(target.place.nic).unexpected;
-  Net().LeaveLane(message);
-  message.stage = Stage::kUnmatched;
-  target.unmatched.push_back(&message);
+  ++Net().counters(target.address.nic).unexpected;
+  Net().LeaveOrderChain(message);
+  message.stage = Stage::kUnexpected;
+  target.unexpected.push_back(&message);
   CheckMatchEntries(target);
 }
 
-void Land(Transfer& transfer, Endpoint& target) {
-  const auto [remote, error] = RemoteBytes(target, transfer);
+void ExecuteRma(Transfer& transfer, Endpoint& target) {
+  const auto [remote, error] = ResolveRemoteAccess(target, transfer);
   if (error != 0) return Acknowledge(transfer, error);
-  if (!SourceIsIntact(transfer)) return Acknowledge(transfer, FI_EIO);
+  if (!CheckSourceRegistered(transfer)) return Acknowledge(transfer, FI_EIO);
   if (transfer.atomic) {
     return Acknowledge(transfer, ApplyAtomic(transfer, *transfer.atomic, remote));
   }
   if (!transfer.is_write()) {
-    if (Net().refusals(transfer.source.nic).reads) return Acknowledge(transfer, FI_EACCES);
-    if (Gpus() != nullptr) Gpus()->NoteRead(target.place.nic, remote);
+    if (Net().injected_errors(transfer.source.nic).reads) return Acknowledge(transfer, FI_EACCES);
+    if (Gpus() != nullptr) Gpus()->RecordRead(target.address.nic, remote);
     Copy(BufferOver(remote), transfer.buffer);
-    for (const LocalBuffer::Part& part : transfer.buffer.parts()) {
-      if (Gpus() != nullptr) Gpus()->NoteWrite(transfer.source.nic, part.bytes);
+    for (const LocalBuffer::Iov& iov : transfer.buffer.iovs()) {
+      if (Gpus() != nullptr) Gpus()->RecordWrite(transfer.source.nic, iov.bytes);
     }
     return Acknowledge(transfer, 0);
   }
   CopyPayload(transfer, BufferOver(remote));
-  if (const auto& observer = TheWorld().write_observer) {
-    observer({transfer.source.nic, target.place.nic, remote.data(), remote.size(),
+  if (const auto& observer = State().write_observer) {
+    observer({transfer.source.nic, target.address.nic, remote.data(), remote.size(),
               transfer.immediate.has_value(), transfer.in_order && target.in_order});
   }
   if (transfer.immediate && !target.shares_receive_queue) {
-    NoteArrival(target, transfer.source.endpoint);
-    Report(*target.receive_queue, {.endpoint = target.place.endpoint,
+    RecordArrival(target, transfer.source.endpoint);
+    PushCompletion(*target.rx_cq, {.endpoint = target.address.endpoint,
                                    .flags = FI_RMA | FI_REMOTE_WRITE | FI_REMOTE_CQ_DATA,
                                    .length = remote.size(),
                                    .data = *transfer.immediate});
@@ -186,65 +189,68 @@ void Land(Transfer& transfer, Endpoint& target) {
 }
 
 void ArriveAsRma(Transfer& transfer, Endpoint& target) {
-  const bool early = (transfer.kind & FI_WRITE) != 0 && Rules().writes_may_complete_early &&
-                     !transfer.awaits_delivery && transfer.buffer.size <= kLargestEarlyWrite &&
-                     (Rules().emulates_rma || TheWorld().dice.Chance(TheWorld().faults.delay));
+  const bool early = (transfer.kind & FI_WRITE) != 0 && Model().writes_may_complete_early &&
+                     !transfer.awaits_delivery && transfer.buffer.size <= kMaxEarlyCompletionSize &&
+                     (Model().emulates_rma || State().rng.Chance(State().faults.delay));
   if (early) {
-    if (const int error = RemoteBytes(target, transfer).error) return Acknowledge(transfer, error);
-    if (!SourceIsIntact(transfer)) return Acknowledge(transfer, FI_EIO);
-    Capture(transfer);
+    if (const int error = ResolveRemoteAccess(target, transfer).error)
+      return Acknowledge(transfer, error);
+    if (!CheckSourceRegistered(transfer)) return Acknowledge(transfer, FI_EIO);
+    CopyToBounce(transfer);
     Complete(transfer, 0);
-    if (Transfer* message = MessageAfter(transfer); message != nullptr && message->owed) {
-      Capture(*message);
+    if (Transfer* message = MessageAfter(transfer);
+        message != nullptr && message->completion_pending) {
+      CopyToBounce(*message);
       Complete(*message, 0);
-      message->fate = Transfer::Fate::kSucceeds;
+      message->injected_result = Transfer::InjectedResult::kSucceeds;
       message->acknowledged_early = true;
     }
   }
-  if (Rules().emulates_rma) {
-    transfer.stage = Stage::kLanding;
-    AwaitRead(*target.receive_queue, transfer.id);
+  if (Model().emulates_rma) {
+    transfer.stage = Stage::kAccepted;
+    DeferUntilPolled(*target.rx_cq, transfer.id);
   } else if (early) {
-    Net().ScheduleLate(transfer, Stage::kLanding);
+    Net().ScheduleDelayed(transfer, Stage::kAccepted);
   } else {
-    Land(transfer, target);
+    ExecuteRma(transfer, target);
   }
 }
 
-bool StartsLingering(Transfer& transfer) {
-  if (!transfer.is_write() || transfer.stage != Stage::kTravelling || !transfer.owed ||
-      !TheWorld().dice.Chance(TheWorld().faults.linger)) {
+bool TryMakeLateWrite(Transfer& transfer) {
+  if (!transfer.is_write() || transfer.stage != Stage::kInFlight || !transfer.completion_pending ||
+      !State().rng.Chance(State().faults.late_write)) {
     return false;
   }
-  Capture(transfer);
-  transfer.fate = Transfer::Fate::kSucceeds;
-  transfer.lingers = true;
+  CopyToBounce(transfer);
+  transfer.injected_result = Transfer::InjectedResult::kSucceeds;
+  transfer.lands_late = true;
   return true;
 }
 
-void RefuseUnmatched(Endpoint& endpoint) {
-  for (Transfer* message : std::exchange(endpoint.unmatched, {}))
+void FailUnexpected(Endpoint& endpoint) {
+  for (Transfer* message : std::exchange(endpoint.unexpected, {}))
     Acknowledge(*message, FI_ENOTCONN);
 }
 
 }  // namespace
 
-void Proceed(Transfer& transfer) {
+void AdvanceTransfer(Transfer& transfer) {
   if (transfer.stage == Stage::kAcknowledging) {
     Complete(transfer, transfer.error);
-    return Net().Forget(transfer);
+    return Net().Erase(transfer);
   }
-  if (transfer.abandoned || !Reaches(transfer.source.endpoint, transfer.target.endpoint)) {
+  if (transfer.abandoned || !IsReachable(transfer.source.endpoint, transfer.target.endpoint)) {
     return Fail(transfer, FI_ENOTCONN);
   }
-  if (transfer.fate == Transfer::Fate::kLost) {
-    NoteHit(transfer, Hit::Cause::kChance);
-    return FailButLinger(transfer, FI_EIO) ? Net().Postpone(transfer) : Fail(transfer, FI_EIO);
+  if (transfer.injected_result == Transfer::InjectedResult::kLost) {
+    ReportFaultHit(transfer, FaultHit::Cause::kRandom);
+    return TryFailAsLateWrite(transfer, FI_EIO) ? Net().ScheduleLateWrite(transfer)
+                                                : Fail(transfer, FI_EIO);
   }
   Endpoint* target = FindEndpoint(transfer.target.endpoint);
-  if (transfer.stage == Stage::kLanding) return Land(transfer, *target);
-  if (transfer.stage == Stage::kFetching) {
-    return Fill(*target, target->matched.extract(transfer.id).mapped(), transfer);
+  if (transfer.stage == Stage::kAccepted) return ExecuteRma(transfer, *target);
+  if (transfer.stage == Stage::kRendezvous) {
+    return DeliverMessage(*target, target->matched.extract(transfer.id).mapped(), transfer);
   }
   return transfer.is_message() ? ArriveAsMessage(transfer, *target)
                                : ArriveAsRma(transfer, *target);
@@ -254,67 +260,67 @@ void Fail(Transfer& transfer, int error) {
   LoseMessageAfter(transfer);
   if (Endpoint* target = FindEndpoint(transfer.target.endpoint)) {
     const Receive* receive = Find(target->matched, transfer.id);
-    if (receive != nullptr && !ArrivesInParts(transfer)) {
-      Report(*target->receive_queue, CompletionOf(*target, *receive, error));
+    if (receive != nullptr && !IsMultiPacket(transfer)) {
+      PushCompletion(*target->rx_cq, CompletionOf(*target, *receive, error));
       target->matched.erase(transfer.id);
       target->unsafe_to_close = true;
     }
-    if (IsOn(Hazard::kStallAfterLoss) && Rules().has_efa_protocols() && transfer.is_message() &&
-        transfer.stage == Stage::kTravelling) {
+    if (IsEnabled(Hazard::kStallAfterLoss) && Model().has_efa_protocols() &&
+        transfer.is_message() && transfer.stage == Stage::kInFlight) {
       target->first_lost.emplace(transfer.source.endpoint, transfer.id);
     }
   }
   Complete(transfer, error);
-  Net().Forget(transfer);
+  Net().Erase(transfer);
 }
 
-void Flush(Transfer& transfer) {
+void FlushWithError(Transfer& transfer) {
   transfer.abandoned = true;
   Complete(transfer, FI_ECANCELED);
 }
 
-bool FailButLinger(Transfer& transfer, int error) {
-  if (!StartsLingering(transfer)) return false;
+bool TryFailAsLateWrite(Transfer& transfer, int error) {
+  if (!TryMakeLateWrite(transfer)) return false;
   LoseMessageAfter(transfer);
   Complete(transfer, error);
-  Net().LeaveLane(transfer);
+  Net().LeaveOrderChain(transfer);
   return true;
 }
 
-void Offer(Endpoint& endpoint, const Receive& receive) {
-  if (Rules().bare) {
-    for (Transfer* refused : endpoint.unmatched) Net().Schedule(*refused, Stage::kTravelling);
-    endpoint.unmatched.clear();
-    endpoint.bytes_aside = 0;
+void MatchOrPostReceive(Endpoint& endpoint, const Receive& receive) {
+  if (Model().is_direct) {
+    for (Transfer* refused : endpoint.unexpected) Net().Schedule(*refused, Stage::kInFlight);
+    endpoint.unexpected.clear();
+    endpoint.unexpected_bytes = 0;
   }
   const auto waiting = std::ranges::find_if(
-      endpoint.unmatched, [&](const Transfer* message) { return Matches(receive, *message); });
-  if (waiting == endpoint.unmatched.end()) {
+      endpoint.unexpected, [&](const Transfer* message) { return Matches(receive, *message); });
+  if (waiting == endpoint.unexpected.end()) {
     endpoint.posted.push_back(receive);
     return CheckMatchEntries(endpoint);
   }
   Transfer& message = **waiting;
-  endpoint.unmatched.erase(waiting);
-  if (message.copy) {
-    endpoint.bytes_aside -= message.buffer.size;
-    return Fill(endpoint, receive, message);
+  endpoint.unexpected.erase(waiting);
+  if (message.bounce) {
+    endpoint.unexpected_bytes -= message.buffer.size;
+    return DeliverMessage(endpoint, receive, message);
   }
-  Fetch(endpoint, receive, message);
+  StartRendezvous(endpoint, receive, message);
 }
 
 void Cancel(Endpoint& endpoint, void* context) {
   const auto receive = std::ranges::find(endpoint.posted, context, &Receive::context);
   if (receive == endpoint.posted.end()) return;
-  Report(*endpoint.receive_queue, CompletionOf(endpoint, *receive, FI_ECANCELED));
+  PushCompletion(*endpoint.rx_cq, CompletionOf(endpoint, *receive, FI_ECANCELED));
   endpoint.posted.erase(receive);
 }
 
 void DropPeer(Endpoint& endpoint, EndpointId peer) {
-  endpoint.unsafe_to_close |= std::ranges::any_of(TheWorld().contexts, [&](const auto& entry) {
-    return entry.second == endpoint.place.endpoint;
+  endpoint.unsafe_to_close |= std::ranges::any_of(State().contexts, [&](const auto& entry) {
+    return entry.second == endpoint.address.endpoint;
   });
-  ReleaseContexts(*endpoint.transmit_queue, endpoint.place.endpoint);
-  ReleaseContexts(*endpoint.receive_queue, endpoint.place.endpoint);
+  ReleaseContexts(*endpoint.tx_cq, endpoint.address.endpoint);
+  ReleaseContexts(*endpoint.rx_cq, endpoint.address.endpoint);
   for (const auto& [id, transfer] : endpoint.outgoing) {
     if (transfer->target.endpoint != peer) continue;
     ReleaseContext(std::exchange(transfer->context, nullptr));
@@ -328,31 +334,31 @@ void DropPeer(Endpoint& endpoint, EndpointId peer) {
     return true;
   });
   endpoint.has_orphaned_message |= std::ranges::any_of(
-      endpoint.unmatched,
+      endpoint.unexpected,
       [peer](const Transfer* message) { return message->source.endpoint == peer; });
 }
 
-void Withdraw(Endpoint& endpoint) {
-  TheWorld().endpoints.erase(endpoint.place.endpoint);
+void AbortTraffic(Endpoint& endpoint) {
+  State().endpoints.erase(endpoint.address.endpoint);
   for (const auto& [id, transfer] : endpoint.outgoing) {
-    const bool lingers = Net().IsSilenced(*transfer) && StartsLingering(*transfer);
+    const bool lands_late = Net().IsOnSilentPath(*transfer) && TryMakeLateWrite(*transfer);
     FreeTransmitSlot(endpoint, *transfer);
     AbandonContext(transfer->context);
-    if (lingers) continue;
+    if (lands_late) continue;
     // What was injected may or may not have left.
-    const bool may_vanish = transfer->stage == Stage::kTravelling;
-    transfer->abandoned = !transfer->copy || (may_vanish && TheWorld().dice.Chance(0.5));
+    const bool may_vanish = transfer->stage == Stage::kInFlight;
+    transfer->abandoned = !transfer->bounce || (may_vanish && State().rng.Chance(0.5));
   }
   for (const Receive& receive : endpoint.posted) AbandonContext(receive.context);
   for (const auto& [id, receive] : endpoint.matched) AbandonContext(receive.context);
-  RefuseUnmatched(endpoint);
-  Disown(*endpoint.transmit_queue, endpoint.place.endpoint);
-  Disown(*endpoint.receive_queue, endpoint.place.endpoint);
+  FailUnexpected(endpoint);
+  DetachEndpoint(*endpoint.tx_cq, endpoint.address.endpoint);
+  DetachEndpoint(*endpoint.rx_cq, endpoint.address.endpoint);
 }
 
-void CutOff(Endpoint& endpoint) {
+void KillDomain(Endpoint& endpoint) {
   endpoint.domain->killed = true;
-  RefuseUnmatched(endpoint);
+  FailUnexpected(endpoint);
 }
 
 }  // namespace weft::sim

@@ -5,7 +5,7 @@
 
 #include <cstring>
 
-#include "tests/sim/provider/addresses.h"
+#include "tests/sim/provider/address_vector.h"
 #include "tests/sim/provider/atomics.h"
 #include "tests/sim/provider/closing.h"
 #include "tests/sim/provider/connections.h"
@@ -20,84 +20,84 @@ int CloseEndpoint(fid* handle) {
   auto& endpoint = As<Endpoint>(handle);
   if (endpoint.users == 0 && endpoint.enabled) {
     BeforeClosing(endpoint);
-    Withdraw(endpoint);
-    Unpin(*endpoint.domain, endpoint.pinned);
-    if (endpoint.domain->registers_pools_with_cuda) Gpus()->NoteCall("cudaHostUnregister");
+    AbortTraffic(endpoint);
+    Unpin(*endpoint.domain, endpoint.pinned_bytes);
+    if (endpoint.domain->registers_pools_with_cuda) Gpus()->RecordCall("cudaHostUnregister");
   }
   return CloseUnused<Endpoint>(handle, "an endpoint");
 }
 
 template <typename T>
-int Attach(const Endpoint& endpoint, Use<T>& place, fid* other) {
+int Attach(const Endpoint& endpoint, Use<T>& binding, fid* other) {
   auto& object = As<T>(other);
-  if (place || object.domain != endpoint.domain) {
+  if (binding || object.domain != endpoint.domain) {
     return Reject(FI_EINVAL, "an endpoint is bound twice, or to an object of another domain");
   }
-  place = UseOf(object);
+  binding = UseOf(object);
   return 0;
 }
 
 int Bind(fid* handle, fid* other, uint64_t flags) {
   auto& endpoint = As<Endpoint>(handle);
   if (endpoint.enabled) return Reject(FI_EOPBADSTATE, "an endpoint is bound after fi_enable");
-  if (other->fclass == FI_CLASS_AV) return Attach(endpoint, endpoint.addresses, other);
+  if (other->fclass == FI_CLASS_AV) return Attach(endpoint, endpoint.av, other);
   if (other->fclass == FI_CLASS_EQ) {
-    endpoint.events = UseOf(As<EventQueue>(other));
+    endpoint.eq = UseOf(As<EventQueue>(other));
     return 0;
   }
   if (other->fclass != FI_CLASS_CQ || (flags & FI_SELECTIVE_COMPLETION) != 0) return -FI_ENOSYS;
   if ((flags & FI_TRANSMIT) != 0) {
-    if (const int refusal = Attach(endpoint, endpoint.transmit_queue, other)) return refusal;
+    if (const int error = Attach(endpoint, endpoint.tx_cq, other)) return error;
   }
-  return (flags & FI_RECV) != 0 ? Attach(endpoint, endpoint.receive_queue, other) : 0;
+  return (flags & FI_RECV) != 0 ? Attach(endpoint, endpoint.rx_cq, other) : 0;
 }
 
-int Command(fid* handle, int command, void*) {
+int EndpointControl(fid* handle, int command, void*) {
   auto& endpoint = As<Endpoint>(handle);
   if (command != FI_ENABLE) return -FI_ENOSYS;
-  if (!endpoint.addresses) return Reject(FI_ENOAV, "an endpoint has no address vector");
-  if (!endpoint.transmit_queue || !endpoint.receive_queue) {
+  if (!endpoint.av) return Reject(FI_ENOAV, "an endpoint has no address vector");
+  if (!endpoint.tx_cq || !endpoint.rx_cq) {
     return Reject(FI_ENOCQ, "an endpoint lacks a completion queue");
   }
   if (!PinReceiveQueue(endpoint)) return -FI_ENOMEM;
-  if (endpoint.domain->registers_pools_with_cuda) Gpus()->NoteCall("cudaHostRegister");
+  if (endpoint.domain->registers_pools_with_cuda) Gpus()->RecordCall("cudaHostRegister");
   AssignQueuePair(endpoint);
   endpoint.enabled = true;
   if (const int process = endpoint.domain->process) {
-    TheWorld().process_of.emplace(endpoint.place.endpoint, process);
+    State().process_of.emplace(endpoint.address.endpoint, process);
   }
-  TheWorld().endpoints.emplace(endpoint.place.endpoint, &endpoint);
+  State().endpoints.emplace(endpoint.address.endpoint, &endpoint);
   return 0;
 }
 
 ssize_t CancelReceive(fid* handle, void* context) {
-  if (Rules().bare) return -FI_ENOSYS;
+  if (Model().is_direct) return -FI_ENOSYS;
   Cancel(As<Endpoint>(handle), context);
   return 0;
 }
 
 template <typename T>
-int Answer(T answer, void* value, size_t* size) {
+int ReturnOption(T option, void* value, size_t* size) {
   if (*size < sizeof(T)) return -FI_ETOOSMALL;
-  std::memcpy(value, &answer, sizeof(T));
+  std::memcpy(value, &option, sizeof(T));
   *size = sizeof(T);
   return 0;
 }
 
 int GetOption(fid*, int level, int name, void* value, size_t* size) {
-  if (level != FI_OPT_ENDPOINT || !Rules().efa_options) return -FI_ENOPROTOOPT;
+  if (level != FI_OPT_ENDPOINT || !Model().efa_options) return -FI_ENOPROTOOPT;
   switch (name) {
     case FI_OPT_MAX_MSG_SIZE:
-      return Answer(Rules().largest_message, value, size);
+      return ReturnOption(Model().max_msg_size, value, size);
     case FI_OPT_MAX_RMA_SIZE:
-      return Answer(Rules().largest_rma, value, size);
+      return ReturnOption(Model().max_rma_size, value, size);
     case FI_OPT_INJECT_MSG_SIZE:
-      return Answer(Rules().inject_size, value, size);
+      return ReturnOption(Model().inject_size, value, size);
     case FI_OPT_INJECT_RMA_SIZE:
-      return Answer(Rules().rma_inject_size, value, size);
+      return ReturnOption(Model().rma_inject_size, value, size);
     case FI_OPT_EFA_EMULATED_READ:
     case FI_OPT_EFA_EMULATED_WRITE:
-      return Answer(Rules().emulates_rma, value, size);
+      return ReturnOption(Model().emulates_rma, value, size);
     default:
       return -FI_ENOPROTOOPT;
   }
@@ -106,7 +106,7 @@ int GetOption(fid*, int level, int name, void* value, size_t* size) {
 int SetOption(fid* handle, int level, int name, const void* value, size_t size) {
   auto& endpoint = As<Endpoint>(handle);
   if (endpoint.enabled) return Reject(FI_EOPBADSTATE, "an option is set after fi_enable");
-  if (level != FI_OPT_ENDPOINT || (name != FI_OPT_CUDA_API_PERMITTED && !Rules().efa_options)) {
+  if (level != FI_OPT_ENDPOINT || (name != FI_OPT_CUDA_API_PERMITTED && !Model().efa_options)) {
     return -FI_ENOPROTOOPT;
   }
   const auto set = [&](bool& option, bool refused, bool refused_value) {
@@ -115,20 +115,22 @@ int SetOption(fid* handle, int level, int name, const void* value, size_t size) 
     option = *static_cast<const bool*>(value);
     return 0;
   };
-  const Refusals& refusals = TheWorld().network.refusals(endpoint.place.nic);
+  const InjectedErrors& errors = State().network.injected_errors(endpoint.address.nic);
   switch (name) {
     case FI_OPT_CUDA_API_PERMITTED:
-      if (Gpus() == nullptr) return -Rules().no_cuda_error;
-      return set(endpoint.may_call_cuda, refusals.doing_without_cuda || Rules().copies_with_cuda,
+      if (Gpus() == nullptr) return -Model().no_cuda_error;
+      return set(endpoint.may_call_cuda, errors.disabling_cuda_api || Model().copies_with_cuda,
                  false);
     case FI_OPT_SHARED_MEMORY_PERMITTED:
       return size == sizeof(bool) ? 0 : -FI_EINVAL;
     case FI_OPT_EFA_SENDRECV_IN_ORDER_ALIGNED_128_BYTES:
       // efa granted this option before 2.4, although it never held for host memory.
-      return set(endpoint.in_order,
-                 refusals.order || (!Rules().bare && Release() >= FI_VERSION(2, 4)), true);
+      return set(
+          endpoint.in_order,
+          errors.in_order_128 || (!Model().is_direct && SimulatedRelease() >= FI_VERSION(2, 4)),
+          true);
     case FI_OPT_EFA_WRITE_IN_ORDER_ALIGNED_128_BYTES:
-      return set(endpoint.in_order, refusals.order, true);
+      return set(endpoint.in_order, errors.in_order_128, true);
     default:
       return -FI_ENOPROTOOPT;
   }
@@ -137,12 +139,12 @@ int SetOption(fid* handle, int level, int name, const void* value, size_t size) 
 int GetName(fid* handle, void* address, size_t* size) {
   const auto& endpoint = As<Endpoint>(handle);
   if (!endpoint.enabled) return Reject(FI_EOPBADSTATE, "an endpoint has no name before fi_enable");
-  return WriteAddress(endpoint.place, address, size);
+  return EncodeAddress(endpoint.address, address, size);
 }
 
-constexpr fi_ops kEndpointBase = {sizeof(fi_ops), Locked<CloseEndpoint>, Locked<Bind>,
-                                  Locked<Command>, NotSimulated};
-constexpr fi_ops_ep kEndpointOperations = {
+constexpr fi_ops kEndpointFidOps = {sizeof(fi_ops), Locked<CloseEndpoint>, Locked<Bind>,
+                                    Locked<EndpointControl>, NotSimulated};
+constexpr fi_ops_ep kEndpointOps = {
     .size = sizeof(fi_ops_ep),
     .cancel = Locked<CancelReceive>,
     .getopt = GetOption,
@@ -150,41 +152,43 @@ constexpr fi_ops_ep kEndpointOperations = {
     .tx_ctx = NotSimulated,
     .rx_ctx = NotSimulated,
 };
-constexpr fi_ops_cm kNaming = {sizeof(fi_ops_cm), NotSimulated, Locked<GetName>, NotSimulated};
+constexpr fi_ops_cm kCmOps = {sizeof(fi_ops_cm), NotSimulated, Locked<GetName>, NotSimulated};
 
 }  // namespace
 
 int OpenEndpoint(fid_domain* domain, fi_info* info, fid_ep** out, void* context) {
-  if ((info->caps & ~Caps()) != 0 || info->tx_attr->size > Rules().largest_transmit_size ||
-      info->rx_attr->size > Rules().largest_receive_size ||
-      info->tx_attr->inject_size > Rules().inject_size) {
+  if ((info->caps & ~Caps()) != 0 || info->tx_attr->size > Model().max_transmit_size ||
+      info->rx_attr->size > Model().max_receive_size ||
+      info->tx_attr->inject_size > Model().inject_size) {
     return Reject(FI_EINVAL, "an endpoint asks for more than fi_getinfo can offer");
   }
   const uint32_t traffic_class = info->tx_attr->tclass;
   if (traffic_class != FI_TC_UNSPEC &&
-      traffic_class - FI_TC_BEST_EFFORT >= Rules().traffic_classes) {
+      traffic_class - FI_TC_BEST_EFFORT >= Model().traffic_classes) {
     return Reject(FI_EINVAL, "there is no traffic class %#x", traffic_class);
   }
-  if (TheWorld().network.refusals(static_cast<Domain&>(*domain).nic).endpoints) return -FI_ENOMEM;
+  if (State().network.injected_errors(static_cast<Domain&>(*domain).nic).endpoints)
+    return -FI_ENOMEM;
   auto endpoint = std::make_unique<Endpoint>();
-  endpoint->ops = Table(kEndpointOperations);
-  endpoint->cm = Table(kNaming);
+  endpoint->ops = MutableOps(kEndpointOps);
+  endpoint->cm = MutableOps(kCmOps);
   InstallDataCalls(*endpoint);
   InstallAtomicCalls(*endpoint);
   endpoint->domain = UseOf(static_cast<Domain&>(*domain));
-  endpoint->place = {endpoint->domain->nic, EndpointId{++TheWorld().last_serial}};
-  Counters& counters = TheWorld().network.counters(endpoint->place.nic);
+  endpoint->address = {endpoint->domain->nic, EndpointId{++State().last_serial}};
+  Counters& counters = State().network.counters(endpoint->address.nic);
   ++counters.endpoints_opened;
   if (traffic_class != FI_TC_UNSPEC)
     ++counters.endpoints_of_class.at(traffic_class - FI_TC_BEST_EFFORT);
   endpoint->shares_receive_queue = UsesSharedReceiveQueue(*info);
   endpoint->caps = info->caps;
-  endpoint->orders = Rules().orders_always | (info->tx_attr->msg_order & Rules().orders_if_asked);
+  endpoint->msg_order =
+      Model().default_msg_order | (info->tx_attr->msg_order & Model().optional_msg_order);
   endpoint->default_flags = info->tx_attr->op_flags;
   endpoint->inject_size = info->tx_attr->inject_size;
   endpoint->transmit_size = info->tx_attr->size;
   endpoint->receive_size = info->rx_attr->size;
-  return HandOut(std::move(endpoint), {FI_CLASS_EP, context, Table(kEndpointBase)}, out);
+  return ReturnFid(std::move(endpoint), {FI_CLASS_EP, context, MutableOps(kEndpointFidOps)}, out);
 }
 
 }  // namespace weft::sim

@@ -7,18 +7,18 @@
 #include <cstdlib>
 #include <ranges>
 
-#include "tests/sim/provider/world.h"
+#include "tests/sim/provider/sim_state.h"
 
 namespace weft::sim {
 namespace {
 
-struct Switch {
+struct HazardInfo {
   Hazard hazard;
   std::string_view name;
-  bool usually_on;
+  bool on_by_default;
 };
 
-constexpr auto kSwitches = std::to_array<Switch>({
+constexpr auto kHazardTable = std::to_array<HazardInfo>({
     {Hazard::kBlockingClose, "blocking-close", true},
     {Hazard::kUnsafeClose, "unsafe-close", true},
     {Hazard::kUnsafeDisconnect, "unsafe-disconnect", true},
@@ -37,36 +37,36 @@ uint32_t LoadedRelease() {
 
 }  // namespace
 
-Hazards InitialHazards(const Personality& personality) {
+Hazards InitialHazards(const ProviderModel& model) {
   Hazards hazards;
-  for (const Switch& each : kSwitches) hazards[static_cast<size_t>(each.hazard)] = each.usually_on;
+  for (const HazardInfo& each : kHazardTable)
+    hazards[static_cast<size_t>(each.hazard)] = each.on_by_default;
   // Off on cxi, where an abort or a failover would miss its deadline.
-  if (personality.family == Family::kCxi)
-    hazards.reset(static_cast<size_t>(Hazard::kBlockingClose));
-  for (const auto word : std::views::split(Variable("SIM_HAZARDS"), ',')) {
-    const auto* named =
-        std::ranges::find(kSwitches, std::string_view(word.begin(), word.end()), &Switch::name);
-    if (named == kSwitches.end()) {
-      RefuseVariable("SIM_HAZARDS", "a list of the names in docs/simulator.md, between commas");
+  if (model.family == Family::kCxi) hazards.reset(static_cast<size_t>(Hazard::kBlockingClose));
+  for (const auto word : std::views::split(GetEnv("SIM_HAZARDS"), ',')) {
+    const auto* named = std::ranges::find(kHazardTable, std::string_view(word.begin(), word.end()),
+                                          &HazardInfo::name);
+    if (named == kHazardTable.end()) {
+      DieOnBadEnv("SIM_HAZARDS", "a list of the names in docs/simulator.md, between commas");
     }
     hazards.set(static_cast<size_t>(named->hazard));
   }
   return hazards;
 }
 
-bool IsOn(Hazard hazard) { return TheWorld().hazards[static_cast<size_t>(hazard)]; }
+bool IsEnabled(Hazard hazard) { return State().hazards[static_cast<size_t>(hazard)]; }
 
-uint32_t Release() { return TheWorld().release != 0 ? TheWorld().release : LoadedRelease(); }
+uint32_t SimulatedRelease() { return State().release != 0 ? State().release : LoadedRelease(); }
 
-std::string_view Variable(const char* name) {
+std::string_view GetEnv(const char* name) {
   const char* value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe): as libfabric does
   return value != nullptr ? value : "";
 }
 
-bool IsTrue(const char* name, bool otherwise) {
-  const std::string_view value = Variable(name);
+bool EnvBool(const char* name, bool default_value) {
+  const std::string_view value = GetEnv(name);
   if (value == "1" || value == "true" || value == "yes" || value == "on") return true;
-  return otherwise && value != "0" && value != "false" && value != "no" && value != "off";
+  return default_value && value != "0" && value != "false" && value != "no" && value != "off";
 }
 
 }  // namespace weft::sim

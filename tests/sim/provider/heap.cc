@@ -11,7 +11,7 @@
 namespace weft::sim {
 namespace {
 
-constexpr size_t kLargestPooledBits = 16;
+constexpr size_t kMaxPooledBits = 16;
 
 // glibc counts each block's header as in use, and the sanitizers do not.
 #if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
@@ -20,13 +20,13 @@ constexpr size_t kHeaderSize = 0;
 constexpr size_t kHeaderSize = sizeof(size_t);
 #endif
 
-struct SpareBlock {
-  SpareBlock* next;
+struct FreeBlock {
+  FreeBlock* next;
 };
 
 struct Heap {
   size_t held = 0;
-  std::array<SpareBlock*, kLargestPooledBits + 1> spare{};
+  std::array<FreeBlock*, kMaxPooledBits + 1> free_lists{};
 };
 
 Heap& TheHeap() {
@@ -34,7 +34,7 @@ Heap& TheHeap() {
   return heap;
 }
 
-size_t BitsFor(size_t size) { return std::bit_width(std::max(size, sizeof(SpareBlock)) - 1); }
+size_t BitsFor(size_t size) { return std::bit_width(std::max(size, sizeof(FreeBlock)) - 1); }
 
 }  // namespace
 
@@ -53,16 +53,17 @@ void FreeCounted(void* block) {
 
 void* AllocatePooled(size_t size) {
   const size_t bits = BitsFor(size);
-  if (bits > kLargestPooledBits) return AllocateCounted(size);
-  SpareBlock*& spare = TheHeap().spare[bits];
-  return spare != nullptr ? std::exchange(spare, spare->next) : AllocateCounted(size_t{1} << bits);
+  if (bits > kMaxPooledBits) return AllocateCounted(size);
+  FreeBlock*& free_list = TheHeap().free_lists[bits];
+  return free_list != nullptr ? std::exchange(free_list, free_list->next)
+                              : AllocateCounted(size_t{1} << bits);
 }
 
 void FreePooled(void* block, size_t size) {
   const size_t bits = BitsFor(size);
-  if (bits > kLargestPooledBits) return FreeCounted(block);
-  SpareBlock*& spare = TheHeap().spare[bits];
-  spare = std::construct_at(static_cast<SpareBlock*>(block), SpareBlock{spare});
+  if (bits > kMaxPooledBits) return FreeCounted(block);
+  FreeBlock*& free_list = TheHeap().free_lists[bits];
+  free_list = std::construct_at(static_cast<FreeBlock*>(block), FreeBlock{free_list});
 }
 
 }  // namespace weft::sim

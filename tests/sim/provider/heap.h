@@ -17,25 +17,25 @@ void* AllocatePooled(size_t size);
 void FreePooled(void* block, size_t size);
 
 template <typename T>
-struct Pooled {
+struct PoolAllocator {
   using value_type = T;
 
-  Pooled() = default;
+  PoolAllocator() = default;
   template <typename Other>
-  explicit Pooled(const Pooled<Other>&) {}
+  explicit PoolAllocator(const PoolAllocator<Other>&) {}
 
   T* allocate(size_t count) { return static_cast<T*>(AllocatePooled(count * sizeof(T))); }
   void deallocate(T* block, size_t count) { FreePooled(block, count * sizeof(T)); }
-  bool operator==(const Pooled&) const = default;
+  bool operator==(const PoolAllocator&) const = default;
 };
 
 template <typename T>
-using Vector = std::vector<T, Pooled<T>>;
+using Vector = std::vector<T, PoolAllocator<T>>;
 template <typename T>
-using List = std::list<T, Pooled<T>>;
+using List = std::list<T, PoolAllocator<T>>;
 // Ordered, so that iteration order never depends on memory addresses.
 template <typename Key, typename Value>
-using Map = std::map<Key, Value, std::less<>, Pooled<std::pair<const Key, Value>>>;
+using Map = std::map<Key, Value, std::less<>, PoolAllocator<std::pair<const Key, Value>>>;
 
 template <typename Key, typename Value>
 Value* Find(Map<Key, Value>& map, const Key& key) {

@@ -29,18 +29,18 @@ bool IsMapped(std::span<std::byte> bytes) {
 
 void ReadCacheVariables(Domain& domain) {
   const bool has_cache =
-      Variable("FI_MR_CACHE_MAX_COUNT") != "0" && Variable("FI_MR_CACHE_MONITOR") != "disabled";
-  if (Rules().family == Family::kVerbs) domain.caches_keys = has_cache;
-  if (Rules().family != Family::kCxi || (domain.mr_mode & FI_MR_PROV_KEY) == 0) return;
-  domain.caches_keys = has_cache && IsTrue("FI_CXI_PROV_KEY_CACHE", true);
-  domain.reuses_slots = IsTrue("FI_CXI_OPTIMIZED_MRS", true);
+      GetEnv("FI_MR_CACHE_MAX_COUNT") != "0" && GetEnv("FI_MR_CACHE_MONITOR") != "disabled";
+  if (Model().family == Family::kVerbs) domain.caches_keys = has_cache;
+  if (Model().family != Family::kCxi || (domain.mr_mode & FI_MR_PROV_KEY) == 0) return;
+  domain.caches_keys = has_cache && EnvBool("FI_CXI_PROV_KEY_CACHE", true);
+  domain.uses_optimized_mrs = EnvBool("FI_CXI_OPTIMIZED_MRS", true);
 }
 
-int ControlDomain(fid* handle, int command, void* value) {
-  if (Rules().family != Family::kCxi) return -FI_ENOSYS;
+int DomainControl(fid* handle, int command, void* value) {
+  if (Model().family != Family::kCxi) return -FI_ENOSYS;
   auto& domain = As<Domain>(handle);
   const bool of_cache = command == kSetKeyCache || command == kGetKeyCache;
-  bool& option = of_cache ? domain.caches_keys : domain.reuses_slots;
+  bool& option = of_cache ? domain.caches_keys : domain.uses_optimized_mrs;
   if (command == kGetKeyCache || command == kGetOptimizedMrs) {
     *static_cast<bool*>(value) = option;
     return 0;
@@ -51,39 +51,39 @@ int ControlDomain(fid* handle, int command, void* value) {
   return 0;
 }
 
-void NoteRegistered(Region& region, bool is_dma_buf) {
-  if (!IsOn(Hazard::kCachedKeys)) return;
+void OnMrRegistered(MemoryRegion& region, bool is_dma_buf) {
+  if (!IsEnabled(Hazard::kCachedKeys)) return;
   Domain& domain = *region.domain;
-  region.cached = domain.caches_keys && !(is_dma_buf && Rules().family == Family::kVerbs);
-  if (region.cached || !domain.reuses_slots) return;
+  region.cached = domain.caches_keys && !(is_dma_buf && Model().family == Family::kVerbs);
+  if (region.cached || !domain.uses_optimized_mrs) return;
   if ((region.access & (FI_REMOTE_READ | FI_REMOTE_WRITE)) == 0) return;
-  const auto slot =
-      static_cast<size_t>(std::ranges::find(domain.slots, nullptr) - domain.slots.begin());
+  const auto slot = static_cast<size_t>(std::ranges::find(domain.optimized_slots, nullptr) -
+                                        domain.optimized_slots.begin());
   if (slot == kOptimizedSlots) return;
-  if (slot == domain.slots.size()) domain.slots.emplace_back();
-  domain.slots[slot] = &region;
+  if (slot == domain.optimized_slots.size()) domain.optimized_slots.emplace_back();
+  domain.optimized_slots[slot] = &region;
 }
 
-void NoteClosed(const Region& region) {
+void OnMrClosed(const MemoryRegion& region) {
   Domain& domain = *region.domain;
-  const auto slot = std::ranges::find(domain.slots, &region);
-  if (!region.cached && slot == domain.slots.end()) return;
-  ClosedKey& closed = domain.closed_keys[region.own_key];
-  if (region.endpoint) closed.endpoint = region.endpoint->place.endpoint;
+  const auto slot = std::ranges::find(domain.optimized_slots, &region);
+  if (!region.cached && slot == domain.optimized_slots.end()) return;
+  ClosedKey& closed = domain.closed_keys[region.assigned_key];
+  if (region.endpoint) closed.endpoint = region.endpoint->address.endpoint;
   if (region.cached) {
     closed.bytes = region.bytes;
   } else {
-    closed.slot = slot - domain.slots.begin();
+    closed.slot = slot - domain.optimized_slots.begin();
     *slot = nullptr;
   }
 }
 
-std::span<std::byte> ReachOfClosedKey(Endpoint& target, uint64_t key) {
+std::span<std::byte> BytesOfClosedKey(Endpoint& target, uint64_t key) {
   const ClosedKey* closed = Find(target.domain->closed_keys, key);
-  const EndpointId here = target.place.endpoint;
+  const EndpointId here = target.address.endpoint;
   if (closed == nullptr || closed->endpoint.value_or(here) != here) return {};
   if (!closed->slot) return IsMapped(closed->bytes) ? closed->bytes : std::span<std::byte>();
-  const Region* successor = target.domain->slots[*closed->slot];
+  const MemoryRegion* successor = target.domain->optimized_slots[*closed->slot];
   return successor != nullptr && successor->endpoint.get() == &target ? successor->bytes
                                                                       : std::span<std::byte>();
 }

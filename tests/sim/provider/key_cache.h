@@ -8,11 +8,11 @@ namespace weft::sim {
 
 void ReadCacheVariables(Domain& domain);
 // cxi's options for fi_control.
-int ControlDomain(fid* handle, int command, void* value);
+int DomainControl(fid* handle, int command, void* value);
 
-void NoteRegistered(Region& region, bool is_dma_buf);
-void NoteClosed(const Region& region);
+void OnMrRegistered(MemoryRegion& region, bool is_dma_buf);
+void OnMrClosed(const MemoryRegion& region);
 // The memory that a closed MR's key still accesses at `target`, with every right. Empty if none.
-std::span<std::byte> ReachOfClosedKey(Endpoint& target, uint64_t key);
+std::span<std::byte> BytesOfClosedKey(Endpoint& target, uint64_t key);
 
 }  // namespace weft::sim

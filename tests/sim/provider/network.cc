@@ -5,25 +5,26 @@
 
 #include "tests/sim/provider/delivery.h"
 #include "tests/sim/provider/objects.h"
-#include "tests/sim/provider/world.h"
+#include "tests/sim/provider/sim_state.h"
 
 namespace weft::sim {
 namespace {
 
 // A NIC serves its queues round-robin, so a transfer this small bypasses other queues' backlogs.
-constexpr size_t kLargestOvertaker = 2048;
+constexpr size_t kMaxBypassSize = 2048;
 
 uint64_t Now() {
   return static_cast<uint64_t>(
       std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count());
 }
 
-std::pair<int, int> Between(int one_nic, int other_nic) { return std::minmax(one_nic, other_nic); }
+std::pair<int, int> PathKey(int one_nic, int other_nic) { return std::minmax(one_nic, other_nic); }
 
-Transfer::Fate DrawFate() {
-  World& world = TheWorld();
-  if (!world.dice.Chance(world.faults.failure)) return Transfer::Fate::kSucceeds;
-  return world.dice.Chance(0.5) ? Transfer::Fate::kLost : Transfer::Fate::kUnconfirmed;
+Transfer::InjectedResult PickInjectedResult() {
+  SimState& state = State();
+  if (!state.rng.Chance(state.faults.failure)) return Transfer::InjectedResult::kSucceeds;
+  return state.rng.Chance(0.5) ? Transfer::InjectedResult::kLost
+                               : Transfer::InjectedResult::kUnconfirmed;
 }
 
 }  // namespace
@@ -33,51 +34,51 @@ void Network::SetRate(int nic, uint64_t bytes_per_second) {
 }
 
 void Network::SetPath(int one_nic, int other_nic, PathState state) {
-  Path& path = paths_[Between(one_nic, other_nic)];
+  Path& path = paths_[PathKey(one_nic, other_nic)];
   path.state = state;
-  Release(path);
-  if (state == PathState::kOpen) paths_.erase(Between(one_nic, other_nic));
+  ReleaseHeld(path);
+  if (state == PathState::kOpen) paths_.erase(PathKey(one_nic, other_nic));
 }
 
 void Network::Corrupt(const Corruption& corruption) {
   nics_.at(static_cast<size_t>(corruption.nic)).corruption = corruption;
 }
 
-void Network::Repair() {
-  for (auto& [ends, path] : paths_) Release(path);
+void Network::ResetFaults() {
+  for (auto& [ends, path] : paths_) ReleaseHeld(path);
   paths_.clear();
   std::ranges::fill(nics_, Nic{});
 }
 
 void Network::Clear() {
   transfers_.clear();
-  last_in_lane_.clear();
+  chain_tails_.clear();
   by_poll_ = {};
   by_clock_ = {};
   timeouts_ = {};
-  polls_ = launched_ = 0;
+  polls_ = submitted_ = 0;
   idle_.store(true, std::memory_order_relaxed);
 }
 
-Transfer& Network::Launch(Transfer transfer) {
-  const TransferId id{++launched_};
-  Transfer& launched = transfers_.emplace(id, std::move(transfer)).first->second;
-  launched.id = id;
-  launched.fate = DrawFate();
-  launched.corrupt_at = TakeCorruption(launched);
-  JoinLane(launched);
-  if (const std::optional<uint64_t> departure = DepartureOf(launched)) {
-    Enter(by_clock_, *departure, id);
+Transfer& Network::Submit(Transfer transfer) {
+  const TransferId id{++submitted_};
+  Transfer& submitted = transfers_.emplace(id, std::move(transfer)).first->second;
+  submitted.id = id;
+  submitted.injected_result = PickInjectedResult();
+  submitted.corrupt_at = TakeCorruption(submitted);
+  JoinOrderChain(submitted);
+  if (const std::optional<uint64_t> departure = DepartureTime(submitted)) {
+    Enqueue(by_clock_, *departure, id);
   } else {
-    Schedule(launched, Transfer::Stage::kTravelling);
+    Schedule(submitted, Transfer::Stage::kInFlight);
   }
-  return launched;
+  return submitted;
 }
 
 std::optional<size_t> Network::TakeCorruption(const Transfer& transfer) {
   std::optional<Corruption>& wanted = nics_[static_cast<size_t>(transfer.source.nic)].corruption;
   if (!wanted || transfer.buffer.size <= wanted->offset ||
-      !(wanted->kind == Corruption::Of::kWrite ? transfer.is_write() : transfer.is_message())) {
+      !(wanted->kind == Corruption::Kind::kWrite ? transfer.is_write() : transfer.is_message())) {
     return std::nullopt;
   }
   const size_t offset = wanted->offset;
@@ -85,56 +86,56 @@ std::optional<size_t> Network::TakeCorruption(const Transfer& transfer) {
   return offset;
 }
 
-std::optional<uint64_t> Network::DepartureOf(const Transfer& transfer) {
-  World& world = TheWorld();
+std::optional<uint64_t> Network::DepartureTime(const Transfer& transfer) {
+  SimState& state = State();
   Nic& nic = nics_[static_cast<size_t>(transfer.source.nic)];
-  const bool stalls = world.dice.Chance(world.faults.stall);
+  const bool stalls = state.rng.Chance(state.faults.stall);
   if (nic.bytes_per_second == 0 && !stalls) return std::nullopt;
   uint64_t departure = Now();
   if (nic.bytes_per_second != 0) {
     const double seconds =
         static_cast<double>(transfer.buffer.size) / static_cast<double>(nic.bytes_per_second);
     Endpoint& source = *FindEndpoint(transfer.source.endpoint);
-    for (uint64_t* drained_at : {&nic.drained_at, &source.drained_at}) {
-      *drained_at = std::max(*drained_at, departure) + static_cast<uint64_t>(seconds * 1e9);
+    for (uint64_t* tx_idle_at : {&nic.tx_idle_at, &source.tx_idle_at}) {
+      *tx_idle_at = std::max(*tx_idle_at, departure) + static_cast<uint64_t>(seconds * 1e9);
     }
-    departure = transfer.buffer.size <= kLargestOvertaker ? source.drained_at : nic.drained_at;
+    departure = transfer.buffer.size <= kMaxBypassSize ? source.tx_idle_at : nic.tx_idle_at;
   }
-  const auto longest_stall = static_cast<uint64_t>(world.faults.longest_stall.count());
-  return departure + (stalls ? world.dice.UpTo(longest_stall) : 0);
+  const auto max_stall = static_cast<uint64_t>(state.faults.max_stall.count());
+  return departure + (stalls ? state.rng.UpTo(max_stall) : 0);
 }
 
 void Network::Schedule(Transfer& transfer, Transfer::Stage stage) {
-  if (TheWorld().dice.Chance(TheWorld().faults.delay)) return ScheduleLate(transfer, stage);
+  if (State().rng.Chance(State().faults.delay)) return ScheduleDelayed(transfer, stage);
   transfer.stage = stage;
-  Enter(by_poll_, polls_, transfer.id);
+  Enqueue(by_poll_, polls_, transfer.id);
 }
 
-void Network::ScheduleLate(Transfer& transfer, Transfer::Stage stage) {
+void Network::ScheduleDelayed(Transfer& transfer, Transfer::Stage stage) {
   transfer.stage = stage;
-  const uint64_t delay = 1 + TheWorld().dice.UpTo(TheWorld().faults.longest_delay_polls);
-  Enter(by_poll_, polls_ + delay, transfer.id);
+  const uint64_t delay = 1 + State().rng.UpTo(State().faults.max_delay_polls);
+  Enqueue(by_poll_, polls_ + delay, transfer.id);
 }
 
-void Network::Postpone(Transfer& transfer) {
-  const auto longest = static_cast<uint64_t>(TheWorld().faults.longest_linger.count());
-  Enter(by_clock_, Now() + TheWorld().dice.UpTo(longest), transfer.id);
+void Network::ScheduleLateWrite(Transfer& transfer) {
+  const auto max_delay = static_cast<uint64_t>(State().faults.max_late_write_delay.count());
+  Enqueue(by_clock_, Now() + State().rng.UpTo(max_delay), transfer.id);
 }
 
-bool Network::IsSilenced(const Transfer& transfer) {
-  const Path* path = ObstacleTo(transfer);
+bool Network::IsOnSilentPath(const Transfer& transfer) {
+  const Path* path = BlockingPath(transfer);
   return path != nullptr && path->state == PathState::kSilent;
 }
 
 bool Network::CarriesSmallSends(int one_nic, int other_nic) {
-  const Path* path = Find(paths_, Between(one_nic, other_nic));
+  const Path* path = Find(paths_, PathKey(one_nic, other_nic));
   return path == nullptr ||
          (path->state != PathState::kSilent && path->state != PathState::kBroken);
 }
 
-Network::Path* Network::ObstacleTo(const Transfer& transfer) {
-  Path* path = Find(paths_, Between(transfer.source.nic, transfer.target.nic));
-  if (path == nullptr || transfer.stage == Transfer::Stage::kLanding ||
+Network::Path* Network::BlockingPath(const Transfer& transfer) {
+  Path* path = Find(paths_, PathKey(transfer.source.nic, transfer.target.nic));
+  if (path == nullptr || transfer.stage == Transfer::Stage::kAccepted ||
       transfer.acknowledged_early) {
     return nullptr;
   }
@@ -142,40 +143,40 @@ Network::Path* Network::ObstacleTo(const Transfer& transfer) {
   return path->state != PathState::kBrokenForWrites || transfer.is_write() ? path : nullptr;
 }
 
-void Network::Enter(Agenda& agenda, uint64_t when, TransferId id) {
-  agenda.emplace(when, id);
+void Network::Enqueue(EventHeap& heap, uint64_t when, TransferId id) {
+  heap.emplace(when, id);
   idle_.store(false, std::memory_order_relaxed);
 }
 
-void Network::Release(Path& path) {
+void Network::ReleaseHeld(Path& path) {
   for (const TransferId id : std::exchange(path.held, {})) Schedule(at(id), at(id).stage);
 }
 
-void Network::JoinLane(Transfer& transfer) {
-  if (transfer.lane == 0) return;
+void Network::JoinOrderChain(Transfer& transfer) {
+  if (transfer.order_class == 0) return;
   TransferId& last =
-      last_in_lane_[{transfer.source.endpoint, transfer.target.endpoint, transfer.lane}];
+      chain_tails_[{transfer.source.endpoint, transfer.target.endpoint, transfer.order_class}];
   if (last != TransferId{}) {
-    at(last).follower = transfer.id;
-    transfer.behind_another = true;
+    at(last).next_in_chain = transfer.id;
+    transfer.has_predecessor = true;
   }
   last = transfer.id;
 }
 
-void Network::LeaveLane(Transfer& transfer) {
-  const int lane = std::exchange(transfer.lane, 0);
-  if (lane == 0) return;
-  if (transfer.follower == TransferId{}) {
-    last_in_lane_.erase({transfer.source.endpoint, transfer.target.endpoint, lane});
+void Network::LeaveOrderChain(Transfer& transfer) {
+  const int order_class = std::exchange(transfer.order_class, 0);
+  if (order_class == 0) return;
+  if (transfer.next_in_chain == TransferId{}) {
+    chain_tails_.erase({transfer.source.endpoint, transfer.target.endpoint, order_class});
     return;
   }
-  Transfer& next = at(transfer.follower);
-  next.behind_another = false;
-  if (next.overdue) Enter(by_poll_, polls_, next.id);
+  Transfer& next = at(transfer.next_in_chain);
+  next.has_predecessor = false;
+  if (next.blocked) Enqueue(by_poll_, polls_, next.id);
 }
 
-void Network::Forget(Transfer& transfer) {
-  LeaveLane(transfer);
+void Network::Erase(Transfer& transfer) {
+  LeaveOrderChain(transfer);
   transfers_.erase(TransferId{transfer.id});
 }
 
@@ -187,7 +188,7 @@ void Network::Advance() {
     TimeOut(timeouts_.top());
   }
   for (; !by_clock_.empty() && by_clock_.top().first <= now; by_clock_.pop()) {
-    Schedule(at(by_clock_.top().second), Transfer::Stage::kTravelling);
+    Schedule(at(by_clock_.top().second), Transfer::Stage::kInFlight);
   }
   while (!by_poll_.empty() && by_poll_.top().first <= polls_) {
     const TransferId id = by_poll_.top().second;
@@ -199,35 +200,35 @@ void Network::Advance() {
 }
 
 void Network::Step(Transfer& transfer) {
-  transfer.overdue = transfer.behind_another;
-  if (transfer.overdue) return;
+  transfer.blocked = transfer.has_predecessor;
+  if (transfer.blocked) return;
   Trace(Event::kStep,
         {polls_, static_cast<uint64_t>(transfer.id), static_cast<uint64_t>(transfer.stage)});
-  Path* path = ObstacleTo(transfer);
-  if (path == nullptr) return Proceed(transfer);
+  Path* path = BlockingPath(transfer);
+  if (path == nullptr) return AdvanceTransfer(transfer);
   const bool silent = path->state == PathState::kSilent;
-  NoteHit(transfer, silent ? Hit::Cause::kSilentPath : Hit::Cause::kBrokenPath);
-  if (silent || transfer.lingers || FailButLinger(transfer, Rules().unreachable_error)) {
+  ReportFaultHit(transfer, silent ? FaultHit::Cause::kSilentPath : FaultHit::Cause::kBrokenPath);
+  if (silent || transfer.lands_late || TryFailAsLateWrite(transfer, Model().unreachable_error)) {
     Hold(transfer, *path);
   } else {
-    Fail(transfer, Rules().unreachable_error);
+    Fail(transfer, Model().unreachable_error);
   }
 }
 
 void Network::Hold(Transfer& transfer, Path& path) {
   path.held.push_back(transfer.id);
-  const auto timeout = TheWorld().limits.nic_timeout;
-  if (!timeout || !transfer.owed) return;
+  const auto timeout = State().limits.nic_timeout;
+  if (!timeout || !transfer.completion_pending) return;
   transfer.times_out_at = Now() + static_cast<uint64_t>(timeout->count());
-  Enter(timeouts_, transfer.times_out_at, transfer.id);
+  Enqueue(timeouts_, transfer.times_out_at, transfer.id);
 }
 
-void Network::TimeOut(Due due) {
-  Transfer* transfer = Find(transfers_, due.second);
-  if (transfer == nullptr || transfer->times_out_at != due.first) return;
-  Path* path = Find(paths_, Between(transfer->source.nic, transfer->target.nic));
+void Network::TimeOut(TimedEvent event) {
+  Transfer* transfer = Find(transfers_, event.second);
+  if (transfer == nullptr || transfer->times_out_at != event.first) return;
+  Path* path = Find(paths_, PathKey(transfer->source.nic, transfer->target.nic));
   if (path == nullptr || std::erase(path->held, transfer->id) == 0) return;
-  Fail(*transfer, Rules().unreachable_error);
+  Fail(*transfer, Model().unreachable_error);
 }
 
 }  // namespace weft::sim

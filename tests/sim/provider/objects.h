@@ -8,17 +8,17 @@
 #include <atomic>
 #include <memory>
 
-#include "core/pinned.h"
+#include "core/non_movable.h"
+#include "tests/sim/provider/sim_state.h"
 #include "tests/sim/provider/transfer.h"
-#include "tests/sim/provider/world.h"
 
 // The objects behind libfabric's handles. The caller owns each from its open call to fi_close.
 
 namespace weft::sim {
 
-struct Object : Pinned {
-  Object() { ++TheWorld().open_objects; }
-  ~Object() { --TheWorld().open_objects; }
+struct Object : NonMovable {
+  Object() { ++State().open_objects; }
+  ~Object() { --State().open_objects; }
 
   // Not pooled, so that AddressSanitizer sees a use after fi_close.
   static void* operator new(size_t size) { return AllocateCounted(size); }
@@ -27,13 +27,13 @@ struct Object : Pinned {
   size_t users = 0;
 };
 
-struct EndUse {
+struct UseRelease {
   void operator()(Object* used) const { --used->users; }
 };
 
 // A counted reference. Closing an object that is still referenced is a violation.
 template <typename T>
-using Use = std::unique_ptr<T, EndUse>;
+using Use = std::unique_ptr<T, UseRelease>;
 
 template <typename T>
 Use<T> UseOf(T& object) {
@@ -41,7 +41,7 @@ Use<T> UseOf(T& object) {
   return Use<T>(&object);
 }
 
-struct Region;
+struct MemoryRegion;
 struct Endpoint;
 
 struct Fabric : fid_fabric, Object {
@@ -63,8 +63,8 @@ struct Domain : fid_domain, Object {
   int nic = 0;
   int mr_mode = 0;
   bool has_hmem = false;
-  Map<uint64_t, Region*> by_key;
-  Map<void*, Region*> by_descriptor;
+  Map<uint64_t, MemoryRegion*> by_key;
+  Map<void*, MemoryRegion*> by_descriptor;
   // The provider's keys count up from here, so a stale key can be told from a wrong one.
   uint64_t first_key = 0;
   uint64_t keys_issued = 0;
@@ -77,13 +77,13 @@ struct Domain : fid_domain, Object {
   bool matches_only_in_hardware = false;
 
   bool caches_keys = false;
-  bool reuses_slots = false;
+  bool uses_optimized_mrs = false;
   // cxi's optimized MRs. A free slot is null.
-  Vector<const Region*> slots;
+  Vector<const MemoryRegion*> optimized_slots;
   Map<uint64_t, ClosedKey> closed_keys;
 };
 
-struct Region : fid_mr, Object {
+struct MemoryRegion : fid_mr, Object {
   using Handle = fid_mr;
 
   Use<Domain> domain;
@@ -91,20 +91,20 @@ struct Region : fid_mr, Object {
   std::span<std::byte> bytes;
   uint64_t access = 0;
   // Copied to fid_mr::key only when the MR is enabled.
-  uint64_t own_key = 0;
+  uint64_t assigned_key = 0;
   bool enabled = false;
   // The key has every access right, and outlives the MR.
   bool cached = false;
   // How many of the MR's bytes the NIC can access.
-  size_t mapped = 0;
-  size_t pinned = 0;
+  size_t mapped_bytes = 0;
+  size_t pinned_bytes = 0;
 };
 
 struct AddressVector : fid_av, Object {
   using Handle = fid_av;
 
-  struct Slot {
-    Place place;
+  struct Entry {
+    SimAddress address;
     // Increases with each insertion.
     uint64_t serial = 0;
     size_t pending = 0;
@@ -115,8 +115,8 @@ struct AddressVector : fid_av, Object {
   };
 
   Use<Domain> domain;
-  Map<fi_addr_t, Slot> slots;
-  Vector<fi_addr_t> free_slots;
+  Map<fi_addr_t, Entry> entries;
+  Vector<fi_addr_t> free_indices;
   uint64_t inserted = 0;
   // True for an inserted peer. False for a removed one, which only the efa models remember.
   Map<EndpointId, bool> present;
@@ -134,7 +134,7 @@ struct Completion {
   bool holds_context = context != nullptr;
 };
 
-struct Queue : fid_cq, Object {
+struct CompletionQueue : fid_cq, Object {
   using Handle = fid_cq;
 
   struct Arrival {
@@ -147,13 +147,13 @@ struct Queue : fid_cq, Object {
   size_t entry_size = 0;
   List<Completion> entries;
   // Emulated reads and writes that wait for this CQ to be read.
-  Vector<TransferId> inbox;
+  Vector<TransferId> emulated_rma;
   // The messages that have arrived over ofi_rxm's connections since this CQ was last read.
   Vector<Arrival> arrivals;
   // A read has returned -FI_EAVAIL, and the error entry has not been read yet.
-  bool error_announced = false;
+  bool eavail_returned = false;
   // Lets an idle read skip the lock. Relaxed, since a reader that sees true takes the lock.
-  std::atomic<bool> worth_reading = false;
+  std::atomic<bool> has_work = false;
 };
 
 struct EventQueue : fid_eq, Object {
@@ -167,13 +167,13 @@ struct Endpoint : fid_ep, Object {
   using Handle = fid_ep;
 
   Use<Domain> domain;
-  Use<AddressVector> addresses;
-  Use<Queue> transmit_queue;
-  Use<Queue> receive_queue;
-  Use<EventQueue> events;
-  Place place;
+  Use<AddressVector> av;
+  Use<CompletionQueue> tx_cq;
+  Use<CompletionQueue> rx_cq;
+  Use<EventQueue> eq;
+  SimAddress address;
   uint64_t caps = 0;
-  uint64_t orders = 0;
+  uint64_t msg_order = 0;
   uint64_t default_flags = 0;
   size_t inject_size = 0;
   size_t transmit_size = 0;
@@ -193,29 +193,29 @@ struct Endpoint : fid_ep, Object {
   List<Receive> posted;
   // Receives that can no longer be cancelled, by the message that will fill each.
   Map<TransferId, Receive> matched;
-  List<Transfer*> unmatched;
-  size_t bytes_aside = 0;
+  List<Transfer*> unexpected;
+  size_t unexpected_bytes = 0;
   // When the endpoint's transfers would all have left, if it had a rate-limited NIC to itself.
-  uint64_t drained_at = 0;
-  size_t pinned = 0;
+  uint64_t tx_idle_at = 0;
+  size_t pinned_bytes = 0;
   // The first lost message from each source. Later ones never reach a receive.
   Map<EndpointId, TransferId> first_lost;
 };
 
 // Charges the process's pinned memory limit. Returns false if that would be exceeded.
 inline bool Pin(const Domain& domain, size_t bytes) {
-  size_t& pinned = TheWorld().pinned[domain.process];
-  if (pinned + bytes > TheWorld().limits.pinned_bytes) return false;
+  size_t& pinned = State().pinned[domain.process];
+  if (pinned + bytes > State().limits.pinned_bytes) return false;
   pinned += bytes;
   return true;
 }
 
 inline void Unpin(const Domain& domain, size_t bytes) {
-  if (bytes != 0) TheWorld().pinned[domain.process] -= bytes;
+  if (bytes != 0) State().pinned[domain.process] -= bytes;
 }
 
 // `source` may have closed with a transfer still in flight.
-inline bool Reaches(EndpointId source, EndpointId target) {
+inline bool IsReachable(EndpointId source, EndpointId target) {
   const Endpoint* from = FindEndpoint(source);
   const Endpoint* to = FindEndpoint(target);
   return to != nullptr && !to->domain->killed && (from == nullptr || !from->domain->killed);
@@ -228,14 +228,14 @@ T& As(fid* handle) {
 
 // libfabric's handles point to mutable tables, though it never writes to one.
 template <typename Operations>
-Operations* Table(const Operations& operations) {
+Operations* MutableOps(const Operations& operations) {
   return const_cast<Operations*>(&operations);
 }
 
 // Entries for the ops tables. Their signatures are deduced from the slot they are assigned to.
 template <auto kFunction, typename Result, typename... Arguments>
 Result Locked(Arguments... arguments) {
-  const std::lock_guard guard(TheWorld().mutex);
+  const std::lock_guard guard(State().mutex);
   return kFunction(arguments...);
 }
 
@@ -245,7 +245,7 @@ Result NotSimulated(Arguments...) {
 }
 
 template <typename T>
-int HandOut(std::unique_ptr<T> object, const fid& identity, typename T::Handle** out) {
+int ReturnFid(std::unique_ptr<T> object, const fid& identity, typename T::Handle** out) {
   object->fid = identity;
   *out = object.release();
   return 0;

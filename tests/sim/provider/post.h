@@ -14,7 +14,7 @@ namespace weft::sim {
 struct Request {
   // The flags of the operation's completion, such as FI_TAGGED | FI_RECV.
   uint64_t kind;
-  std::span<const iovec> parts;
+  std::span<const iovec> iovs;
   void** descriptors;
   fi_addr_t peer;
   void* context;
@@ -25,9 +25,9 @@ struct Request {
   std::optional<uint64_t> immediate;
   uint64_t remote_address = 0;
   uint64_t key = 0;
-  std::optional<AtomicTerms> atomic;
+  std::optional<AtomicArgs> atomic;
   // Set for the fi_inject family of calls.
-  bool unreported = false;
+  bool no_completion = false;
 };
 
 // Checks the request against the provider model, and starts it. Takes the simulator's lock.

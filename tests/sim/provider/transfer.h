@@ -9,7 +9,7 @@
 #include <span>
 
 #include "tests/sim/provider/heap.h"
-#include "tests/sim/provider/personality.h"
+#include "tests/sim/provider/provider_model.h"
 
 namespace weft::sim {
 
@@ -18,21 +18,21 @@ enum class EndpointId : uint32_t {};
 enum class TransferId : uint64_t {};
 
 // A decoded endpoint address.
-struct Place {
+struct SimAddress {
   int nic = 0;
   EndpointId endpoint{};
 };
 
 // The caller's memory for one operation.
 struct LocalBuffer {
-  struct Part {
+  struct Iov {
     std::span<std::byte> bytes;
     void* descriptor = nullptr;
   };
 
-  std::span<const Part> parts() const { return {storage.data(), count}; }
+  std::span<const Iov> iovs() const { return {storage.data(), count}; }
 
-  std::array<Part, kMostParts> storage;
+  std::array<Iov, kMaxIovs> storage;
   size_t count = 0;
   size_t size = 0;
 };
@@ -48,26 +48,26 @@ struct Receive {
 };
 
 // An atomic's arguments other than its operand, which is the transfer's buffer.
-struct AtomicTerms {
+struct AtomicArgs {
   fi_op op;
   uint64_t expected = 0;
   // The result buffer. Empty unless the atomic fetches.
-  LocalBuffer::Part old;
+  LocalBuffer::Iov old;
 };
 
 // A send, write, read or atomic, from its post until it can have no further effect.
 struct Transfer {
   enum class Stage {
-    kTravelling,
+    kInFlight,
     // A message that waits at its target for a receive.
-    kUnmatched,
+    kUnexpected,
     // The message has matched a receive, and its payload is still at the sender.
-    kFetching,
+    kRendezvous,
     // A write or read that the target's NIC has accepted, and that has not touched memory yet.
-    kLanding,
+    kAccepted,
     kAcknowledging,
   };
-  enum class Fate { kSucceeds, kLost, kUnconfirmed };
+  enum class InjectedResult { kSucceeds, kLost, kUnconfirmed };
 
   bool is_message() const { return (kind & FI_SEND) != 0; }
   // Every atomic counts as a write, even if it also fetches.
@@ -75,34 +75,34 @@ struct Transfer {
 
   // The flags of the transfer's completion, such as FI_TAGGED | FI_SEND.
   uint64_t kind = 0;
-  Place source;
-  Place target;
-  fi_addr_t slot = 0;
+  SimAddress source;
+  SimAddress target;
+  fi_addr_t av_index = 0;
   LocalBuffer buffer;
   // A copy of the payload, used instead of `buffer` once the caller may reuse that.
-  std::optional<Vector<std::byte>> copy;
+  std::optional<Vector<std::byte>> bounce;
   void* context = nullptr;
   uint64_t tag = 0;
   std::optional<uint64_t> immediate;
   uint64_t remote_address = 0;
   uint64_t key = 0;
-  std::optional<AtomicTerms> atomic;
+  std::optional<AtomicArgs> atomic;
   bool reports_success = true;
   bool awaits_delivery = false;
   bool in_order = false;
 
   TransferId id{};
-  Stage stage = Stage::kTravelling;
-  Fate fate = Fate::kSucceeds;
+  Stage stage = Stage::kInFlight;
+  InjectedResult injected_result = InjectedResult::kSucceeds;
   int error = 0;
   // The transfer still holds a slot in its source's transmit queue.
-  bool owed = true;
+  bool completion_pending = true;
   // The transfer will never arrive: for example, its source has closed and reclaimed the buffer.
   bool abandoned = false;
   // The target's address has been removed, so only the NIC still tracks the transfer.
   bool dropped = false;
   // The source has failed or dropped this write, but it may still land.
-  bool lingers = false;
+  bool lands_late = false;
   // The target's NIC has acknowledged this message with the write before it, which has yet to land.
   bool acknowledged_early = false;
   std::optional<size_t> corrupt_at;
@@ -110,10 +110,10 @@ struct Transfer {
 
   // Transfers between two endpoints with the same nonzero class form a chain, and arrive in post
   // order. `blocked` means that a transfer's step is due but waits for its predecessor.
-  int lane = 0;
-  TransferId follower{};
-  bool behind_another = false;
-  bool overdue = false;
+  int order_class = 0;
+  TransferId next_in_chain{};
+  bool has_predecessor = false;
+  bool blocked = false;
 };
 
 }  // namespace weft::sim

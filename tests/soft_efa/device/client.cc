@@ -14,9 +14,9 @@ namespace {
 bool Copy(decltype(&process_vm_readv) call, pid_t process, uint64_t address,
           std::span<std::byte> bytes, MistakeLog& mistakes) {
   if (bytes.empty()) return true;
-  const iovec here{bytes.data(), bytes.size()};
-  const iovec there{std::bit_cast<void*>(address), bytes.size()};
-  const ssize_t copied = call(process, &here, 1, &there, 1, 0);
+  const iovec local{bytes.data(), bytes.size()};
+  const iovec remote{std::bit_cast<void*>(address), bytes.size()};
+  const ssize_t copied = call(process, &local, 1, &remote, 1, 0);
   if (copied < 0 && errno == ESRCH) return false;
   if (copied != std::ssize(bytes)) {
     mistakes.Report(Mistake::kUnmappedMemory, process,

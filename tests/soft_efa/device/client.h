@@ -5,7 +5,7 @@
 #include <memory>
 #include <span>
 
-#include "tests/soft_efa/channel.h"
+#include "tests/soft_efa/command_channel.h"
 #include "tests/soft_efa/device/mistakes.h"
 
 namespace weft::soft_efa {

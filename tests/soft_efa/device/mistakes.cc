@@ -9,24 +9,24 @@ namespace {
 
 struct Description {
   Mistake mistake;
-  std::optional<Outcome> outcome;
+  std::optional<CompletionStatus> status;
   std::string_view name;
   std::string_view text;
 };
 
 constexpr auto kDescriptions = std::to_array<Description>({
-    {Mistake::kUnsupported, Outcome::kUnsupported, "unsupported", "is beyond this model"},
-    {Mistake::kBadHandle, Outcome::kBadHandle, "handle", "has a bad address handle"},
-    {Mistake::kBadLocalKey, Outcome::kBadLocalKey, "local-key",
+    {Mistake::kUnsupported, CompletionStatus::kUnsupported, "unsupported", "is beyond this model"},
+    {Mistake::kBadAh, CompletionStatus::kBadAh, "handle", "has a bad address handle"},
+    {Mistake::kBadLocalKey, CompletionStatus::kBadLocalKey, "local-key",
      "has a bad local key, range or right"},
-    {Mistake::kBadRemoteKey, Outcome::kBadRemoteKey, "remote-key",
+    {Mistake::kBadRemoteKey, CompletionStatus::kBadRemoteKey, "remote-key",
      "has a bad remote key, range or right"},
-    {Mistake::kTooLong, Outcome::kTooLong, "too-long", "has too many bytes"},
-    {Mistake::kShortReceive, Outcome::kReceiveTooShort, "short-receive",
+    {Mistake::kTooLong, CompletionStatus::kTooLong, "too-long", "has too many bytes"},
+    {Mistake::kShortReceive, CompletionStatus::kReceiveTooShort, "short-receive",
      "has met a receive that is too short"},
-    {Mistake::kUnknownPeer, Outcome::kUnknownPeer, "unknown-peer",
+    {Mistake::kUnknownPeer, CompletionStatus::kUnknownPeer, "unknown-peer",
      "has met a target that has no address handle for it"},
-    {Mistake::kFeatureMismatch, Outcome::kFeatureMismatch, "feature-mismatch",
+    {Mistake::kFeatureMismatch, CompletionStatus::kFeatureMismatch, "feature-mismatch",
      "has met a target that differs on unsolicited writes"},
     {Mistake::kOverrun, {}, "overrun", "has overrun"},
     {Mistake::kUnmappedMemory, {}, "unmapped", "is no longer mapped"},
@@ -43,17 +43,17 @@ std::optional<Mistake> FindBy(Field Description::* field, const Field& value) {
 
 }  // namespace
 
-std::optional<Mistake> MistakeNamed(std::string_view name) {
+std::optional<Mistake> ParseMistake(std::string_view name) {
   return FindBy(&Description::name, name);
 }
 
-std::optional<Mistake> MistakeBehind(Outcome outcome) {
-  return FindBy(&Description::outcome, std::optional(outcome));
+std::optional<Mistake> MistakeForStatus(CompletionStatus status) {
+  return FindBy(&Description::status, std::optional(status));
 }
 
 void MistakeLog::Report(Mistake mistake, pid_t process, std::string_view subject) {
-  const bool allowed = (allowed_ & SetOf(mistake)) != 0;
-  if (!allowed) seen_ |= SetOf(mistake);
+  const bool allowed = (allowed_ & MaskOf(mistake)) != 0;
+  if (!allowed) seen_ |= MaskOf(mistake);
   if (!printed_.emplace(process, mistake).second) return;
   const Description& described = *std::ranges::find(kDescriptions, mistake, &Description::mistake);
   absl::FPrintF(stderr, "soft-efa: %s %s: %s of process %d %s\n", allowed ? "allowed" : "mistake",

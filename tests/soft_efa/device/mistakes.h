@@ -7,27 +7,27 @@
 #include <string_view>
 #include <utility>
 
-#include "tests/soft_efa/channel.h"
+#include "tests/soft_efa/command_channel.h"
 
 namespace weft::soft_efa {
 
-std::optional<Mistake> MistakeNamed(std::string_view name);
+std::optional<Mistake> ParseMistake(std::string_view name);
 // Returns nullopt for a status that a correct program can get.
-std::optional<Mistake> MistakeBehind(Outcome outcome);
+std::optional<Mistake> MistakeForStatus(CompletionStatus status);
 
 // Prints each kind of mistake once for each process, and remembers those that are not allowed.
 class MistakeLog {
  public:
-  explicit MistakeLog(MistakeSet allowed) : allowed_(allowed) {}
+  explicit MistakeLog(MistakeMask allowed) : allowed_(allowed) {}
 
   // `subject` names the operation or object at fault, such as "a write".
   void Report(Mistake mistake, pid_t process, std::string_view subject);
   // Returns the disallowed mistakes since the last call.
-  MistakeSet Take() { return std::exchange(seen_, 0); }
+  MistakeMask Take() { return std::exchange(seen_, 0); }
 
  private:
-  const MistakeSet allowed_;
-  MistakeSet seen_ = 0;
+  const MistakeMask allowed_;
+  MistakeMask seen_ = 0;
   std::set<std::pair<pid_t, Mistake>> printed_;
 };
 

@@ -10,60 +10,60 @@
 namespace weft::soft_efa {
 namespace {
 
-constexpr Duration kRetryPause = std::chrono::microseconds(100);
+constexpr Duration kRnrRetryDelay = std::chrono::microseconds(100);
 // A rate-limited NIC may burst to make up for this much time in which the device slept.
-constexpr Duration kBurst = std::chrono::milliseconds(2);
+constexpr Duration kMaxBurst = std::chrono::milliseconds(2);
 
-std::string_view Describe(Kind kind) {
-  if (kind == Kind::kSend) return "a send";
-  return kind == Kind::kRead ? "a read" : "a write";
+std::string_view Describe(OpType op_type) {
+  if (op_type == OpType::kSend) return "a send";
+  return op_type == OpType::kRead ? "a read" : "a write";
 }
 
-std::span<const Part> LocalParts(const SendEntry& entry) {
-  if (entry.kind != Kind::kSend) return std::span(entry.parts).last(1);
-  if (entry.is_inline) return {};
-  return std::span(entry.parts).first(std::min<size_t>(entry.count, kPartsPerSend));
+std::span<const Sge> LocalSges(const SendWqe& wqe) {
+  if (wqe.op_type != OpType::kSend) return std::span(wqe.sges).last(1);
+  if (wqe.is_inline) return {};
+  return std::span(wqe.sges).first(std::min<size_t>(wqe.count, kMaxSendSges));
 }
 
-uint64_t LengthOf(std::span<const Part> parts) {
+uint64_t LengthOf(std::span<const Sge> sges) {
   uint64_t length = 0;
-  for (const Part& part : parts) length += part.length;
+  for (const Sge& sge : sges) length += sge.length;
   return length;
 }
 
-uint64_t LengthOf(const SendEntry& entry) {
-  return entry.is_inline ? entry.count : LengthOf(LocalParts(entry));
+uint64_t LengthOf(const SendWqe& wqe) {
+  return wqe.is_inline ? wqe.count : LengthOf(LocalSges(wqe));
 }
 
-uint64_t LimitOf(const SendEntry& entry) {
-  if (entry.is_inline) return kInlineBytes;
-  return entry.kind == Kind::kSend ? kLargestSend : kLargestRdma;
+uint64_t MaxLengthOf(const SendWqe& wqe) {
+  if (wqe.is_inline) return kMaxInlineSize;
+  return wqe.op_type == OpType::kSend ? kMaxSendSize : kMaxRdmaSize;
 }
 
-bool Supports(const Model& model, Kind kind) {
-  return kind == Kind::kSend || (kind == Kind::kRead ? model.reads : model.writes);
+bool Supports(const NicModel& model, OpType op_type) {
+  return op_type == OpType::kSend || (op_type == OpType::kRead ? model.reads : model.writes);
 }
 
-void Count(Counters& counters, const SendEntry& entry) {
-  if (entry.kind == Kind::kSend) {
+void Count(Counters& counters, const SendWqe& wqe) {
+  if (wqe.op_type == OpType::kSend) {
     ++counters.sends;
-    counters.inline_sends += entry.is_inline;
-    counters.send_bytes += LengthOf(entry);
+    counters.inline_sends += wqe.is_inline;
+    counters.send_bytes += LengthOf(wqe);
     return;
   }
-  ++(entry.kind == Kind::kRead ? counters.reads : counters.writes);
-  counters.immediate_writes += entry.has_immediate;
-  counters.rdma_bytes += LengthOf(entry);
+  ++(wqe.op_type == OpType::kRead ? counters.reads : counters.writes);
+  counters.immediate_writes += wqe.has_immediate;
+  counters.rdma_bytes += LengthOf(wqe);
 }
 
 }  // namespace
 
-Answer Network::Execute(Client& client, const Command& command) {
+Reply Network::Execute(Client& client, const Command& command) {
   switch (command.opcode) {
     case Opcode::kOpen:
       client.nic = command.nic;
       return {};
-    case Opcode::kDescribe:
+    case Opcode::kQueryModel:
       return {.model = options_.model};
     case Opcode::kSilence:
     case Opcode::kRestore:
@@ -71,9 +71,9 @@ Answer Network::Execute(Client& client, const Command& command) {
       silent_.erase(command.nic);
       if (command.opcode == Opcode::kSilence) silent_.insert(command.nic);
       return {};
-    case Opcode::kInspect:
-      return {.state = Inspect(command.nic)};
-    case Opcode::kCount:
+    case Opcode::kQueryNic:
+      return {.state = QueryNic(command.nic)};
+    case Opcode::kQueryCounters:
       return {.counters = counters_};
     case Opcode::kTakeMistakes:
       return {.mistakes = mistakes_.Take()};
@@ -88,16 +88,16 @@ bool Network::Step() {
   now_ = Clock::now();
   bool moved = false;
   for (auto& [name, port] : ports_) {
-    for (auto& [number, pair] : port.nic.queue_pairs()) {
-      const End source{port, pair};
-      while (const std::optional<SendEntry> entry = pair.TakeSend()) {
-        pair.operations.push_back(Start(source, *entry));
+    for (auto& [number, qp] : port.nic.queue_pairs()) {
+      const QpRef source{port, qp};
+      while (const std::optional<SendWqe> wqe = qp.TakeSend()) {
+        qp.operations.push_back(Start(source, *wqe));
         moved = true;
       }
-      for (auto operation = pair.operations.begin(); operation != pair.operations.end();) {
+      for (auto operation = qp.operations.begin(); operation != qp.operations.end();) {
         const Progress progress = Advance(source, *operation);
         moved |= progress != Progress::kWaiting;
-        if (progress == Progress::kCompleted) operation = pair.operations.erase(operation);
+        if (progress == Progress::kCompleted) operation = qp.operations.erase(operation);
         if (progress == Progress::kWaiting) ++operation;
       }
     }
@@ -109,156 +109,163 @@ Network::Port& Network::PortOf(NicName name) {
   return ports_.try_emplace(name, options_, counters_, mistakes_).first->second;
 }
 
-NicState Network::Inspect(NicName name) {
+NicState Network::QueryNic(NicName name) {
   Port& port = PortOf(name);
   NicState state{.bytes_moved = port.bytes_moved,
                  .pending_operations = 0,
                  .queue_pairs = port.nic.queue_pairs().size(),
                  .regions = port.nic.region_count()};
-  for (const auto& [number, pair] : port.nic.queue_pairs()) {
-    state.pending_operations += pair.operations.size();
+  for (const auto& [number, qp] : port.nic.queue_pairs()) {
+    state.pending_operations += qp.operations.size();
   }
   return state;
 }
 
-Operation Network::Start(End source, const SendEntry& entry) {
-  Count(counters_, entry);
-  Operation operation{.entry = entry, .due = now_ + Delay()};
-  const std::optional<NicName> peer = source.port.nic.PeerOf(source.pair.domain, entry.handle);
-  if (!Supports(options_.model, entry.kind)) {
-    operation.outcome = Outcome::kUnsupported;
+Operation Network::Start(QpRef source, const SendWqe& wqe) {
+  Count(counters_, wqe);
+  Operation operation{.wqe = wqe, .due = now_ + Delay()};
+  const std::optional<NicName> peer = source.port.nic.PeerOf(source.qp.domain, wqe.ah);
+  if (!Supports(options_.model, wqe.op_type)) {
+    operation.status = CompletionStatus::kUnsupported;
   } else if (!peer) {
-    operation.outcome = Outcome::kBadHandle;
-  } else if (LengthOf(entry) > LimitOf(entry)) {
-    operation.outcome = Outcome::kTooLong;
+    operation.status = CompletionStatus::kBadAh;
+  } else if (LengthOf(wqe) > MaxLengthOf(wqe)) {
+    operation.status = CompletionStatus::kTooLong;
   } else {
-    operation.departed = true;
+    operation.transmitted = true;
     operation.peer = *peer;
-    const uint64_t length = entry.kind == Kind::kSend ? 0 : LengthOf(entry);
-    for (uint32_t offset = 0; offset < length; offset += kChunk) operation.chunks.push_back(offset);
+    const uint64_t length = wqe.op_type == OpType::kSend ? 0 : LengthOf(wqe);
+    for (uint32_t offset = 0; offset < length; offset += kChunkSize)
+      operation.chunks.push_back(offset);
     // Chunks are popped from the back.
     std::ranges::reverse(operation.chunks);
-    if (options_.jitter.count() > 0) std::ranges::shuffle(operation.chunks, random_);
+    if (options_.jitter.count() > 0) std::ranges::shuffle(operation.chunks, rng_);
   }
   return operation;
 }
 
-Network::Progress Network::Advance(End source, Operation& operation) {
+Network::Progress Network::Advance(QpRef source, Operation& operation) {
   if (operation.due > now_) return Progress::kWaiting;
   // A silent path also blocks the acknowledgement of data that has already arrived.
-  if (operation.departed && (IsSilent(source.client().nic) || IsSilent(operation.peer))) {
-    const Instant since = operation.unanswered_since.value_or(now_);
-    operation.unanswered_since = since;
+  if (operation.transmitted && (IsSilent(source.client().nic) || IsSilent(operation.peer))) {
+    const Instant since = operation.silent_since.value_or(now_);
+    operation.silent_since = since;
     if (options_.timeout.count() == 0 || now_ - since < options_.timeout) return Progress::kWaiting;
     const bool reached = source.port.reached.contains(operation.peer);
-    CompleteSend(source, operation, reached ? Outcome::kStoppedAnswering : Outcome::kNeverAnswered);
+    CompleteSend(
+        source, operation,
+        reached ? CompletionStatus::kUnresponsiveRemote : CompletionStatus::kUnreachableRemote);
     return Progress::kCompleted;
   }
-  if (operation.outcome) {
-    CompleteSend(source, operation, *operation.outcome);
+  if (operation.status) {
+    CompleteSend(source, operation, *operation.status);
     return Progress::kCompleted;
   }
-  operation.unanswered_since.reset();
+  operation.silent_since.reset();
   source.port.reached.insert(operation.peer);
   const size_t chunks = operation.chunks.size();
-  operation.outcome = Arrive(source, operation);
-  if (operation.outcome) operation.due = now_ + Delay();
-  const bool moved = operation.outcome || operation.chunks.size() != chunks;
+  operation.status = TryExecute(source, operation);
+  if (operation.status) operation.due = now_ + Delay();
+  const bool moved = operation.status || operation.chunks.size() != chunks;
   return moved ? Progress::kMoved : Progress::kWaiting;
 }
 
-std::optional<Outcome> Network::Arrive(End source, Operation& operation) {
-  const SendEntry& entry = operation.entry;
+std::optional<CompletionStatus> Network::TryExecute(QpRef source, Operation& operation) {
+  const SendWqe& wqe = operation.wqe;
   const Nic& nic = source.port.nic;
   // Keys and address handles are checked on every attempt, as hardware does for each packet.
-  if (nic.PeerOf(source.pair.domain, entry.handle) != operation.peer) return Outcome::kBadHandle;
-  const uint32_t access = entry.kind == Kind::kRead ? IBV_ACCESS_LOCAL_WRITE : 0;
-  for (const Part& part : LocalParts(entry)) {
-    if (!nic.Allows(source.pair.domain, part, access)) return Outcome::kBadLocalKey;
+  if (nic.PeerOf(source.qp.domain, wqe.ah) != operation.peer) return CompletionStatus::kBadAh;
+  const uint32_t access = wqe.op_type == OpType::kRead ? IBV_ACCESS_LOCAL_WRITE : 0;
+  for (const Sge& sge : LocalSges(wqe)) {
+    if (!nic.AllowsAccess(source.qp.domain, sge, access)) return CompletionStatus::kBadLocalKey;
   }
   Port& port = PortOf(operation.peer);
-  QueuePair* pair = port.nic.queue_pairs().Find(entry.queue_pair);
-  if (pair == nullptr || !pair->ready || pair->queue_key != entry.queue_key) {
-    return Outcome::kNoSuchQueuePair;
+  QueuePair* qp = port.nic.queue_pairs().Find(wqe.dest_qp_num);
+  if (qp == nullptr || !qp->ready || qp->qkey != wqe.qkey) {
+    return CompletionStatus::kNoSuchQueuePair;
   }
-  return entry.kind == Kind::kSend ? Deliver(source, operation, {port, *pair})
-                                   : Transfer(source, operation, {port, *pair});
+  return wqe.op_type == OpType::kSend ? ExecuteSend(source, operation, {port, *qp})
+                                      : ExecuteRdma(source, operation, {port, *qp});
 }
 
-std::optional<Outcome> Network::Deliver(End source, Operation& operation, End target) {
-  const SendEntry& entry = operation.entry;
-  const std::span message(bounce_.data(), LengthOf(entry));
-  if (entry.is_inline) std::copy_n(entry.bytes.begin(), message.size(), message.begin());
+std::optional<CompletionStatus> Network::ExecuteSend(QpRef source, Operation& operation,
+                                                     QpRef target) {
+  const SendWqe& wqe = operation.wqe;
+  const std::span message(bounce_.data(), LengthOf(wqe));
+  if (wqe.is_inline) std::copy_n(wqe.bytes.begin(), message.size(), message.begin());
   std::span<std::byte> rest = message;
-  for (const Part& part : LocalParts(entry)) {
-    if (!source.client().Read(part.address, rest.first(part.length), mistakes_)) {
-      return Outcome::kFlushed;
+  for (const Sge& sge : LocalSges(wqe)) {
+    if (!source.client().Read(sge.address, rest.first(sge.length), mistakes_)) {
+      return CompletionStatus::kFlushed;
     }
-    rest = rest.subspan(part.length);
+    rest = rest.subspan(sge.length);
   }
-  const std::optional<Receive> receive = target.pair.TakeReceive();
-  if (!receive) return RetryLater(source, operation);
-  if (message.size() > LengthOf(receive->parts)) {
-    CompleteReceive(source, entry, target, receive->id, Outcome::kTooLong);
-    return Outcome::kReceiveTooShort;
+  const std::optional<PostedReceive> receive = target.qp.TakeReceive();
+  if (!receive) return RetryOnRnr(source, operation);
+  if (message.size() > LengthOf(receive->sges)) {
+    CompleteReceive(source, wqe, target, receive->id, CompletionStatus::kTooLong);
+    return CompletionStatus::kReceiveTooShort;
   }
-  for (const Part& part : receive->parts) {
-    if (target.port.nic.Allows(target.pair.domain, part, IBV_ACCESS_LOCAL_WRITE)) continue;
+  for (const Sge& sge : receive->sges) {
+    if (target.port.nic.AllowsAccess(target.qp.domain, sge, IBV_ACCESS_LOCAL_WRITE)) continue;
     mistakes_.Report(Mistake::kBadLocalKey, target.client().process, "a receive");
-    CompleteReceive(source, entry, target, receive->id, Outcome::kBadLocalKey);
-    return Outcome::kBadRemoteKey;
+    CompleteReceive(source, wqe, target, receive->id, CompletionStatus::kBadLocalKey);
+    return CompletionStatus::kBadRemoteKey;
   }
   rest = message;
-  for (const Part& part : receive->parts) {
-    const size_t length = std::min<size_t>(part.length, rest.size());
-    target.client().Write(part.address, rest.first(length), mistakes_);
+  for (const Sge& sge : receive->sges) {
+    const size_t length = std::min<size_t>(sge.length, rest.size());
+    target.client().Write(sge.address, rest.first(length), mistakes_);
     rest = rest.subspan(length);
   }
   source.port.bytes_moved += message.size();
-  CompleteReceive(source, entry, target, receive->id, Outcome::kDone);
-  return Outcome::kDone;
+  CompleteReceive(source, wqe, target, receive->id, CompletionStatus::kSuccess);
+  return CompletionStatus::kSuccess;
 }
 
-std::optional<Outcome> Network::Transfer(End source, Operation& operation, End target) {
-  const SendEntry& entry = operation.entry;
+std::optional<CompletionStatus> Network::ExecuteRdma(QpRef source, Operation& operation,
+                                                     QpRef target) {
+  const SendWqe& wqe = operation.wqe;
   const Nic& nic = target.port.nic;
-  if (!nic.HandleFor(target.pair.domain, source.client().nic)) return Outcome::kUnknownPeer;
-  if (entry.has_immediate && source.pair.unsolicited != target.pair.unsolicited) {
-    return Outcome::kFeatureMismatch;
+  if (!nic.FindAh(target.qp.domain, source.client().nic)) return CompletionStatus::kUnknownPeer;
+  if (wqe.has_immediate && source.qp.unsolicited != target.qp.unsolicited) {
+    return CompletionStatus::kFeatureMismatch;
   }
   const uint32_t access =
-      entry.kind == Kind::kRead ? IBV_ACCESS_REMOTE_READ : IBV_ACCESS_REMOTE_WRITE;
-  if (!nic.Allows(target.pair.domain, entry.parts[0], access)) return Outcome::kBadRemoteKey;
+      wqe.op_type == OpType::kRead ? IBV_ACCESS_REMOTE_READ : IBV_ACCESS_REMOTE_WRITE;
+  if (!nic.AllowsAccess(target.qp.domain, wqe.sges[0], access))
+    return CompletionStatus::kBadRemoteKey;
   if (!operation.chunks.empty()) {
     if (source.port.busy_until > now_) return std::nullopt;
-    if (!MoveChunk(source, operation, target)) return Outcome::kNoSuchQueuePair;
+    if (!MoveChunk(source, operation, target)) return CompletionStatus::kNoSuchQueuePair;
     if (!operation.chunks.empty()) return std::nullopt;
   }
-  if (!entry.has_immediate) return Outcome::kDone;
+  if (!wqe.has_immediate) return CompletionStatus::kSuccess;
   std::optional<uint16_t> id;
-  if (!target.pair.unsolicited) {
-    const std::optional<Receive> receive = target.pair.TakeReceive();
-    if (!receive) return RetryLater(source, operation);
+  if (!target.qp.unsolicited) {
+    const std::optional<PostedReceive> receive = target.qp.TakeReceive();
+    if (!receive) return RetryOnRnr(source, operation);
     id = receive->id;
   }
-  CompleteReceive(source, entry, target, id, Outcome::kDone);
-  return Outcome::kDone;
+  CompleteReceive(source, wqe, target, id, CompletionStatus::kSuccess);
+  return CompletionStatus::kSuccess;
 }
 
-std::optional<Outcome> Network::RetryLater(End source, Operation& operation) {
-  if (operation.refusals++ == 0) ++counters_.receiver_not_ready;
-  const uint32_t retries = source.pair.retries;
-  if (retries != kRetryForEver && operation.refusals > retries) return Outcome::kNoReceive;
-  operation.due = now_ + kRetryPause + Delay();
+std::optional<CompletionStatus> Network::RetryOnRnr(QpRef source, Operation& operation) {
+  if (operation.rnr_count++ == 0) ++counters_.receiver_not_ready;
+  const uint32_t retries = source.qp.rnr_retries;
+  if (retries != kInfiniteRnrRetries && operation.rnr_count > retries)
+    return CompletionStatus::kReceiverNotReady;
+  operation.due = now_ + kRnrRetryDelay + Delay();
   return std::nullopt;
 }
 
-bool Network::MoveChunk(End source, Operation& operation, End target) {
-  const auto& [remote, local] = operation.entry.parts;
-  const bool reads = operation.entry.kind == Kind::kRead;
+bool Network::MoveChunk(QpRef source, Operation& operation, QpRef target) {
+  const auto& [remote, local] = operation.wqe.sges;
+  const bool reads = operation.wqe.op_type == OpType::kRead;
   const uint32_t offset = operation.chunks.back();
   operation.chunks.pop_back();
-  const std::span chunk(bounce_.data(), std::min(kChunk, local.length - offset));
+  const std::span chunk(bounce_.data(), std::min(kChunkSize, local.length - offset));
   const Client& from = (reads ? target : source).client();
   const Client& to = (reads ? source : target).client();
   if (!from.Read((reads ? remote : local).address + offset, chunk, mistakes_)) return false;
@@ -266,62 +273,61 @@ bool Network::MoveChunk(End source, Operation& operation, End target) {
   Port& port = source.port;
   port.bytes_moved += chunk.size();
   if (const uint32_t rate = options_.megabytes_per_second; rate != 0) {
-    port.busy_until = std::max(port.busy_until, now_ - kBurst) +
+    port.busy_until = std::max(port.busy_until, now_ - kMaxBurst) +
                       std::chrono::nanoseconds(std::ssize(chunk) * 1000 / rate);
   }
   return true;
 }
 
-void Network::CompleteSend(End source, const Operation& operation, Outcome outcome) {
-  const SendEntry& entry = operation.entry;
-  if (outcome != Outcome::kDone) {
+void Network::CompleteSend(QpRef source, const Operation& operation, CompletionStatus status) {
+  const SendWqe& wqe = operation.wqe;
+  if (status != CompletionStatus::kSuccess) {
     ++counters_.failures;
-    if (const std::optional<Mistake> mistake = MistakeBehind(outcome)) {
-      mistakes_.Report(*mistake, source.client().process, Describe(entry.kind));
+    if (const std::optional<Mistake> mistake = MistakeForStatus(status)) {
+      mistakes_.Report(*mistake, source.client().process, Describe(wqe.op_type));
     }
   }
   if (options_.traces) {
     const NicName own = source.client().nic;
     absl::FPrintF(stderr, "soft-efa: %.6f %d.%d/%d > %d.%d/%d: %s%s of %d B: %d\n",
                   std::chrono::duration<double>(now_.time_since_epoch()).count(), own.host,
-                  own.index, source.pair.number, operation.peer.host, operation.peer.index,
-                  entry.queue_pair, Describe(entry.kind),
-                  entry.has_immediate ? " with immediate" : "", LengthOf(entry),
-                  static_cast<int>(outcome));
+                  own.index, source.qp.number, operation.peer.host, operation.peer.index,
+                  wqe.dest_qp_num, Describe(wqe.op_type),
+                  wqe.has_immediate ? " with immediate" : "", LengthOf(wqe),
+                  static_cast<int>(status));
   }
-  source.port.nic.CompleteSend(source.pair, entry, outcome);
+  source.port.nic.CompleteSend(source.qp, wqe, status);
 }
 
-void Network::CompleteReceive(End source, const SendEntry& entry, End target,
-                              std::optional<uint16_t> id, Outcome outcome) {
+void Network::CompleteReceive(QpRef source, const SendWqe& wqe, QpRef target,
+                              std::optional<uint16_t> id, CompletionStatus status) {
   if (id) ++counters_.receives;
-  const uint64_t length = outcome == Outcome::kDone ? LengthOf(entry) : 0;
+  const uint64_t length = status == CompletionStatus::kSuccess ? LengthOf(wqe) : 0;
   const NicName sender = source.client().nic;
-  Completion completion{
-      .head = {.id = id.value_or(0),
-               .outcome = outcome,
-               .has_immediate = entry.has_immediate,
-               .kind = entry.kind,
-               .unsolicited = !id},
-      .length = static_cast<uint16_t>(length),
-      .handle = target.port.nic.HandleFor(target.pair.domain, sender).value_or(kNoHandle),
-      .source_queue_pair = source.pair.number,
-      .immediate = entry.immediate};
-  if (completion.handle == kNoHandle) {
-    completion.source = sender.ToGid();
+  Cqe cqe{.head = {.id = id.value_or(0),
+                   .status = status,
+                   .has_immediate = wqe.has_immediate,
+                   .op_type = wqe.op_type,
+                   .unsolicited = !id},
+          .length = static_cast<uint16_t>(length),
+          .ah = target.port.nic.FindAh(target.qp.domain, sender).value_or(kNoAh),
+          .src_qp_num = source.qp.number,
+          .immediate = wqe.immediate};
+  if (cqe.ah == kNoAh) {
+    cqe.src_gid = sender.ToGid();
   } else {
-    completion.length_above_16_bits = static_cast<uint16_t>(length >> 16);
+    cqe.length_hi = static_cast<uint16_t>(length >> 16);
   }
-  target.port.nic.CompleteReceive(target.pair, completion);
+  target.port.nic.CompleteReceive(target.qp, cqe);
 }
 
 bool Network::IsSilent(NicName name) const {
-  return silent_.contains(name) || silent_.contains({kEveryHost, name.index});
+  return silent_.contains(name) || silent_.contains({kAllHosts, name.index});
 }
 
 Duration Network::Delay() {
   std::uniform_int_distribution<int64_t> jitter(0, options_.jitter.count());
-  return options_.latency + std::chrono::microseconds(jitter(random_));
+  return options_.latency + std::chrono::microseconds(jitter(rng_));
 }
 
 }  // namespace weft::soft_efa

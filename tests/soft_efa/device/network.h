@@ -10,12 +10,12 @@
 namespace weft::soft_efa {
 
 // Every NIC of every host, and the traffic between them. Single-threaded.
-class Network : Pinned {
+class Network : NonMovable {
  public:
   explicit Network(const Options& options)
-      : options_(options), mistakes_(options.allowed), random_(options.seed) {}
+      : options_(options), mistakes_(options.allowed), rng_(options.seed) {}
 
-  Answer Execute(Client& client, const Command& command);
+  Reply Execute(Client& client, const Command& command);
   void Disconnect(const Client& client);
   // Advances every operation as far as possible. Returns true if any made progress.
   bool Step();
@@ -25,7 +25,7 @@ class Network : Pinned {
 
  private:
   // Reads and writes move this many bytes at a time.
-  static constexpr uint32_t kChunk = 65536;
+  static constexpr uint32_t kChunkSize = 65536;
 
   struct Port {
     Port(const Options& options, Counters& counters, MistakeLog& mistakes)
@@ -37,31 +37,31 @@ class Network : Pinned {
     uint64_t bytes_moved = 0;
   };
   // One end of an operation.
-  struct End {
-    const Client& client() const { return *pair.owner; }
+  struct QpRef {
+    const Client& client() const { return *qp.owner; }
 
     Port& port;
-    QueuePair& pair;
+    QueuePair& qp;
   };
   enum class Progress { kWaiting, kMoved, kCompleted };
 
   Port& PortOf(NicName name);
-  NicState Inspect(NicName name);
+  NicState QueryNic(NicName name);
 
-  Operation Start(End source, const SendEntry& entry);
-  Progress Advance(End source, Operation& operation);
+  Operation Start(QpRef source, const SendWqe& wqe);
+  Progress Advance(QpRef source, Operation& operation);
   // These return nullopt while the operation is unfinished and must be tried again.
-  std::optional<Outcome> Arrive(End source, Operation& operation);
-  std::optional<Outcome> Deliver(End source, Operation& operation, End target);
-  std::optional<Outcome> Transfer(End source, Operation& operation, End target);
-  std::optional<Outcome> RetryLater(End source, Operation& operation);
+  std::optional<CompletionStatus> TryExecute(QpRef source, Operation& operation);
+  std::optional<CompletionStatus> ExecuteSend(QpRef source, Operation& operation, QpRef target);
+  std::optional<CompletionStatus> ExecuteRdma(QpRef source, Operation& operation, QpRef target);
+  std::optional<CompletionStatus> RetryOnRnr(QpRef source, Operation& operation);
   // Returns false if the process that holds the source buffer is dying.
-  bool MoveChunk(End source, Operation& operation, End target);
+  bool MoveChunk(QpRef source, Operation& operation, QpRef target);
 
-  void CompleteSend(End source, const Operation& operation, Outcome outcome);
+  void CompleteSend(QpRef source, const Operation& operation, CompletionStatus status);
   // Without `id` the completion is unsolicited.
-  void CompleteReceive(End source, const SendEntry& entry, End target, std::optional<uint16_t> id,
-                       Outcome outcome);
+  void CompleteReceive(QpRef source, const SendWqe& wqe, QpRef target, std::optional<uint16_t> id,
+                       CompletionStatus status);
 
   bool IsSilent(NicName name) const;
   Duration Delay();
@@ -69,10 +69,10 @@ class Network : Pinned {
   const Options options_;
   Counters counters_{};
   MistakeLog mistakes_;
-  std::mt19937 random_;
+  std::mt19937 rng_;
   std::map<NicName, Port> ports_;
   std::set<NicName> silent_;
-  std::vector<std::byte> bounce_{kChunk};
+  std::vector<std::byte> bounce_{kChunkSize};
   Instant now_;
 };
 

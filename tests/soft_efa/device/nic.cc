@@ -10,30 +10,30 @@ constexpr uint32_t kNumberBits = 20;
 constexpr uint32_t kNumberMask = (1U << kNumberBits) - 1;
 constexpr uint32_t kGenerations = 15;
 
-void RaisePeak(uint64_t& peak, uint64_t value) { peak = std::max(peak, value); }
+void UpdatePeak(uint64_t& peak, uint64_t value) { peak = std::max(peak, value); }
 
 }  // namespace
 
-Answer Nic::Execute(const Client& client, const Command& command) {
+Reply Nic::Execute(const Client& client, const Command& command) {
   if (!MayChange(client, command)) {
     mistakes_.Report(Mistake::kForeignObject, client.process, "a command");
     return {.error = EACCES};
   }
   const uint32_t object = command.object;
   switch (command.opcode) {
-    case Opcode::kCreateDomain:
-      return CreateDomain(client);
-    case Opcode::kDestroyDomain:
-      return DestroyDomain(client, object);
-    case Opcode::kCreateRegion:
-      return CreateRegion(client, command);
-    case Opcode::kDestroyRegion:
-      DestroyRegion(object & kNumberMask);
+    case Opcode::kAllocPd:
+      return AllocPd(client);
+    case Opcode::kDeallocPd:
+      return DeallocPd(client, object);
+    case Opcode::kRegMr:
+      return RegMr(client, command);
+    case Opcode::kDeregMr:
+      DeregMr(object & kNumberMask);
       return {};
-    case Opcode::kCreateHandle:
-      return CreateHandle(client, command);
-    case Opcode::kDestroyHandle:
-      DestroyHandle(client, object);
+    case Opcode::kCreateAh:
+      return CreateAh(client, command);
+    case Opcode::kDestroyAh:
+      DestroyAh(client, object);
       return {};
     case Opcode::kCreateCompletionQueue:
       return CreateCompletionQueue(client, command);
@@ -42,14 +42,14 @@ Answer Nic::Execute(const Client& client, const Command& command) {
     case Opcode::kCreateQueuePair:
       return CreateQueuePair(client, command);
     case Opcode::kModifyQueuePair: {
-      QueuePair& pair = queue_pairs_.at(object);
-      pair.queue_key = command.queue_key;
-      pair.retries = command.retries;
-      pair.ready = command.ready;
+      QueuePair& qp = queue_pairs_.at(object);
+      qp.qkey = command.qkey;
+      qp.rnr_retries = command.rnr_retries;
+      qp.ready = command.ready;
       return {};
     }
     case Opcode::kDestroyQueuePair:
-      if (options_.flushes) Flush(queue_pairs_.at(object));
+      if (options_.flushes) FlushQueuePair(queue_pairs_.at(object));
       queue_pairs_.Remove(object);
       return {};
     default:
@@ -60,47 +60,48 @@ Answer Nic::Execute(const Client& client, const Command& command) {
 void Nic::DestroyAllOf(const Client& client) {
   const auto owned = [&client](const auto& object) { return object.owner == &client; };
   for (const uint32_t number : queue_pairs_.Where(owned)) queue_pairs_.Remove(number);
-  for (const uint32_t number : regions_.Where(owned)) DestroyRegion(number);
-  for (auto& [number, handle] : handles_) handle.owners.erase(&client);
-  const auto unowned = [](const Handle& handle) { return handle.owners.empty(); };
-  for (const uint32_t number : handles_.Where(unowned)) handles_.Remove(number);
+  for (const uint32_t number : regions_.Where(owned)) DeregMr(number);
+  for (auto& [number, handle] : address_handles_) handle.owners.erase(&client);
+  const auto unowned = [](const AddressHandle& handle) { return handle.owners.empty(); };
+  for (const uint32_t number : address_handles_.Where(unowned)) address_handles_.Remove(number);
   for (const uint32_t number : completion_queues_.Where(owned)) completion_queues_.Remove(number);
   for (const uint32_t number : domains_.Where(owned)) domains_.Remove(number);
 }
 
-bool Nic::Allows(uint32_t domain, const Part& part, uint32_t access) const {
-  const Region* region = regions_.Find(part.key & kNumberMask);
-  return region != nullptr && region->key == part.key && region->domain == domain &&
-         (region->access & access) == access && part.address >= region->address &&
-         part.address + part.length <= region->address + region->length;
+bool Nic::AllowsAccess(uint32_t domain, const Sge& sge, uint32_t access) const {
+  const MemoryRegion* region = regions_.Find(sge.key & kNumberMask);
+  return region != nullptr && region->key == sge.key && region->domain == domain &&
+         (region->access & access) == access && sge.address >= region->address &&
+         sge.address + sge.length <= region->address + region->length;
 }
 
-std::optional<uint16_t> Nic::HandleFor(uint32_t domain, NicName peer) const {
-  for (const auto& [number, handle] : handles_) {
+std::optional<uint16_t> Nic::FindAh(uint32_t domain, NicName peer) const {
+  for (const auto& [number, handle] : address_handles_) {
     if (handle.domain == domain && handle.peer == peer) return static_cast<uint16_t>(number);
   }
   return std::nullopt;
 }
 
 std::optional<NicName> Nic::PeerOf(uint32_t domain, uint16_t handle) const {
-  const Handle* found = handles_.Find(handle);
+  const AddressHandle* found = address_handles_.Find(handle);
   if (found == nullptr || found->domain != domain) return std::nullopt;
   return found->peer;
 }
 
-void Nic::CompleteSend(const QueuePair& pair, const SendEntry& entry, Outcome outcome) {
-  completion_queues_.at(pair.send_queue)
-      .Push(
-          Completion{
-              .head = {.id = entry.id, .outcome = outcome, .side = Side::kSend, .kind = entry.kind},
-              .queue_pair = pair.number},
-          mistakes_);
+void Nic::CompleteSend(const QueuePair& qp, const SendWqe& wqe, CompletionStatus status) {
+  completion_queues_.at(qp.send_cq)
+      .Push(Cqe{.head = {.id = wqe.id,
+                         .status = status,
+                         .queue_type = QueueType::kSend,
+                         .op_type = wqe.op_type},
+                .qp_num = qp.number},
+            mistakes_);
 }
 
-void Nic::CompleteReceive(const QueuePair& pair, Completion completion) {
-  completion.head.side = Side::kReceive;
-  completion.queue_pair = pair.number;
-  completion_queues_.at(pair.receive_queue).Push(completion, mistakes_);
+void Nic::CompleteReceive(const QueuePair& qp, Cqe cqe) {
+  cqe.head.queue_type = QueueType::kReceive;
+  cqe.qp_num = qp.number;
+  completion_queues_.at(qp.recv_cq).Push(cqe, mistakes_);
 }
 
 bool Nic::MayChange(const Client& client, const Command& command) const {
@@ -109,12 +110,12 @@ bool Nic::MayChange(const Client& client, const Command& command) const {
     return object != nullptr && object->owner == &client;
   };
   switch (command.opcode) {
-    case Opcode::kDestroyDomain:
+    case Opcode::kDeallocPd:
       return owns(domains_);
-    case Opcode::kDestroyRegion:
+    case Opcode::kDeregMr:
       return owns(regions_);
-    case Opcode::kDestroyHandle: {
-      const Handle* handle = handles_.Find(command.object);
+    case Opcode::kDestroyAh: {
+      const AddressHandle* handle = address_handles_.Find(command.object);
       return handle != nullptr && handle->owners.contains(&client);
     }
     case Opcode::kDestroyCompletionQueue:
@@ -127,15 +128,15 @@ bool Nic::MayChange(const Client& client, const Command& command) const {
   }
 }
 
-Answer Nic::CreateDomain(const Client& client) {
-  if (domains_.size() == options_.model.most_queue_pairs) return {.error = ENOMEM};
-  RaisePeak(counters_.most_domains, domains_.size() + 1);
+Reply Nic::AllocPd(const Client& client) {
+  if (domains_.size() == options_.model.max_queue_pairs) return {.error = ENOMEM};
+  UpdatePeak(counters_.peak_domains, domains_.size() + 1);
   return {.object = domains_.Add({&client})};
 }
 
-Answer Nic::DestroyDomain(const Client& client, uint32_t number) {
+Reply Nic::DeallocPd(const Client& client, uint32_t number) {
   const auto uses = [number](const auto& user) { return user.domain == number; };
-  if (!regions_.Where(uses).empty() || !handles_.Where(uses).empty() ||
+  if (!regions_.Where(uses).empty() || !address_handles_.Where(uses).empty() ||
       !queue_pairs_.Where(uses).empty()) {
     mistakes_.Report(Mistake::kObjectInUse, client.process, "a protection domain");
     return {.error = EBUSY};
@@ -144,48 +145,48 @@ Answer Nic::DestroyDomain(const Client& client, uint32_t number) {
   return {};
 }
 
-Answer Nic::CreateRegion(const Client& client, const Command& command) {
-  if (regions_.size() == kMostRegions) return {.error = ENOMEM};
+Reply Nic::RegMr(const Client& client, const Command& command) {
+  if (regions_.size() == kMaxMrs) return {.error = ENOMEM};
   const uint32_t number = regions_.NextNumber();
   const uint32_t key = (region_generations_[number]++ % kGenerations + 1) << kNumberBits | number;
   regions_.Add({&client, command.domain, key, command.access, command.address, command.length});
   registered_bytes_ += command.length;
-  RaisePeak(counters_.most_registered_bytes, registered_bytes_);
+  UpdatePeak(counters_.peak_registered_bytes, registered_bytes_);
   return {.object = key};
 }
 
-void Nic::DestroyRegion(uint32_t number) {
+void Nic::DeregMr(uint32_t number) {
   registered_bytes_ -= regions_.at(number).length;
   regions_.Remove(number);
 }
 
-Answer Nic::CreateHandle(const Client& client, const Command& command) {
-  if (const std::optional<uint16_t> known = HandleFor(command.domain, command.nic)) {
-    handles_.at(*known).owners.insert(&client);
+Reply Nic::CreateAh(const Client& client, const Command& command) {
+  if (const std::optional<uint16_t> known = FindAh(command.domain, command.nic)) {
+    address_handles_.at(*known).owners.insert(&client);
     return {.object = *known};
   }
-  if (handles_.size() == kNoHandle) return {.error = ENOMEM};
-  return {.object = handles_.Add({{&client}, command.domain, command.nic})};
+  if (address_handles_.size() == kNoAh) return {.error = ENOMEM};
+  return {.object = address_handles_.Add({{&client}, command.domain, command.nic})};
 }
 
-void Nic::DestroyHandle(const Client& client, uint32_t number) {
-  auto& owners = handles_.at(number).owners;
+void Nic::DestroyAh(const Client& client, uint32_t number) {
+  auto& owners = address_handles_.at(number).owners;
   owners.erase(owners.find(&client));
-  if (owners.empty()) handles_.Remove(number);
+  if (owners.empty()) address_handles_.Remove(number);
 }
 
-Answer Nic::CreateCompletionQueue(const Client& client, const Command& command) {
+Reply Nic::CreateCompletionQueue(const Client& client, const Command& command) {
   const auto entries = static_cast<uint32_t>(command.length);
-  Mapping memory = client.Map(command.memory, CompletionQueueBytes(entries));
-  if (memory == nullptr || completion_queues_.size() == 2 * options_.model.most_queue_pairs) {
+  Mapping memory = client.Map(command.memory_fd, CompletionQueueBytes(entries));
+  if (memory == nullptr || completion_queues_.size() == 2 * options_.model.max_queue_pairs) {
     return {.error = ENOMEM};
   }
   return {.object = completion_queues_.Add({&client, std::move(memory), entries})};
 }
 
-Answer Nic::DestroyCompletionQueue(const Client& client, uint32_t number) {
+Reply Nic::DestroyCompletionQueue(const Client& client, uint32_t number) {
   const auto uses = [number](const QueuePair& user) {
-    return user.send_queue == number || user.receive_queue == number;
+    return user.send_cq == number || user.recv_cq == number;
   };
   if (!queue_pairs_.Where(uses).empty()) {
     mistakes_.Report(Mistake::kObjectInUse, client.process, "a completion queue");
@@ -195,29 +196,29 @@ Answer Nic::DestroyCompletionQueue(const Client& client, uint32_t number) {
   return {};
 }
 
-Answer Nic::CreateQueuePair(const Client& client, const Command& command) {
-  Mapping memory = client.Map(command.memory, command.shape.Bytes());
-  if (memory == nullptr || queue_pairs_.size() == options_.model.most_queue_pairs) {
+Reply Nic::CreateQueuePair(const Client& client, const Command& command) {
+  Mapping memory = client.Map(command.memory_fd, command.layout.Bytes());
+  if (memory == nullptr || queue_pairs_.size() == options_.model.max_queue_pairs) {
     return {.error = ENOMEM};
   }
-  RaisePeak(counters_.most_queue_pairs, queue_pairs_.size() + 1);
+  UpdatePeak(counters_.peak_queue_pairs, queue_pairs_.size() + 1);
   return {.object = queue_pairs_.Add({.owner = &client,
                                       .domain = command.domain,
                                       .number = static_cast<uint16_t>(queue_pairs_.NextNumber()),
                                       .memory = std::move(memory),
-                                      .shape = command.shape,
-                                      .send_queue = command.send_queue,
-                                      .receive_queue = command.receive_queue,
+                                      .layout = command.layout,
+                                      .send_cq = command.send_cq,
+                                      .recv_cq = command.recv_cq,
                                       .unsolicited = command.unsolicited})};
 }
 
-void Nic::Flush(QueuePair& pair) {
-  for (const Operation& operation : pair.operations) {
-    CompleteSend(pair, operation.entry, Outcome::kFlushed);
+void Nic::FlushQueuePair(QueuePair& qp) {
+  for (const Operation& operation : qp.operations) {
+    CompleteSend(qp, operation.wqe, CompletionStatus::kFlushed);
   }
-  while (const std::optional<Receive> receive = pair.TakeReceive()) {
+  while (const std::optional<PostedReceive> receive = qp.TakeReceive()) {
     CompleteReceive(
-        pair, {.head = {.id = receive->id, .outcome = Outcome::kFlushed}, .handle = kNoHandle});
+        qp, {.head = {.id = receive->id, .status = CompletionStatus::kFlushed}, .ah = kNoAh});
   }
 }
 

@@ -4,7 +4,7 @@
 #include <optional>
 #include <set>
 
-#include "core/pinned.h"
+#include "core/non_movable.h"
 #include "tests/soft_efa/device/options.h"
 #include "tests/soft_efa/device/queues.h"
 #include "tests/soft_efa/device/table.h"
@@ -12,32 +12,32 @@
 namespace weft::soft_efa {
 
 // The objects that processes have made on one NIC.
-class Nic : Pinned {
+class Nic : NonMovable {
  public:
   Nic(const Options& options, Counters& counters, MistakeLog& mistakes)
       : options_(options), counters_(counters), mistakes_(mistakes) {}
 
   // Creates, modifies or destroys an object.
-  Answer Execute(const Client& client, const Command& command);
+  Reply Execute(const Client& client, const Command& command);
   void DestroyAllOf(const Client& client);
 
   // `access` is a mask of IBV_ACCESS_* flags.
-  bool Allows(uint32_t domain, const Part& part, uint32_t access) const;
-  std::optional<uint16_t> HandleFor(uint32_t domain, NicName peer) const;
+  bool AllowsAccess(uint32_t domain, const Sge& sge, uint32_t access) const;
+  std::optional<uint16_t> FindAh(uint32_t domain, NicName peer) const;
   std::optional<NicName> PeerOf(uint32_t domain, uint16_t handle) const;
 
   // Both fill in the CQE's queue type and QP number.
-  void CompleteSend(const QueuePair& pair, const SendEntry& entry, Outcome outcome);
-  void CompleteReceive(const QueuePair& pair, Completion completion);
+  void CompleteSend(const QueuePair& qp, const SendWqe& wqe, CompletionStatus status);
+  void CompleteReceive(const QueuePair& qp, Cqe cqe);
 
   Table<QueuePair>& queue_pairs() { return queue_pairs_; }
   uint32_t region_count() const { return regions_.size(); }
 
  private:
-  struct Domain {
+  struct ProtectionDomain {
     const Client* owner;
   };
-  struct Region {
+  struct MemoryRegion {
     const Client* owner;
     uint32_t domain;
     uint32_t key;
@@ -47,30 +47,30 @@ class Nic : Pinned {
   };
   // There is one per protection domain and peer, however often it is created. A forked child may
   // share its parent's domain, so several clients can own the same handle.
-  struct Handle {
+  struct AddressHandle {
     std::multiset<const Client*> owners;
     uint32_t domain;
     NicName peer;
   };
 
   bool MayChange(const Client& client, const Command& command) const;
-  Answer CreateDomain(const Client& client);
-  Answer DestroyDomain(const Client& client, uint32_t number);
-  Answer CreateRegion(const Client& client, const Command& command);
-  void DestroyRegion(uint32_t number);
-  Answer CreateHandle(const Client& client, const Command& command);
-  void DestroyHandle(const Client& client, uint32_t number);
-  Answer CreateCompletionQueue(const Client& client, const Command& command);
-  Answer DestroyCompletionQueue(const Client& client, uint32_t number);
-  Answer CreateQueuePair(const Client& client, const Command& command);
-  void Flush(QueuePair& pair);
+  Reply AllocPd(const Client& client);
+  Reply DeallocPd(const Client& client, uint32_t number);
+  Reply RegMr(const Client& client, const Command& command);
+  void DeregMr(uint32_t number);
+  Reply CreateAh(const Client& client, const Command& command);
+  void DestroyAh(const Client& client, uint32_t number);
+  Reply CreateCompletionQueue(const Client& client, const Command& command);
+  Reply DestroyCompletionQueue(const Client& client, uint32_t number);
+  Reply CreateQueuePair(const Client& client, const Command& command);
+  void FlushQueuePair(QueuePair& qp);
 
   const Options& options_;
   Counters& counters_;
   MistakeLog& mistakes_;
-  Table<Domain> domains_;
-  Table<Region> regions_;
-  Table<Handle> handles_;
+  Table<ProtectionDomain> domains_;
+  Table<MemoryRegion> regions_;
+  Table<AddressHandle> address_handles_;
   Table<CompletionQueue> completion_queues_;
   Table<QueuePair> queue_pairs_;
   std::map<uint32_t, uint32_t> region_generations_;

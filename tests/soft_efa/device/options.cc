@@ -15,10 +15,10 @@ using Field =
     std::variant<uint32_t*, bool*, std::chrono::microseconds*, std::chrono::milliseconds*>;
 
 std::map<std::string_view, Field> NumericFields(Options& options) {
-  Model& model = options.model;
+  NicModel& model = options.model;
   return {{"nics", &model.nics},
           {"part", &model.part_id},
-          {"qps", &model.most_queue_pairs},
+          {"qps", &model.max_queue_pairs},
           {"read", &model.reads},
           {"write", &model.writes},
           {"unsolicited", &model.unsolicited_writes},
@@ -33,22 +33,22 @@ std::map<std::string_view, Field> NumericFields(Options& options) {
           {"count", &options.counts}};
 }
 
-absl::Status Allow(MistakeSet& allowed, std::string_view names) {
+absl::Status ParseAllowed(MistakeMask& allowed, std::string_view names) {
   for (const std::string_view name : absl::StrSplit(names, ',')) {
-    const std::optional<Mistake> mistake = MistakeNamed(name);
+    const std::optional<Mistake> mistake = ParseMistake(name);
     if (!mistake) return absl::InvalidArgumentError(absl::StrCat("no mistake is called ", name));
-    allowed |= SetOf(*mistake);
+    allowed |= MaskOf(*mistake);
   }
   return absl::OkStatus();
 }
 
 }  // namespace
 
-absl::Status Options::Set(std::string_view word) {
+absl::Status Options::Set(std::string_view arg) {
   const std::pair<std::string_view, std::string_view> parts =
-      absl::StrSplit(word, absl::MaxSplits('=', 1));
+      absl::StrSplit(arg, absl::MaxSplits('=', 1));
   const auto [name, text] = parts;
-  if (name == "allow") return Allow(allowed, text);
+  if (name == "allow") return ParseAllowed(allowed, text);
   const auto fields = NumericFields(*this);
   const auto field = fields.find(name);
   if (field == fields.end()) {

@@ -2,32 +2,31 @@
 
 namespace weft::soft_efa {
 
-void CompletionQueue::Push(Completion completion, MistakeLog& mistakes) {
+void CompletionQueue::Push(Cqe cqe, MistakeLog& mistakes) {
   // Like the hardware, a full CQ overwrites unread entries.
-  if (!memory->read_directly && produced - memory->consumed >= entries) {
+  if (!memory->read_directly && produced - memory->cq_consumed >= entries) {
     mistakes.Report(Mistake::kOverrun, owner->process, "a completion queue");
   }
-  Completion& slot = Completions(memory.get())[produced % entries];
-  completion.head.phase = PhaseOf(produced++, entries);
-  constexpr size_t kHead = sizeof(Completion::Head);
+  Cqe& slot = CqEntries(memory.get())[produced % entries];
+  cqe.head.phase = PhaseOf(produced++, entries);
+  constexpr size_t kHead = sizeof(Cqe::Head);
   std::memcpy(reinterpret_cast<std::byte*>(&slot) + kHead,
-              reinterpret_cast<const std::byte*>(&completion) + kHead, sizeof(Completion) - kHead);
-  std::atomic_ref(slot.head).store(completion.head, std::memory_order_release);
+              reinterpret_cast<const std::byte*>(&cqe) + kHead, sizeof(Cqe) - kHead);
+  std::atomic_ref(slot.head).store(cqe.head, std::memory_order_release);
 }
 
-std::optional<SendEntry> QueuePair::TakeSend() {
-  if (sends_taken == static_cast<uint16_t>(memory->sent)) return std::nullopt;
-  return QueuePairShape::Sends(memory.get())[sends_taken++ % shape.sends];
+std::optional<SendWqe> QueuePair::TakeSend() {
+  if (sq_consumed == static_cast<uint16_t>(memory->sq_posted)) return std::nullopt;
+  return QueuePairLayout::SendQueue(memory.get())[sq_consumed++ % layout.sq_depth];
 }
 
-std::optional<Receive> QueuePair::TakeReceive() {
-  Receive receive{};
-  while (receive_parts_taken != static_cast<uint16_t>(memory->received)) {
-    const ReceiveEntry entry =
-        shape.Receives(memory.get())[receive_parts_taken++ % shape.receive_parts];
-    receive.id = entry.id;
-    receive.parts.push_back({entry.length, entry.key, entry.address});
-    if (entry.last) return receive;
+std::optional<PostedReceive> QueuePair::TakeReceive() {
+  PostedReceive receive{};
+  while (rq_consumed != static_cast<uint16_t>(memory->rq_posted)) {
+    const RecvWqe wqe = layout.RecvQueue(memory.get())[rq_consumed++ % layout.rq_depth];
+    receive.id = wqe.id;
+    receive.sges.push_back({wqe.length, wqe.key, wqe.address});
+    if (wqe.last) return receive;
   }
   return std::nullopt;
 }

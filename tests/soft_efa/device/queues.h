@@ -13,29 +13,29 @@ namespace weft::soft_efa {
 
 // A send, read or write between its doorbell and its completion.
 struct Operation {
-  SendEntry entry;
+  SendWqe wqe;
   // The operation does not advance before this time.
   Instant due;
   NicName peer{};
   // When the operation first found its path silent.
-  std::optional<Instant> unanswered_since{};
+  std::optional<Instant> silent_since{};
   // The offsets of the chunks that a read or write has yet to move.
   std::vector<uint32_t> chunks{};
   // How often the target had no receive posted (receiver not ready).
-  uint32_t refusals = 0;
+  uint32_t rnr_count = 0;
   // Set once the result is known. The completion follows at `due`.
-  std::optional<Outcome> outcome{};
+  std::optional<CompletionStatus> status{};
   // False if the local NIC rejected the WQE.
-  bool departed = false;
+  bool transmitted = false;
 };
 
-struct Receive {
+struct PostedReceive {
   uint16_t id;
-  std::vector<Part> parts;
+  std::vector<Sge> sges;
 };
 
 struct CompletionQueue {
-  void Push(Completion completion, MistakeLog& mistakes);
+  void Push(Cqe cqe, MistakeLog& mistakes);
 
   const Client* owner;
   Mapping memory;
@@ -45,22 +45,22 @@ struct CompletionQueue {
 
 struct QueuePair {
   // Each pops the next posted work request, if there is one.
-  std::optional<SendEntry> TakeSend();
-  std::optional<Receive> TakeReceive();
+  std::optional<SendWqe> TakeSend();
+  std::optional<PostedReceive> TakeReceive();
 
   const Client* owner;
   uint32_t domain;
   uint16_t number;
   Mapping memory;
-  QueuePairShape shape;
-  uint32_t send_queue;
-  uint32_t receive_queue;
+  QueuePairLayout layout;
+  uint32_t send_cq;
+  uint32_t recv_cq;
   bool unsolicited;
-  uint32_t queue_key = 0;
-  uint32_t retries = kRetryForEver;
+  uint32_t qkey = 0;
+  uint32_t rnr_retries = kInfiniteRnrRetries;
   bool ready = false;
-  uint16_t sends_taken = 0;
-  uint16_t receive_parts_taken = 0;
+  uint16_t sq_consumed = 0;
+  uint16_t rq_consumed = 0;
   std::list<Operation> operations{};
 };
 

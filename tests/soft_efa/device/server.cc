@@ -15,9 +15,9 @@ namespace weft::soft_efa {
 namespace {
 
 // A doorbell is only a store to memory, so the device polls, more often while there is traffic.
-constexpr timespec kBusyPause{0, 40'000};
-constexpr timespec kIdlePause{0, 500'000};
-constexpr Duration kTimeUntilIdle = std::chrono::milliseconds(20);
+constexpr timespec kBusyPollInterval{0, 40'000};
+constexpr timespec kIdlePollInterval{0, 500'000};
+constexpr Duration kIdleTimeout = std::chrono::milliseconds(20);
 
 constexpr int kCannotExecute = 127;
 
@@ -48,11 +48,11 @@ absl::StatusOr<Connection> Accept(const FileDescriptor& listener) {
 }
 
 // Returns false once the client has closed its socket.
-bool AnswerOne(Network& network, Connection& connection) {
+bool HandleCommand(Network& network, Connection& connection) {
   Command command{};
   if (recv(connection.socket.get(), &command, sizeof(command), 0) != sizeof(command)) return false;
-  const Answer answer = network.Execute(connection.client, command);
-  send(connection.socket.get(), &answer, sizeof(answer), MSG_NOSIGNAL);
+  const Reply reply = network.Execute(connection.client, command);
+  send(connection.socket.get(), &reply, sizeof(reply), MSG_NOSIGNAL);
   return true;
 }
 
@@ -67,7 +67,7 @@ absl::StatusOr<pid_t> Spawn(std::span<char*> command) {
 }
 
 // As the first process of its PID namespace, the device also inherits every orphan.
-std::optional<int> ReapUpTo(pid_t child) {
+std::optional<int> ReapUntil(pid_t child) {
   int status = 0;
   for (pid_t ended = 0; (ended = waitpid(-1, &status, WNOHANG)) > 0;) {
     if (ended == child) return WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
@@ -76,7 +76,7 @@ std::optional<int> ReapUpTo(pid_t child) {
 }
 
 // A short time slice lets the device preempt ranks that spin, on Linux 6.12 and later.
-void AskToWakePromptly() {
+void RequestShortTimeSlice() {
   struct SchedulingAttributes {
     uint32_t size = sizeof(SchedulingAttributes);
     uint32_t policy = 0;
@@ -96,28 +96,29 @@ void AskToWakePromptly() {
 absl::StatusOr<int> ServeWhileRunning(Network& network, std::span<char*> command) {
   WEFT_ASSIGN_OR_RETURN(const FileDescriptor listener, Listen());
   WEFT_ASSIGN_OR_RETURN(const pid_t child, Spawn(command));
-  AskToWakePromptly();
+  RequestShortTimeSlice();
   // A list keeps addresses stable, since NIC objects point to the client that created them.
   std::list<Connection> connections;
-  std::vector<pollfd> watched;
-  for (Instant last_move = Clock::now();;) {
-    if (const std::optional<int> status = ReapUpTo(child)) return *status;
-    if (network.Step()) last_move = Clock::now();
-    watched.assign({{listener.get(), POLLIN, 0}});
-    for (const Connection& each : connections) watched.push_back({each.socket.get(), POLLIN, 0});
-    const timespec& pause = Clock::now() - last_move < kTimeUntilIdle ? kBusyPause : kIdlePause;
-    if (ppoll(watched.data(), watched.size(), &pause, nullptr) <= 0) continue;
+  std::vector<pollfd> poll_fds;
+  for (Instant last_progress = Clock::now();;) {
+    if (const std::optional<int> status = ReapUntil(child)) return *status;
+    if (network.Step()) last_progress = Clock::now();
+    poll_fds.assign({{listener.get(), POLLIN, 0}});
+    for (const Connection& each : connections) poll_fds.push_back({each.socket.get(), POLLIN, 0});
+    const timespec& interval =
+        Clock::now() - last_progress < kIdleTimeout ? kBusyPollInterval : kIdlePollInterval;
+    if (ppoll(poll_fds.data(), poll_fds.size(), &interval, nullptr) <= 0) continue;
 
     auto connection = connections.begin();
-    for (const pollfd& polled : std::span(watched).subspan(1)) {
-      if (polled.revents == 0 || AnswerOne(network, *connection)) {
+    for (const pollfd& polled : std::span(poll_fds).subspan(1)) {
+      if (polled.revents == 0 || HandleCommand(network, *connection)) {
         ++connection;
       } else {
         network.Disconnect(connection->client);
         connection = connections.erase(connection);
       }
     }
-    if (watched[0].revents != 0) {
+    if (poll_fds[0].revents != 0) {
       WEFT_ASSIGN_OR_RETURN(Connection accepted, Accept(listener));
       connections.push_back(std::move(accepted));
     }

@@ -31,10 +31,10 @@ class Table {
   T& at(uint32_t number) { return objects_.at(number); }
 
   template <typename Predicate>
-  std::vector<uint32_t> Where(Predicate holds) const {
+  std::vector<uint32_t> Where(Predicate predicate) const {
     std::vector<uint32_t> numbers;
     for (const auto& [number, object] : objects_) {
-      if (holds(object)) numbers.push_back(number);
+      if (predicate(object)) numbers.push_back(number);
     }
     return numbers;
   }

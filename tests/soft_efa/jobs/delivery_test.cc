@@ -10,29 +10,29 @@ constexpr size_t kMessages = 4;
 // Small enough that the send completes locally, before it is delivered.
 constexpr size_t kMessageSize = 8;
 
-void SendAndFinalize(driver::Line& receiver, driver::Line& test) {
+void SendAndFinalize(driver::BootstrapSocket& receiver, driver::BootstrapSocket& test) {
   {
     TestRank rank;
     const auto end = rank.ConnectOver(receiver, kKiB);
     end->Complete(end->Post(0, 0));
     // Two barriers: before and after the test cuts the receiver off.
-    Must(test.Meet());
-    Must(test.Meet());
+    Must(test.Barrier());
+    Must(test.Barrier());
     for (size_t i = 0; i < kMessages; ++i) end->Complete(end->Send(0, kMessageSize, i + 1));
-    Must(test.Meet());
+    Must(test.Barrier());
   }
   EXPECT_THAT(TakeWarnings(), IsEmpty());
 }
 
-void ReceiveAll(driver::Line& sender, driver::Line& test) {
+void ReceiveAll(driver::BootstrapSocket& sender, driver::BootstrapSocket& test) {
   TestRank rank;
   const auto end = rank.AcceptOver(sender, kKiB);
   end->Complete(end->Post(0, 0));
-  Must(test.Meet());
-  Must(test.Meet());
+  Must(test.Barrier());
+  Must(test.Barrier());
   for (size_t i = 0; i < kMessages; ++i) {
     EXPECT_EQ(end->Complete(end->Post(0, kMessageSize)), kMessageSize);
-    EXPECT_TRUE(end->Holds(0, kMessageSize, i + 1));
+    EXPECT_TRUE(end->HasPattern(0, kMessageSize, i + 1));
   }
 }
 
@@ -41,29 +41,30 @@ using Delivery = OnEfa;
 // 25 s in all, which is within the default of WEFT_PEER_TIMEOUT.
 TEST_P(Delivery, OutlastsASilentNicAndThenAStoppedReceiver) {
   auto lock = std::make_unique<CpuLock>();
-  auto between = Must(driver::Line::Pair(kForever));
-  Remote sender = Remote::Start([&](driver::Line& test) {
-    Export(stack().Choose(1));
+  auto between = Must(driver::BootstrapSocket::CreatePair(kHangTimeout));
+  ChildTest sender = ChildTest::Start([&](driver::BootstrapSocket& test) {
+    Export(stack().ToVariables(1));
     SendAndFinalize(between.first, test);
   });
-  Remote receiver = Remote::Start([&](driver::Line& test) {
-    Export(stack().Choose(1));
+  ChildTest receiver = ChildTest::Start([&](driver::BootstrapSocket& test) {
+    Export(stack().ToVariables(1));
     ReceiveAll(between.second, test);
   });
-  for (Remote* rank : {&sender, &receiver}) Must(rank->line.Meet());
+  for (ChildTest* rank : {&sender, &receiver}) Must(rank->socket.Barrier());
   lock.reset();
 
-  const SoftNic nic(receiver.child.process(), 0);
+  const SoftNic nic(receiver.child.pid(), 0);
   nic.Silence();
   receiver.Freeze();
-  Must(sender.line.Meet());
-  Must(sender.line.Meet());
+  Must(sender.socket.Barrier());
+  Must(sender.socket.Barrier());
   sleep_for(seconds(15));
   nic.Restore();
   sleep_for(seconds(10));
-  EXPECT_FALSE(sender.line.hung_up()) << "the sender has left before its peer confirmed the sends";
+  EXPECT_FALSE(sender.socket.peer_closed())
+      << "the sender has left before its peer confirmed the sends";
   receiver.Thaw();
-  Must(receiver.line.Meet());
+  Must(receiver.socket.Barrier());
   receiver.Finish();
   sender.Finish();
 }

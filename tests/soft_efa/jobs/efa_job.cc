@@ -2,10 +2,10 @@
 
 namespace weft::test {
 
-soft_efa::Answer SoftNic::Ask(soft_efa::Opcode opcode) const {
-  const soft_efa::Answer answer = soft_efa::Channel().Call({.opcode = opcode, .nic = name_});
-  if (answer.error != 0) Must(absl::ErrnoToStatus(answer.error, "the software EFA device"));
-  return answer;
+soft_efa::Reply SoftNic::SendCommand(soft_efa::Opcode opcode) const {
+  const soft_efa::Reply reply = soft_efa::CommandChannel().Call({.opcode = opcode, .nic = name_});
+  if (reply.error != 0) Must(absl::ErrnoToStatus(reply.error, "the software EFA device"));
+  return reply;
 }
 
 void EfaJob::AwaitPayload(Port port, Where where) {

@@ -1,14 +1,14 @@
 #pragma once
 
 #include "tests/outage/outage.h"
-#include "tests/soft_efa/channel.h"
+#include "tests/soft_efa/command_channel.h"
 #include "tests/soft_efa/jobs/stack.h"
 
 namespace weft::test {
 
 // At the device's rate limit a transfer is always in flight. Every message has at least 1 MiB, the
 // size from which efa transfers a tagged message by RDMA read.
-inline constexpr Traffic kStream = {.large = 1408 * kKiB, .large_every = 1, .spacing = {}};
+inline constexpr TrafficPattern kStream = {.large = 1408 * kKiB, .large_every = 1, .spacing = {}};
 
 // One NIC of one process.
 class SoftNic {
@@ -16,12 +16,12 @@ class SoftNic {
   SoftNic(pid_t process, size_t index)
       : name_{static_cast<uint32_t>(process), static_cast<uint32_t>(index)} {}
 
-  void Silence() const { Ask(soft_efa::Opcode::kSilence); }
-  void Restore() const { Ask(soft_efa::Opcode::kRestore); }
-  soft_efa::NicState state() const { return Ask(soft_efa::Opcode::kInspect).state; }
+  void Silence() const { SendCommand(soft_efa::Opcode::kSilence); }
+  void Restore() const { SendCommand(soft_efa::Opcode::kRestore); }
+  soft_efa::NicState state() const { return SendCommand(soft_efa::Opcode::kQueryNic).state; }
 
  private:
-  soft_efa::Answer Ask(soft_efa::Opcode opcode) const;
+  soft_efa::Reply SendCommand(soft_efa::Opcode opcode) const;
 
   soft_efa::NicName name_;
 };

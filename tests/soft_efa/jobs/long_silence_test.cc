@@ -12,9 +12,9 @@ constexpr Duration kLongSilence = seconds(42);
 
 using LongSilence = OnEfa;
 
-TEST_P(LongSilence, TrafficMovesInTimeAndIsNeverHeldUp) {
+TEST_P(LongSilence, TrafficFailsOverInTimeAndNeverStalls) {
   auto lock = std::make_unique<CpuLock>();
-  EfaJob job(2, stack().Choose(2));
+  EfaJob job(2, stack().ToVariables(2));
   job.Exchange(0, 1, {.large = kMiB, .large_every = 2, .spacing = milliseconds(50)});
   const SoftNic nic = job.NicOf({1, 0});
   const uint64_t before = nic.state().bytes_moved;
@@ -22,17 +22,17 @@ TEST_P(LongSilence, TrafficMovesInTimeAndIsNeverHeldUp) {
 
   nic.Silence();
   const Instant silenced = Clock::now();
-  job.AwaitRail({0, 0}, 1, "is out");
+  job.AwaitRail({0, 0}, 1, "is down");
   job.AwaitTraffic();
   const double failover = Seconds(job.TakeLongestPause());
   RecordProperty("seconds_to_fail_over", absl::StrCat(failover));
-  EXPECT_LT(failover, kTimeToMove);
+  EXPECT_LT(failover, kMaxFailoverSeconds);
   lock.reset();
 
   while (Clock::now() - silenced < kLongSilence) job.AwaitTraffic();
   nic.Restore();
   job.AwaitTraffic();
-  EXPECT_LT(Seconds(job.TakeLongestPause()), kTimeToMove);
+  EXPECT_LT(Seconds(job.TakeLongestPause()), kMaxFailoverSeconds);
   job.Finish();
 }
 
@@ -56,16 +56,16 @@ Duration AbortAMessageToSelf(const SoftNic& nic) {
 
 using AfterAnAbort = OnEfa;
 
-TEST_P(AfterAnAbort, TheProcessLivesOnAndStartsAgain) {
-  InChild([] {
-    Export(stack().Choose(1));
+TEST_P(AfterAnAbort, TheProcessSurvivesAndInitsAgain) {
+  RunInChild([] {
+    Export(stack().ToVariables(1));
     const SoftNic nic(getpid(), 0);
-    EXPECT_LT(Seconds(AbortAMessageToSelf(nic)), kTimeToAbort);
+    EXPECT_LT(Seconds(AbortAMessageToSelf(nic)), kMaxAbortSeconds);
     sleep_for(kLongSilence);
     nic.Restore();
     const CpuLock lock;
     TestRank rank;
-    EXPECT_TRUE(Connection(rank, rank, kMiB).Carries(kMiB));
+    EXPECT_TRUE(Connection(rank, rank, kMiB).TryTransfer(kMiB));
   });
 }
 

@@ -10,7 +10,7 @@ constexpr int kPeerTimeout = 3;
 class LostPeer : public OnEfa {
  protected:
   explicit LostPeer(int timeout = kPeerTimeout)
-      : job(2, stack().Choose(1, {{"WEFT_PEER_TIMEOUT", absl::StrCat(timeout)}})) {
+      : job(2, stack().ToVariables(1, {{"WEFT_PEER_TIMEOUT", absl::StrCat(timeout)}})) {
     job.Exchange(0, 1, kSaturating);
   }
 
@@ -22,7 +22,7 @@ class LostPeer : public OnEfa {
     EXPECT_LT(Seconds(wait), limit);
     EXPECT_EQ(sender.result, Result::kRemoteError);
     EXPECT_EQ(receiver.result, Result::kRemoteError);
-    EXPECT_LT(Seconds(job.Leave(0)), kTimeToAbort);
+    EXPECT_LT(Seconds(job.AbortAndExit(0)), kMaxAbortSeconds);
   }
 
   void ExpectLoss() {
@@ -59,18 +59,18 @@ class Abort : public LostPeer {
 };
 
 TEST_P(Abort, IsPromptAndALivePeerIsTold) {
-  EXPECT_LT(Seconds(job.Leave(1)), kTimeToAbort);
-  ExpectErrorsWithin(kTimeToAbort);
+  EXPECT_LT(Seconds(job.AbortAndExit(1)), kMaxAbortSeconds);
+  ExpectErrorsWithin(kMaxAbortSeconds);
 }
 
-TEST_P(Abort, IsNotHeldUpByAKilledPeer) {
+TEST_P(Abort, IsNotBlockedByAKilledPeer) {
   job.Kill(1);
-  EXPECT_LT(Seconds(job.Leave(0)), kTimeToAbort);
+  EXPECT_LT(Seconds(job.AbortAndExit(0)), kMaxAbortSeconds);
 }
 
-TEST_P(Abort, IsNotHeldUpByAStoppedPeer) {
+TEST_P(Abort, IsNotBlockedByAStoppedPeer) {
   job.Freeze(1);
-  EXPECT_LT(Seconds(job.Leave(0)), kTimeToAbort);
+  EXPECT_LT(Seconds(job.AbortAndExit(0)), kMaxAbortSeconds);
 }
 
 INSTANTIATE_TEST_SUITE_P(Efa, LostPeer, testing::ValuesIn(Stacks(Releases::kOldestAndNewest)),

@@ -26,14 +26,14 @@ std::string Stack::Name() const {
   return AsIdentifier(absl::StrCat(provider, "_", protocol, "_", release));
 }
 
-Variables Stack::Choose(size_t rails, Variables more) const {
-  more.insert({{"WEFT_LIBFABRIC", LibraryOf(release)},
-               {"WEFT_PROTOCOL", protocol},
-               {"WEFT_RAILS", absl::StrCat(rails)},
-               {"WEFT_STANDBY", "0"}});
+Variables Stack::ToVariables(size_t rails, Variables extra) const {
+  extra.insert({{"WEFT_LIBFABRIC", LibraryOf(release)},
+                {"WEFT_PROTOCOL", protocol},
+                {"WEFT_RAILS", absl::StrCat(rails)},
+                {"WEFT_STANDBY", "0"}});
   // Emulates an efa1 NIC, which rules out efa-direct.
-  if (provider == "efa") more.insert({"FI_EFA_USE_UNSOLICITED_WRITE_RECV", "0"});
-  return more;
+  if (provider == "efa") extra.insert({"FI_EFA_USE_UNSOLICITED_WRITE_RECV", "0"});
+  return extra;
 }
 
 void PrintTo(const Stack& stack, std::ostream* out) { *out << stack.Name(); }

@@ -14,7 +14,7 @@ struct Stack {
   std::string Name() const;
   // Returns the variables that select this stack on the newest NIC model. A device has `rails`
   // NICs, and no standby unless `extra` sets one.
-  Variables Choose(size_t rails, Variables more = {}) const;
+  Variables ToVariables(size_t rails, Variables extra = {}) const;
 
   std::string provider;
   std::string protocol;

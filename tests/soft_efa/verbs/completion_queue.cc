@@ -10,17 +10,17 @@ namespace weft::soft_efa::verbs {
 namespace {
 
 template <typename Handle>
-const Completion& CurrentOf(Handle* queue) {
+const Cqe& CurrentOf(Handle* queue) {
   return CompletionQueue::Of(queue).current;
 }
 
-ibv_wc_status StatusOf(Outcome outcome) {
-  switch (outcome) {
-    case Outcome::kDone:
+ibv_wc_status StatusOf(CompletionStatus status) {
+  switch (status) {
+    case CompletionStatus::kSuccess:
       return IBV_WC_SUCCESS;
-    case Outcome::kFlushed:
+    case CompletionStatus::kFlushed:
       return IBV_WC_WR_FLUSH_ERR;
-    case Outcome::kNoReceive:
+    case CompletionStatus::kReceiverNotReady:
       return IBV_WC_RNR_RETRY_EXC_ERR;
     // The provider goes by the vendor code.
     default:
@@ -28,20 +28,20 @@ ibv_wc_status StatusOf(Outcome outcome) {
   }
 }
 
-int ReadNext(CompletionQueue& queue) {
+int ReadNextCqe(CompletionQueue& queue) {
   Doorbells* doorbells = queue.memory.doorbells();
-  Completion& slot = Completions(doorbells)[queue.consumed % queue.entries];
-  const Completion::Head head = std::atomic_ref(slot.head).load(std::memory_order_acquire);
+  Cqe& slot = CqEntries(doorbells)[queue.consumed % queue.entries];
+  const Cqe::Head head = std::atomic_ref(slot.head).load(std::memory_order_acquire);
   if (head.phase != PhaseOf(queue.consumed, queue.entries)) return ENOENT;
   queue.current = slot;
-  doorbells->consumed.store(++queue.consumed, std::memory_order_release);
-  const QueuePair* pair = Context::Of(queue.context).slot(queue.current.queue_pair).pair;
-  if (pair == nullptr) return EINVAL;
-  RequestIds& ids = head.side == Side::kSend ? *pair->sends : *pair->receives;
-  if (!head.unsolicited && !ids.IsOurs(head.id)) return EINVAL;
+  doorbells->cq_consumed.store(++queue.consumed, std::memory_order_release);
+  const QueuePair* qp = Context::Of(queue.context).slot(queue.current.qp_num).qp;
+  if (qp == nullptr) return EINVAL;
+  RequestIds& ids = head.queue_type == QueueType::kSend ? *qp->send_ids : *qp->recv_ids;
+  if (!head.unsolicited && !ids.IsCurrentGeneration(head.id)) return EINVAL;
   queue.current_ids = head.unsolicited ? nullptr : &ids;
-  queue.wr_id = head.unsolicited ? 0 : ids.IdOf(head.id);
-  queue.status = StatusOf(head.outcome);
+  queue.wr_id = head.unsolicited ? 0 : ids.WrIdOf(head.id);
+  queue.status = StatusOf(head.status);
   return 0;
 }
 
@@ -52,56 +52,56 @@ void ReturnCurrentId(CompletionQueue& queue) {
   }
 }
 
-void FillPollingCalls(CompletionQueue& queue) {
+void SetPollOps(CompletionQueue& queue) {
   queue.start_poll = [](ibv_cq_ex* handle, ibv_poll_cq_attr*) {
     CompletionQueue& self = CompletionQueue::Of(handle);
-    self.polling.lock();
-    const int error = ReadNext(self);
-    if (error != 0) self.polling.unlock();
+    self.poll_mutex.lock();
+    const int error = ReadNextCqe(self);
+    if (error != 0) self.poll_mutex.unlock();
     return error;
   };
   queue.next_poll = [](ibv_cq_ex* handle) {
     CompletionQueue& self = CompletionQueue::Of(handle);
     ReturnCurrentId(self);
-    return ReadNext(self);
+    return ReadNextCqe(self);
   };
   queue.end_poll = [](ibv_cq_ex* handle) {
     CompletionQueue& self = CompletionQueue::Of(handle);
     ReturnCurrentId(self);
-    self.polling.unlock();
+    self.poll_mutex.unlock();
   };
 }
 
-void FillReadingCalls(CompletionQueue& queue) {
+void SetReadOps(CompletionQueue& queue) {
   // A read completes as a send, as it does with the real driver.
   queue.read_opcode = [](ibv_cq_ex* self) {
-    const Completion::Head head = CurrentOf(self).head;
-    const bool writes = head.kind == Kind::kWrite;
-    if (head.side == Side::kSend) return writes ? IBV_WC_RDMA_WRITE : IBV_WC_SEND;
+    const Cqe::Head head = CurrentOf(self).head;
+    const bool writes = head.op_type == OpType::kWrite;
+    if (head.queue_type == QueueType::kSend) return writes ? IBV_WC_RDMA_WRITE : IBV_WC_SEND;
     return writes ? IBV_WC_RECV_RDMA_WITH_IMM : IBV_WC_RECV;
   };
   queue.read_byte_len = [](ibv_cq_ex* self) -> uint32_t {
-    const Completion& current = CurrentOf(self);
-    if (current.head.kind != Kind::kWrite) return current.length;
-    return uint32_t{current.length_above_16_bits} << 16 | current.length;
+    const Cqe& current = CurrentOf(self);
+    if (current.head.op_type != OpType::kWrite) return current.length;
+    return uint32_t{current.length_hi} << 16 | current.length;
   };
   queue.read_vendor_err = [](ibv_cq_ex* self) {
-    return static_cast<uint32_t>(CurrentOf(self).head.outcome);
+    return static_cast<uint32_t>(CurrentOf(self).head.status);
   };
   queue.read_imm_data = [](ibv_cq_ex* self) -> __be32 {
     return htobe32(CurrentOf(self).immediate);
   };
-  queue.read_qp_num = [](ibv_cq_ex* self) -> uint32_t { return CurrentOf(self).queue_pair; };
-  queue.read_src_qp = [](ibv_cq_ex* self) -> uint32_t { return CurrentOf(self).source_queue_pair; };
-  queue.read_slid = [](ibv_cq_ex* self) -> uint32_t { return CurrentOf(self).handle; };
+  queue.read_qp_num = [](ibv_cq_ex* self) -> uint32_t { return CurrentOf(self).qp_num; };
+  queue.read_src_qp = [](ibv_cq_ex* self) -> uint32_t { return CurrentOf(self).src_qp_num; };
+  queue.read_slid = [](ibv_cq_ex* self) -> uint32_t { return CurrentOf(self).ah; };
   queue.read_sl = [](ibv_cq_ex*) -> uint8_t { return 0; };
   queue.read_wc_flags = [](ibv_cq_ex* self) -> unsigned {
     return CurrentOf(self).head.has_immediate ? IBV_WC_WITH_IMM : 0;
   };
   queue.wc_is_unsolicited = [](efadv_cq* self) -> bool { return CurrentOf(self).head.unsolicited; };
   queue.wc_read_sgid = [](efadv_cq* self, ibv_gid* gid) {
-    if (CurrentOf(self).handle != kNoHandle) return -ENOENT;
-    std::ranges::copy(CurrentOf(self).source, gid->raw);
+    if (CurrentOf(self).ah != kNoAh) return -ENOENT;
+    std::ranges::copy(CurrentOf(self).src_gid, gid->raw);
     return 0;
   };
 }
@@ -113,17 +113,17 @@ extern "C" {
 ibv_cq_ex* efadv_create_cq(ibv_context* ibvctx, ibv_cq_init_attr_ex* attr_ex, efadv_cq_init_attr*,
                            uint32_t) {
   if (attr_ex->channel != nullptr) return FailWith(EOPNOTSUPP);
-  if (attr_ex->cqe == 0 || attr_ex->cqe > kMostCompletions) return FailWith(EINVAL);
+  if (attr_ex->cqe == 0 || attr_ex->cqe > kMaxCqDepth) return FailWith(EINVAL);
   auto queue = std::make_unique<CompletionQueue>(std::bit_ceil(attr_ex->cqe));
-  const Answer answer = queue->memory.Share(
+  const Reply reply = queue->memory.MapAndCreate(
       Context::Of(ibvctx), {.opcode = Opcode::kCreateCompletionQueue, .length = queue->entries});
-  if (answer.error != 0) return FailWith(answer.error);
+  if (reply.error != 0) return FailWith(reply.error);
   queue->context = ibvctx;
   queue->cq_context = attr_ex->cq_context;
-  queue->handle = answer.object;
+  queue->handle = reply.object;
   queue->cqe = static_cast<int>(queue->entries);
-  FillPollingCalls(*queue);
-  FillReadingCalls(*queue);
+  SetPollOps(*queue);
+  SetReadOps(*queue);
   return queue.release();
 }
 
@@ -145,10 +145,10 @@ int efadv_query_cq(ibv_cq* ibvcq, efadv_cq_attr* attr, uint32_t inlen) {
   Doorbells* doorbells = queue.memory.doorbells();
   doorbells->read_directly = true;
   efadv_cq_attr ours{};
-  ours.buffer = reinterpret_cast<uint8_t*>(Completions(doorbells));
-  ours.entry_size = sizeof(Completion);
+  ours.buffer = reinterpret_cast<uint8_t*>(CqEntries(doorbells));
+  ours.entry_size = sizeof(Cqe);
   ours.num_entries = queue.entries;
-  ours.doorbell = RawDoorbell(doorbells->consumed);
+  ours.doorbell = RawDoorbell(doorbells->cq_consumed);
   CopyOut(ours, attr, inlen);
   return 0;
 }

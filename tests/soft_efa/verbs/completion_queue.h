@@ -15,9 +15,9 @@ struct CompletionQueue : ibv_cq_ex, efadv_cq {
   const uint32_t entries;
   SharedMemory memory;
   // Held from ibv_start_poll to ibv_end_poll.
-  std::mutex polling;
+  std::mutex poll_mutex;
   uint32_t consumed = 0;
-  Completion current{};
+  Cqe current{};
   // The table to which the request id of `current` is returned. Null if it has no id.
   RequestIds* current_ids = nullptr;
 };

@@ -18,7 +18,7 @@ struct Device : ibv_device {
 };
 
 struct Host {
-  Model model;
+  NicModel model;
   std::vector<Device> devices;
 };
 
@@ -26,7 +26,7 @@ uint32_t HostNumber() {
   const char* named = std::getenv("SOFT_EFA_HOST");  // NOLINT(concurrency-mt-unsafe): as libfabric
   uint32_t number = 0;
   if (named == nullptr) return static_cast<uint32_t>(getpid());
-  if (absl::SimpleAtoi(named, &number) && number != kEveryHost) return number;
+  if (absl::SimpleAtoi(named, &number) && number != kAllHosts) return number;
   absl::FPrintF(stderr, "soft-efa: SOFT_EFA_HOST=%s is not a number above 0\n", named);
   std::abort();
 }
@@ -44,9 +44,9 @@ Device MakeDevice(NicName nic) {
 }
 
 Host DescribeHost() {
-  const Answer answer = Channel().Call({.opcode = Opcode::kDescribe});
-  if (answer.error != 0) return {};
-  Host host{answer.model, {}};
+  const Reply reply = CommandChannel().Call({.opcode = Opcode::kQueryModel});
+  if (reply.error != 0) return {};
+  Host host{reply.model, {}};
   for (uint32_t i = 0; i < host.model.nics; ++i) {
     host.devices.push_back(MakeDevice({HostNumber(), i}));
   }
@@ -61,9 +61,9 @@ Host& ThisHost() {
 
 }  // namespace
 
-const Model& DeviceModel() { return ThisHost().model; }
+const NicModel& DeviceModel() { return ThisHost().model; }
 
-Context::Context(ibv_device* opened) : ibv_context{}, slots_(DeviceModel().most_queue_pairs) {
+Context::Context(ibv_device* opened) : ibv_context{}, slots_(DeviceModel().max_queue_pairs) {
   device = opened;
   cmd_fd = async_fd = -1;
   num_comp_vectors = 1;
@@ -73,12 +73,12 @@ Context::Context(ibv_device* opened) : ibv_context{}, slots_(DeviceModel().most_
 
 NicName Context::nic() const { return static_cast<Device*>(device)->nic; }
 
-Answer Context::Call(const Command& command) {
-  const std::lock_guard lock(calling_);
+Reply Context::Call(const Command& command) {
+  const std::lock_guard lock(call_mutex_);
   // A forked child keeps its parent's context, but needs its own channel: the device accesses the
   // memory of the process that connected.
-  if (std::exchange(caller_, getpid()) != getpid()) {
-    channel_ = std::make_unique<Channel>();
+  if (std::exchange(channel_pid_, getpid()) != getpid()) {
+    channel_ = std::make_unique<CommandChannel>();
     channel_->Call({.opcode = Opcode::kOpen, .nic = nic()});
   }
   return channel_->Call(command);
@@ -113,7 +113,8 @@ ibv_fork_status ibv_is_fork_initialized() { return IBV_FORK_UNNEEDED; }
 
 ibv_context* ibv_open_device(ibv_device* device) {
   auto context = std::make_unique<Context>(device);
-  if (const int error = context->Call({.opcode = Opcode::kDescribe}).error) return FailWith(error);
+  if (const int error = context->Call({.opcode = Opcode::kQueryModel}).error)
+    return FailWith(error);
   return context.release();
 }
 
@@ -123,21 +124,21 @@ int ibv_close_device(ibv_context* context) {
 }
 
 int ibv_query_device(ibv_context* context, ibv_device_attr* device_attr) {
-  const Model& model = DeviceModel();
+  const NicModel& model = DeviceModel();
   ibv_device_attr& out = *device_attr;
   out = {.fw_ver = "0.0.0.0"};
   out.node_guid = ibv_get_device_guid(context->device);
   out.vendor_id = 0x1d0f;
   out.vendor_part_id = out.hw_ver = model.part_id;
   out.max_mr_size = uint64_t{96} << 30;
-  out.max_qp = out.max_pd = static_cast<int>(model.most_queue_pairs);
+  out.max_qp = out.max_pd = static_cast<int>(model.max_queue_pairs);
   out.max_cq = 2 * out.max_qp;
-  out.max_qp_wr = kMostSends;
-  out.max_sge = kPartsPerSend;
+  out.max_qp_wr = kMaxSqDepth;
+  out.max_sge = kMaxSendSges;
   out.max_sge_rd = 1;
-  out.max_cqe = kMostCompletions;
-  out.max_mr = kMostRegions;
-  out.max_ah = kNoHandle;
+  out.max_cqe = kMaxCqDepth;
+  out.max_mr = kMaxMrs;
+  out.max_ah = kNoAh;
   out.max_pkeys = out.phys_port_cnt = 1;
   return 0;
 }
@@ -147,7 +148,7 @@ int ibv_query_port(ibv_context*, uint8_t, _compat_ibv_port_attr* port_attr) {
   out.state = IBV_PORT_ACTIVE;
   out.max_mtu = out.active_mtu = IBV_MTU_4096;
   out.gid_tbl_len = out.pkey_tbl_len = 1;
-  out.max_msg_sz = kLargestSend;
+  out.max_msg_sz = kMaxSendSize;
   // Four lanes of 25 Gb/s.
   out.active_width = 2;
   out.active_speed = 32;
@@ -161,14 +162,14 @@ int ibv_query_gid(ibv_context* context, uint8_t, int, ibv_gid* gid) {
 }
 
 int efadv_query_device(ibv_context*, efadv_device_attr* attr, uint32_t inlen) {
-  const Model& model = DeviceModel();
+  const NicModel& model = DeviceModel();
   efadv_device_attr ours{};
-  ours.max_sq_wr = kMostSends;
-  ours.max_rq_wr = kMostReceiveParts;
-  ours.max_sq_sge = kPartsPerSend;
-  ours.max_rq_sge = kPartsPerReceive;
-  ours.inline_buf_size = kInlineBytes;
-  ours.max_rdma_size = model.reads ? kLargestRdma : 0;
+  ours.max_sq_wr = kMaxSqDepth;
+  ours.max_rq_wr = kMaxRqDepth;
+  ours.max_sq_sge = kMaxSendSges;
+  ours.max_rq_sge = kMaxRecvSges;
+  ours.inline_buf_size = kMaxInlineSize;
+  ours.max_rdma_size = model.reads ? kMaxRdmaSize : 0;
   ours.device_caps = EFADV_DEVICE_ATTR_CAPS_RNR_RETRY | EFADV_DEVICE_ATTR_CAPS_CQ_WITH_SGID;
   if (model.reads) ours.device_caps |= EFADV_DEVICE_ATTR_CAPS_RDMA_READ;
   if (model.writes) ours.device_caps |= EFADV_DEVICE_ATTR_CAPS_RDMA_WRITE;

@@ -7,21 +7,21 @@
 #include <mutex>
 #include <vector>
 
-#include "core/pinned.h"
-#include "tests/soft_efa/channel.h"
+#include "core/non_movable.h"
+#include "tests/soft_efa/command_channel.h"
 
 namespace weft::soft_efa::verbs {
 
 struct QueuePair;
 
-const Model& DeviceModel();
+const NicModel& DeviceModel();
 
 // One open NIC. Thread-safe.
-class Context : public ibv_context, Pinned {
+class Context : public ibv_context, NonMovable {
  public:
   // The state of one QP number.
   struct Slot {
-    std::atomic<QueuePair*> pair = nullptr;
+    std::atomic<QueuePair*> qp = nullptr;
     uint16_t generation = 0;
   };
 
@@ -29,9 +29,9 @@ class Context : public ibv_context, Pinned {
   explicit Context(ibv_device* opened);
 
   NicName nic() const;
-  Slot& slot(uint32_t queue_pair) { return slots_[queue_pair]; }
+  Slot& slot(uint32_t qp_num) { return slots_[qp_num]; }
 
-  Answer Call(const Command& command);
+  Reply Call(const Command& command);
   // Deletes `object` if the device destroys its counterpart. Returns an errno.
   template <typename Object>
   int Destroy(Object* object, Opcode opcode, uint32_t number) {
@@ -41,9 +41,9 @@ class Context : public ibv_context, Pinned {
   }
 
  private:
-  std::mutex calling_;
-  pid_t caller_ = 0;
-  std::unique_ptr<Channel> channel_;
+  std::mutex call_mutex_;
+  pid_t channel_pid_ = 0;
+  std::unique_ptr<CommandChannel> channel_;
   std::vector<Slot> slots_;
 };
 

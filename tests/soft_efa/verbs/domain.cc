@@ -33,13 +33,13 @@ bool Populate(void* start, size_t length, bool writable) {
 extern "C" {
 
 ibv_pd* ibv_alloc_pd(ibv_context* context) {
-  const Answer answer = Context::Of(context).Call({.opcode = Opcode::kCreateDomain});
-  if (answer.error != 0) return FailWith(answer.error);
-  return new ibv_pd{context, answer.object};
+  const Reply reply = Context::Of(context).Call({.opcode = Opcode::kAllocPd});
+  if (reply.error != 0) return FailWith(reply.error);
+  return new ibv_pd{context, reply.object};
 }
 
 int ibv_dealloc_pd(ibv_pd* pd) {
-  return Context::Of(pd->context).Destroy(pd, Opcode::kDestroyDomain, pd->handle);
+  return Context::Of(pd->context).Destroy(pd, Opcode::kDeallocPd, pd->handle);
 }
 
 ibv_mr* ibv_reg_mr_iova2(ibv_pd* pd, void* addr, size_t length, uint64_t iova, unsigned access) {
@@ -50,14 +50,14 @@ ibv_mr* ibv_reg_mr_iova2(ibv_pd* pd, void* addr, size_t length, uint64_t iova, u
   if (length == 0 || ((access & IBV_ACCESS_REMOTE_WRITE) != 0 && !writable))
     return FailWith(EINVAL);
   if (!Populate(addr, length, writable)) return FailWith(EFAULT);
-  const Answer answer = Context::Of(pd->context)
-                            .Call({.opcode = Opcode::kCreateRegion,
-                                   .domain = pd->handle,
-                                   .address = address,
-                                   .length = length,
-                                   .access = access});
-  if (answer.error != 0) return FailWith(answer.error);
-  const uint32_t key = answer.object;
+  const Reply reply = Context::Of(pd->context)
+                          .Call({.opcode = Opcode::kRegMr,
+                                 .domain = pd->handle,
+                                 .address = address,
+                                 .length = length,
+                                 .access = access});
+  if (reply.error != 0) return FailWith(reply.error);
+  const uint32_t key = reply.object;
   return new ibv_mr{pd->context, pd, addr, length, key, key, key};
 }
 
@@ -71,7 +71,7 @@ ibv_mr* ibv_reg_dmabuf_mr(ibv_pd*, uint64_t, size_t, uint64_t, int, int) {
 }
 
 int ibv_dereg_mr(ibv_mr* mr) {
-  return Context::Of(mr->context).Destroy(mr, Opcode::kDestroyRegion, mr->handle);
+  return Context::Of(mr->context).Destroy(mr, Opcode::kDeregMr, mr->handle);
 }
 
 int efadv_query_mr(ibv_mr*, efadv_mr_attr*, uint32_t) { return EOPNOTSUPP; }
@@ -82,15 +82,14 @@ ibv_ah* ibv_create_ah(ibv_pd* pd, ibv_ah_attr* attr) {
   if (!std::ranges::equal(peer.ToGid(), gid) || peer.index >= DeviceModel().nics) {
     return FailWith(EINVAL);
   }
-  const Answer answer =
-      Context::Of(pd->context)
-          .Call({.opcode = Opcode::kCreateHandle, .domain = pd->handle, .nic = peer});
-  if (answer.error != 0) return FailWith(answer.error);
-  return new ibv_ah{pd->context, pd, answer.object};
+  const Reply reply = Context::Of(pd->context)
+                          .Call({.opcode = Opcode::kCreateAh, .domain = pd->handle, .nic = peer});
+  if (reply.error != 0) return FailWith(reply.error);
+  return new ibv_ah{pd->context, pd, reply.object};
 }
 
 int ibv_destroy_ah(ibv_ah* ah) {
-  return Context::Of(ah->context).Destroy(ah, Opcode::kDestroyHandle, ah->handle);
+  return Context::Of(ah->context).Destroy(ah, Opcode::kDestroyAh, ah->handle);
 }
 
 int efadv_query_ah(ibv_ah* ibvah, efadv_ah_attr* attr, uint32_t inlen) {

@@ -7,10 +7,10 @@
 namespace weft::soft_efa::verbs {
 
 // Sets the function pointers behind the ibv_wr_* calls.
-void FillPostingCalls(ibv_qp_ex& pair);
+void SetPostOps(ibv_qp_ex& qp);
 
 // These implement ibv_post_send, which libfabric 1.17 uses, and ibv_post_recv.
-int PostSends(ibv_qp* handle, ibv_send_wr* request, ibv_send_wr** refused);
-int PostReceives(ibv_qp* handle, ibv_recv_wr* request, ibv_recv_wr** refused);
+int PostSends(ibv_qp* handle, ibv_send_wr* request, ibv_send_wr** bad_wr);
+int PostReceives(ibv_qp* handle, ibv_recv_wr* request, ibv_recv_wr** bad_wr);
 
 }  // namespace weft::soft_efa::verbs

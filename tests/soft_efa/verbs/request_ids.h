@@ -13,7 +13,10 @@ class RequestIds {
  public:
   // `slots` is a power of two.
   RequestIds(uint32_t slots, uint32_t usable, uint16_t generation)
-      : ids_(slots), free_(usable), mask_(slots - 1), stamp_(generation * slots & UINT16_MAX) {
+      : ids_(slots),
+        free_(usable),
+        mask_(slots - 1),
+        generation_bits_(generation * slots & UINT16_MAX) {
     std::iota(free_.begin(), free_.end(), 0);
   }
 
@@ -24,20 +27,22 @@ class RequestIds {
     const uint32_t slot = free_.back();
     free_.pop_back();
     ids_[slot] = id;
-    return static_cast<uint16_t>(stamp_ | slot);
+    return static_cast<uint16_t>(generation_bits_ | slot);
   }
-  void Return(uint16_t echo) { free_.push_back(echo & mask_); }
+  void Return(uint16_t short_id) { free_.push_back(short_id & mask_); }
 
   // False for a request of an earlier queue pair with the same number.
-  bool IsOurs(uint16_t echo) const { return (echo & ~mask_) == stamp_; }
-  uint64_t IdOf(uint16_t echo) const { return ids_[echo & mask_]; }
+  bool IsCurrentGeneration(uint16_t short_id) const {
+    return (short_id & ~mask_) == generation_bits_;
+  }
+  uint64_t WrIdOf(uint16_t short_id) const { return ids_[short_id & mask_]; }
 
  private:
   std::mutex mutex_;
   std::vector<uint64_t> ids_;
   std::vector<uint32_t> free_;
   const uint32_t mask_;
-  const uint32_t stamp_;
+  const uint32_t generation_bits_;
 };
 
 }  // namespace weft::soft_efa::verbs

@@ -7,7 +7,7 @@
 namespace weft::soft_efa::verbs {
 
 // The memory of a queue, which the device maps too.
-class SharedMemory : Pinned {
+class SharedMemory : NonMovable {
  public:
   explicit SharedMemory(size_t bytes) : bytes_(bytes) {}
   ~SharedMemory() {
@@ -15,14 +15,14 @@ class SharedMemory : Pinned {
   }
 
   // Maps the memory, and sends the command that creates the queue.
-  Answer Share(Context& context, Command command) {
+  Reply MapAndCreate(Context& context, Command command) {
     const FileDescriptor file(memfd_create("soft-efa", MFD_CLOEXEC));
     if (!file.valid() || ftruncate(file.get(), static_cast<off_t>(bytes_)) != 0) {
       return {.error = errno};
     }
     start_ = mmap(nullptr, bytes_, PROT_READ | PROT_WRITE, MAP_SHARED, file.get(), 0);
     if (start_ == MAP_FAILED) return {.error = errno};
-    command.memory = file.get();
+    command.memory_fd = file.get();
     return context.Call(command);
   }
 

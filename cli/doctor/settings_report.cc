@@ -1,0 +1,34 @@
+#include "cli/doctor/settings_report.h"
+
+#include "absl/strings/str_cat.h"
+#include "core/env_injector.h"
+#include "core/settings_table.h"
+
+namespace weft::doctor {
+
+std::vector<SettingInUse> SettingsInUse() {
+  const Environment user_variables = EnvInjector::UserEnvironment();
+  std::vector<SettingInUse> rows;
+  for (const Setting& setting : SettingsTable()) {
+    const std::vector<std::string> variables = VariablesOf(setting);
+    SettingInUse& row =
+        rows.emplace_back(variables.front(), std::string(setting.default_value), "default");
+    for (const std::string& variable : variables) {
+      const std::string_view value = ValueOf(user_variables, variable);
+      if (value.empty()) continue;
+      row = {variables.front(), std::string(value), variable};
+      break;
+    }
+  }
+  for (const auto& [name, value] : ReadProcessEnvironment()) {
+    if (name.starts_with("WEFT_")) continue;
+    if (!user_variables.contains(name)) {
+      rows.push_back({name, value, "weft"});
+    } else if (name.starts_with("FI_") || name.starts_with("NCCL_")) {
+      rows.push_back({name, value, name});
+    }
+  }
+  return rows;
+}
+
+}  // namespace weft::doctor

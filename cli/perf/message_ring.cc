@@ -1,0 +1,83 @@
+#include "cli/perf/message_ring.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "core/status.h"
+
+namespace weft::perf {
+
+using driver::CommDriver;
+
+absl::StatusOr<MessageRing> MessageRing::Create(std::unique_ptr<CommDriver> comm, bool sending,
+                                                size_t size) {
+  const size_t stride = std::max<size_t>(size, 64);
+  WEFT_ASSIGN_OR_RETURN(MappedPages slots, MappedPages::Map(stride * CommDriver::kDepth));
+  // Untouched pages would all map to the kernel's zero page, making copies unrealistically fast.
+  std::ranges::fill(slots.bytes(), std::byte{1});
+  WEFT_RETURN_IF_ERROR(comm->Register(slots.bytes()));
+  return MessageRing(std::move(slots), std::move(comm), sending, size, stride);
+}
+
+absl::Status MessageRing::Progress() {
+  if (can_post()) {
+    WEFT_ASSIGN_OR_RETURN(const bool posted, comm_->TryPost(NextBuffer()));
+    if (posted) return absl::OkStatus();
+  }
+  if (comm_->idle()) return absl::OkStatus();
+  WEFT_ASSIGN_OR_RETURN(const auto size, comm_->TestOldest());
+  return size ? Verify(*size) : absl::OkStatus();
+}
+
+absl::Status MessageRing::Await() {
+  WEFT_ASSIGN_OR_RETURN(const size_t size, comm_->AwaitOldest());
+  return Verify(size);
+}
+
+std::span<std::byte> MessageRing::BufferOf(uint64_t message) const {
+  return slots_.bytes().subspan(message % CommDriver::kDepth * stride_, size_);
+}
+
+std::span<std::byte> MessageRing::NextBuffer() {
+  const uint64_t message = comm_->posted();
+  if (sending_) std::memcpy(BufferOf(message).data(), &message, sizeof(message));
+  return BufferOf(message);
+}
+
+absl::Status MessageRing::Verify(size_t size) const {
+  const uint64_t message = comm_->completed() - 1;
+  if (sending_ || (size == size_ && std::memcmp(BufferOf(message).data(), &message,
+                                                std::min(size_, sizeof(message))) == 0)) {
+    return absl::OkStatus();
+  }
+  return absl::DataLossError(absl::StrCat("message ", message, " has the wrong size or content"));
+}
+
+absl::StatusOr<std::vector<MessageRing>> CreateRings(
+    absl::StatusOr<driver::Rank::Connections> connections, size_t size) {
+  WEFT_RETURN_IF_ERROR(connections.status());
+  std::vector<MessageRing> rings;
+  for (const bool sending : {false, true}) {
+    for (auto& comm : sending ? connections->sending : connections->receiving) {
+      WEFT_ASSIGN_OR_RETURN(MessageRing ring, MessageRing::Create(std::move(comm), sending, size));
+      rings.push_back(std::move(ring));
+    }
+  }
+  return rings;
+}
+
+absl::StatusOr<std::vector<MessageRing>> CreateLoopbackRings(driver::Rank& rank, size_t comms,
+                                                             size_t size) {
+  return CreateRings(rank.Connect(comms, [](std::vector<driver::Handle> ours) { return ours; }),
+                     size);
+}
+
+absl::Status RunRings(std::vector<MessageRing>& rings, uint64_t messages_per_ring) {
+  for (MessageRing& ring : rings) ring.AddMessages(messages_per_ring);
+  while (!std::ranges::all_of(rings, &MessageRing::finished)) {
+    for (MessageRing& ring : rings) WEFT_RETURN_IF_ERROR(ring.Progress());
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace weft::perf

@@ -1,0 +1,181 @@
+#include "fabric/ofi/endpoint.h"
+
+#include <rdma/fi_atomic.h>
+#include <rdma/fi_rma.h>
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
+#include "absl/memory/memory.h"
+#include "core/status.h"
+
+namespace weft::fabric {
+namespace {
+
+// The NIC probe's results were reported to NCCL, so every endpoint must have the same capabilities.
+absl::StatusOr<EndpointObjects> OpenWithProbedCaps(const Library& library, const Nic& nic,
+                                                   const DomainObjects& domain,
+                                                   const EndpointOptions& options) {
+  WEFT_ASSIGN_OR_RETURN(auto objects, EndpointObjects::Open(library, *nic.info, domain, options));
+  WEFT_RETURN_IF_ERROR(objects.order_status);
+  if (nic.caps.cuda_api_disabled) WEFT_RETURN_IF_ERROR(objects.disable_cuda_api_status);
+  return objects;
+}
+
+}  // namespace
+
+size_t ReadSplitOffset(const Nic& nic, uint64_t remote_vaddr, size_t size) {
+  constexpr size_t kMinSplitSize = 4096;
+  const fi_tx_attr& limits = *nic.info->tx_attr;
+  const size_t skew = (16 - remote_vaddr) % 4096;
+  const bool possible = std::min(limits.iov_limit, limits.rma_iov_limit) >= 2;
+  return nic.profile.over_ip && possible && size >= kMinSplitSize && skew < 32 ? skew : 0;
+}
+
+EndpointOptions OptionsFor(const Nic& nic) {
+  // Within a host efa would use shm, and inherit all of that provider's bugs.
+  return {.disable_shm = nic.profile.has_efa_options,
+          .disable_cuda_api = nic.has_hmem(),
+          .shared_receive_queue = nic.profile.needs_shared_receive_queue,
+          .order_option = nic.caps.order_option};
+}
+
+absl::StatusOr<std::unique_ptr<Endpoint>> Endpoint::Open(const Library& library, const Nic& nic,
+                                                         std::shared_ptr<DomainObjects> domain,
+                                                         IdPool& keys,
+                                                         const EndpointOptions& options) {
+  WEFT_ASSIGN_OR_RETURN(auto objects, OpenWithProbedCaps(library, nic, *domain, options));
+  WEFT_ASSIGN_OR_RETURN(Address local_address, objects.GetName(library));
+  return absl::WrapUnique(new Endpoint(library, nic, std::move(domain), keys, options,
+                                       std::move(objects), std::move(local_address)));
+}
+
+Endpoint::Endpoint(const Library& library, const Nic& nic, std::shared_ptr<DomainObjects> domain,
+                   IdPool& keys, const EndpointOptions& options, EndpointObjects objects,
+                   Address local_address)
+    : library_(library),
+      nic_(nic),
+      options_(options),
+      domain_(std::move(domain)),
+      objects_(std::move(objects)),
+      av_(library, *objects_.av, nic, std::move(local_address)),
+      registrar_(library, MrRegistrar::ModeOf(*nic.info), *domain_->domain, keys,
+                 *objects_.endpoint,
+                 nic.profile.close_blocks() ? MrRegistrar::Lifetime::kEndpoint
+                                            : MrRegistrar::Lifetime::kDomain,
+                 nic.profile.registration_flags) {}
+
+absl::Status Endpoint::Reopen(const std::shared_ptr<DomainObjects>& domain,
+                              MrRegistrar::RebindScope scope) {
+  // Packets in flight to the old address must not reach the new endpoint. If the provider reuses
+  // that address, hold it with a placeholder endpoint and open another.
+  std::optional<EndpointObjects> placeholder;
+  for (;;) {
+    WEFT_ASSIGN_OR_RETURN(auto fresh, OpenWithProbedCaps(library_, nic_, *domain, options_));
+    WEFT_ASSIGN_OR_RETURN(Address local_address, fresh.GetName(library_));
+    if (!placeholder && local_address.bytes == av_.local_address().bytes) {
+      placeholder = std::move(fresh);
+      continue;
+    }
+    WEFT_RETURN_IF_ERROR(av_.MigrateTo(*fresh.av, std::move(local_address)));
+    objects_.av = std::move(fresh.av);
+    domain_ = domain;
+    WEFT_RETURN_IF_ERROR(registrar_.Rebind(*domain->domain, *fresh.endpoint, scope));
+    objects_.endpoint = std::move(fresh.endpoint);
+    return absl::OkStatus();
+  }
+}
+
+size_t Endpoint::InjectSize() const {
+  const bool calls_cuda = nic_.has_hmem() && nic_.profile.inject_calls_cuda;
+  // efa before 2.3 sends a tiny inject inline, and after an RNR resends from the caller's buffer.
+  const bool rereads = nic_.profile.provider == "efa" && library_.version() < FI_VERSION(2, 3);
+  return calls_cuda || rereads ? 0 : nic_.info->tx_attr->inject_size;
+}
+
+// On efa-direct, fi_info's max_msg_size is the limit for writes, not for sends.
+size_t Endpoint::MaxSendSize() const {
+  return objects_.GetOption<size_t>(FI_OPT_MAX_MSG_SIZE).value_or(nic_.info->ep_attr->max_msg_size);
+}
+
+PostResult Endpoint::ReceiveTagged(Buffer first, Buffer second, uint64_t tag,
+                                   OpContext& operation) {
+  const std::array<iovec, 2> parts = {
+      {{first.bytes.data(), first.bytes.size()}, {second.bytes.data(), second.bytes.size()}}};
+  std::array descriptors = {first.descriptor, second.descriptor};
+  return TrackPost(fi_trecvv(objects_.endpoint.get(), parts.data(), descriptors.data(),
+                             parts.size(), FI_ADDR_UNSPEC, tag, 0, &operation));
+}
+
+PostResult Endpoint::Write(Buffer buffer, fi_addr_t to, RemoteBuffer target,
+                           std::optional<uint64_t> immediate, OpContext& operation) {
+  const iovec source{buffer.bytes.data(), buffer.bytes.size()};
+  const fi_rma_iov destination{target.address, source.iov_len, static_cast<uint64_t>(target.key)};
+  const fi_msg_rma message{.msg_iov = &source,
+                           .desc = &buffer.descriptor,
+                           .iov_count = 1,
+                           .addr = to,
+                           .rma_iov = &destination,
+                           .rma_iov_count = 1,
+                           .context = &operation,
+                           .data = immediate.value_or(0)};
+  const uint64_t flags = FI_COMPLETION | FI_DELIVERY_COMPLETE | (immediate ? FI_REMOTE_CQ_DATA : 0);
+  return TrackPost(fi_writemsg(objects_.endpoint.get(), &message, flags));
+}
+
+PostResult Endpoint::Read(Buffer buffer, fi_addr_t from, RemoteBuffer source,
+                          OpContext& operation) {
+  return TrackPost(fi_read(objects_.endpoint.get(), buffer.bytes.data(), buffer.bytes.size(),
+                           buffer.descriptor, from, source.address,
+                           static_cast<uint64_t>(source.key), &operation));
+}
+
+PostResult Endpoint::Read(Buffer buffer, fi_addr_t from, RemoteBuffer source, uint64_t remote_vaddr,
+                          OpContext& operation) {
+  const size_t head = ReadSplitOffset(nic_, remote_vaddr, buffer.bytes.size());
+  if (head == 0) return Read(buffer, from, source, operation);
+  const size_t rest = buffer.bytes.size() - head;
+  const auto key = static_cast<uint64_t>(source.key);
+  const std::array local_iov = {iovec{&buffer.bytes[head], rest}, iovec{buffer.bytes.data(), head}};
+  const std::array remote_iov = {fi_rma_iov{source.address + head, rest, key},
+                                 fi_rma_iov{source.address, head, key}};
+  std::array descriptors = {buffer.descriptor, buffer.descriptor};
+  const fi_msg_rma message{.msg_iov = local_iov.data(),
+                           .desc = descriptors.data(),
+                           .iov_count = local_iov.size(),
+                           .addr = from,
+                           .rma_iov = remote_iov.data(),
+                           .rma_iov_count = remote_iov.size(),
+                           .context = &operation};
+  return TrackPost(fi_readmsg(objects_.endpoint.get(), &message, FI_COMPLETION));
+}
+
+PostResult Endpoint::Atomic(AtomicArgs call, fi_addr_t to, RemoteBuffer target,
+                            OpContext& operation) {
+  constexpr std::array kOperations = {FI_SUM, FI_ATOMIC_WRITE, FI_CSWAP};
+  constexpr uint64_t kFlags = FI_COMPLETION | FI_DELIVERY_COMPLETE;
+  const fi_ioc operand{&call.words.operand, 1};
+  const fi_ioc expected{&call.words.expected, 1};
+  fi_ioc old{&call.words.old, 1};
+  const fi_rma_ioc word{target.address, 1, static_cast<uint64_t>(target.key)};
+  const fi_msg_atomic message{.msg_iov = &operand,
+                              .desc = &call.descriptor,
+                              .iov_count = 1,
+                              .addr = to,
+                              .rma_iov = &word,
+                              .rma_iov_count = 1,
+                              .datatype = call.width == 4 ? FI_UINT32 : FI_UINT64,
+                              .op = kOperations[static_cast<size_t>(call.kind)],
+                              .context = &operation};
+  fid_ep* endpoint = objects_.endpoint.get();
+  if (call.kind == AtomicKind::kCompareSwap) {
+    return TrackPost(fi_compare_atomicmsg(endpoint, &message, &expected, &call.descriptor, 1, &old,
+                                          &call.descriptor, 1, kFlags));
+  }
+  return TrackPost(call.fetches
+                       ? fi_fetch_atomicmsg(endpoint, &message, &old, &call.descriptor, 1, kFlags)
+                       : fi_atomicmsg(endpoint, &message, kFlags));
+}
+
+}  // namespace weft::fabric

@@ -1,0 +1,156 @@
+#pragma once
+
+#include <rdma/fi_endpoint.h>
+#include <rdma/fi_errno.h>
+#include <rdma/fi_tagged.h>
+
+#include <memory>
+#include <optional>
+#include <span>
+
+#include "fabric/ofi/address_vector.h"
+#include "fabric/ofi/mr_registrar.h"
+#include "fabric/ofi/nic.h"
+#include "fabric/ofi/objects.h"
+#include "fabric/ofi/op_context.h"
+
+namespace weft::fabric {
+
+// The result of posting an operation: posted, busy (poll and retry), or failed.
+class [[nodiscard]] PostResult {
+ public:
+  explicit PostResult(ssize_t code) : code_(code) {}
+  bool posted() const { return code_ == 0; }
+  // shm in 1.17 reports a full receive queue as FI_ENOMEM.
+  bool busy() const { return code_ == -FI_EAGAIN || code_ == -FI_ENOMEM; }
+  ssize_t code() const { return code_; }
+
+ private:
+  ssize_t code_;
+};
+
+struct Buffer {
+  std::span<std::byte> bytes;
+  void* descriptor;
+};
+
+// The target of an RMA operation. `address` is as returned by MemoryRegion::RemoteAddressOf.
+struct RemoteBuffer {
+  uint64_t address;
+  RemoteKey key;
+};
+
+enum class AtomicKind : uint8_t { kAdd, kSwap, kCompareSwap };
+
+// An atomic's arguments. `words` is host memory covered by `descriptor`; each uses `width` bytes.
+struct AtomicArgs {
+  struct Words {
+    uint64_t operand;
+    uint64_t expected;
+    uint64_t old;
+  };
+
+  AtomicKind kind;
+  size_t width;
+  bool fetches;
+  Words& words;
+  void* descriptor;
+};
+
+// Returns the options common to all endpoints on `nic`.
+EndpointOptions OptionsFor(const Nic& nic);
+
+// tcp answers a read with a 16-byte header and then the data, which the kernel copies into fresh
+// pages. AMD Zen 3 copies three times slower if the destination's page offset exceeds the source's
+// by 1 to 31 bytes, as with page-aligned data. Returns how many leading bytes to read last in order
+// to align the two, or 0.
+size_t ReadSplitOffset(const Nic& nic, uint64_t remote_vaddr, size_t size);
+
+// An FI_EP_RDM endpoint. Its Rail reads the completions. Not thread-safe, except for registrar().
+class Endpoint : NonMovable {
+ public:
+  static absl::StatusOr<std::unique_ptr<Endpoint>> Open(const Library& library, const Nic& nic,
+                                                        std::shared_ptr<DomainObjects> domain,
+                                                        IdPool& keys,
+                                                        const EndpointOptions& options);
+
+  const Nic& nic() const { return nic_; }
+  AddressVector& av() { return av_; }
+  MrRegistrar& registrar() { return registrar_; }
+  // False between the close and reopen steps of an endpoint reset.
+  bool is_open() const { return objects_.endpoint != nullptr; }
+  size_t InjectSize() const;
+  size_t MaxSendSize() const;
+  absl::Status Error(std::string_view call, PostResult result) const {
+    return library_.Error(call, result.code());
+  }
+
+  PostResult Send(Buffer buffer, fi_addr_t to, OpContext& operation) {
+    return TrackPost(fi_send(objects_.endpoint.get(), buffer.bytes.data(), buffer.bytes.size(),
+                             buffer.descriptor, to, &operation));
+  }
+  // Injects copy at most InjectSize() bytes of host memory before returning, and have no
+  // completion.
+  PostResult Inject(std::span<const std::byte> bytes, fi_addr_t to) {
+    return PostResult(fi_inject(objects_.endpoint.get(), bytes.data(), bytes.size(), to));
+  }
+  PostResult Receive(Buffer buffer, OpContext& operation) {
+    return TrackPost(fi_recv(objects_.endpoint.get(), buffer.bytes.data(), buffer.bytes.size(),
+                             buffer.descriptor, FI_ADDR_UNSPEC, &operation));
+  }
+  PostResult SendTagged(Buffer buffer, fi_addr_t to, uint64_t tag, OpContext& operation) {
+    return TrackPost(fi_tsend(objects_.endpoint.get(), buffer.bytes.data(), buffer.bytes.size(),
+                              buffer.descriptor, to, tag, &operation));
+  }
+  PostResult InjectTagged(std::span<const std::byte> bytes, fi_addr_t to, uint64_t tag) {
+    return PostResult(fi_tinject(objects_.endpoint.get(), bytes.data(), bytes.size(), to, tag));
+  }
+  PostResult ReceiveTagged(Buffer buffer, uint64_t tag, OpContext& operation) {
+    return TrackPost(fi_trecv(objects_.endpoint.get(), buffer.bytes.data(), buffer.bytes.size(),
+                              buffer.descriptor, FI_ADDR_UNSPEC, tag, 0, &operation));
+  }
+  // Fills `first`, and then `second`.
+  PostResult ReceiveTagged(Buffer first, Buffer second, uint64_t tag, OpContext& operation);
+  // The receive still completes: with FI_ECANCELED, or normally if a message had already matched.
+  void Cancel(OpContext& receive) { fi_cancel(&objects_.endpoint->fid, &receive); }
+
+  // Completes once the data is in target memory, if ProviderProfile::delivery_complete is set. The
+  // target's rail receives `immediate`, if any, after the data is in place.
+  PostResult Write(Buffer buffer, fi_addr_t to, RemoteBuffer target,
+                   std::optional<uint64_t> immediate, OpContext& operation);
+  PostResult Read(Buffer buffer, fi_addr_t from, RemoteBuffer source, OpContext& operation);
+  // Also takes the source's virtual address in the remote process; see ReadSplitOffset.
+  PostResult Read(Buffer buffer, fi_addr_t from, RemoteBuffer source, uint64_t remote_vaddr,
+                  OpContext& operation);
+  // Completes only after the target has applied the atomic.
+  PostResult Atomic(AtomicArgs call, fi_addr_t to, RemoteBuffer target, OpContext& operation);
+
+ private:
+  friend class Closer;
+  friend class Rail;
+
+  Endpoint(const Library& library, const Nic& nic, std::shared_ptr<DomainObjects> domain,
+           IdPool& keys, const EndpointOptions& options, EndpointObjects objects,
+           Address local_address);
+
+  // Counts a successful post that will generate a completion.
+  PostResult TrackPost(ssize_t code) {
+    if (code == 0) ++domain_->pending_ops;
+    return PostResult(code);
+  }
+
+  // Requires that the registrar is unbound and the fid_ep is closed.
+  absl::Status Reopen(const std::shared_ptr<DomainObjects>& domain, MrRegistrar::RebindScope scope);
+
+  const Library& library_;
+  const Nic& nic_;
+  const EndpointOptions options_;
+  // Shared by a rail's endpoints, unless the provider's close blocks. In that case the domain
+  // closes with the endpoint, and this is null until Reopen.
+  std::shared_ptr<DomainObjects> domain_;
+  EndpointObjects objects_;
+  AddressVector av_;
+  MrRegistrar registrar_;
+};
+
+}  // namespace weft::fabric

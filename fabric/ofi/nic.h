@@ -1,0 +1,63 @@
+#pragma once
+
+#include <rdma/fabric.h>
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "fabric/ofi/deferred_close.h"
+#include "fabric/ofi/provider_profile.h"
+#include "fabric/topo/subnet.h"
+
+namespace weft::fabric {
+
+// A NIC's capabilities, as measured by ProbeNic.
+struct NicCaps {
+  bool supports_gdr() const { return gpu_pointers || dma_buf; }
+
+  // The two ways to register GPU memory.
+  bool gpu_pointers = false;
+  bool dma_buf = false;
+  // On a coherent GPU, NCCL maps its buffers over PCIe for a nearby NIC. Only a NIC in the GPU's
+  // IOMMU group can register such a dma-buf.
+  bool pcie_dma_buf = false;
+  // Endpoints accept FI_OPT_CUDA_API_PERMITTED=false, so the provider makes no CUDA calls.
+  bool cuda_api_disabled = false;
+  // Applies to the operation that carries the protocol's data: a write or a send.
+  WriteAtomicity write_atomicity = WriteAtomicity::kNone;
+  // The endpoint option required for `write_atomicity`, if any.
+  std::optional<int> order_option;
+};
+
+// One NIC of one provider. Immutable once it has been probed.
+struct Nic {
+  bool has_hmem() const { return (info->caps & FI_HMEM) != 0; }
+  // Whether this NIC can register the buffers that NCCL allocates for `other`.
+  bool CanBeStandbyFor(const Nic& other) const {
+    return caps.pcie_dma_buf || !other.caps.pcie_dma_buf;
+  }
+  bool has_native_atomics() const {
+    return profile.native_atomics && (info->caps & FI_ATOMIC) != 0;
+  }
+
+  // Unique in this process.
+  std::string name;
+  // Owned by the NicList. Non-const only because libfabric's signatures require it.
+  fi_info* info;
+  ProviderProfile profile;
+  // The resolved sysfs path, ending in a PCI address. Empty for a NIC that is on no PCI bus.
+  std::string pci_path;
+  // 0 if unknown.
+  uint64_t megabits_per_second;
+  // The port number within the PCI function, starting at 1.
+  int port = 1;
+  int tag_bits;
+  NicCaps caps;
+  // Empty unless the provider runs over IP.
+  Subnet subnet;
+  // Null unless the provider's close method is kDeferred.
+  std::unique_ptr<DeferredClose> deferred_close;
+};
+
+}  // namespace weft::fabric

@@ -1,0 +1,83 @@
+#include "fabric/ofi/nic_probe.h"
+
+#include "core/status.h"
+#include "fabric/ofi/endpoint.h"
+#include "fabric/ofi/key_caching.h"
+
+namespace weft::fabric {
+namespace {
+
+constexpr size_t kProbeCqSize = 1024;
+
+absl::Status ProbeRegistration(MrRegistrar& registrar, const Cuda::ProbeBuffer& buffer,
+                               std::optional<GpuMemoryAttr::DmaBuf> dma_buf) {
+  constexpr uint64_t kAccess = FI_SEND | FI_RECV | FI_WRITE | FI_REMOTE_WRITE | FI_REMOTE_READ;
+  return Annotate(
+      "a trial registration failed",
+      registrar.Register(buffer.bytes, kAccess, GpuMemoryAttr{buffer.gpu, dma_buf}).status());
+}
+
+absl::Status ProbeDmaBuf(const Library& library, const ProviderProfile& profile,
+                         MrRegistrar& registrar, const Cuda::ProbeBuffer& buffer,
+                         const Settings& settings) {
+  if (settings.disable_dmabuf) return absl::CancelledError("WEFT_DISABLE_DMABUF is on");
+  if (!profile.no_dma_buf_reason.empty()) {
+    return absl::UnimplementedError(profile.no_dma_buf_reason);
+  }
+  if (library.version() < FI_VERSION(1, 20)) {
+    return absl::UnimplementedError("it needs libfabric 1.20");
+  }
+  WEFT_RETURN_IF_ERROR(buffer.dma_buf.status());
+  return ProbeRegistration(registrar, buffer, GpuMemoryAttr::DmaBuf{buffer.dma_buf->get(), 0});
+}
+
+}  // namespace
+
+absl::StatusOr<NicProbe> ProbeNic(const Library& library, const Nic& nic, ProtocolChoice protocol,
+                                  const Cuda::ProbeBuffer* buffer, const Settings& settings) {
+  const ProviderProfile& profile = nic.profile;
+  const bool writes = protocol == ProtocolChoice::kRdma;
+  EndpointOptions options = OptionsFor(nic);
+  // Up to 2.3, efa also accepts the option for sends, but then fills host buffers with memcpy.
+  if (profile.has_efa_options && writes)
+    options.order_option = FI_OPT_EFA_WRITE_IN_ORDER_ALIGNED_128_BYTES;
+  WEFT_ASSIGN_OR_RETURN(const auto domain,
+                        DomainObjects::Open(library, *nic.info, kProbeCqSize, FI_CQ_FORMAT_DATA,
+                                            options.shared_receive_queue));
+  WEFT_RETURN_IF_ERROR(DisableKeyCaching(library, nic, *domain.domain));
+  WEFT_ASSIGN_OR_RETURN(const auto objects,
+                        EndpointObjects::Open(library, *nic.info, domain, options));
+
+  NicProbe probe;
+  NicCaps& caps = probe.caps;
+  const bool emulated = writes && profile.may_emulate_writes && objects.EmulatesWrites();
+  caps.write_atomicity = writes && !emulated ? profile.write_atomicity : profile.send_atomicity;
+  if (options.order_option && objects.order_status.ok() && !emulated) {
+    caps.write_atomicity = WriteAtomicity::k128BytesInOrder;
+    caps.order_option = options.order_option;
+  }
+  if (buffer == nullptr) return probe;
+
+  caps.cuda_api_disabled = objects.disable_cuda_api_status.ok();
+  if (!caps.cuda_api_disabled && !(writes && profile.rma_is_cuda_free)) {
+    probe.gpu_pointers_status = probe.dma_buf_status = Annotate(
+        absl::StrCat("the provider would call CUDA while kernels wait for it, unless it has ",
+                     profile.cuda_free_requirement),
+        objects.disable_cuda_api_status);
+    return probe;
+  }
+  IdPool keys(MrRegistrar::KeyBits(*nic.info->domain_attr));
+  MrRegistrar registrar(library, MrRegistrar::ModeOf(*nic.info), *domain.domain, keys,
+                        *objects.endpoint);
+  probe.gpu_pointers_status = ProbeRegistration(registrar, *buffer, std::nullopt);
+  probe.dma_buf_status = ProbeDmaBuf(library, profile, registrar, *buffer, settings);
+  caps.gpu_pointers = probe.gpu_pointers_status.ok();
+  caps.dma_buf = probe.dma_buf_status.ok();
+  caps.pcie_dma_buf =
+      caps.dma_buf && buffer->pcie_dma_buf.valid() &&
+      ProbeRegistration(registrar, *buffer, GpuMemoryAttr::DmaBuf{buffer->pcie_dma_buf.get(), 0})
+          .ok();
+  return probe;
+}
+
+}  // namespace weft::fabric

@@ -1,0 +1,228 @@
+#include "fabric/ofi/provider_profile.h"
+
+#include <algorithm>
+#include <array>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_split.h"
+
+namespace weft::fabric {
+namespace {
+
+constexpr uint64_t kUnlimited = UINT64_MAX;
+
+using enum ProviderProfile::CloseMethod;
+using enum ProviderProfile::Immediate;
+
+constexpr ProviderProfile kEfa = {
+    .provider = "efa",
+    .hardware = Hardware::kEfa,
+    .priority = 1,
+    .prefers_rdma = true,
+    .latency_microseconds = 75,
+    .max_unexpected_count = kUnlimited,
+    .max_unexpected_size = 16384,
+    .packet_size = 8192,
+    // The default queue sizes take 110 MB, and allocating that would delay a failover by a second.
+    .data_queue_size = 1024,
+    .immediate = kWithLength,
+    .needs_event_queue = true,
+    .keep_av_entries = true,
+    .close_method = kInBackground,
+    .has_efa_options = true,
+    .may_emulate_writes = true,
+    .traffic_classes = 2,
+    .low_latency_tc_allowed = true,
+    // Without the variable, efa aborts on fork unless rdma-core is recent too.
+    .fork_safety = {.variables = {"FI_EFA_FORK_SAFE"}, .always = true},
+};
+
+constexpr ProviderProfile EfaDirect() {
+  ProviderProfile direct = kEfa;
+  direct.provider = "efa-direct";
+  direct.priority = 0;
+  direct.max_unexpected_count = direct.max_unexpected_size = 0;
+  direct.may_emulate_writes = direct.keep_av_entries = false;
+  direct.data_queue_size = SIZE_MAX;
+  direct.close_method = kDirect;
+  return direct;
+}
+
+// Above 16 KiB, cxi and ofi_rxm keep a message at its sender until the receive is posted.
+constexpr ProviderProfile kCxi = {
+    .provider = "cxi",
+    .hardware = Hardware::kCxi,
+    .priority = 2,
+    .max_unexpected_size = 16384,
+    .packet_size = 8192,
+    .native_atomics = true,
+    .inject_calls_cuda = true,
+    .cuda_free_requirement = "GDRCopy, and libfabric 2.0 or HPE's 1.22",
+    .gdr_via_host_bridge = true,
+    // Before 2.5, cxi maps nothing and reports success. NCCL passes multi-segment memory only to a
+    // plugin that accepts dma-bufs.
+    .no_dma_buf_reason = "cxi would map only the first segment of one",
+    .close_method = kOnThread,
+    .write_atomicity = WriteAtomicity::k8Bytes,
+    // The NIC writes a matched message; an unexpected message is copied in one piece.
+    .send_atomicity = WriteAtomicity::k8Bytes,
+    .atomicity_needs_gdr = true,
+    .traffic_classes = 5,
+    .fork_safety = {.variables = {"CXI_FORK_SAFE", "CXI_FORK_SAFE_HP"}},
+};
+
+// Before 1.21, verbs resolves an unreachable peer within a post, for 2 s and under the endpoint's
+// lock; before 1.19 it also never replaces a queue pair that has failed.
+constexpr uint32_t kMinVerbsVersion = FI_VERSION(1, 21);
+
+constexpr ProviderProfile kVerbs = {
+    .provider = "verbs;ofi_rxm",
+    .hardware = Hardware::kVerbs,
+    .priority = 3,
+    .min_version = kMinVerbsVersion,
+    .prefers_rdma = true,
+    .max_unexpected_count = kUnlimited,
+    .max_unexpected_size = 16384,
+    .packet_size = 8192,
+    // With a shared receive queue, the provider mistakes a write with immediate data for a message.
+    .immediate = kInMessage,
+    .delivery_complete = false,
+    .cuda_free_requirement = "WEFT_PROTOCOL=rdma",
+    .rma_is_cuda_free = true,
+    // ofi_rxm's internal OFI_MR_NOCACHE. It invalidates a key when its MR closes even if the MR
+    // cache is on, as it is when MPI has initialised libfabric first.
+    .registration_flags = uint64_t{1} << 60,
+    .needs_shared_receive_queue = true,
+    .write_atomicity = WriteAtomicity::k8Bytes,
+    .fork_safety = {.variables = {"RDMAV_FORK_SAFE"}},
+};
+
+// tcp gets no traffic class, because FI_TC_BULK_DATA would enable Nagle's algorithm.
+constexpr ProviderProfile kTcp = {
+    .provider = "tcp",
+    .priority = 5,
+    .over_ip = true,
+    .prefers_rdma = true,
+    .max_unexpected_size = kUnlimited,
+    .packet_size = 65536,
+    .immediate = kWithoutLength,
+    .close_method = kAfterSocketShutdown,
+};
+
+// tcp;ofi_rxm crashes if an endpoint closes during a peer's write with immediate data, so writes
+// carry none.
+constexpr ProviderProfile kLayeredTcp = {
+    .provider = "tcp;ofi_rxm",
+    .priority = 6,
+    .over_ip = true,
+    .prefers_rdma = true,
+    .max_unexpected_count = kUnlimited,
+    .max_unexpected_size = 16384,
+    .packet_size = 16384,
+    .truncation_is_harmful = true,
+};
+
+// In shm the target copies a write from the source buffer, possibly after the initiator has
+// released it. Only the initiator knows that the data was valid, so writes carry no immediate data.
+constexpr ProviderProfile kShm = {
+    .provider = "shm",
+    .priority = 7,
+    .explicit_only = true,
+    .prefers_rdma = true,
+    .max_unexpected_count = kUnlimited,
+    .packet_size = 8192,
+    .truncation_is_harmful = true,
+    .ignores_bad_keys = true,
+    .close_method = kDeferred,
+};
+
+// For a provider that reaches only this host, or that appears on any Ethernet but is deprecated,
+// unfinished, or aborts the process when a peer is missing.
+constexpr ProviderProfile ExplicitOnly(ProviderProfile profile) {
+  profile.priority = 8;
+  profile.explicit_only = true;
+  return profile;
+}
+
+constexpr auto kProfiles = std::to_array<ProviderProfile>({
+    kEfa,
+    EfaDirect(),
+    kCxi,
+    kVerbs,
+    kTcp,
+    kLayeredTcp,
+    kShm,
+    ExplicitOnly({.provider = "sm2", .max_unexpected_size = 2048}),
+    ExplicitOnly({.provider = "psm3"}),
+    ExplicitOnly(
+        {.provider = "net", .over_ip = true, .max_unexpected_count = 0, .max_unexpected_size = 0}),
+    ExplicitOnly({.provider = "net;ofi_rxm", .over_ip = true, .truncation_is_harmful = true}),
+    ExplicitOnly({.provider = "sockets", .over_ip = true}),
+    ExplicitOnly({.provider = "udp;ofi_rxd", .over_ip = true, .max_unexpected_size = 1024}),
+    ExplicitOnly({.provider = "verbs;ofi_rxd",
+                  .min_version = kMinVerbsVersion,
+                  .max_unexpected_size = 1024}),
+});
+
+// If a sender dies partway through an unexpected message that tcp is saving, tcp frees an entry
+// that is still on its list. So tcp gets no unexpected messages unless the user sets
+// FI_TCP_MAX_SAVED.
+uint64_t TcpSavedLimit(const Settings& settings) {
+  uint64_t limit = 0;
+  return absl::SimpleAtoi(settings.fi_tcp_max_saved, &limit) ? limit : 0;
+}
+
+}  // namespace
+
+std::string_view ProviderOf(const fi_info& entry) {
+  const fi_fabric_attr& fabric = *entry.fabric_attr;
+  const bool direct = fabric.name != nullptr && std::string_view(fabric.name) == "efa-direct";
+  return direct ? fabric.name : fabric.prov_name;
+}
+
+ProviderProfile ProfileOf(std::string_view provider, uint32_t libfabric_version,
+                          const Settings& settings) {
+  const auto* known = std::ranges::find(kProfiles, provider, &ProviderProfile::provider);
+  ProviderProfile profile = known == kProfiles.end() ? ProviderProfile() : *known;
+  profile.provider = provider;
+  // efa-direct crashes after a peer reuses a QP number, unless the newer address is removed first.
+  if (provider == "efa-direct") profile.keep_av_entries = libfabric_version < FI_VERSION(2, 6);
+  profile.closes_only_when_idle = provider == "efa" && libfabric_version < FI_VERSION(2, 2);
+  if (provider == "tcp") profile.max_unexpected_count = TcpSavedLimit(settings);
+  if (provider == "cxi" && libfabric_version < FI_VERSION(2, 2)) profile.max_unexpected_size = 4096;
+  // Posted receives and unexpected messages share 1024 entries, and shm stalls if they run out.
+  if (provider == "shm" && libfabric_version < FI_VERSION(1, 20)) profile.max_posted_receives = 640;
+  return profile;
+}
+
+const ProviderProfile& ProfileOf(Hardware hardware) {
+  return *std::ranges::find(kProfiles, hardware, &ProviderProfile::hardware);
+}
+
+std::string_view FamilyOf(std::string_view provider) {
+  return provider.substr(0, provider.find_first_of(";-"));
+}
+
+bool IsNamed(std::string_view provider, std::string_view fi_provider) {
+  if (fi_provider.starts_with('^')) return false;
+  const std::vector<std::string> named =
+      absl::StrSplit(absl::AsciiStrToLower(fi_provider), absl::ByAnyChar(",; "));
+  const std::vector<std::string_view> layers = absl::StrSplit(provider, ';');
+  return std::ranges::all_of(
+      layers, [&](std::string_view layer) { return std::ranges::count(named, layer) != 0; });
+}
+
+bool IsAllowed(std::string_view family, std::string_view fi_provider) {
+  if (fi_provider.starts_with('^')) return !IsNamed(family, fi_provider.substr(1));
+  return fi_provider.empty() || IsNamed(family, fi_provider);
+}
+
+std::optional<uint32_t> TrafficClassFor(int number, const ProviderProfile& profile) {
+  constexpr int kFirst = FI_TC_BEST_EFFORT;
+  if (number >= kFirst) number -= kFirst;
+  if (number < 0 || number >= profile.traffic_classes) return std::nullopt;
+  return kFirst + number;
+}
+
+}  // namespace weft::fabric

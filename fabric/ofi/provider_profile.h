@@ -1,0 +1,167 @@
+#pragma once
+
+#include <rdma/fabric.h>
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string_view>
+
+#include "core/settings.h"
+
+namespace weft::fabric {
+
+// The kinds of RDMA NIC.
+enum class Hardware { kNone, kEfa, kCxi, kVerbs };
+
+// What a reader may assume about a buffer while a transfer is still filling it.
+enum class WriteAtomicity {
+  kNone,
+  // Each aligned 8 bytes become visible atomically.
+  k8Bytes,
+  // In addition, each aligned 128 bytes become visible in order.
+  k128BytesInOrder,
+};
+
+// Provider limits and quirks that fi_info does not report. The defaults are the conservative values
+// used for an unknown provider.
+struct ProviderProfile {
+  // Whether writes can carry immediate data, and whether the target also learns their length.
+  enum class Immediate {
+    kUnsupported,
+    kWithoutLength,
+    kWithLength,
+    // A WriteNotifier sends the immediate data in a message after the write, without the length.
+    kInMessage,
+  };
+
+  // How the Closer must close an endpoint.
+  enum class CloseMethod {
+    kDirect,
+    // Shut down the sockets first: an accepted socket that has received nothing yet keeps a pointer
+    // to its listener, even after the listener is freed.
+    kAfterSocketShutdown,
+    // Close only together with all of the process's other endpoints; see DeferredClose.
+    kDeferred,
+    // Close on a thread: fi_close takes seconds, and buffers are safe only after it returns.
+    kOnThread,
+    // Close on a thread that nothing waits for, as fi_close blocks until the NIC gives up on each
+    // packet. Buffers are made safe beforehand, by removing the peers and closing the MRs.
+    kInBackground,
+  };
+
+  // Environment variables that keep fork from remapping registered pages under the NIC.
+  struct ForkSafety {
+    // Each is set to 1.
+    std::array<std::string_view, 2> variables{};
+    // Set them even on a kernel that copies pinned pages at fork.
+    bool always = false;
+  };
+
+  // A blocking close holds the domain's locks, so each endpoint then gets its own domain.
+  bool close_blocks() const {
+    return close_method == CloseMethod::kOnThread || close_method == CloseMethod::kInBackground;
+  }
+
+  // As returned by ProviderOf, such as "tcp;ofi_rxm".
+  std::string_view provider;
+  Hardware hardware = Hardware::kNone;
+  // The lowest value wins when several providers are present.
+  int priority = 4;
+  // Used only when FI_PROVIDER names the provider.
+  bool explicit_only = false;
+  // The oldest libfabric in which the provider can be used safely.
+  uint32_t min_version = 0;
+  // The provider's domains are the host's IP interfaces.
+  bool over_ip = false;
+  // Whether rdma is the default protocol, provided that writes are not emulated.
+  bool prefers_rdma = false;
+  // The latency reported to NCCL. 0 lets NCCL use its own estimate.
+  double latency_microseconds = 0;
+
+  // Unexpected messages per peer that the provider can hold without stalling other traffic.
+  uint64_t max_unexpected_count = 64;
+  // The largest send that completes even if no receive is posted.
+  uint64_t max_unexpected_size = 4096;
+  // The size of rdma's control packets, which also carry eager messages. Large where a provider
+  // call costs more than a copy.
+  size_t packet_size = 4096;
+  // Below the provider's own limit where reaching that would leave unexpected messages no room.
+  uint64_t max_posted_receives = UINT64_MAX;
+  // Caps the data endpoint's queues, for a provider that registers a packet per queue entry.
+  size_t data_queue_size = SIZE_MAX;
+  Immediate immediate = Immediate::kUnsupported;
+  // Truncating a message breaks the connection (ofi_rxm) or the process (shm).
+  bool truncation_is_harmful = false;
+  // With FI_DELIVERY_COMPLETE, a write's completion means that the data is in target memory. On
+  // verbs it means only that the data has reached the target's NIC.
+  bool delivery_complete = true;
+  // A write with an invalid key is dropped but reported as successful, and reads are not checked.
+  bool ignores_bad_keys = false;
+  // The NIC executes atomics. Other providers emulate them with messages, as Weft does, and lose
+  // ordering guarantees when FI_ATOMIC is requested.
+  bool native_atomics = false;
+  // With FI_HMEM, the provider registers the source of each inject and queries CUDA about it.
+  bool inject_calls_cuda = false;
+
+  // What the provider needs in order to turn FI_OPT_CUDA_API_PERMITTED off, for error messages.
+  std::string_view cuda_free_requirement = "libfabric 1.18 and peer-to-peer access to the GPU";
+  // RMA goes straight to the NIC, so it makes no CUDA calls even without that option.
+  bool rma_is_cuda_free = false;
+  // Hosts with this NIC are designed for GPUDirect through the CPU's root complex.
+  bool gdr_via_host_bridge = false;
+  // Why the provider must not be given dma-bufs. Empty if it may be.
+  std::string_view no_dma_buf_reason;
+  // Provider-private flags added to every fi_mr_regattr call.
+  uint64_t registration_flags = 0;
+  // Without an event queue, the provider aborts the process when one of its internal packets fails.
+  bool needs_event_queue = false;
+  // Keep AV entries until the endpoint closes: a late packet from a removed peer can cause an
+  // abort.
+  bool keep_av_entries = false;
+  CloseMethod close_method = CloseMethod::kDirect;
+  // An endpoint with pending operations can never close. With its peers removed, fi_close crashes
+  // when the NIC gives up on a packet; with them present, it continues operations on closed MRs.
+  bool closes_only_when_idle = false;
+  // Without a shared receive queue, ofi_rxm posts to a freed connection whenever one ends with a
+  // message unread: on close, on removal of the address, or when the peer disconnects.
+  bool needs_shared_receive_queue = false;
+
+  // The guarantees without any endpoint option. An emulated write counts as a send.
+  WriteAtomicity write_atomicity = WriteAtomicity::kNone;
+  WriteAtomicity send_atomicity = WriteAtomicity::kNone;
+  // The two guarantees above are established only for jobs that use GPUDirect.
+  bool atomicity_needs_gdr = false;
+  // Endpoints support efa's options to disable shm and to request 128-byte ordering.
+  bool has_efa_options = false;
+  bool may_emulate_writes = false;
+
+  // How many of libfabric's traffic classes are supported, starting at FI_TC_BEST_EFFORT.
+  int traffic_classes = 0;
+  // Every job may use FI_TC_LOW_LATENCY.
+  bool low_latency_tc_allowed = false;
+  ForkSafety fork_safety;
+};
+
+// fi_info's name for the provider, except that efa-direct is told apart from efa.
+std::string_view ProviderOf(const fi_info& entry);
+
+ProviderProfile ProfileOf(std::string_view provider, uint32_t libfabric_version,
+                          const Settings& settings);
+// Returns the release-independent profile of the provider for `hardware`.
+const ProviderProfile& ProfileOf(Hardware hardware);
+
+// "verbs" for "verbs;ofi_rxm", and "efa" for "efa-direct": the name that FI_PROVIDER knows.
+std::string_view FamilyOf(std::string_view provider);
+
+// Whether an FI_PROVIDER list asks for every layer of `provider`.
+bool IsNamed(std::string_view provider, std::string_view fi_provider);
+// Whether an FI_PROVIDER list allows `family`.
+bool IsAllowed(std::string_view family, std::string_view fi_provider);
+
+// Maps `number`, either 0 (best effort) to 4 (scavenger) or an FI_TC_* value, to a traffic class.
+// Returns nullopt if the provider lacks that class.
+std::optional<uint32_t> TrafficClassFor(int number, const ProviderProfile& profile);
+
+}  // namespace weft::fabric

@@ -1,0 +1,117 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "core/log.h"
+#include "fabric/ofi/closer.h"
+#include "fabric/ofi/endpoint.h"
+#include "fabric/ofi/write_notifier.h"
+
+namespace weft::fabric {
+
+// One rank's resources on one NIC: domains, CQs and endpoints. None is shared with another rank, so
+// neither are provider locks or failures. Not thread-safe.
+class Rail : NonMovable {
+ public:
+  // With two, the data endpoint, which accesses user buffers, can close while control traffic
+  // flows.
+  enum class Endpoints { kOne, kControlAndData };
+
+  static absl::StatusOr<std::unique_ptr<Rail>> Open(const Library& library, const Nic& nic,
+                                                    Endpoints endpoints, const Settings& settings,
+                                                    Log& log,
+                                                    uint32_t traffic_class = FI_TC_UNSPEC);
+  ~Rail();
+
+  const Nic& nic() const { return nic_; }
+  Endpoint& control() { return *endpoints_.front(); }
+  Endpoint& data() { return *endpoints_.back(); }
+  // Call before any write with immediate data is sent or received on this rail.
+  absl::Status SetRemoteWriteHandler(RemoteWriteHandler& write_handler, uint8_t index);
+  // Writes on the data endpoint. The target's handler gets `immediate` once the data is in place.
+  PostResult Write(Buffer buffer, fi_addr_t to, RemoteBuffer target,
+                   std::optional<uint64_t> immediate, OpContext& operation) {
+    return notifier_ && immediate ? notifier_->Write(buffer, to, target, *immediate, operation)
+                                  : data().Write(buffer, to, target, immediate, operation);
+  }
+
+  // Polls the CQs and runs the completion handlers. Returns the number of completions, or a
+  // negative error if a CQ itself has failed; cq_failure() then has the reason.
+  ssize_t Poll() {
+    const ssize_t count = PollCq(*control_domain_);
+    return poll_data_separately_ ? PollData(count) : count;
+  }
+  const absl::Status& cq_failure() const { return cq_failure_; }
+  // Logs event queue errors, which belong to no operation. The liveness monitor detects any effect.
+  void LogEqErrors();
+
+  // An endpoint reset is CloseData and then ReopenData, and needs a separate data endpoint.
+  // CloseData also polls, and returns false if it must be retried.
+  bool can_reset_endpoint() const { return endpoints_.size() > 1; }
+  [[nodiscard]] bool CloseData();
+  // Once true, the closed endpoints write no more data, and their pending operations never
+  // complete.
+  bool closed() const { return closer_.finished(); }
+  // Reopens the data endpoint at a new address. AV entries and MRs carry over.
+  absl::Status ReopenData(MrRegistrar::RebindScope scope);
+  // If true, only a thread with a CUDA context may call ReopenData with RebindScope::kAll.
+  bool reopening_calls_cuda() { return data().registrar().rebinds_gpu_memory(); }
+
+  // An extra endpoint for sending, used to get new connections. CloseAuxEndpoint also polls, and
+  // then calls `release`, which must drop the endpoint's AV entries and remaining operations.
+  absl::StatusOr<Endpoint*> OpenAuxEndpoint();
+  void CloseAuxEndpoint(Endpoint& aux, absl::FunctionRef<void()> release);
+
+  // Whether the caller must cancel its posted receives before CloseEndpoints, because the provider
+  // keeps matching them while it closes.
+  bool needs_receives_cancelled() const {
+    return nic_.profile.close_method == ProviderProfile::CloseMethod::kInBackground ||
+           nic_.profile.needs_shared_receive_queue;
+  }
+  // Reclaims every operation and buffer from the provider, without running handlers. Afterwards
+  // nothing may be posted, cancelled or polled. Several rails can be closing concurrently.
+  void CloseEndpoints(Closer::Traffic traffic = Closer::Traffic::kEnded);
+  void WaitUntilClosed() const { closer_.WaitUntilFinished(); }
+
+ private:
+  Rail(const Library& library, const Nic& nic, const Settings& settings, Log& log);
+
+  absl::StatusOr<std::shared_ptr<DomainObjects>> DomainForNewEndpoint();
+
+  ssize_t PollCq(DomainObjects& domain) {
+    const ssize_t count = ReadCq(domain);
+    return count == -FI_EAGAIN ? 0 : Dispatch(domain, count);
+  }
+  ssize_t ReadCq(const DomainObjects& domain) {
+    return fi_cq_read(domain.cq.get(), batch_.data(), batch_.size());
+  }
+  ssize_t PollData(ssize_t control_count);
+  ssize_t Dispatch(DomainObjects& domain, ssize_t count);
+  ssize_t DispatchError(DomainObjects& domain);
+  void Drain();
+
+  DomainObjects* control_domain_ = nullptr;
+  // True if the data endpoint has its own CQ, or a WriteNotifier.
+  bool poll_data_separately_ = false;
+  std::vector<fi_cq_data_entry> batch_;
+
+  const Library& library_;
+  const Nic& nic_;
+  const size_t cq_size_;
+  Log& log_;
+  Closer closer_{nic_, log_};
+  IdPool keys_;
+  std::vector<std::unique_ptr<Endpoint>> endpoints_;
+  std::vector<std::unique_ptr<Endpoint>> aux_endpoints_;
+  std::unique_ptr<WriteNotifier> notifier_;
+  RemoteWriteHandler* write_handler_ = nullptr;
+  uint8_t index_ = 0;
+  bool close_started_ = false;
+  absl::Status cq_failure_;
+};
+
+using Rails = std::vector<std::unique_ptr<Rail>>;
+
+}  // namespace weft::fabric

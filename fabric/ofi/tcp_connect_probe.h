@@ -1,0 +1,23 @@
+#pragma once
+
+#include "core/file_descriptor.h"
+#include "fabric/ofi/objects.h"
+
+namespace weft::fabric {
+
+// Checks with a plain connect whether anything listens at a tcp endpoint's address. The provider
+// returns FI_EAGAIN both for a dead process and for an unreachable host, so it cannot tell.
+class TcpConnectProbe {
+ public:
+  // Never blocks.
+  explicit TcpConnectProbe(const Address& address);
+
+  // Whether the connect has failed with ECONNREFUSED so far.
+  bool IsRefused();
+
+ private:
+  FileDescriptor socket_;
+  int error_ = 0;
+};
+
+}  // namespace weft::fabric

@@ -1,0 +1,143 @@
+#include "fabric/topo/interfaces.h"
+
+#include <linux/ethtool.h>
+#include <linux/sockios.h>
+#include <net/if.h>
+#include <sys/ioctl.h>
+#include <sys/socket.h>
+
+#include <algorithm>
+#include <array>
+#include <map>
+#include <set>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/strip.h"
+#include "core/file_descriptor.h"
+#include "core/units.h"
+
+namespace weft::fabric {
+namespace {
+
+// Best first.
+enum class InterfaceKind { kOrdinary, kBridge, kContainerNetwork, kLinkLocal, kLoopback };
+
+// Interfaces that Docker, libvirt and Kubernetes create for traffic within a host.
+constexpr std::array<std::string_view, 10> kContainerPrefixes = {
+    "docker", "br-", "virbr", "cni", "flannel", "cali", "kube-", "lxcbr", "lxdbr", "podman"};
+
+InterfaceKind KindOf(const InterfaceAddress& address) {
+  if (address.loopback) return InterfaceKind::kLoopback;
+  if (address.link_local) return InterfaceKind::kLinkLocal;
+  const auto begins = [&](std::string_view prefix) { return address.name.starts_with(prefix); };
+  if (std::ranges::any_of(kContainerPrefixes, begins)) return InterfaceKind::kContainerNetwork;
+  return address.bridge ? InterfaceKind::kBridge : InterfaceKind::kOrdinary;
+}
+
+// "eth0:1" is a second address of eth0.
+std::string NicOf(const InterfaceAddress& address) {
+  return address.name.substr(0, address.name.find(':'));
+}
+
+bool MatchesNcclList(std::string_view list, std::string_view name) {
+  const bool excluding = absl::ConsumePrefix(&list, "^");
+  const bool exact = absl::ConsumePrefix(&list, "=");
+  return excluding != std::ranges::any_of(ParseList(list), [&](std::string_view item) {
+           // NCCL allows a port after the name.
+           item = item.substr(0, item.find(':'));
+           return exact ? name == item : name.starts_with(item);
+         });
+}
+
+std::string_view NameOf(InterfaceKind kind) {
+  constexpr auto kNames = std::to_array<std::string_view>(
+      {"ordinary", "a bridge", "a container network", "link-local", "loopback"});
+  return kNames[static_cast<size_t>(kind)];
+}
+
+}  // namespace
+
+bool IsOrdinary(const InterfaceAddress& address) {
+  return KindOf(address) == InterfaceKind::kOrdinary;
+}
+
+bool HasExplicitInterfaces(const Settings& settings) {
+  return !settings.fi_tcp_iface.empty() ||
+         (!settings.nccl_socket_ifname.empty() && !settings.nccl_socket_ifname.starts_with('^'));
+}
+
+std::string SkipReasonFor(const InterfaceAddress& address, const Settings& settings) {
+  if (!address.running) return "is down";
+  // The address's scope id is meaningless on another host.
+  if (address.ipv6 && address.link_local) return "has a link-local IPv6 address";
+  if (!settings.fi_tcp_iface.empty()) {
+    if (address.name == settings.fi_tcp_iface) return "";
+    return absl::StrCat("is ruled out by FI_TCP_IFACE=", settings.fi_tcp_iface);
+  }
+  if (std::ranges::count(settings.exclude_tcp_if, address.name) != 0) {
+    return "is in WEFT_EXCLUDE_TCP_IF";
+  }
+  if (!settings.nccl_socket_ifname.empty() &&
+      !MatchesNcclList(settings.nccl_socket_ifname, NicOf(address))) {
+    return absl::StrCat("does not match NCCL_SOCKET_IFNAME=", settings.nccl_socket_ifname);
+  }
+  return "";
+}
+
+void InspectInterface(InterfaceAddress& address) {
+  // Use ioctls, because sysfs may show a different network namespace.
+  const FileDescriptor probe(socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+  ifreq request{};
+  address.name.copy(request.ifr_name, IFNAMSIZ - 1);
+  if (ioctl(probe.get(), SIOCGIFFLAGS, &request) == 0) {
+    address.loopback = (request.ifr_flags & IFF_LOOPBACK) != 0;
+    address.running = (request.ifr_flags & IFF_RUNNING) != 0;
+  }
+  ethtool_drvinfo driver{.cmd = ETHTOOL_GDRVINFO};
+  request.ifr_data = reinterpret_cast<char*>(&driver);
+  address.bridge =
+      ioctl(probe.get(), SIOCETHTOOL, &request) == 0 && std::string_view(driver.driver) == "bridge";
+}
+
+absl::StatusOr<std::vector<size_t>> ChooseInterfaces(const std::vector<InterfaceAddress>& addresses,
+                                                     const Settings& settings,
+                                                     SkippedNics* skipped) {
+  const auto rank = [&](size_t i) {
+    return std::pair(KindOf(addresses[i]), addresses[i].ipv6 != settings.use_ipv6_tcp);
+  };
+  // Sorted by name, so that identical hosts number their devices identically.
+  std::map<std::string, size_t> best_of_nic;
+  std::set<std::string> all_reasons;
+  std::map<std::string, std::string> reason_by_nic;
+  InterfaceKind best_kind = InterfaceKind::kLoopback;
+  for (size_t i = 0; i < addresses.size(); ++i) {
+    if (const std::string skip_reason = SkipReasonFor(addresses[i], settings);
+        !skip_reason.empty()) {
+      all_reasons.insert(absl::StrCat(addresses[i].name, " ", skip_reason));
+      reason_by_nic.try_emplace(NicOf(addresses[i]), skip_reason);
+      continue;
+    }
+    size_t& best = best_of_nic.try_emplace(NicOf(addresses[i]), i).first->second;
+    if (rank(i) < rank(best)) best = i;
+    best_kind = std::min(best_kind, KindOf(addresses[i]));
+  }
+  std::vector<size_t> chosen;
+  for (const auto& [nic, i] : best_of_nic) {
+    if (const InterfaceKind kind = KindOf(addresses[i]);
+        HasExplicitInterfaces(settings) || kind == best_kind) {
+      chosen.push_back(i);
+      reason_by_nic.erase(nic);
+    } else {
+      reason_by_nic[nic] =
+          absl::StrCat("is ", NameOf(kind), ", and the node has a better interface");
+    }
+  }
+  if (chosen.empty()) return absl::NotFoundError(absl::StrJoin(all_reasons, ", "));
+  if (skipped != nullptr) {
+    for (const auto& [nic, reason] : reason_by_nic) skipped->push_back({nic, reason});
+  }
+  return chosen;
+}
+
+}  // namespace weft::fabric

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <cstddef>
+#include <span>
+#include <string>
+#include <vector>
+
+namespace weft::fabric {
+
+// An IP network. Socket addresses are taken as bytes, which may be unaligned or malformed.
+class Subnet {
+ public:
+  // An empty subnet, which contains no address.
+  Subnet() = default;
+  Subnet(std::span<const std::byte> socket_address, std::span<const std::byte> socket_mask);
+  // Returns the subnet of the local interface with this address, or an empty subnet.
+  static Subnet Of(std::span<const std::byte> socket_address);
+
+  bool Contains(std::span<const std::byte> socket_address) const;
+  // For example, "10.0.3.7" and "10.0.3.0/24". Both are empty for an empty subnet.
+  std::string AddressString() const;
+  std::string CidrString() const;
+
+ private:
+  std::vector<std::byte> address_;
+  std::vector<std::byte> mask_;
+};
+
+}  // namespace weft::fabric

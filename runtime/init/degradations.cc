@@ -1,0 +1,109 @@
+#include "runtime/init/degradations.h"
+
+#include <algorithm>
+
+#include "absl/strings/str_join.h"
+#include "fabric/topo/sysfs.h"
+#include "runtime/init/gpu_affinity.h"
+
+namespace weft::init {
+namespace {
+
+using fabric::PciAddressIn;
+using fabric::RailGroup;
+
+std::string NameOf(const fabric::PciNic& pci_nic) {
+  return absl::StrCat(pci_nic.name.empty() ? "one without a driver" : Printable(pci_nic.name),
+                      " at ", PciAddressIn(pci_nic.pci_path));
+}
+
+// True if neither GPU pointers nor dma-bufs work on all of the group's NICs. A NIC that supports
+// neither has been reported already.
+bool HasMixedGdrSupport(const RailGroup& group) {
+  return std::ranges::all_of(group.nics, [](auto* nic) { return nic->caps.supports_gdr(); }) &&
+         FirstNicWithout(&fabric::NicCaps::gpu_pointers, group) != nullptr &&
+         FirstNicWithout(&fabric::NicCaps::dma_buf, group) != nullptr;
+}
+
+Degradation GdrDegradation(const NodeResources& resources) {
+  const std::string text =
+      absl::StrCat("GPUDirect is off, so NCCL stages all data through host memory: ",
+                   resources.gdr_status.message());
+  if (resources.cuda == nullptr) {
+    return {text, "check with nvidia-smi that this process has a CUDA driver and a GPU",
+            absl::IsNotFound(resources.gdr_status)};
+  }
+  if (resources.settings.checksum && resources.nic_list.protocol == ProtocolChoice::kRdma) {
+    return {text, "unset WEFT_CHECKSUM once it has served its purpose", true};
+  }
+  return {text, kFixForGpuDirect};
+}
+
+std::string WhyProviderIsMissing(std::string_view family, const fabric::NicList& nic_list,
+                                 const Settings& settings) {
+  if (!fabric::IsAllowed(family, settings.fi_provider)) {
+    return absl::StrCat("FI_PROVIDER=", Printable(settings.fi_provider), " rules out ", family);
+  }
+  for (const auto& [name, why] : nic_list.skipped) {
+    if (name.starts_with(absl::StrCat("provider ", family))) return absl::StrCat(name, " ", why);
+  }
+  return absl::StrCat("check that libfabric was built with ", family,
+                      ", that the link is up, and that this container has the device (`fi_info -p ",
+                      family, "`)");
+}
+
+}  // namespace
+
+absl::Status CheckNoTcpFallback(const fabric::NicList& nic_list, const fabric::HostTopology& host,
+                                const fabric::Library& library, const Settings& settings) {
+  const fabric::ProviderProfile& chosen = nic_list.profile();
+  if (!chosen.over_ip || host.pci_nics.empty() ||
+      fabric::IsNamed(fabric::FamilyOf(chosen.provider), settings.fi_provider)) {
+    return absl::OkStatus();
+  }
+  const fabric::PciNic& pci_nic = host.pci_nics.front();
+  const std::string_view family = fabric::FamilyOf(fabric::ProfileOf(pci_nic.hardware).provider);
+  return absl::NotFoundError(absl::StrCat("this node has an RDMA NIC, ", NameOf(pci_nic), ", but ",
+                                          library.description(), " offers only ", chosen.provider,
+                                          ": ", WhyProviderIsMissing(family, nic_list, settings),
+                                          "; or set FI_PROVIDER=tcp to use tcp all the same"));
+}
+
+std::vector<Degradation> FindDegradations(const NodeResources& resources) {
+  std::vector<Degradation> degradations;
+  if (resources.nic_list.profile().hardware == fabric::Hardware::kNone) return degradations;
+  const bool has_gpus = resources.cuda != nullptr || !resources.host.gpus.empty();
+  if (has_gpus && !resources.gdr_status.ok() && !absl::IsCancelled(resources.gdr_status)) {
+    degradations.push_back(GdrDegradation(resources));
+  }
+  std::vector<std::string> missing;
+  for (const RailGroup* group : GroupsForVisibleGpus(resources)) {
+    if (HasMixedGdrSupport(*group)) {
+      degradations.push_back(
+          {absl::StrCat("GPUDirect is off for the device of ", group->nics.front()->name,
+                        ": some of its NICs take only dma-bufs, and others none"),
+           "give its NICs the same driver and firmware"});
+    }
+    if (BelongsToOtherGpus(*group, resources)) continue;
+    for (const fabric::PciNic* pci_nic : group->missing) missing.push_back(NameOf(*pci_nic));
+  }
+  if (!missing.empty()) {
+    degradations.push_back(
+        {absl::StrCat("the node has NICs that are down or not available to this process: ",
+                      absl::StrJoin(missing, ", ")),
+         kFixForNic});
+  } else if (const std::vector<std::string> short_gpus = GpusShortOfNics(resources);
+             !short_gpus.empty()) {
+    const auto describe = [&](std::string* out, const std::string& gpu) {
+      absl::StrAppend(out, PciAddressIn(gpu), " has ", CountNicsNear(gpu, resources.groups));
+    };
+    degradations.push_back(
+        {absl::StrCat(
+             "a NIC seems to be missing, as some GPUs have fewer beside them than the others: ",
+             absl::StrJoin(short_gpus, ", ", describe)),
+         "compare lspci and the NICs' links with those of a healthy node"});
+  }
+  return degradations;
+}
+
+}  // namespace weft::init

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "runtime/init/node_resources.h"
+
+// Detects where a node falls short of its hardware.
+
+namespace weft::init {
+
+// Fails if a host with an RDMA NIC got only an IP provider that FI_PROVIDER does not name. NCCL's
+// own transports would do better there, or at least report what they use.
+absl::Status CheckNoTcpFallback(const fabric::NicList& nic_list, const fabric::HostTopology& host,
+                                const fabric::Library& library, const Settings& settings);
+
+// Finds missing NICs, devices with mixed GPUDirect support, and a node-wide lack of GPUDirect.
+std::vector<Degradation> FindDegradations(const NodeResources& resources);
+
+inline constexpr const char* kFixForGpuDirect =
+    "use a libfabric that was built with CUDA, and load nvidia-peermem or a driver with dma-buf; "
+    "or accept the loss with WEFT_DISABLE_GDR=1";
+inline constexpr const char* kFixForNic =
+    "check the NIC's link and driver (dmesg), and that this container has its device";
+
+}  // namespace weft::init

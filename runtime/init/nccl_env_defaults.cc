@@ -1,0 +1,85 @@
+#include "runtime/init/nccl_env_defaults.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <iterator>
+
+#include "core/status.h"
+#include "runtime/init/ll_safety.h"
+#include "runtime/init/nccl_environment.h"
+#include "runtime/init/topo_xml.h"
+
+namespace weft::init {
+namespace {
+
+constexpr int kMinNcclForSharedComms = 22700;
+
+// The topology file that NCCL would read without Weft. Empty if there is none.
+std::string ExistingTopoFile(const Environment& environment) {
+  constexpr const char* kDefaultPath = "/var/run/nvidia-topologyd/virtualTopology.xml";
+  const std::string_view named = ValueOf(environment, "NCCL_TOPO_FILE");
+  if (!named.empty()) return Printable(named);
+  return access(kDefaultPath, R_OK) == 0 ? kDefaultPath : "";
+}
+
+}  // namespace
+
+NcclEnvDefaults::NcclEnvDefaults(const NodeResources& resources)
+    : resources_(resources),
+      safe_protocols_(SafeLlProtocols(resources.nic_list.nics)),
+      topo_xml_(
+          BuildTopoXml(resources.groups, resources.host, resources.platform.hides_pci_switches)) {}
+
+absl::Status NcclEnvDefaults::Apply(EnvInjector& injector, Log& log,
+                                    std::optional<int> nccl_version) const {
+  const Environment user_env = EnvInjector::UserEnvironment();
+  std::vector<EnvDefault> defaults;
+  if (!resources_.settings.allow_unsafe_proto) {
+    defaults = SafeProtoDefaults(safe_protocols_, user_env);
+  } else if (user_env.contains("NCCL_PROTO") &&
+             (AllowedLlProtocols(user_env) & ~safe_protocols_ & control::kLl128) != 0) {
+    log.WarnOnce(
+        "NCCL_PROTO makes NCCL use LL128 without checking the paths between its GPUs and NICs; "
+        "with WEFT_ALLOW_UNSAFE_PROTO alone, NCCL uses it where those allow");
+  }
+  std::ranges::copy(resources_.platform.nccl_defaults, std::back_inserter(defaults));
+  if (resources_.gdr_status.ok() && resources_.nic_list.profile().gdr_via_host_bridge) {
+    defaults.push_back({"NCCL_NET_GDR_LEVEL", "PHB",
+                        "NCCL would not use GPUDirect where a NIC and its GPU share no switch"});
+  }
+  if (resources_.nic_list.profile().hardware == fabric::Hardware::kCxi) {
+    defaults.push_back({"NCCL_CROSS_NIC", "1", "on Slingshot any NIC reaches any other as well"});
+  }
+  // Only PXN shares a comm, and that needs GPUDirect and grouped receives.
+  if (nccl_version && *nccl_version < kMinNcclForSharedComms && resources_.gdr_status.ok() &&
+      resources_.nic_list.protocol == ProtocolChoice::kRdma && resources_.settings.max_recvs > 1) {
+    defaults.push_back({"NCCL_NET_SHARED_COMMS", "0",
+                        "NCCL before 2.27 can give the two ends of a shared comm different "
+                        "connections, and then hangs"});
+  }
+  if (!topo_xml_.empty()) {
+    if (const std::string file = ExistingTopoFile(user_env); file.empty()) {
+      defaults.push_back(
+          {"NCCL_TOPO_FILE", topo_xml_, "it shows NCCL each device's place and full speed", true});
+    } else {
+      log.WarnOnce(absl::StrCat("NCCL reads its topology from ", file,
+                                " and not from Weft, so it may take a device to be as slow as one "
+                                "NIC, or far from its GPU"));
+    }
+  }
+  return ApplyDefaults(injector, EnvInjector::Consumer::kNccl, defaults, resources_.settings);
+}
+
+absl::StatusOr<control::LlProtocols> NcclEnvDefaults::AllowedProtocols() const {
+  const NcclEnvironment effective = NcclEnvironment::Read(kLlVariables);
+  absl::Status safety = CheckLlSafety(safe_protocols_, effective.variables);
+  if (safety.ok() || resources_.settings.allow_unsafe_proto)
+    return AllowedLlProtocols(effective.variables);
+  if (effective.plugin.empty()) return safety;
+  return Annotate(
+      absl::StrCat("NCCL takes its variables from the plugin ", Printable(effective.plugin)),
+      safety);
+}
+
+}  // namespace weft::init

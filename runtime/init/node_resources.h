@@ -1,0 +1,64 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "fabric/gpu/cuda.h"
+#include "fabric/gpu/gdrcopy.h"
+#include "fabric/ofi/discovery.h"
+#include "fabric/topo/grouping.h"
+#include "runtime/init/platform.h"
+
+namespace weft::init {
+
+// A way in which the node falls short of its hardware, such as a missing NIC or no GPUDirect.
+struct Degradation {
+  std::string text;
+  std::string fix;
+  // True if the user may have chosen this, as with a container without GPUs.
+  bool may_be_intended = false;
+};
+
+// The settings, libraries, NICs and GPUs that the runtime found and probed at startup.
+struct NodeResources {
+  // Also sets libfabric's environment defaults, and warns of each degradation on stderr.
+  static absl::StatusOr<NodeResources> Discover(const Environment& environment,
+                                                EnvInjector& injector, Log& log);
+
+  // Null unless some NIC can access GPU memory.
+  const fabric::Cuda* gpu_direct() const { return gdr_status.ok() ? cuda.get() : nullptr; }
+  double LatencyMicroseconds() const;
+  // Records the degradation, and warns of it on stderr.
+  void AddDegradation(Degradation degradation, Log& log);
+
+  Settings settings;
+  fabric::Library library;
+  fabric::HostTopology host;
+  fabric::NicList nic_list;
+  Platform platform;
+
+  // Null without a CUDA driver, or under WEFT_DISABLE_GDR.
+  std::unique_ptr<fabric::Cuda> cuda;
+  // Each status here is OK if its feature works, and otherwise says why it does not.
+  absl::Status gdr_status;
+  absl::Status dma_buf_status;
+  // Null unless atomics in GPU memory need GDRCopy, and it works.
+  std::unique_ptr<fabric::GdrCopy> gdrcopy;
+  absl::Status gpu_atomics_status;
+  // The host's GPUs that this process may use.
+  std::vector<std::string> visible_gpus;
+
+  // The groups point into `nic_list` and `host`. Each group that has a NIC is a device.
+  std::vector<fabric::RailGroup> groups;
+  std::vector<Degradation> degradations;
+};
+
+// Fails with a list of every WEFT_REQUIRE condition that is not met.
+absl::Status CheckRequirements(const NodeResources& resources);
+
+// Sets the defaults in the environment or, with WEFT_SET_ENV off, only prints them.
+absl::Status ApplyDefaults(EnvInjector& injector, EnvInjector::Consumer consumer,
+                           std::span<const EnvDefault> defaults, const Settings& settings);
+
+}  // namespace weft::init

@@ -1,0 +1,148 @@
+// weft doctor on synthetic machines, with simulated NICs and GPUs.
+
+#include <sys/resource.h>
+
+#include "cli/doctor/doctor.h"
+#include "tests/init/on_machine.h"
+
+namespace weft::test {
+namespace {
+
+using doctor::Finding;
+using doctor::Report;
+using doctor::SelectedNic;
+using testing::AllOf;
+using testing::Contains;
+using testing::ElementsAre;
+using testing::FieldsAre;
+using testing::HasSubstr;
+using testing::IsEmpty;
+using testing::StartsWith;
+
+void SetVisibleGpusOf(const Machine& machine) {
+  std::vector<std::string> addresses;
+  addresses.reserve(machine.gpus.size());
+  for (const PciDevice& gpu : machine.gpus) addresses.push_back(gpu.Address());
+  SetVisibleGpus(addresses);
+}
+
+// Leaves out any finding about the test machine's own limit on locked memory.
+std::vector<std::string> FindingTexts(Finding::Severity severity, const Report& report) {
+  std::vector<std::string> texts;
+  for (const Finding& finding : report.findings) {
+    EXPECT_TRUE(finding.severity == Finding::Severity::kAdvice || !finding.fix.empty());
+    if (finding.severity == severity && !finding.fix.starts_with("`ulimit")) {
+      texts.push_back(finding.text);
+    }
+  }
+  return texts;
+}
+
+auto Problems(const Report& report) { return FindingTexts(Finding::Severity::kProblem, report); }
+auto Advice(const Report& report) { return FindingTexts(Finding::Severity::kAdvice, report); }
+
+using Doctor = OnMachine;
+
+TEST_F(Doctor, SeesAHealthyP5AsThePluginDoes) {
+  On(P5(), {{"WEFT_REQUIRE", "provider=efa,rails=4,gdr"}, {"NCCL_BUFFSIZE", "4096"}}, [] {
+    SetVisibleGpusOf(P5());
+    const Report report = doctor::Diagnose({});
+    EXPECT_THAT(Problems(report), IsEmpty());
+    EXPECT_THAT(Advice(report), IsEmpty());
+    EXPECT_EQ(report.node.gpus, 8);
+    EXPECT_TRUE(report.node.gpu_direct);
+    EXPECT_THAT(report.node.settings,
+                Contains(FieldsAre("NCCL_BUFFSIZE", "4096", "NCCL_BUFFSIZE")));
+
+    std::vector<std::string> devices(8);
+    for (const SelectedNic& nic : report.node.nics) {
+      absl::StrAppend(&devices.at(nic.device), nic.rail == 0 ? "" : "+", nic.name);
+    }
+    TestRank rank;
+    for (int i = 0; const std::string& name : devices) {
+      nccl::Properties<Plugin::kMaxVersion> device{};
+      Must(rank.plugin().GetProperties(i++, &device));
+      EXPECT_EQ(device.name, name);
+    }
+    for (const char* name : {"NCCL_PROTO", "NCCL_P2P_NET_CHUNKSIZE", "FI_EFA_FORK_SAFE"}) {
+      EXPECT_THAT(report.node.settings, Contains(FieldsAre(name, Variable(name), "weft")));
+    }
+  });
+}
+
+TEST_F(Doctor, NamesANicWithoutADriver) {
+  On(P5WithoutOneNic(), {}, [] {
+    const Report report = doctor::Diagnose({});
+    EXPECT_FALSE(report.healthy);
+    EXPECT_THAT(Problems(report), ElementsAre(HasSubstr("one without a driver at 0000:61:00.0")));
+    EXPECT_THAT(report.node.rejected, Contains(FieldsAre("0000:61:00.0", "has no driver")));
+  });
+}
+
+TEST_F(Doctor, TreatsAContainersSubsetOfNicsAsHealthy) {
+  On(Container(), {{"WEFT_FORCE_NUM_RAILS", "3"}}, [] {
+    SetVisibleGpus({"0000:75:00.0"});
+    const Report report = doctor::Diagnose({});
+    EXPECT_THAT(Problems(report), IsEmpty());
+    EXPECT_EQ(report.node.nics.size(), 3);
+    EXPECT_THAT(report.node.rejected,
+                AllOf(Contains(FieldsAre("rdmap3", "is beyond WEFT_FORCE_NUM_RAILS=3")),
+                      Contains(FieldsAre("rdmap4", "is not offered by the provider efa"))));
+  });
+}
+
+TEST_F(Doctor, NamesANicThatCannotBeOpenedAndOneThatReachesNoGpu) {
+  On(Slingshot(), {}, [] {
+    SetVisibleGpusOf(Slingshot());
+    sim::Simulator().SetInjectedErrors(1, {.endpoints = true});
+    sim::Simulator().SetInjectedErrors(2, {.gpu_pointers = true, .dma_bufs = true});
+    const Report report = doctor::Diagnose({});
+    EXPECT_THAT(Problems(report),
+                ElementsAre(StartsWith("GPUDirect is off for the device of cxi2"),
+                            StartsWith("cxi1 is left out"), HasSubstr("not available")));
+    EXPECT_THAT(report.node.rejected, Contains(FieldsAre("cxi1", StartsWith("cannot be opened"))));
+  });
+}
+
+TEST_F(Doctor, ALackOfGpusIsAdviceButABrokenDriverIsAProblem) {
+  On(P4d(), {}, [] {
+    SetVisibleGpus({});
+    const Report without = doctor::Diagnose({});
+    EXPECT_THAT(Problems(without), IsEmpty());
+    EXPECT_THAT(Advice(without), ElementsAre(StartsWith("GPUDirect is off")));
+    cuda::Driver().Reset({.failing_call = "cuInit"});
+    EXPECT_THAT(Problems(doctor::Diagnose({})), ElementsAre(HasSubstr("CUDA_ERROR_UNKNOWN")));
+  });
+}
+
+TEST_F(Doctor, RefusesWhatThePluginWould) {
+  On(P4d(), {{"NCCL_PROTO", "LL128"}, {"WEFT_REQUIRE", "nics=5"}}, [] {
+    EXPECT_THAT(Problems(doctor::Diagnose({})),
+                ElementsAre("WEFT_REQUIRE asks for nics=5, but only 4 can be used",
+                            StartsWith("NCCL_PROTO=LL128 lets NCCL use")));
+  });
+}
+
+TEST_F(Doctor, ListsTheNicsOfANodeThatCannotStart) {
+  On(P4d(), {{"FI_PROVIDER", "^efa"}}, [] {
+    const Report report = doctor::Diagnose({});
+    EXPECT_THAT(Problems(report), ElementsAre(HasSubstr("FI_PROVIDER=^efa rules out efa")));
+    EXPECT_EQ(report.node.libfabric.version, "2.6");
+    EXPECT_THAT(report.node.rejected, Contains(FieldsAre("rdmap3", StartsWith("is unused"))));
+  });
+}
+
+TEST_F(Doctor, ChecksTheLimitOnLockedMemoryOnlyWhereNicsPinIt) {
+  for (const char* provider_model : {"efa", "tcp"}) {
+    On(BareMachine(provider_model), {}, [&] {
+      const rlimit low{.rlim_cur = 4096, .rlim_max = 4096};
+      ASSERT_EQ(setrlimit(RLIMIT_MEMLOCK, &low), 0);
+      const Report report = doctor::Diagnose({.strict = true});
+      EXPECT_EQ(report.node.lockable_bytes, 4096);
+      EXPECT_EQ(report.healthy, provider_model == std::string_view("tcp"));
+    });
+  }
+}
+
+}  // namespace
+}  // namespace weft::test
