@@ -20,11 +20,10 @@ absl::StatusOr<std::unique_ptr<Session>> Session::Open(mca_btl_base_module_t& mo
                                                        const Parameters& parameters,
                                                        EnvInjector& injector, Log& log) {
   WEFT_RETURN_IF_ERROR(CheckParameters(module, parameters));
-  Environment environment = EnvInjector::UserEnvironment();
   // Open MPI passes this component only host memory, so MPI_Init need not start CUDA.
-  environment["WEFT_DISABLE_GDR"] = "1";
   WEFT_ASSIGN_OR_RETURN(auto runtime,
-                        Runtime::CreateForOneSided(std::move(environment), injector, log));
+                        Runtime::CreateForOneSided(EnvInjector::UserEnvironment(), injector, log,
+                                                   {.host_memory_only = true}));
   log.SetAbortOnFailure(runtime->resources().settings.abort_on_error);
   auto session = absl::WrapUnique(new Session(std::move(runtime)));
   WEFT_RETURN_IF_ERROR(session->Start(module, parameters));

@@ -9,9 +9,8 @@
 
 #include "absl/memory/memory.h"
 #include "absl/strings/match.h"
+#include "nccl_api/env/nccl_environment.h"
 #include "nccl_api/library_alias.h"
-#include "runtime/init/degradations.h"
-#include "runtime/init/nccl_environment.h"
 
 namespace weft::nccl {
 namespace {
@@ -85,6 +84,7 @@ absl::Status PluginState::CloseContext(NetContext* context) {
   contexts_.erase(context);
   if (!contexts_.empty() || legacy_context_) return absl::OkStatus();
   if (runtime_ != nullptr) saved_vdevices_ = runtime_->devices().virtual_devices();
+  env_defaults_.reset();
   runtime_.reset();
   ReleaseIfUnused();
   return absl::OkStatus();
@@ -176,7 +176,7 @@ absl::StatusOr<NetContext> PluginState::InitComm(Logger logger) {
     log_.ReportFailure(ToUsageError(requirements));
     return NetContext{ToUsageError(requirements)};
   }
-  const std::optional<int> version = init::NcclVersionOf(reinterpret_cast<const void*>(logger));
+  const std::optional<int> version = NcclVersionOf(reinterpret_cast<const void*>(logger));
   if (version && ForgetsPluginName(*version)) {
     if (const absl::Status aliased = AliasAsDefaultPlugin(); !aliased.ok()) {
       log_.WarnOnce(
@@ -184,7 +184,7 @@ absl::StatusOr<NetContext> PluginState::InitComm(Logger logger) {
                        "has ended; set NCCL_NET_PLUGIN_REF_COUNT=1: ", aliased.message()));
     }
   }
-  if (const absl::Status applied = runtime_->env_defaults().Apply(env_injector_, log_, version);
+  if (const absl::Status applied = env_defaults_->Apply(env_injector_, log_, version);
       !applied.ok()) {
     return NetContext{ToUsageError(applied)};
   }
@@ -195,14 +195,17 @@ absl::StatusOr<NetContext> PluginState::InitComm(Logger logger) {
 absl::StatusOr<CommConfig> PluginState::WithAllowedProtocols(
     absl::StatusOr<CommConfig> config) const {
   if (!config.ok()) return config;
-  const absl::StatusOr<control::LlProtocols> allowed = runtime_->env_defaults().AllowedProtocols();
+  const absl::StatusOr<control::LlProtocols> allowed = env_defaults_->AllowedProtocols();
   if (!allowed.ok()) return ToUsageError(allowed.status());
   config->ll_protocols = *allowed;
   return config;
 }
 
 absl::Status PluginState::StartRuntime(const Environment& environment) {
-  WEFT_ASSIGN_OR_RETURN(runtime_, Runtime::Create(environment, env_injector_, log_));
+  WEFT_ASSIGN_OR_RETURN(std::shared_ptr<Runtime> created,
+                        Runtime::Create(environment, env_injector_, log_));
+  env_defaults_ = std::make_unique<NcclEnvDefaults>(created->resources());
+  runtime_ = std::move(created);
   device_numbers_.ApplyTo(*runtime_, /*may_add=*/saved_vdevices_.empty());
   runtime_->devices().SaveVirtualDevices(std::exchange(saved_vdevices_, {}));
   log_.SetAbortOnFailure(runtime_->resources().settings.abort_on_error);

@@ -9,6 +9,7 @@
 #include "absl/container/flat_hash_set.h"
 #include "absl/container/node_hash_set.h"
 #include "nccl_api/abi.h"
+#include "nccl_api/env/nccl_env_defaults.h"
 #include "nccl_api/gin/gin_devices.h"
 #include "nccl_api/gin/team_registry.h"
 #include "nccl_api/net/vdevice_builder.h"
@@ -89,6 +90,8 @@ class PluginState : NonMovable {
 
   Mutex mutex_;
   std::shared_ptr<Runtime> runtime_ ABSL_GUARDED_BY(mutex_);
+  // Null exactly when `runtime_` is, since it refers to the runtime's resources.
+  std::unique_ptr<NcclEnvDefaults> env_defaults_ ABSL_GUARDED_BY(mutex_);
   absl::flat_hash_set<std::unique_ptr<NetContext>> contexts_ ABSL_GUARDED_BY(mutex_);
   // Shared by all ranks under net ABI versions before 11.
   std::optional<NetContext> legacy_context_ ABSL_GUARDED_BY(mutex_);

@@ -31,14 +31,11 @@ absl::StatusOr<std::unique_ptr<Runtime>> Runtime::Create(const Environment& envi
   return runtime;
 }
 
-absl::StatusOr<std::unique_ptr<Runtime>> Runtime::CreateForOneSided(Environment environment,
-                                                                    EnvInjector& injector,
-                                                                    Log& log) {
-  environment["WEFT_PROTOCOL"] = "rdma";
-  // Checksums cover only two-sided messages, and would turn GPUDirect off.
-  environment.erase("WEFT_CHECKSUM");
+absl::StatusOr<std::unique_ptr<Runtime>> Runtime::CreateForOneSided(const Environment& environment,
+                                                                    EnvInjector& injector, Log& log,
+                                                                    init::OneSidedOptions options) {
   WEFT_ASSIGN_OR_RETURN(init::NodeResources resources,
-                        init::NodeResources::Discover(environment, injector, log));
+                        init::NodeResources::Discover(environment, injector, log, options));
   auto runtime = absl::WrapUnique(new Runtime(std::move(resources), log));
   log.Info(absl::StrCat("one-sided communication uses ", runtime->resources_.library.description(),
                         ", provider ", runtime->nic_list_.profile().provider, ", GPUDirect ",

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "protocols/base/worker.h"
-#include "runtime/init/nccl_env_defaults.h"
+#include "runtime/init/node_resources.h"
 #include "telemetry/metrics_exporter.h"
 
 namespace weft {
@@ -36,13 +36,12 @@ class Runtime : NonMovable {
   static absl::StatusOr<std::unique_ptr<Runtime>> Create(const Environment& environment,
                                                          EnvInjector& injector, Log& log);
   // Selects NICs that support RMA, whichever protocol the environment names for messages.
-  static absl::StatusOr<std::unique_ptr<Runtime>> CreateForOneSided(Environment environment,
-                                                                    EnvInjector& injector,
-                                                                    Log& log);
+  static absl::StatusOr<std::unique_ptr<Runtime>> CreateForOneSided(
+      const Environment& environment, EnvInjector& injector, Log& log,
+      init::OneSidedOptions options = {});
   ~Runtime();
 
   const init::NodeResources& resources() const { return resources_; }
-  const init::NcclEnvDefaults& env_defaults() const { return env_defaults_; }
   const ProtocolSpec& protocol() const { return protocol_; }
   DeviceTable& devices() { return devices_; }
   Log& log() { return log_; }
@@ -100,7 +99,6 @@ class Runtime : NonMovable {
   const init::NodeResources resources_;
   const Settings& settings_ = resources_.settings;
   const fabric::NicList& nic_list_ = resources_.nic_list;
-  const init::NcclEnvDefaults env_defaults_{resources_};
   const ProtocolSpec protocol_;
   DeviceTable devices_;
   Log& log_;

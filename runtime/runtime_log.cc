@@ -22,7 +22,7 @@ void Runtime::LogChoices() {
                          nic_list_.profile().provider, ", protocol ", protocol, ", rails ",
                          min_rails, min_rails == max_rails ? "" : absl::StrCat(" to ", max_rails),
                          ", GPUDirect ", DescribeGpuDirect(), ", safe for ",
-                         control::NcclProtoFor(env_defaults_.safe_protocols()), "; on ",
+                         control::NcclProtoFor(resources_.SafeLlProtocols()), "; on ",
                          absl::StrJoin(names, ", ")));
   if (settings_.rails > protocol_.max_rails) {
     log_.WarnToStderr(absl::StrCat("WEFT_RAILS=", settings_.rails, " has no effect, as ", protocol,

@@ -14,6 +14,7 @@
 #include "cli/doctor/settings_report.h"
 #include "cli/doctor/subprocess.h"
 #include "core/version.h"
+#include "nccl_api/env/nccl_env_defaults.h"
 #include "runtime/runtime.h"
 
 namespace weft::doctor {
@@ -60,9 +61,10 @@ void RecordRuntime(Runtime& runtime, CapturedLog& captured, NodeReport& report) 
   const init::NodeResources& resources = runtime.resources();
   AddProblemIfError(init::CheckRequirements(resources),
                     "repair what the node lacks, or ask for less in WEFT_REQUIRE", report);
-  AddProblemIfError(runtime.env_defaults().Apply(captured.env_injector(), captured.log()),
+  const nccl::NcclEnvDefaults env_defaults(resources);
+  AddProblemIfError(env_defaults.Apply(captured.env_injector(), captured.log()),
                     "mount /proc, or set WEFT_SET_ENV=0 and export the variables yourself", report);
-  const absl::StatusOr<control::LlProtocols> allowed = runtime.env_defaults().AllowedProtocols();
+  const absl::StatusOr<control::LlProtocols> allowed = env_defaults.AllowedProtocols();
   AddProblemIfError(allowed.status(), kFixForVariable, report);
   for (const init::Degradation& degradation : resources.degradations) {
     report.findings.push_back(
@@ -78,7 +80,7 @@ void RecordRuntime(Runtime& runtime, CapturedLog& captured, NodeReport& report) 
   report.provider = resources.nic_list.profile().provider;
   report.protocol = static_cast<uint8_t>(runtime.protocol().params.protocol);
   report.max_receives = runtime.protocol().params.max_receives;
-  report.ll_protocols = allowed.value_or(runtime.env_defaults().safe_protocols());
+  report.ll_protocols = allowed.value_or(resources.SafeLlProtocols());
   report.gpu_direct = resources.gdr_status.ok();
   report.gpu_direct_detail = runtime.DescribeGpuDirect();
   report.failover_detail = runtime.DescribeFailover();

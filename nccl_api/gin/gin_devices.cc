@@ -47,7 +47,7 @@ absl::Status CheckNoNativeGin(const init::NodeResources& resources) {
 }  // namespace
 
 absl::StatusOr<GinDevices> GinDevices::Create(const std::shared_ptr<Runtime>& net_runtime,
-                                              Environment environment, EnvInjector& injector,
+                                              const Environment& environment, EnvInjector& injector,
                                               Log& log, DeviceNumbers& numbers) {
   WEFT_ASSIGN_OR_RETURN(const Settings settings, ReadSettings(environment, log));
   if (settings.one_sided == false) return absl::CancelledError("WEFT_ONE_SIDED is off");
@@ -55,9 +55,8 @@ absl::StatusOr<GinDevices> GinDevices::Create(const std::shared_ptr<Runtime>& ne
   if (runtime != nullptr) WEFT_RETURN_IF_ERROR(CheckNoNativeGin(runtime->resources()));
   if (runtime == nullptr || !runtime->supports_one_sided()) {
     // One rail per device, to match the sendrecv devices of the net runtime.
-    if (runtime != nullptr) environment["WEFT_RAILS"] = "1";
-    WEFT_ASSIGN_OR_RETURN(runtime,
-                          Runtime::CreateForOneSided(std::move(environment), injector, log));
+    const init::OneSidedOptions options{.one_rail_per_device = net_runtime != nullptr};
+    WEFT_ASSIGN_OR_RETURN(runtime, Runtime::CreateForOneSided(environment, injector, log, options));
     WEFT_RETURN_IF_ERROR(CheckNoNativeGin(runtime->resources()));
     if (net_runtime == nullptr) numbers.ApplyTo(*runtime);
   }

@@ -15,8 +15,8 @@ class GinDevices {
   // `net_runtime` is null if NCCL does not use Weft as its network, and only then is `numbers`
   // used. An error is the reason to decline, and is marked for stderr if only software is missing.
   static absl::StatusOr<GinDevices> Create(const std::shared_ptr<Runtime>& net_runtime,
-                                           Environment environment, EnvInjector& injector, Log& log,
-                                           DeviceNumbers& numbers);
+                                           const Environment& environment, EnvInjector& injector,
+                                           Log& log, DeviceNumbers& numbers);
 
   const std::shared_ptr<Runtime>& runtime() const { return runtime_; }
   // True if the runtime is also the net plugin's.

@@ -7,7 +7,6 @@
 #include "fabric/ofi/env_checks.h"
 #include "fabric/ofi/provider_defaults.h"
 #include "fabric/topo/sysfs.h"
-#include "protocols/control/wire.h"
 #include "runtime/init/degradations.h"
 #include "runtime/init/probe_nics.h"
 
@@ -113,11 +112,21 @@ absl::Status PrepareLibfabric(const fabric::HostTopology& host, const Settings& 
                        fabric::ProviderDefaults(host, settings, user_env), settings);
 }
 
+void OverrideForOneSided(OneSidedOptions options, Settings& settings) {
+  settings.protocol = ProtocolChoice::kRdma;
+  // Checksums cover only two-sided messages, and would turn GPUDirect off.
+  settings.checksum = false;
+  if (options.one_rail_per_device) settings.rails = 1;
+  if (options.host_memory_only) settings.disable_gdr = true;
+}
+
 }  // namespace
 
 absl::StatusOr<NodeResources> NodeResources::Discover(const Environment& environment,
-                                                      EnvInjector& injector, Log& log) {
+                                                      EnvInjector& injector, Log& log,
+                                                      std::optional<OneSidedOptions> one_sided) {
   WEFT_ASSIGN_OR_RETURN(Settings settings, ReadSettings(environment, log));
+  if (one_sided) OverrideForOneSided(*one_sided, settings);
   fabric::HostTopology host = fabric::HostTopology::Scan();
   if (!settings.force_product_name.empty()) host.product = settings.force_product_name;
   WEFT_RETURN_IF_ERROR(PrepareLibfabric(host, settings, environment, injector, log));
@@ -143,6 +152,17 @@ double NodeResources::LatencyMicroseconds() const {
   if (settings.net_latency != 0) return settings.net_latency;
   return platform.latency_microseconds != 0 ? platform.latency_microseconds
                                             : nic_list.profile().latency_microseconds;
+}
+
+control::LlProtocols NodeResources::SafeLlProtocols() const {
+  fabric::WriteAtomicity weakest = fabric::WriteAtomicity::k128BytesInOrder;
+  for (const fabric::Nic& nic : nic_list.nics) {
+    if (nic.profile.atomicity_needs_gdr && !nic.caps.supports_gdr()) return 0;
+    weakest = std::min(weakest, nic.caps.write_atomicity);
+  }
+  if (weakest == fabric::WriteAtomicity::kNone) return 0;
+  if (weakest == fabric::WriteAtomicity::k8Bytes) return control::kLl;
+  return control::kLl | control::kLl128;
 }
 
 void NodeResources::AddDegradation(Degradation degradation, Log& log) {

@@ -1,13 +1,17 @@
 #pragma once
 
 #include <memory>
+#include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
+#include "core/env_injector.h"
 #include "fabric/gpu/cuda.h"
 #include "fabric/gpu/gdrcopy.h"
 #include "fabric/ofi/discovery.h"
 #include "fabric/topo/grouping.h"
+#include "protocols/control/wire.h"
 #include "runtime/init/platform.h"
 
 namespace weft::init {
@@ -20,15 +24,27 @@ struct Degradation {
   bool may_be_intended = false;
 };
 
+// Discovery for one-sided communication. It selects NICs that support RMA, whichever protocol the
+// settings name for messages.
+struct OneSidedOptions {
+  // Overrides WEFT_RAILS.
+  bool one_rail_per_device = false;
+  // Turns GPUDirect off, so that CUDA is not started.
+  bool host_memory_only = false;
+};
+
 // The settings, libraries, NICs and GPUs that the runtime found and probed at startup.
 struct NodeResources {
   // Also sets libfabric's environment defaults, and warns of each degradation on stderr.
   static absl::StatusOr<NodeResources> Discover(const Environment& environment,
-                                                EnvInjector& injector, Log& log);
+                                                EnvInjector& injector, Log& log,
+                                                std::optional<OneSidedOptions> one_sided = {});
 
   // Null unless some NIC can access GPU memory.
   const fabric::Cuda* gpu_direct() const { return gdr_status.ok() ? cuda.get() : nullptr; }
   double LatencyMicroseconds() const;
+  // Returns the LL protocols that are safe on every NIC, since any may be a rail or a standby.
+  control::LlProtocols SafeLlProtocols() const;
   // Records the degradation, and warns of it on stderr.
   void AddDegradation(Degradation degradation, Log& log);
 

@@ -7,7 +7,6 @@
 #include <string>
 
 #include "absl/strings/ascii.h"
-#include "absl/strings/str_cat.h"
 
 namespace weft::init {
 namespace {
@@ -43,21 +42,6 @@ constexpr auto kInstanceTypes = std::to_array<InstanceType>({
     {"g7e.*", 35, kLargeBuffers},
 });
 
-struct TraitVariable {
-  Trait trait;
-  const char* name;
-  const char* value;
-};
-
-constexpr auto kTraitVariables = std::to_array<TraitVariable>({
-    {kLargeBuffers, "NCCL_BUFFSIZE", "8388608"},
-    {kLargeBuffers, "NCCL_P2P_NET_CHUNKSIZE", "524288"},
-    {kNvls, "NCCL_NVLS_CHUNKSIZE", "524288"},
-    {kNvls, "NCCL_NVLSTREE_MAX_CHUNKSIZE", "524288"},
-    {kNvls, "NCCL_NET_FORCE_FLUSH", "0"},
-    {kOneDevicePerGpu, "NCCL_NETDEVS_POLICY", "max:1"},
-});
-
 }  // namespace
 
 Platform PlatformOf(std::string_view product) {
@@ -66,15 +50,16 @@ Platform PlatformOf(std::string_view product) {
     return fnmatch(candidate.pattern, name.c_str(), 0) == 0;
   });
   if (type == kInstanceTypes.end()) return {};
-  Platform platform{type->latency_microseconds, (type->traits & kHiddenSwitches) != 0,
-                    (type->traits & kNicsWithoutGpu) != 0, type->min_nic_mbps,
-                    (type->traits & kAtomic8ByteWrites) != 0};
-  for (const TraitVariable& variable : kTraitVariables) {
-    if ((type->traits & variable.trait) == 0) continue;
-    platform.nccl_defaults.push_back(
-        {variable.name, variable.value, absl::StrCat("it suits ", Printable(name))});
-  }
-  return platform;
+  const auto has = [type](Trait trait) { return (type->traits & trait) != 0; };
+  return {.name = name,
+          .latency_microseconds = type->latency_microseconds,
+          .hides_pci_switches = has(kHiddenSwitches),
+          .has_nics_without_gpu = has(kNicsWithoutGpu),
+          .min_nic_mbps = type->min_nic_mbps,
+          .has_atomic_8byte_writes = has(kAtomic8ByteWrites),
+          .needs_large_buffers = has(kLargeBuffers),
+          .has_nvls = has(kNvls),
+          .has_one_device_per_gpu = has(kOneDevicePerGpu)};
 }
 
 }  // namespace weft::init

@@ -1,15 +1,15 @@
 #pragma once
 
 #include <cstdint>
+#include <string>
 #include <string_view>
-#include <vector>
-
-#include "core/env_injector.h"
 
 namespace weft::init {
 
 // Facts about an instance type that sysfs does not show. The default value overrides nothing.
 struct Platform {
+  // The instance type, in lower case.
+  std::string name;
   // 0 selects the latency in the provider's profile.
   double latency_microseconds = 0;
   bool hides_pci_switches = false;
@@ -19,7 +19,12 @@ struct Platform {
   uint64_t min_nic_mbps = 0;
   // AWS supports LL over native RDMA writes here, although the NICs report no ordering.
   bool has_atomic_8byte_writes = false;
-  std::vector<EnvDefault> nccl_defaults;
+  // The network reaches its full bandwidth only with several MiB in flight per connection.
+  bool needs_large_buffers = false;
+  // The GPUs can reduce in their NVLink switches.
+  bool has_nvls = false;
+  // Each GPU should use a single device, even where several are equally near.
+  bool has_one_device_per_gpu = false;
 };
 
 // `product` is an AWS instance type, such as "p5.48xlarge".

@@ -3,7 +3,7 @@
 #include <dlfcn.h>
 
 #include "fabric/ofi/provider_defaults.h"
-#include "runtime/init/ll_safety.h"
+#include "nccl_api/env/ll_safety.h"
 #include "tests/init/on_machine.h"
 
 namespace weft::test {
@@ -157,7 +157,7 @@ TEST(ForkSafety, IsSetForCandidateProvidersThatNeedIt) {
 }
 
 TEST(NcclProto, IsReadAsNcclReadsIt) {
-  EXPECT_EQ(init::AllowedLlProtocols({}), kBoth);
+  EXPECT_EQ(nccl::AllowedLlProtocols({}), kBoth);
   for (const auto& [value, allowed] : std::vector<std::pair<const char*, int>>{
            {"", kBoth},
            {"simple", 0},
@@ -180,7 +180,7 @@ TEST(NcclProto, IsReadAsNcclReadsIt) {
            {"Simple;allreduce::LL128", kLl128},
            {"Simple;:allgather:LL:", kLl},
            {":Simple", 0}}) {
-    EXPECT_EQ(init::AllowedLlProtocols({{"NCCL_PROTO", value}}), allowed) << value;
+    EXPECT_EQ(nccl::AllowedLlProtocols({{"NCCL_PROTO", value}}), allowed) << value;
   }
 }
 
@@ -202,9 +202,9 @@ TEST(NcclProto, DoesNotKeepSendsFromLlOnceTheyHaveBuffersForIt) {
                                                  {{{kShare, "0"}, {kThreshold, "-1"}}, false}}) {
     SCOPED_TRACE(testing::PrintToString(variables));
     variables["NCCL_PROTO"] = "Simple";
-    EXPECT_EQ(init::AllowedLlProtocols(variables), uses_ll ? kLl : 0);
-    EXPECT_EQ(init::CheckLlSafety(0, variables).ok(), !uses_ll);
-    EXPECT_TRUE(init::CheckLlSafety(kLl, variables).ok());
+    EXPECT_EQ(nccl::AllowedLlProtocols(variables), uses_ll ? kLl : 0);
+    EXPECT_EQ(nccl::CheckLlSafety(0, variables).ok(), !uses_ll);
+    EXPECT_TRUE(nccl::CheckLlSafety(kLl, variables).ok());
   }
 }
 

@@ -2,8 +2,9 @@
 
 #include "absl/strings/str_join.h"
 #include "fabric/topo/sysfs.h"
+#include "nccl_api/env/nccl_env_defaults.h"
+#include "nccl_api/env/topo_xml.h"
 #include "runtime/init/platform.h"
-#include "runtime/init/topo_xml.h"
 #include "tests/init/on_machine.h"
 #include "tests/init/topologies.h"
 
@@ -46,7 +47,7 @@ struct ScannedHost {
   }
 
   std::string Xml(fabric::GroupingRules rules = {8}) const {
-    return init::BuildTopoXml(GroupByGpu(nics, host, rules), host, rules.switches_are_hidden);
+    return nccl::BuildTopoXml(GroupByGpu(nics, host, rules), host, rules.switches_are_hidden);
   }
 
   SysfsTree tree;
@@ -94,7 +95,7 @@ TEST(Grouping, P4dHasItsSwitchesPutBack) {
               ElementsAre("10 by 10 by 10", "20 by 20 by 20", "90 by 90 by 90", "a0 by a0 by a0"));
   EXPECT_EQ(scanned.Xml({1, true}), P4dXml());
   const std::array nics = {&scanned.nics[0], &scanned.nics[1], &scanned.nics[2], &scanned.nics[3]};
-  EXPECT_EQ(init::BuildTopoXml(fabric::GroupConsecutive(nics, 1), scanned.host, true), P4dXml());
+  EXPECT_EQ(nccl::BuildTopoXml(fabric::GroupConsecutive(nics, 1), scanned.host, true), P4dXml());
   EXPECT_THAT(scanned.Groups({1, false}), ElementsAre("10", "20", "90", "a0"));
 }
 
@@ -193,7 +194,7 @@ TEST(Platform, FollowsFromTheInstanceType) {
     EXPECT_EQ(platform.latency_microseconds, expected.latency);
     EXPECT_EQ(platform.hides_pci_switches, expected.hides_switches);
     EXPECT_EQ(platform.has_nics_without_gpu, expected.has_nics_without_gpu);
-    EXPECT_EQ(platform.nccl_defaults.size(), expected.defaults);
+    EXPECT_EQ(nccl::PlatformDefaults(platform).size(), expected.defaults);
   }
 }
 

@@ -6,7 +6,7 @@
 
 #include "core/environment.h"
 
-namespace weft::init {
+namespace weft::nccl {
 
 // Environment variables as NCCL sees them. From 2.28.7 on, NCCL reads them through its env plugin,
 // if one is loaded, which may hide or override the process's values.
@@ -22,4 +22,4 @@ struct NcclEnvironment {
 // if the containing object does not export ncclGetVersion.
 std::optional<int> NcclVersionOf(const void* function);
 
-}  // namespace weft::init
+}  // namespace weft::nccl

@@ -1,4 +1,4 @@
-#include "nccl_api/rma_calls.h"
+#include "nccl_api/gin/rma_calls.h"
 
 #include <bit>
 #include <cstring>

@@ -1,4 +1,4 @@
-#include "runtime/init/nccl_env_defaults.h"
+#include "nccl_api/env/nccl_env_defaults.h"
 
 #include <unistd.h>
 
@@ -6,11 +6,11 @@
 #include <iterator>
 
 #include "core/status.h"
-#include "runtime/init/ll_safety.h"
-#include "runtime/init/nccl_environment.h"
-#include "runtime/init/topo_xml.h"
+#include "nccl_api/env/ll_safety.h"
+#include "nccl_api/env/nccl_environment.h"
+#include "nccl_api/env/topo_xml.h"
 
-namespace weft::init {
+namespace weft::nccl {
 namespace {
 
 constexpr int kMinNcclForSharedComms = 22700;
@@ -25,9 +25,24 @@ std::string ExistingTopoFile(const Environment& environment) {
 
 }  // namespace
 
-NcclEnvDefaults::NcclEnvDefaults(const NodeResources& resources)
+std::vector<EnvDefault> PlatformDefaults(const init::Platform& platform) {
+  std::vector<EnvDefault> defaults;
+  const auto add_if = [&](bool applies, const char* name, const char* value) {
+    if (applies) defaults.push_back({name, value, "it suits " + Printable(platform.name)});
+  };
+  // The values are those that AWS ships in aws-ofi-nccl 1.21.1.
+  add_if(platform.needs_large_buffers, "NCCL_BUFFSIZE", "8388608");
+  add_if(platform.needs_large_buffers, "NCCL_P2P_NET_CHUNKSIZE", "524288");
+  add_if(platform.has_nvls, "NCCL_NVLS_CHUNKSIZE", "524288");
+  add_if(platform.has_nvls, "NCCL_NVLSTREE_MAX_CHUNKSIZE", "524288");
+  add_if(platform.has_nvls, "NCCL_NET_FORCE_FLUSH", "0");
+  add_if(platform.has_one_device_per_gpu, "NCCL_NETDEVS_POLICY", "max:1");
+  return defaults;
+}
+
+NcclEnvDefaults::NcclEnvDefaults(const init::NodeResources& resources)
     : resources_(resources),
-      safe_protocols_(SafeLlProtocols(resources.nic_list.nics)),
+      safe_protocols_(resources.SafeLlProtocols()),
       topo_xml_(
           BuildTopoXml(resources.groups, resources.host, resources.platform.hides_pci_switches)) {}
 
@@ -43,7 +58,7 @@ absl::Status NcclEnvDefaults::Apply(EnvInjector& injector, Log& log,
         "NCCL_PROTO makes NCCL use LL128 without checking the paths between its GPUs and NICs; "
         "with WEFT_ALLOW_UNSAFE_PROTO alone, NCCL uses it where those allow");
   }
-  std::ranges::copy(resources_.platform.nccl_defaults, std::back_inserter(defaults));
+  std::ranges::copy(PlatformDefaults(resources_.platform), std::back_inserter(defaults));
   if (resources_.gdr_status.ok() && resources_.nic_list.profile().gdr_via_host_bridge) {
     defaults.push_back({"NCCL_NET_GDR_LEVEL", "PHB",
                         "NCCL would not use GPUDirect where a NIC and its GPU share no switch"});
@@ -68,7 +83,7 @@ absl::Status NcclEnvDefaults::Apply(EnvInjector& injector, Log& log,
                                 "NIC, or far from its GPU"));
     }
   }
-  return ApplyDefaults(injector, EnvInjector::Consumer::kNccl, defaults, resources_.settings);
+  return init::ApplyDefaults(injector, EnvInjector::Consumer::kNccl, defaults, resources_.settings);
 }
 
 absl::StatusOr<control::LlProtocols> NcclEnvDefaults::AllowedProtocols() const {
@@ -82,4 +97,4 @@ absl::StatusOr<control::LlProtocols> NcclEnvDefaults::AllowedProtocols() const {
       safety);
 }
 
-}  // namespace weft::init
+}  // namespace weft::nccl

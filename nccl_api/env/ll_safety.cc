@@ -1,6 +1,5 @@
-#include "runtime/init/ll_safety.h"
+#include "nccl_api/env/ll_safety.h"
 
-#include <algorithm>
 #include <array>
 #include <cstdlib>
 #include <optional>
@@ -11,7 +10,7 @@
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 
-namespace weft::init {
+namespace weft::nccl {
 namespace {
 
 using control::kLl;
@@ -77,16 +76,6 @@ const char* NcclProtoDefault(LlProtocols safe) { return safe == kLl ? "^LL128" :
 
 }  // namespace
 
-LlProtocols SafeLlProtocols(std::span<const fabric::Nic> nics) {
-  fabric::WriteAtomicity weakest = fabric::WriteAtomicity::k128BytesInOrder;
-  for (const fabric::Nic& nic : nics) {
-    if (nic.profile.atomicity_needs_gdr && !nic.caps.supports_gdr()) return 0;
-    weakest = std::min(weakest, nic.caps.write_atomicity);
-  }
-  if (weakest == fabric::WriteAtomicity::kNone) return 0;
-  return weakest == fabric::WriteAtomicity::k8Bytes ? kLl : kLlAndLl128;
-}
-
 std::vector<EnvDefault> SafeProtoDefaults(LlProtocols safe, const Environment& environment) {
   if (safe == kLlAndLl128) return {};
   const char* reason = safe == kLl ? "the NICs do not promise to deliver each 128 bytes in order"
@@ -122,4 +111,4 @@ absl::Status CheckLlSafety(LlProtocols safe, const Environment& environment) {
   return absl::OkStatus();
 }
 
-}  // namespace weft::init
+}  // namespace weft::nccl

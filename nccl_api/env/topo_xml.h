@@ -5,7 +5,7 @@
 
 #include "fabric/topo/grouping.h"
 
-namespace weft::init {
+namespace weft::nccl {
 
 // Returns the XML for NCCL_TOPO_FILE, on one line, or "" if NCCL's own detection is enough.
 //
@@ -15,4 +15,4 @@ namespace weft::init {
 std::string BuildTopoXml(std::span<const fabric::RailGroup> groups,
                          const fabric::HostTopology& host, bool switches_are_hidden);
 
-}  // namespace weft::init
+}  // namespace weft::nccl

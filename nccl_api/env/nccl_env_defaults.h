@@ -1,16 +1,22 @@
 #pragma once
 
+#include <optional>
+#include <string>
+#include <vector>
+
 #include "protocols/control/wire.h"
 #include "runtime/init/node_resources.h"
 
-namespace weft::init {
+namespace weft::nccl {
+
+// Returns the defaults that tune NCCL for an instance type.
+std::vector<EnvDefault> PlatformDefaults(const init::Platform& platform);
 
 // Weft's defaults for NCCL's environment variables, which NCCL rereads for each communicator.
 class NcclEnvDefaults {
  public:
-  explicit NcclEnvDefaults(const NodeResources& resources);
-
-  control::LlProtocols safe_protocols() const { return safe_protocols_; }
+  // `resources` must outlive this object.
+  explicit NcclEnvDefaults(const init::NodeResources& resources);
 
   // Sets the defaults. Called at each communicator's init.
   absl::Status Apply(EnvInjector& injector, Log& log, std::optional<int> nccl_version = {}) const;
@@ -19,9 +25,9 @@ class NcclEnvDefaults {
   absl::StatusOr<control::LlProtocols> AllowedProtocols() const;
 
  private:
-  const NodeResources& resources_;
+  const init::NodeResources& resources_;
   const control::LlProtocols safe_protocols_;
   const std::string topo_xml_;
 };
 
-}  // namespace weft::init
+}  // namespace weft::nccl

@@ -1,4 +1,4 @@
-#include "runtime/init/topo_xml.h"
+#include "nccl_api/env/topo_xml.h"
 
 #include <algorithm>
 #include <cmath>
@@ -9,7 +9,7 @@
 #include "absl/strings/str_format.h"
 #include "fabric/topo/sysfs.h"
 
-namespace weft::init {
+namespace weft::nccl {
 namespace {
 
 using fabric::PciAddressIn;
@@ -231,4 +231,4 @@ std::string BuildTopoXml(std::span<const fabric::RailGroup> groups,
   return tree.Xml(host.cpu);
 }
 
-}  // namespace weft::init
+}  // namespace weft::nccl

@@ -1,8 +1,8 @@
 // The exported GIN and RMA vtables, which adapt each version's signatures to the shared calls.
 
 #include "nccl_api/convert.h"
+#include "nccl_api/gin/rma_calls.h"
 #include "nccl_api/overloaded.h"
-#include "nccl_api/rma_calls.h"
 
 namespace weft::nccl::rma {
 namespace {

@@ -1,4 +1,4 @@
-#include "runtime/init/nccl_environment.h"
+#include "nccl_api/env/nccl_environment.h"
 
 #include <dlfcn.h>
 
@@ -8,7 +8,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 
-namespace weft::init {
+namespace weft::nccl {
 namespace {
 
 // NCCL's ncclEnv_v1_t and ncclEnv_v2_t, which differ only in the arguments of `init`.
@@ -66,4 +66,4 @@ std::optional<int> NcclVersionOf(const void* function) {
   return version;
 }
 
-}  // namespace weft::init
+}  // namespace weft::nccl

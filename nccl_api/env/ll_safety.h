@@ -1,27 +1,21 @@
 #pragma once
 
 #include <array>
-#include <span>
-#include <string_view>
 #include <vector>
 
 #include "core/env_injector.h"
-#include "fabric/ofi/nic.h"
 #include "protocols/control/wire.h"
 
 // Under NCCL's LL and LL128 protocols a GPU reads data as soon as it sees the adjacent flag. No
 // plugin property turns them off, so where bytes can arrive out of order, only NCCL's environment
 // variables can prevent corruption.
 
-namespace weft::init {
+namespace weft::nccl {
 
 // The variables that decide whether NCCL uses LL or LL128.
 inline constexpr std::array kLlVariables = {"NCCL_PROTO", "NCCL_P2P_LL_THRESHOLD",
                                             "NCCL_ALLOC_P2P_NET_LL_BUFFERS",
                                             "NCCL_NET_SHARED_BUFFERS"};
-
-// Returns the LL protocols that are safe on every NIC, since any may be a rail or a standby.
-control::LlProtocols SafeLlProtocols(std::span<const fabric::Nic> nics);
 
 // Returns the defaults that restrict NCCL to the `safe` protocols.
 std::vector<EnvDefault> SafeProtoDefaults(control::LlProtocols safe,
@@ -33,4 +27,4 @@ control::LlProtocols AllowedLlProtocols(const Environment& environment);
 // Fails if `environment` allows a protocol that is not `safe`. The error says what to set.
 absl::Status CheckLlSafety(control::LlProtocols safe, const Environment& environment);
 
-}  // namespace weft::init
+}  // namespace weft::nccl
