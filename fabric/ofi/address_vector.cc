@@ -32,8 +32,7 @@ bool IsMissingShmEndpoint(const Address& address) {
          access(absl::StrCat("/dev/shm/", name).c_str(), F_OK) != 0;
 }
 
-// From libfabric 2.5, shm recognises an endpoint of the same process by name and skips part of the
-// setup, then crashes when that endpoint replies with more than 4 KiB. A leading slash avoids this.
+// With a leading slash, the name opens the same file in /dev/shm but does not compare equal.
 Address AliasShmName(Address address) {
   if (address.bytes.starts_with(absl::StrCat(kShmPrefix, getpid(), ":"))) {
     address.bytes.insert(kShmPrefix.size(), "/");
@@ -82,8 +81,7 @@ std::vector<fi_addr_t> AddressVector::FiAddrsNewestFirst() const {
 
 absl::StatusOr<fi_addr_t> AddressVector::Insert(fid_av& av, const Address& address) const {
   fi_addr_t fi_addr = FI_ADDR_NOTAVAIL;
-  const bool use_alias =
-      library_.version() >= FI_VERSION(2, 5) && address.bytes != local_address_.bytes;
+  const bool use_alias = nic_.profile.needs_name_alias && address.bytes != local_address_.bytes;
   const PaddedAddress padded(use_alias ? AliasShmName(address) : address);
   const int inserted = fi_av_insert(&av, padded.bytes.data(), 1, &fi_addr, 0, nullptr);
   if (inserted == 1) return fi_addr;

@@ -66,9 +66,7 @@ Closer::~Closer() {
   if (nic_.deferred_close) {
     nic_.deferred_close->Defer(std::make_shared<decltype(deferred_)>(std::move(deferred_)));
   }
-  const Instant deadline = latest_start_ + kCloseWaitTimeout;
-  const auto running = [this] { return !std::ranges::all_of(threads_, &ClosingThread::done); };
-  for (Backoff backoff; running() && Clock::now() < deadline;) backoff.Wait();
+  for (Backoff backoff; destructor_may_wait();) backoff.Wait();
 }
 
 bool Closer::TryClose(Endpoint& endpoint, Drain drain) {
@@ -105,12 +103,18 @@ void Closer::CloseAll(std::span<Endpoint* const> endpoints, Traffic traffic) {
   }
 }
 
-bool Closer::finished() const {
-  return method_ != kOnThread || std::ranges::all_of(threads_, &ClosingThread::done);
-}
+bool Closer::finished() const { return method_ != kOnThread || !HasRunningThread(); }
 
 void Closer::WaitUntilFinished() const {
   for (Backoff backoff; !finished();) backoff.Wait();
+}
+
+bool Closer::destructor_may_wait() const {
+  return HasRunningThread() && Clock::now() < latest_start_ + kCloseWaitTimeout;
+}
+
+bool Closer::HasRunningThread() const {
+  return !std::ranges::all_of(threads_, &ClosingThread::done);
 }
 
 // Writes that completed at the initiator must be seen before the close, and the progress thread may

@@ -10,7 +10,6 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "core/status.h"
-#include "core/units.h"
 #include "fabric/ofi/inherited_verbs.h"
 #include "fabric/ofi/objects.h"
 #include "fabric/topo/interfaces.h"
@@ -175,23 +174,16 @@ Nic MakeNic(fi_info& entry, const ProviderProfile& profile) {
 }
 
 absl::StatusOr<std::vector<Nic>> NicsOf(const ProviderCandidate& candidate, ProtocolChoice protocol,
-                                        uint32_t libfabric_version, const Settings& settings,
-                                        SkippedNics& skipped) {
-  if (const uint32_t min_version = candidate.profile.min_version; libfabric_version < min_version) {
-    return absl::NotFoundError(absl::StrCat("is not safe before libfabric ", FI_MAJOR(min_version),
-                                            ".", FI_MINOR(min_version)));
+                                        const Settings& settings, SkippedNics& skipped) {
+  if (!candidate.profile.unusable_reason.empty()) {
+    return absl::NotFoundError(candidate.profile.unusable_reason);
   }
-  if (candidate.profile.hardware == Hardware::kVerbs && HasInheritedVerbsDevice()) {
+  if (candidate.profile.unusable_after_fork && HasInheritedVerbsDevice()) {
     return absl::NotFoundError("cannot be used in a forked child of a process that has used it");
   }
   if (candidate.profile.explicit_only &&
       !IsNamed(FamilyOf(candidate.profile.provider), settings.fi_provider)) {
     return absl::NotFoundError("used only when FI_PROVIDER names it");
-  }
-  // Without it, each write with immediate data would wait for a posted receive.
-  if (candidate.profile.provider == "efa-direct" &&
-      ParseBool(settings.fi_efa_use_unsolicited_write_recv) == false) {
-    return absl::NotFoundError("needs FI_EFA_USE_UNSOLICITED_WRITE_RECV on");
   }
   WEFT_ASSIGN_OR_RETURN(const auto entries, OneEntryPerNic(candidate, settings, skipped));
   std::vector<Nic> nics;
@@ -262,7 +254,7 @@ absl::StatusOr<std::vector<Nic>> ChooseNics(fi_info* entries, ProtocolChoice pro
   SkippedNics providers;
   for (const ProviderCandidate& candidate : RankProviders(entries, libfabric_version, settings)) {
     SkippedNics skipped_so_far = providers;
-    auto nics = NicsOf(candidate, protocol, libfabric_version, settings, skipped_so_far);
+    auto nics = NicsOf(candidate, protocol, settings, skipped_so_far);
     if (nics.ok()) {
       if (skipped != nullptr) *skipped = std::move(skipped_so_far);
       return nics;

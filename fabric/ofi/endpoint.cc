@@ -89,9 +89,7 @@ absl::Status Endpoint::Reopen(const std::shared_ptr<DomainObjects>& domain,
 
 size_t Endpoint::InjectSize() const {
   const bool calls_cuda = nic_.has_hmem() && nic_.profile.inject_calls_cuda;
-  // efa before 2.3 sends a tiny inject inline, and after an RNR resends from the caller's buffer.
-  const bool rereads = nic_.profile.provider == "efa" && library_.version() < FI_VERSION(2, 3);
-  return calls_cuda || rereads ? 0 : nic_.info->tx_attr->inject_size;
+  return calls_cuda || nic_.profile.inject_rereads_source ? 0 : nic_.info->tx_attr->inject_size;
 }
 
 // On efa-direct, fi_info's max_msg_size is the limit for writes, not for sends.

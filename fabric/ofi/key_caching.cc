@@ -15,7 +15,7 @@ constexpr int kCxiSetProvKeyCache = kFirstCxiCommand + 7;
 // A cached cxi key has no range or access check, and an optimized key names a slot that the next MR
 // reuses. The equivalent environment variables would also affect an MPI library in this process.
 absl::Status DisableKeyCaching(const Library& library, const Nic& nic, fid_domain& domain) {
-  if (nic.profile.hardware != Hardware::kCxi) return absl::OkStatus();
+  if (!nic.profile.caches_keys) return absl::OkStatus();
   for (const int command : {kCxiSetProvKeyCache, kCxiSetOptimizedMrs}) {
     bool enabled = false;
     WEFT_RETURN_IF_ERROR(

@@ -6,6 +6,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
+#include "core/units.h"
 
 namespace weft::fabric {
 namespace {
@@ -63,6 +64,7 @@ constexpr ProviderProfile kCxi = {
     // Before 2.5, cxi maps nothing and reports success. NCCL passes multi-segment memory only to a
     // plugin that accepts dma-bufs.
     .no_dma_buf_reason = "cxi would map only the first segment of one",
+    .caches_keys = true,
     .close_method = kOnThread,
     .write_atomicity = WriteAtomicity::k8Bytes,
     // The NIC writes a matched message; an unexpected message is copied in one piece.
@@ -72,15 +74,11 @@ constexpr ProviderProfile kCxi = {
     .fork_safety = {.variables = {"CXI_FORK_SAFE", "CXI_FORK_SAFE_HP"}},
 };
 
-// Before 1.21, verbs resolves an unreachable peer within a post, for 2 s and under the endpoint's
-// lock; before 1.19 it also never replaces a queue pair that has failed.
-constexpr uint32_t kMinVerbsVersion = FI_VERSION(1, 21);
-
 constexpr ProviderProfile kVerbs = {
     .provider = "verbs;ofi_rxm",
     .hardware = Hardware::kVerbs,
     .priority = 3,
-    .min_version = kMinVerbsVersion,
+    .unusable_after_fork = true,
     .prefers_rdma = true,
     .max_unexpected_count = kUnlimited,
     .max_unexpected_size = 16384,
@@ -160,9 +158,51 @@ constexpr auto kProfiles = std::to_array<ProviderProfile>({
     ExplicitOnly({.provider = "net;ofi_rxm", .over_ip = true, .truncation_is_harmful = true}),
     ExplicitOnly({.provider = "sockets", .over_ip = true}),
     ExplicitOnly({.provider = "udp;ofi_rxd", .over_ip = true, .max_unexpected_size = 1024}),
-    ExplicitOnly({.provider = "verbs;ofi_rxd",
-                  .min_version = kMinVerbsVersion,
-                  .max_unexpected_size = 1024}),
+    ExplicitOnly({.provider = "verbs;ofi_rxd", .max_unexpected_size = 1024}),
+});
+
+// Changes a provider's profile in the libfabric releases from `since` up to, but not including,
+// `before`.
+struct ReleaseQuirk {
+  std::string_view provider;
+  uint32_t since = 0;
+  uint32_t before = UINT32_MAX;
+  void (*apply)(ProviderProfile&);
+};
+
+constexpr void RefuseOldVerbs(ProviderProfile& profile) {
+  profile.unusable_reason = "is not safe before libfabric 1.21";
+}
+
+constexpr auto kReleaseQuirks = std::to_array<ReleaseQuirk>({
+    {.provider = "efa",
+     .before = FI_VERSION(2, 2),
+     .apply = [](ProviderProfile& p) { p.closes_only_when_idle = true; }},
+    // efa sends a tiny inject inline, and after an RNR resends it from the caller's buffer.
+    {.provider = "efa",
+     .before = FI_VERSION(2, 3),
+     .apply = [](ProviderProfile& p) { p.inject_rereads_source = true; }},
+    // efa-direct crashes after a peer reuses a QP number, unless the newer address is removed
+    // first.
+    {.provider = "efa-direct",
+     .before = FI_VERSION(2, 6),
+     .apply = [](ProviderProfile& p) { p.keep_av_entries = true; }},
+    {.provider = "cxi",
+     .before = FI_VERSION(2, 2),
+     .apply = [](ProviderProfile& p) { p.max_unexpected_size = 4096; }},
+    // verbs resolves an unreachable peer within a post, for 2 s and under the endpoint's lock.
+    // Before 1.19 it also never replaces a queue pair that has failed.
+    {.provider = "verbs;ofi_rxm", .before = FI_VERSION(1, 21), .apply = RefuseOldVerbs},
+    {.provider = "verbs;ofi_rxd", .before = FI_VERSION(1, 21), .apply = RefuseOldVerbs},
+    // Posted receives and unexpected messages share 1024 entries, and shm stalls if they run out.
+    {.provider = "shm",
+     .before = FI_VERSION(1, 20),
+     .apply = [](ProviderProfile& p) { p.max_posted_receives = 640; }},
+    // shm recognises an endpoint of the same process by name and skips part of the setup, then
+    // crashes when that endpoint replies with more than 4 KiB.
+    {.provider = "shm",
+     .since = FI_VERSION(2, 5),
+     .apply = [](ProviderProfile& p) { p.needs_name_alias = true; }},
 });
 
 // If a sender dies partway through an unexpected message that tcp is saving, tcp frees an entry
@@ -186,13 +226,15 @@ ProviderProfile ProfileOf(std::string_view provider, uint32_t libfabric_version,
   const auto* known = std::ranges::find(kProfiles, provider, &ProviderProfile::provider);
   ProviderProfile profile = known == kProfiles.end() ? ProviderProfile() : *known;
   profile.provider = provider;
-  // efa-direct crashes after a peer reuses a QP number, unless the newer address is removed first.
-  if (provider == "efa-direct") profile.keep_av_entries = libfabric_version < FI_VERSION(2, 6);
-  profile.closes_only_when_idle = provider == "efa" && libfabric_version < FI_VERSION(2, 2);
+  for (const ReleaseQuirk& quirk : kReleaseQuirks) {
+    const bool in_range = libfabric_version >= quirk.since && libfabric_version < quirk.before;
+    if (quirk.provider == provider && in_range) quirk.apply(profile);
+  }
   if (provider == "tcp") profile.max_unexpected_count = TcpSavedLimit(settings);
-  if (provider == "cxi" && libfabric_version < FI_VERSION(2, 2)) profile.max_unexpected_size = 4096;
-  // Posted receives and unexpected messages share 1024 entries, and shm stalls if they run out.
-  if (provider == "shm" && libfabric_version < FI_VERSION(1, 20)) profile.max_posted_receives = 640;
+  // Without the feature, each write with immediate data would wait for a posted receive.
+  if (provider == "efa-direct" && ParseBool(settings.fi_efa_use_unsolicited_write_recv) == false) {
+    profile.unusable_reason = "needs FI_EFA_USE_UNSOLICITED_WRITE_RECV on";
+  }
   return profile;
 }
 

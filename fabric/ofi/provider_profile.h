@@ -26,6 +26,15 @@ enum class WriteAtomicity {
 
 // Provider limits and quirks that fi_info does not report. The defaults are the conservative values
 // used for an unknown provider.
+//
+// To add a quirk:
+//  1. Add a field here that names the behaviour, not the provider, and say what breaks without it.
+//  2. Set the field in provider_profile.cc: in the provider's profile if every libfabric release
+//     has the quirk, and otherwise in a row of kReleaseQuirks.
+//  3. Test the field, as `nic.profile.<field>`, where the workaround goes. Code outside
+//     provider_profile.cc never picks a workaround by a provider's name or release.
+// The one exception is a quirk that only an environment variable cures. It must be set before any
+// provider is known, so it goes in provider_defaults.cc, and a warning about it in env_checks.cc.
 struct ProviderProfile {
   // Whether writes can carry immediate data, and whether the target also learns their length.
   enum class Immediate {
@@ -71,8 +80,10 @@ struct ProviderProfile {
   int priority = 4;
   // Used only when FI_PROVIDER names the provider.
   bool explicit_only = false;
-  // The oldest libfabric in which the provider can be used safely.
-  uint32_t min_version = 0;
+  // Why the provider must be skipped, worded to follow its name. Empty if it may be used.
+  std::string_view unusable_reason;
+  // A forked child cannot use the provider if its parent has; see HasInheritedVerbsDevice.
+  bool unusable_after_fork = false;
   // The provider's domains are the host's IP interfaces.
   bool over_ip = false;
   // Whether rdma is the default protocol, provided that writes are not emulated.
@@ -104,6 +115,8 @@ struct ProviderProfile {
   bool native_atomics = false;
   // With FI_HMEM, the provider registers the source of each inject and queries CUDA about it.
   bool inject_calls_cuda = false;
+  // The provider may read the source of an inject again after the call has returned.
+  bool inject_rereads_source = false;
 
   // What the provider needs in order to turn FI_OPT_CUDA_API_PERMITTED off, for error messages.
   std::string_view cuda_free_requirement = "libfabric 1.18 and peer-to-peer access to the GPU";
@@ -115,6 +128,10 @@ struct ProviderProfile {
   std::string_view no_dma_buf_reason;
   // Provider-private flags added to every fi_mr_regattr call.
   uint64_t registration_flags = 0;
+  // A remote key outlives its MR and exceeds its range, unless DisableKeyCaching has run.
+  bool caches_keys = false;
+  // An endpoint of the same process must be inserted into an AV under an alias of its name.
+  bool needs_name_alias = false;
   // Without an event queue, the provider aborts the process when one of its internal packets fails.
   bool needs_event_queue = false;
   // Keep AV entries until the endpoint closes: a late packet from a removed peer can cause an

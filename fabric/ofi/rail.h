@@ -74,6 +74,9 @@ class Rail : NonMovable {
   // nothing may be posted, cancelled or polled. Several rails can be closing concurrently.
   void CloseEndpoints(Closer::Traffic traffic = Closer::Traffic::kEnded);
   void WaitUntilClosed() const { closer_.WaitUntilFinished(); }
+  // Even once closed(), the destructor waits briefly for a close that runs in the background. A
+  // thread that must not wait keeps the rail until this is false.
+  bool destructor_may_wait() const { return closer_.destructor_may_wait(); }
 
  private:
   Rail(const Library& library, const Nic& nic, const Settings& settings, Log& log);

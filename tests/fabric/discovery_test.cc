@@ -216,6 +216,14 @@ TEST(ProviderProfile, CxiSendsLessWithoutAReceiveBeforeRelease22) {
   EXPECT_EQ(fabric::ProfileOf("cxi", FI_VERSION(2, 2), {}).max_unexpected_size, 16384);
 }
 
+TEST(ProviderProfile, AReleaseQuirkHoldsOnlyForItsProviderAndReleases) {
+  EXPECT_TRUE(fabric::ProfileOf("efa", FI_VERSION(2, 2), {}).inject_rereads_source);
+  EXPECT_FALSE(fabric::ProfileOf("efa", FI_VERSION(2, 3), {}).inject_rereads_source);
+  EXPECT_FALSE(fabric::ProfileOf("efa-direct", FI_VERSION(2, 2), {}).inject_rereads_source);
+  EXPECT_FALSE(fabric::ProfileOf("shm", FI_VERSION(2, 4), {}).needs_name_alias);
+  EXPECT_TRUE(fabric::ProfileOf("shm", FI_VERSION(2, 5), {}).needs_name_alias);
+}
+
 TEST(ProviderProfile, TcpKeepsNoUnexpectedMessageUnlessItsVariableSaysSo) {
   EXPECT_EQ(fabric::ProfileOf("tcp", FI_VERSION(2, 6), {}).max_unexpected_count, 0);
   EXPECT_EQ(
