@@ -43,8 +43,6 @@ class Freelist {
 
     // What `register_block` returned for this entry's block; null without that callback.
     BlockRegistration* registration() const { return node_->registration; }
-    // For providers that address registered memory by offset.
-    size_t offset_in_block() const { return node_->offset_in_block; }
 
     // Convert ownership to and from a raw pointer, for example to store it in a MsgBuff slot.
     [[nodiscard]] void* IntoRaw() && { return std::exchange(node_, nullptr); }
@@ -79,11 +77,7 @@ class Freelist {
     // If true, the next Allocate succeeds without touching the shared stack.
     bool has_entry() const { return top_ != nullptr; }
 
-    // `handle` must not be empty. An entry from another pool is freed to that pool.
-    void Release(Handle handle) {
-      if (handle.node_->pool == &pool_) ReleaseOwn(std::move(handle));
-    }
-    // Like Release, for a handle known to be from this pool.
+    // `handle` must hold an entry of this pool.
     void ReleaseOwn(Handle handle) {
       Node& node = Destroy(*std::exchange(handle.node_, nullptr));
       node.next_cached = std::exchange(top_, &node);
@@ -112,8 +106,6 @@ class Freelist {
 
   absl::Status growth_failure() const { return pool_->growth_failure(); }
   size_t capacity() const { return pool_->capacity(); }
-  // Like the destructor, but reports entries still in use and deregistration errors.
-  absl::Status Close() { return pool_->Close(); }
 
  private:
   explicit Freelist(std::unique_ptr<RawFreelist> pool) : pool_(std::move(pool)) {}

@@ -26,21 +26,17 @@ struct RawOwnership<std::unique_ptr<T>> {
 
 // A sliding window that matches receive requests with unexpected messages by sequence number,
 // whichever comes first. It owns the in-progress payloads, which are of two types and may be null.
-// Each call is atomic and lock-free, and reports the number's state before the call. A rejected
-// call changes nothing and returns the caller's payload.
+// Each call is atomic and lock-free.
 template <typename First, typename Second>
 class MsgBuff {
  public:
-  using Payload = std::variant<First, Second>;
-  // A non-owning pointer to a payload, valid until its number is replaced or completed.
+  // A non-owning pointer to a payload, valid until its number is completed.
   using Borrowed =
       std::variant<decltype(std::declval<First>().get()), decltype(std::declval<Second>().get())>;
 
-  struct Outcome {
-    MessageState prior_state;
-    // The payload that the caller owns after the call: rejected, replaced or completed.
-    std::optional<Payload> returned;
-    // The in-progress payload, set by Retrieve and by an Insert that found one.
+  struct Retrieved {
+    MessageState state;
+    // Set if the number is in progress.
     std::optional<Borrowed> current;
   };
 
@@ -59,36 +55,15 @@ class MsgBuff {
     if (window_) window_->ForEachEntry(Drop);
   }
 
-  // Atomically stores the payload if the number is not started, or else retrieves the in-progress
-  // payload. So if two threads race with the receive and the message, exactly one sees the match.
-  [[nodiscard]] Outcome Insert(SequenceNumber number, Payload payload) {
-    const Entry incoming = ToEntry(std::move(payload));
-    const PriorState prior = window_->Insert(number, incoming);
-    if (prior.state == MessageState::kNotStarted) return {prior.state};
-    return {prior.state, FromEntry(incoming), Borrow(prior)};
-  }
-
-  // Replaces the payload of an in-progress number.
-  [[nodiscard]] Outcome Replace(SequenceNumber number, Payload payload) {
-    const Entry incoming = ToEntry(std::move(payload));
-    const PriorState prior = window_->Replace(number, incoming);
-    return {prior.state, FromEntry(IsInProgress(prior) ? prior.entry : incoming)};
-  }
-
-  [[nodiscard]] Outcome Retrieve(SequenceNumber number) {
+  [[nodiscard]] Retrieved Retrieve(SequenceNumber number) {
     const PriorState prior = window_->Inspect(number);
-    return {prior.state, std::nullopt, Borrow(prior)};
-  }
-
-  // Completes an in-progress number, and slides the window past the leading completed numbers.
-  [[nodiscard]] Outcome Complete(SequenceNumber number) {
-    const PriorState prior = window_->Complete(number);
     if (!IsInProgress(prior)) return {prior.state};
-    return {prior.state, FromEntry(prior.entry)};
+    return {prior.state, prior.entry.second_kind ? BorrowAs<1, Second>(prior.entry.pointer)
+                                                 : BorrowAs<0, First>(prior.entry.pointer)};
   }
 
-  // Cheaper forms of Insert and Complete, for a caller that knows each number's state and payload
-  // type. On a mismatch Put returns false, Take returns an empty owner, and the payload is freed.
+  // Stores the payload of a number that is not started. Otherwise frees the payload and returns
+  // false, so if the receive and the message race on two threads, exactly one of them fails.
   template <typename Owner>
   [[nodiscard, gnu::always_inline]] bool Put(SequenceNumber number, Owner payload) {
     const Entry incoming{RawOwnership<Owner>::Into(std::move(payload)), kIsSecond<Owner>};
@@ -96,6 +71,10 @@ class MsgBuff {
     Drop(incoming);
     return false;
   }
+
+  // Completes an in-progress number, and slides the window past the leading completed numbers.
+  // Returns an empty owner if the number is not in progress, or if its payload has the other type,
+  // in which case the payload is freed.
   template <typename Owner>
   [[nodiscard, gnu::always_inline]] Owner Take(SequenceNumber number) {
     const PriorState prior = window_->Complete(number);
@@ -120,21 +99,13 @@ class MsgBuff {
     return prior.state == MessageState::kInProgress;
   }
 
-  static Entry ToEntry(Payload payload) {
-    if (auto* first = std::get_if<0>(&payload)) {
-      return {RawOwnership<First>::Into(std::move(*first)), false};
-    }
-    return {RawOwnership<Second>::Into(std::move(*std::get_if<1>(&payload))), true};
-  }
-
-  static Payload FromEntry(Entry entry) {
+  [[gnu::cold]] static void Drop(Entry entry) {
     if (entry.second_kind) {
-      return Payload(std::in_place_index<1>, RawOwnership<Second>::From(entry.pointer));
+      RawOwnership<Second>::From(entry.pointer);
+    } else {
+      RawOwnership<First>::From(entry.pointer);
     }
-    return Payload(std::in_place_index<0>, RawOwnership<First>::From(entry.pointer));
   }
-
-  [[gnu::cold]] static void Drop(Entry entry) { FromEntry(entry); }
 
   template <size_t kKind, typename Owner>
   static Borrowed BorrowAs(void* raw) {
@@ -142,12 +113,6 @@ class MsgBuff {
     const Borrowed borrowed(std::in_place_index<kKind>, owner.get());
     RawOwnership<Owner>::Into(std::move(owner));
     return borrowed;
-  }
-
-  static std::optional<Borrowed> Borrow(const PriorState& prior) {
-    if (!IsInProgress(prior)) return std::nullopt;
-    return prior.entry.second_kind ? BorrowAs<1, Second>(prior.entry.pointer)
-                                   : BorrowAs<0, First>(prior.entry.pointer);
   }
 
   std::unique_ptr<SequenceWindow> window_;

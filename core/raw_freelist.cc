@@ -49,8 +49,10 @@ RawFreelist::RawFreelist(size_t entry_size, size_t stride, PoolOptions options)
     : entry_size_(entry_size), stride_(stride), options_(std::move(options)) {}
 
 RawFreelist::~RawFreelist() {
-  Close().IgnoreError();
-  Check(capacity() == 0, "every entry is back before its pool is destroyed");
+  Check(CountFree() == capacity_, "every entry is back before its pool is destroyed");
+  for (; !blocks_.empty(); blocks_.pop_back()) {
+    if (blocks_.back().registration) blocks_.back().registration->Deregister().IgnoreError();
+  }
 }
 
 RawFreelist::Node* RawFreelist::Pop() {
@@ -77,21 +79,6 @@ absl::Status RawFreelist::growth_failure() const {
 size_t RawFreelist::capacity() const {
   LockGuard guard(growth_mutex_);
   return capacity_;
-}
-
-absl::Status RawFreelist::Close() {
-  LockGuard guard(growth_mutex_);
-  if (const size_t in_use = capacity_ - CountFree(); in_use != 0) {
-    return absl::FailedPreconditionError(
-        absl::StrCat(in_use, " of the pool's entries are still in use"));
-  }
-  top_.store(kNoNode, std::memory_order_relaxed);
-  capacity_ = 0;
-  absl::Status status;
-  for (; !blocks_.empty(); blocks_.pop_back()) {
-    if (blocks_.back().registration) status.Update(blocks_.back().registration->Deregister());
-  }
-  return status;
 }
 
 RawFreelist::Node& RawFreelist::NodeAt(uint32_t index) {
@@ -145,8 +132,7 @@ absl::Status RawFreelist::Grow(size_t count) {
   for (size_t i = 0; i < count; ++i) {
     const auto index = static_cast<uint32_t>(first + i);
     Node& node = NodeAt(index);
-    node.offset_in_block = i * stride_;
-    node.entry = pages.bytes().data() + node.offset_in_block;
+    node.entry = pages.bytes().data() + i * stride_;
     node.pool = this;
     node.index = index;
     node.next_index.store(index + 1, std::memory_order_relaxed);

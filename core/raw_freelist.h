@@ -57,13 +57,12 @@ class RawFreelist : NonMovable {
     std::atomic<uint32_t> next_index;
     uint32_t index;
     BlockRegistration* registration;
-    size_t offset_in_block;
   };
 
   static absl::StatusOr<std::unique_ptr<RawFreelist>> Create(size_t entry_size,
                                                              PoolOptions options);
 
-  // Calls Close, and aborts if an entry is still in use.
+  // Deregisters and frees the blocks, newest first. Aborts if an entry is still in use.
   ~RawFreelist();
 
   // Returns null if no entry is free and the pool cannot grow.
@@ -73,10 +72,6 @@ class RawFreelist : NonMovable {
   // The error from the last attempt of Pop to grow the pool.
   absl::Status growth_failure() const;
   size_t capacity() const;
-
-  // Deregisters and frees the blocks, newest first, and returns the first error. Fails without
-  // effect while entries are in use. No other thread may be using the pool.
-  absl::Status Close();
 
   static void Poison([[maybe_unused]] const Node& node) {
     ASAN_POISON_MEMORY_REGION(node.entry, node.pool->stride_);

@@ -64,10 +64,7 @@ class SequenceWindow : NonMovable {
   [[gnu::always_inline]] PriorState Insert(SequenceNumber number, Entry entry) {
     return Transition(number, MessageState::kNotStarted, Encode(entry));
   }
-  // Replace and Complete act only on a number that is in progress.
-  PriorState Replace(SequenceNumber number, Entry entry) {
-    return Transition(number, MessageState::kInProgress, Encode(entry));
-  }
+  // Acts only on a number that is in progress.
   [[gnu::always_inline]] PriorState Complete(SequenceNumber number) {
     const PriorState prior = Transition(number, MessageState::kInProgress, kOneLap);
     if (prior.state == MessageState::kInProgress) AdvanceTail();

@@ -65,6 +65,7 @@ struct OwnerWithRemoteReturn {
   using Pool = SharedStack::Pool;
   struct User : Freelist<Entry>::Cache {
     explicit User(Pool& pool) : Cache(pool.list) {}
+    void Release(Freelist<Entry>::Handle handle) { ReleaseOwn(std::move(handle)); }
   };
 };
 

@@ -47,10 +47,15 @@ class LockedWindow {
 class LockFreeWindow {
  public:
   MessageState Insert(uint16_t number) {
-    return buffer_.Insert(SequenceNumber{number}, std::unique_ptr<int>()).prior_state;
+    while (!buffer_.Put(SequenceNumber{number}, std::unique_ptr<int>())) {
+      // The window may have slid over the number since the Put.
+      const MessageState state = buffer_.Retrieve(SequenceNumber{number}).state;
+      if (state != MessageState::kNotStarted) return state;
+    }
+    return MessageState::kNotStarted;
   }
   void Complete(uint16_t number) {
-    benchmark::DoNotOptimize(buffer_.Complete(SequenceNumber{number}).prior_state);
+    benchmark::DoNotOptimize(buffer_.Take<std::unique_ptr<int>>(SequenceNumber{number}).get());
   }
 
  private:

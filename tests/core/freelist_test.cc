@@ -110,7 +110,7 @@ TEST(Freelist, ConstructsAndDestroysItsEntries) {
   EXPECT_EQ(**handle, 7);
   handle = list.Allocate(value);
   EXPECT_EQ(value.use_count(), 2);
-  Freelist<std::shared_ptr<int>>::Cache(list).Release(std::move(handle));
+  Freelist<std::shared_ptr<int>>::Cache(list).ReleaseOwn(std::move(handle));
   EXPECT_EQ(value.use_count(), 1);
 }
 
@@ -125,24 +125,6 @@ TEST(Freelist, KeepsItsLinksOutOfTheEntries) {
   }
   for (const auto& handle : AllocateUpTo(list, 9)) EXPECT_EQ(entries.erase(handle.get()), 1);
   EXPECT_TRUE(entries.empty());
-}
-
-TEST(Freelist, ReturnsAForeignEntryToItsOwnPool) {
-  auto ours = Must(Freelist<Byte>::Create({.initial = 1}));
-  auto theirs = Must(Freelist<Byte>::Create({.initial = 1}));
-  Freelist<Byte>::Cache cache(ours);
-  const auto held = cache.Allocate();
-  cache.Release(theirs.Allocate());
-  EXPECT_FALSE(cache.Allocate());
-  EXPECT_TRUE(theirs.Allocate());
-}
-
-TEST(Freelist, RefusesToCloseWithEntriesOut) {
-  auto list = Must(Freelist<Byte>::Create({.initial = 4}));
-  auto held = AllocateUpTo(list, 3);
-  EXPECT_THAT(ErrorOf(list.Close()), HasSubstr("3 of the pool's entries are still in use"));
-  held.clear();
-  EXPECT_TRUE(list.Close().ok());
 }
 
 TEST(FreelistDeathTest, StopsTheProcessIfDestroyedWithAnEntryOut) {
@@ -161,7 +143,7 @@ TEST(FreelistDeathTest, PoisonsWhatIsNotAllocated) {
   const auto live = list.Allocate('x');
   auto cached = list.Allocate();
   volatile char* in_cache = cached.get();
-  cache.Release(std::move(cached));
+  cache.ReleaseOwn(std::move(cached));
   volatile char* in_stack = list.Allocate().get();
   volatile char* neighbour = live.get();
   EXPECT_DEATH(*in_cache = 1, "use-after-poison");
@@ -194,10 +176,12 @@ class RegisteredFreelist : public testing::Test {
     return Freelist<Kilobyte>::Create(std::move(options));
   }
 
+  static void Destroy(Freelist<Kilobyte>&& list) { const auto destroyed = std::move(list); }
+
   static const Block& BlockOf(const Freelist<Kilobyte>::Handle& handle) {
     const auto& block = static_cast<const Block&>(*handle.registration());
-    EXPECT_EQ(handle->data(), &block.bytes[handle.offset_in_block()]);
-    EXPECT_LE(handle.offset_in_block() + sizeof(Kilobyte), block.bytes.size());
+    EXPECT_GE(AddressOf(handle.get()), AddressOf(block.bytes.data()));
+    EXPECT_LE(AddressOf(handle.get() + 1), AddressOf(block.bytes.data()) + block.bytes.size());
     return block;
   }
 
@@ -207,7 +191,7 @@ class RegisteredFreelist : public testing::Test {
   std::vector<int> deregistered;
 };
 
-TEST_F(RegisteredFreelist, GivesEachEntryItsBlockAndOffsetAlsoAfterReuse) {
+TEST_F(RegisteredFreelist, GivesEachEntryItsBlockAlsoAfterReuse) {
   {
     auto list = Must(Create({.initial = 32, .step = 0, .maximum = 32}));
     EXPECT_EQ(registered, 1);
@@ -230,7 +214,7 @@ TEST_F(RegisteredFreelist, RegistersWholePagesPerBlockAndDeregistersNewestFirst)
     EXPECT_EQ(BlockOf(handle).bytes.size() % MappedPages::PageSize(), 0);
   }
   EXPECT_THAT(blocks, ElementsAre(1, 1, 2, 2, 3));
-  EXPECT_TRUE(list.Close().ok());
+  Destroy(std::move(list));
   EXPECT_THAT(deregistered, ElementsAre(3, 2, 1));
 }
 
@@ -247,15 +231,15 @@ TEST_F(RegisteredFreelist, AFailedRegistrationLeavesNoTraceOfItsBlock) {
   EXPECT_EQ(list.capacity(), 1);
   registration = absl::OkStatus();
   EXPECT_EQ(AllocateUpTo(list, 2).size(), 2);
-  EXPECT_TRUE(list.Close().ok());
+  Destroy(std::move(list));
   EXPECT_THAT(deregistered, ElementsAre(2, 1));
 }
 
-TEST_F(RegisteredFreelist, ReportsAFailedDeregistrationAndGoesOn) {
+TEST_F(RegisteredFreelist, GoesOnAfterAFailedDeregistration) {
   auto list = Must(Create({.initial = 1, .step = 1}));
   AllocateUpTo(list, 2);
   deregistration = absl::UnknownError("busy");
-  EXPECT_EQ(list.Close(), deregistration);
+  Destroy(std::move(list));
   EXPECT_THAT(deregistered, ElementsAre(2, 1));
 }
 
@@ -284,7 +268,7 @@ void CompareWithModel(uint32_t seed) {
       auto victim = held.extract(std::next(held.begin(), static_cast<int>(random() % held.size())));
       ASSERT_EQ(*victim.mapped(), victim.key());
       (through_cache ? cached : shared).push_back(victim.mapped().get());
-      if (through_cache) cache.Release(std::move(victim.mapped()));
+      if (through_cache) cache.ReleaseOwn(std::move(victim.mapped()));
       continue;
     }
     const uint64_t stamp = uint64_t{seed} << 32 | static_cast<uint64_t>(step);
@@ -321,7 +305,7 @@ TEST(Freelist, NeverGivesOneEntryToTwoThreads) {
       auto& [handle, stamp] = held[random() % held.size()];
       ASSERT_TRUE(!handle || *handle == stamp);
       if (const auto way = random() % 8; handle && way < 2) {
-        cache.Release(std::move(handle));
+        cache.ReleaseOwn(std::move(handle));
       } else if (way == 2) {
         const std::lock_guard guard(exchange_mutex);
         std::swap(handle, exchange);
@@ -335,7 +319,9 @@ TEST(Freelist, NeverGivesOneEntryToTwoThreads) {
     for (uint32_t i = 0; i < threads.size(); ++i) threads[i] = std::jthread(work, i);
   }
   exchange = {};
-  EXPECT_TRUE(list.Close().ok());
+  const size_t capacity = list.capacity();
+  const auto all = AllocateUpTo(list, capacity);
+  EXPECT_EQ(list.capacity(), capacity) << "an entry was lost";
 }
 
 }  // namespace

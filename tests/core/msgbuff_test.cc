@@ -19,14 +19,8 @@ using Buffer = MsgBuff<Receive, Arrival>;
 
 SequenceNumber Number(int64_t number) { return static_cast<SequenceNumber>(number); }
 
-// Positive values make one kind of payload, and negative ones the other. 0 stands for none.
-Buffer::Payload PayloadOf(int value) {
-  if (value > 0) return std::make_unique<int>(value);
-  return std::make_unique<unsigned>(static_cast<unsigned>(-value));
-}
-
-template <typename Variant>
-int ValueOf(const std::optional<Variant>& payload) {
+// A positive value stands for a Receive, a negative one for an Arrival, and 0 for no payload.
+int ValueOf(const std::optional<Buffer::Borrowed>& payload) {
   if (!payload) return 0;
   return payload->index() == 0 ? *std::get<0>(*payload) : -static_cast<int>(*std::get<1>(*payload));
 }
@@ -35,15 +29,26 @@ class Window {
  public:
   explicit Window(size_t size) : buffer(Must(Buffer::Create(size))) {}
 
-  MessageState Insert(int64_t number, int value = 1) {
-    return buffer.Insert(Number(number), PayloadOf(value)).prior_state;
+  bool Put(int64_t number, int value = 1) {
+    return value > 0 ? buffer.Put(Number(number), std::make_unique<int>(value))
+                     : buffer.Put(Number(number),
+                                  std::make_unique<unsigned>(static_cast<unsigned>(-value)));
   }
-  MessageState Complete(int64_t number) { return buffer.Complete(Number(number)).prior_state; }
-  MessageState State(int64_t number) { return buffer.Retrieve(Number(number)).prior_state; }
-  void InsertAndComplete(int64_t from, int64_t to) {
+  // Takes the type of payload that `sign` stands for.
+  int Take(int64_t number, int sign = 1) {
+    if (sign > 0) {
+      const auto receive = buffer.Take<Receive>(Number(number));
+      return receive ? *receive : 0;
+    }
+    const auto arrival = buffer.Take<Arrival>(Number(number));
+    return arrival ? -static_cast<int>(*arrival) : 0;
+  }
+  int Value(int64_t number) { return ValueOf(buffer.Retrieve(Number(number)).current); }
+  MessageState State(int64_t number) { return buffer.Retrieve(Number(number)).state; }
+  void PutAndTake(int64_t from, int64_t to) {
     for (int64_t number = from; number < to; ++number) {
-      ASSERT_EQ(Insert(number), kNotStarted);
-      ASSERT_EQ(Complete(number), kInProgress);
+      ASSERT_TRUE(Put(number));
+      ASSERT_EQ(Take(number), 1);
     }
   }
 
@@ -52,31 +57,29 @@ class Window {
 
 TEST(MsgBuff, SlidesOnlyOverConsecutiveCompletions) {
   Window window(4);
-  EXPECT_EQ(window.Insert(4), kUnavailable);
-  EXPECT_EQ(window.Insert(2), kNotStarted);
+  EXPECT_FALSE(window.Put(4));
+  EXPECT_TRUE(window.Put(2));
   EXPECT_EQ(window.State(0), kNotStarted);
   EXPECT_EQ(window.State(1), kNotStarted);
-  EXPECT_EQ(window.Insert(2), kInProgress);
-  EXPECT_EQ(window.Complete(2), kInProgress);
+  EXPECT_EQ(window.State(2), kInProgress);
+  EXPECT_EQ(window.Take(2), 1);
   EXPECT_EQ(window.State(2), kCompleted);
   EXPECT_EQ(window.State(4), kUnavailable);
-  window.InsertAndComplete(0, 1);
+  window.PutAndTake(0, 1);
   EXPECT_EQ(window.State(4), kNotStarted);
   EXPECT_EQ(window.State(5), kUnavailable);
-  window.InsertAndComplete(1, 2);
+  window.PutAndTake(1, 2);
   EXPECT_EQ(window.State(6), kNotStarted);
   EXPECT_EQ(window.State(7), kUnavailable);
-  EXPECT_EQ(window.Insert(2), kCompleted);
+  EXPECT_FALSE(window.Put(2));
+  EXPECT_EQ(window.State(2), kCompleted);
 }
 
-TEST(MsgBuff, InsertIntoAnOccupiedSlotReturnsBothPayloads) {
+TEST(MsgBuff, APutIntoAnOccupiedSlotLeavesItsPayload) {
   Window window(4);
-  const auto stored = window.buffer.Insert(Number(1), PayloadOf(-5));
-  EXPECT_FALSE(stored.returned || stored.current);
-  const auto matched = window.buffer.Insert(Number(1), PayloadOf(6));
-  EXPECT_EQ(matched.prior_state, kInProgress);
-  EXPECT_EQ(ValueOf(matched.current), -5);
-  EXPECT_EQ(ValueOf(matched.returned), 6);
+  EXPECT_TRUE(window.Put(1, -5));
+  EXPECT_FALSE(window.Put(1, 6));
+  EXPECT_EQ(window.Value(1), -5);
 }
 
 TEST(MsgBuff, PutAndTakeMoveOneKindOfPayloadAndSayWhenTheyAreWrong) {
@@ -91,26 +94,15 @@ TEST(MsgBuff, PutAndTakeMoveOneKindOfPayloadAndSayWhenTheyAreWrong) {
   EXPECT_EQ(window.State(1), kCompleted);
 }
 
-TEST(MsgBuff, ReplaceSwapsPayloadAndKind) {
+TEST(MsgBuff, ARejectedTakeChangesNothing) {
   Window window(4);
-  window.Insert(0, 5);
-  EXPECT_EQ(ValueOf(window.buffer.Replace(Number(0), PayloadOf(-6)).returned), 5);
-  EXPECT_EQ(ValueOf(window.buffer.Retrieve(Number(0)).current), -6);
-  EXPECT_EQ(ValueOf(window.buffer.Complete(Number(0)).returned), -6);
-}
-
-TEST(MsgBuff, EveryRejectedCallReturnsTheTrueState) {
-  Window window(4);
-  window.InsertAndComplete(0, 10);
+  window.PutAndTake(0, 10);
   for (const auto& [number, state] : std::map<int, MessageState>{{5, kUnavailable},
                                                                  {6, kCompleted},
                                                                  {9, kCompleted},
                                                                  {13, kNotStarted},
                                                                  {14, kUnavailable}}) {
-    const auto replaced = window.buffer.Replace(Number(number), PayloadOf(3));
-    EXPECT_EQ(replaced.prior_state, state) << number;
-    EXPECT_EQ(ValueOf(replaced.returned), 3);
-    EXPECT_EQ(window.Complete(number), state) << number;
+    EXPECT_EQ(window.Take(number), 0) << number;
     EXPECT_EQ(window.State(number), state) << number;
   }
 }
@@ -131,17 +123,19 @@ TEST(MsgBuff, AcceptsOnlyPowersOfTwoBelowHalfTheSequenceSpace) {
 
 TEST(MsgBuff, KeepsNumbersApartAcrossTheWrap) {
   Window window(4);
-  window.InsertAndComplete(0, 65535);
-  window.Insert(65535, 1);
-  window.Insert(0, 2);
-  EXPECT_EQ(ValueOf(window.buffer.Complete(Number(65535)).returned), 1);
-  EXPECT_EQ(ValueOf(window.buffer.Retrieve(Number(0)).current), 2);
+  window.PutAndTake(0, 65535);
+  EXPECT_TRUE(window.Put(65535, 1));
+  EXPECT_TRUE(window.Put(0, 2));
+  EXPECT_EQ(window.Take(65535), 1);
+  EXPECT_EQ(window.Value(0), 2);
 }
 
 TEST(MsgBuff, ANullPayloadIsLegal) {
   Window window(1);
-  EXPECT_EQ(window.buffer.Insert(Number(0), Arrival()).prior_state, kNotStarted);
-  EXPECT_EQ(std::get<Arrival>(Must(window.buffer.Complete(Number(0)).returned)), nullptr);
+  EXPECT_TRUE(window.buffer.Put(Number(0), Arrival()));
+  EXPECT_EQ(window.State(0), kInProgress);
+  EXPECT_EQ(window.buffer.Take<Arrival>(Number(0)), nullptr);
+  EXPECT_EQ(window.State(0), kCompleted);
 }
 
 TEST(MsgBuff, OwnsPoolEntriesUntilItIsDestroyed) {
@@ -149,7 +143,7 @@ TEST(MsgBuff, OwnsPoolEntriesUntilItIsDestroyed) {
   auto list = Must(Freelist<int>::Create({.initial = 1}));
   {
     auto buffer = Must(Pooled::Create(8));
-    EXPECT_EQ(buffer.Insert(Number(7), list.Allocate(42)).prior_state, kNotStarted);
+    EXPECT_TRUE(buffer.Put(Number(7), list.Allocate(42)));
     EXPECT_EQ(ValueOf(buffer.Retrieve(Number(7)).current), 42);
     EXPECT_FALSE(list.Allocate());
   }
@@ -180,30 +174,21 @@ void CompareWindowWithModel(uint32_t seed) {
   // Close to the wrap, so that most runs cross it.
   Model model{.size = int64_t{1} << (seed % 7), .tail = seed % 2 == 0 ? 65500 : 0};
   Window window(static_cast<size_t>(model.size));
-  window.InsertAndComplete(0, model.tail);
+  window.PutAndTake(0, model.tail);
   for (int step = 1; step <= 20000; ++step) {
     const int64_t reach = random() % 4 == 0 ? model.size + 2 : 1;
     const int64_t number = model.tail + std::uniform_int_distribution(-reach, reach)(random);
     const MessageState state = model.State(number);
     const int offered = random() % 2 == 0 ? step : -step;
     const int resident = state == kInProgress ? model.payloads[number] : 0;
-    const auto agrees = [&](const Buffer::Outcome& outcome, int returned, int borrowed) {
-      return outcome.prior_state == state && ValueOf(outcome.returned) == returned &&
-             ValueOf(outcome.current) == borrowed;
-    };
-    if (const auto choice = random() % 6; choice < 2) {
-      ASSERT_TRUE(agrees(window.buffer.Insert(Number(number), PayloadOf(offered)),
-                         state == kNotStarted ? 0 : offered, resident));
+    ASSERT_EQ(window.State(number), state);
+    ASSERT_EQ(window.Value(number), resident);
+    if (random() % 2 == 0) {
+      ASSERT_EQ(window.Put(number, offered), state == kNotStarted);
       if (state == kNotStarted) model.payloads[number] = offered;
-    } else if (choice < 4) {
-      ASSERT_TRUE(agrees(window.buffer.Complete(Number(number)), resident, 0));
-      if (state == kInProgress) model.Complete(number);
-    } else if (choice == 4) {
-      ASSERT_TRUE(agrees(window.buffer.Replace(Number(number), PayloadOf(offered)),
-                         state == kInProgress ? resident : offered, 0));
-      if (state == kInProgress) model.payloads[number] = offered;
     } else {
-      ASSERT_TRUE(agrees(window.buffer.Retrieve(Number(number)), 0, resident));
+      ASSERT_EQ(window.Take(number, offered), (offered > 0) == (resident > 0) ? resident : 0);
+      if (state == kInProgress) model.Complete(number);
     }
   }
 }
@@ -221,14 +206,11 @@ TEST(MsgBuff, OfTwoThreadsInsertingOneNumberExactlyOneSeesTheMatch) {
   // Two threads insert receives and two insert arrivals. Each takes every other sequence number.
   const auto insert_all = [&](int sign, int first) {
     for (int number = first; number < kMessages; number += 2) {
-      const auto insert = [&] {
-        return window.buffer.Insert(Number(number), PayloadOf(sign * (number + 1)));
-      };
-      auto outcome = insert();
-      for (; outcome.prior_state == kUnavailable; outcome = insert()) std::this_thread::yield();
-      if (outcome.prior_state == kNotStarted) continue;
-      ASSERT_EQ(ValueOf(outcome.current), -sign * (number + 1));
-      ASSERT_EQ(ValueOf(window.buffer.Complete(Number(number)).returned), -sign * (number + 1));
+      // A number that has entered the window stays there until both of its halves have been put.
+      while (window.State(number) == kUnavailable) std::this_thread::yield();
+      if (window.Put(number, sign * (number + 1))) continue;
+      ASSERT_EQ(window.Value(number), -sign * (number + 1));
+      ASSERT_EQ(window.Take(number, -sign), -sign * (number + 1));
       ++matches;
     }
   };
