@@ -36,13 +36,12 @@ void Log::WarnOnce(std::string_view text, Location location) {
 
 void Log::WarnToStderr(std::string_view text, Location location) {
   WriteToSink(Severity::kWarning, text, location);
-  if (IsFirstOccurrence(text)) WriteToStderr(text);
+  WriteToStderrOnce(text);
 }
 
 void Log::WarnToStderrOnce(std::string_view text, Location location) {
-  if (!IsFirstOccurrence(text)) return;
-  WriteToSink(Severity::kWarning, text, location);
-  WriteToStderr(text);
+  if (IsFirstOccurrence(text)) WriteToSink(Severity::kWarning, text, location);
+  WriteToStderrOnce(text);
 }
 
 void Log::ReportFailure(const absl::Status& status, Location location) {
@@ -65,9 +64,17 @@ bool Log::WriteToSink(Severity severity, std::string_view text, Location locatio
   return true;
 }
 
+void Log::WriteToStderrOnce(std::string_view text) {
+  {
+    LockGuard guard(mutex_);
+    if (std::exchange(seen_[std::string(text)], true)) return;
+  }
+  WriteToStderr(text);
+}
+
 bool Log::IsFirstOccurrence(std::string_view topic) {
   LockGuard guard(mutex_);
-  return seen_.emplace(topic).second;
+  return seen_.try_emplace(std::string(topic), false).second;
 }
 
 std::string Printable(std::string_view text) {

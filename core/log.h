@@ -6,7 +6,7 @@
 #include <string>
 #include <string_view>
 
-#include "absl/container/flat_hash_set.h"
+#include "absl/container/flat_hash_map.h"
 #include "absl/status/status.h"
 #include "core/lock.h"
 
@@ -40,11 +40,13 @@ class Log : NonMovable {
 
  private:
   bool WriteToSink(Severity severity, std::string_view text, Location location);
+  void WriteToStderrOnce(std::string_view text);
 
   std::atomic<bool> abort_on_failure_ = false;
   Mutex mutex_;
   Sink sink_ ABSL_GUARDED_BY(mutex_);
-  absl::flat_hash_set<std::string> seen_ ABSL_GUARDED_BY(mutex_);
+  // Each topic or text so far, and whether it has been printed to stderr.
+  absl::flat_hash_map<std::string, bool> seen_ ABSL_GUARDED_BY(mutex_);
 };
 
 // Replaces control characters and non-ASCII bytes with '?', for quoting untrusted text.

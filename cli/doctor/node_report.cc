@@ -97,8 +97,10 @@ void RecordInitFailure(const absl::Status& failure, const Environment& environme
   if (!settings_are_good) {
     settings = ReadSettings(ReadProcessEnvironment("WEFT_LIBFABRIC"), log);
   }
+  const absl::Status problem = Annotate("Weft cannot start", failure);
+  if (!settings.ok()) return AddProblemIfError(problem, kFixForVariable, report);
   report.libfabric = Describe(fabric::Library::Open(settings->libfabric));
-  AddProblemIfError(Annotate("Weft cannot start", failure),
+  AddProblemIfError(problem,
                     !settings_are_good ? kFixForVariable
                     : report.libfabric.path.empty()
                         ? "name libfabric 1.17 or newer in WEFT_LIBFABRIC"

@@ -18,8 +18,11 @@ TcpConnectProbe::TcpConnectProbe(const Address& address) {
 
 bool TcpConnectProbe::IsRefused() {
   if (error_ == EINPROGRESS) {
-    socklen_t size = sizeof(error_);
-    getsockopt(socket_.get(), SOL_SOCKET, SO_ERROR, &error_, &size);
+    // SO_ERROR is 0 both after a success and while the connect is still in progress.
+    int error = 0;
+    socklen_t size = sizeof(error);
+    getsockopt(socket_.get(), SOL_SOCKET, SO_ERROR, &error, &size);
+    if (error != 0) error_ = error;
   }
   return error_ == ECONNREFUSED;
 }

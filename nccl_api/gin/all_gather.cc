@@ -81,6 +81,12 @@ void AllGather::OnMessage(std::span<const std::byte> message) {
         absl::FailedPreconditionError("the ranks were not all given the same handles"));
     return;
   }
+  if (header->kind == Kind::kNone || header->kind > Kind::kAbort ||
+      header->op > CollectiveOp::kRegister) {
+    fatal_error_.Update(absl::FailedPreconditionError(
+        absl::StrCat("rank ", header->rank, " has sent a malformed message")));
+    return;
+  }
   if (header->kind == Kind::kPing) return;
   RankSlot& slot = ranks_[header->rank];
   const std::string_view bytes(reinterpret_cast<const char*>(message.data()), message.size());

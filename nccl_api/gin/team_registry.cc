@@ -1,5 +1,6 @@
 #include "nccl_api/gin/team_registry.h"
 
+#include <algorithm>
 #include <utility>
 #include <vector>
 
@@ -12,9 +13,9 @@ absl::Status UnknownHandleError(const char* what) {
 }
 
 template <typename Entries, typename T>
-T* Insert(Entries& entries, std::unique_ptr<T> object, const TeamRegistry::InitContext* context) {
+T* Insert(Entries& entries, std::unique_ptr<T> object, uint64_t context_id) {
   T* address = object.get();
-  entries[address] = {std::move(object), context};
+  entries[address] = {std::move(object), context_id};
   return address;
 }
 
@@ -28,10 +29,10 @@ absl::Status Extract(Entries& entries, const T* address, const char* what,
 }
 
 template <typename Entries, typename T>
-void ExtractAllOwnedBy(const TeamRegistry::InitContext* context, Entries& entries,
+void ExtractAllOwnedBy(uint64_t context_id, Entries& entries,
                        std::vector<std::unique_ptr<T>>& out) {
   absl::erase_if(entries, [&](auto& pair) {
-    if (pair.second.context != context) return false;
+    if (pair.second.context_id != context_id) return false;
     out.push_back(std::move(pair.second.object));
     return true;
   });
@@ -41,7 +42,7 @@ void ExtractAllOwnedBy(const TeamRegistry::InitContext* context, Entries& entrie
 
 TeamRegistry::InitContext* TeamRegistry::AddContext(int traffic_class) {
   LockGuard guard(mutex_);
-  return Insert(contexts_, std::make_unique<InitContext>(traffic_class), nullptr);
+  return Insert(contexts_, std::make_unique<InitContext>(traffic_class, ++last_context_id_), 0);
 }
 
 absl::Status TeamRegistry::RemoveContext(const InitContext* context) {
@@ -49,8 +50,8 @@ absl::Status TeamRegistry::RemoveContext(const InitContext* context) {
   std::vector<std::unique_ptr<Team>> teams;
   LockGuard guard(mutex_);
   if (!contexts_.contains(context)) return UnknownHandleError("context");
-  ExtractAllOwnedBy(context, listeners_, listeners);
-  ExtractAllOwnedBy(context, teams_, teams);
+  ExtractAllOwnedBy(context->id, listeners_, listeners);
+  ExtractAllOwnedBy(context->id, teams_, teams);
   contexts_.erase(context);
   return absl::OkStatus();
 }
@@ -63,16 +64,17 @@ bool TeamRegistry::empty() {
 absl::StatusOr<TeamRegistry::ListenComm*> TeamRegistry::Listen(
     const InitContext* context, const std::shared_ptr<Runtime>& runtime, int device,
     onesided::WorkerAddress& address) {
-  int traffic_class = -1;
+  InitContext owner{.traffic_class = -1, .id = 0};
   if (context != nullptr) {
     LockGuard guard(mutex_);
     if (!contexts_.contains(context)) return UnknownHandleError("context");
-    traffic_class = context->traffic_class;
+    owner = *context;
   }
-  WEFT_ASSIGN_OR_RETURN(auto team, Team::Open(runtime, device, traffic_class));
+  WEFT_ASSIGN_OR_RETURN(auto team, Team::Open(runtime, device, owner.traffic_class));
   address = team->address();
   LockGuard guard(mutex_);
-  return Insert(listeners_, std::make_unique<ListenComm>(std::move(team)), context);
+  WEFT_RETURN_IF_ERROR(CheckStillOpen(owner.id));
+  return Insert(listeners_, std::make_unique<ListenComm>(std::move(team)), owner.id);
 }
 
 absl::Status TeamRegistry::Close(const ListenComm* listener) {
@@ -85,19 +87,20 @@ absl::StatusOr<Team*> TeamRegistry::Connect(
     const ListenComm* listener,
     const absl::StatusOr<std::vector<onesided::WorkerAddress>>& addresses, int rank) {
   std::unique_ptr<Team> team;
-  const InitContext* context = nullptr;
+  uint64_t context_id = 0;
   {
     LockGuard guard(mutex_);
     const auto found = listeners_.find(listener);
     if (found == listeners_.end()) return UnknownHandleError("listener");
     team = std::move(found->second.object->team);
-    context = found->second.context;
+    context_id = found->second.context_id;
   }
   if (team == nullptr) return absl::FailedPreconditionError("a listener serves only one connect");
   WEFT_RETURN_IF_ERROR(addresses.status());
   WEFT_RETURN_IF_ERROR(team->Connect(*addresses, rank));
   LockGuard guard(mutex_);
-  return Insert(teams_, std::move(team), context);
+  WEFT_RETURN_IF_ERROR(CheckStillOpen(context_id));
+  return Insert(teams_, std::move(team), context_id);
 }
 
 absl::Status TeamRegistry::Close(const Team* team) {
@@ -109,6 +112,12 @@ absl::Status TeamRegistry::Close(const Team* team) {
 bool TeamRegistry::Contains(const Team* team) {
   LockGuard guard(mutex_);
   return teams_.contains(team);
+}
+
+absl::Status TeamRegistry::CheckStillOpen(uint64_t context_id) const {
+  const auto matches = [context_id](const auto& pair) { return pair.first->id == context_id; };
+  if (context_id == 0 || std::ranges::any_of(contexts_, matches)) return absl::OkStatus();
+  return UnknownHandleError("context");
 }
 
 }  // namespace weft::gin

@@ -14,6 +14,8 @@ class TeamRegistry : NonMovable {
   // What a one-sided init returns to a communicator rank. Removing it closes whatever it left open.
   struct InitContext {
     int traffic_class;
+    // Never reused, unlike the address. 0 stands for no context.
+    uint64_t id;
   };
   // Holds a team that has not connected yet.
   struct ListenComm {
@@ -41,13 +43,17 @@ class TeamRegistry : NonMovable {
   template <typename T>
   struct Entry {
     std::unique_ptr<T> object;
-    const InitContext* context = nullptr;
+    uint64_t context_id = 0;
   };
   template <typename T>
   using Entries = absl::flat_hash_map<const T*, Entry<T>>;
 
+  // Listen and Connect block without the lock, and their context may be removed meanwhile.
+  absl::Status CheckStillOpen(uint64_t context_id) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+
   // Closing may wait for peers, so objects are destroyed after this lock is released.
   Mutex mutex_;
+  uint64_t last_context_id_ ABSL_GUARDED_BY(mutex_) = 0;
   Entries<InitContext> contexts_ ABSL_GUARDED_BY(mutex_);
   Entries<ListenComm> listeners_ ABSL_GUARDED_BY(mutex_);
   Entries<Team> teams_ ABSL_GUARDED_BY(mutex_);

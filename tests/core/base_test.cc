@@ -66,6 +66,20 @@ TEST(Log, AStderrWarningReachesTheSinkEachTimeAndStderrOnce) {
   EXPECT_EQ(logged, 3);
 }
 
+TEST(Log, ATextThatWasOnlyLoggedStillReachesStderr) {
+  Log log;
+  std::vector<std::string> logged;
+  log.SetSink(
+      [&logged](Severity, const std::string& text, Log::Location) { logged.push_back(text); });
+  testing::internal::CaptureStderr();
+  log.WarnOnce("a");
+  for (int i = 0; i < 2; ++i) log.WarnToStderrOnce("a");
+  EXPECT_TRUE(log.IsFirstOccurrence("b"));
+  log.WarnToStderr("b");
+  EXPECT_EQ(testing::internal::GetCapturedStderr(), "Weft: a\nWeft: b\n");
+  EXPECT_THAT(logged, testing::ElementsAre("a", "b"));
+}
+
 TEST(Log, OutsideTextCanNeitherForgeALineNorSteerATerminal) {
   Log log;
   std::vector<std::string> logged;
