@@ -5,8 +5,8 @@
 #include <cstdint>
 #include <type_traits>
 
-// NCCL's net plugin ABI, versions 6 to 12. Members have NCCL's own names, and the assertions check
-// the layout against NCCL's on 64-bit Linux.
+// NCCL's net plugin ABI, versions 6 to 12. Members have NCCL's own names, and
+// tests/nccl/layout_test.cc compares each one with the debug info of NCCL's releases.
 
 namespace weft::nccl {
 
@@ -164,23 +164,15 @@ static_assert(HasSizes<6>(136, 48) && HasSizes<7>(152, 56) && HasSizes<8>(152, 6
 static_assert(HasSizes<9>(160, 104) && HasSizes<10>(160, 104));
 static_assert(HasSizes<11>(176, 112) && HasSizes<12>(176, 128));
 
-static_assert(offsetof(NetVtable<12>, init) == 8 && offsetof(NetVtable<12>, isend) == 80);
-static_assert(offsetof(NetVtable<12>, test) == 104 && offsetof(NetVtable<12>, closeListen) == 128);
-static_assert(offsetof(NetVtable<12>, makeVDevice) == 152 &&
-              offsetof(NetVtable<12>, finalize) == 160);
-
-static_assert(offsetof(Properties<6>, speed) == 28);
-static_assert(offsetof(Properties<6>, maxRecvs) == 44);
-static_assert(offsetof(Properties<7>, netDeviceType) == 48);
-static_assert(offsetof(Properties<8>, regIsGlobal) == 28);
-static_assert(offsetof(Properties<8>, speed) == 32);
-static_assert(offsetof(Properties<8>, netDeviceVersion) == 56);
-static_assert(offsetof(Properties<9>, vProps) == 64 && offsetof(Properties<9>, maxP2pBytes) == 88);
-static_assert(offsetof(Properties<11>, maxMultiRequestSize) == 104);
-static_assert(offsetof(Properties<12>, guid) == 16 && offsetof(Properties<12>, forceFlush) == 32);
-static_assert(offsetof(Properties<12>, latency) == 44);
-static_assert(offsetof(Properties<12>, maxRecvs) == 52);
-static_assert(offsetof(Properties<12>, maxP2pBytes) == 104);
-static_assert(offsetof(Properties<12>, railId) == 124 && offsetof(Properties<12>, planeId) == 126);
+// What an env plugin exports as ncclEnvPlugin_v<kVersion>. Weft only calls getEnv.
+template <int kVersion>
+struct EnvVtable {
+  const char* name;
+  Since<kVersion, 2, Result (*)(uint8_t major, uint8_t minor, uint8_t patch, const char*, Logger),
+        Result (*)(uint8_t major, uint8_t minor, uint8_t patch, const char*)>
+      init;
+  Result (*finalize)();
+  const char* (*getEnv)(const char* variable);
+};
 
 }  // namespace weft::nccl

@@ -117,14 +117,8 @@ struct RmaVtable {
   Result (*finalize)(void* context);
 };
 
-static_assert(sizeof(GinConfig13) == 20 && offsetof(GinConfig13, nContexts) == 8);
-static_assert(sizeof(RmaConfig14) == 12 && offsetof(RmaConfig14, trafficClass) == 4);
+static_assert(sizeof(GinConfig13) == 20 && sizeof(RmaConfig14) == 12);
 static_assert(sizeof(RmaVtable<11>) == 152 && sizeof(RmaVtable<12>) == 152);
 static_assert(sizeof(RmaVtable<13>) == 168 && sizeof(RmaVtable<14>) == 168);
-static_assert(offsetof(RmaVtable<11>, connect) == 40 && offsetof(RmaVtable<11>, iput) == 104);
-static_assert(offsetof(RmaVtable<11>, test) == 120 && offsetof(RmaVtable<12>, finalize) == 144);
-static_assert(offsetof(RmaVtable<13>, deregMrSym) == 72 && offsetof(RmaVtable<13>, iget) == 120);
-static_assert(offsetof(RmaVtable<14>, closeListen) == 96 && offsetof(RmaVtable<14>, test) == 136);
-static_assert(offsetof(RmaVtable<14>, queryLastError) == 152);
 
 }  // namespace weft::nccl

@@ -7,18 +7,13 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "nccl_api/abi.h"
 
 namespace weft::nccl {
 namespace {
 
-// NCCL's ncclEnv_v1_t and ncclEnv_v2_t, which differ only in the arguments of `init`.
-struct EnvPluginVtable {
-  const char* name;
-  void* init;
-  void* finalize;
-  const char* (*getEnv)(const char* variable);
-};
-
+// Version 2 differs only in the arguments of `init`.
+using EnvPluginVtable = EnvVtable<1>;
 using LibraryHandle = std::unique_ptr<void, int (*)(void*)>;
 
 // Looks under the library names that NCCL tries for NCCL_ENV_PLUGIN=`choice`. Returns null unless

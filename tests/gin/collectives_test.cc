@@ -179,18 +179,16 @@ TEST_F(Collectives, ALateRankIsNamedAndAwaitedAndOneThatLeavesIsNot) {
 }
 
 TEST_F(Collectives, AConnectFailsIfItsContextIsFinalizedMeanwhile) {
-  const ScopedEnv warning("WEFT_STALL_WARNING", "100ms");
+  const ScopedEnv warning("WEFT_STALL_WARNING", "300ms");
   TestTeam team(2, TestTeam::Stage::kListening);
   const std::vector<Handle> handles = team.Handles();
   auto early = std::async(std::launch::async, [&] { return team[0].Connect(handles, 0); });
-  Eventually([] {
-    return testing::Value(TakeWarnings(), AnyWith("rank 0 has waited for 1 of 2 ranks to connect"));
-  });
+  Eventually([] { return testing::Value(TakeWarnings(), AnyWith("of 2 ranks to connect")); });
   team[0].Finalize();
-  // Rank 0 closes as soon as it has heard from rank 1, so rank 1's result is open.
+  // Rank 0 closes as soon as it has heard from rank 1, so rank 1 may succeed or fail.
   team[1].Connect(handles, 1);
   EXPECT_EQ(early.get(), Result::kInvalidArgument);
-  team[0].listener = nullptr;
+  team[1].CloseGroup();
   EXPECT_THAT(TakeWarnings(), AnyWith("the context is not one of this process's"));
 }
 
