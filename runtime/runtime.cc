@@ -4,6 +4,7 @@
 #include <exception>
 #include <utility>
 
+#include "absl/container/flat_hash_set.h"
 #include "absl/memory/memory.h"
 #include "protocols/rdma/rdma.h"
 #include "protocols/sendrecv/sendrecv.h"

@@ -161,12 +161,11 @@ constexpr auto kProfiles = std::to_array<ProviderProfile>({
     ExplicitOnly({.provider = "verbs;ofi_rxd", .max_unexpected_size = 1024}),
 });
 
-// Changes a provider's profile in the libfabric releases from `since` up to, but not including,
-// `before`.
+// Changes a provider's profile in the libfabric releases [since, before).
 struct ReleaseQuirk {
   std::string_view provider;
-  uint32_t since = 0;
-  uint32_t before = UINT32_MAX;
+  uint32_t since;
+  uint32_t before;
   void (*apply)(ProviderProfile&);
 };
 
@@ -175,34 +174,21 @@ constexpr void RefuseOldVerbs(ProviderProfile& profile) {
 }
 
 constexpr auto kReleaseQuirks = std::to_array<ReleaseQuirk>({
-    {.provider = "efa",
-     .before = FI_VERSION(2, 2),
-     .apply = [](ProviderProfile& p) { p.closes_only_when_idle = true; }},
+    {"efa", 0, FI_VERSION(2, 2), [](auto& p) { p.closes_only_when_idle = true; }},
     // efa sends a tiny inject inline, and after an RNR resends it from the caller's buffer.
-    {.provider = "efa",
-     .before = FI_VERSION(2, 3),
-     .apply = [](ProviderProfile& p) { p.inject_rereads_source = true; }},
-    // efa-direct crashes after a peer reuses a QP number, unless the newer address is removed
-    // first.
-    {.provider = "efa-direct",
-     .before = FI_VERSION(2, 6),
-     .apply = [](ProviderProfile& p) { p.keep_av_entries = true; }},
-    {.provider = "cxi",
-     .before = FI_VERSION(2, 2),
-     .apply = [](ProviderProfile& p) { p.max_unexpected_size = 4096; }},
+    {"efa", 0, FI_VERSION(2, 3), [](auto& p) { p.inject_rereads_source = true; }},
+    // The provider crashes after a peer reuses a QP number, unless the newer address goes first.
+    {"efa-direct", 0, FI_VERSION(2, 6), [](auto& p) { p.keep_av_entries = true; }},
+    {"cxi", 0, FI_VERSION(2, 2), [](auto& p) { p.max_unexpected_size = 4096; }},
     // verbs resolves an unreachable peer within a post, for 2 s and under the endpoint's lock.
     // Before 1.19 it also never replaces a queue pair that has failed.
-    {.provider = "verbs;ofi_rxm", .before = FI_VERSION(1, 21), .apply = RefuseOldVerbs},
-    {.provider = "verbs;ofi_rxd", .before = FI_VERSION(1, 21), .apply = RefuseOldVerbs},
+    {"verbs;ofi_rxm", 0, FI_VERSION(1, 21), RefuseOldVerbs},
+    {"verbs;ofi_rxd", 0, FI_VERSION(1, 21), RefuseOldVerbs},
     // Posted receives and unexpected messages share 1024 entries, and shm stalls if they run out.
-    {.provider = "shm",
-     .before = FI_VERSION(1, 20),
-     .apply = [](ProviderProfile& p) { p.max_posted_receives = 640; }},
+    {"shm", 0, FI_VERSION(1, 20), [](auto& p) { p.max_posted_receives = 640; }},
     // shm recognises an endpoint of the same process by name and skips part of the setup, then
     // crashes when that endpoint replies with more than 4 KiB.
-    {.provider = "shm",
-     .since = FI_VERSION(2, 5),
-     .apply = [](ProviderProfile& p) { p.needs_name_alias = true; }},
+    {"shm", FI_VERSION(2, 5), UINT32_MAX, [](auto& p) { p.needs_name_alias = true; }},
 });
 
 // If a sender dies partway through an unexpected message that tcp is saving, tcp frees an entry
