@@ -10,6 +10,7 @@
 #include "cli/check/report.h"
 #include "cli/driver/rank.h"
 #include "cli/terminal/progress.h"
+#include "cli/terminal/table.h"
 #include "core/units.h"
 
 namespace weft::check {
@@ -164,7 +165,7 @@ absl::Status Run(const Options& options, std::ostream& out) {
   out << (options.json ? AsJson(report) : AsText(report));
   const size_t failures = report.CountFatalFailures();
   if (failures == 0) return absl::OkStatus();
-  return absl::AbortedError(absl::StrCat(failures, failures == 1 ? " case" : " cases", " failed"));
+  return absl::AbortedError(absl::StrCat(terminal::Pluralize(failures, "case"), " failed"));
 }
 
 }  // namespace weft::check

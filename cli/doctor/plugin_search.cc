@@ -2,21 +2,15 @@
 
 #include <dlfcn.h>
 
-#include <cstdlib>
-
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "core/environment.h"
 #include "core/units.h"
 
 namespace weft::doctor {
 namespace {
 
 // NOLINTBEGIN(concurrency-mt-unsafe): this runs before any thread starts.
-std::string_view GetEnv(const char* name) {
-  const char* value = std::getenv(name);
-  return value != nullptr ? value : "";
-}
-
 void TryToLoad(const std::string& file, NodeReport& report) {
   if (dlopen(file.c_str(), RTLD_NOW | RTLD_LOCAL) != nullptr) return;
   report.findings.push_back(
@@ -28,8 +22,9 @@ void TryToLoad(const std::string& file, NodeReport& report) {
 }  // namespace
 
 void CheckPluginSearch(NodeReport& report) {
-  const auto plugins = ParseList(GetEnv("NCCL_NET_PLUGIN"));
-  if (plugins.empty() && absl::EqualsIgnoreCase(GetEnv("NCCL_NET"), "Weft")) {
+  const Environment environment = ReadProcessEnvironment("NCCL_NET");
+  const auto plugins = ParseList(ValueOf(environment, "NCCL_NET_PLUGIN"));
+  if (plugins.empty() && absl::EqualsIgnoreCase(ValueOf(environment, "NCCL_NET"), "Weft")) {
     TryToLoad("libnccl-net.so", report);
   }
   for (const std::string& name : plugins) {

@@ -16,6 +16,7 @@ namespace weft::doctor {
 namespace {
 
 using terminal::Palette;
+using terminal::Pluralize;
 using terminal::Style;
 using terminal::Table;
 using enum Table::Align;
@@ -23,10 +24,6 @@ using enum Table::Align;
 std::string OneLine(const LibraryInfo& library) {
   if (library.path.empty()) return library.why_absent;
   return absl::StrCat(library.version, library.version.empty() ? "" : ", ", library.path);
-}
-
-std::string Pluralize(size_t count, std::string_view noun) {
-  return absl::StrCat(count, " ", noun, count == 1 ? "" : "s");
 }
 
 std::string DescribeDevices(const NodeReport& node) {

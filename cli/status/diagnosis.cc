@@ -8,18 +8,16 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "cli/status/format.h"
+#include "cli/terminal/table.h"
 
 namespace weft::status {
 namespace {
 
+using terminal::Pluralize;
 using Edge = WaitGraph::Edge;
 using Kind = Finding::Kind;
 
 constexpr size_t kMaxNamed = 3;
-
-std::string Pluralize(size_t count, std::string_view one, std::string_view many) {
-  return absl::StrCat(count, " ", count == 1 ? one : many);
-}
 
 std::string ListNames(const WaitGraph& graph, const WaitGraph::Group& group) {
   std::vector<std::string_view> names;
@@ -164,7 +162,7 @@ void AddDownRails(const Process& process, std::vector<Finding>& findings) {
       if (rail.peers_down == 0) continue;
       findings.push_back({Kind::kRailDown, &process, rail.peers_down, 0,
                           absl::StrCat("Rail ", name, " of ", NameOf(process), " is down for ",
-                                       Pluralize(rail.peers_down, "peer", "peers"), ".")});
+                                       Pluralize(rail.peers_down, "peer"), ".")});
     }
   }
 }

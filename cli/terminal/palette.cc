@@ -2,19 +2,12 @@
 
 #include <unistd.h>
 
-#include <cstdlib>
-
 #include "absl/strings/str_cat.h"
+#include "core/environment.h"
 #include "core/log.h"
 
 namespace weft::terminal {
 namespace {
-
-std::string_view GetEnv(const char* name) {
-  // NOLINTNEXTLINE(concurrency-mt-unsafe): the command sets variables only before threads start.
-  const char* value = std::getenv(name);
-  return value == nullptr ? "" : value;
-}
 
 const char* AnsiCodeOf(Style style) {
   switch (style) {
@@ -34,10 +27,13 @@ const char* AnsiCodeOf(Style style) {
 
 }  // namespace
 
-bool IsInteractive(int descriptor) { return isatty(descriptor) == 1 && GetEnv("TERM") != "dumb"; }
+bool IsInteractive(int descriptor) {
+  return isatty(descriptor) == 1 && ValueOf(ReadProcessEnvironment(), "TERM") != "dumb";
+}
 
 Palette Palette::ForStdout() {
-  return Palette(IsInteractive(STDOUT_FILENO) && GetEnv("NO_COLOR").empty());
+  return Palette(IsInteractive(STDOUT_FILENO) &&
+                 ValueOf(ReadProcessEnvironment(), "NO_COLOR").empty());
 }
 
 std::string Palette::Colorize(Style style, std::string_view text) const {

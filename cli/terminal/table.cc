@@ -47,4 +47,9 @@ std::string FormatThreeDigits(double value) {
   return absl::StrFormat("%.*f", decimals, value);
 }
 
+std::string Pluralize(size_t count, std::string_view singular, std::string_view plural) {
+  if (count != 1 && !plural.empty()) return absl::StrCat(count, " ", plural);
+  return absl::StrCat(count, " ", singular, count == 1 ? "" : "s");
+}
+
 }  // namespace weft::terminal

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "cli/terminal/palette.h"
@@ -36,5 +37,7 @@ class Table {
 
 // Formats about three significant digits, but never drops a digit before the decimal point.
 std::string FormatThreeDigits(double value);
+// Returns "1 rail" or "2 rails". `plural` is for words that do more than add an s.
+std::string Pluralize(size_t count, std::string_view singular, std::string_view plural = "");
 
 }  // namespace weft::terminal
