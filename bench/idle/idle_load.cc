@@ -70,18 +70,18 @@ class IdlePeers final : public IdleLoad {
 
   // Stops the peers' processes afterwards, since peers on other hosts would use none of our cores.
   absl::Status Add(Rank& rank, size_t count) override {
-    for (const auto& process : processes_) kill(process->child.pid(), SIGCONT);
+    for (const auto& process : processes_) process->child.Signal(SIGCONT);
     for (; count != 0; --count) {
       const size_t index = sides_.size() / kRanksPerProcess;
       BootstrapSocket& bootstrap = processes_.at(index)->bootstrap;
       WEFT_RETURN_IF_ERROR(bootstrap.Barrier());
       WEFT_ASSIGN_OR_RETURN(auto side, BenchSide::Create(rank, bootstrap, true, {}));
       sides_.push_back(std::move(side));
-      if (index >= 2) kill(processes_[index - 2]->child.pid(), SIGSTOP);
+      if (index >= 2) processes_[index - 2]->child.Signal(SIGSTOP);
     }
     // Time for the last acknowledgements.
     std::this_thread::sleep_for(std::chrono::seconds(1));
-    for (const auto& process : processes_) kill(process->child.pid(), SIGSTOP);
+    for (const auto& process : processes_) process->child.Signal(SIGSTOP);
     return absl::OkStatus();
   }
 

@@ -2,8 +2,6 @@
 // Measures whether idle comms, registrations or peers slow down a message. Two ranks in one process
 // alternate in sending to themselves, and only one of them has the idle load.
 
-#include <sys/resource.h>
-
 #include <algorithm>
 #include <array>
 #include <cstdio>
@@ -14,6 +12,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_format.h"
 #include "bench/idle/idle_load.h"
+#include "cli/driver/rank.h"
 #include "cli/perf/message_ring.h"
 
 namespace weft::bench {
@@ -95,10 +94,7 @@ absl::Status Run(std::span<char*> arguments) {
     counts.push_back(count);
   }
   // On tcp each peer has a socket.
-  if (rlimit files{}; getrlimit(RLIMIT_NOFILE, &files) == 0) {
-    files.rlim_cur = files.rlim_max;
-    setrlimit(RLIMIT_NOFILE, &files);
-  }
+  driver::RaiseOpenFileLimit();
   driver::DefaultToLoopback();
   return PrintRow(arguments[0], arguments[1], counts);
 }

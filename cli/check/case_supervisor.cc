@@ -3,23 +3,26 @@
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <sys/prctl.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <array>
+#include <cerrno>
 #include <csignal>
-#include <cstring>
-#include <filesystem>
-#include <fstream>
-#include <sstream>
+#include <optional>
 #include <thread>
+#include <utility>
+#include <vector>
 
-#include "absl/strings/numbers.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "cli/check/side_process.h"
+#include "cli/driver/child_process.h"
 
 namespace weft::check {
 namespace {
+
+using driver::ChildProcess;
 
 constexpr Duration kPollInterval = std::chrono::milliseconds(1);
 // A process that is stuck in a driver may never die.
@@ -48,22 +51,6 @@ std::string SignalName(int signal) {
   return absl::StrCat("signal ", signal);
 }
 
-// The supervisor is a subreaper, so orphans become its children, whatever their group or session.
-void KillChildren() {
-  std::error_code error;
-  for (const auto& entry : std::filesystem::directory_iterator("/proc", error)) {
-    pid_t pid = 0;
-    std::string status;
-    if (!absl::SimpleAtoi(entry.path().filename().string(), &pid)) continue;
-    std::getline(std::ifstream(entry.path() / "stat"), status, '\0');
-    // Skips the process name, which is in parentheses and may contain any character.
-    std::istringstream fields(status.substr(status.rfind(')') + 1));
-    char state = 0;
-    pid_t parent = 0;
-    if (fields >> state >> parent && parent == getpid()) kill(pid, SIGKILL);
-  }
-}
-
 class CaseSupervisor {
  public:
   CaseSupervisor(const Case& test_case, Duration timeout, SharedStatus& shared)
@@ -83,8 +70,7 @@ class CaseSupervisor {
 
   void Monitor(pid_t parent_pid) {
     const Instant deadline = Clock::now() + timeout_;
-    while (!shared_.verdict_ready && !failure_ && getppid() == parent_pid &&
-           std::ranges::any_of(children_, &SupervisedProcess::alive)) {
+    while (!shared_.verdict_ready && !failure_ && getppid() == parent_pid && AnyAlive()) {
       if (Clock::now() > deadline) {
         failure_ = DescribeHang();
         return;
@@ -96,11 +82,12 @@ class CaseSupervisor {
 
   void KillAll() {
     killing_ = true;
-    for (const SupervisedProcess& child : children_) {
-      if (child.alive) kill(child.pid, SIGKILL);
-    }
-    for (const Instant deadline = Clock::now() + kKillTimeout; PollChildren();) {
-      if (std::ranges::none_of(children_, &SupervisedProcess::alive)) KillChildren();
+    for (SupervisedProcess& child : children_) child.process.Signal(SIGKILL);
+    const Instant deadline = Clock::now() + kKillTimeout;
+    for (;;) {
+      PollChildren();
+      // The supervisor is a subreaper, so it adopts orphans, whatever their group or session.
+      if (!AnyAlive() && !ChildProcess::KillOrphans()) return;
       if (Clock::now() > deadline) {
         failure_ = absl::StrCat(failure_.value_or(""), failure_ ? "; " : "",
                                 "a process could not be killed");
@@ -128,8 +115,9 @@ class CaseSupervisor {
 
  private:
   struct SupervisedProcess {
-    pid_t pid;
+    ChildProcess process;
     FileDescriptor output;
+    // Cleared when the exit is handled, which may be after `process` has seen it.
     bool alive = true;
     std::string log;
     uint64_t call_count = 0;
@@ -142,39 +130,33 @@ class CaseSupervisor {
     FileDescriptor reading(pipe_ends[0]);
     const FileDescriptor writing(pipe_ends[1]);
     fcntl(reading.get(), F_SETFL, O_NONBLOCK);
-    const pid_t supervisor = getpid();
-    const pid_t pid = fork();
-    if (pid < 0) return absl::ErrnoToStatus(errno, "fork");
-    if (pid > 0) {
-      children_.push_back({pid, std::move(reading)});
-      return absl::OkStatus();
-    }
-    prctl(PR_SET_PDEATHSIG, SIGKILL);
-    if (getppid() != supervisor) _exit(1);
-    // A plugin that signals its process group then affects only this side.
-    setpgid(0, 0);
-    shared_.sides[index].pid = getpid();
-    dup2(writing.get(), STDOUT_FILENO);
-    dup2(writing.get(), STDERR_FILENO);
-    RunSide(case_, index, target, shared_, sockets_[index]);
+    const auto run_side = [&]() -> absl::Status {
+      // A plugin that signals its process group then affects only this side.
+      setpgid(0, 0);
+      shared_.sides[index].pid = getpid();
+      dup2(writing.get(), STDOUT_FILENO);
+      dup2(writing.get(), STDERR_FILENO);
+      RunSide(case_, index, target, shared_, sockets_[index]);
+    };
+    WEFT_ASSIGN_OR_RETURN(ChildProcess process,
+                          ChildProcess::Fork(run_side, ChildProcess::IfOrphaned::kKill));
+    children_.push_back({std::move(process), std::move(reading)});
+    return absl::OkStatus();
   }
 
-  // Reaps children and collects their output. Returns whether any child remains.
-  bool PollChildren() {
-    int status = 0;
-    pid_t changed = 0;
-    while ((changed = waitpid(-1, &status, WNOHANG | WUNTRACED | WCONTINUED)) > 0) {
-      for (size_t index = 0; index < children_.size(); ++index) {
-        if (children_[index].pid == changed && children_[index].alive) OnWaitStatus(index, status);
-      }
-    }
+  bool AnyAlive() const { return std::ranges::any_of(children_, &SupervisedProcess::alive); }
+
+  // Publishes each side's state, and collects its output.
+  void PollChildren() {
     for (size_t index = 0; index < children_.size(); ++index) {
       SupervisedProcess& child = children_[index];
+      const ChildProcess::State state = child.process.Poll();
+      shared_.sides[index].state = state;
+      if (state == ChildProcess::State::kExited && std::exchange(child.alive, false)) OnExit(index);
       DrainOutput(child);
       const uint64_t calls = shared_.sides[index].call_count;
       if (std::exchange(child.call_count, calls) != calls) child.last_call_time = Clock::now();
     }
-    return changed == 0;
   }
 
   static void DrainOutput(SupervisedProcess& child) {
@@ -185,22 +167,17 @@ class CaseSupervisor {
     if (child.log.size() > kMaxLogBytes) child.log.erase(0, child.log.size() - kMaxLogBytes);
   }
 
-  void OnWaitStatus(size_t index, int status) {
-    SideStatus& side = shared_.sides[index];
-    if (WIFSTOPPED(status) || WIFCONTINUED(status)) {
-      side.state = WIFSTOPPED(status) ? SideStatus::State::kFrozen : SideStatus::State::kRunning;
-      return;
-    }
-    children_[index].alive = false;
-    side.state = SideStatus::State::kExited;
-    const bool killed = WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL;
-    if (failure_ || (killed && (killing_ || side.kill_expected)) || (status == 0 && side.passed))
-      return;
-    failure_ = absl::StrCat(SideName(case_.sides, index),
-                            WIFSIGNALED(status)
-                                ? absl::StrCat(" died of ", SignalName(WTERMSIG(status)))
-                                : absl::StrCat(" exited with status ", WEXITSTATUS(status)),
-                            DescribeLocation(side));
+  void OnExit(size_t index) {
+    const SideStatus& side = shared_.sides[index];
+    const ChildProcess::ExitStatus status = children_[index].process.exit_status();
+    const bool expected =
+        status.signal == SIGKILL ? killing_ || side.kill_expected : status.ok() && side.passed;
+    if (failure_ || expected) return;
+    failure_ =
+        absl::StrCat(SideName(case_.sides, index),
+                     status.signal != 0 ? absl::StrCat(" died of ", SignalName(status.signal))
+                                        : absl::StrCat(" exited with status ", status.code),
+                     DescribeLocation(side));
   }
 
   static std::string DescribeLocation(const SideStatus& side) {

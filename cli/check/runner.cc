@@ -1,54 +1,53 @@
 #include "cli/check/runner.h"
 
-#include <sys/wait.h>
 #include <unistd.h>
 
-#include <csignal>
-#include <cstdio>
 #include <list>
+#include <memory>
 #include <thread>
 
 #include "absl/strings/str_split.h"
 #include "cli/check/case_supervisor.h"
+#include "cli/driver/child_process.h"
 #include "core/mapped_pages.h"
 
 namespace weft::check {
 namespace {
 
 struct CaseRun {
-  SharedStatus& shared_status() const {
-    return *reinterpret_cast<SharedStatus*>(pages.bytes().data());
-  }
-
   CaseResult& result;
   MappedPages pages;
-  pid_t supervisor_pid = 0;
-  Instant start = Clock::now();
+  // Lies in `pages`.
+  const SharedStatus& shared;
+  driver::ChildProcess supervisor;
+  Instant start;
 };
 
 absl::StatusOr<CaseRun> StartCase(CaseResult& result, const PluginUnderTest& target,
                                   Duration timeout) {
   WEFT_ASSIGN_OR_RETURN(MappedPages pages,
                         MappedPages::Map(sizeof(SharedStatus), MappedPages::Sharing::kShared));
-  CaseRun run{result, std::move(pages)};
-  std::construct_at(&run.shared_status());
-  std::fflush(nullptr);
+  SharedStatus& shared = *std::construct_at(reinterpret_cast<SharedStatus*>(pages.bytes().data()));
+  const Instant start = Clock::now();
   const pid_t parent_pid = getpid();
-  run.supervisor_pid = fork();
-  if (run.supervisor_pid < 0) return absl::ErrnoToStatus(errno, "fork");
-  if (run.supervisor_pid == 0)
-    SuperviseCase(*result.test_case, target, timeout, parent_pid, run.shared_status());
-  return run;
+  const auto supervise = [&]() -> absl::Status {
+    SuperviseCase(*result.test_case, target, timeout, parent_pid, shared);
+  };
+  // If this process dies, the supervisor still has to kill the case's processes.
+  WEFT_ASSIGN_OR_RETURN(
+      driver::ChildProcess supervisor,
+      driver::ChildProcess::Fork(supervise, driver::ChildProcess::IfOrphaned::kKeepRunning));
+  return CaseRun{result, std::move(pages), shared, std::move(supervisor), start};
 }
 
 // If the supervisor has exited, fills in the result and returns true.
-bool TryCollectResult(const CaseRun& run) {
-  int status = 0;
-  if (waitpid(run.supervisor_pid, &status, WNOHANG) == 0) return false;
-  const SharedStatus& shared = run.shared_status();
+bool TryCollectResult(CaseRun& run) {
+  if (run.supervisor.Poll() != driver::ChildProcess::State::kExited) return false;
+  const bool finished = run.supervisor.exit_status().ok();
+  const SharedStatus& shared = run.shared;
   CaseResult& result = run.result;
-  result.verdict = status == 0 ? shared.verdict : Verdict::kFailed;
-  result.reason = status == 0 ? shared.reason.view() : "its supervisor process was killed";
+  result.verdict = finished ? shared.verdict : Verdict::kFailed;
+  result.reason = finished ? shared.reason.view() : "its supervisor process was killed";
   result.log = absl::StrSplit(shared.log.view(), '\n', absl::SkipEmpty());
   result.time = Clock::now() - run.start;
   result.facts = shared.facts;
@@ -61,8 +60,6 @@ absl::StatusOr<std::vector<CaseResult>> RunIsolated(std::span<const Case* const>
                                                     const PluginUnderTest& target,
                                                     const RunLimits& limits,
                                                     absl::FunctionRef<void(const Case&)> on_start) {
-  // If SIGCHLD was inherited as ignored, waitpid would get no exit status.
-  std::signal(SIGCHLD, SIG_DFL);
   std::vector<CaseResult> results(cases.size());
   std::list<CaseRun> running;
   absl::Status status;

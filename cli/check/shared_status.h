@@ -8,6 +8,7 @@
 
 #include "cli/check/cases/case.h"
 #include "cli/check/cases/case_side.h"
+#include "cli/driver/child_process.h"
 
 namespace weft::check {
 
@@ -25,7 +26,7 @@ struct FixedString {
 // What one side's process is doing, so that a crash or hang can be explained. The strings are
 // literals, which have the same address in every process forked from the command.
 struct SideStatus {
-  enum class State { kRunning, kFrozen, kExited };
+  using State = driver::ChildProcess::State;
 
   std::atomic<pid_t> pid;
   std::atomic<State> state;

@@ -11,6 +11,7 @@
 #include <thread>
 
 #include "cli/check/traced_plugin.h"
+#include "cli/driver/rank.h"
 
 namespace weft::check {
 namespace {
@@ -56,7 +57,7 @@ class SideProcess final : public CaseSide, public FailureHandler {
         std::make_unique<TracedPlugin>(std::move(plugin), own_, init_refs_), target().device);
   }
 
-  void FreezePeer() override { SignalPeer(SIGSTOP, SideStatus::State::kFrozen); }
+  void FreezePeer() override { SignalPeer(SIGSTOP, SideStatus::State::kStopped); }
   void ResumePeer() override { SignalPeer(SIGCONT, SideStatus::State::kRunning); }
   void KillPeer() override {
     peer_.kill_expected = true;
@@ -127,21 +128,13 @@ class SideProcess final : public CaseSide, public FailureHandler {
   InitRefCount init_refs_;
 };
 
-void SetLimits() {
-  const rlimit none{};
-  setrlimit(RLIMIT_CORE, &none);
-  // As NCCL does.
-  if (rlimit files{}; getrlimit(RLIMIT_NOFILE, &files) == 0) {
-    files.rlim_cur = files.rlim_max;
-    setrlimit(RLIMIT_NOFILE, &files);
-  }
-}
-
 }  // namespace
 
 void RunSide(const Case& test_case, size_t index, const PluginUnderTest& target,
              SharedStatus& shared, driver::BootstrapSocket& bootstrap) {
-  SetLimits();
+  const rlimit no_core_dump{};
+  setrlimit(RLIMIT_CORE, &no_core_dump);
+  driver::RaiseOpenFileLimit();
   // Unbuffered, so that a crash loses none of the plugin's output.
   std::setvbuf(stdout, nullptr, _IONBF, 0);
   SideProcess side(test_case, index, target, shared, bootstrap);

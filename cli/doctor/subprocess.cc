@@ -4,9 +4,7 @@
 #include <sys/stat.h>
 
 #include <cerrno>
-#include <csignal>
 #include <cstdio>
-#include <tuple>
 
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
@@ -37,34 +35,27 @@ absl::StatusOr<std::unique_ptr<Subprocess>> Subprocess::Start(
 
 Subprocess::~Subprocess() {
   socket_.reset();
-  if (child_ != nullptr && absl::IsDeadlineExceeded(child_->Await(kExitTimeout))) Kill();
+  if (absl::IsDeadlineExceeded(child_.Await(kExitTimeout))) Kill();
   for (const std::string& line : OutputLines(false)) std::fprintf(stderr, "%s\n", line.c_str());
 }
 
 absl::StatusOr<std::string> Subprocess::Receive(Duration timeout) {
   absl::StatusOr<std::string> text = socket_->ReadText(timeout);
-  if (text.ok() || child_ == nullptr) return text;
+  if (text.ok()) return text;
   const absl::Status exit_status =
-      absl::IsDeadlineExceeded(text.status()) ? text.status() : child_->Await(kExitTimeout);
+      absl::IsDeadlineExceeded(text.status()) ? text.status() : child_.Await(kExitTimeout);
   if (absl::IsDeadlineExceeded(exit_status)) {
     Kill();
     return absl::DeadlineExceededError(
         absl::StrCat("it did not end within ", FormatDuration(timeout)));
   }
-  child_.reset();
   const std::vector<std::string> lines = OutputLines(false);
   return absl::AbortedError(
       absl::StrCat(exit_status.ok() ? "a process ended early" : exit_status.message(),
                    lines.empty() ? "" : absl::StrCat(", after printing \"", lines.back(), "\"")));
 }
 
-void Subprocess::Kill() {
-  if (child_ == nullptr) return;
-  kill(child_->pid(), SIGKILL);
-  // A process stuck in a driver cannot be killed, and ~ChildProcess would block on it.
-  if (absl::IsDeadlineExceeded(child_->Await(kExitTimeout))) std::ignore = child_.release();
-  child_.reset();
-}
+void Subprocess::Kill() { child_.Kill(kExitTimeout); }
 
 std::vector<std::string> Subprocess::OutputLines(bool warnings) const {
   struct stat file{};

@@ -17,9 +17,9 @@ class Subprocess : NonMovable {
  public:
   static absl::StatusOr<std::unique_ptr<Subprocess>> Start(
       absl::FunctionRef<void(driver::BootstrapSocket&)> body);
-  Subprocess(driver::ChildProcess child, driver::BootstrapSocket line, FileDescriptor output)
-      : child_(std::make_unique<driver::ChildProcess>(std::move(child))),
-        socket_(std::make_unique<driver::BootstrapSocket>(std::move(line))),
+  Subprocess(driver::ChildProcess child, driver::BootstrapSocket socket, FileDescriptor output)
+      : child_(std::move(child)),
+        socket_(std::make_unique<driver::BootstrapSocket>(std::move(socket))),
         output_(std::move(output)) {}
   // Closes the socket, and gives the child a few seconds to exit before killing it.
   ~Subprocess();
@@ -35,8 +35,7 @@ class Subprocess : NonMovable {
  private:
   std::vector<std::string> OutputLines(bool warnings) const;
 
-  // Null once the child has exited.
-  std::unique_ptr<driver::ChildProcess> child_;
+  driver::ChildProcess child_;
   std::unique_ptr<driver::BootstrapSocket> socket_;
   FileDescriptor output_;
 };

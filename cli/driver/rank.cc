@@ -1,6 +1,7 @@
 #include "cli/driver/rank.h"
 
 #include <sched.h>
+#include <sys/resource.h>
 
 #include <algorithm>
 #include <cstdarg>
@@ -113,5 +114,12 @@ void DefaultToLoopback() {
 }
 
 void SetDefaultVariable(const char* name, const char* value) { SetIfUnset(name, value); }
+
+void RaiseOpenFileLimit() {
+  rlimit files{};
+  if (getrlimit(RLIMIT_NOFILE, &files) != 0) return;
+  files.rlim_cur = files.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &files);
+}
 
 }  // namespace weft::driver

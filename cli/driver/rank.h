@@ -48,5 +48,7 @@ class Rank : NonMovable {
 void DefaultToLoopback();
 // Sets an environment variable unless it is already set. Call before any thread starts.
 void SetDefaultVariable(const char* name, const char* value);
+// Raises the soft limit on file descriptors to the hard limit, as NCCL does.
+void RaiseOpenFileLimit();
 
 }  // namespace weft::driver

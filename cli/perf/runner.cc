@@ -41,7 +41,7 @@ absl::StatusOr<Runner> Runner::Start(Body body, Duration timeout) {
 
 absl::StatusOr<std::optional<double>> Runner::RunSlice(const BootstrapSocket& other_side) {
   const Instant start = Clock::now();
-  kill(child_.pid(), SIGCONT);
+  child_.Signal(SIGCONT);
   // If the child has died, the read below detects that.
   control_.Write('t').IgnoreError();
   for (bool ended = false; !ended;) {
@@ -57,7 +57,7 @@ absl::StatusOr<std::optional<double>> Runner::RunSlice(const BootstrapSocket& ot
   }
   elapsed_ += Clock::now() - start;
   if (control_.Read<char>().ok()) {
-    kill(child_.pid(), SIGSTOP);
+    child_.Signal(SIGSTOP);
     return std::nullopt;
   }
   WEFT_RETURN_IF_ERROR(child_.Await(timeout_));

@@ -4,8 +4,6 @@
 #include <unistd.h>
 
 #include <csignal>
-#include <thread>
-#include <tuple>
 
 #include "cli/perf/report.h"
 #include "cli/perf/runner.h"
@@ -98,26 +96,6 @@ TEST(Runner, ThatIsStoppedMayCleanUpWhenItsParentDies) {
   }));
   EXPECT_THAT(parent.Await(kTestTimeout).message(), HasSubstr("died of signal 9"));
   EXPECT_TRUE(notify.first.WaitReadable(kTestTimeout));
-}
-
-TEST(ChildProcess, ThatIgnoresSigtermStillDoesNotOutliveItsParent) {
-  auto notify = Must(driver::BootstrapSocket::CreatePair(kTestTimeout));
-  driver::ChildProcess parent = Must(driver::ChildProcess::Fork([&notify] {
-    std::signal(SIGTERM, SIG_IGN);
-    auto ready = Must(driver::BootstrapSocket::CreatePair(kTestTimeout));
-    const driver::ChildProcess ignores_sigterm = Must(driver::ChildProcess::Fork([&] {
-      Must(ready.second.Write('r'));
-      std::this_thread::sleep_for(2 * kTestTimeout);
-      return notify.second.Write('!');
-    }));
-    Must(ready.first.Read<char>());
-    raise(SIGKILL);
-    return absl::OkStatus();
-  }));
-  std::ignore = driver::BootstrapSocket(std::move(notify.second));
-  EXPECT_THAT(parent.Await(kTestTimeout).message(), HasSubstr("died of signal 9"));
-  EXPECT_TRUE(notify.first.WaitReadable(kTestTimeout));
-  EXPECT_TRUE(notify.first.peer_closed());
 }
 
 }  // namespace

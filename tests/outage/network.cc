@@ -5,7 +5,7 @@
 #include <netinet/in.h>
 #include <sched.h>
 #include <sys/socket.h>
-#include <sys/wait.h>
+#include <unistd.h>
 
 #include <array>
 #include <cerrno>
@@ -13,6 +13,7 @@
 #include <sstream>
 
 #include "absl/strings/str_format.h"
+#include "cli/driver/child_process.h"
 #include "tests/support/must.h"
 
 namespace weft::test {
@@ -50,25 +51,23 @@ absl::StatusOr<std::string> RunIn(const FileDescriptor& netns, const std::string
   std::array<int, 2> ends{};
   WEFT_RETURN_IF_ERROR(Checked("pipe", pipe2(ends.data(), O_CLOEXEC)));
   const FileDescriptor reading(ends[0]);
-  const pid_t shell = fork();
-  if (shell == 0) {
+  const auto run_shell = [&]() -> absl::Status {
     dup2(ends[1], STDOUT_FILENO);
     dup2(ends[1], STDERR_FILENO);
     if (setns(netns.get(), CLONE_NEWNET) == 0) {
       execl("/bin/sh", "sh", "-ec", whole.c_str(), nullptr);
     }
     _exit(1);
-  }
+  };
+  auto shell = driver::ChildProcess::Fork(run_shell, driver::ChildProcess::IfOrphaned::kKill);
   close(ends[1]);
-  if (shell < 0) return absl::ErrnoToStatus(errno, "fork");
+  WEFT_RETURN_IF_ERROR(shell.status());
   std::string output;
   std::array<char, 1024> part{};
   for (ssize_t size = 0; (size = read(reading.get(), part.data(), part.size())) > 0;) {
     output.append(part.data(), static_cast<size_t>(size));
   }
-  int status = -1;
-  waitpid(shell, &status, 0);
-  if (status == 0) return output;
+  if (shell->Await(Duration::max()).ok()) return output;
   return absl::UnavailableError(absl::StrCat("'", script, "' failed: ", output));
 }
 

@@ -1,9 +1,7 @@
 #include "tests/support/process.h"
 
 #include <sched.h>
-#include <sys/wait.h>
 
-#include <csignal>
 #include <cstdlib>
 
 #include "tests/support/must.h"
@@ -30,18 +28,6 @@ ChildTest ChildTest::Start(absl::FunctionRef<void(driver::BootstrapSocket& paren
 }
 
 void ChildTest::Finish() { Must(child.Await(2 * kHangTimeout)); }
-
-void ChildTest::Freeze() {
-  kill(child.pid(), SIGSTOP);
-  waitpid(child.pid(), nullptr, WUNTRACED);
-}
-
-void ChildTest::Thaw() { kill(child.pid(), SIGCONT); }
-
-void ChildTest::Kill() {
-  kill(child.pid(), SIGKILL);
-  child.Await(kHangTimeout).IgnoreError();
-}
 
 void RunInChild(absl::FunctionRef<void()> body) {
   ChildTest::Start([body](driver::BootstrapSocket&) { body(); }).Finish();

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <chrono>
+#include <csignal>
 #include <optional>
 #include <source_location>
 #include <string>
@@ -24,11 +25,10 @@ struct ChildTest {
   static ChildTest Start(absl::FunctionRef<void(driver::BootstrapSocket& parent)> body);
 
   void Finish();
-  // Sends SIGSTOP, and returns once every thread of the child has stopped.
-  void Freeze();
-  void Thaw();
-  // Sends SIGKILL and waits. Unlike the destructor, this lets no signal handler run.
-  void Kill();
+  void Freeze() { child.Stop(); }
+  void Thaw() { child.Signal(SIGCONT); }
+  // Unlike the destructor, this lets no signal handler run.
+  void Kill() { child.Kill(kHangTimeout); }
 
   driver::ChildProcess child;
   driver::BootstrapSocket socket;
