@@ -37,45 +37,32 @@ absl::Status Ring::AllReduce(std::span<uint32_t> values) {
 }
 
 absl::Status Ring::Step(std::span<uint32_t> outgoing, std::span<uint32_t> incoming, bool add) {
-  const uint64_t first_sent = to_next_.posted();
-  const uint64_t first_received = from_previous_.posted();
-  while (to_next_.completed() - first_sent < SliceCount(outgoing) ||
-         from_previous_.completed() - first_received < SliceCount(incoming)) {
-    WEFT_ASSIGN_OR_RETURN(const bool received, AdvanceReceive(incoming, first_received, add));
-    WEFT_ASSIGN_OR_RETURN(const bool sent, AdvanceSend(outgoing, first_sent));
+  const uint64_t first_sent = to_next_.loop().posted();
+  const uint64_t first_received = from_previous_.loop().posted();
+  const auto slice_to_send = [&](uint64_t message) {
+    return std::as_writable_bytes(SliceOf(outgoing, message - first_sent));
+  };
+  const auto on_sent = [](uint64_t, size_t) { return absl::OkStatus(); };
+  const auto slot_of = [this](uint64_t message) { return SlotOf(message); };
+  const auto on_received = [&](uint64_t message, size_t size) {
+    return Consume(message, size, SliceOf(incoming, message - first_received), add);
+  };
+  to_next_.AddMessages(SliceCount(outgoing));
+  from_previous_.AddMessages(SliceCount(incoming));
+  while (!to_next_.loop().finished() || !from_previous_.loop().finished()) {
+    WEFT_ASSIGN_OR_RETURN(const bool received, from_previous_.Step(slot_of, on_received));
+    WEFT_ASSIGN_OR_RETURN(const bool sent, to_next_.Step(slice_to_send, on_sent));
     // There may be more ranks than cores.
     if (!received && !sent) sched_yield();
   }
   return absl::OkStatus();
 }
 
-absl::StatusOr<bool> Ring::AdvanceSend(std::span<uint32_t> outgoing, uint64_t first) {
-  if (const uint64_t next = to_next_.posted() - first;
-      next < SliceCount(outgoing) && to_next_.has_room()) {
-    WEFT_ASSIGN_OR_RETURN(const bool posted,
-                          to_next_.TryPost(std::as_writable_bytes(SliceOf(outgoing, next))));
-    if (posted) return true;
-  }
-  if (to_next_.idle()) return false;
-  WEFT_ASSIGN_OR_RETURN(const auto size, to_next_.TestOldest());
-  return size.has_value();
-}
-
-absl::StatusOr<bool> Ring::AdvanceReceive(std::span<uint32_t> incoming, uint64_t first, bool add) {
-  if (from_previous_.posted() - first < SliceCount(incoming) && from_previous_.has_room()) {
-    WEFT_ASSIGN_OR_RETURN(const bool posted,
-                          from_previous_.TryPost(SlotOf(from_previous_.posted())));
-    if (posted) return true;
-  }
-  if (from_previous_.idle()) return false;
-  const uint64_t message = from_previous_.completed();
-  WEFT_ASSIGN_OR_RETURN(const auto size, from_previous_.TestOldest());
-  if (!size) return false;
-
-  const std::span<uint32_t> slice = SliceOf(incoming, message - first);
-  if (*size != slice.size_bytes()) {
+absl::Status Ring::Consume(uint64_t message, size_t size, std::span<uint32_t> slice,
+                           bool add) const {
+  if (size != slice.size_bytes()) {
     return absl::DataLossError(
-        absl::StrCat("received ", *size, " bytes where ", slice.size_bytes(), " were sent"));
+        absl::StrCat("received ", size, " bytes where ", slice.size_bytes(), " were sent"));
   }
   const std::span staged(reinterpret_cast<const uint32_t*>(SlotOf(message).data()), slice.size());
   if (add) {
@@ -83,11 +70,11 @@ absl::StatusOr<bool> Ring::AdvanceReceive(std::span<uint32_t> incoming, uint64_t
   } else {
     std::ranges::copy(staged, slice.begin());
   }
-  return true;
+  return absl::OkStatus();
 }
 
 std::span<std::byte> Ring::SlotOf(uint64_t message) const {
-  return staging_.subspan(message % driver::CommDriver::kDepth * kSliceBytes, kSliceBytes);
+  return staging_.subspan(message % driver::ProxyLoop::kDepth * kSliceBytes, kSliceBytes);
 }
 
 }  // namespace weft::demo

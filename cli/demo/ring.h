@@ -13,7 +13,7 @@ class Ring {
  public:
   // NCCL's default for its Simple protocol.
   static constexpr size_t kSliceBytes = size_t{512} << 10;
-  static constexpr size_t kStagingBytes = driver::CommDriver::kDepth * kSliceBytes;
+  static constexpr size_t kStagingBytes = driver::ProxyLoop::kDepth * kSliceBytes;
 
   // `staging` must be registered with `from_previous`, and the values to reduce with `to_next`.
   Ring(size_t rank, size_t ranks, driver::CommDriver& to_next, driver::CommDriver& from_previous,
@@ -29,10 +29,8 @@ class Ring {
 
  private:
   absl::Status Step(std::span<uint32_t> outgoing, std::span<uint32_t> incoming, bool add);
-  // Each posts or completes at most one request of the step that began at message `first`, and
-  // returns whether it did.
-  absl::StatusOr<bool> AdvanceSend(std::span<uint32_t> outgoing, uint64_t first);
-  absl::StatusOr<bool> AdvanceReceive(std::span<uint32_t> incoming, uint64_t first, bool add);
+  // Adds or copies a received message of `size` bytes to `slice`.
+  absl::Status Consume(uint64_t message, size_t size, std::span<uint32_t> slice, bool add) const;
   std::span<std::byte> SlotOf(uint64_t message) const;
 
   const size_t rank_;

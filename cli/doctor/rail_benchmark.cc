@@ -1,9 +1,12 @@
 #include "cli/doctor/rail_benchmark.h"
 
 #include <algorithm>
-#include <cstring>
+#include <array>
+#include <optional>
+#include <vector>
 
 #include "cli/doctor/captured_log.h"
+#include "cli/driver/payload.h"
 #include "core/bytes.h"
 #include "core/hash.h"
 #include "core/random.h"
@@ -30,19 +33,6 @@ struct BatchHeader {
   uint64_t checksum = 0;
 };
 
-// Every word of a test is different, so that stale and misplaced data is detected too.
-uint64_t WordAt(const BatchHeader& header, uint64_t message, size_t offset) {
-  const uint64_t word = (header.seed + message * kMaxSize + offset) * 0x9e3779b97f4a7c15;
-  return word ^ word >> 29;
-}
-
-void FillPattern(const BatchHeader& header, uint64_t message, std::span<std::byte> bytes) {
-  for (size_t at = 0; at < bytes.size(); at += sizeof(uint64_t)) {
-    const uint64_t word = WordAt(header, message, at);
-    std::memcpy(&bytes[at], &word, std::min(sizeof(word), bytes.size() - at));
-  }
-}
-
 class RailBenchmark {
  public:
   RailBenchmark(RailConnection& connection, Duration time, RailResult& result)
@@ -60,7 +50,7 @@ class RailBenchmark {
       WEFT_ASSIGN_OR_RETURN(const BatchHeader header, ReceiveHeader());
       WEFT_RETURN_IF_ERROR(
           connection_.Receive(header.count, header.size, [&](uint64_t number, auto bytes) {
-            return header.seed != 0 ? Compare(header, number, bytes) : absl::OkStatus();
+            return header.seed != 0 ? Verify(bytes, header.seed + number) : absl::OkStatus();
           }));
       WEFT_RETURN_IF_ERROR(SendHeader(header));
       if (header.size == 0) return absl::OkStatus();
@@ -71,20 +61,20 @@ class RailBenchmark {
   // The sizes cover every send path of the protocols, from an inject to a large write.
   absl::Status SendPatterns() {
     constexpr auto kSizes = std::to_array<size_t>({1, 67, 4099, 16385, 131075, kMaxSize - 3});
-    const Instant connection = Clock::now() + phase_time_;
+    const Instant deadline = Clock::now() + phase_time_;
     do {
       for (const size_t size : kSizes) {
         WEFT_RETURN_IF_ERROR(
             RunBatch({.count = 1, .size = size, .seed = RandomU64() | 1}).status());
       }
-    } while (Clock::now() < connection);
+    } while (Clock::now() < deadline);
     return absl::OkStatus();
   }
 
   absl::Status MeasureLatency() {
     std::vector<Duration> trips;
-    for (const Instant connection = Clock::now() + phase_time_;
-         trips.size() < 5 || Clock::now() < connection;) {
+    for (const Instant deadline = Clock::now() + phase_time_;
+         trips.size() < 5 || Clock::now() < deadline;) {
       WEFT_ASSIGN_OR_RETURN(const Duration trip, RunBatch({.count = 0, .size = 1}));
       trips.push_back(trip);
     }
@@ -123,7 +113,7 @@ class RailBenchmark {
     WEFT_RETURN_IF_ERROR(SendHeader(header));
     WEFT_RETURN_IF_ERROR(
         connection_.Send(header.count, header.size, [&](uint64_t number, auto bytes) {
-          if (header.seed != 0) FillPattern(header, number, bytes);
+          if (header.seed != 0) driver::FillPattern(bytes, header.seed + number);
         }));
     WEFT_RETURN_IF_ERROR(ReceiveHeader().status());
     return Clock::now() - start;
@@ -147,21 +137,17 @@ class RailBenchmark {
     return header;
   }
 
-  absl::Status Compare(const BatchHeader& header, uint64_t message,
-                       std::span<const std::byte> bytes) {
-    expected_.resize(bytes.size());
-    FillPattern(header, message, expected_);
+  absl::Status Verify(std::span<const std::byte> bytes, uint64_t seed) {
     result_.checked_bytes += bytes.size();
-    if (std::memcmp(bytes.data(), expected_.data(), bytes.size()) == 0) return absl::OkStatus();
+    const std::optional<size_t> wrong = driver::FindMismatch(bytes, seed);
+    if (!wrong) return absl::OkStatus();
     return absl::DataLossError(
-        absl::StrCat("a message of ", bytes.size(), " bytes arrived wrong from byte ",
-                     std::ranges::mismatch(bytes, expected_).in1 - bytes.begin()));
+        absl::StrCat("a message of ", bytes.size(), " bytes arrived wrong from byte ", *wrong));
   }
 
   RailConnection& connection_;
   const Duration phase_time_;
   RailResult& result_;
-  std::vector<std::byte> expected_;
 };
 
 }  // namespace

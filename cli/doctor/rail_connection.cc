@@ -2,6 +2,8 @@
 
 #include <sched.h>
 
+#include <array>
+
 #include "cli/doctor/captured_log.h"
 
 namespace weft::doctor {
@@ -90,31 +92,25 @@ absl::Status RailConnection::Receive(uint64_t count, size_t size, Checker check)
 
 absl::Status RailConnection::Transfer(const CommState& state, uint64_t count, size_t size,
                                       Filler fill, Checker check) {
-  const auto post = &state == &out_ ? &Comm::Send : &Comm::Receive;
-  std::array<void*, kDepth> requests{};
-  for (uint64_t filled = 0, posted = 0, done = 0; done < count;) {
-    const uint64_t before = posted + done;
-    if (posted < count && posted - done < kDepth) {
-      const std::span<std::byte> bytes = state.Slot(posted, size);
-      if (filled == posted) fill(filled++, bytes);
-      void*& handle = requests[posted % kDepth];
-      WEFT_RETURN_IF_ERROR(
-          StatusOf((state.comm->*post)(bytes.data(), size, 0, state.mhandle, handle)));
-      if (handle != nullptr) ++posted;
+  const auto call = &state == &out_ ? &Comm::Send : &Comm::Receive;
+  const auto post = [&](uint64_t message, void** request) {
+    const std::span<std::byte> bytes = state.Slot(message, size);
+    fill(message, bytes);
+    return StatusOf((state.comm->*call)(bytes.data(), size, 0, state.mhandle, *request));
+  };
+  const auto test = [&](uint64_t message, void* request) -> absl::StatusOr<bool> {
+    WEFT_ASSIGN_OR_RETURN(const auto transferred, SizeIfDone(RequestHandle::FromRaw(request)));
+    if (!transferred) return false;
+    if (*transferred != size) {
+      return absl::DataLossError(
+          absl::StrCat("a message of ", size, " bytes arrived with ", *transferred));
     }
-    if (done < posted) {
-      WEFT_ASSIGN_OR_RETURN(const auto transferred,
-                            SizeIfDone(RequestHandle::FromRaw(requests[done % kDepth])));
-      if (transferred && *transferred != size) {
-        return absl::DataLossError(
-            absl::StrCat("a message of ", size, " bytes arrived with ", *transferred));
-      }
-      if (transferred) {
-        WEFT_RETURN_IF_ERROR(check(done, state.Slot(done, size)));
-        ++done;
-      }
-    }
-    WEFT_RETURN_IF_ERROR(YieldOrTimeOut(posted + done != before));
+    WEFT_RETURN_IF_ERROR(check(message, state.Slot(message, size)));
+    return true;
+  };
+  for (driver::ProxyLoop loop(count); !loop.finished();) {
+    WEFT_ASSIGN_OR_RETURN(const bool progressed, loop.Step(post, test));
+    WEFT_RETURN_IF_ERROR(YieldOrTimeOut(progressed));
   }
   return absl::OkStatus();
 }

@@ -1,10 +1,11 @@
 #pragma once
 
-#include <array>
 #include <memory>
+#include <optional>
 #include <span>
 
 #include "cli/doctor/report.h"
+#include "cli/driver/proxy_loop.h"
 #include "core/mapped_pages.h"
 #include "runtime/runtime.h"
 
@@ -33,8 +34,7 @@ class RailConnection : NonMovable {
   absl::Status Receive(uint64_t count, size_t size, Checker check);
 
  private:
-  // The number of requests that NCCL keeps in flight per connection.
-  static constexpr size_t kDepth = 8;
+  static constexpr size_t kDepth = driver::ProxyLoop::kDepth;
 
   struct CommState {
     std::span<std::byte> Slot(uint64_t number, size_t size) const {

@@ -24,41 +24,27 @@ absl::Status CommDriver::Register(std::span<std::byte> bytes) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<bool> CommDriver::TryPost(std::span<std::byte> bytes) {
-  void*& request = requests_[posted_ % kDepth];
-  void* mhandle = mhandle_.value_or(nullptr);
-  WEFT_RETURN_IF_ERROR(
-      direction_ == Direction::kSending
-          ? StatusOf("isend", plugin_.Send(comm_, bytes.data(), bytes.size(), mhandle, &request))
-          : StatusOf("irecv",
-                     plugin_.Receive(comm_, bytes.data(), bytes.size(), mhandle, &request)));
-  if (request == nullptr) return false;
-  ++posted_;
-  return true;
-}
-
-absl::StatusOr<std::optional<size_t>> CommDriver::TestOldest() {
-  int done = 0;
-  int size = 0;
-  WEFT_RETURN_IF_ERROR(
-      StatusOf("test", plugin_.Test(requests_[completed_ % kDepth], &done, &size)));
-  if (done == 0) return std::nullopt;
-  ++completed_;
-  return static_cast<size_t>(size);
-}
-
 absl::Status CommDriver::Post(std::span<std::byte> bytes) {
+  const auto post = [&](uint64_t, void** request) { return PostBuffer(bytes, request); };
   for (bool posted = false; !posted;) {
-    WEFT_ASSIGN_OR_RETURN(posted, TryPost(bytes));
+    WEFT_ASSIGN_OR_RETURN(posted, loop_.TryPost(post));
   }
   return absl::OkStatus();
 }
 
 absl::StatusOr<size_t> CommDriver::AwaitOldest() {
-  while (true) {
-    WEFT_ASSIGN_OR_RETURN(const std::optional<size_t> size, TestOldest());
-    if (size) return *size;
+  size_t size = 0;
+  const auto keep_size = [&size](uint64_t, size_t reported) {
+    size = reported;
+    return absl::OkStatus();
+  };
+  const auto test = [&](uint64_t message, void* request) {
+    return TestRequest(message, request, keep_size);
+  };
+  for (bool done = false; !done;) {
+    WEFT_ASSIGN_OR_RETURN(done, loop_.TestOldest(test));
   }
+  return size;
 }
 
 absl::Status CommDriver::Deregister() {

@@ -37,10 +37,14 @@ absl::StatusOr<uint64_t> BenchSide::Exchange(uint64_t word) {
   const auto outgoing = words_.bytes().first(sizeof(word));
   const auto incoming = words_.bytes().subspan(sizeof(word), sizeof(word));
   std::memcpy(outgoing.data(), &word, sizeof(word));
-  WEFT_RETURN_IF_ERROR(control_comms_.receiving[0]->Post(incoming));
-  WEFT_RETURN_IF_ERROR(control_comms_.sending[0]->Post(outgoing));
-  WEFT_RETURN_IF_ERROR(control_comms_.sending[0]->AwaitOldest().status());
-  WEFT_RETURN_IF_ERROR(control_comms_.receiving[0]->AwaitOldest().status());
+  driver::CommDriver& sender = *control_comms_.sending[0];
+  driver::CommDriver& receiver = *control_comms_.receiving[0];
+  sender.AddMessages(1);
+  receiver.AddMessages(1);
+  WEFT_RETURN_IF_ERROR(receiver.Post(incoming));
+  WEFT_RETURN_IF_ERROR(sender.Post(outgoing));
+  WEFT_RETURN_IF_ERROR(sender.AwaitOldest().status());
+  WEFT_RETURN_IF_ERROR(receiver.AwaitOldest().status());
   std::memcpy(&word, incoming.data(), sizeof(word));
   return word;
 }

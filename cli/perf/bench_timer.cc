@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "cli/driver/comm_driver.h"
+#include "cli/driver/proxy_loop.h"
 
 namespace weft::perf {
 namespace {
@@ -10,9 +10,9 @@ namespace {
 // Slices are short because a shared host's speed changes within tens of milliseconds.
 constexpr double kSecondsPerSlice = 0.005;
 // The first batch faults the buffers in, so it is not timed.
-constexpr uint64_t kWarmUpOperations = driver::CommDriver::kDepth;
+constexpr uint64_t kWarmUpOperations = driver::ProxyLoop::kDepth;
 // Keeps filling and draining the pipeline a small part of each slice.
-constexpr uint64_t kMinOperationsPerSlice = 4 * driver::CommDriver::kDepth;
+constexpr uint64_t kMinOperationsPerSlice = 4 * driver::ProxyLoop::kDepth;
 
 // Commands from the client. Any other value is the size of the next batch.
 constexpr uint64_t kEnd = 0;

@@ -8,11 +8,12 @@
 namespace weft::perf {
 
 using driver::CommDriver;
+using driver::ProxyLoop;
 
 absl::StatusOr<MessageRing> MessageRing::Create(std::unique_ptr<CommDriver> comm, bool sending,
                                                 size_t size) {
   const size_t stride = std::max<size_t>(size, 64);
-  WEFT_ASSIGN_OR_RETURN(MappedPages slots, MappedPages::Map(stride * CommDriver::kDepth));
+  WEFT_ASSIGN_OR_RETURN(MappedPages slots, MappedPages::Map(stride * ProxyLoop::kDepth));
   // Untouched pages would all map to the kernel's zero page, making copies unrealistically fast.
   std::ranges::fill(slots.bytes(), std::byte{1});
   WEFT_RETURN_IF_ERROR(comm->Register(slots.bytes()));
@@ -20,32 +21,26 @@ absl::StatusOr<MessageRing> MessageRing::Create(std::unique_ptr<CommDriver> comm
 }
 
 absl::Status MessageRing::Progress() {
-  if (can_post()) {
-    WEFT_ASSIGN_OR_RETURN(const bool posted, comm_->TryPost(NextBuffer()));
-    if (posted) return absl::OkStatus();
-  }
-  if (comm_->idle()) return absl::OkStatus();
-  WEFT_ASSIGN_OR_RETURN(const auto size, comm_->TestOldest());
-  return size ? Verify(*size) : absl::OkStatus();
+  const auto prepare = [this](uint64_t message) { return PrepareBuffer(message); };
+  const auto verify = [this](uint64_t message, size_t size) { return Verify(message, size); };
+  return comm_->Step(prepare, verify).status();
 }
 
 absl::Status MessageRing::Await() {
   WEFT_ASSIGN_OR_RETURN(const size_t size, comm_->AwaitOldest());
-  return Verify(size);
+  return Verify(comm_->loop().completed() - 1, size);
 }
 
 std::span<std::byte> MessageRing::BufferOf(uint64_t message) const {
-  return slots_.bytes().subspan(message % CommDriver::kDepth * stride_, size_);
+  return slots_.bytes().subspan(message % ProxyLoop::kDepth * stride_, size_);
 }
 
-std::span<std::byte> MessageRing::NextBuffer() {
-  const uint64_t message = comm_->posted();
+std::span<std::byte> MessageRing::PrepareBuffer(uint64_t message) {
   if (sending_) std::memcpy(BufferOf(message).data(), &message, sizeof(message));
   return BufferOf(message);
 }
 
-absl::Status MessageRing::Verify(size_t size) const {
-  const uint64_t message = comm_->completed() - 1;
+absl::Status MessageRing::Verify(uint64_t message, size_t size) const {
   if (sending_ || (size == size_ && std::memcmp(BufferOf(message).data(), &message,
                                                 std::min(size_, sizeof(message))) == 0)) {
     return absl::OkStatus();

@@ -9,20 +9,21 @@
 
 namespace weft::perf {
 
-// A comm with a buffer for each message in flight. The receiver checks each sequence number.
+// A comm with a buffer for each message in flight. The receiver checks only each sequence
+// number, since checking the whole payload would distort the timing.
 class MessageRing {
  public:
   static absl::StatusOr<MessageRing> Create(std::unique_ptr<driver::CommDriver> comm, bool sending,
                                             size_t size);
 
   void* comm() const { return comm_->comm(); }
-  void AddMessages(uint64_t messages) { target_count_ += messages; }
-  bool finished() const { return comm_->completed() == target_count_; }
-  bool can_post() const { return comm_->posted() != target_count_ && comm_->has_room(); }
+  void AddMessages(uint64_t messages) { comm_->AddMessages(messages); }
+  bool finished() const { return comm_->loop().finished(); }
+  bool can_post() const { return comm_->loop().can_post(); }
 
-  // One step of NCCL's proxy: posts if there is room, and otherwise tests the oldest request.
+  // Runs one step of the proxy loop.
   absl::Status Progress();
-  absl::Status Post() { return comm_->Post(NextBuffer()); }
+  absl::Status Post() { return comm_->Post(PrepareBuffer(comm_->loop().posted())); }
   absl::Status Await();
 
  private:
@@ -35,15 +36,14 @@ class MessageRing {
         stride_(stride) {}
 
   std::span<std::byte> BufferOf(uint64_t message) const;
-  std::span<std::byte> NextBuffer();
-  absl::Status Verify(size_t size) const;
+  std::span<std::byte> PrepareBuffer(uint64_t message);
+  absl::Status Verify(uint64_t message, size_t size) const;
 
   MappedPages slots_;
   std::unique_ptr<driver::CommDriver> comm_;
   bool sending_;
   size_t size_;
   size_t stride_;
-  uint64_t target_count_ = 0;
 };
 
 // The receiving rings come first.

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
-#include <cstring>
 #include <vector>
 
+#include "cli/driver/payload.h"
 #include "core/bytes.h"
 #include "core/mapped_pages.h"
 
@@ -13,6 +13,7 @@ namespace weft::perf {
 namespace {
 
 constexpr size_t kCacheLine = 64;
+constexpr uint64_t kPayloadSeed = 0;
 
 uint64_t ReadSequenceNumber(std::span<const std::byte> bytes) {
   return ReadPod<uint64_t>(bytes).value_or(0);
@@ -44,7 +45,7 @@ class RmaRank final : public BenchTimer, RmaBackend::EventHandler {
     std::ranges::fill(memory_.bytes(), std::byte{0});
     for (size_t slot = 0; slot < slots_; ++slot) {
       const std::span<std::byte> bytes = Outgoing(slot);
-      for (size_t i = 0; i < size_; ++i) bytes[i] = PatternAt(i);
+      driver::FillPattern(bytes, kPayloadSeed);
       WriteBytes(BytesOf(uint64_t{slot}), bytes.data());
     }
   }
@@ -122,8 +123,6 @@ class RmaRank final : public BenchTimer, RmaBackend::EventHandler {
   static size_t StrideOf(const Workload& workload) {
     return (SizeOf(workload) + kCacheLine - 1) / kCacheLine * kCacheLine;
   }
-  // Never 0. The period is prime, so that data at a wrong offset is unlikely to match.
-  static std::byte PatternAt(size_t offset) { return static_cast<std::byte>(1 + offset % 251); }
 
   size_t OutgoingOffset(size_t slot) const { return first_offset_ + slot * stride_; }
   size_t IncomingOffset(size_t slot) const { return OutgoingOffset(slots_ + slot); }
@@ -138,9 +137,9 @@ class RmaRank final : public BenchTimer, RmaBackend::EventHandler {
     return std::atomic_ref(*reinterpret_cast<uint64_t*>(memory_.bytes().data()))
         .load(std::memory_order_acquire);
   }
-  bool HasPattern(std::span<const std::byte> bytes) const {
-    constexpr size_t kNumber = sizeof(uint64_t);
-    return std::memcmp(bytes.data() + kNumber, Outgoing(0).data() + kNumber, size_ - kNumber) == 0;
+  // A sequence number has replaced the first word of the pattern.
+  static bool HasPattern(std::span<const std::byte> bytes) {
+    return driver::MatchesPattern(bytes.subspan(sizeof(uint64_t)), kPayloadSeed, sizeof(uint64_t));
   }
 
   template <typename Predicate>

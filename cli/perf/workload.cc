@@ -7,7 +7,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
-#include "cli/driver/comm_driver.h"
+#include "cli/driver/proxy_loop.h"
 #include "core/status.h"
 #include "core/units.h"
 
@@ -124,7 +124,7 @@ std::string NameOf(const Workload& workload) {
 }
 
 uint64_t BytesInFlight(const Workload& workload) {
-  return workload.size * workload.count * (IsOneSided(workload) ? 1 : driver::CommDriver::kDepth);
+  return workload.size * workload.count * (IsOneSided(workload) ? 1 : driver::ProxyLoop::kDepth);
 }
 
 bool IsLatency(const Workload& workload) {

@@ -76,7 +76,7 @@ class FaultyBackend final : public RmaBackend {
   static std::vector<std::byte> CopyWithFault(std::span<const std::byte> bytes, Fault fault) {
     std::vector<std::byte> copy(bytes.begin(), bytes.end());
     if (fault != Fault::kNone)
-      (fault == Fault::kFirstByte ? copy.front() : copy.back()) |= std::byte{0x80};
+      (fault == Fault::kFirstByte ? copy.front() : copy.back()) ^= std::byte{0x80};
     return copy;
   }
   static uint64_t& WordOf(const Params& plan) {

@@ -1,5 +1,9 @@
 #pragma once
 
+#include <memory>
+#include <optional>
+
+#include "cli/check/harness/checked_stream.h"
 #include "tests/outage/job_state.h"
 
 namespace weft::test {
@@ -16,22 +20,10 @@ class FlowEnd : NonMovable {
   void Step();
 
  private:
-  static constexpr uint64_t kInFlight = 4;
-  // Twice kInFlight, so each slot stays idle for as long as it was in use.
-  static constexpr uint64_t kSlots = 2 * kInFlight;
-
   Result Establish();
-  Result Post();
-  Result PollCompletions();
-  void Check(uint64_t message, size_t size);
+  Result Transfer();
+  void RecordArrival();
   void ExpectToKeepFailing();
-
-  size_t SizeOf(uint64_t message) const;
-  uint64_t SeedOf(uint64_t message) const;
-  size_t OffsetOf(uint64_t message) const { return message % kSlots * flow_.traffic.large; }
-  // Overwrites a message's buffer, so that a late read or write is detected.
-  void Poison(uint64_t message);
-  void ExpectStillPoisoned(uint64_t message) const;
 
   TestRank& rank_;
   Flow& flow_;
@@ -39,8 +31,9 @@ class FlowEnd : NonMovable {
   Flow::Side& side_;
   void* listener_ = nullptr;
   std::optional<Handle> handle_;
-  std::unique_ptr<TestComm> end_;
-  std::array<void*, kSlots> requests_{};
+  // Both are null until the connection is established.
+  std::unique_ptr<TestComm> comm_;
+  std::unique_ptr<check::CheckedStream> stream_;
   Instant next_send_;
   std::optional<Instant> last_arrival_;
 };

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "cli/check/harness/checked_stream.h"
 #include "tests/rdma/rank_faults.h"
 
 // Traffic whose every byte is checked.
@@ -16,22 +17,21 @@ inline constexpr size_t kSmall = 100;
 // Large and small messages in turn, through buffers that are reused at once.
 class Stream : NonMovable {
  public:
-  Stream(TestRank& from, TestRank& to) : connection_(from, to, kDepth * kLarge) {}
+  Stream(TestRank& from, TestRank& to)
+      : connection_(from, to, Plan().buffer_size()),
+        sender_(*connection_.sender, Plan()),
+        receiver_(*connection_.receiver, Plan()) {}
 
   // An error ends the test.
   void Step() {
-    TestComm& sender = *connection_.sender;
-    TestComm& receiver = *connection_.receiver;
-    for (; IsDone(sender, sends_); ++sent_) sender.Fill(OffsetOf(sent_), kLarge, 0);
-    for (; IsDone(receiver, receives_); ++received_) {
-      EXPECT_TRUE(receiver.HasPattern(OffsetOf(received_), SizeOf(received_), received_ + 1));
+    while (check::RequireOk(sender_.TestOldest())) continue;
+    while (check::RequireOk(receiver_.TestOldest())) {
       longest_gap_ = std::max(longest_gap_, Clock::now() - std::exchange(latest_, Clock::now()));
     }
-    for (size_t i = received_ + receives_.size(); receives_.size() < kDepth; ++i) {
-      receives_.push_back(receiver.Post(OffsetOf(i), SizeOf(i)));
-    }
-    for (size_t i = sent_ + sends_.size(); sends_.size() < kDepth; ++i) {
-      sends_.push_back(sender.Send(OffsetOf(i), SizeOf(i), i + 1));
+    for (check::CheckedStream* side : {&receiver_, &sender_}) {
+      while (side->loop().can_post()) {
+        check::Require(check::RequireOk(side->TryPost()), "the plugin returned no request");
+      }
     }
   }
 
@@ -41,23 +41,17 @@ class Stream : NonMovable {
   }
 
  private:
-  static constexpr size_t kDepth = 3;
-
-  static size_t OffsetOf(size_t message) { return message % kDepth * kLarge; }
-  static size_t SizeOf(size_t message) { return message % 2 == 0 ? kLarge : kSmall; }
-  static bool IsDone(TestComm& end, std::deque<void*>& requests) {
-    const auto finished = requests.empty() ? std::nullopt : end.Test(requests.front());
-    if (!finished) return false;
-    Must(finished->result);
-    requests.pop_front();
-    return true;
+  static check::TrafficPlan Plan() {
+    return {.count = check::TrafficPlan::kEndless,
+            .size = kLarge,
+            .size_of = [](size_t message) { return message % 2 == 0 ? kLarge : kSmall; },
+            .depth = 3,
+            .guarded = false};
   }
 
   const Connection connection_;
-  std::deque<void*> sends_;
-  std::deque<void*> receives_;
-  size_t sent_ = 0;
-  size_t received_ = 0;
+  check::CheckedStream sender_;
+  check::CheckedStream receiver_;
   Instant latest_ = Clock::now();
   Duration longest_gap_{};
 };

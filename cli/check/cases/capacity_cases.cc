@@ -7,7 +7,7 @@
 #include <thread>
 
 #include "cli/check/cases/groups.h"
-#include "cli/check/cases/proxy_loop.h"
+#include "cli/check/cases/traffic.h"
 #include "cli/driver/child_process.h"
 
 namespace weft::check {

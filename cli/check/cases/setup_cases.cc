@@ -6,7 +6,7 @@
 
 #include "absl/strings/str_join.h"
 #include "cli/check/cases/groups.h"
-#include "cli/check/cases/proxy_loop.h"
+#include "cli/check/cases/traffic.h"
 
 namespace weft::check {
 namespace {
@@ -139,7 +139,7 @@ void StaysWithinHandle(CaseSide& side) {
     RequireOk(side.bootstrap().Write(listening.handle));
     test_comm = rank.Accept(listening, plan.buffer_size());
   }
-  ProxyLoop(*test_comm, plan).Finish();
+  CheckedStream(*test_comm, plan).Finish();
   side.Barrier();
 }
 
@@ -170,16 +170,16 @@ void ReturnsWithoutThePeer(CaseSide& side) {
   if (!side.is_sender()) RequireOk("closeListen", rank.plugin().CloseListen(listening.listener));
   const TrafficPlan plan{.size = 64};
   const auto test_comm = rank.WrapComm(comm, side.is_sender(), plan.buffer_size());
-  ProxyLoop(*test_comm, plan).Finish();
+  CheckedStream(*test_comm, plan).Finish();
   side.Barrier();
 }
 
 void ConnectsToItself(CaseSide& side) {
   const TrafficPlan plan = BoundarySizePlan();
   const Connection connection(side.rank(), side.rank(), plan.buffer_size());
-  std::vector<ProxyLoop> proxies = {ProxyLoop(*connection.sender, plan),
-                                    ProxyLoop(*connection.receiver, plan)};
-  FinishAll(proxies);
+  std::vector<CheckedStream> streams = {CheckedStream(*connection.sender, plan),
+                                        CheckedStream(*connection.receiver, plan)};
+  FinishAll(streams);
 }
 
 // All connects and accepts are pending at once, and are polled round-robin as NCCL does.
@@ -209,13 +209,13 @@ void OpensManyComms(CaseSide& side) {
     return std::ranges::count(comms, nullptr) == 0;
   });
   std::vector<std::unique_ptr<TestComm>> ends;
-  std::vector<ProxyLoop> proxies;
+  std::vector<CheckedStream> streams;
   for (size_t i = 0; i < comms.size(); ++i) {
     const TrafficPlan plan{.size = 8, .seed = i % kComms};
     ends.push_back(rank.WrapComm(comms[i], i < sending, plan.buffer_size()));
-    proxies.emplace_back(*ends.back(), plan);
+    streams.emplace_back(*ends.back(), plan);
   }
-  FinishAll(proxies);
+  FinishAll(streams);
   side.Barrier();
 }
 
@@ -255,10 +255,10 @@ void OutlivesAnotherCommunicator(CaseSide& side) {
       const bool use_long_lived = plan.seed != 0 && side.is_sender() == (plan.seed == 1);
       const auto test_comm = side.Connect(use_long_lived ? side.rank() : *transient,
                                           side.is_sender(), plan.buffer_size());
-      ProxyLoop(*test_comm, plan).Finish();
+      CheckedStream(*test_comm, plan).Finish();
       side.Barrier();
     }
-    ProxyLoop(*long_lived, plan).Finish();
+    CheckedStream(*long_lived, plan).Finish();
   }
   side.Barrier();
 }
@@ -276,15 +276,15 @@ void RunServiceThread(CaseSide& side, driver::BootstrapSocket& bootstrap, bool s
   const TrafficPlan plan{.count = 1500,
                          .size = 100 * kKiB,
                          .size_of = [](size_t i) { return i % 50 == 0 ? 100 * kKiB : i % 500; },
-                         .max_size_recvs = true};
+                         .max_size_recv_every = 1};
   const auto rank = side.NewRank();
   const auto open_comm = [&](size_t size) {
     return sending ? rank->ConnectOver(bootstrap, size) : rank->AcceptOver(bootstrap, size);
   };
   const auto busy = open_comm(plan.buffer_size());
-  std::jthread progress([&] { ProxyLoop(*busy, plan).Finish(); });
+  std::jthread progress([&] { CheckedStream(*busy, plan).Finish(); });
   for (uint64_t round = 0; round < 20; ++round) {
-    ProxyLoop(*open_comm(kKiB), {.size = 100, .seed = round}).Finish();
+    CheckedStream(*open_comm(kKiB), {.size = 100, .seed = round}).Finish();
     void* memory = nullptr;
     RequireOk("regMr", busy->buffer().Register(rank->plugin(), busy->comm(), 0, kKiB, &memory));
     RequireOk("deregMr", rank->plugin().Deregister(busy->comm(), memory));

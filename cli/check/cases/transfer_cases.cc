@@ -5,7 +5,7 @@
 #include <fstream>
 
 #include "cli/check/cases/groups.h"
-#include "cli/check/cases/proxy_loop.h"
+#include "cli/check/cases/traffic.h"
 #include "core/units.h"
 
 namespace weft::check {
@@ -13,10 +13,10 @@ namespace {
 
 // One side posts and tests before the other side makes any call.
 void RunWithHeadStart(CaseSide& side, TestComm& comm, bool sender_first, const TrafficPlan& plan) {
-  ProxyLoop proxy(comm, plan);
-  for (int i = 0; i < 20 && side.is_sender() == sender_first; ++i) proxy.Step();
+  CheckedStream stream(comm, plan);
+  for (int i = 0; i < 20 && side.is_sender() == sender_first; ++i) stream.Step();
   side.Barrier();
-  proxy.Finish();
+  stream.Finish();
 }
 
 template <bool kSenderFirst>
@@ -31,7 +31,7 @@ void TransfersEverySize(CaseSide& side) {
 void ReportsShortSends(CaseSide& side) {
   TrafficPlan plan = BoundarySizePlan();
   plan.size += 100;
-  plan.max_size_recvs = true;
+  plan.max_size_recv_every = 1;
   const auto comm = side.Connect(plan.buffer_size());
   for (const size_t size : BoundarySizes()) {
     plan.count = 1;
@@ -42,21 +42,22 @@ void ReportsShortSends(CaseSide& side) {
 }
 
 void TransfersEmptyMessages(CaseSide& side) {
-  for (const bool max_size_recvs : {false, true}) {
+  for (const size_t every : {0U, 1U}) {
     RunTransfer(side, {.count = 48,
                        .size = 100,
                        .size_of = [](size_t i) -> size_t { return i % 5 == 4 ? 100 : 0; },
-                       .max_size_recvs = max_size_recvs});
+                       .max_size_recv_every = every});
   }
 }
 
 void TransfersBothWays(CaseSide& side) {
   const TrafficPlan plan = BoundarySizePlan();
   const auto forward = side.Connect(plan.buffer_size());
-  ProxyLoop(*forward, {.size = 8}).Finish();
+  CheckedStream(*forward, {.size = 8}).Finish();
   const auto reverse = side.Connect(side.rank(), !side.is_sender(), plan.buffer_size());
-  std::vector<ProxyLoop> proxies = {ProxyLoop(*forward, plan), ProxyLoop(*reverse, plan)};
-  FinishAll(proxies);
+  std::vector<CheckedStream> streams = {CheckedStream(*forward, plan),
+                                        CheckedStream(*reverse, plan)};
+  FinishAll(streams);
   side.Barrier();
 }
 
@@ -65,7 +66,7 @@ void KeepsOrder(CaseSide& side) {
               {.count = 1000,
                .size = 100 * kKiB,
                .size_of = [](size_t i) { return i % 13 == 0 ? 100 * kKiB - i : i * 31 % 300; },
-               .max_size_recvs = true});
+               .max_size_recv_every = 1});
 }
 
 void HoldsEnoughRequests(CaseSide& side) {
@@ -151,8 +152,8 @@ void RegistersOnePoolOften(CaseSide& side) {
   const TrafficPlan plan{.size = 64 * kKiB};
   const auto comm = side.Connect(plan.buffer_size());
   for (const bool sender_first : {true, false}) {
-    ProxyLoop proxy(*comm, plan);
-    if (side.is_sender() == sender_first) proxy.Step();
+    CheckedStream stream(*comm, plan);
+    if (side.is_sender() == sender_first) stream.Step();
     for (const size_t size : {comm->bytes().size(), 4 * kKiB}) {
       void* again = nullptr;
       RequireOk("regMr", comm->buffer().Register(comm->plugin(), comm->comm(), 0, size, &again));
@@ -161,7 +162,7 @@ void RegistersOnePoolOften(CaseSide& side) {
       RequireOk("deregMr", comm->plugin().Deregister(comm->comm(), again));
     }
     side.Barrier();
-    proxy.Finish();
+    stream.Finish();
   }
   side.Barrier();
 }

@@ -1,8 +1,10 @@
 #include "cli/check/harness/test_comm.h"
 
+#include <array>
 #include <bit>
-#include <cstring>
 #include <utility>
+
+#include "cli/driver/payload.h"
 
 namespace weft::check {
 namespace {
@@ -10,17 +12,6 @@ namespace {
 // The length of the sizes array that NCCL passes to test.
 constexpr size_t kSizesCapacity = 64;
 constexpr int kUnwritten = -1;
-
-// Calls `visit` with each word of the pattern, and the part of `bytes` where it belongs.
-template <typename Visitor>
-bool ForEachWord(std::span<std::byte> bytes, uint64_t seed, Visitor visit) {
-  uint64_t word = seed * 0x9e3779b97f4a7c15;
-  for (; bytes.size() >= sizeof(word); bytes = bytes.subspan(sizeof(word))) {
-    word += 0x2545f4914f6cdd1d;
-    if (!visit(word, bytes.first<sizeof(word)>())) return false;
-  }
-  return visit(~word, bytes);
-}
 
 // NCCL ignores *request after an error, so only pedantic mode checks it then.
 Result CheckRequestWritten(const char* call, Result result, const void* request) {
@@ -47,18 +38,11 @@ TestComm::TestComm(Plugin& plugin, void* comm, bool sending, std::unique_ptr<Tes
 }
 
 void TestComm::Fill(size_t offset, size_t size, uint64_t seed) {
-  ForEachWord(bytes().subspan(offset, size), seed, [](uint64_t word, auto slot) {
-    std::memcpy(slot.data(), &word, slot.size());
-    return true;
-  });
+  driver::FillPattern(bytes().subspan(offset, size), seed);
 }
 
 bool TestComm::HasPattern(size_t offset, size_t size, uint64_t seed) const {
-  return ForEachWord(bytes().subspan(offset, size), seed, [](uint64_t word, auto slot) {
-    uint64_t found = word;
-    std::memcpy(&found, slot.data(), slot.size());
-    return found == word;
-  });
+  return driver::MatchesPattern(bytes().subspan(offset, size), seed);
 }
 
 Result TestComm::TryPost(size_t offset, size_t size, void** request, int tag) {
