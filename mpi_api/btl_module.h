@@ -6,7 +6,7 @@
 #include <string>
 
 #include "mpi_api/btl_api.h"
-#include "protocols/onesided/transport.h"
+#include "runtime/transport.h"
 
 namespace weft::mpi {
 

@@ -26,7 +26,7 @@ Log::Sink MakeLogSink(Logger logger) {
 }
 
 WorkerKey ToWorkerKey(const NetContext* context) {
-  return {.id = reinterpret_cast<uintptr_t>(context), .finalizes = true};
+  return {WorkerKey::Kind::kCommunicator, reinterpret_cast<uintptr_t>(context)};
 }
 
 absl::Status NotInitializedError() {
@@ -118,7 +118,7 @@ absl::StatusOr<CallContext> PluginState::GetCallContext(std::optional<NetContext
   if (!legacy_context_) return NotInitializedError();
   // Versions before 11 have no init per communicator, yet NCCL rereads its variables for each.
   WEFT_ASSIGN_OR_RETURN(const CommConfig config, WithAllowedProtocols(legacy_context_->config));
-  return CallContext{runtime_, {.id = pthread_self(), .finalizes = false}, config};
+  return CallContext{runtime_, {WorkerKey::Kind::kThread, pthread_self()}, config};
 }
 
 gin::TeamRegistry::InitContext* PluginState::OpenOneSided(Logger logger, uint64_t comm_id) {

@@ -12,8 +12,8 @@ constexpr Duration kMaxSleepWhileCallerPolls = std::chrono::milliseconds(10);
 constexpr Duration kMaxSleep = std::chrono::milliseconds(100);
 
 Duration NextSleepInterval(Duration last, ProgressThread::Activity activity) {
-  if (activity == ProgressThread::Activity::kBusy) return kMinSleep;
-  const bool idle = activity == ProgressThread::Activity::kIdle;
+  if (activity == ProgressEngine::Activity::kBusy) return kMinSleep;
+  const bool idle = activity == ProgressEngine::Activity::kIdle;
   return std::min(last + last / 4, idle ? kMaxSleep : kMaxSleepWhileCallerPolls);
 }
 
@@ -43,14 +43,16 @@ void ProgressThread::Run() {
   while (!stopping_) {
     state_ = State::kRunning;
     const Activity activity = run_pass_();
-    if (activity == Activity::kNoWorkers) return;
+    if (!activity) return;
     interval = NextSleepInterval(interval, activity);
     // Only an idle thread sleeps long enough to be worth a caller's system call to wake it.
-    if (activity == Activity::kIdle && state_.exchange(State::kSleeping) == State::kWakeRequested) {
+    if (activity == ProgressEngine::Activity::kIdle &&
+        state_.exchange(State::kSleeping) == State::kWakeRequested) {
       interval = kMinSleep;
     }
     wake_event_.WaitFor(interval);
-    if (activity == Activity::kIdle && state_ == State::kWakeRequested) interval = kMinSleep;
+    if (activity == ProgressEngine::Activity::kIdle && state_ == State::kWakeRequested)
+      interval = kMinSleep;
   }
 }
 

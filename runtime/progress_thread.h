@@ -2,12 +2,14 @@
 
 #include <atomic>
 #include <functional>
+#include <optional>
 #include <thread>
 
 #include "absl/status/status.h"
 #include "core/clock.h"
 #include "core/non_movable.h"
 #include "core/thread.h"
+#include "protocols/base/progress_engine.h"
 
 namespace weft {
 
@@ -19,13 +21,13 @@ namespace weft {
 // thread-safe; the caller serializes Start and Stop.
 class ProgressThread : NonMovable {
  public:
-  // What a pass found, in increasing order of urgency. kNoWorkers ends the thread.
-  enum class Activity { kNoWorkers, kIdle, kCallerPolling, kBusy };
+  // What a pass has found. A pass that returns nothing ends the thread.
+  using Activity = std::optional<ProgressEngine::Activity>;
 
   explicit ProgressThread(std::function<Activity()> run_pass) : run_pass_(std::move(run_pass)) {}
   ~ProgressThread() { Stop(); }
 
-  // The thread must be new or stopped, or have ended with kNoWorkers.
+  // The thread must be new or stopped, or have ended by itself.
   absl::Status Start();
   // Waits for the pass in progress.
   void Stop();

@@ -4,21 +4,30 @@
 #include <exception>
 #include <utility>
 
-#include "absl/container/flat_hash_set.h"
 #include "absl/memory/memory.h"
 #include "protocols/rdma/rdma.h"
 #include "protocols/sendrecv/sendrecv.h"
+#include "runtime/comm_teardown.h"
 
 namespace weft {
 namespace {
 
-// How long an unused worker that is never finalized stays open. Opening an endpoint takes
-// milliseconds, so a thread that connects again soon should find its worker still there.
-constexpr Duration kUnusedWorkerTimeout = std::chrono::seconds(1);
+using Stage = Teardown::Stage;
 
 ProtocolSpec SpecFor(const fabric::NicList& nic_list, const Settings& settings) {
   if (nic_list.protocol == ProtocolChoice::kSendrecv) return sendrecv::Spec();
   return rdma::Spec(nic_list.profile(), settings);
+}
+
+const Worker& WorkerOf(const WorkerTable::Ref& ref) { return *ref->worker; }
+const Worker& WorkerOf(const std::shared_ptr<Worker>& worker) { return *worker; }
+
+template <typename Workers>
+void RunTeardown(const Workers& workers, Stage first, Stage goal) {
+  std::vector<Teardown> teardowns;
+  teardowns.reserve(workers.size());
+  for (const auto& each : workers) teardowns.emplace_back(WorkerOf(each).resources(), first);
+  Teardown::Run(teardowns, goal);
 }
 
 }  // namespace
@@ -48,10 +57,7 @@ Runtime::Runtime(init::NodeResources resources, Log& log)
     : resources_(std::move(resources)),
       protocol_(SpecFor(nic_list_, settings_)),
       devices_(resources_.groups),
-      log_(log),
-      progress_thread_([this] { return ProgressWorkers(); }) {}
-
-Runtime::~Runtime() { progress_thread_.Stop(); }
+      log_(log) {}
 
 uint32_t Runtime::TrafficClassFor(CommConfig config) {
   if (config.traffic_class < 0) return FI_TC_UNSPEC;
@@ -71,191 +77,112 @@ const fabric::Nic* Runtime::StandbyFor(const Device& device) const {
 }
 
 std::shared_ptr<CloseBudget> Runtime::CloseBudgetOf(WorkerKey key) {
-  LockGuard guard(mutex_);
-  const auto sibling = std::ranges::find(workers_, key, &WorkerEntry::key);
-  return sibling != workers_.end() ? sibling->worker->close_budget()
-                                   : std::make_shared<CloseBudget>();
+  const auto sibling = workers_.Find([key](const auto& entry) { return entry.key == key; });
+  return sibling ? (*sibling)->worker->close_budget() : std::make_shared<CloseBudget>();
 }
 
 absl::StatusOr<Listener*> Runtime::Listen(WorkerKey key, CommConfig config, int index,
                                           std::span<std::byte, control::kHandleSize> handle) {
   WEFT_ASSIGN_OR_RETURN(const Device device, devices_.At(index));
-  WEFT_ASSIGN_OR_RETURN(const auto worker, GetOrOpenWorker(key, config, device, protocol_));
-  return worker->Listen(handle);
+  WEFT_ASSIGN_OR_RETURN(const WorkerRef worker, GetOrOpenWorker(key, config, device));
+  return worker->connections->Listen(handle);
 }
 
 absl::StatusOr<Comm*> Runtime::Connect(WorkerKey key, CommConfig config, int index,
                                        std::span<const std::byte, control::kHandleSize> handle) {
   WEFT_ASSIGN_OR_RETURN(const Device device, devices_.At(index));
   WEFT_ASSIGN_OR_RETURN(const control::ConnectHandle decoded, control::DecodeHandle(handle));
-  WEFT_ASSIGN_OR_RETURN(const auto worker, GetOrOpenWorker(key, config, device, protocol_));
-  return worker->Connect(decoded);
+  WEFT_ASSIGN_OR_RETURN(const WorkerRef worker, GetOrOpenWorker(key, config, device));
+  return worker->connections->Connect(decoded);
 }
 
 void Runtime::Close(Comm& comm) {
   // Request delivery acks from all of the rank's peers now, so that the waits of its later closes
-  // overlap with this one.
-  const Workers siblings =
-      comm.direction() == Comm::Direction::kSend ? WorkersOfSameRank(comm.worker()) : Workers();
-  for (const auto& worker : siblings) worker->RequestDeliveryAcks();
+  // overlap with this one. A rank's workers share their close budget.
+  const std::vector<WorkerRef> siblings = workers_.Select([&comm](const auto& entry) {
+    return comm.direction() == Direction::kSend &&
+           entry.worker->close_budget().get() == &comm.resources().close_budget;
+  });
+  for (const WorkerRef& sibling : siblings) {
+    const WorkerResources& resources = sibling->worker->resources();
+    const LockGuard guard(resources.engine);
+    resources.control_plane.deliveries().RequestAcks(Clock::now());
+    if (resources.control_plane.has_pending_work()) resources.engine.PollAll();
+  }
   // Wait here, because the ABIs before v11 have no finalize, and _exit skips exit handlers.
-  if (!comm.worker().Close(comm)) AwaitDeliveries(siblings);
+  if (!CloseComm(comm)) RunTeardown(siblings, Stage::kAwaitingDeliveries, Stage::kDelivered);
 }
 
 absl::StatusOr<std::shared_ptr<Worker>> Runtime::OpenWorker(WorkerKey key, CommConfig config,
-                                                            int index,
-                                                            const ProtocolSpec& protocol) {
+                                                            int index, const ProtocolSpec& protocol,
+                                                            Worker::ProtocolFactory create) {
   WEFT_ASSIGN_OR_RETURN(const Device device, devices_.At(index));
-  return GetOrOpenWorker(key, config, device, protocol);
-}
-
-void Runtime::CloseWorkers(WorkerKey key) {
-  const auto owned = [key](const WorkerEntry& entry) { return entry.key == key; };
-  Workers closing;
-  {
-    LockGuard guard(mutex_);
-    for (const WorkerEntry& entry : workers_) {
-      if (owned(entry)) closing.push_back(entry.worker);
-    }
-  }
-  // Drain while the progress thread still polls all these workers, as a peer may be waiting on a
-  // different device than we are.
-  DrainSends(closing);
-  {
-    LockGuard guard(mutex_);
-    RemoveIf(owned);
-  }
-  for (const auto& worker : closing) worker->Disconnect();
-}
-
-void Runtime::PrepareForExit() {
-  Workers responsive;
-  {
-    LockGuard opening(opening_mutex_);
-    exiting_ = true;
-    LockGuard guard(mutex_);
-    for (const WorkerEntry& entry : workers_) {
-      if (entry.worker->IsResponsive()) responsive.push_back(entry.worker);
-    }
-  }
-  // Drain before the progress thread stops, as it must answer for peers within this process.
-  DrainSends(std::exchange(responsive, {}));
-  Workers unused;
-  {
-    LockGuard opening(opening_mutex_);
-    progress_thread_.Stop();
-    LockGuard guard(mutex_);
-    unused = RemoveIf([](const WorkerEntry& entry) {
-      return entry.worker.use_count() == 1 && entry.worker->TryProgress().unused;
-    });
-  }
-  Disconnect(unused);
-  unused.clear();
-  exporter_ref_.Release();
-}
-
-absl::StatusOr<std::shared_ptr<Worker>> Runtime::GetOrOpenWorker(WorkerKey key, CommConfig config,
-                                                                 const Device& device,
-                                                                 ProtocolSpec protocol) {
-  if (auto worker = FindWorker(key, config, device)) return worker;
-  LockGuard opening(opening_mutex_);
-  if (auto worker = FindWorker(key, config, device)) return worker;
-  if (exiting_) return absl::CancelledError("the process is exiting");
-
-  protocol.params.ll_protocols = config.ll_protocols;
-  auto opened =
-      Worker::Open({resources_.library, device, settings_, log_, progress_thread_, protocol,
-                    StandbyFor(device), CloseBudgetOf(key), resources_.gpu_direct(),
-                    TrafficClassFor(config), exporter_ref_.exporter()});
-  WEFT_RETURN_IF_ERROR(MarkForStderr(opened.status()));
-  std::shared_ptr<Worker> worker = *std::move(opened);
-
-  LockGuard guard(mutex_);
-  // A progress thread that has cleared this flag takes the mutex no more, so Start can join it.
-  if (!progress_thread_running_) WEFT_RETURN_IF_ERROR(progress_thread_.Start());
-  progress_thread_running_ = true;
-  workers_.push_back({key, config, device.nics, worker, Clock::now()});
+  const LockGuard opening(opening_mutex_);
+  WEFT_ASSIGN_OR_RETURN(auto worker, Open(key, config, device, protocol, create));
+  WEFT_RETURN_IF_ERROR(background_.Add({key, config, device.nics, worker, nullptr}).status());
   return worker;
 }
 
-std::shared_ptr<Worker> Runtime::FindWorker(WorkerKey key, CommConfig config,
-                                            const Device& device) {
-  LockGuard guard(mutex_);
-  for (const WorkerEntry& entry : workers_) {
-    if (entry.key == key && entry.config == config && entry.nics == device.nics &&
-        !entry.worker->failed()) {
-      return entry.worker;
-    }
-  }
-  return nullptr;
+void Runtime::CloseWorkers(WorkerKey key) {
+  // The workers stay in the table until their sends are delivered, so that the progress thread
+  // still polls those that are done: a peer may be waiting on a different device than we are.
+  RunTeardown(workers_.Select([key](const auto& entry) { return entry.key == key; }), Stage::kNew,
+              Stage::kDelivered);
+  RunTeardown(workers_.Remove(key), Stage::kDelivered, Stage::kClosed);
 }
 
-Runtime::Workers Runtime::WorkersOfSameRank(const Worker& worker) {
-  LockGuard guard(mutex_);
-  const auto own = std::ranges::find(workers_, &worker, [](auto& p) { return p.worker.get(); });
-  Workers siblings;
-  for (const WorkerEntry& entry : workers_) {
-    if (own != workers_.end() && entry.key == own->key) siblings.push_back(entry.worker);
+void Runtime::PrepareForExit() {
+  {
+    const LockGuard opening(opening_mutex_);
+    exiting_ = true;
   }
-  return siblings;
+  // Before the progress thread stops, as it must answer for peers within this process.
+  RunTeardown(workers_.Select([](const auto& entry) { return entry.worker->IsResponsive(); }),
+              Stage::kNew, Stage::kDelivered);
+  {
+    const LockGuard opening(opening_mutex_);
+    background_.Stop();
+  }
+  RunTeardown(
+      workers_.RemoveIf([](const auto& entry) { return entry.worker->TryProgress().unused; }),
+      Stage::kNew, Stage::kClosed);
+  exporter_ref_.Release();
 }
 
-Runtime::Workers Runtime::RemoveIf(absl::FunctionRef<bool(WorkerEntry&)> should_remove) {
-  Workers removed;
-  for (WorkerEntry& entry : workers_) {
-    if (should_remove(entry)) removed.push_back(std::move(entry.worker));
-  }
-  std::erase_if(workers_, [](const WorkerEntry& entry) { return entry.worker == nullptr; });
-  return removed;
+absl::StatusOr<WorkerTable::Ref> Runtime::GetOrOpenWorker(WorkerKey key, CommConfig config,
+                                                          const Device& device) {
+  const auto matches = [&](const WorkerTable::Entry& entry) {
+    return entry.key == key && entry.config == config && entry.nics == device.nics &&
+           !entry.worker->resources().engine.failed();
+  };
+  if (auto worker = workers_.Find(matches)) return *std::move(worker);
+  const LockGuard opening(opening_mutex_);
+  if (auto worker = workers_.Find(matches)) return *std::move(worker);
+
+  ConnectionManager* connections = nullptr;
+  const auto create =
+      [&](const WorkerResources& resources) -> absl::StatusOr<std::unique_ptr<Protocol>> {
+    const bool is_rdma = resources.params.protocol == control::ProtocolId::kRdma;
+    WEFT_ASSIGN_OR_RETURN(auto protocol,
+                          is_rdma ? rdma::Create(resources) : sendrecv::Create(resources));
+    connections = &protocol->connections();
+    return protocol;
+  };
+  WEFT_ASSIGN_OR_RETURN(auto worker, Open(key, config, device, protocol_, create));
+  return background_.Add({key, config, device.nics, std::move(worker), connections});
 }
 
-void Runtime::Disconnect(const Workers& workers) {
-  DrainSends(workers);
-  for (const auto& worker : workers) worker->Disconnect();
-}
-
-void Runtime::DrainSends(const Workers& workers) {
-  for (const auto& worker : workers) worker->RequestFinalAcks();
-  for (const auto& worker : workers) worker->AwaitAcksWithTimeout();
-  AwaitDeliveries(workers);
-}
-
-// A request in flight on any of a rank's devices makes its teardown an abort, which does not wait.
-void Runtime::AwaitDeliveries(const Workers& workers) {
-  absl::flat_hash_set<const CloseBudget*> aborting;
-  for (const auto& worker : workers) {
-    const CloseBudget* budget = worker->close_budget().get();
-    if (budget->aborted() || worker->HasRequestsInFlight()) aborting.insert(budget);
-  }
-  for (const auto& worker : workers) {
-    const bool aborts = aborting.contains(worker->close_budget().get());
-    if (!aborts) worker->AwaitDeliveries();
-    worker->ReportUndelivered(aborts);
-  }
-}
-
-ProgressThread::Activity Runtime::ProgressWorkers() {
-  ProgressThread::Activity activity = ProgressThread::Activity::kIdle;
-  try {
-    Workers expired;
-    {
-      LockGuard guard(mutex_);
-      progress_thread_running_ = !workers_.empty();
-      if (!progress_thread_running_) return ProgressThread::Activity::kNoWorkers;
-      expired = RemoveIf([&activity, now = Clock::now()](WorkerEntry& entry) {
-        const bool in_use = entry.worker.use_count() > 1;
-        const Worker::IdleStatus status = entry.worker->TryProgressIfDue(now);
-        activity = std::max(activity, status.activity);
-        if (in_use || !status.unused) entry.last_used = now;
-        return !entry.key.finalizes && now - entry.last_used > kUnusedWorkerTimeout;
-      });
-    }
-    Disconnect(expired);
-    if (exporter_ref_.exporter() != nullptr) exporter_ref_.exporter()->CheckStalled(Clock::now());
-  } catch (const std::exception& error) {
-    log_.WarnToStderr(absl::StrCat("a pass of the progress thread failed: ", error.what()));
-  }
-  return activity;
+absl::StatusOr<std::shared_ptr<Worker>> Runtime::Open(WorkerKey key, CommConfig config,
+                                                      const Device& device, ProtocolSpec protocol,
+                                                      Worker::ProtocolFactory create) {
+  if (exiting_) return absl::CancelledError("the process is exiting");
+  protocol.params.ll_protocols = config.ll_protocols;
+  auto opened =
+      Worker::Open({resources_.library, device, settings_, log_, protocol, create,
+                    [this] { background_.Wake(); }, StandbyFor(device), CloseBudgetOf(key),
+                    resources_.gpu_direct(), TrafficClassFor(config), exporter_ref_.exporter()});
+  WEFT_RETURN_IF_ERROR(MarkForStderr(opened.status()));
+  return *std::move(opened);
 }
 
 }  // namespace weft

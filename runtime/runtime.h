@@ -4,30 +4,11 @@
 #include <span>
 #include <vector>
 
-#include "protocols/base/worker.h"
+#include "runtime/background_progress.h"
 #include "runtime/init/node_resources.h"
 #include "telemetry/metrics_exporter.h"
 
 namespace weft {
-
-// Identifies the communicator rank that a worker belongs to.
-struct WorkerKey {
-  uintptr_t id;
-  // False before net ABI v11, where a rank is known only by its thread and never finalizes. Its
-  // workers then close by themselves once they have been unused for a while.
-  bool finalizes;
-
-  bool operator==(const WorkerKey&) const = default;
-};
-
-// A communicator's settings for its connections.
-struct CommConfig {
-  // As NCCL numbers it; negative if there is none.
-  int traffic_class = -1;
-  control::LlProtocols ll_protocols = 0;
-
-  bool operator==(const CommConfig&) const = default;
-};
 
 // Weft's state in one process, from the first init to the last finalize: settings, devices, workers
 // and the progress thread. Thread-safe.
@@ -39,7 +20,6 @@ class Runtime : NonMovable {
   static absl::StatusOr<std::unique_ptr<Runtime>> CreateForOneSided(
       const Environment& environment, EnvInjector& injector, Log& log,
       init::OneSidedOptions options = {});
-  ~Runtime();
 
   const init::NodeResources& resources() const { return resources_; }
   const ProtocolSpec& protocol() const { return protocol_; }
@@ -57,7 +37,8 @@ class Runtime : NonMovable {
   void Close(Comm& comm);
   // Opens a worker that runs `protocol`. `key` must have no other worker.
   absl::StatusOr<std::shared_ptr<Worker>> OpenWorker(WorkerKey key, CommConfig config, int index,
-                                                     const ProtocolSpec& protocol);
+                                                     const ProtocolSpec& protocol,
+                                                     Worker::ProtocolFactory create);
 
   // Closes the rank's workers, with whatever is still open on them. Unless the rank is aborting, it
   // first waits until each peer has acked the completed sends or is lost.
@@ -67,16 +48,7 @@ class Runtime : NonMovable {
   void PrepareForExit();
 
  private:
-  struct WorkerEntry {
-    WorkerKey key;
-    CommConfig config;
-    std::vector<const fabric::Nic*> nics;
-    // A call that is about to use the worker holds a reference, so the progress thread keeps it
-    // open.
-    std::shared_ptr<Worker> worker;
-    Instant last_used;
-  };
-  using Workers = std::vector<std::shared_ptr<Worker>>;
+  using WorkerRef = WorkerTable::Ref;
 
   Runtime(init::NodeResources resources, Log& log);
 
@@ -84,17 +56,12 @@ class Runtime : NonMovable {
   uint32_t TrafficClassFor(CommConfig config);
   const fabric::Nic* StandbyFor(const Device& device) const;
   std::shared_ptr<CloseBudget> CloseBudgetOf(WorkerKey key);
-  absl::StatusOr<std::shared_ptr<Worker>> GetOrOpenWorker(WorkerKey key, CommConfig config,
-                                                          const Device& device,
-                                                          ProtocolSpec protocol);
-  std::shared_ptr<Worker> FindWorker(WorkerKey key, CommConfig config, const Device& device);
-  Workers WorkersOfSameRank(const Worker& worker);
-  Workers RemoveIf(absl::FunctionRef<bool(WorkerEntry&)> should_remove)
-      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  static void Disconnect(const Workers& workers);
-  static void DrainSends(const Workers& workers);
-  static void AwaitDeliveries(const Workers& workers);
-  ProgressThread::Activity ProgressWorkers();
+  // The rank's worker for NCCL's messages on that device.
+  absl::StatusOr<WorkerRef> GetOrOpenWorker(WorkerKey key, CommConfig config, const Device& device);
+  absl::StatusOr<std::shared_ptr<Worker>> Open(WorkerKey key, CommConfig config,
+                                               const Device& device, ProtocolSpec protocol,
+                                               Worker::ProtocolFactory create)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(opening_mutex_);
 
   const init::NodeResources resources_;
   const Settings& settings_ = resources_.settings;
@@ -106,13 +73,10 @@ class Runtime : NonMovable {
   telemetry::MetricsExporter::Ref exporter_ref_{settings_, log_};
 
   // Held while a worker opens, which is slow, and while the progress thread starts or stops.
-  Mutex opening_mutex_ ABSL_ACQUIRED_BEFORE(mutex_);
+  Mutex opening_mutex_;
   bool exiting_ ABSL_GUARDED_BY(opening_mutex_) = false;
-  ProgressThread progress_thread_;
-
-  Mutex mutex_;
-  std::vector<WorkerEntry> workers_ ABSL_GUARDED_BY(mutex_);
-  bool progress_thread_running_ ABSL_GUARDED_BY(mutex_) = false;
+  WorkerTable workers_;
+  BackgroundProgress background_{workers_, exporter_ref_.exporter(), log_};
 };
 
 }  // namespace weft

@@ -8,7 +8,7 @@
 namespace weft {
 
 void Runtime::LogChoices() {
-  const std::string protocol = control::NameOf(protocol_.params.protocol);
+  const std::string_view protocol = control::NameOf(protocol_.params.protocol);
   std::vector<std::string> names;
   std::vector<size_t> rails;
   for (int i = 0, count = devices_.Count(); i < count; ++i) {

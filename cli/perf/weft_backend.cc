@@ -1,7 +1,7 @@
 #include <bit>
 
 #include "cli/perf/backends.h"
-#include "protocols/onesided/transport.h"
+#include "runtime/transport.h"
 
 namespace weft::perf {
 namespace {

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "protocols/onesided/transport.h"
+#include "runtime/transport.h"
 
 namespace weft::gin {
 

@@ -7,7 +7,7 @@
 
 #include "core/ring_queue.h"
 #include "nccl_api/gin/window_table.h"
-#include "protocols/onesided/transport.h"
+#include "runtime/transport.h"
 
 namespace weft::gin {
 

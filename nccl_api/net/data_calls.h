@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "nccl_api/boundary.h"
-#include "protocols/base/worker.h"
+#include "protocols/base/data_path.h"
 
 // NCCL's data-path calls. Each checks its pointers, and tail-calls the comm.
 
@@ -36,8 +36,8 @@ template <auto kMethod>
   return Post<&Comm::Send>("isend", comm, data, size, tag, mhandle, request);
 }
 
-// Passes a group of receive buffers to `kMethod`, a method of the comm's worker.
-template <auto kMethod, typename Size>
+// Passes a group of receive buffers to `kPost`, a function of data_path.
+template <auto kPost, typename Size>
 [[gnu::noinline]] Result PostGroup(const char* call, void* comm, int count, void** data,
                                    const Size* sizes, const int* tags, void** mhandle,
                                    void** request) {
@@ -49,7 +49,7 @@ template <auto kMethod, typename Size>
     return RejectPost(call, "a group must hold from one buffer to maxRecvs", request);
   }
   auto& weft_comm = *static_cast<Comm*>(comm);
-  if (weft_comm.direction() != Comm::Direction::kReceive)
+  if (weft_comm.direction() != Direction::kReceive)
     return ToNcclResult(weft_comm.RejectWrongDirection(*request));
   std::array<UserBuffer, kMaxGroupSize> buffers;
   const auto group = std::span(buffers).first(static_cast<size_t>(count));
@@ -58,14 +58,15 @@ template <auto kMethod, typename Size>
                 tags[i],
                 mhandle != nullptr ? static_cast<MrHandle*>(mhandle[i]) : nullptr};
   }
-  return ToNcclResult((weft_comm.worker().*kMethod)(weft_comm, group, *request));
+  return ToNcclResult(kPost(weft_comm, group, *request));
 }
 
 template <typename Size>
 [[gnu::always_inline]] inline Result Irecv(void* comm, int count, void** data, const Size* sizes,
                                            const int* tags, void** mhandle, void** request) {
   if (count != 1 || data == nullptr || sizes == nullptr || tags == nullptr) [[unlikely]] {
-    return PostGroup<&Worker::PostGroup>("irecv", comm, count, data, sizes, tags, mhandle, request);
+    return PostGroup<&data_path::PostGroup>("irecv", comm, count, data, sizes, tags, mhandle,
+                                            request);
   }
   return Post<&Comm::Receive>("irecv", comm, *data, static_cast<size_t>(*sizes), *tags,
                               mhandle != nullptr ? *mhandle : nullptr, request);
@@ -75,8 +76,8 @@ template <typename Size>
 inline Result Iflush(void* comm, int count, void** data, int* sizes, void** mhandle,
                      void** request) {
   constexpr std::array<int, kMaxGroupSize> kNoTags{};
-  return PostGroup<&Worker::PostFlush>("iflush", comm, count, data, sizes, kNoTags.data(), mhandle,
-                                       request);
+  return PostGroup<&data_path::PostFlush>("iflush", comm, count, data, sizes, kNoTags.data(),
+                                          mhandle, request);
 }
 
 inline Result Test(void* request, int* done, int* size) {
@@ -87,7 +88,7 @@ inline Result Test(void* request, int* done, int* size) {
   const RequestHandle handle = RequestHandle::FromRaw(request);
   if (handle.done()) return ToNcclResult(TestOutput{*done, size}.Done(handle.done_size()));
   if (handle.is_slow()) [[unlikely]] {
-    return ToNcclResult(Worker::TestSlow(handle, {*done, size}));
+    return ToNcclResult(data_path::TestSlow(handle, {*done, size}));
   }
   return ToNcclResult(handle.request().comm.Test({*done, size}, handle.request()));
 }

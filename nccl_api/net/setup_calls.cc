@@ -6,6 +6,7 @@
 #include "nccl_api/boundary.h"
 #include "nccl_api/net/properties.h"
 #include "nccl_api/plugin_state.h"
+#include "runtime/comm_teardown.h"
 
 namespace weft::nccl {
 namespace {
@@ -126,7 +127,7 @@ Result Accept(void* listener, void** comm) {
   return CallGuarded("accept", [&]() -> absl::Status {
     WEFT_RETURN_IF_ERROR(CheckNotNull({listener, comm}));
     auto& weft_listener = *static_cast<Listener*>(listener);
-    WEFT_ASSIGN_OR_RETURN(*comm, weft_listener.worker.Accept(weft_listener));
+    WEFT_ASSIGN_OR_RETURN(*comm, weft_listener.manager.Accept(weft_listener));
     return absl::OkStatus();
   });
 }
@@ -136,16 +137,16 @@ Result Accept(void* listener, void** comm) {
 
 Result CloseListen(void* listener) {
   auto* weft_listener = static_cast<Listener*>(listener);
-  if (weft_listener == nullptr || weft_listener->worker.in_forked_child()) return Result::kSuccess;
+  if (weft_listener == nullptr || weft_listener->manager.in_forked_child()) return Result::kSuccess;
   return CallGuarded("closeListen", [&] {
-    weft_listener->worker.Close(*weft_listener);
+    weft_listener->manager.Close(*weft_listener);
     return absl::OkStatus();
   });
 }
 
 Result CloseComm(void* comm) {
   auto* weft_comm = static_cast<Comm*>(comm);
-  if (weft_comm == nullptr || weft_comm->worker().in_forked_child()) return Result::kSuccess;
+  if (weft_comm == nullptr || weft_comm->engine().in_forked_child()) return Result::kSuccess;
   return CallGuarded("close", [&]() -> absl::Status {
     WEFT_ASSIGN_OR_RETURN(const auto runtime, PluginState::Get().runtime());
     runtime->Close(*weft_comm);
@@ -155,11 +156,10 @@ Result CloseComm(void* comm) {
 
 Result DeregMr(void* comm, void* mhandle) {
   auto* weft_comm = static_cast<Comm*>(comm);
-  if (mhandle == nullptr || weft_comm == nullptr || weft_comm->worker().in_forked_child())
+  if (mhandle == nullptr || weft_comm == nullptr || weft_comm->engine().in_forked_child())
     return Result::kSuccess;
-  return CallGuarded("deregMr", [&] {
-    return weft_comm->worker().Deregister(*weft_comm, static_cast<MrHandle*>(mhandle));
-  });
+  return CallGuarded("deregMr",
+                     [&] { return DeregisterMemory(*weft_comm, static_cast<MrHandle*>(mhandle)); });
 }
 
 Result RegMr(void* comm, void* data, size_t size, int type, void** mhandle) {
@@ -168,10 +168,11 @@ Result RegMr(void* comm, void* data, size_t size, int type, void** mhandle) {
     WEFT_RETURN_IF_ERROR(CheckNotNull({comm, mhandle}));
     WEFT_RETURN_IF_ERROR(CheckPtrType(type));
     WEFT_ASSIGN_OR_RETURN(const auto bytes, ToByteSpan(data, size));
-    auto& weft_comm = *static_cast<Comm*>(comm);
+    const auto& weft_comm = *static_cast<Comm*>(comm);
+    MrTable& table = weft_comm.resources().mr_table;
     WEFT_ASSIGN_OR_RETURN(*mhandle, type == kPtrHost
-                                        ? weft_comm.worker().Register(weft_comm, bytes)
-                                        : weft_comm.worker().RegisterOnGpu(weft_comm, bytes, {}));
+                                        ? table.Register(weft_comm.direction(), bytes)
+                                        : table.RegisterOnGpu(weft_comm.direction(), bytes, {}));
     return absl::OkStatus();
   });
 }
@@ -185,8 +186,9 @@ Result RegMrDmaBuf(void* comm, void* data, size_t size, int type, uint64_t offse
     WEFT_RETURN_IF_ERROR(CheckNotNull({comm, mhandle}));
     WEFT_ASSIGN_OR_RETURN(const auto dma_buf, ToDmaBuf(data, type, offset, fd));
     WEFT_ASSIGN_OR_RETURN(const auto bytes, ToByteSpan(data, size));
-    auto& weft_comm = *static_cast<Comm*>(comm);
-    WEFT_ASSIGN_OR_RETURN(*mhandle, weft_comm.worker().RegisterOnGpu(weft_comm, bytes, dma_buf));
+    const auto& weft_comm = *static_cast<Comm*>(comm);
+    MrTable& table = weft_comm.resources().mr_table;
+    WEFT_ASSIGN_OR_RETURN(*mhandle, table.RegisterOnGpu(weft_comm.direction(), bytes, dma_buf));
     return absl::OkStatus();
   });
 }

@@ -16,7 +16,13 @@ class CloseBudget : NonMovable {
   Duration remaining() const {
     return std::max(kTotal - Duration(spent_.load()), Duration::zero());
   }
-  void Spend(Duration time) { spent_ += time.count(); }
+  // Waits that overlap are charged once.
+  void Spend(Instant from, Instant to) {
+    Instant charged = charged_until_.load();
+    while (charged < to && !charged_until_.compare_exchange_weak(charged, to)) {
+    }
+    if (charged < to) spent_ += (to - std::max(from, charged)).count();
+  }
   // The rank has abandoned requests, so the delivery of its completed sends is limited to the
   // budget too.
   void MarkAborted() { aborted_ = true; }
@@ -30,6 +36,7 @@ class CloseBudget : NonMovable {
   static constexpr Duration kTotal = std::chrono::seconds(4);
 
   std::atomic<Duration::rep> spent_ = 0;
+  std::atomic<Instant> charged_until_ = Instant();
   std::atomic<bool> aborted_ = false;
 };
 

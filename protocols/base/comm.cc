@@ -80,7 +80,7 @@ ResultCode Comm::ReportFailure(const absl::Status& failure) {
   resources_.stats.BeforeReturningError();
   resources_.log.ReportFailure(
       Annotate(absl::StrCat(direction_ == Direction::kSend ? "send to " : "receive from ",
-                            peer().name, " over ", resources_.device_name),
+                            peer().name(), " over ", resources_.device_name),
                failure));
   return ToResultCode(failure);
 }

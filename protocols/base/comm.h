@@ -8,40 +8,13 @@
 
 #include "core/status.h"
 #include "protocols/base/deferred_queue.h"
-#include "protocols/base/mr_handle.h"
 #include "protocols/base/request.h"
-#include "protocols/control/control_plane.h"
+#include "protocols/base/worker_resources.h"
 
 namespace weft {
 
-class GdrFlusher;
-class Worker;
-
-// NCCL sends nothing larger, and reports sizes as int.
-inline constexpr size_t kMaxMessageSize = size_t{1} << 30;
-
 // NCCL's limit on the buffers of one grouped receive.
 inline constexpr size_t kMaxGroupSize = 8;
-
-inline size_t MaxMessageSizeOn(const fabric::Nic& nic) {
-  return std::min(kMaxMessageSize, nic.info->ep_attr->max_msg_size);
-}
-
-// The parts of a worker that its protocol and comms use.
-struct WorkerResources {
-  Worker& worker;
-  const std::string& device_name;
-  const fabric::Rails& rails;
-  control::ControlPlane& control_plane;
-  control::WorkerStats& stats;
-  GdrFlusher& flusher;
-  // How many times the worker has polled.
-  const uint64_t& polls;
-  // Shared by every DeferredQueue. While it is not 0, Protocol::RunDeferred follows every poll.
-  size_t& deferred_count;
-  const Settings& settings;
-  Log& log;
-};
 
 // The errors of a receive whose message is too long, of a receive whose sender closed without
 // sending, and of a send whose receiver has closed.
@@ -49,24 +22,21 @@ absl::Status TruncationError(size_t receive_size);
 absl::Status SenderClosedError();
 absl::Status ReceiverClosedError();
 
-// How long requests outlive a lost or disconnected peer, as their completions can be read a little
-// after its kDisconnect.
-inline constexpr Duration kPeerLossGracePeriod = std::chrono::seconds(1);
-
 // One end of a one-way connection, owned by its protocol.
 class Comm : public control::PendingSource {
  public:
-  enum class Direction : uint8_t { kSend, kReceive };
-
   ~Comm() override {
     if (peer().stats != nullptr) Comm::DrainCounters(peer().stats->counts);
   }
 
-  Worker& worker() const { return worker_; }
+  const WorkerResources& resources() const { return resources_; }
+  ProgressEngine& engine() const { return engine_; }
+  // Where this comm's buffers are registered.
+  MultiRailMrCache& mr_cache() const { return mr_cache_; }
   Direction direction() const { return direction_; }
   control::ConnId conn_id() const { return conn_id_; }
 
-  // The data path. Each override passes its final type to Worker::Post or Worker::Test, which lock
+  // The data path. Each override passes its final type to data_path::Post or Test, which lock
   // and validate, so a message costs one indirect jump and the rest is inlined. Failures are logged
   // before they are returned. Success with a null `request_handle` means: try again. A comm
   // overrides Send or Receive according to its direction; the other returns an error.
@@ -101,8 +71,11 @@ class Comm : public control::PendingSource {
   virtual bool HasPostedBuffers() const = 0;
   // Whether closing must wait for a delivery ack: true of a sender whose receiver has not closed.
   virtual bool NeedsDeliveryAck() const = 0;
+  // Counts the comm as held by the application, until Release.
+  void MarkOpen(UseCount& open_comms) { open_ = UseCount::Guard(open_comms); }
   // Hands a stopped comm back to its protocol, which destroys it once the peer is done with it.
   void Release() {
+    open_.Release();
     released_ = true;
     Schedule();
   }
@@ -126,7 +99,7 @@ class Comm : public control::PendingSource {
   // Logs a failure that is about to be returned, unless it is the same as the last.
   ResultCode ReportFailure(const absl::Status& failure);
   bool has_reported_loss() const {
-    return peer().failure && last_reported_ == peer().failure->status;
+    return peer().failure() && last_reported_ == peer().failure()->status;
   }
   ResultCode RejectWrongDirection(void*& request_handle) noexcept;
 
@@ -134,7 +107,8 @@ class Comm : public control::PendingSource {
   Comm(const WorkerResources& resources, DeferredQueue<Comm*>& deferred_queue, Direction direction,
        std::shared_ptr<control::Peer> peer, control::ConnId conn_id)
       : PendingSource(std::move(peer)),
-        worker_(resources.worker),
+        engine_(resources.engine),
+        mr_cache_(resources.mr_table.CacheFor(direction)),
         direction_(direction),
         conn_id_(conn_id),
         resources_(resources),
@@ -160,7 +134,8 @@ class Comm : public control::PendingSource {
   bool TryMarkIdle() final;
   void Resume();
 
-  Worker& worker_;
+  ProgressEngine& engine_;
+  MultiRailMrCache& mr_cache_;
   telemetry::TrafficCount completed_traffic_;
   const Direction direction_;
   bool fast_path_enabled_ = true;
@@ -169,6 +144,7 @@ class Comm : public control::PendingSource {
   const control::ConnId conn_id_;
   const WorkerResources& resources_;
   DeferredQueue<Comm*>& deferred_queue_;
+  UseCount::Guard open_;
   absl::Status stop_reason_;
   absl::Status last_reported_;
 };

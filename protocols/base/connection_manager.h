@@ -1,16 +1,20 @@
 #pragma once
 
 #include <memory>
+#include <optional>
+#include <span>
 #include <variant>
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/node_hash_map.h"
-#include "protocols/base/protocol.h"
-#include "protocols/control/connect_handle.h"
+#include "protocols/base/comm.h"
+#include "protocols/base/handshake.h"
 
 namespace weft {
 
-// Accepts one connection, or any number if it is persistent.
+class ConnectionManager;
+
+// Accepts one connection.
 struct Listener {
   struct Waiting {
     // When to warn that no peer has connected. Set by the first accept.
@@ -23,7 +27,6 @@ struct Listener {
     Comm* receiver;
   };
   struct Accepted {};
-  struct Persistent {};
   struct Failed {
     absl::Status status;
   };
@@ -32,19 +35,18 @@ struct Listener {
     return std::holds_alternative<Waiting>(state) || std::holds_alternative<PeerSeen>(state);
   }
 
-  Worker& worker;
+  ConnectionManager& manager;
   const control::ConnId conn_id;
-  std::variant<Waiting, PeerSeen, Connected, Accepted, Persistent, Failed> state;
+  std::variant<Waiting, PeerSeen, Connected, Accepted, Failed> state;
 };
 
-// Sets up connections for any protocol, without blocking. Not thread-safe.
+// NCCL's listen, connect and accept on one worker. None of them blocks.
 //
 //   listener state       event                           action                   next
 //   Waiting              a hello names the listener                               PeerSeen
 //   PeerSeen             that peer is lost                                        Failed
 //   Waiting, PeerSeen    kConnect                        send kAccept             Connected
 //   Waiting, PeerSeen    kConnect with other parameters  send kReject             Failed
-//   Persistent           kConnect                        send kAccept or kReject
 //   any other            kConnect                        send kReject
 //   Connected            Accept()                        return the receiver      Accepted
 //
@@ -55,34 +57,46 @@ struct Listener {
 //   Established, Failed  Connect()                       return the result        (none)
 //
 // kAccept is sent without waiting for Accept(), so a late rank does not hold up a connect.
-class ConnectionManager final : public control::ControlPlane::Client, NonMovable {
+class ConnectionManager : NonMovable {
  public:
-  ConnectionManager(const WorkerResources& resources, control::ProtocolParams params,
-                    Protocol& protocol)
-      : resources_(resources), params_(params), protocol_(protocol) {}
+  // The protocol's side of connecting. `agreed` are the features that both ends offer.
+  class CommFactory {
+   public:
+    struct AcceptReply {
+      Comm& receiver;
+      // Passed to the other side's OpenSender. Valid until the next call.
+      std::span<const std::byte> conn_params;
+    };
 
-  Listener& Listen(std::span<std::byte, control::kHandleSize> handle);
-  // For a protocol without comms: accepts every peer for as long as the worker lives.
-  void ListenPersistent(std::span<std::byte, control::kHandleSize> handle) {
-    Listen(handle).state = Listener::Persistent{};
-  }
-  // These return null until the connection is established; the caller calls again.
+    virtual control::Features features() const { return 0; }
+    virtual AcceptReply OpenReceiver(control::Peer& peer, control::ConnId conn_id,
+                                     control::Features agreed) = 0;
+    virtual absl::StatusOr<Comm*> OpenSender(control::Peer& peer, control::ConnId conn_id,
+                                             control::Features agreed,
+                                             std::span<const std::byte> conn_params) = 0;
+
+   protected:
+    ~CommFactory() = default;
+  };
+
+  ConnectionManager(const WorkerResources& resources, CommFactory& factory)
+      : resources_(resources), factory_(factory) {}
+
+  // These four take the worker's lock. Connect and Accept return null until the connection is
+  // established; the caller calls again.
+  absl::StatusOr<Listener*> Listen(std::span<std::byte, control::kHandleSize> handle);
   absl::StatusOr<Comm*> Connect(const control::ConnectHandle& handle);
   absl::StatusOr<Comm*> Accept(Listener& listener);
   void Close(Listener& listener);
+  bool in_forked_child() const { return resources_.engine.in_forked_child(); }
 
-  bool idle() const { return listeners_.empty() && pending_connects_.empty(); }
-
-  void OnConnectHint(control::Peer& peer, control::ConnId conn_id) override;
-  void OnRecord(control::Peer& peer, const control::Record& record) override;
-  void OnBeforeSend(control::Peer& peer) override { protocol_.OnBeforeSend(peer); }
-  void OnPeerLost(control::Peer& peer) override { protocol_.OnPeerLost(peer); }
-  void OnEndpointReset(uint8_t rail) override {
-    resources_.flusher.OnEndpointReset(rail);
-    protocol_.OnEndpointReset(rail);
+  // These need the lock.
+  bool in_use() const {
+    return open_comms_.in_use() || !listeners_.empty() || !pending_connects_.empty();
   }
-  void OnRkeysChanged(uint8_t rail) override { protocol_.OnRkeysChanged(rail); }
-  bool UsesGpuMemory() const override;
+  void OnConnectHint(control::Peer& peer, control::ConnId conn_id);
+  // Requires handshake::IsHandshake.
+  void OnRecord(control::Peer& peer, const control::Record& record);
 
  private:
   struct Connecting {
@@ -100,19 +114,20 @@ class ConnectionManager final : public control::ControlPlane::Client, NonMovable
     std::variant<Connecting, Established, Failed> state;
   };
 
+  absl::StatusOr<Comm*> AdvanceConnect(const control::ConnectHandle& handle);
+  absl::StatusOr<Comm*> AdvanceAccept(Listener& listener);
+  // Records the result of either, and counts a new comm as open.
+  absl::StatusOr<Comm*> HandOut(absl::StatusOr<Comm*> comm);
   absl::Status StartConnect(const control::ConnectHandle& handle);
   void FailIfLost(PendingConnect& pending) const;
   void FailIfLost(Listener& listener) const;
   void WarnIfNoPeer(Listener::Waiting& waiting) const;
   void OnConnect(control::Peer& peer, const control::Record& record);
   void OnConnectReply(control::Peer& peer, const control::Record& record);
-  absl::StatusOr<Comm*> OpenSender(control::Peer& peer, const Connecting& connecting,
-                                   const control::Record& reply);
-  std::string_view provider() const { return resources_.rails.front()->nic().profile.provider; }
 
   const WorkerResources& resources_;
-  const control::ProtocolParams params_;
-  Protocol& protocol_;
+  CommFactory& factory_;
+  UseCount open_comms_;
   absl::node_hash_map<control::ConnId, Listener> listeners_;
   absl::flat_hash_map<control::ConnId, PendingConnect> pending_connects_;
 };

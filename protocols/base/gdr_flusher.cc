@@ -4,6 +4,8 @@
 #include <utility>
 
 #include "absl/memory/memory.h"
+#include "core/units.h"
+#include "protocols/base/comm.h"
 
 namespace weft {
 namespace {
@@ -33,14 +35,14 @@ absl::Status GdrFlusher::Init(const fabric::Cuda& cuda) {
   resources_ = absl::WrapUnique(new Resources{cuda, std::move(sink),
                                               LocalFreelist<FlushRequest>(std::move(flushes)),
                                               LocalFreelist<Read>(std::move(reads))});
-  for (size_t rail = 0; rail < rails_.size(); ++rail) {
-    WEFT_ASSIGN_OR_RETURN(resources_->readers[rail].sink, rails_[rail]->data().registrar().Register(
+  for (const control::LocalRail rail : rails_.indices()) {
+    WEFT_ASSIGN_OR_RETURN(resources_->readers[rail].sink, rails_[rail].data().registrar().Register(
                                                               resources_->sink.bytes(), FI_READ));
   }
   return absl::OkStatus();
 }
 
-void GdrFlusher::RecordWrittenRails(const std::byte* buffer, control::RailSet rails) {
+void GdrFlusher::RecordWrittenRails(const std::byte* buffer, RailSet rails) {
   if (resources_ == nullptr || rails_.size() == 1) return;
   if (written_rails_.size() == kMaxTrackedBuffers) written_rails_.clear();
   written_rails_[buffer] = rails;
@@ -53,13 +55,13 @@ absl::StatusOr<FlushRequest*> GdrFlusher::Start(Comm* receiver, std::span<const 
   FlushRequest& flush = flushes_.Add(std::move(handle));
   const Instant now = Clock::now();
   // One read flushes all that its rail has written to that GPU.
-  control::RailSet read_already = 0;
+  RailSet read_already;
   std::optional<int> gpu;
   for (const UserBuffer& buffer : buffers) {
-    if (std::exchange(gpu, buffer.mr_handle->gpu) != buffer.mr_handle->gpu) read_already = 0;
-    const control::RailSet rails = RailsOf(buffer);
-    AddReads(flush, buffer, rails & static_cast<control::RailSet>(~read_already), now);
-    read_already |= rails;
+    if (std::exchange(gpu, buffer.mr_handle->gpu) != buffer.mr_handle->gpu) read_already = {};
+    const RailSet rails = RailsOf(buffer);
+    AddReads(flush, buffer, {static_cast<uint8_t>(rails.bits & ~read_already.bits)}, now);
+    read_already.Add(rails);
   }
   return &flush;
 }
@@ -118,7 +120,7 @@ void GdrFlusher::Progress(Instant now) {
   });
 }
 
-void GdrFlusher::OnEndpointReset(uint8_t rail) {
+void GdrFlusher::OnEndpointReset(control::LocalRail rail) {
   if (resources_ == nullptr) return;
   ForEachRead([&](Read& read) {
     if (read.rail != rail || !read.posted) return;
@@ -152,21 +154,20 @@ void GdrFlusher::OnCompletion(fabric::OpContext& operation, size_t, const fabric
   if (error == nullptr || read.flush == nullptr) flusher.FinishRead(read);
 }
 
-control::RailSet GdrFlusher::RailsOf(const UserBuffer& buffer) const {
-  const auto all = static_cast<control::RailSet>((1U << buffer.mr_handle->mrs.size()) - 1);
+GdrFlusher::RailSet GdrFlusher::RailsOf(const UserBuffer& buffer) const {
+  const auto all = static_cast<uint8_t>((1U << buffer.mr_handle->mrs.size()) - 1);
   const auto entry = written_rails_.find(buffer.bytes.data());
-  const control::RailSet written = entry == written_rails_.end() ? 0 : entry->second & all;
-  return written != 0 ? written : all;
+  const uint8_t written = entry == written_rails_.end() ? 0 : entry->second.bits & all;
+  return {written != 0 ? written : all};
 }
 
-void GdrFlusher::AddReads(FlushRequest& flush, const UserBuffer& buffer, control::RailSet rails,
+void GdrFlusher::AddReads(FlushRequest& flush, const UserBuffer& buffer, RailSet rails,
                           Instant now) {
-  for (uint8_t rail = 0; size_t{rail} < rails_.size(); ++rail) {
-    if ((rails & control::RailBit(rail)) == 0) continue;
+  for (const control::LocalRail rail : rails_.indices()) {
+    if (!rails.Contains(rail)) continue;
     auto handle = resources_->reads.Allocate(*this, flush, buffer, rail, now);
     if (!handle) return flush.failure.Update(resources_->reads.growth_failure());
     ++flush.unfinished_reads;
-    ++buffer.mr_handle->inflight;
     Read& read = reads_.Add(std::move(handle));
     if (resources_->readers[rail].stalled) MarkOverdue(read);
     Post(read, now);
@@ -175,7 +176,7 @@ void GdrFlusher::AddReads(FlushRequest& flush, const UserBuffer& buffer, control
 
 void GdrFlusher::Post(Read& read, Instant now) {
   RailReader& reader = resources_->readers[read.rail];
-  fabric::Endpoint& endpoint = rails_[read.rail]->data();
+  fabric::Endpoint& endpoint = rails_[read.rail].data();
   if (!endpoint.is_open() || reader.posted >= max_posted_ || !reader.backoff.Allows(now)) return;
   if (!reader.loopback) {
     auto av_entry = endpoint.av().Resolve(endpoint.av().local_address());
@@ -186,7 +187,7 @@ void GdrFlusher::Post(Read& read, Instant now) {
     reader.loopback.emplace(*std::move(av_entry));
   }
   const std::span<std::byte> bytes = read.buffer.bytes;
-  const fabric::MemoryRegion& region = read.buffer.mr_handle->mrs[read.rail].region();
+  const fabric::MemoryRegion& region = read.buffer.mr_handle->RegionOn(read.rail);
   const fabric::PostResult result = endpoint.Read(
       {resources_->sink.bytes().first(std::min(kReadSize, bytes.size())),
        reader.sink->descriptor()},
@@ -214,7 +215,7 @@ void GdrFlusher::MarkOverdue(Read& read) {
 
 std::string GdrFlusher::DescribeFailure(const Read& read) const {
   const absl::Status& error = resources_->readers[read.rail].last_error;
-  return absl::StrCat("a flush cannot read GPU memory over ", rails_[read.rail]->nic().name, ": ",
+  return absl::StrCat("a flush cannot read GPU memory over ", rails_[read.rail].nic().name, ": ",
                       error.ok() ? "the read does not end" : error.message());
 }
 
@@ -228,7 +229,7 @@ void GdrFlusher::FailRead(Read& read) {
 void GdrFlusher::FinishRead(Read& read) {
   if (FlushRequest* flush = std::exchange(read.flush, nullptr)) {
     --flush->unfinished_reads;
-    --read.buffer.mr_handle->inflight;
+    read.mr_in_use.Release();
   }
   if (!read.posted) resources_->reads.Release(reads_.Remove(read));
 }

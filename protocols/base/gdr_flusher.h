@@ -10,10 +10,18 @@
 #include "core/local_freelist.h"
 #include "core/mapped_pages.h"
 #include "fabric/gpu/cuda.h"
-#include "fabric/ofi/rail.h"
-#include "protocols/base/comm.h"
+#include "protocols/base/mr_handle.h"
+#include "protocols/base/request.h"
+#include "protocols/control/local_rails.h"
+#include "protocols/control/post_backoff.h"
 
 namespace weft {
+
+// Whether iflush reads GPU memory back, and so needs remote read access to it. `cuda` is null
+// unless GPUDirect is on.
+inline bool FlushesByReading(const fabric::Cuda* cuda, const Settings& settings) {
+  return cuda != nullptr && !settings.gdr_flush_disable && !settings.cuda_flush_enable;
+}
 
 // One flush, from its post until the test that finds it done.
 struct FlushRequest {
@@ -39,14 +47,16 @@ struct FlushRequest {
 // destroyed.
 class GdrFlusher : NonMovable {
  public:
-  GdrFlusher(const fabric::Rails& rails, const Settings& settings, Log& log)
+  using RailSet = control::RailSet<control::LocalRail>;
+
+  GdrFlusher(const control::LocalRails& rails, const Settings& settings, Log& log)
       : rails_(rails), max_posted_(settings.cq_size / 32), log_(log) {}
 
   // Call it before the first Start. Registers memory.
   absl::Status Init(const fabric::Cuda& cuda);
 
   // Limits the buffer's flush to `rails`. Without this, every rail reads.
-  void RecordWrittenRails(const std::byte* buffer, control::RailSet rails);
+  void RecordWrittenRails(const std::byte* buffer, RailSet rails);
   // The buffers must be in GPU memory, and not empty. A `timeout` of 0 means none.
   absl::StatusOr<FlushRequest*> Start(Comm* receiver, std::span<const UserBuffer> buffers,
                                       Duration timeout);
@@ -62,28 +72,31 @@ class GdrFlusher : NonMovable {
   bool HasPendingFlush() const;
   // Retries unposted reads, and applies the timeouts. Never call it from a completion handler.
   void Progress(Instant now);
-  void OnEndpointReset(uint8_t rail);
+  void OnEndpointReset(control::LocalRail rail);
   // Call it after the rails have been closed.
   void FailAll(const absl::Status& reason);
 
  private:
   struct Read : fabric::OpContext {
-    Read(GdrFlusher& owner, FlushRequest& request, const UserBuffer& target, uint8_t rail_index,
-         Instant now)
+    Read(GdrFlusher& owner, FlushRequest& request, const UserBuffer& target,
+         control::LocalRail rail_index, Instant now)
         : OpContext(&OnCompletion),
           flusher(owner),
           flush(&request),
           buffer(target),
           rail(rail_index),
-          started(now) {}
+          started(now),
+          mr_in_use(target.mr_handle->requests) {}
 
     GdrFlusher& flusher;
     // Null once no flush waits for this read, which is then kept only while it is posted.
     FlushRequest* flush;
     const UserBuffer buffer;
-    const uint8_t rail;
+    const control::LocalRail rail;
     // Moved forward by any time in which this process was stopped.
     Instant started;
+    // Held while `flush` is set.
+    UseCount::Guard mr_in_use;
     bool posted = false;
     bool overdue = false;
     uint32_t index = 0;
@@ -104,13 +117,13 @@ class GdrFlusher : NonMovable {
     MappedPages sink;
     LocalFreelist<FlushRequest> flushes;
     LocalFreelist<Read> reads;
-    std::array<RailReader, control::kMaxRails> readers;
+    control::PerRail<control::LocalRail, RailReader> readers;
   };
 
   static void OnCompletion(fabric::OpContext& operation, size_t, const fabric::OpError* error);
 
-  control::RailSet RailsOf(const UserBuffer& buffer) const;
-  void AddReads(FlushRequest& flush, const UserBuffer& buffer, control::RailSet rails, Instant now);
+  RailSet RailsOf(const UserBuffer& buffer) const;
+  void AddReads(FlushRequest& flush, const UserBuffer& buffer, RailSet rails, Instant now);
   void Post(Read& read, Instant now);
   void MarkUnposted(Read& read);
   void MarkOverdue(Read& read);
@@ -121,14 +134,14 @@ class GdrFlusher : NonMovable {
   template <typename Visitor>
   void ForEachRead(Visitor visit);
 
-  const fabric::Rails& rails_;
+  const control::LocalRails& rails_;
   const size_t max_posted_;
   Log& log_;
   Instant last_progress_;
   std::unique_ptr<Resources> resources_;
   InflightSet<FlushRequest> flushes_;
   InflightSet<Read> reads_;
-  absl::flat_hash_map<const std::byte*, control::RailSet> written_rails_;
+  absl::flat_hash_map<const std::byte*, RailSet> written_rails_;
 };
 
 }  // namespace weft

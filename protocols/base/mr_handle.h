@@ -5,11 +5,15 @@
 #include <span>
 #include <vector>
 
+#include "core/use_count.h"
 #include "fabric/ofi/mr_cache.h"
+#include "protocols/control/rail_index.h"
 
 namespace weft {
 
 class MultiRailMrCache;
+
+enum class Direction : uint8_t { kSend, kReceive };
 
 // The handle that one regMr returns. Guarded by its worker's lock.
 struct MrHandle {
@@ -18,9 +22,12 @@ struct MrHandle {
     uintptr_t last = 0;
     return first >= start && !__builtin_add_overflow(first, bytes.size(), &last) && last <= end;
   }
-  bool IsUsableOn(size_t rail) const { return mrs.empty() || rail < mrs.size(); }
-  void* DescriptorOn(size_t rail) const {
-    return mrs.empty() ? nullptr : mrs[rail].region().descriptor();
+  bool IsUsableOn(control::LocalRail rail) const { return mrs.empty() || Index(rail) < mrs.size(); }
+  const fabric::MemoryRegion& RegionOn(control::LocalRail rail) const {
+    return mrs[Index(rail)].region();
+  }
+  void* DescriptorOn(control::LocalRail rail) const {
+    return mrs.empty() ? nullptr : RegionOn(rail).descriptor();
   }
 
   uintptr_t start;
@@ -30,8 +37,8 @@ struct MrHandle {
   void* descriptor = nullptr;
   // The CUDA device, if this is GPU memory, which the CPU must not touch.
   std::optional<int> gpu;
-  // Requests that may still touch this memory.
-  size_t inflight = 0;
+  // Each request that may still touch this memory holds a guard on it.
+  UseCount requests;
   // By rail. Empty if the provider needs no registration, or the range is empty. A standby's entry
   // may be missing.
   std::vector<fabric::MrCache::MrRef> mrs;

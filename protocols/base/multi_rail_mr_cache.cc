@@ -8,17 +8,17 @@
 
 namespace weft {
 
-MultiRailMrCache::MultiRailMrCache(const fabric::Rails& rails, size_t primary_rails, Access access,
+MultiRailMrCache::MultiRailMrCache(const control::LocalRails& rails, Access access,
                                    const Settings& settings, Log& log)
-    : rails_(rails), primary_rails_(primary_rails), log_(log) {
+    : rails_(rails), log_(log) {
   if ((access.host & (FI_REMOTE_READ | FI_REMOTE_WRITE)) == 0 &&
-      !rails.front()->data().registrar().local_access_needs_registration()) {
+      !rails.local_access_needs_registration()) {
     // Every address but null.
     unregistered_.start = 1;
     unregistered_.end = UINTPTR_MAX;
     return;
   }
-  for (const auto& rail : rails) {
+  for (const auto& rail : rails.all()) {
     fabric::MrRegistrar& registrar = rail->data().registrar();
     const bool share =
         access.may_share_keys && registrar.pins_memory() && !settings.mr_cache_disable;
@@ -36,15 +36,15 @@ absl::StatusOr<std::unique_ptr<MrHandle>> MultiRailMrCache::Register(
     WEFT_RETURN_IF_ERROR(DupDmaBufFd(*on_gpu));
   }
   mr_handle->mrs.reserve(caches_.size());
-  for (size_t rail = 0; rail < caches_.size(); ++rail) {
+  for (const auto rail : control::FirstRails<control::LocalRail>(caches_.size())) {
     auto mr = AcquireOn(rail, bytes, on_gpu);
     if (mr.ok()) {
       mr_handle->mrs.push_back(*std::move(mr));
-    } else if (rail < primary_rails_) {
+    } else if (!rails_.IsStandby(rail)) {
       return mr.status();
     } else {
       log_.WarnToStderr(absl::StrCat("some buffers cannot fail over to the standby ",
-                                     rails_.back()->nic().name, ": ", mr.status().message()));
+                                     rails_.name(rail), ": ", mr.status().message()));
     }
   }
   return mr_handle;
@@ -53,7 +53,7 @@ absl::StatusOr<std::unique_ptr<MrHandle>> MultiRailMrCache::Register(
 // The caller closes its file descriptor at once, but an endpoint reset registers the memory again.
 // All rails share one duplicate, since file descriptors are limited.
 absl::Status MultiRailMrCache::DupDmaBufFd(fabric::GpuMemoryAttr& on_gpu) const {
-  if (!on_gpu.dma_buf || !rails_.front()->data().registrar().binds_to_endpoint()) {
+  if (!on_gpu.dma_buf || !rails_.mrs_bind_to_endpoint()) {
     return absl::OkStatus();
   }
   FileDescriptor kept(fcntl(on_gpu.dma_buf->fd, F_DUPFD_CLOEXEC, 0));
@@ -64,11 +64,12 @@ absl::Status MultiRailMrCache::DupDmaBufFd(fabric::GpuMemoryAttr& on_gpu) const 
 }
 
 absl::StatusOr<fabric::MrCache::MrRef> MultiRailMrCache::AcquireOn(
-    size_t rail, std::span<std::byte> bytes, const std::optional<fabric::GpuMemoryAttr>& on_gpu) {
-  if (!on_gpu) return caches_[rail]->host.Acquire(bytes);
-  const fabric::Nic& nic = rails_[rail]->nic();
+    control::LocalRail rail, std::span<std::byte> bytes,
+    const std::optional<fabric::GpuMemoryAttr>& on_gpu) {
+  if (!on_gpu) return caches_[Index(rail)]->host.Acquire(bytes);
+  const fabric::Nic& nic = rails_[rail].nic();
   if (on_gpu->dma_buf ? nic.caps.dma_buf : nic.caps.gpu_pointers) {
-    return caches_[rail]->gpu.Acquire(bytes, on_gpu);
+    return caches_[Index(rail)]->gpu.Acquire(bytes, on_gpu);
   }
   return absl::InvalidArgumentError(absl::StrCat(
       nic.name, " does not take GPU memory ", on_gpu->dma_buf ? "as a dma-buf" : "by its address"));

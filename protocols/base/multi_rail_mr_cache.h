@@ -4,8 +4,8 @@
 #include <span>
 #include <vector>
 
-#include "fabric/ofi/rail.h"
 #include "protocols/base/mr_handle.h"
+#include "protocols/control/local_rails.h"
 
 namespace weft {
 
@@ -21,10 +21,9 @@ class MultiRailMrCache : NonMovable {
     bool may_share_keys = true;
   };
 
-  // A rail after the first `primary_rails` is a standby. A failure to register there is only
-  // logged.
-  MultiRailMrCache(const fabric::Rails& rails, size_t primary_rails, Access access,
-                   const Settings& settings, Log& log);
+  // A failure to register on the standby is only logged.
+  MultiRailMrCache(const control::LocalRails& rails, Access access, const Settings& settings,
+                   Log& log);
 
   absl::StatusOr<std::unique_ptr<MrHandle>> Register(
       std::span<std::byte> bytes, std::optional<fabric::GpuMemoryAttr> on_gpu = {});
@@ -45,10 +44,10 @@ class MultiRailMrCache : NonMovable {
 
   absl::Status DupDmaBufFd(fabric::GpuMemoryAttr& on_gpu) const;
   absl::StatusOr<fabric::MrCache::MrRef> AcquireOn(
-      size_t rail, std::span<std::byte> bytes, const std::optional<fabric::GpuMemoryAttr>& on_gpu);
+      control::LocalRail rail, std::span<std::byte> bytes,
+      const std::optional<fabric::GpuMemoryAttr>& on_gpu);
 
-  const fabric::Rails& rails_;
-  const size_t primary_rails_;
+  const control::LocalRails& rails_;
   Log& log_;
   std::vector<std::unique_ptr<RailCaches>> caches_;
   MrHandle unregistered_{.start = 0, .end = 0, .cache = this};

@@ -14,9 +14,10 @@ using ProviderName = ShortString<15>;
 
 // Changing this layout needs a new wire version.
 struct WireHandle {
-  // `magic` and `versions` keep their offsets in every version.
+  // `magic` and `version` keep their offsets in every version.
   uint32_t magic;
-  Versions versions;
+  uint16_t reserved;
+  uint16_t version;
   WorkerId worker_id;
   ConnId conn_id;
   ProviderName provider;
@@ -43,16 +44,18 @@ std::vector<std::string> AddressesIn(std::string_view packed) {
   return addresses;
 }
 
-std::string Describe(Versions versions) {
-  if (versions.oldest == versions.newest) return absl::StrCat("version ", versions.newest);
-  return absl::StrCat("versions ", versions.oldest, " to ", versions.newest);
+// The number may come from a peer.
+std::string Describe(ProtocolId protocol) {
+  const std::string_view name = NameOf(protocol);
+  return name.empty() ? absl::StrCat("number ", static_cast<unsigned>(protocol))
+                      : std::string(name);
 }
 
 }  // namespace
 
 void EncodeHandle(const ConnectHandle& handle, std::span<std::byte, kHandleSize> out) {
   WireHandle wire{.magic = kMagic,
-                  .versions = handle.versions,
+                  .version = kWireVersion,
                   .worker_id = handle.worker_id,
                   .conn_id = handle.conn_id,
                   .provider = ProviderName::From(handle.provider),
@@ -74,19 +77,18 @@ absl::StatusOr<ConnectHandle> DecodeHandle(std::span<const std::byte, kHandleSiz
     return absl::InvalidArgumentError(
         "the handle is not from Weft; does the peer use another network plugin?");
   }
-  if (std::min(wire.versions.newest, kWireVersions.newest) <
-      std::max(wire.versions.oldest, kWireVersions.oldest)) {
-    return absl::FailedPreconditionError(
-        absl::StrCat("the peer speaks wire ", Describe(wire.versions), " and we speak ",
-                     Describe(kWireVersions), "; run the same Weft release on every node"));
+  if (wire.version != kWireVersion) {
+    return absl::FailedPreconditionError(absl::StrCat("the peer speaks wire version ", wire.version,
+                                                      " and we speak version ", kWireVersion,
+                                                      "; run the same Weft release on every node"));
   }
   if (wire.checksum != ChecksumOf(wire)) {
     return absl::InvalidArgumentError("the handle is damaged: its checksum is wrong");
   }
   auto addresses = AddressesIn({wire.addresses.data(), wire.addresses.size()});
   if (addresses.empty()) return absl::InvalidArgumentError("the handle holds no address");
-  return ConnectHandle{wire.versions,  wire.params,  std::string(wire.provider.view()),
-                       wire.worker_id, wire.conn_id, std::move(addresses)};
+  return ConnectHandle{wire.params, std::string(wire.provider.view()), wire.worker_id, wire.conn_id,
+                       std::move(addresses)};
 }
 
 absl::Status CheckProvider(const ConnectHandle& handle, ProtocolParams params,
@@ -102,7 +104,7 @@ absl::Status CheckProvider(const ConnectHandle& handle, ProtocolParams params,
 absl::Status CheckProtocolParams(ProtocolParams theirs, ProtocolParams ours) {
   if (theirs.protocol != ours.protocol) {
     return absl::FailedPreconditionError(
-        absl::StrCat("the peer uses the protocol ", NameOf(theirs.protocol), " and we use ",
+        absl::StrCat("the peer uses the protocol ", Describe(theirs.protocol), " and we use ",
                      NameOf(ours.protocol), "; set WEFT_PROTOCOL alike on every node"));
   }
   if (theirs.max_receives != ours.max_receives) {
@@ -124,11 +126,10 @@ std::string NcclProtoFor(LlProtocols protocols) {
                       (protocols & kLl128) != 0 ? "LL128," : "", "Simple");
 }
 
-std::string NameOf(ProtocolId protocol) {
+std::string_view NameOf(ProtocolId protocol) {
   if (protocol == ProtocolId::kSendrecv) return "sendrecv";
   if (protocol == ProtocolId::kRdma) return "rdma";
-  if (protocol == ProtocolId::kOnesided) return "onesided";
-  return absl::StrCat("number ", static_cast<unsigned>(protocol));
+  return protocol == ProtocolId::kOnesided ? "onesided" : "";
 }
 
 }  // namespace weft::control

@@ -2,6 +2,7 @@
 
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -13,7 +14,6 @@ inline constexpr size_t kHandleSize = 128;
 
 // The contents of the handle that listen returns, and that the application passes to connect.
 struct ConnectHandle {
-  Versions versions = kWireVersions;
   ProtocolParams params;
   // libfabric's name for the provider. Only the first 15 bytes are encoded.
   std::string provider;
@@ -26,7 +26,7 @@ struct ConnectHandle {
 
 void EncodeHandle(const ConnectHandle& handle, std::span<std::byte, kHandleSize> out);
 
-// Fails if EncodeHandle did not write the bytes, or if there is no wire version in common.
+// Fails if EncodeHandle did not write the bytes, or if they are of another wire version.
 absl::StatusOr<ConnectHandle> DecodeHandle(std::span<const std::byte, kHandleSize> bytes);
 
 // These fail if the two sides are incompatible. The error names both sides' values.
@@ -34,7 +34,8 @@ absl::Status CheckProvider(const ConnectHandle& handle, ProtocolParams params,
                            std::string_view provider);
 absl::Status CheckProtocolParams(ProtocolParams theirs, ProtocolParams ours);
 
-std::string NameOf(ProtocolId protocol);
+// Empty for an unknown protocol.
+std::string_view NameOf(ProtocolId protocol);
 // Returns a value for NCCL_PROTO, such as "LL,Simple".
 std::string NcclProtoFor(LlProtocols protocols);
 

@@ -23,7 +23,7 @@ constexpr Duration kAuxShareWindow = std::chrono::seconds(1);
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<ControlEndpoint>> ControlEndpoint::Create(
-    fabric::Rail& rail, uint8_t index, Limits limits, Client& client, WorkerStats& stats,
+    fabric::Rail& rail, LocalRail index, Limits limits, Handler& handler, WorkerStats& stats,
     Log& log) {
   const PoolOptions options{.initial = ReceiveDepth(limits.packet_size) + ReliableChannel::kWindow,
                             .step = ReliableChannel::kWindow,
@@ -31,17 +31,17 @@ absl::StatusOr<std::unique_ptr<ControlEndpoint>> ControlEndpoint::Create(
   WEFT_ASSIGN_OR_RETURN(
       auto pool, Pool::Create(fabric::MessagePoolOptions(rail.control().registrar(), options)));
   return absl::WrapUnique(
-      new ControlEndpoint(rail, index, limits, client, stats, log, std::move(pool)));
+      new ControlEndpoint(rail, index, limits, handler, stats, log, std::move(pool)));
 }
 
-ControlEndpoint::ControlEndpoint(fabric::Rail& rail, uint8_t index, Limits limits, Client& client,
-                                 WorkerStats& stats, Log& log, Pool pool)
+ControlEndpoint::ControlEndpoint(fabric::Rail& rail, LocalRail index, Limits limits,
+                                 Handler& handler, WorkerStats& stats, Log& log, Pool pool)
     : rail_(rail),
       endpoint_(rail.control()),
       index_(index),
       limits_(limits),
       max_inject_size_(std::min(endpoint_.InjectSize(), kMaxInjectSize)),
-      client_(client),
+      handler_(handler),
       stats_(stats),
       sent_(stats.rail(index).counts.sent),
       log_(log),
@@ -86,14 +86,15 @@ bool ControlEndpoint::Send(Peer& peer, Path& path, const PacketHeader& header,
   if (result.posted()) [[likely]] {
     sent_.Add(bytes.size());
     path.backoff.OnAccepted();
+    path.probe_posted |= header.kind == PacketKind::kHello;
     return true;
   }
   cache_.ReleaseOwn(sends_.Remove(packet));
   path.backoff.OnRefused(Clock::now());
   // A link that is down causes errors other than -FI_EAGAIN. It may come back, so retry those too.
   if (result.busy()) return false;
-  peer.last_error = endpoint.Error("fi_send", result);
-  stats_.OnProviderError(peer, index_, peer.last_error);
+  peer.set_last_error(endpoint.Error("fi_send", result));
+  stats_.OnProviderError(peer, index_, peer.last_error());
   return false;
 }
 
@@ -101,32 +102,32 @@ bool ControlEndpoint::sending_records() const {
   // On such a provider any pending packet, even a probe, keeps the endpoint from closing.
   if (endpoint_.nic().profile.closes_only_when_idle) return sends_.size() != 0;
   return std::ranges::any_of(sends_, [this](const Pool::Handle& packet) {
-    return packet->kind == PacketKind::kRecords && !packet->peer->failure &&
-           packet->path == packet->peer->control_path && packet->via == &EndpointFor(*packet->path);
+    return packet->kind == PacketKind::kRecords && !packet->peer->failure() &&
+           packet->path == packet->peer->control_path() &&
+           packet->via == &EndpointFor(*packet->path);
   });
 }
 
 absl::Status ControlEndpoint::Reconnect(Path& path, const fabric::Address& address, Instant now) {
-  if (aux_endpoints_.empty() || aux_endpoints_.back() == path.aux_route.aux ||
+  if (aux_endpoints_.empty() || aux_endpoints_.back().get() == path.aux_route.aux ||
       now - aux_endpoints_.back()->opened_at > kAuxShareWindow) {
     WEFT_ASSIGN_OR_RETURN(fabric::Endpoint * endpoint, rail_.OpenAuxEndpoint());
-    aux_endpoints_.push_back(std::make_shared<AuxEndpoint>(AuxEndpoint{*endpoint, now}));
+    aux_endpoints_.push_back(std::make_unique<AuxEndpoint>(AuxEndpoint{*endpoint, now}));
   }
   AuxEndpoint& aux = *aux_endpoints_.back();
   WEFT_ASSIGN_OR_RETURN(auto av_entry, aux.endpoint.av().Resolve(address));
-  path.aux_route = {aux_endpoints_.back(),
-                    aux.av_entries.emplace_back(std::move(av_entry)).fi_addr()};
+  path.aux_route = {&aux, aux.av_entries.emplace_back(std::move(av_entry)).fi_addr()};
   path.backoff.OnAccepted();
-  path.hello_pending = false;
+  path.probe_posted = false;
   return absl::OkStatus();
 }
 
-void ControlEndpoint::CloseUnusedAuxEndpoints() {
+void ControlEndpoint::CloseAuxEndpointsUnless(absl::FunctionRef<bool(const AuxEndpoint&)> in_use) {
   for (;;) {
     const auto unused =
-        std::ranges::find(aux_endpoints_, 1, &std::shared_ptr<AuxEndpoint>::use_count);
+        std::ranges::find_if(aux_endpoints_, [&](const auto& each) { return !in_use(*each); });
     if (unused == aux_endpoints_.end()) return;
-    const std::shared_ptr<AuxEndpoint> aux = std::move(*unused);
+    const std::unique_ptr<AuxEndpoint> aux = std::move(*unused);
     aux_endpoints_.erase(unused);
     rail_.CloseAuxEndpoint(aux->endpoint, [&] {
       for (size_t i = sends_.size(); i-- != 0;) {
@@ -141,9 +142,9 @@ void ControlEndpoint::CloseUnusedAuxEndpoints() {
 void ControlEndpoint::OnSent(fabric::OpContext& operation, size_t, const fabric::OpError* error) {
   auto& packet = static_cast<Packet&>(operation);
   ControlEndpoint& self = packet.control_endpoint;
-  if (packet.kind == PacketKind::kHello) packet.path->hello_pending = false;
+  if (packet.kind == PacketKind::kHello) packet.path->probe_posted = false;
   if (error != nullptr && packet.via == &self.EndpointFor(*packet.path)) {
-    self.client_.OnSendError(*packet.peer, *packet.path, packet.kind, packet.sequence, *error);
+    self.handler_.OnSendError(*packet.peer, *packet.path, packet.kind, packet.sequence, *error);
   }
   self.cache_.ReleaseOwn(self.sends_.Remove(packet));
 }
@@ -156,7 +157,7 @@ void ControlEndpoint::OnReceived(fabric::OpContext& operation, size_t length,
   const bool damaged = error != nullptr
                            ? error->code == FI_ETRUNC
                            : length > self.limits_.packet_size ||
-                                 !self.client_.OnPacket(self, {packet.bytes(), length});
+                                 !self.handler_.OnPacket(self.index_, {packet.bytes(), length});
   if (damaged) {
     self.log_.WarnOnce(
         absl::StrCat("dropped a stray or damaged control message on ", self.endpoint_.nic().name));
@@ -168,7 +169,7 @@ void ControlEndpoint::OnReceived(fabric::OpContext& operation, size_t length,
 void ControlEndpoint::Repost(Packet& packet) {
   if (PostReceive(packet)) return;
   unposted_.push_back(&packet);
-  client_.OnRepostFailed();
+  handler_.OnRepostFailed();
 }
 
 bool ControlEndpoint::PostReceive(Packet& packet) {

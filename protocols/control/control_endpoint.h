@@ -5,6 +5,7 @@
 #include <utility>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "core/freelist.h"
 #include "core/inflight_set.h"
 #include "fabric/ofi/rail.h"
@@ -27,17 +28,17 @@ struct AuxEndpoint {
 // before this object is destroyed.
 class ControlEndpoint : NonMovable {
  public:
-  class Client {
+  class Handler {
    public:
     // Returns false if the packet is malformed.
-    virtual bool OnPacket(const ControlEndpoint& endpoint, std::span<const std::byte> bytes) = 0;
-    virtual void OnSendError(Peer& peer, const Path& path, PacketKind kind, uint32_t sequence,
+    virtual bool OnPacket(LocalRail rail, std::span<const std::byte> bytes) = 0;
+    virtual void OnSendError(Peer& peer, const Path& path, PacketKind kind, PacketSeq sequence,
                              const fabric::OpError& error) = 0;
     // PostReceives has to be called again.
     virtual void OnRepostFailed() = 0;
 
    protected:
-    ~Client() = default;
+    ~Handler() = default;
   };
 
   struct Limits {
@@ -45,11 +46,10 @@ class ControlEndpoint : NonMovable {
     size_t sends_in_flight;
   };
 
-  static absl::StatusOr<std::unique_ptr<ControlEndpoint>> Create(fabric::Rail& rail, uint8_t index,
-                                                                 Limits limits, Client& client,
+  static absl::StatusOr<std::unique_ptr<ControlEndpoint>> Create(fabric::Rail& rail,
+                                                                 LocalRail index, Limits limits,
+                                                                 Handler& handler,
                                                                  WorkerStats& stats, Log& log);
-
-  uint8_t rail() const { return index_; }
 
   // Whether there are receives that the provider has not accepted. At first that is all of them.
   bool has_unposted() const { return !unposted_.empty(); }
@@ -81,7 +81,7 @@ class ControlEndpoint : NonMovable {
   // Packets sent over the old connection may be lost.
   absl::Status Reconnect(Path& path, const fabric::Address& address, Instant now);
   // Closing an endpoint polls the CQ.
-  void CloseUnusedAuxEndpoints();
+  void CloseAuxEndpointsUnless(absl::FunctionRef<bool(const AuxEndpoint&)> in_use);
 
  private:
   // The packet's bytes follow this struct in the pool entry.
@@ -95,12 +95,12 @@ class ControlEndpoint : NonMovable {
     Path* path = nullptr;
     const fabric::Endpoint* via = nullptr;
     PacketKind kind = PacketKind::kRecords;
-    uint32_t sequence = 0;
+    PacketSeq sequence;
     uint32_t index = 0;
   };
   using Pool = Freelist<Packet>;
 
-  ControlEndpoint(fabric::Rail& rail, uint8_t index, Limits limits, Client& client,
+  ControlEndpoint(fabric::Rail& rail, LocalRail index, Limits limits, Handler& handler,
                   WorkerStats& stats, Log& log, Pool pool);
 
   static void OnSent(fabric::OpContext& operation, size_t, const fabric::OpError* error);
@@ -109,18 +109,18 @@ class ControlEndpoint : NonMovable {
   void Repost(Packet& packet);
   bool PostReceive(Packet& packet);
   fabric::Endpoint& EndpointFor(const Path& path) const {
-    return path.aux_route.aux ? path.aux_route.aux->endpoint : endpoint_;
+    return path.aux_route.aux != nullptr ? path.aux_route.aux->endpoint : endpoint_;
   }
   static fi_addr_t IndexFor(const Path& path) {
-    return path.aux_route.aux ? path.aux_route.index : path.control.fi_addr();
+    return path.aux_route.aux != nullptr ? path.aux_route.index : path.control.fi_addr();
   }
 
   fabric::Rail& rail_;
   fabric::Endpoint& endpoint_;
-  const uint8_t index_;
+  const LocalRail index_;
   const Limits limits_;
   const size_t max_inject_size_;
-  Client& client_;
+  Handler& handler_;
   WorkerStats& stats_;
   telemetry::TrafficCount& sent_;
   Log& log_;
@@ -131,7 +131,19 @@ class ControlEndpoint : NonMovable {
   std::vector<Packet*> unposted_;
   Packet* pending_repost_ = nullptr;
   InflightSet<Packet> sends_;
-  std::vector<std::shared_ptr<AuxEndpoint>> aux_endpoints_;
+  std::vector<std::unique_ptr<AuxEndpoint>> aux_endpoints_;
+};
+
+// A worker's control endpoints, one for each rail.
+class ControlEndpoints {
+ public:
+  void Add(std::unique_ptr<ControlEndpoint> endpoint) { all_.push_back(std::move(endpoint)); }
+  ControlEndpoint* operator[](LocalRail rail) const { return all_[Index(rail)].get(); }
+  auto begin() const { return all_.begin(); }
+  auto end() const { return all_.end(); }
+
+ private:
+  std::vector<std::unique_ptr<ControlEndpoint>> all_;
 };
 
 }  // namespace weft::control

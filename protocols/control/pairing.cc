@@ -12,18 +12,18 @@ std::vector<RailPair> RankPairs(size_t local_rails, size_t remote_rails,
     // Each local rail starts at its own index, so that fallbacks do not all pick remote rail 0.
     for (size_t step = 0; step < remote_rails; ++step) {
       pairs.push_back(
-          {static_cast<uint8_t>(local), static_cast<uint8_t>((local + step) % remote_rails)});
+          {static_cast<LocalRail>(local), static_cast<RemoteRail>((local + step) % remote_rails)});
     }
   }
   std::ranges::stable_sort(pairs, {}, [&](RailPair pair) {
-    return std::pair(!on_one_subnet(pair), pair.local != pair.remote);
+    return std::pair(!on_one_subnet(pair), Index(pair.local) != Index(pair.remote));
   });
   return pairs;
 }
 
 std::vector<RailPair> ChoosePairs(std::span<const RailPair> ranked, size_t max_pairs) {
   std::vector<RailPair> chosen;
-  const auto uses = [&chosen](uint8_t RailPair::* side, RailPair pair) {
+  const auto uses = [&chosen](auto side, RailPair pair) {
     return std::ranges::count(chosen, pair.*side, side) != 0;
   };
   for (const bool may_share : {false, true}) {

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "absl/functional/function_ref.h"
-#include "protocols/control/wire.h"
+#include "protocols/control/rail_index.h"
 
 // Pairs local rails with a peer's rails.
 

@@ -1,76 +1,171 @@
 #pragma once
 
+#include <memory>
+#include <optional>
 #include <span>
-#include <string>
+#include <utility>
+#include <variant>
 #include <vector>
 
-#include "protocols/control/prober.h"
+#include "absl/functional/function_ref.h"
+#include "protocols/control/path_health.h"
 
 namespace weft::control {
 
-// Decides which paths to a peer are probed, and from the answers which are active: those that carry
-// traffic. Not thread-safe.
-//
-//   state           event                                                        next
-//   kUnknown, kDown a hello-ack, or the peer shows that it uses the path         kUp
-//   kUp             silent or failing for 4 rounds in which a better one answers kDown
-//   kUp, kUnknown   the peer sends kPathDown                                     kDown
-//   kUp, inactive   silent or failing for a round, with no stripe assigned       kUnknown
-//
-// The last working path is never marked down; the liveness monitor times the peer out instead.
-// Failures are counted in rounds and not in time, so pausing either process marks no path down.
+// What a round has shown about a peer's paths, for PeerLiveness.
+struct PathSummary {
+  bool control_path_answered = false;
+  // Probes are outstanding, and no active path has answered.
+  bool silent = false;
+  // Probing, discovery or assigned stripes need more rounds, even without other traffic.
+  bool needs_rounds = false;
+  bool writing = false;
+  bool writes_never_end = false;
+  // kNo unless an endpoint reset blocks every active path.
+  PathHealth::Blocked writes_blocked = PathHealth::Blocked::kNo;
+};
+
+// Owns the health of all paths to one peer. Decides which of them are probed, and which are active:
+// those that carry traffic. Each event returns the actions that its caller must take, in order.
+// Does no I/O and reads no clock. Not thread-safe.
 class PathSelector : NonMovable {
  public:
-  PathSelector(Hub& hub, Prober& prober) : hub_(hub), prober_(prober) {}
+  struct Config {
+    // Including the standby, which is the last rail.
+    size_t local_rails;
+    bool has_standby;
+    // Whether control packets may move to a new connection. They could then overtake data sent over
+    // the old one.
+    bool may_reconnect;
+    uint8_t max_rounds_blocked;
+  };
 
-  // Starts discovery, which probes for a path on every primary rail. Only the first call for a peer
-  // does anything. `addresses` are those of its first rails. Fails if none can be resolved.
-  absl::Status Connect(Peer& peer, std::span<const std::string> addresses, ConnId listener);
-  void OnHello(Peer& peer, Path& path, uint16_t reconnects);
-  void OnHelloAck(Peer& peer, Path& path, uint32_t round);
-  // Marks a path up without a probe, because the peer is using it.
-  void AdoptPath(Peer& peer, Path& path);
-  void OnPathDown(Peer& peer, const PathDown& report);
-  void OnPeerLost(Peer& peer);
+  struct SendProbe {
+    RailPair pair;
+  };
+  // Move the path's control packets to a new connection, and then call OnReconnected.
+  struct Reconnect {
+    RailPair pair;
+    std::optional<uint16_t> followed;
+  };
+  // active() and control() have new values.
+  struct UseActivePaths {};
+  // Retransmit every unacknowledged record.
+  struct ResendRecords {};
+  // Give up the path's posted writes, and reset the data endpoints at both of its ends.
+  struct ResetEndpoints {
+    RailPair pair;
+  };
+  struct ReportDown {
+    enum class Cause { kSilent, kWritesFail, kPeerReported, kNeverAnswered };
+    RailPair pair;
+    Cause cause;
+  };
+  struct ReportUp {
+    RailPair pair;
+    Duration outage;
+  };
+  struct ReportMissingRails {
+    std::vector<LocalRail> silent;
+    // 0 if a standby carries the traffic.
+    size_t used;
+    size_t wanted;
+  };
+  using Action = std::variant<SendProbe, Reconnect, UseActivePaths, ResendRecords, ResetEndpoints,
+                              ReportDown, ReportUp, ReportMissingRails>;
+  using Actions = std::vector<Action>;
 
-  // Evaluates the last round's probes, and sends the next. `needs_probe` has the paths that are up
-  // probed too. Returns true if more rounds are needed even without traffic.
-  bool RunRound(Peer& peer, bool needs_probe, Instant now);
+  explicit PathSelector(const Config& config) : config_(config) {}
+
+  // From the peer's handle, which may list only its first rails, and again from its first hello.
+  void SetRemoteRails(size_t count, bool has_standby,
+                      absl::FunctionRef<bool(RailPair)> on_one_subnet);
+
+  PathHealth& GetOrAddPath(RailPair pair);
+  // Returns null if neither side has tried that pair.
+  PathHealth* Find(RailPair pair) const;
+  // The paths that carry data, best first, and the one of them that carries records. Once set they
+  // never become empty, as a path is marked down only while another is up.
+  std::span<PathHealth* const> active() const { return active_; }
+  const PathHealth* control() const { return control_; }
+  // Returns the local end of each path that is down.
+  std::vector<LocalRail> RailsDown() const;
+  ProbeRound round() const { return round_; }
+  bool connect_started() const { return connect_started_at_.has_value(); }
+  // Whether every rail that can answer after our connect has had the time to.
+  bool discovery_done() const { return discovery_done_; }
+
+  // We are connecting to the peer, which makes this side look for a path on every primary rail.
+  Actions OnConnect(Instant now);
+  // None of the preferred pairs has an address that resolves.
+  Actions ProbeEveryPair(Instant now);
+  // `reconnects` is the peer's count for this path.
+  Actions OnProbeReceived(PathHealth& path, uint16_t reconnects, Instant now);
+  Actions OnProbeAnswered(PathHealth& path, ProbeRound round, Instant now);
+  // The peer's records arrive over this path, so it is up without a probe.
+  Actions OnUsedByPeer(PathHealth& path, Instant now);
+  Actions OnReportedDown(PathHealth& down, PathHealth& working, bool writes_fail, Instant now);
+  Actions OnReconnected(const Reconnect& reconnect);
+  void OnRecordsStuck() { control_->OnRecordsStuck(); }
+  void OnPeerLost();
+
+  // A round has two steps. The caller starts the resets that the first returns before the second.
+  Actions CheckWrites(const Round& round);
+  struct RoundResult {
+    Actions actions;
+    PathSummary summary;
+  };
+  // Judges the last round's probes, and sends the next. `needs_probe` has the paths that are up
+  // probed too. `is_blocked` says whether an endpoint reset keeps waiting sends off a path.
+  RoundResult RunRound(const Round& round, bool needs_probe,
+                       absl::FunctionRef<bool(RailPair)> is_blocked);
 
  private:
-  size_t PrimaryRails() const { return hub_.rails.size() - (hub_.options.has_standby ? 1 : 0); }
+  size_t PrimaryRails() const { return config_.local_rails - (config_.has_standby ? 1 : 0); }
   // Returns how many of the pair's two ends are standbys.
-  int CountStandbys(const Peer& peer, RailPair pair) const;
-  size_t WantedPairCount(const Peer& peer) const;
+  int CountStandbys(RailPair pair) const;
+  bool on_standby() const { return control_ != nullptr && CountStandbys(control_->rails()) != 0; }
+  size_t WantedPairCount() const;
+  size_t RemoteRailsInUse() const;
+  bool UsesRemoteRail(RemoteRail rail) const;
   // Returns all pairs, best first. Standbys rank low, and NICs with failed writes lowest.
-  std::vector<RailPair> RankedPairs(const Peer& peer) const;
+  std::vector<RailPair> RankedPairs() const;
   // Returns the pairs that would be active if all of `ranked` were up.
-  std::vector<RailPair> BestPairs(const Peer& peer, std::vector<RailPair> ranked) const;
+  std::vector<RailPair> BestPairs(std::vector<RailPair> ranked) const;
   // Whether no probing could improve on the active paths.
-  bool HasBestPaths(const Peer& peer) const;
-  void SelectActivePaths(Peer& peer);
-
-  void EvaluateProbes(Peer& peer, Instant now);
-  void SendProbes(Peer& peer, bool probe_all_up, Instant now);
+  bool HasBestPaths() const;
   // Whether to probe, in this round, a pair that is not up.
-  bool ShouldProbe(const Peer& peer, RailPair pair, std::span<const RailPair> preferred,
-                   Instant now) const;
-  void ProbePreferred(Peer& peer);
-  void Probe(Peer& peer, RailPair pair, Instant now);
-  // Moves the path's control packets to a new connection, where allowed. Returns whether it did.
-  bool Reconnect(Peer& peer, Path& path, Instant now);
+  bool ShouldProbe(RailPair pair, std::span<const RailPair> preferred, Instant now) const;
 
-  void MarkUp(Peer& peer, Path& path);
-  void MarkDown(Path& path, const Peer& peer, Instant now);
-  void ReportDown(Peer& peer, const Path& path, std::string_view why);
-  // Ends discovery, and logs the rails that have never answered.
-  void ReportMissingRails(Peer& peer, Instant now);
+  // These append to `actions_`.
+  void SelectActivePaths();
+  void MarkUp(PathHealth& path, Instant now);
+  // Returns true if the paths should be probed.
+  bool CheckBlocked(const Round& round, absl::FunctionRef<bool(RailPair)> is_blocked,
+                    PathSummary& summary);
+  void JudgePaths(Instant now);
+  void SendProbes(bool probe_all_up, Instant now);
+  void ProbePreferred(Instant now);
+  void Probe(RailPair pair, Instant now);
+  void EndDiscovery(Instant now);
+  Actions TakeActions() { return std::exchange(actions_, {}); }
 
-  Hub& hub_;
-  Prober& prober_;
-  // By local rail. Only the first path to go down and the last to come back are logged to stderr,
-  // as a NIC that fails does so for every peer.
-  std::array<size_t, kMaxRails> paths_down_{};
+  const Config config_;
+  size_t remote_rails_ = 0;
+  bool remote_has_standby_ = false;
+  PerRail<LocalRail, RailSet<RemoteRail>> on_one_subnet_{};
+
+  std::vector<std::unique_ptr<PathHealth>> paths_;
+  std::vector<PathHealth*> active_;
+  PathHealth* control_ = nullptr;
+
+  ProbeRound round_;
+  // Consecutive rounds in which probes were outstanding and no active path answered.
+  uint32_t silent_rounds_ = 0;
+  bool writes_stuck_ = false;
+  std::optional<Instant> connect_started_at_;
+  bool discovery_done_ = false;
+  Actions actions_;
 };
 
 }  // namespace weft::control

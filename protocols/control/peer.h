@@ -1,16 +1,19 @@
 #pragma once
 
-#include <algorithm>
-#include <array>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
 #include "core/status.h"
+#include "protocols/control/delivery_ack.h"
+#include "protocols/control/local_rails.h"
 #include "protocols/control/path.h"
+#include "protocols/control/peer_liveness.h"
 #include "protocols/control/pending_source.h"
 #include "protocols/control/reliable_channel.h"
+#include "protocols/control/remote_rails.h"
 
 namespace weft::control {
 
@@ -20,80 +23,15 @@ class WorkerStats;
 struct PeerFailure {
   absl::Status status;
   Instant silent_since;
+  // The peer has sent kDisconnect.
+  bool disconnected = false;
+  // That record said that none of the peer's writes can still land in our memory.
+  bool writes_ended = false;
 };
 
 inline absl::Status PeerLostError(const absl::Status& cause) {
   return MarkForStderr(absl::UnavailableError(absl::StrCat("the peer is lost: ", cause.message())));
 }
-
-// Tracks whether the sends to a peer have been delivered, which their completion does not show. A
-// kAckRequest follows the sends in order, and the peer's kAckReply proves that they arrived.
-struct DeliveryAck {
-  // Whether there are sends for which an ack has been requested but not received.
-  bool has_unacked() const { return requested != acked; }
-
-  // Counts of sends: in all, up to the latest request, and up to the latest reply.
-  uint32_t sends = 0;
-  uint32_t requested = 0;
-  uint32_t acked = 0;
-  uint32_t pending_requests = 0;
-  // The start of the current wait for a reply. Each reply restarts it.
-  Instant awaited_since;
-  // The peer is in the control plane's `ack_list_`.
-  bool listed = false;
-  // The peer needs a record, such as kAccept, so we wait briefly for an ack before disconnecting.
-  bool request_on_disconnect = false;
-  // A close is waiting for the ack, so the peer timeout applies.
-  bool required = false;
-};
-
-struct RemoteRail {
-  fabric::Address control;
-  fabric::Address data;
-  Epoch epoch{};
-  // We have asked the peer to reset this epoch's data endpoint.
-  bool reset_requested = false;
-  // The remote NIC has reported that the control endpoint does not exist.
-  bool endpoint_gone = false;
-};
-
-// PathSelector's state for one peer.
-struct ProbeState {
-  uint32_t round = 0;
-  // Consecutive rounds in which probes were outstanding and no active path answered.
-  uint32_t silent_rounds = 0;
-  // Set once we have connected to the peer, which makes this side probe for every rail.
-  std::optional<Instant> connect_started_at;
-  bool discovery_done = false;
-  // The listener that our first connect named. Hellos carry it until a record has arrived.
-  ConnId listener{};
-};
-
-// LivenessMonitor's state for one peer. It is reset whenever monitoring starts.
-struct LivenessTimers {
-  Instant last_round;
-  uint32_t index = 0;
-  uint8_t ticks_to_round = 0;
-  bool had_unacked = false;
-  bool stall_logged = false;
-  uint32_t acknowledged = 0;
-  // Consecutive rounds with packets in flight and no new acknowledgement.
-  uint32_t stuck_rounds = 0;
-  uint32_t fast_retransmits = 0;
-  // A sum of message counts. Any change means that something has moved.
-  uint32_t progress = 0;
-  PendingOps pending;
-  // How long the peer has been silent; for how much of that an operation was waiting; for how much
-  // its host refused connections; and how long operations have waited with no message moving.
-  Duration silence{};
-  Duration waited{};
-  Duration refused{};
-  Duration stalled{};
-  // How long the peer has answered probes while no record reached it, and while endpoint resets
-  // blocked writes on every active path.
-  Duration records_stuck{};
-  Duration writes_blocked{};
-};
 
 // WorkerStats' state for one peer.
 struct PeerStats {
@@ -107,79 +45,106 @@ struct PeerStats {
 };
 
 // A remote worker. Shared, because its addresses must stay in the AV until the last comm and the
-// last packet that refer to it are gone, in either order.
-struct Peer : NonMovable, std::enable_shared_from_this<Peer> {
-  Peer(WorkerId peer_id, uint16_t wire_version, BufferPool& pool)
-      : id(peer_id), version(wire_version), channel(pool) {}
+// last packet that refer to it are gone, in either order. Not thread-safe.
+class Peer : NonMovable, public std::enable_shared_from_this<Peer> {
+ public:
+  struct Config {
+    PathSelector::Config paths;
+    PeerLiveness::Config liveness;
+  };
+
+  // Every hello that we send this peer carries `local_epochs`, or later ones.
+  Peer(WorkerId peer_id, const Config& config, const PerRail<LocalRail, Epoch>& local_epochs,
+       BufferPool& pool)
+      : id(peer_id),
+        channel(pool),
+        liveness(config.liveness),
+        selector(config.paths),
+        epochs_seen_(local_epochs) {}
   ~Peer();
 
+  // For messages: the peer's address at first, then the host and process from its hello.
+  const std::string& name() const { return name_; }
+  uint32_t process() const { return process_; }
+  // `addresses` are from the peer's handle. `listener` is the one that our first connect names.
+  void OnConnect(const LocalRails& rails, std::span<const std::string> addresses, ConnId listener);
+  ConnId listener() const { return listener_; }
+  void OnFirstHello(const LocalRails& rails, const HelloBody& hello,
+                    std::span<const RailAddresses> addresses);
+  void OnHello(const HelloBody& hello) {
+    remote_pending_ = {.sends = hello.sends, .receives = hello.receives};
+  }
+  // What the peer is waiting for from us, as of its latest hello.
+  const PendingOps& remote_pending() const { return remote_pending_; }
+
+  // Set once the peer is lost or has disconnected, and never cleared.
+  const std::optional<PeerFailure>& failure() const { return failure_; }
+  bool disconnected() const { return failure_ && failure_->disconnected; }
+  const PeerFailure& MarkFailed(PeerFailure failure);
+  // The latest provider error for this peer, to add to the message if the peer is lost.
+  const absl::Status& last_error() const { return last_error_; }
+  void set_last_error(absl::Status error) { last_error_ = std::move(error); }
+
+  // Every path that either side has tried.
+  std::span<const std::unique_ptr<Path>> paths() const { return paths_; }
+  // Returns null if there is no such path.
+  Path* FindPath(RailPair pair) const;
+  absl::StatusOr<Path*> GetOrCreatePath(const LocalRails& rails, RailPair pair);
+  // Resolves the peer's data address on `path`, at first and after each of its endpoint resets.
+  absl::Status ResolveDataAddress(const LocalRails& rails, Path& path) const;
+  // The selector's choice, as of the last UseActivePaths.
+  std::span<Path* const> active_paths() const { return active_paths_; }
+  Path* control_path() const { return control_path_; }
+  void UseActivePaths();
+  // For a last record to a peer that has sent only a hello.
+  void UseAnyControlPath();
+
+  // The latest epoch of one of our rails that the peer is known to have seen.
+  Epoch epoch_seen(LocalRail rail) const { return epochs_seen_[rail]; }
+  void OnEpochAck(LocalRail rail, Epoch epoch) { epochs_seen_[rail] = epoch; }
+
+  bool monitored() const { return monitored_; }
   // Returns the operations that are waiting on this peer.
   PendingOps CollectPending(Instant now);
 
-  // These return null if there is no such path.
-  Path* FindPath(RailPair pair) const {
-    return Find([pair](const auto& path) { return path->rails == pair; });
-  }
-  Path* FindResolvedPath() const {
-    return Find([](const auto& path) { return path->data.has_value(); });
-  }
-  bool hello_received() const { return rails != 0; }
-  bool IsActive(const Path& path) const { return std::ranges::count(active_paths, &path) != 0; }
-
   const WorkerId id;
-  const uint16_t version;
-  bool has_standby = false;
-  uint32_t process = 0;
-  // For messages: the peer's address at first, then the host and process from its hello.
-  std::string name;
-  // The peer's number of rails, including any standby. 0 until its first hello.
-  size_t rails = 0;
-  // By remote rail. Until the first hello, it has only the control addresses from the handle.
-  std::vector<RemoteRail> remote;
-  // By local rail: the latest epoch that the peer is known to have seen.
-  std::array<Epoch, kMaxRails> epochs_seen{};
-  // Set once the peer is lost or has disconnected, and never cleared.
-  std::optional<PeerFailure> failure;
-  DeliveryAck delivery_ack;
+  // Each of these keeps its own state private.
   ReliableChannel channel;
-
-  // Every path that either side has tried.
-  std::vector<std::unique_ptr<Path>> paths;
-  // The paths that carry our data, and the one of them that carries the channel. Once set they
-  // never become empty, as a path is marked down only while another is up.
-  std::vector<Path*> active_paths;
-  Path* control_path = nullptr;
-  ProbeState probe_state;
-
+  DeliveryAck delivery_ack;
+  PeerLiveness liveness;
+  PathSelector selector;
+  RemoteRails remote;
   PendingSources pending_sources;
-  LivenessTimers liveness;
-  // What the peer is waiting for from us, as of its latest hello.
-  uint32_t remote_pending_sends = 0;
-  uint32_t remote_pending_receives = 0;
-  // The latest provider error for this peer, to add to the message if the peer is lost.
-  absl::Status last_error;
-
   // Null unless metrics are exported.
   std::unique_ptr<PeerStats> stats;
 
-  bool monitored = false;
-  // A packet has arrived since the last liveness round.
-  bool heard = false;
-  // The peer is monitored and in the ack list, so OnDataSent only has to count.
-  bool sends_tracked = false;
-  bool disconnected = false;
-  // The peer's kDisconnect said that none of its writes can still land in our memory.
-  bool writes_ended = false;
-  bool in_send_list = false;
-  // Set by the protocol when it has records to add to the next packet, but none worth a packet.
-  bool has_piggyback = false;
-
  private:
-  template <typename Predicate>
-  Path* Find(Predicate wanted) const {
-    const auto found = std::ranges::find_if(paths, wanted);
-    return found == paths.end() ? nullptr : found->get();
-  }
+  friend class DeliveryTracker;
+  friend class PeerTable;
+  friend class RecordSender;
+
+  void TellSelectorOfRails(const LocalRails& rails, bool has_standby);
+
+  std::string name_;
+  uint32_t process_ = 0;
+  ConnId listener_{};
+  PendingOps remote_pending_;
+  std::optional<PeerFailure> failure_;
+  absl::Status last_error_;
+  std::vector<std::unique_ptr<Path>> paths_;
+  std::vector<Path*> active_paths_;
+  Path* control_path_ = nullptr;
+  PerRail<LocalRail, Epoch> epochs_seen_;
+
+  // The peer's place in its friends' lists, which the fast path tests. Each writes only its own.
+  // PeerTable:
+  uint32_t monitored_index_ = 0;
+  bool monitored_ = false;
+  // DeliveryTracker:
+  bool in_ack_list_ = false;
+  // RecordSender:
+  bool in_send_list_ = false;
+  bool has_piggyback_ = false;
 };
 
 }  // namespace weft::control

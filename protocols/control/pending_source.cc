@@ -3,39 +3,9 @@
 #include <utility>
 #include <vector>
 
-#include "absl/strings/str_join.h"
 #include "protocols/control/peer.h"
 
 namespace weft::control {
-
-std::string PendingOps::Describe() const {
-  std::vector<std::string> parts;
-  for (const auto& [count, noun] : {std::pair(connects, "connect"),
-                                    {accepts, "accept"},
-                                    {sends, "send"},
-                                    {receives, "receive"},
-                                    {aborts, "abort"},
-                                    {deliveries, "delivery ack"}}) {
-    if (count != 0) parts.push_back(absl::StrCat(count, " ", noun, count == 1 ? "" : "s"));
-  }
-  if (parts.empty()) return keepalive ? "its messages" : "nothing";
-  return absl::StrJoin(parts, " and ");
-}
-
-PendingOps& PendingOps::operator+=(const PendingOps& other) {
-  connects += other.connects;
-  accepts += other.accepts;
-  sends += other.sends;
-  receives += other.receives;
-  aborts += other.aborts;
-  deliveries += other.deliveries;
-  posted += other.posted;
-  arrived += other.arrived;
-  keepalive |= other.keepalive;
-  exposed |= other.exposed;
-  needs_next_round |= other.needs_next_round;
-  return *this;
-}
 
 PendingSource::PendingSource(std::shared_ptr<Peer> peer) : peer_(std::move(peer)) {
   peer_->pending_sources.Add(*this);
@@ -102,13 +72,6 @@ void PendingSources::Swap(uint32_t one, uint32_t other) {
   std::swap(all_[one], all_[other]);
   all_[one]->index_ = one;
   all_[other]->index_ = other;
-}
-
-PendingOps Peer::CollectPending(Instant now) {
-  if (stats != nullptr) stats->backlogs = {};
-  PendingOps pending = pending_sources.CollectPending(now);
-  if (delivery_ack.required) pending.deliveries = delivery_ack.requested - delivery_ack.acked;
-  return pending;
 }
 
 }  // namespace weft::control

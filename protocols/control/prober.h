@@ -1,10 +1,11 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
-#include "protocols/control/hub.h"
+#include "protocols/control/reset_coordinator.h"
 
 namespace weft::control {
 
@@ -17,24 +18,22 @@ struct HelloMessage {
   std::vector<RailAddresses> rails;
 };
 
-// Sends and processes hello packets, and creates the paths that they travel over. A path is used
-// only after a hello and its hello-ack, so a peer knows our addresses before our first write, as
-// efa-direct requires. Not thread-safe.
+// Sends and processes hello packets. A path is used only after a hello and its hello-ack, so a peer
+// knows our addresses before our first write, as efa-direct requires. Not thread-safe.
 class Prober : NonMovable {
  public:
-  explicit Prober(Hub& hub);
+  Prober(WorkerId id, size_t packet_size, const LocalRails& rails,
+         const ControlEndpoints& endpoints, const ResetCoordinator& resets, WorkerStats& stats,
+         Log& log);
 
   // Returns the path that the message arrived on. Fails if the peer's addresses cannot be resolved,
   // or its number of rails has changed.
   absl::StatusOr<Path*> ProcessHello(Peer& peer, RailPair pair, const HelloMessage& message);
-  absl::StatusOr<Path*> GetOrCreatePath(Peer& peer, RailPair pair);
-  // Resolves the peer's data address on `path`, at first and after each of its endpoint resets.
-  absl::Status ResolveDataAddress(const Peer& peer, Path& path);
 
-  // These queue a packet for the next Progress. The reply is a kHelloAck, or a kReset to a lost
-  // peer.
+  // These queue a packet for the next Progress. The reply is a kHelloAck that echoes `round`, or a
+  // kReset to a lost peer.
   void SendProbe(Peer& peer, Path& path);
-  void SendReply(Peer& peer, Path& path);
+  void SendReply(Peer& peer, Path& path, ProbeRound round);
 
   bool busy() const { return !pending_.empty(); }
   void Progress(Instant now);
@@ -48,13 +47,17 @@ class Prober : NonMovable {
     Instant queued_at;
   };
 
-  void InitPeer(Peer& peer, const HelloMessage& message);
-  void ReportRailCount(const Peer& peer);
+  void ReportRailCount(const Peer& peer, const HelloBody& hello);
   // Returns false if the send must be retried.
   bool TrySend(const PendingHello& pending);
 
-  Hub& hub_;
+  const WorkerId id_;
   const HelloBody local_body_;
+  const LocalRails& rails_;
+  const ControlEndpoints& endpoints_;
+  const ResetCoordinator& resets_;
+  WorkerStats& stats_;
+  Log& log_;
   std::vector<PendingHello> pending_;
 };
 

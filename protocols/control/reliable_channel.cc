@@ -41,7 +41,7 @@ void ReliableChannel::MarkSent(const Packet& packet) {
   lost_ &= lost_ - 1;
 }
 
-void ReliableChannel::MarkLost(uint32_t sequence) {
+void ReliableChannel::MarkLost(PacketSeq sequence) {
   if (sequence - acknowledged_ < in_flight()) lost_ |= 1U << (sequence - acknowledged_);
 }
 
@@ -50,7 +50,7 @@ void ReliableChannel::Discard() {
   room_ = unsent_ = lost_ = 0;
 }
 
-void ReliableChannel::Acknowledge(uint32_t count) {
+void ReliableChannel::Acknowledge(PacketSeq count) {
   if (count - acknowledged_ > in_flight()) return;
   for (; acknowledged_ != count; ++acknowledged_) {
     pool_.Release(send_queue_.Pop().buffer);
@@ -59,7 +59,7 @@ void ReliableChannel::Acknowledge(uint32_t count) {
 }
 
 bool ReliableChannel::BufferOutOfOrder(const Packet& packet) {
-  if (Precedes(packet.sequence, consumed_)) {
+  if (packet.sequence < consumed_) {
     // A duplicate: the peer has missed our acknowledgement, so it is owed another.
     ++acks_owed_;
     return true;

@@ -25,8 +25,8 @@ class ReliableChannel : NonMovable {
   enum class Position : uint64_t {};
 
   struct Packet {
-    uint32_t sequence;
-    uint32_t acknowledged;
+    PacketSeq sequence;
+    PacketSeq acknowledged;
     std::span<const std::byte> records;
     // The rails over which a received packet arrived.
     RailPair rails{};
@@ -66,12 +66,12 @@ class ReliableChannel : NonMovable {
   }
 
   // These count packets that carry records. Bare acknowledgements are not numbered.
-  uint32_t sent() const { return static_cast<uint32_t>(sent_); }
-  uint32_t acknowledged() const { return acknowledged_; }
-  uint32_t consumed() const { return consumed_; }
+  PacketSeq sent() const { return PacketSeq(static_cast<uint32_t>(sent_)); }
+  PacketSeq acknowledged() const { return acknowledged_; }
+  PacketSeq consumed() const { return consumed_; }
   bool all_acked() const { return send_queue_.empty(); }
   // Schedule the retransmission of one packet, or of all unacknowledged packets.
-  void MarkLost(uint32_t sequence);
+  void MarkLost(PacketSeq sequence);
   void MarkAllLost() { lost_ = (1U << in_flight()) - 1; }
   // Makes an acknowledgement due now, if one is owed. Otherwise it waits for an outgoing packet, or
   // until half a window has arrived.
@@ -85,7 +85,7 @@ class ReliableChannel : NonMovable {
   // false, and changes nothing, if the packet is malformed or beyond the window.
   template <typename Visitor>
   [[nodiscard, gnu::always_inline]] bool Receive(const Packet& packet, Visitor deliver) {
-    if (Precedes(sent(), packet.acknowledged) ||
+    if (sent() < packet.acknowledged ||
         WholeRecords(packet.records).size() != packet.records.size()) {
       return false;
     }
@@ -98,7 +98,7 @@ class ReliableChannel : NonMovable {
     return true;
   }
   // Applies a cumulative acknowledgement. Ignores a `count` that is stale or impossible.
-  void Acknowledge(uint32_t count);
+  void Acknowledge(PacketSeq count);
   // The rails over which the record that is being delivered arrived.
   RailPair delivering_rails() const { return delivering_rails_; }
 
@@ -111,7 +111,7 @@ class ReliableChannel : NonMovable {
     size_t size = 0;
   };
   struct OutOfOrderPacket {
-    uint32_t sequence;
+    PacketSeq sequence;
     RailPair rails;
     PacketBuffer records;
   };
@@ -166,11 +166,11 @@ class ReliableChannel : NonMovable {
   size_t room_ = 0;
   uint32_t unsent_ = 0;
   uint64_t sent_ = 0;
-  uint32_t acknowledged_ = 0;
+  PacketSeq acknowledged_;
   // The packets in flight that await retransmission. Bit 0 is the oldest.
   uint32_t lost_ = 0;
 
-  uint32_t consumed_ = 0;
+  PacketSeq consumed_;
   // Packets received since we last sent one, as every packet carries an acknowledgement.
   uint32_t acks_owed_ = 0;
   RailPair delivering_rails_{};

@@ -6,7 +6,7 @@
 #include <span>
 
 #include "core/clock.h"
-#include "protocols/control/wire.h"
+#include "protocols/control/rail_index.h"
 
 // Splits a message into stripes across paths.
 

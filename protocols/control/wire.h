@@ -4,6 +4,8 @@
 #include <span>
 
 #include "core/bytes.h"
+#include "core/serial_number.h"
+#include "protocols/control/rail_index.h"
 
 // The wire format of control traffic between two workers. A packet is a PacketHeader followed
 // either by a hello (a HelloBody, and a RailAddresses for each rail) or by any number of records,
@@ -13,24 +15,12 @@ namespace weft::control {
 
 inline constexpr uint32_t kMagic = 0x74666557;  // "Weft"
 
-struct Versions {
-  uint16_t newest;
-  uint16_t oldest;
-};
-// Two sides use the newest wire version that both speak.
-inline constexpr Versions kWireVersions = {.newest = 2, .oldest = 2};
-
-// The maximum number of NICs that one connection can use.
-inline constexpr size_t kMaxRails = 8;
+// A job runs one release. A handle with another version is refused, and such a packet is dropped.
+inline constexpr uint16_t kWireVersion = 2;
 
 // The maximum number of messages that a receiver may let a peer send before their receives are
 // posted.
 inline constexpr uint32_t kMaxCredits = 256;
-
-// One bit per rail.
-using RailSet = uint8_t;
-static_assert(kMaxRails <= 8 * sizeof(RailSet));
-constexpr RailSet RailBit(size_t rail) { return static_cast<RailSet>(1U << rail); }
 
 // Every worker accepts packets of this size, which fits one network packet on every provider.
 inline constexpr size_t kMinPacketSize = 2048;
@@ -72,6 +62,9 @@ enum class PacketKind : uint8_t {
   kReset = 3,
 };
 
+// Numbers the packets with records that one worker sends to another.
+using PacketSeq = SerialNumber<struct PacketSeqTag>;
+
 struct PacketHeader {
   uint32_t magic;
   uint16_t version;
@@ -81,9 +74,9 @@ struct PacketHeader {
   WorkerId to;
   // Numbers the packets that carry records; a packet without records is a bare acknowledgement. In
   // a kHello it is the probe round, which the kHelloAck echoes.
-  uint32_t sequence;
+  PacketSeq sequence;
   // A cumulative acknowledgement: how many numbered packets the sender has consumed.
-  uint32_t acknowledged;
+  PacketSeq acknowledged;
 };
 static_assert(sizeof(PacketHeader) == 32);
 
@@ -111,6 +104,10 @@ static_assert(sizeof(HelloBody) == 88);
 enum class Epoch : uint32_t {};
 constexpr bool IsOpen(Epoch epoch) { return static_cast<uint32_t>(epoch) % 2 == 0; }
 constexpr Epoch NextEpoch(Epoch epoch) { return Epoch{static_cast<uint32_t>(epoch) + 1}; }
+constexpr bool Precedes(Epoch a, Epoch b) {
+  return SerialNumber<Epoch>(static_cast<uint32_t>(a)) <
+         SerialNumber<Epoch>(static_cast<uint32_t>(b));
+}
 
 struct RailAddresses {
   WireAddress control;
@@ -131,13 +128,6 @@ struct EpochUpdate {
 };
 static_assert(sizeof(EpochUpdate) == 72);
 
-struct RailPair {
-  uint8_t local;
-  uint8_t remote;
-
-  bool operator==(const RailPair&) const = default;
-};
-
 // Reports a path that is down, and one that works. `local` in each is the sender's rail.
 struct PathDown {
   RailPair down;
@@ -147,7 +137,6 @@ struct PathDown {
 };
 static_assert(sizeof(PathDown) == 5);
 
-// A record of an unknown type is skipped, so a feature can add its own.
 enum class RecordType : uint16_t {
   // The control plane's own records.
   kAckRequest = 1,    // requests a delivery ack; value: how many sends precede it
@@ -231,8 +220,5 @@ struct Record {
   const RecordHeader header{record.type, body_size, record.value, record.conn_id};
   WriteBytes(payload, WriteBytes(record.body, WriteBytes(BytesOf(header), out)));
 }
-
-// Serial number comparison: the counts may wrap, but must lie within 2^31 of each other.
-constexpr bool Precedes(uint32_t a, uint32_t b) { return static_cast<int32_t>(a - b) < 0; }
 
 }  // namespace weft::control

@@ -3,6 +3,7 @@
 #include <exception>
 #include <tuple>
 
+#include "protocols/control/connect_handle.h"
 #include "telemetry/metrics_exporter.h"
 
 namespace weft::control {
@@ -10,33 +11,24 @@ namespace {
 
 using telemetry::TraceReason;
 
-std::string_view NameOfProtocol(ProtocolId protocol) {
-  if (protocol == ProtocolId::kSendrecv) return "sendrecv";
-  return protocol == ProtocolId::kRdma ? "rdma" : "onesided";
-}
-
 telemetry::PeerName SplitPeerName(const Peer& peer) {
-  return {peer.name.substr(0, peer.process != 0 ? peer.name.rfind(" (") : std::string::npos),
-          peer.process};
+  return {peer.name().substr(0, peer.process() != 0 ? peer.name().rfind(" (") : std::string::npos),
+          peer.process()};
 }
 
 }  // namespace
 
-Peer::~Peer() {
-  if (stats != nullptr) stats->worker_stats.RemovePeer(*this);
-}
-
-WorkerStats::WorkerStats(const Labels& labels, const Settings& settings,
-                         telemetry::MetricsExporter* exporter)
+WorkerStats::WorkerStats(std::string_view device, const LocalRails& rails, ProtocolId protocol,
+                         const Settings& settings, telemetry::MetricsExporter* exporter)
     : exporter_(exporter),
-      recorder_(exporter != nullptr ? &exporter->GetRecorder(Printable(labels.device)) : nullptr),
+      recorder_(exporter != nullptr ? &exporter->GetRecorder(Printable(device)) : nullptr),
       time_all_(exporter != nullptr && settings.trace_messages),
       abort_on_error_(settings.abort_on_error),
-      uses_tagged_sends_(labels.protocol == ProtocolId::kSendrecv),
+      uses_tagged_sends_(protocol == ProtocolId::kSendrecv),
       latency_sample_due_(exporter != nullptr ? Instant() : Instant::max()),
-      sample_{.device = Printable(labels.device), .protocol = NameOfProtocol(labels.protocol)} {
-  for (const std::string& name : labels.rails) sample_.rails.push_back({Printable(name)});
-  sample_.rails.back().standby = labels.has_standby;
+      sample_{.device = Printable(device), .protocol = NameOf(protocol)} {
+  for (const auto& each : rails.all()) sample_.rails.push_back({Printable(each->nic().name)});
+  sample_.rails.back().standby = rails.has_standby();
 }
 
 WorkerStats::~WorkerStats() {
@@ -76,32 +68,32 @@ void WorkerStats::OnTimed(Peer& peer, Kind kind, Instant start, size_t size) {
   sample_.latency.Add(now - start);
   ++CountsOf(&peer).latency_count;
   CountsOf(&peer).latency_sum += now - start;
-  recorder_->Record(kind, start, now, size, peer.name);
+  recorder_->Record(kind, start, now, size, peer.name());
 }
 
 void WorkerStats::RecordEvent(std::string_view what, const Peer* peer, std::string_view detail) {
   if (recorder_ == nullptr) return;
-  recorder_->Record({Clock::now(), what, peer != nullptr ? peer->name : "", std::string(detail)});
+  recorder_->Record({Clock::now(), what, peer != nullptr ? peer->name() : "", std::string(detail)});
 }
 
-void WorkerStats::OnRetry(Peer& peer, const Path& path, size_t size) {
+void WorkerStats::OnRetry(Peer& peer, LocalRail on, size_t size) {
   ++CountsOf(&peer).retries;
-  ++rail(path.rails.local).counts.retries;
+  ++rail(on).counts.retries;
   if (recorder_ == nullptr) return;
   const Instant now = Clock::now();
-  recorder_->Record(Kind::kRetry, now, now, size, peer.name);
+  recorder_->Record(Kind::kRetry, now, now, size, peer.name());
 }
 
-void WorkerStats::OnProviderError(const Peer& peer, size_t index, const absl::Status& error) {
+void WorkerStats::OnProviderError(const Peer& peer, LocalRail on, const absl::Status& error) {
   // A rail that is down may report thousands of errors a second.
   constexpr uint64_t kMaxEventsPerSample = 8;
-  if (++rail(index).counts.errors > kMaxEventsPerSample) return;
-  RecordEvent("provider error", &peer, absl::StrCat(rail(index).name, ": ", error.message()));
+  if (++rail(on).counts.errors > kMaxEventsPerSample) return;
+  RecordEvent("provider error", &peer, absl::StrCat(rail(on).name, ": ", error.message()));
 }
 
-void WorkerStats::OnRailDown(Peer& peer, const Path& path, std::string_view text) {
+void WorkerStats::OnRailDown(Peer& peer, LocalRail on, std::string_view text) {
   ++CountsOf(&peer).failovers;
-  ++rail(path.rails.local).counts.failovers;
+  ++rail(on).counts.failovers;
   RecordEvent("rail out", &peer, text);
   RequestTrace(TraceReason::kFailover);
 }
@@ -136,16 +128,17 @@ telemetry::WorkerSample WorkerStats::Collect() {
   std::array<uint64_t, kMaxRails> peers_down{};
   for (Peer* peer : peers_) {
     telemetry::PeerSample peer_sample = CollectPeer(*peer);
-    for (const auto& path : peer->paths) {
-      const PathWriteStats& write_stats = path->write_stats;
-      if (write_stats.stripes != 0)
-        backlogs[path->rails.local] += {write_stats.stripes, now - write_stats.last_progress};
-      if (path->down()) peer_sample.gauges.rails_down |= RailBit(path->rails.local);
+    for (const auto& path : peer->paths()) {
+      const PathHealth& health = path->health;
+      const uint8_t index = Index(path->rails.local);
+      if (health.stripes() != 0)
+        backlogs[index] += {health.stripes(), now - health.last_progress()};
+      if (health.down()) peer_sample.gauges.rails_down |= 1U << index;
     }
     for (size_t i = 0; i < kMaxRails; ++i) peers_down[i] += peer_sample.gauges.rails_down >> i & 1;
     if (uses_tagged_sends_)
       backlogs.front() += peer_sample.gauges.backlogs[telemetry::WaitReason::kDelivery];
-    if (!peer_sample.first && !peer_sample.lost && !peer->monitored &&
+    if (!peer_sample.first && !peer_sample.lost && !peer->monitored() &&
         peer_sample.gauges.rails_down == 0 && peer_sample.counts == telemetry::Counts()) {
       continue;
     }
@@ -159,8 +152,8 @@ telemetry::WorkerSample WorkerStats::Collect() {
   for (size_t i = 0; i < sample.rails.size(); ++i) {
     sample.rails[i].backlog = backlogs[i];
     sample.rails[i].peers_down = peers_down[i];
-    rail(i).counts = {};
-    rail(i).latency = {};
+    sample_.rails[i].counts = {};
+    sample_.rails[i].latency = {};
   }
   exporter_->AddSample(sample);
   return sample;
@@ -169,13 +162,13 @@ telemetry::WorkerSample WorkerStats::Collect() {
 telemetry::PeerSample WorkerStats::CollectPeer(Peer& peer) {
   PeerStats& peer_stats = *peer.stats;
   for (PendingSource* source : peer.pending_sources) source->DrainCounters(peer_stats.counts);
-  if (uses_tagged_sends_) rail(0).counts.sent += peer_stats.counts.sent;
+  if (uses_tagged_sends_) sample_.rails.front().counts.sent += peer_stats.counts.sent;
   telemetry::PeerSample sample{.worker_id = telemetry::HashWorkerId(static_cast<uint64_t>(peer.id)),
                                .counts = std::exchange(peer_stats.counts, {}),
-                               .lost = peer.failure && !peer.disconnected,
+                               .lost = peer.failure() && !peer.disconnected(),
                                .first = !std::exchange(peer_stats.collected, true)};
-  if (peer.monitored && !peer.failure && !closed_)
-    sample.gauges = {peer_stats.backlogs, peer.liveness.silence};
+  if (peer.monitored() && !peer.failure() && !closed_)
+    sample.gauges = {peer_stats.backlogs, peer.liveness.silence()};
   return sample;
 }
 

@@ -24,19 +24,13 @@ class WorkerStats : NonMovable {
  public:
   using Kind = telemetry::TransferEvent::Kind;
 
-  struct Labels {
-    std::string_view device;
-    std::vector<std::string> rails;
-    bool has_standby;
-    ProtocolId protocol;
-  };
-
   // `exporter` may be null.
-  WorkerStats(const Labels& labels, const Settings& settings, telemetry::MetricsExporter* exporter);
+  WorkerStats(std::string_view device, const LocalRails& rails, ProtocolId protocol,
+              const Settings& settings, telemetry::MetricsExporter* exporter);
   ~WorkerStats();
 
   telemetry::MetricsExporter* exporter() const { return exporter_; }
-  telemetry::RailSample& rail(size_t index) { return sample_.rails[index]; }
+  telemetry::RailSample& rail(LocalRail index) { return sample_.rails[Index(index)]; }
   void OnOpened(WorkerId worker_id);
   // The rails have closed, so the peers' last recorded backlogs are stale and are not reported.
   void OnClosed() { closed_ = true; }
@@ -58,10 +52,10 @@ class WorkerStats : NonMovable {
 
   // Adds an event to the flight recorder. `what` must be a string literal; `peer` may be null.
   void RecordEvent(std::string_view what, const Peer* peer, std::string_view detail = {});
-  void OnRetry(Peer& peer, const Path& path, size_t size);
-  void OnProviderError(const Peer& peer, size_t index, const absl::Status& error);
+  void OnRetry(Peer& peer, LocalRail on, size_t size);
+  void OnProviderError(const Peer& peer, LocalRail on, const absl::Status& error);
   // These three also request a trace file.
-  void OnRailDown(Peer& peer, const Path& path, std::string_view text);
+  void OnRailDown(Peer& peer, LocalRail on, std::string_view text);
   void OnStall(const Peer* peer, std::string_view text);
   void OnError(std::string_view what, Peer* peer, const absl::Status& error);
   // Writes the trace at once if the error is going to abort the process.

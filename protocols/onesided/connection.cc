@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "protocols/base/worker.h"
+#include "protocols/base/handshake.h"
 
 namespace weft::onesided {
 
@@ -17,33 +17,36 @@ Connection::Connection(SharedState& shared, Peer& user_peer, std::shared_ptr<con
       sw_target_(shared.resources, shared.regions, records_) {}
 
 absl::Status Connection::ConnectIfNeeded() {
-  if (connect_state_ == ConnectState::kNotStarted && !peer().failure) {
+  if (connect_state_ == ConnectState::kNotStarted && user_peer_.handle && !peer().failure()) {
     connect_state_ = ConnectState::kConnecting;
-    PollConnect();
-    Schedule();
+    shared_.resources.control_plane.Connect(*user_peer_.handle);
+    handshake::SendConnect(shared_.resources, peer(), user_peer_.handle->conn_id, 0);
   }
-  if (const std::optional<control::PeerFailure>& peer_failure = peer().failure;
+  if (const std::optional<control::PeerFailure>& peer_failure = peer().failure();
       peer_failure && failure_.ok())
     return ReportFailure(peer_failure->status);
   return failure_.ok() ? failure_ : ReportFailure(failure_);
 }
 
-absl::Status Connection::OnAccepted(std::span<const std::byte> conn_params) {
-  WEFT_RETURN_IF_ERROR(dispatcher_.OnConnected(conn_params));
+void Connection::OnConnectReply(const control::Record& reply) {
+  const std::optional<control::ConnectHandle>& handle = user_peer_.handle;
+  if (!connecting() || !handle || reply.conn_id != handle->conn_id) return;
+  absl::Status status = handshake::CheckReply(shared_.resources, peer(), handle->params, 0, reply);
+  if (status.ok()) status = dispatcher_.OnConnected(reply.body);
+  if (!status.ok()) return Fail(status);
   active_messages_.OnConnected(*shared_.batch);
   connect_state_ = ConnectState::kAccepted;
-  return absl::OkStatus();
 }
 
 void Connection::OnRecord(const control::Record& record) {
   dispatcher_.sw_rma().OnAck(record.value);
-  if (peer().failure) return;
+  if (peer().failure()) return;
   switch (record.type) {
     case RecordType::kAm:
       if (!peer_connected_) break;
       return OnMessage(record);
     case RecordType::kAmCredit:
-      if (connect_state_ < ConnectState::kAccepted || !failure_.ok()) break;
+      if (connect_state_ != ConnectState::kAccepted || !failure_.ok()) break;
       return active_messages_.OnCredit(record, *shared_.batch);
     case RecordType::kRmaAck:
       return;
@@ -61,21 +64,21 @@ void Connection::OnRecord(const control::Record& record) {
 
 void Connection::RunDeferred(Instant now) {
   scheduled_ = false;
-  if (connect_state_ == ConnectState::kConnecting || connect_state_ == ConnectState::kAccepted)
-    PollConnect();
-  if (const std::optional<control::PeerFailure>& peer_failure = peer().failure)
+
+  if (const std::optional<control::PeerFailure>& peer_failure = peer().failure())
     return HandlePeerFailure(*peer_failure, now);
   bool again = dispatcher_.rma().Progress();
   again |= sw_target_.RunDeferred();
-  if (again || connect_state_ == ConnectState::kConnecting) Schedule();
+  if (again) Schedule();
 }
 
 absl::Status Connection::ReportFailure(const absl::Status& failure) {
   if (failure == last_failure_) return last_report_;
   const WorkerResources& resources = shared_.resources;
   last_failure_ = failure;
-  last_report_ = Annotate(
-      absl::StrCat("one-sided access to ", peer().name, " over ", resources.device_name), failure);
+  last_report_ =
+      Annotate(absl::StrCat("one-sided access to ", peer().name(), " over ", resources.device_name),
+               failure);
   if (absl::IsCancelled(failure)) return last_report_;
   resources.stats.OnError("access failed", &peer(), failure);
   resources.stats.BeforeReturningError();
@@ -89,8 +92,12 @@ void Connection::CollectPending(control::PendingOps& pending, Instant now) {
   const telemetry::Backlog operations = dispatcher_.CollectBacklog(now);
   const telemetry::Backlog messages = active_messages_.CollectBacklog(now);
   pending.sends += static_cast<uint32_t>(operations.requests + messages.requests);
-  RecordBacklog(connect_state_ == ConnectState::kConnecting ? kConnect : kDelivery, operations);
-  RecordBacklog(connect_state_ == ConnectState::kConnecting ? kConnect : kReceive, messages);
+  RecordBacklog(connecting() ? kConnect : kDelivery, operations);
+  RecordBacklog(connecting() ? kConnect : kReceive, messages);
+  if (connecting()) {
+    ++pending.connects;
+    RecordBacklog(kConnect, connecting_since_, now);
+  }
   pending.posted += delivered;
   pending.arrived += delivered;
   pending.keepalive |= shared_.monitors_peers && user_peer_.added;
@@ -108,21 +115,10 @@ void Connection::OnMessage(const control::Record& record) {
   if (!listed && active_messages_.has_messages_in_batch()) shared_.with_messages.push_back(this);
 }
 
-// Connect returns a null comm both while pending and on success, so `connect_state_` tells the two
-// apart. One more call after the accept makes the connection manager drop its pending entry.
-void Connection::PollConnect() {
-  if (!user_peer_.handle) return;
-  const absl::Status status =
-      shared_.resources.worker.connection_manager().Connect(*user_peer_.handle).status();
-  if (!status.ok() || connect_state_ == ConnectState::kAccepted)
-    connect_state_ = ConnectState::kFinished;
-  if (!status.ok() && !peer().failure) Fail(status);
-}
-
 void Connection::HandlePeerFailure(const control::PeerFailure& peer_failure, Instant now) {
   Fail(peer_failure.status);
   if (!std::exchange(loss_reported_, true) && shared_.monitors_peers && user_peer_.added &&
-      !peer().disconnected) {
+      !peer().disconnected()) {
     shared_.batch->Add({shared_.on_peer_lost, &user_peer_, ReportFailure(peer_failure.status)});
   }
   if (dispatcher_.unfinished() == 0) return;

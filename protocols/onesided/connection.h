@@ -38,11 +38,11 @@ class Connection final : public control::PendingSource {
 
   // Whether requests and messages are accepted. They are queued until the connect completes.
   bool usable() const {
-    return connect_state_ != ConnectState::kNotStarted && failure_.ok() && !peer().failure;
+    return connect_state_ != ConnectState::kNotStarted && failure_.ok() && !peer().failure();
   }
   // Starts connecting on first use. Returns the reason if the connection is not usable.
   absl::Status ConnectIfNeeded();
-  absl::Status OnAccepted(std::span<const std::byte> conn_params);
+  void OnConnectReply(const control::Record& reply);
   void OnPeerConnected() { peer_connected_ = true; }
 
   // Monitors the peer, so that a caller that only retries on kBusy still learns of its death.
@@ -65,7 +65,7 @@ class Connection final : public control::PendingSource {
   bool busy() const { return dispatcher_.unfinished() != 0 || active_messages_.waiting() != 0; }
   // Whether the peer is lost and no work remains, so that the connection can be destroyed.
   bool is_finished() {
-    return peer().failure && !scheduled_ && !busy() && !dispatcher_.rma().has_stripes();
+    return peer().failure() && !scheduled_ && !busy() && !dispatcher_.rma().has_stripes();
   }
 
   // Returns `failure` annotated with the peer's name, and logs it unless it repeats the last one.
@@ -74,10 +74,10 @@ class Connection final : public control::PendingSource {
   void DrainCounters(telemetry::Counts& counts) override;
 
  private:
-  enum class ConnectState { kNotStarted, kConnecting, kAccepted, kFinished };
+  enum class ConnectState { kNotStarted, kConnecting, kAccepted };
 
+  bool connecting() const { return connect_state_ == ConnectState::kConnecting && failure_.ok(); }
   void OnMessage(const control::Record& record);
-  void PollConnect();
   void HandlePeerFailure(const control::PeerFailure& peer_failure, Instant now);
 
   SharedState& shared_;
@@ -87,6 +87,8 @@ class Connection final : public control::PendingSource {
   OpDispatcher dispatcher_;
   SwRmaTarget sw_target_;
   ConnectState connect_state_ = ConnectState::kNotStarted;
+  // When a liveness round first saw the connect waiting.
+  Instant connecting_since_;
   bool peer_connected_ = false;
   bool scheduled_ = false;
   bool loss_reported_ = false;

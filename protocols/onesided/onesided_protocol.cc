@@ -4,33 +4,34 @@
 #include <utility>
 
 #include "absl/memory/memory.h"
+#include "core/random.h"
+#include "protocols/base/handshake.h"
 
 namespace weft::onesided {
 
-ProtocolSpec OnesidedProtocol::Spec(const fabric::ProviderProfile& profile,
-                                    FragmentPool::GrowthLimit limit) {
-  using enum FragmentPool::GrowthLimit;
+ProtocolSpec OnesidedProtocol::Spec(const fabric::ProviderProfile& profile) {
   return {.params = {control::ProtocolId::kOnesided, 1},
           .max_rails = control::kMaxRails,
           .endpoints = fabric::Rail::Endpoints::kControlAndData,
           .packet_size = profile.packet_size,
           .send_access = FI_WRITE,
-          .receive_access = FI_WRITE,
-          .create = limit == kLimited ? Create<kLimited> : Create<kUnlimited>};
+          .receive_access = FI_WRITE};
 }
 
-template <FragmentPool::GrowthLimit kLimit>
-absl::StatusOr<std::unique_ptr<Protocol>> OnesidedProtocol::Create(
-    const WorkerResources& resources) {
+OnesidedProtocol::OnesidedProtocol(const WorkerResources& resources)
+    : resources_(resources), listener_(control::ConnId{RandomU64()}), regions_(resources) {}
+
+absl::StatusOr<std::unique_ptr<OnesidedProtocol>> OnesidedProtocol::Create(
+    const WorkerResources& resources, FragmentPool::GrowthLimit limit) {
   auto protocol = absl::WrapUnique(new OnesidedProtocol(resources));
-  fabric::Rail& rail = *resources.rails.front();
+  fabric::Rail& rail = resources.rails.first();
   WEFT_ASSIGN_OR_RETURN(
       FragmentPool fragments,
-      FragmentPool::Create(protocol->regions_, rail.control().InjectSize(), kLimit));
+      FragmentPool::Create(protocol->regions_, rail.control().InjectSize(), limit));
   protocol->fragments_ = std::make_unique<FragmentPool>(std::move(fragments));
   const PoolOptions options{.starts_empty = true, .step = 128};
   WEFT_ASSIGN_OR_RETURN(auto ops, Freelist<Op>::Create(options));
-  WEFT_ASSIGN_OR_RETURN(auto stripes, Freelist<RmaInitiator::Stripe>::Create(options));
+  WEFT_ASSIGN_OR_RETURN(auto stripes, Freelist<rma::Stripe>::Create(options));
   protocol->shared_ = std::make_unique<SharedState>(resources, protocol->regions_, std::move(ops),
                                                     std::move(stripes));
   if (!rail.nic().profile.delivery_complete) WEFT_RETURN_IF_ERROR(protocol->CreateReadbackRegion());
@@ -78,25 +79,26 @@ bool OnesidedProtocol::busy() const {
   });
 }
 
-Protocol::AcceptReply OnesidedProtocol::OpenReceiver(control::Peer& peer, control::ConnId,
-                                                     control::Features) {
+void OnesidedProtocol::OnHandshake(control::Peer& peer, const control::Record& record) {
+  if (record.type != control::RecordType::kConnect) {
+    if (Connection* connection = FindConnection(peer)) connection->OnConnectReply(record);
+    return;
+  }
+  if (record.conn_id != listener_) {
+    return handshake::SendReject(resources_, peer, record.conn_id,
+                                 control::RejectReason::kNoListener);
+  }
+  if (!handshake::CheckConnect(resources_, peer, record).ok()) return;
   GetOrCreateConnection(GetOrCreatePeer(peer.id), peer.shared_from_this()).OnPeerConnected();
   any_peer_connected_ = true;
   const Region* readback = shared_->rma.readback_region;
-  return {nullptr, readback != nullptr ? readback->rkey.packed() : std::span<const std::byte>()};
-}
-
-absl::StatusOr<Comm*> OnesidedProtocol::OpenSender(control::Peer& peer, control::ConnId,
-                                                   control::Features,
-                                                   std::span<const std::byte> conn_params) {
-  Connection* connection = FindConnection(peer);
-  if (connection == nullptr) return MalformedReplyError();
-  WEFT_RETURN_IF_ERROR(failure_);
-  WEFT_RETURN_IF_ERROR(connection->OnAccepted(conn_params));
-  return nullptr;
+  handshake::SendAccept(
+      resources_, peer, listener_, 0,
+      readback != nullptr ? readback->rkey.packed() : std::span<const std::byte>());
 }
 
 void OnesidedProtocol::OnRecord(control::Peer& peer, const control::Record& record) {
+  if (handshake::IsHandshake(record.type)) return OnHandshake(peer, record);
   if (record.type < control::RecordType::kAm || record.type > control::RecordType::kRkeyReply ||
       !failure_.ok())
     return;
@@ -130,8 +132,7 @@ void OnesidedProtocol::StopWriting(const absl::Status& reason) {
 void OnesidedProtocol::OnEndpointsClosed(const absl::Status& reason) {
   failure_ = reason;
   for (Connection* connection : SortedById()) connection->Fail(reason);
-  for (uint8_t rail = 0; rail < control::kMaxRails; ++rail)
-    RmaInitiator::OnEndpointReset(shared_->rma, rail);
+  for (const control::LocalRail rail : resources_.rails.indices()) OnEndpointReset(rail);
 }
 
 Peer& OnesidedProtocol::GetOrCreatePeer(control::WorkerId id) {

@@ -15,8 +15,14 @@ namespace weft::onesided {
 // deferred work. Requires the worker's lock, unless noted.
 class OnesidedProtocol final : public Protocol {
  public:
-  static ProtocolSpec Spec(const fabric::ProviderProfile& profile,
-                           FragmentPool::GrowthLimit limit = FragmentPool::GrowthLimit::kLimited);
+  static ProtocolSpec Spec(const fabric::ProviderProfile& profile);
+  static absl::StatusOr<std::unique_ptr<OnesidedProtocol>> Create(const WorkerResources& resources,
+                                                                  FragmentPool::GrowthLimit limit);
+
+  // What any number of peers need to connect to this worker. Needs no lock.
+  control::ConnectHandle MakeHandle() const {
+    return resources_.control_plane.MakeHandle(resources_.params, listener_);
+  }
 
   // These classes document which of their methods need no lock.
   RegionTable& regions() { return regions_; }
@@ -51,24 +57,20 @@ class OnesidedProtocol final : public Protocol {
   absl::Status TakeFailure();
   bool busy() const;
 
-  AcceptReply OpenReceiver(control::Peer& peer, control::ConnId, control::Features) override;
-  absl::StatusOr<Comm*> OpenSender(control::Peer& peer, control::ConnId, control::Features,
-                                   std::span<const std::byte> conn_params) override;
   void OnRecord(control::Peer& peer, const control::Record& record) override;
-  void OnEndpointReset(uint8_t rail) override { RmaInitiator::OnEndpointReset(shared_->rma, rail); }
+  void OnEndpointReset(control::LocalRail rail) override {
+    shared_->rma.engine.OnEndpointReset(rail);
+  }
   void RunDeferred(Instant now) override;
   bool HasUnfinishedRequests() const override;
+  bool in_use() const override { return true; }
   void StopWriting(const absl::Status& reason) override;
-  bool writing() const override { return shared_->rma.any_posted(); }
+  bool writing() const override { return shared_->rma.engine.has_writes_in_flight(); }
   bool ExposesGpuMemory() const override { return regions_.any_on_gpu(); }
   void OnEndpointsClosed(const absl::Status& reason) override;
 
  private:
-  explicit OnesidedProtocol(const WorkerResources& resources)
-      : resources_(resources), regions_(resources) {}
-
-  template <FragmentPool::GrowthLimit kLimit>
-  static absl::StatusOr<std::unique_ptr<Protocol>> Create(const WorkerResources& resources);
+  explicit OnesidedProtocol(const WorkerResources& resources);
   absl::Status CreateReadbackRegion();
   Peer& GetOrCreatePeer(control::WorkerId id);
   Connection& GetOrCreateConnection(Peer& peer, std::shared_ptr<control::Peer> remote);
@@ -78,8 +80,10 @@ class OnesidedProtocol final : public Protocol {
   absl::Status ConnectIfNeeded(Peer& peer);
   std::unique_ptr<CompletionBatch> SwapBatch();
   void ReapPeers();
+  void OnHandshake(control::Peer& peer, const control::Record& record);
 
   const WorkerResources& resources_;
+  const control::ConnId listener_;
   std::optional<MappedPages> readback_page_;
   // Each of these members refers to those declared above it.
   RegionTable regions_;

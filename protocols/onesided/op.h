@@ -4,7 +4,7 @@
 #include <span>
 
 #include "protocols/onesided/fragment_pool.h"
-#include "protocols/rma/retry_policy.h"
+#include "protocols/rma/transfer.h"
 
 namespace weft::onesided {
 
@@ -30,7 +30,7 @@ struct OpParams {
 class OpDispatcher;
 
 // A put, get or atomic, from its submission until its completion.
-struct Op : NonMovable {
+struct Op : rma::Transfer, NonMovable {
   using Kind = OpParams::Kind;
   struct RemoteAddr {
     explicit RemoteAddr(const Remote& remote) : rkey(remote.rkey), address(remote.address) {}
@@ -38,19 +38,6 @@ struct Op : NonMovable {
     Rkey rkey;
     uint64_t address;
   };
-  // Maintained by the RmaInitiator.
-  struct RmaState {
-    size_t striped_bytes = 0;
-    uint32_t unfinished_stripes = 0;
-    bool awaits_striping = false;
-    // The operation restarts once the peer has replied with the region's rkey.
-    bool needs_rkey = false;
-    // The path of a stripe that may or may not have taken effect, or null.
-    control::Path* unconfirmed_path = nullptr;
-    absl::Status last_error;
-    RetryPolicy::Attempts attempts;
-  };
-
   Op(OpParams& params, OpDispatcher& owner, uint64_t number)
       : kind(params.kind),
         fetches(kind == Kind::kAtomic && !params.local.bytes.empty()),
@@ -63,6 +50,7 @@ struct Op : NonMovable {
         atomic_words(std::move(params.atomic_words)),
         dispatcher(owner),
         serial(number) {
+    if (local.region != nullptr) region_in_use = UseCount::Guard(local.region->mr_handle->requests);
     if (params.signal_word != nullptr) signal_word.emplace(*params.signal_word);
   }
 
@@ -80,7 +68,6 @@ struct Op : NonMovable {
     kind = Kind::kAtomic;
     target = *signal_word;
     signal_word.reset();
-    rma_state = {};
     return true;
   }
 
@@ -105,8 +92,7 @@ struct Op : NonMovable {
   uint32_t index = 0;
   // The time of submission if `timed`; otherwise when CollectBacklog first saw the operation.
   Instant since;
-  absl::Status failure;
-  RmaState rma_state;
+  UseCount::Guard region_in_use;
 };
 
 // Notified when a SwRmaInitiator or an RmaInitiator has finished with an operation.

@@ -18,7 +18,6 @@ bool OpDispatcher::Submit(OpParams& params) {
     op.timed = true;
     op.since = Clock::now();
   }
-  if (op.local.region != nullptr) ++op.local.region->mr_handle->inflight;
   if (connected_) {
     const bool emulated = IsEmulated(op);
     Start(op, SendUrgency::kFirst);
@@ -86,7 +85,7 @@ inline bool OpDispatcher::IsEmulated(const Op& op) const {
   if (op.signal_word) return !op.signal_word->rkey.HasFlag(Rkey::kNativeAtomics);
   // An RDMA NIC does not need the target's CPU, which may be busy, so only software providers
   // emulate.
-  return shared_.resources.rails.front()->nic().profile.hardware == fabric::Hardware::kNone;
+  return shared_.resources.rails.profile().hardware == fabric::Hardware::kNone;
 }
 
 // Emulated puts need no entry in `signal_order_`, since a signal that follows one is emulated too.
@@ -144,7 +143,6 @@ void OpDispatcher::Complete(Op& op) {
       WriteBytes(op.bounce.bytes(), op.local.bytes.data());
     UpdateStats(op);
   }
-  if (op.local.region != nullptr) --op.local.region->mr_handle->inflight;
   if (op.callback.run != nullptr) {
     shared_.batch->Add({op.callback, &connection_.user_peer(), std::move(status),
                         op.local.bytes.data(), op.local.region});

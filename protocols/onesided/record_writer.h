@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <utility>
 
-#include "protocols/base/comm.h"
+#include "protocols/base/worker_resources.h"
 
 namespace weft::onesided {
 
@@ -32,18 +32,19 @@ class RecordWriter : NonMovable {
                                    SendUrgency urgency = SendUrgency::kDeferred) {
     control::ControlPlane& control_plane = resources_.control_plane;
     const control::Record record{type, control::ConnId{arg}, acked_ = served_, body};
-    if (std::exchange(burst_poll_, resources_.polls) != resources_.polls) burst_ = 0;
+    if (std::exchange(burst_poll_, resources_.engine.polls()) != resources_.engine.polls())
+      burst_ = 0;
     const bool send_now =
         urgency != SendUrgency::kDeferred && burst_++ < static_cast<uint8_t>(urgency);
-    if (!send_now || !control_plane.TryInject(peer_, record, payload)) {
-      control_plane.Send(peer_, record, payload);
+    if (!send_now || !control_plane.sender().TryInject(peer_, record, payload)) {
+      control_plane.sender().Send(peer_, record, payload);
       if (send_now || (urgency != SendUrgency::kDeferred && peer_.channel.backlog_exceeds_packet()))
-        control_plane.SendNow(peer_);
+        control_plane.sender().SendNow(peer_);
     }
     // Only an active message completes before the target has answered, so only it needs a delivery
     // ack.
-    if (type == control::RecordType::kAm) return control_plane.OnDataSent(peer_);
-    peer_.delivery_ack.request_on_disconnect = true;
+    if (type == control::RecordType::kAm) return control_plane.deliveries().OnDataSent(peer_);
+    peer_.delivery_ack.RequestOnDisconnect();
     control_plane.Monitor(peer_);
   }
 

@@ -3,12 +3,11 @@
 #include <utility>
 
 #include "core/random.h"
-#include "protocols/base/worker.h"
 
 namespace weft::onesided {
 
 RegionTable::RegionTable(const WorkerResources& resources)
-    : resources_(resources), native_atomics_(resources.rails.front()->nic().has_native_atomics()) {}
+    : resources_(resources), native_atomics_(resources.rails.first().nic().has_native_atomics()) {}
 
 absl::StatusOr<std::unique_ptr<Region>> RegionTable::Register(
     std::span<std::byte> bytes, AccessFlags access,
@@ -32,7 +31,7 @@ Region& RegionTable::Add(std::unique_ptr<Region> region) {
   rkey.format = Rkey::kFormat;
   if (region->on_gpu()) rkey.flags |= Rkey::kOnGpu;
   if (native_atomics_) rkey.flags |= Rkey::kNativeAtomics;
-  if (resources_.rails.front()->data().registrar().binds_to_endpoint()) {
+  if (resources_.rails.mrs_bind_to_endpoint()) {
     rkey.flags |= Rkey::kBoundToEndpoint;
   }
   rkey.owner = resources_.control_plane.id();
@@ -51,7 +50,7 @@ Region& RegionTable::Add(std::unique_ptr<Region> region) {
 absl::StatusOr<std::unique_ptr<Region>> RegionTable::Remove(const Region* region) {
   const auto known = ids_.find(region);
   if (known == ids_.end()) return absl::InvalidArgumentError("this region is not registered");
-  if (const size_t inflight = region->mr_handle->inflight; inflight != 0) {
+  if (const size_t inflight = region->mr_handle->requests.count(); inflight != 0) {
     return absl::FailedPreconditionError(
         absl::StrCat("operations still use this region, ", inflight, " in all; flush first"));
   }
@@ -63,13 +62,12 @@ absl::StatusOr<std::unique_ptr<Region>> RegionTable::Remove(const Region* region
 Rkey RegionTable::CurrentRkey(const Region& region) const {
   Rkey rkey = region.rkey;
   if ((rkey.access & kRemoteAccess) == 0) return rkey;
-  const auto& mrs = region.mr_handle->mrs;
-  rkey.rails = static_cast<uint8_t>(mrs.size());
-  for (size_t rail = 0; rail < mrs.size(); ++rail) {
-    const fabric::MemoryRegion& provider_mr = mrs[rail].region();
-    rkey.rail_keys[rail] = {provider_mr.RemoteAddressOf(region.bytes.data()),
-                            static_cast<uint64_t>(provider_mr.key()),
-                            resources_.control_plane.EpochOf(rail)};
+  rkey.rails = static_cast<uint8_t>(region.mr_handle->mrs.size());
+  for (const auto rail : control::FirstRails<control::LocalRail>(rkey.rails)) {
+    const fabric::MemoryRegion& provider_mr = region.mr_handle->RegionOn(rail);
+    rkey.rail_keys[Index(rail)] = {provider_mr.RemoteAddressOf(region.bytes.data()),
+                                   static_cast<uint64_t>(provider_mr.key()),
+                                   resources_.control_plane.resets().epoch(rail)};
   }
   return rkey;
 }
@@ -88,8 +86,8 @@ MultiRailMrCache& RegionTable::MrCacheFor(AccessFlags access) {
     // Regions with remote access never share an MR, as an rkey must stop working on deregistration.
     const bool local = (fi_access & (FI_REMOTE_READ | FI_REMOTE_WRITE)) == 0;
     mr_cache = std::make_unique<MultiRailMrCache>(
-        resources_.rails, resources_.worker.primary_rails(),
-        MultiRailMrCache::Access{fi_access, fi_access, local}, resources_.settings, resources_.log);
+        resources_.rails, MultiRailMrCache::Access{fi_access, fi_access, local},
+        resources_.settings, resources_.log);
   }
   return *mr_cache;
 }

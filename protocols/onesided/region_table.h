@@ -5,8 +5,8 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "fabric/gpu/gdrcopy.h"
-#include "protocols/base/comm.h"
 #include "protocols/base/multi_rail_mr_cache.h"
+#include "protocols/base/worker_resources.h"
 #include "protocols/onesided/types.h"
 
 namespace weft::onesided {
@@ -18,7 +18,7 @@ struct Region : NonMovable {
   std::span<std::byte> bytes;
   // Never changes. After an endpoint reset, peers query the new rail keys by themselves.
   Rkey rkey{};
-  // Its `inflight` counts the operations that use the region.
+  // Its `requests` counts the operations that use the region.
   std::unique_ptr<MrHandle> mr_handle;
   // The GDRCopy mapping, for GPU memory whose atomics the CPU applies.
   std::unique_ptr<fabric::GdrCopy::Mapping> mapping;

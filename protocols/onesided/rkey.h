@@ -58,6 +58,9 @@ struct Rkey {
   std::span<const std::byte> packed() const { return BytesOf(*this); }
 
   bool is_valid() const { return format == kFormat && rails <= rail_keys.size(); }
+  // For the region's users, to whom the owner's rails are remote.
+  bool HasKeyOn(control::RemoteRail rail) const { return Index(rail) < rails; }
+  const RailKey& KeyOn(control::RemoteRail rail) const { return rail_keys[Index(rail)]; }
   bool HasFlag(uint16_t flag) const { return (flags & flag) != 0; }
   AccessError CheckAccess(uint64_t first, uint64_t length, AccessFlags needed) const {
     if ((access & needed) == 0) return AccessError::kNoPermission;

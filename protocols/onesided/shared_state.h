@@ -5,6 +5,7 @@
 
 #include "core/inflight_set.h"
 #include "core/local_freelist.h"
+#include "protocols/base/deferred_queue.h"
 #include "protocols/onesided/completion_batch.h"
 #include "protocols/onesided/rma_initiator.h"
 
@@ -25,27 +26,27 @@ struct PendingFlush {
 // State shared by all connections of one transport.
 struct SharedState : NonMovable {
   SharedState(const WorkerResources& worker_resources, const RegionTable& own_regions,
-              Freelist<Op> op_list, Freelist<RmaInitiator::Stripe> stripe_list)
+              Freelist<Op> op_list, Freelist<rma::Stripe> stripe_list)
       : resources(worker_resources),
         regions(own_regions),
-        op_pool(std::move(op_list)),
-        rma{worker_resources, LocalFreelist<RmaInitiator::Stripe>(std::move(stripe_list))} {}
+        rma{worker_resources, {worker_resources, std::move(stripe_list), RmaInitiator::kCall}},
+        op_pool(std::move(op_list)) {}
 
   const WorkerResources& resources;
   const RegionTable& regions;
   std::unique_ptr<CompletionBatch> batch = std::make_unique<CompletionBatch>();
 
+  RmaInitiator::Shared rma;
   LocalFreelist<Op> op_pool;
   InflightSet<Op> ops;
   uint64_t next_serial = 0;
   // When `ops` was last scanned for ages. One scan serves all peers.
   Instant backlog_collected_at;
-  RmaInitiator::Shared rma;
   std::vector<PendingFlush*> flushes;
   // The first failure since the last flush of all peers.
   absl::Status unflushed_failure;
 
-  DeferredQueue<Connection*> deferred_connections{resources.deferred_count};
+  DeferredQueue<Connection*> deferred_connections{resources.engine.deferred_count()};
   // The connections that have active messages in `batch`.
   std::vector<Connection*> with_messages;
 

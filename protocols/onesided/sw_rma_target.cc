@@ -56,13 +56,13 @@ void SwRmaTarget::OnRequest(const control::Record& record) {
 bool SwRmaTarget::RunDeferred() {
   // A reply also tells the peer that the endpoints it asked us to reset have closed, so it waits
   // until no endpoint is draining.
-  while (!rkey_queries_.empty() && !resources_.control_plane.endpoint_reset().draining()) {
+  while (!rkey_queries_.empty() && !resources_.control_plane.resets().closing()) {
     const Region* region = regions_.Find(rkey_queries_.Pop());
     const Rkey rkey = region != nullptr ? regions_.CurrentRkey(*region) : Rkey();
     records_.Send(RecordType::kRkeyReply, 0,
                   rkey.packed().first(region != nullptr ? sizeof(Rkey) : 0));
   }
-  if (resources_.polls >= ack_due_poll_) SendPendingAck();
+  if (resources_.engine.polls() >= ack_due_poll_) SendPendingAck();
   return records_.has_pending_ack() || !rkey_queries_.empty();
 }
 
@@ -136,7 +136,7 @@ AccessError SwRmaTarget::HandleAtomic(std::span<const std::byte> body) {
 
 void SwRmaTarget::ScheduleAck(uint64_t extra_polls) {
   // The current poll has not been counted yet.
-  const uint64_t due = resources_.polls + 1 + extra_polls;
+  const uint64_t due = resources_.engine.polls() + 1 + extra_polls;
   ack_due_poll_ = records_.has_pending_ack() ? std::min(ack_due_poll_, due) : due;
   records_.CountServed();
 }

@@ -3,7 +3,7 @@
 #include <memory>
 #include <utility>
 
-#include "protocols/base/worker.h"
+#include "protocols/base/data_path.h"
 #include "protocols/rdma/peer_state.h"
 
 namespace weft::rdma {
@@ -25,12 +25,11 @@ class CommBase : public Comm {
         eager_size_bound_(
             EagerSizeBound(features, conn_params.max_eager_size, peer().channel.packet_size())),
         no_cts_size_bound_(conn_params.requires_cts != 0 ? 0 : eager_size_bound_),
-        max_message_size_(MaxMessageSizeOn(shared.resources.rails.front()->nic())),
-        mr_cache_(worker().MrCacheFor(direction)),
+        max_message_size_(shared.resources.mr_table.max_message_size()),
         peer_state_(std::move(peer_state)) {}
 
   bool IsFastPathBuffer(const UserBuffer& buffer) const {
-    return buffer.bytes.size() <= max_message_size_ && buffer.mr_handle->cache == &mr_cache_;
+    return buffer.bytes.size() <= max_message_size_ && buffer.mr_handle->cache == &mr_cache();
   }
   bool FitsEager(size_t size) const { return size < eager_size_bound_; }
   bool MaySendWithoutCts(size_t size) const { return size < no_cts_size_bound_; }
@@ -46,18 +45,9 @@ class CommBase : public Comm {
   template <Packed Body>
   [[gnu::always_inline]] bool SendRecord(control::RecordType type, int tag, const Body& body,
                                          std::span<const std::byte> payload = {}) {
-    return control_plane().Send(peer(), MakeRecord(type, tag, body), payload);
+    return control_plane().sender().Send(peer(), MakeRecord(type, tag, body), payload);
   }
   control::ControlPlane& control_plane() const { return shared_.resources.control_plane; }
-
-  void AddInflight(MrHandle& mr_handle) {
-    ++mr_handle.inflight;
-    ++shared_.inflight_buffers;
-  }
-  void RemoveInflight(MrHandle& mr_handle) {
-    --mr_handle.inflight;
-    --shared_.inflight_buffers;
-  }
 
   SharedState& shared_;
   const control::Features features_;
@@ -76,7 +66,6 @@ class CommBase : public Comm {
   const size_t eager_size_bound_;
   const size_t no_cts_size_bound_;
   const size_t max_message_size_;
-  const MultiRailMrCache& mr_cache_;
   const std::shared_ptr<PeerState> peer_state_;
 };
 

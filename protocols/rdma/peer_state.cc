@@ -25,19 +25,19 @@ void PeerState::ProgressWrites() {
 
 // Credit returns are piggybacked once 25% are owed. At 50%, a packet is sent just for them.
 void PeerState::PiggybackCredits() {
-  peer_->has_piggyback = true;
+  control::RecordSender::RequestPiggyback(*peer_);
   if (credits_to_return_ >= shared_.conn_params.credits / 2) ScheduleCreditReturn();
 }
 
 void PeerState::ScheduleCreditReturn() {
   if (credits_to_return_ == 0) return;
-  peer_->has_piggyback = true;
-  shared_.resources.control_plane.ScheduleSend(*peer_);
+  control::RecordSender::RequestPiggyback(*peer_);
+  shared_.resources.control_plane.sender().ScheduleSend(*peer_);
 }
 
 void PeerState::RequestPiggyback(Receiver& receiver) {
   if (!std::exchange(receiver.in_peer_list, true)) awaiting_piggyback_.push_back(&receiver);
-  peer_->has_piggyback = true;
+  control::RecordSender::RequestPiggyback(*peer_);
 }
 
 void PeerState::AddPiggybackRecords() {
@@ -47,8 +47,9 @@ void PeerState::AddPiggybackRecords() {
   }
   awaiting_piggyback_.clear();
   if (credits_to_return_ == 0) return;
-  shared_.resources.control_plane.Send(*peer_, {.type = control::RecordType::kCreditReturn,
-                                                .value = std::exchange(credits_to_return_, 0)});
+  shared_.resources.control_plane.sender().Send(
+      *peer_,
+      {.type = control::RecordType::kCreditReturn, .value = std::exchange(credits_to_return_, 0)});
 }
 
 void PeerState::Unlink(const Sender& sender) {

@@ -17,15 +17,19 @@ class Sender;
 class PeerState : NonMovable, public std::enable_shared_from_this<PeerState> {
  public:
   PeerState(SharedState& shared, control::Peer& peer)
-      : shared_(shared), peer_(peer.shared_from_this()), writer_(shared.rndv, peer) {}
+      : shared_(shared),
+        peer_(peer.shared_from_this()),
+        writer_(shared.resources, shared.rndv, peer) {}
 
   const std::shared_ptr<control::Peer>& peer() const { return peer_; }
 
   // The first message after a poll is sent at once, and so is the first CTS. Later ones share a
   // packet, which is sent at the next poll or when one of its sends is tested.
   // SendNowIfFirstMessage returns whether the message was the first.
-  bool is_first_message_of_poll() const { return last_message_poll_ != shared_.resources.polls; }
-  void NoteFirstMessageSent() { last_message_poll_ = shared_.resources.polls; }
+  bool is_first_message_of_poll() const {
+    return last_message_poll_ != shared_.resources.engine.polls();
+  }
+  void NoteFirstMessageSent() { last_message_poll_ = shared_.resources.engine.polls(); }
   bool SendNowIfFirstMessage() { return SendNowOncePerPoll(last_message_poll_); }
   void SendNowIfFirstCts() { SendNowOncePerPoll(last_cts_poll_); }
 
@@ -72,9 +76,9 @@ class PeerState : NonMovable, public std::enable_shared_from_this<PeerState> {
  private:
   bool SendNowOncePerPoll(uint64_t& last_poll) {
     const WorkerResources& resources = shared_.resources;
-    if (last_poll == resources.polls) return false;
-    last_poll = resources.polls;
-    resources.control_plane.SendNow(*peer_);
+    if (last_poll == resources.engine.polls()) return false;
+    last_poll = resources.engine.polls();
+    resources.control_plane.sender().SendNow(*peer_);
     return true;
   }
   void PiggybackCredits();

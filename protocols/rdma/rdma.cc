@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "absl/container/flat_hash_map.h"
-#include "protocols/base/comms.h"
+#include "protocols/base/comm_table.h"
 #include "protocols/rdma/receiver.h"
 #include "protocols/rdma/sender.h"
 
@@ -14,14 +14,15 @@ namespace {
 using control::RecordType;
 
 // Owns one worker's comms, dispatches records and immediates to them, and runs their deferred work.
-class RdmaProtocol final : public Protocol, fabric::RemoteWriteHandler {
+class RdmaProtocol final : public MessageProtocol, fabric::RemoteWriteHandler {
  public:
-  explicit RdmaProtocol(std::unique_ptr<SharedState> shared) : shared_(std::move(shared)) {}
+  explicit RdmaProtocol(std::unique_ptr<SharedState> shared)
+      : MessageProtocol(shared->resources), shared_(std::move(shared)) {}
 
   absl::Status ListenForWrites() {
-    const fabric::Rails& rails = shared_->resources.rails;
-    for (size_t i = 0; i < rails.size(); ++i) {
-      WEFT_RETURN_IF_ERROR(rails[i]->SetRemoteWriteHandler(*this, static_cast<uint8_t>(i)));
+    const control::LocalRails& rails = shared_->resources.rails;
+    for (const control::LocalRail rail : rails.indices()) {
+      WEFT_RETURN_IF_ERROR(rails[rail].SetRemoteWriteHandler(*this, Index(rail)));
     }
     return absl::OkStatus();
   }
@@ -32,7 +33,7 @@ class RdmaProtocol final : public Protocol, fabric::RemoteWriteHandler {
                            control::Features agreed) override {
     WarnIfUnchecked(peer, agreed);
     auto receiver = std::make_unique<Receiver>(*shared_, PeerStateFor(peer), conn_id, agreed);
-    return {&comms_.receivers.Add(std::move(receiver)), BytesOf(shared_->conn_params)};
+    return {comms_.receivers.Add(std::move(receiver)), BytesOf(shared_->conn_params)};
   }
 
   absl::StatusOr<Comm*> OpenSender(control::Peer& peer, control::ConnId conn_id,
@@ -40,7 +41,7 @@ class RdmaProtocol final : public Protocol, fabric::RemoteWriteHandler {
                                    std::span<const std::byte> body) override {
     const std::optional<ConnParams> conn_params = ReadPod<ConnParams>(body);
     if (!conn_params || conn_params->credits > kMaxCredits || comms_.senders.contains(conn_id)) {
-      return MalformedReplyError();
+      return handshake::MalformedReplyError();
     }
     WarnIfUnchecked(peer, agreed);
     Sender& sender = comms_.senders.Add(
@@ -55,6 +56,7 @@ class RdmaProtocol final : public Protocol, fabric::RemoteWriteHandler {
   }
 
   [[gnu::noinline]] void OnRecordSlow(control::Peer& peer, const control::Record& record) {
+    if (handshake::IsHandshake(record.type)) return connections().OnRecord(peer, record);
     switch (record.type) {
       case RecordType::kFin:
       case RecordType::kRdmaRts:
@@ -76,14 +78,14 @@ class RdmaProtocol final : public Protocol, fabric::RemoteWriteHandler {
   }
 
   void OnBeforeSend(control::Peer& peer) override {
-    if (!peer.failure) PeerStateFor(peer)->AddPiggybackRecords();
+    if (!peer.failure()) PeerStateFor(peer)->AddPiggybackRecords();
   }
 
   void OnPeerLost(control::Peer& peer) override { peer_states_.erase(peer.id); }
 
-  void OnEndpointReset(uint8_t rail) override { RndvWriter::OnEndpointReset(shared_->rndv, rail); }
+  void OnEndpointReset(control::LocalRail rail) override { shared_->rndv.OnEndpointReset(rail); }
 
-  void OnRkeysChanged(uint8_t rail) override {
+  void OnRkeysChanged(control::LocalRail rail) override {
     for (Receiver* receiver : comms_.receivers.SortedById()) receiver->OnRkeysChanged(rail);
   }
 
@@ -93,7 +95,7 @@ class RdmaProtocol final : public Protocol, fabric::RemoteWriteHandler {
         [](const std::shared_ptr<PeerState>& peer_state) { peer_state->RunDeferred(); });
   }
 
-  bool HasUnfinishedRequests() const override { return shared_->inflight_buffers != 0; }
+  bool HasUnfinishedRequests() const override { return shared_->inflight_buffers.in_use(); }
 
   void StopWriting(const absl::Status& reason) override {
     shutdown_reason_ = reason;
@@ -105,7 +107,7 @@ class RdmaProtocol final : public Protocol, fabric::RemoteWriteHandler {
   void OnEndpointsClosed(const absl::Status& reason) override {
     for (Receiver* receiver : comms_.receivers.SortedById()) receiver->OnEndpointsClosed(reason);
     for (Sender* sender : comms_.senders.SortedById()) sender->Stop(reason);
-    RndvWriter::OnEndpointsClosed(shared_->rndv, reason);
+    shared_->rndv.OnEndpointsClosed(reason);
     for (Sender* sender : comms_.senders.SortedById()) sender->OnEndpointsClosed(reason);
   }
 
@@ -116,7 +118,8 @@ class RdmaProtocol final : public Protocol, fabric::RemoteWriteHandler {
       stripe.length = static_cast<uint32_t>(std::min(length, kMaxMessageSize + 1));
     }
     if (PostedRecv* posted_recv = shared_->recv_ids.Find(stripe.recv_id)) {
-      static_cast<Receiver&>(posted_recv->receive.comm).OnStripe(*posted_recv, rail, stripe);
+      static_cast<Receiver&>(posted_recv->receive.comm)
+          .OnStripe(*posted_recv, control::LocalRail{rail}, stripe);
     } else {
       const WorkerResources& resources = shared_->resources;
       resources.log.WarnOnce(absl::StrCat("ignored a stray write on ", resources.device_name));
@@ -142,11 +145,12 @@ class RdmaProtocol final : public Protocol, fabric::RemoteWriteHandler {
     } else if (record.type == RecordType::kRdmaRecvClose) {
       // The count of 0 does no harm: a sender that existed has already sent its own close record,
       // with the true count of immediates.
-      shared_->resources.control_plane.Send(peer, {RecordType::kRdmaSendClose, record.conn_id, 0});
+      shared_->resources.control_plane.sender().Send(
+          peer, {RecordType::kRdmaSendClose, record.conn_id, 0});
     } else if (const auto query = ReadPod<WriteStatusQuery>(body);
                query && record.type == RecordType::kWriteStatusQuery) {
       const WriteStatus write_status{.seq = query->seq, .finished = 1};
-      shared_->resources.control_plane.Send(
+      shared_->resources.control_plane.sender().Send(
           peer, {RecordType::kWriteStatus, record.conn_id, record.value, BytesOf(write_status)});
     }
   }
@@ -155,7 +159,7 @@ class RdmaProtocol final : public Protocol, fabric::RemoteWriteHandler {
     Log& log = shared_->resources.log;
     if ((features() & ~agreed & kChecksumFeature) == 0 || !log.IsFirstOccurrence("unchecked peer"))
       return;
-    log.WarnToStderr(absl::StrCat("messages to and from ", peer.name,
+    log.WarnToStderr(absl::StrCat("messages to and from ", peer.name(),
                                   " are not checked; set WEFT_CHECKSUM on every node"));
   }
 
@@ -171,14 +175,14 @@ class RdmaProtocol final : public Protocol, fabric::RemoteWriteHandler {
   absl::Status shutdown_reason_;
 };
 
-absl::StatusOr<std::unique_ptr<Protocol>> Create(const WorkerResources& resources) {
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<MessageProtocol>> Create(const WorkerResources& resources) {
   WEFT_ASSIGN_OR_RETURN(auto shared, SharedState::Create(resources));
   auto rdma = std::make_unique<RdmaProtocol>(std::move(shared));
   WEFT_RETURN_IF_ERROR(rdma->ListenForWrites());
   return rdma;
 }
-
-}  // namespace
 
 ProtocolSpec Spec(const fabric::ProviderProfile& profile, const Settings& settings) {
   return {.params = {control::ProtocolId::kRdma, static_cast<uint8_t>(settings.max_recvs)},
@@ -188,8 +192,7 @@ ProtocolSpec Spec(const fabric::ProviderProfile& profile, const Settings& settin
           // Small messages are copied, so FI_SEND is not needed. With it, ofi_rxm would let peers
           // read the memory.
           .send_access = FI_WRITE,
-          .receive_access = FI_REMOTE_WRITE,
-          .create = Create};
+          .receive_access = FI_REMOTE_WRITE};
 }
 
 }  // namespace weft::rdma

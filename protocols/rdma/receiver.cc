@@ -14,9 +14,9 @@ using Outcome = Request::Outcome;
 // Time to reap, on every rail, the immediates of writes that landed before an endpoint reset.
 constexpr Duration kQueryAnswerDelay = std::chrono::milliseconds(20);
 
-RemoteIov RemoteIovOf(const PostedRecv& posted_recv, size_t rail) {
+RemoteIov RemoteIovOf(const PostedRecv& posted_recv, control::LocalRail rail) {
   if (!posted_recv.mr_handle.IsUsableOn(rail)) return {kNoAddress, 0};
-  const fabric::MemoryRegion& region = posted_recv.mr_handle.mrs[rail].region();
+  const fabric::MemoryRegion& region = posted_recv.mr_handle.RegionOn(rail);
   return {region.RemoteAddressOf(posted_recv.bytes.data()), static_cast<uint64_t>(region.key())};
 }
 
@@ -31,14 +31,13 @@ Receiver::Receiver(SharedState& shared, std::shared_ptr<PeerState> peer_state,
                                                         RecvTagQueue& queue,
                                                         const UserBuffer& buffer) {
   if (queue.has_unexpected()) return MatchUnexpected(receive, index, queue, buffer);
-  auto posted_recv =
-      shared_.posted_recvs.Allocate(receive, receive.sizes[index] = 0, queue, buffer);
+  auto posted_recv = shared_.posted_recvs.Allocate(receive, receive.sizes[index] = 0, queue, buffer,
+                                                   shared_.inflight_buffers);
   if (!posted_recv) [[unlikely]] {
     return Stop(shared_.posted_recvs.growth_failure());
   }
   queue.Post(std::move(posted_recv), !MaySendWithoutCts(buffer.bytes.size()));
   ++posted_count_;
-  AddInflight(*buffer.mr_handle);
   if (queue.has_pending_cts()) peer_state().RequestPiggyback(*this);
 }
 
@@ -56,7 +55,7 @@ Receiver::Receiver(SharedState& shared, std::shared_ptr<PeerState> peer_state,
 
 ResultCode Receiver::Receive(std::byte* data, size_t size, int tag, MrHandle* mr_handle,
                              void*& request_handle) noexcept {
-  return worker().Post(*this, {{data, size}, tag, mr_handle}, request_handle);
+  return data_path::Post(*this, {{data, size}, tag, mr_handle}, request_handle);
 }
 
 [[gnu::always_inline]] inline void Receiver::CopyEager(RecvRequest& receive, uint32_t& size,
@@ -72,14 +71,13 @@ ResultCode Receiver::Receive(std::byte* data, size_t size, int tag, MrHandle* mr
   RecvTagQueue& queue = posted_recv->queue;
   queue.NoteMessageSize(posted_recv->received_size);
   if (posted_recv->recv_id != RecvId::kNone) shared_.recv_ids.Release(posted_recv->recv_id);
-  RemoveInflight(posted_recv->mr_handle);
   CountCompletedBuffer(posted_recv->receive);
   --posted_count_;
   shared_.posted_recvs.Release(std::move(posted_recv));
   if (stopped()) {
     Schedule();
   } else if (queue.has_urgent_cts()) {
-    control_plane().ScheduleSend(peer());
+    control_plane().sender().ScheduleSend(peer());
   }
 }
 
@@ -120,7 +118,7 @@ ResultCode Receiver::Receive(std::byte* data, size_t size, int tag, MrHandle* mr
 }
 
 ResultCode Receiver::Test(TestOutput output, Request& request) noexcept {
-  return worker().Test(*this, request, output);
+  return data_path::Test(*this, request, output);
 }
 
 // Accepts even a receive that is bound to fail, so that earlier receives complete before its error.
@@ -158,9 +156,10 @@ ResultCode Receiver::CompleteRequest(Request& request, TestOutput output) {
 void Receiver::Stop(const absl::Status& reason) {
   if (!MarkStopped(reason)) return;
   if (!final_immediates_) {
-    control_plane().Send(peer(), {RecordType::kRdmaRecvClose, conn_id(), posted_count_ == 0});
+    control_plane().sender().Send(peer(),
+                                  {RecordType::kRdmaRecvClose, conn_id(), posted_count_ == 0});
     // If a rail has just failed, only this record tells the sender that its last writes landed.
-    peer().delivery_ack.request_on_disconnect = true;
+    peer().delivery_ack.RequestOnDisconnect();
   }
   FailUnfinished(reason);
   FailBuffers(BufferFilter::kWithoutCts, reason);
@@ -181,11 +180,11 @@ void Receiver::CollectPending(control::PendingOps& pending, Instant now) {
     ++pending.receives;
     RecordBacklog(telemetry::WaitReason::kMessage, receive->since, now);
   }
-  pending.arrived += immediates_seen_;
+  pending.arrived += immediates_seen_.value();
   // Keeps the two wrapping counters close enough to compare.
-  if (control::Precedes(immediates_sent_, immediates_seen_)) immediates_sent_ = immediates_seen_;
+  immediates_sent_ = std::max(immediates_sent_, immediates_seen_);
   const bool missing = immediates_sent_ != immediates_seen_ && posted_count_ != 0;
-  loss_timer_.Update(missing ? std::optional(immediates_seen_) : std::nullopt, now);
+  loss_timer_.Update(missing ? std::optional(immediates_seen_.value()) : std::nullopt, now);
   if (loss_timer_.age() >= kMissingMessageTimeout) Schedule();
 }
 
@@ -196,8 +195,8 @@ void Receiver::SendPendingCts() {
   }
 }
 
-void Receiver::OnStripe(PostedRecv& posted_recv, uint8_t rail, const Immediate& stripe) {
-  posted_recv.written_rails |= control::RailBit(rail);
+void Receiver::OnStripe(PostedRecv& posted_recv, control::LocalRail rail, const Immediate& stripe) {
+  posted_recv.written_rails.Add(rail);
   ++immediates_seen_;
   if (!open()) Schedule();
   if (stripe.stripe_count != 0 && !posted_recv.needs_fin) {
@@ -211,13 +210,14 @@ void Receiver::OnStripe(PostedRecv& posted_recv, uint8_t rail, const Immediate& 
   if (++posted_recv.immediates_seen == posted_recv.immediates_expected) CompleteRndv(posted_recv);
 }
 
-void Receiver::OnRkeysChanged(uint8_t rail) {
+void Receiver::OnRkeysChanged(control::LocalRail rail) {
   for (const auto& queue : tag_queues_) {
     queue->ForEachPosted([&](const PostedRecv& posted_recv) {
       if (!posted_recv.cts_sent || posted_recv.bytes.empty()) return;
       SendRecord(
           RecordType::kRkeyUpdate, queue->tag(),
-          RkeyUpdate{.seq = posted_recv.seq, .rail = rail, .iov = RemoteIovOf(posted_recv, rail)});
+          RkeyUpdate{
+              .seq = posted_recv.seq, .rail = Index(rail), .iov = RemoteIovOf(posted_recv, rail)});
     });
   }
 }
@@ -230,9 +230,9 @@ bool Receiver::OnRecord(const control::Record& record) {
   if (record.type == RecordType::kRdmaRts) return OnRts(tag, record.body);
   if (record.type == RecordType::kWriteStatusQuery) return OnWriteStatusQuery(tag, record.body);
   if (record.type == RecordType::kChecksum) return OnChecksum(tag, record.body);
-  immediates_sent_ = record.value;
+  immediates_sent_ = ImmediateCount(record.value);
   if (record.type == RecordType::kImmCount) return true;
-  final_immediates_ = record.value;
+  final_immediates_ = immediates_sent_;
   Schedule();
   return true;
 }
@@ -243,16 +243,16 @@ void Receiver::Progress(Instant now) {
     control_plane().FailPeer(peer(),
                              absl::UnavailableError("a write that it reports as done never came"));
   }
-  const std::optional<control::PeerFailure>& peer_failure = peer().failure;
+  const std::optional<control::PeerFailure>& peer_failure = peer().failure();
   if (posted_count_ == 0 || (!final_immediates_ && !peer_failure)) return;
   const absl::Status reason =
       peer_failure && !final_immediates_ ? peer_failure->status : SenderClosedError();
-  const bool all_seen =
-      final_immediates_ && !control::Precedes(immediates_seen_, *final_immediates_);
+  const bool all_seen = final_immediates_ && immediates_seen_ >= *final_immediates_;
   FailBuffers(all_seen ? BufferFilter::kAll : BufferFilter::kWithoutCts, reason);
   if (posted_count_ == 0 || !peer_failure) return;
   if (now - peer_failure->silent_since < kPeerLossGracePeriod) return Schedule();
-  if (final_immediates_ || peer().writes_ended) return FailBuffers(BufferFilter::kAll, reason);
+  if (final_immediates_ || peer_failure->writes_ended)
+    return FailBuffers(BufferFilter::kAll, reason);
   // A write may still land, so the buffers stay posted until deregistration or close reclaims them.
   FailUnfinished(reason);
 }
@@ -267,7 +267,7 @@ void Receiver::MatchUnexpected(RecvRequest& receive, size_t index, RecvTagQueue&
 }
 
 void Receiver::ScheduleCts() {
-  control_plane().ScheduleSend(peer());
+  control_plane().sender().ScheduleSend(peer());
   peer_state().SendNowIfFirstCts();
 }
 
@@ -289,7 +289,7 @@ bool Receiver::OnFin(int tag, std::span<const std::byte> body) {
   PostedRecv* posted_recv = tag_queues_.QueueFor(tag).Find(fin->seq);
   if (posted_recv == nullptr || !posted_recv->cts_sent) return false;
   posted_recv->received_size = fin->size;
-  posted_recv->written_rails |= static_cast<control::RailSet>(fin->rails);
+  posted_recv->written_rails.bits |= static_cast<uint8_t>(fin->rails);
   if (fin->size > posted_recv->bytes.size())
     MarkTruncated(posted_recv->receive, posted_recv->bytes.size());
   posted_recv->immediates_expected = fin->immediates;
@@ -304,7 +304,7 @@ bool Receiver::OnRts(int tag, std::span<const std::byte> body) {
   queue.OnRts(rts->until);
   if (queue.has_pending_cts()) {
     peer_state().RequestPiggyback(*this);
-    control_plane().ScheduleSend(peer());
+    control_plane().sender().ScheduleSend(peer());
   }
   peer_state().ScheduleCreditReturn();
   return true;
@@ -324,12 +324,12 @@ bool Receiver::OnWriteStatusQuery(int tag, std::span<const std::byte> body) {
 
 // A query follows its reset request, so once no endpoint is draining, the writes cannot land.
 void Receiver::AnswerQueries(Instant now) {
-  if (control_plane().endpoint_reset().draining()) {
+  if (control_plane().resets().closing()) {
     answer_time_.reset();
   } else if (!answer_time_) {
     answer_time_ = now + kQueryAnswerDelay;
   }
-  if (!peer().failure && (!answer_time_ || now < *answer_time_)) return Schedule();
+  if (!peer().failure() && (!answer_time_ || now < *answer_time_)) return Schedule();
   for (const PendingQuery& query : std::exchange(queries_, {})) {
     const PostedRecv* posted_recv = FindQueried(query);
     WriteStatus write_status{.seq = query.body.seq, .finished = posted_recv == nullptr};
@@ -357,7 +357,7 @@ bool Receiver::VerifyEagerCrc(std::span<const std::byte>& message) {
   const auto crc = ReadPod<uint32_t>(message);
   if (crc && *crc != Crc32c(message)) {
     Stop(ChecksumMismatch(message.size(),
-                          *shared_.resources.rails[peer().channel.delivering_rails().local]));
+                          shared_.resources.rails[peer().channel.delivering_rails().local]));
   }
   return crc.has_value();
 }
@@ -366,8 +366,9 @@ void Receiver::SendCts(PostedRecv& posted_recv) {
   std::array<RemoteIov, control::kMaxRails> iovs;
   size_t rails = 0;
   if (!posted_recv.bytes.empty()) {
-    for (; rails < shared_.resources.rails.size(); ++rails)
-      iovs[rails] = RemoteIovOf(posted_recv, rails);
+    for (const control::LocalRail rail : shared_.resources.rails.indices()) {
+      iovs[rails++] = RemoteIovOf(posted_recv, rail);
+    }
     if ((features_ & kAnyImmediateFeature) != 0)
       posted_recv.recv_id = shared_.recv_ids.Allocate(posted_recv);
   }

@@ -40,8 +40,8 @@ class Receiver final : public CommBase {
   // Fails every buffer, as no write can land any more.
   void OnEndpointsClosed(const absl::Status& reason);
   void SendPendingCts();
-  void OnStripe(PostedRecv& posted_recv, uint8_t rail, const Immediate& stripe);
-  void OnRkeysChanged(uint8_t rail);
+  void OnStripe(PostedRecv& posted_recv, control::LocalRail rail, const Immediate& stripe);
+  void OnRkeysChanged(control::LocalRail rail);
 
  private:
   enum class BufferFilter { kWithoutCts, kAll };
@@ -54,7 +54,7 @@ class Receiver final : public CommBase {
   void Progress(Instant now) override;
   bool fast_path_ok() const override { return open(); }
 
-  bool open() const { return !stopped() && !final_immediates_ && !peer().failure; }
+  bool open() const { return !stopped() && !final_immediates_ && !peer().failure(); }
   bool full() const { return receives_.size() - failures_reported_ == kReceivesPerComm; }
   void PostBuffer(RecvRequest& receive, size_t index, RecvTagQueue& queue,
                   const UserBuffer& buffer);
@@ -89,11 +89,11 @@ class Receiver final : public CommBase {
   size_t failures_reported_ = 0;
   TagTable<RecvTagQueue> tag_queues_;
   size_t posted_count_ = 0;
-  uint32_t immediates_seen_ = 0;
+  ImmediateCount immediates_seen_;
   // The sender's total of immediates. Set once the sender has closed.
-  std::optional<uint32_t> final_immediates_;
+  std::optional<ImmediateCount> final_immediates_;
   // The latest count of immediates that the sender has reported.
-  uint32_t immediates_sent_ = 0;
+  ImmediateCount immediates_sent_;
   LossTimer loss_timer_;
 
   std::vector<PendingQuery> queries_;

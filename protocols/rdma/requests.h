@@ -12,6 +12,14 @@ namespace weft::rdma {
 
 class RecvTagQueue;
 
+// Counts a caller's buffer as in use, in its MR handle and in the worker's total.
+struct BufferUse {
+  BufferUse(MrHandle& mr_handle, UseCount& total) : of_mr(mr_handle.requests), of_worker(total) {}
+
+  UseCount::Guard of_mr;
+  UseCount::Guard of_worker;
+};
+
 struct SendRequest : Request {
   SendRequest(Comm& sender, const UserBuffer& user_buffer)
       : Request{sender, static_cast<uint32_t>(user_buffer.bytes.size())}, buffer(user_buffer) {}
@@ -22,6 +30,8 @@ struct SendRequest : Request {
   // Where its eager or FIN record ends in the channel. The send completes once that much is sent.
   control::ReliableChannel::Position record_end{};
   absl::Status failure;
+  // Set while the send waits for a CTS or a credit, and while it is being written.
+  std::optional<BufferUse> use;
   std::optional<RndvSend> rndv;
 };
 
@@ -43,12 +53,13 @@ struct RecvRequest : Request {
 // One buffer of a receive, until it is filled or its message can no longer arrive.
 struct PostedRecv {
   PostedRecv(RecvRequest& parent, uint32_t& size_out, RecvTagQueue& tag_queue,
-             const UserBuffer& buffer)
+             const UserBuffer& buffer, UseCount& inflight_buffers)
       : receive(parent),
         received_size(size_out),
         queue(tag_queue),
         bytes(buffer.bytes),
-        mr_handle(*buffer.mr_handle) {}
+        mr_handle(*buffer.mr_handle),
+        use(mr_handle, inflight_buffers) {}
 
   RecvRequest& receive;
   // The size of the message, or the sum of the stripes that have landed so far.
@@ -56,12 +67,13 @@ struct PostedRecv {
   RecvTagQueue& queue;
   const std::span<std::byte> bytes;
   MrHandle& mr_handle;
+  const BufferUse use;
   RecvId recv_id = RecvId::kNone;
   MsgSeq seq{};
   uint16_t immediates_seen = 0;
   // 0 until a stripe's immediate or a FIN gives the count.
   uint16_t immediates_expected = 0;
-  control::RailSet written_rails = 0;
+  control::RailSet<control::LocalRail> written_rails;
   // Once set, the peer may write to the buffer, even if this comm stops.
   bool cts_sent = false;
   // Set by a write status query. Immediates alone can then no longer complete the buffer.

@@ -1,11 +1,8 @@
 #pragma once
 
-#include <array>
-#include <vector>
-
 #include "protocols/base/comm.h"
 #include "protocols/rdma/wire.h"
-#include "protocols/rma/retry_policy.h"
+#include "protocols/rma/transfer.h"
 
 namespace weft::rdma {
 
@@ -14,13 +11,12 @@ struct Cts {
   uint32_t size;
   RecvId recv_id;
   bool on_gpu;
-  // Indexed by the peer's rail.
-  std::array<RemoteIov, control::kMaxRails> iovs;
+  control::PerRail<control::RemoteRail, RemoteIov> iovs;
 };
 
 // One message that is being written into a peer's buffer. It must not be moved or destroyed before
 // OnRndvDone.
-struct RndvSend {
+struct RndvSend : rma::Transfer {
   // These callbacks must not call the RndvWriter.
   class Owner {
    public:
@@ -36,28 +32,22 @@ struct RndvSend {
     ~Owner() = default;
   };
 
+  RndvSend(Owner& sender, Request& send, MrHandle& source, const Cts& target,
+           control::Features agreed)
+      : owner(sender), request(send), mr_handle(source), cts(target), features(agreed) {}
+
   Owner& owner;
   Request& request;
-  const std::span<std::byte> bytes;
   MrHandle& mr_handle;
   Cts cts;
   // The features agreed for the connection.
   const control::Features features;
 
   // The remaining fields are maintained by the RndvWriter.
-  absl::Status failure;
-  // The range to stripe next, and the ranges to write again after it.
-  std::span<std::byte> unstriped = bytes;
-  std::vector<std::span<std::byte>> to_retry;
-  std::vector<std::span<std::byte>> unconfirmed;
   bool needs_fin = true;
-  bool awaits_status = false;
-  // The peer's rails that stripes were delivered to.
-  control::RailSet delivered_rails = 0;
+  control::RailSet<control::RemoteRail> delivered_rails;
   uint32_t immediates_posted = 0;
   uint32_t immediates_delivered = 0;
-  uint32_t unfinished_stripes = 0;
-  RetryPolicy::Attempts attempts;
 };
 
 }  // namespace weft::rdma

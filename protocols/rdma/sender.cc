@@ -33,7 +33,7 @@ Sender::Sender(SharedState& shared, std::shared_ptr<PeerState> peer_state, contr
   if (!queued) return FailUnqueued(send);
   send.outcome = Outcome::kAwaitsRecord;
   send.record_end = peer().channel.end_of_queue();
-  control_plane().OnDataSent(peer());
+  control_plane().deliveries().OnDataSent(peer());
 }
 
 [[gnu::always_inline]] inline void Sender::Start(SendTagQueue& queue, SendRequest& send) {
@@ -73,15 +73,15 @@ Sender::Sender(SharedState& shared, std::shared_ptr<PeerState> peer_state, contr
   const bool on_credit = queue.cts_entries.empty();
   if (!on_credit && !MaySendEager(buffer, queue.cts_entries.front())) return false;
   const EagerHeader header{queue.position.next, on_credit};
-  if (!control_plane().TryInject(peer(), MakeRecord(RecordType::kEager, queue.tag(), header),
-                                 buffer.bytes)) {
+  if (!control_plane().sender().TryInject(
+          peer(), MakeRecord(RecordType::kEager, queue.tag(), header), buffer.bytes)) {
     return false;
   }
   queue.AdvanceSeq();
   if (!queue.cts_entries.empty()) PopCts(queue);
   CountCompleted(buffer.bytes.size());
   peer_state().NoteFirstMessageSent();
-  control_plane().OnDataSent(peer());
+  control_plane().deliveries().OnDataSent(peer());
   return true;
 }
 
@@ -98,7 +98,7 @@ Sender::Sender(SharedState& shared, std::shared_ptr<PeerState> peer_state, contr
 
 ResultCode Sender::Send(std::byte* data, size_t size, int tag, MrHandle* mr_handle,
                         void*& request_handle) noexcept {
-  return worker().Post(*this, {{data, size}, tag, mr_handle}, request_handle);
+  return data_path::Post(*this, {{data, size}, tag, mr_handle}, request_handle);
 }
 
 [[gnu::always_inline]] inline bool Sender::IsDone(const Request& request) const {
@@ -115,11 +115,11 @@ ResultCode Sender::Send(std::byte* data, size_t size, int tag, MrHandle* mr_hand
 }
 
 ResultCode Sender::Test(TestOutput output, Request& request) noexcept {
-  return worker().Test(*this, request, output);
+  return data_path::Test(*this, request, output);
 }
 
 absl::StatusOr<RequestHandle> Sender::Enqueue(std::span<const UserBuffer> group) {
-  if (const auto& peer_failure = peer().failure) Stop(peer_failure->status);
+  if (const auto& peer_failure = peer().failure()) Stop(peer_failure->status);
   if (stopped()) return stop_reason();
   if (sends_.size() == max_sends_) return RequestHandle();
   const UserBuffer& buffer = group.front();
@@ -132,17 +132,17 @@ absl::StatusOr<RequestHandle> Sender::Enqueue(std::span<const UserBuffer> group)
   SendRequest& send = sends_.Add(std::move(handle));
   queue.waiting.Push(&send);
   ++waiting_count_;
-  AddInflight(*buffer.mr_handle);
+  send.use.emplace(*buffer.mr_handle, shared_.inflight_buffers);
   Schedule();
   return RequestHandle::For(send);
 }
 
 void Sender::TryComplete(Request& request) {
   auto& send = static_cast<SendRequest&>(request);
-  if (!IsRecordSent(send)) control_plane().SendNow(peer());
+  if (!IsRecordSent(send)) control_plane().sender().SendNow(peer());
   if (IsRecordSent(send)) {
     send.outcome = Outcome::kDone;
-  } else if (const auto& peer_failure = peer().failure) {
+  } else if (const auto& peer_failure = peer().failure()) {
     Fail(send, peer_failure->status);
   }
 }
@@ -157,7 +157,7 @@ void Sender::Stop(const absl::Status& reason) {
   for (const auto& queue : tag_queues_) {
     while (!queue->waiting.empty()) {
       SendRequest& send = *queue->waiting.Pop();
-      RemoveInflight(*send.buffer.mr_handle);
+      send.use.reset();
       Fail(send, reason);
     }
   }
@@ -181,13 +181,9 @@ void Sender::CollectPending(control::PendingOps& pending, Instant now) {
   }
   // Where a write completes before it lands, an endpoint reset may have dropped its immediate. The
   // count lets the receiver detect that.
-  const auto was_reset = [](const control::RemoteRail& rail) {
-    return rail.epoch != control::Epoch{};
-  };
   if (immediates_reported_ != immediates_delivered_ && !close_sent_ &&
-      !shared_.resources.rails.front()->nic().profile.delivery_complete &&
-      std::ranges::any_of(peer().remote, was_reset)) {
-    control_plane().Send(
+      !shared_.resources.rails.profile().delivery_complete && peer().remote.any_was_reset()) {
+    control_plane().sender().Send(
         peer(), {RecordType::kImmCount, conn_id(), immediates_reported_ = immediates_delivered_});
   }
 }
@@ -204,7 +200,7 @@ bool Sender::OnRecord(const control::Record& record) {
 }
 
 void Sender::Progress(Instant now) {
-  const std::optional<control::PeerFailure>& peer_failure = peer().failure;
+  const std::optional<control::PeerFailure>& peer_failure = peer().failure();
   if (peer_failure) {
     Stop(peer_failure->status);
     FailUnconfirmed(peer_failure->status);
@@ -216,7 +212,8 @@ void Sender::Progress(Instant now) {
   if (!stopped()) return;
   if (rndv_count_ == 0) {
     if (std::exchange(close_sent_, true)) return;
-    control_plane().Send(peer(), {RecordType::kRdmaSendClose, conn_id(), immediates_delivered_});
+    control_plane().sender().Send(peer(),
+                                  {RecordType::kRdmaSendClose, conn_id(), immediates_delivered_});
   } else if (peer_failure && now - peer_failure->silent_since < kPeerLossGracePeriod) {
     Schedule();
   } else if (peer_failure) {
@@ -224,7 +221,7 @@ void Sender::Progress(Instant now) {
     // provider still holds the buffer, unless the data is known to have landed and an endpoint
     // reset will complete the write.
     control_plane().AbandonStuckWrites(peer());
-    if (!all_received_ || !shared_.resources.rails.front()->can_reset_endpoint()) {
+    if (!all_received_ || !shared_.resources.rails.can_reset_endpoints()) {
       FailUnfinished(peer_failure->status);
     }
   }
@@ -233,7 +230,7 @@ void Sender::Progress(Instant now) {
 void Sender::OnRndvDone(RndvSend& rndv) {
   auto& send = static_cast<SendRequest&>(rndv.request);
   --rndv_count_;
-  RemoveInflight(rndv.mr_handle);
+  send.use.reset();
   immediates_delivered_ += rndv.immediates_delivered;
   if (stopped()) Schedule();
   if (send.finished()) return;
@@ -261,7 +258,7 @@ void Sender::OnStripeDelivered(RndvSend& rndv, StripeChecksum checksum) {
 bool Sender::OnWriteStatus(int tag, std::span<const std::byte> body) {
   const auto write_status = ReadPod<WriteStatus>(body);
   RndvSend* rndv = write_status ? FindRndv(tag, write_status->seq) : nullptr;
-  if (!write_status || rndv == nullptr || !rndv->awaits_status) return false;
+  if (!write_status || rndv == nullptr || !rndv->awaits_answer()) return false;
   // Only immediates can have completed the message, so that answer is invalid if it needs a FIN.
   const bool valid = write_status->finished == 0 || !rndv->needs_fin;
   if (!valid) FailOnProtocolError();
@@ -273,13 +270,14 @@ bool Sender::OnWriteStatus(int tag, std::span<const std::byte> body) {
 
 bool Sender::OnRkeyUpdate(int tag, std::span<const std::byte> body) {
   const auto update = ReadPod<RkeyUpdate>(body);
-  if (!update || update->rail >= peer().rails) return false;
+  if (!update || update->rail >= peer().remote.size()) return false;
+  const auto rail = static_cast<control::RemoteRail>(update->rail);
   SendTagQueue& queue = tag_queues_.QueueFor(tag);
   const int ahead = update->seq - queue.position.next;
   if (ahead >= 0 && std::cmp_less(ahead, queue.cts_entries.size())) {
-    queue.cts_entries[static_cast<size_t>(ahead)].iovs[update->rail] = update->iov;
+    queue.cts_entries[static_cast<size_t>(ahead)].iovs[rail] = update->iov;
   } else if (RndvSend* rndv = FindRndv(tag, update->seq)) {
-    rndv->cts.iovs[update->rail] = update->iov;
+    rndv->cts.iovs[rail] = update->iov;
   }
   return true;
 }
@@ -288,7 +286,7 @@ RndvSend* Sender::FindRndv(int tag, MsgSeq seq) {
   for (const auto& send : sends_) {
     std::optional<RndvSend>& rndv = send->rndv;
     if (rndv && send->seq == seq && send->buffer.tag == tag &&
-        (rndv->awaits_status || send->outcome == Outcome::kPending)) {
+        (rndv->awaits_answer() || send->outcome == Outcome::kPending)) {
       return &*rndv;
     }
   }
@@ -298,7 +296,7 @@ RndvSend* Sender::FindRndv(int tag, MsgSeq seq) {
 void Sender::FailUnconfirmed(const absl::Status& reason) {
   for (const auto& send : sends_) {
     std::optional<RndvSend>& rndv = send->rndv;
-    if (!rndv || !rndv->awaits_status) continue;
+    if (!rndv || !rndv->awaits_answer()) continue;
     rndv->failure.Update(reason);
     peer_state().writer().OnWriteStatus(*rndv, {});
   }
@@ -312,12 +310,12 @@ bool Sender::OnCts(int tag, std::span<const std::byte> body) {
   // The message for this buffer has already been sent on a credit.
   if (ahead < 0) return true;
   if (std::cmp_not_equal(ahead, queue.cts_entries.size()) || cts_count_ == kBuffersPerComm ||
-      body.size() != (header->size == 0 ? 0 : peer().rails * sizeof(RemoteIov))) {
+      body.size() != (header->size == 0 ? 0 : peer().remote.size() * sizeof(RemoteIov))) {
     return false;
   }
   Cts cts{header->size, (features_ & kAnyImmediateFeature) != 0 ? header->recv_id : RecvId::kNone,
           header->on_gpu != 0};
-  std::ranges::copy(body, std::as_writable_bytes(std::span(cts.iovs)).begin());
+  std::ranges::copy(body, std::as_writable_bytes(std::span(cts.iovs.items)).begin());
   queue.cts_entries.Push(cts);
   ++cts_count_;
   if (!queue.waiting.empty()) Schedule();
@@ -333,12 +331,13 @@ void Sender::StartEagerWithCrc(SendRequest& send, EagerHeader header) {
 // A message larger than its buffer counts as sent, and the receiver gets the error, just as when a
 // provider truncates a message.
 void Sender::StartRndv(SendRequest& send, const Cts& cts) {
-  if (send.size == 0 || send.size > cts.size) return SendFin(send, 0, 0);
+  if (send.size == 0 || send.size > cts.size) return SendFin(send, 0, {});
   MrHandle& mr_handle = *send.buffer.mr_handle;
   ++rndv_count_;
-  AddInflight(mr_handle);
+  send.use.emplace(mr_handle, shared_.inflight_buffers);
   peer_state().writer().Add(
-      send.rndv.emplace(RndvSend{*this, send, send.buffer.bytes, mr_handle, cts, features_}));
+      send.rndv.emplace(static_cast<RndvSend::Owner&>(*this), send, mr_handle, cts, features_),
+      send.buffer.bytes);
 }
 
 void Sender::StartWaiting(SendTagQueue& queue, Instant now) {
@@ -346,7 +345,7 @@ void Sender::StartWaiting(SendTagQueue& queue, Instant now) {
     if (!HasCtsOrTakeCredit(queue, queue.waiting.front()->buffer))
       return SendRtsIfStalled(queue, now);
     SendRequest& send = *queue.waiting.Pop();
-    RemoveInflight(*send.buffer.mr_handle);
+    send.use.reset();
     Start(queue, send);
     --waiting_count_;
     queue.stalled_since.reset();
@@ -365,15 +364,16 @@ void Sender::SendRtsIfStalled(SendTagQueue& queue, Instant now) {
              Rts{queue.position.next + queue.position.rts_covered});
 }
 
-void Sender::SendFin(SendRequest& send, uint32_t immediates, control::RailSet rails) {
-  const Fin fin{send.seq, static_cast<uint16_t>(immediates), send.size, rails};
+void Sender::SendFin(SendRequest& send, uint32_t immediates,
+                     control::RailSet<control::RemoteRail> rails) {
+  const Fin fin{send.seq, static_cast<uint16_t>(immediates), send.size, rails.bits};
   AwaitRecord(send, SendRecord(RecordType::kFin, send.buffer.tag, fin));
 }
 
 // A record is dropped only if the peer is lost or the worker has disconnected. A worker stops every
 // sender before it disconnects, so one of the two reasons is set.
 void Sender::FailUnqueued(SendRequest& send) {
-  const std::optional<control::PeerFailure>& peer_failure = peer().failure;
+  const std::optional<control::PeerFailure>& peer_failure = peer().failure();
   Fail(send, peer_failure ? peer_failure->status : stop_reason());
 }
 

@@ -96,7 +96,7 @@ class Sender final : public CommBase, RndvSend::Owner {
   void StartRndv(SendRequest& send, const Cts& cts);
   void StartWaiting(SendTagQueue& queue, Instant now);
   void SendRtsIfStalled(SendTagQueue& queue, Instant now);
-  void SendFin(SendRequest& send, uint32_t immediates, control::RailSet rails);
+  void SendFin(SendRequest& send, uint32_t immediates, control::RailSet<control::RemoteRail> rails);
   void AwaitRecord(SendRequest& send, bool queued);
   bool IsRecordSent(const SendRequest& send) const {
     return peer().channel.HasSentUpTo(send.record_end);

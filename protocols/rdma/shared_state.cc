@@ -21,7 +21,7 @@ control::Features LocalFeatures(const fabric::Nic& nic, const Settings& settings
 // Ids are limited so that immediates cannot overrun the CQ. Without delivery-complete writes, every
 // write needs an id; but there ofi_rxm protects the CQ.
 size_t MaxRecvIds(const WorkerResources& resources) {
-  return resources.rails.front()->nic().profile.delivery_complete
+  return resources.rails.profile().delivery_complete
              ? MaxPendingImmediates(resources.settings.cq_size)
              : SIZE_MAX;
 }
@@ -41,14 +41,14 @@ absl::StatusOr<Freelist<T>> CreateFreelist(size_t trailing_bytes = 0) {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<SharedState>> SharedState::Create(const WorkerResources& resources) {
-  const fabric::Nic& nic = resources.rails.front()->nic();
+  const fabric::Nic& nic = resources.rails.first().nic();
   const ConnParams conn_params = LocalConnParams(nic, resources.settings);
   WEFT_ASSIGN_OR_RETURN(auto send_list, CreateFreelist<SendRequest>());
   WEFT_ASSIGN_OR_RETURN(auto recv_list, CreateFreelist<RecvRequest>());
   WEFT_ASSIGN_OR_RETURN(auto posted_list, CreateFreelist<PostedRecv>());
   WEFT_ASSIGN_OR_RETURN(auto unexpected_list,
                         CreateFreelist<UnexpectedMsg>(conn_params.max_eager_size));
-  WEFT_ASSIGN_OR_RETURN(auto stripes, CreateFreelist<RndvWriter::Stripe>());
+  WEFT_ASSIGN_OR_RETURN(auto stripes, CreateFreelist<rma::Stripe>());
   return std::make_unique<SharedState>(
       resources, LocalFeatures(nic, resources.settings), conn_params,
       Freelists{std::move(send_list), std::move(recv_list), std::move(posted_list),
@@ -64,7 +64,7 @@ SharedState::SharedState(const WorkerResources& worker_resources, control::Featu
       recv_requests(std::move(freelists.recv_requests)),
       posted_recvs(std::move(freelists.posted_recvs)),
       unexpected_msgs(std::move(freelists.unexpected_msgs)),
-      rndv{worker_resources, LocalFreelist<RndvWriter::Stripe>(std::move(freelists.stripes))},
+      rndv(worker_resources, std::move(freelists.stripes), "fi_writemsg"),
       recv_ids(MaxRecvIds(worker_resources)) {}
 
 }  // namespace weft::rdma

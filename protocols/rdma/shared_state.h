@@ -20,7 +20,7 @@ struct SharedState : NonMovable {
     Freelist<RecvRequest> recv_requests;
     Freelist<PostedRecv> posted_recvs;
     Freelist<UnexpectedMsg> unexpected_msgs;
-    Freelist<RndvWriter::Stripe> stripes;
+    Freelist<rma::Stripe> stripes;
   };
   SharedState(const WorkerResources& worker_resources, control::Features local_features,
               ConnParams local_params, Freelists freelists);
@@ -33,13 +33,13 @@ struct SharedState : NonMovable {
   LocalFreelist<RecvRequest> recv_requests;
   LocalFreelist<PostedRecv> posted_recvs;
   LocalFreelist<UnexpectedMsg> unexpected_msgs;
-  RndvWriter::Shared rndv;
+  rma::Engine::Shared rndv;
   RecvIdTable<PostedRecv> recv_ids;
 
   // User buffers that are waiting for a peer or are posted to the provider.
-  size_t inflight_buffers = 0;
-  DeferredQueue<Comm*> deferred_comms{resources.deferred_count};
-  DeferredQueue<std::shared_ptr<PeerState>> deferred_peers{resources.deferred_count};
+  UseCount inflight_buffers;
+  DeferredQueue<Comm*> deferred_comms{resources.engine.deferred_count()};
+  DeferredQueue<std::shared_ptr<PeerState>> deferred_peers{resources.engine.deferred_count()};
 };
 
 }  // namespace weft::rdma

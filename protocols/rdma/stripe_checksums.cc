@@ -21,20 +21,22 @@ absl::Status ChecksumMismatch(size_t size, const fabric::Rail& rail) {
 }
 
 bool StripeChecksums::Add(const PostedRecv& posted_recv, const StripeChecksum& stripe,
-                          const fabric::Rails& rails) {
+                          const control::LocalRails& rails) {
   std::vector<StripeChecksum>& stripes = by_recv_[&posted_recv];
   if (stripe.rail >= rails.size() || stripes.size() == kMaxStripes) return false;
   stripes.push_back(stripe);
   return true;
 }
 
-absl::Status StripeChecksums::Verify(const PostedRecv& posted_recv, const fabric::Rails& rails) {
+absl::Status StripeChecksums::Verify(const PostedRecv& posted_recv,
+                                     const control::LocalRails& rails) {
   size_t covered = 0;
   for (const StripeChecksum& stripe : by_recv_[&posted_recv]) {
     if (size_t{stripe.offset} + stripe.size > posted_recv.received_size)
       return ChecksumCoverageError();
     if (Crc32c(posted_recv.bytes.subspan(stripe.offset, stripe.size)) != stripe.crc) {
-      return ChecksumMismatch(posted_recv.received_size, *rails[stripe.rail]);
+      return ChecksumMismatch(posted_recv.received_size,
+                              rails[static_cast<control::LocalRail>(stripe.rail)]);
     }
     covered += stripe.size;
   }

@@ -14,9 +14,9 @@ class StripeChecksums {
  public:
   // Returns false if the stripe names an unknown rail, or the message has too many stripes.
   [[nodiscard]] bool Add(const PostedRecv& posted_recv, const StripeChecksum& stripe,
-                         const fabric::Rails& rails);
+                         const control::LocalRails& rails);
   // Requires that the whole message has arrived and fits its buffer.
-  absl::Status Verify(const PostedRecv& posted_recv, const fabric::Rails& rails);
+  absl::Status Verify(const PostedRecv& posted_recv, const control::LocalRails& rails);
   void Erase(const PostedRecv& posted_recv) { by_recv_.erase(&posted_recv); }
 
  private:

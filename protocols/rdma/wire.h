@@ -27,6 +27,9 @@ constexpr int operator-(MsgSeq a, MsgSeq b) {
   return static_cast<int16_t>(static_cast<int>(a) - static_cast<int>(b));
 }
 
+// A running count of one connection's immediates.
+using ImmediateCount = SerialNumber<struct ImmediateCountTag>;
+
 // Small messages may travel inside records.
 inline constexpr control::Features kEagerFeature = 1;
 // Writes may carry immediate data. The forms are: 32 bits to which the provider adds the write's

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "protocols/base/worker.h"
+#include "protocols/base/data_path.h"
 
 namespace weft::sendrecv {
 
@@ -12,7 +12,6 @@ CommBase::CommBase(SharedState& shared, Direction direction, std::shared_ptr<Pee
     : Comm(shared.resources, shared.deferred_comms, direction, peer_state->peer, conn_id),
       shared_(shared),
       peer_state_(std::move(peer_state)),
-      mr_cache_(worker().MrCacheFor(direction)),
       tag_prefix_(tag_prefix) {}
 
 [[gnu::always_inline]] inline ResultCode CommBase::FreeRequest(Request& request,
@@ -25,7 +24,7 @@ CommBase::CommBase(SharedState& shared, Direction direction, std::shared_ptr<Pee
 }
 
 ResultCode CommBase::Test(TestOutput output, Request& request) noexcept {
-  return worker().Test(*this, request, output);
+  return data_path::Test(*this, request, output);
 }
 
 ResultCode CommBase::CompleteRequest(Request& request, TestOutput output) {
@@ -98,7 +97,7 @@ bool CommBase::StopAdmitting(const absl::Status& reason) {
 // Some providers never complete an operation whose peer is dead. Its request then fails while the
 // provider still holds the buffer, which deregistration or close reclaims.
 void CommBase::FailPostedAfterLoss(Instant now, Instant last_post) {
-  const std::optional<control::PeerFailure>& peer_failure = peer().failure;
+  const std::optional<control::PeerFailure>& peer_failure = peer().failure();
   if (!peer_failure || !HasPostedBuffers()) return;
   if (now - std::max(peer_failure->silent_since, last_post) < kPeerLossGracePeriod)
     return Schedule();

@@ -12,6 +12,9 @@
 
 namespace weft::sendrecv {
 
+// sendrecv has only this one.
+inline constexpr control::LocalRail kRail{0};
+
 // The base of Sender and Receiver. Requests are numbered as they are admitted, and are posted to
 // the provider in that order.
 class CommBase : public Comm {
@@ -24,7 +27,7 @@ class CommBase : public Comm {
   bool HasPostedBuffers() const final;
 
   uint64_t tag_prefix() const { return tag_prefix_; }
-  uint64_t TagOf(uint32_t sequence) const { return tag_prefix_ | (sequence & kSequenceMask); }
+  uint64_t TagOf(MsgSeq sequence) const { return tag_prefix_ | (sequence.value() & kSequenceMask); }
 
   // Fails every queued and posted request.
   void OnEndpointsClosed(const absl::Status& reason);
@@ -37,20 +40,20 @@ class CommBase : public Comm {
 
   bool fast_path_ok() const final { return !HasQueued() && open(); }
   // Whether the connection can still carry messages.
-  virtual bool open() const { return !stopped() && !peer().failure; }
+  virtual bool open() const { return !stopped() && !peer().failure(); }
 
   // Whether the buffer was registered through this comm's MR cache.
   bool HasOwnMrHandle(const UserBuffer& message) const {
-    return message.mr_handle->cache == &mr_cache_;
+    return message.mr_handle->cache == &mr_cache();
   }
-  uint32_t admitted() const { return posted_ + queued_; }
+  MsgSeq admitted() const { return posted_ + queued_; }
   // Whether the next request can be admitted and posted at once, without growing the pool.
   bool CanAdmitFast() {
     return fast_path_enabled() && !SlotOf(posted_) && shared_.request_cache().has_entry();
   }
   // Requires an empty slot. The caller counts the request as posted or queued. Returns null if
   // memory has run out.
-  [[gnu::always_inline]] TaggedRequest* Admit(uint32_t sequence, fabric::OpContext::Handler handler,
+  [[gnu::always_inline]] TaggedRequest* Admit(MsgSeq sequence, fabric::OpContext::Handler handler,
                                               std::span<std::byte> bytes, MrHandle& mr_handle,
                                               TaggedRequest::OpState state) {
     SharedState& shared = shared_;
@@ -60,7 +63,6 @@ class CommBase : public Comm {
     TaggedRequest& tagged = *handle;
     // The slot is empty, so there is nothing for an assignment to release.
     std::construct_at(&SlotOf(sequence), std::move(handle));
-    ++mr_handle.inflight;
     ++shared.unfinished_requests;
     return &tagged;
   }
@@ -81,7 +83,7 @@ class CommBase : public Comm {
   // Records the unfinished requests in the backlog statistics, and returns their number.
   uint32_t CollectUnfinished(Instant now);
   virtual telemetry::WaitReason WaitReasonOf(const TaggedRequest& tagged) const = 0;
-  Slot& SlotOf(uint32_t sequence) { return slots_[sequence % kRequestsPerComm]; }
+  Slot& SlotOf(MsgSeq sequence) { return slots_[sequence.value() % kRequestsPerComm]; }
   TaggedRequest& NextQueued() { return *SlotOf(posted_); }
 
   // Both return the buffer to the caller. A request keeps its first outcome.
@@ -97,7 +99,7 @@ class CommBase : public Comm {
   void ClearFailure(const TaggedRequest& tagged) { failures_.erase(&tagged); }
   void ReturnBuffer(TaggedRequest& tagged) {
     tagged.state = TaggedRequest::OpState::kReturned;
-    --tagged.mr_handle.inflight;
+    tagged.mr_in_use.Release();
     --shared_.unfinished_requests;
   }
 
@@ -105,8 +107,8 @@ class CommBase : public Comm {
   bool StopAdmitting(const absl::Status& reason);
   void FailPostedAfterLoss(Instant now, Instant last_post = {});
 
-  void SendRecord(control::RecordType type, uint32_t value, std::span<const std::byte> body = {}) {
-    shared_.resources.control_plane.Send(peer(), {type, conn_id(), value, body});
+  void SendRecord(control::RecordType type, MsgSeq value, std::span<const std::byte> body = {}) {
+    shared_.resources.control_plane.sender().Send(peer(), {type, conn_id(), value.value(), body});
   }
 
   template <typename Visitor>
@@ -120,16 +122,15 @@ class CommBase : public Comm {
   SharedState& shared_;
   const std::shared_ptr<PeerState> peer_state_;
   // The requests from sequence number `posted_` on are queued.
-  uint32_t posted_ = 0;
+  MsgSeq posted_;
   uint32_t queued_ = 0;
 
  private:
   void MarkFailed(TaggedRequest& tagged, const absl::Status& reason);
 
-  const MultiRailMrCache& mr_cache_;
   const uint64_t tag_prefix_;
   // The value of admitted() at the last CollectUnfinished, if that found the comm idle.
-  std::optional<uint32_t> idle_at_ = 0;
+  std::optional<MsgSeq> idle_at_ = MsgSeq();
   std::array<Slot, kRequestsPerComm> slots_;
   // Failed requests stay until the comm is destroyed, so that testing them again is safe.
   std::vector<Slot> failed_;

@@ -3,12 +3,11 @@
 #include <algorithm>
 #include <utility>
 
-#include "protocols/base/worker.h"
+#include "protocols/base/data_path.h"
 
 namespace weft::sendrecv {
 namespace {
 
-using control::Precedes;
 using control::RecordType;
 
 // With this many reported receives unfilled, the sender stays busy until the next report arrives.
@@ -22,7 +21,7 @@ Receiver::Receiver(SharedState& shared, std::shared_ptr<PeerState> peer_state,
       min_fast_size_(shared.min_direct_receive_size),
       // If the provider limits posted receives, all take the slow path, which counts them.
       fast_size_range_(shared.max_posted_receives == UINT64_MAX
-                           ? MaxMessageSizeOn(shared.endpoint.nic()) + 1 - min_fast_size_
+                           ? shared.resources.mr_table.max_message_size() + 1 - min_fast_size_
                            : 0) {}
 
 Receiver::~Receiver() {
@@ -44,7 +43,8 @@ Receiver::~Receiver() {
   const fabric::Buffer buffer{bytes, mr_handle.descriptor};
   const uint64_t tag = TagOf(posted_);
   TaggedRequest& tagged =
-      *Admit(posted_++, &OnCompletion, bytes, mr_handle, TaggedRequest::OpState::kPosted);
+      *Admit(posted_, &OnCompletion, bytes, mr_handle, TaggedRequest::OpState::kPosted);
+  ++posted_;
   if (!shared_.endpoint.ReceiveTagged(buffer, tag, tagged).posted()) [[unlikely]] {
     Requeue(tagged);
   } else if (--peer_state_->receives_until_report == 0 || !skip_report_check_) {
@@ -55,7 +55,7 @@ Receiver::~Receiver() {
 
 ResultCode Receiver::Receive(std::byte* data, size_t size, int, MrHandle* mr_handle,
                              void*& request_handle) noexcept {
-  return worker().Post(*this, {{data, size}, 0, mr_handle}, request_handle);
+  return data_path::Post(*this, {{data, size}, 0, mr_handle}, request_handle);
 }
 
 // Queues even a receive that is bound to fail, so that earlier receives complete before its error.
@@ -77,7 +77,7 @@ void Receiver::Requeue(TaggedRequest& tagged) noexcept {
 
 void Receiver::MarkUnreported() noexcept {
   if (!std::exchange(in_unreported_list_, true)) peer_state_->unreported.Push(this);
-  skip_report_check_ = !Precedes(reported_, rts_until_);
+  skip_report_check_ = reported_ >= rts_until_;
   if (peer_state_->receives_until_report <= 0 || !skip_report_check_) MaybeScheduleReport();
 }
 
@@ -89,7 +89,7 @@ void Receiver::MaybeScheduleReport() {
 // While the sender still has several reported receives to fill, the report is delayed so that it
 // covers more. The completion of the receive at the low watermark triggers it.
 bool Receiver::TryDeferReport() {
-  const uint32_t sequence = reported_ - kReportLowWatermark;
+  const MsgSeq sequence = reported_ - kReportLowWatermark;
   const Slot& slot = SlotOf(sequence);
   if (!reports_sizes_ || !slot || slot->sequence != sequence || !slot->is_posted() ||
       slot->is_cancelling()) {
@@ -101,17 +101,18 @@ bool Receiver::TryDeferReport() {
 
 void Receiver::Stop(const absl::Status& reason) {
   if (!StopAdmitting(reason)) return;
-  if (!final_count_) SendRecord(RecordType::kRecvClose, 0);
+  if (!final_count_) SendRecord(RecordType::kRecvClose, {});
   drain_.emplace(shared_, *this, posted_);
   CancelUnmatchable();
 }
 
 void Receiver::OnRecord(const control::Record& record) {
-  if (record.type == RecordType::kSendCount) peer_sent_ = record.value;
+  const MsgSeq count(record.value);
+  if (record.type == RecordType::kSendCount) peer_sent_ = count;
   if (final_count_) return;
-  if (record.type == RecordType::kTruncated) return OnTruncated(record.value);
+  if (record.type == RecordType::kTruncated) return OnTruncated(count);
   if (record.type == RecordType::kSendClose) {
-    final_count_ = record.value;
+    final_count_ = count;
     Schedule();
   } else if (record.type == RecordType::kRtsWithSizes) {
     reports_sizes_ = true;
@@ -121,7 +122,7 @@ void Receiver::OnRecord(const control::Record& record) {
     return;
   }
   // A closed sender waits for its credits, so its close record acts as an RTS too.
-  rts_until_ = record.value;
+  rts_until_ = count;
   skip_report_check_ = false;
   if (reported_ != posted_) MarkUnreported();
 }
@@ -129,15 +130,15 @@ void Receiver::OnRecord(const control::Record& record) {
 void Receiver::CollectPending(control::PendingOps& pending, Instant now) {
   const uint32_t unfinished = CollectUnfinished(now);
   pending.receives += unfinished;
-  pending.posted += admitted();
-  pending.arrived += admitted() - unfinished;
+  pending.posted += admitted().value();
+  pending.arrived += admitted().value() - unfinished;
   // Keeps the two wrapping counters close enough to compare.
-  if (Precedes(peer_sent_, posted_ - kRequestsPerComm)) peer_sent_ = posted_ - kRequestsPerComm;
-  uint32_t oldest = peer_sent_;
+  peer_sent_ = std::max(peer_sent_, posted_ - kRequestsPerComm);
+  MsgSeq oldest = peer_sent_;
   ForEachPosted([&oldest](const TaggedRequest& tagged) {
-    if (!tagged.is_cancelling() && Precedes(tagged.sequence, oldest)) oldest = tagged.sequence;
+    if (!tagged.is_cancelling() && tagged.sequence < oldest) oldest = tagged.sequence;
   });
-  loss_timer_.Update(oldest != peer_sent_ ? std::optional(oldest) : std::nullopt, now);
+  loss_timer_.Update(oldest != peer_sent_ ? std::optional(oldest.value()) : std::nullopt, now);
   if (loss_timer_.age() >= kMissingMessageTimeout) Schedule();
 }
 
@@ -145,7 +146,7 @@ telemetry::WaitReason Receiver::WaitReasonOf(const TaggedRequest&) const {
   return telemetry::WaitReason::kMessage;
 }
 
-void Receiver::OnTruncated(uint32_t sequence) {
+void Receiver::OnTruncated(MsgSeq sequence) {
   ForEachPosted([&](TaggedRequest& tagged) {
     if (tagged.sequence != sequence) return;
     Cancel(tagged, TruncationError(tagged.size));
@@ -162,7 +163,7 @@ std::optional<PostedCount> Receiver::ReportPosted() {
   if (stopped()) return std::nullopt;
   const uint32_t unreported = posted_ - std::exchange(reported_, posted_);
   // Keeps the two wrapping counters close enough to compare.
-  if (Precedes(rts_until_, reported_)) rts_until_ = reported_;
+  rts_until_ = std::max(rts_until_, reported_);
   if (!reports_sizes_) return PostedCount{conn_id(), posted_};
   ReportSizes(std::min(unreported, kRequestsPerComm));
   return std::nullopt;
@@ -209,7 +210,7 @@ void Receiver::OnCompletionSlow(TaggedRequest& tagged, size_t length,
   } else if (error == nullptr || error->code == FI_ETRUNC) {
     Fail(tagged, TruncationError(tagged.size));
   } else {
-    shared_.resources.stats.OnProviderError(peer(), 0, error->status);
+    shared_.resources.stats.OnProviderError(peer(), kRail, error->status);
     Fail(tagged, shared_.resources.control_plane.FailPeer(peer(), error->status).status);
   }
 }
@@ -227,7 +228,7 @@ void Receiver::Progress(Instant now) {
   drained_ = drain_ && !HasPostedBuffers() && drain_->Progress(final_count_);
   // Returns the sender's credits.
   if (drained_ && final_count_ && !std::exchange(final_report_sent_, true)) {
-    SendRecord(RecordType::kRecvPosted, 0, BytesOf(PostedCount{conn_id(), *final_count_}));
+    SendRecord(RecordType::kRecvPosted, {}, BytesOf(PostedCount{conn_id(), *final_count_}));
   }
 }
 
@@ -257,19 +258,19 @@ void Receiver::PostQueued() {
     if (result.busy()) return Schedule();
     if (!result.posted()) return Stop(shared_.endpoint.Error("fi_trecv", result));
     tagged.state = TaggedRequest::OpState::kPosted;
-    if (peer().failure) last_post_after_loss_ = Clock::now();
+    if (peer().failure()) last_post_after_loss_ = Clock::now();
     --peer_state_->receives_until_report;
     MarkUnreported();
   }
 }
 
 bool Receiver::IsPastLastMessage(const TaggedRequest& tagged) const {
-  return final_count_ && !Precedes(tagged.sequence, *final_count_);
+  return final_count_ && tagged.sequence >= *final_count_;
 }
 
 absl::Status Receiver::NoMessageError() const {
   if (stopped()) return stop_reason();
-  if (const auto& peer_failure = peer().failure; peer_failure && !final_count_)
+  if (const auto& peer_failure = peer().failure(); peer_failure && !final_count_)
     return peer_failure->status;
   return SenderClosedError();
 }
@@ -278,7 +279,8 @@ absl::Status Receiver::NoMessageError() const {
 void Receiver::CancelUnmatchable() {
   if (open()) return;
   ForEachPosted([this](TaggedRequest& tagged) {
-    if (stopped() || peer().failure || IsPastLastMessage(tagged)) Cancel(tagged, NoMessageError());
+    if (stopped() || peer().failure() || IsPastLastMessage(tagged))
+      Cancel(tagged, NoMessageError());
   });
 }
 

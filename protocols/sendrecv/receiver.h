@@ -44,7 +44,7 @@ class Receiver final : public CommBase {
   [[gnu::noinline]] void MaybeScheduleReport();
   bool TryDeferReport();
   void ReportSizes(uint32_t count);
-  void OnTruncated(uint32_t sequence);
+  void OnTruncated(MsgSeq sequence);
   [[gnu::noinline]] void OnCompletionSlow(TaggedRequest& tagged, size_t length,
                                           const fabric::OpError* error);
   void PostQueued();
@@ -59,12 +59,12 @@ class Receiver final : public CommBase {
   // The comm is in PeerState::unreported and no RTS is open, so a new receive needs no more work.
   bool skip_report_check_ = false;
 
-  uint32_t reported_ = 0;
-  uint32_t rts_until_ = 0;
+  MsgSeq reported_;
+  MsgSeq rts_until_;
   // The total of messages. Set once the sender has closed.
-  std::optional<uint32_t> final_count_;
+  std::optional<MsgSeq> final_count_;
   // The latest count of sent messages that the sender has reported.
-  uint32_t peer_sent_ = 0;
+  MsgSeq peer_sent_;
   LossTimer loss_timer_;
   // The grace period restarts with each post: even if the message is here, completion takes a poll.
   Instant last_post_after_loss_;

@@ -3,12 +3,11 @@
 #include <algorithm>
 #include <utility>
 
-#include "protocols/base/worker.h"
+#include "protocols/base/data_path.h"
 
 namespace weft::sendrecv {
 namespace {
 
-using control::Precedes;
 using control::RecordType;
 
 // A message too large for a credit is usually one of many, so one RTS covers this many more.
@@ -22,7 +21,7 @@ Sender::Sender(SharedState& shared, std::shared_ptr<PeerState> peer_state, contr
     : CommBase(shared, Direction::kSend, std::move(peer_state), conn_id, conn_params.tag_prefix),
       max_unexpected_size_(conn_params.max_unexpected_size),
       max_inject_size_(std::min<size_t>(shared.endpoint.InjectSize(), max_unexpected_size_)),
-      dest_addr_(peer().active_paths.front()->data_av_entry().fi_addr()) {
+      dest_addr_(peer().active_paths().front()->data_av_entry().fi_addr()) {
   peer_state_->credits.Init(conn_params.credits);
 }
 
@@ -46,7 +45,7 @@ Sender::Sender(SharedState& shared, std::shared_ptr<PeerState> peer_state, contr
 
 ResultCode Sender::Send(std::byte* data, size_t size, int, MrHandle* mr_handle,
                         void*& request_handle) noexcept {
-  return worker().Post(*this, {{data, size}, 0, mr_handle}, request_handle);
+  return data_path::Post(*this, {{data, size}, 0, mr_handle}, request_handle);
 }
 
 absl::StatusOr<RequestHandle> Sender::Enqueue(std::span<const UserBuffer> group) {
@@ -68,7 +67,7 @@ void Sender::Stop(const absl::Status& reason) {
 
 void Sender::OnRecord(const control::Record& record) {
   if (record.type == RecordType::kRecvSizes) {
-    OnRecvSizes(record.value, record.body);
+    OnRecvSizes(MsgSeq(record.value), record.body);
   } else if (record.type == RecordType::kRecvClose) {
     receiver_closed_ = true;
     Stop(ReceiverClosedError());
@@ -77,20 +76,20 @@ void Sender::OnRecord(const control::Record& record) {
 
 void Sender::CollectPending(control::PendingOps& pending, Instant now) {
   pending.sends += CollectUnfinished(now);
-  pending.posted += posted_;
+  pending.posted += posted_.value();
   if (std::exchange(posted_at_last_collect_, posted_) == posted_) ReportSendCount();
   pending.needs_next_round |= reported_sent_ != posted_ && !HasPostedBuffers();
-  std::optional<uint32_t> oldest;
+  std::optional<MsgSeq> oldest;
   ForEachPosted([&](const TaggedRequest& tagged) {
-    if (Precedes(tagged.sequence, oldest.value_or(peer_posted_))) oldest = tagged.sequence;
+    if (tagged.sequence < oldest.value_or(peer_posted_)) oldest = tagged.sequence;
   });
-  loss_timer_.Update(oldest, now);
+  loss_timer_.Update(oldest ? std::optional(oldest->value()) : std::nullopt, now);
   if (IsSendStuck()) Schedule();
 }
 
 telemetry::WaitReason Sender::WaitReasonOf(const TaggedRequest& tagged) const {
   using enum telemetry::WaitReason;
-  return Precedes(tagged.sequence, peer_posted_) || tagged.is_posted() ? kDelivery : kReceive;
+  return tagged.sequence < peer_posted_ || tagged.is_posted() ? kDelivery : kReceive;
 }
 
 // Waits longer than the peer timeout, so that a silent peer is reported as silent.
@@ -114,7 +113,7 @@ void Sender::OnCompletion(fabric::OpContext& context, size_t, const fabric::OpEr
   if (error == nullptr || error->code == FI_ETRUNC || error->code == FI_EMSGSIZE) [[likely]] {
     return sender.Succeed(tagged);
   }
-  sender.shared_.resources.stats.OnProviderError(sender.peer(), 0, error->status);
+  sender.shared_.resources.stats.OnProviderError(sender.peer(), kRail, error->status);
   // The fault may have dropped other messages too, and which is unknown, so the peer fails.
   sender.Fail(tagged,
               sender.shared_.resources.control_plane.FailPeer(sender.peer(), error->status).status);
@@ -125,7 +124,7 @@ void Sender::Progress(Instant now) {
     shared_.resources.control_plane.FailPeer(
         peer(), absl::UnavailableError("it answers, but a send to a posted receive never ends"));
   }
-  if (const auto& peer_failure = peer().failure) {
+  if (const auto& peer_failure = peer().failure()) {
     Stop(peer_failure->status);
     return FailPostedAfterLoss(now);
   }
@@ -142,7 +141,7 @@ Sender::SendResult Sender::TrySend(TaggedRequest& tagged) {
     if (!TakeCreditIfNeeded()) return SendResult::kNeedsReceive;
   } else if (needs_credit() || !knows_sizes_) {
     return SendResult::kNeedsReceive;
-  } else if (tagged.size > receive_sizes_[posted_ % kRequestsPerComm]) {
+  } else if (tagged.size > receive_sizes_[posted_.value() % kRequestsPerComm]) {
     // The message counts as sent and the receiver gets the error, as when a provider truncates.
     SendRecord(RecordType::kTruncated, posted_);
     Succeed(tagged);
@@ -192,29 +191,30 @@ void Sender::SendQueued(Instant now) {
 void Sender::SendRts() {
   const bool large = NextQueued().size > max_unexpected_size_;
   const bool for_sizes = large && !std::exchange(sizes_requested_, true);
-  if (!for_sizes && Precedes(posted_, rts_until_)) return;
+  if (!for_sizes && posted_ < rts_until_) return;
   rts_until_ = admitted() + (large ? kRtsLookahead : 0);
   SendRecord(for_sizes ? RecordType::kRtsWithSizes : RecordType::kRts, rts_until_);
 }
 
-void Sender::OnRecvSizes(uint32_t receives_posted, std::span<const std::byte> sizes) {
-  auto next = static_cast<uint32_t>(receives_posted - sizes.size() / sizeof(uint32_t));
-  while (const auto size = ReadPod<uint32_t>(sizes))
-    receive_sizes_[next++ % kRequestsPerComm] = *size;
+void Sender::OnRecvSizes(MsgSeq receives_posted, std::span<const std::byte> sizes) {
+  MsgSeq next = receives_posted - static_cast<uint32_t>(sizes.size() / sizeof(uint32_t));
+  for (; const auto size = ReadPod<uint32_t>(sizes); ++next) {
+    receive_sizes_[next.value() % kRequestsPerComm] = *size;
+  }
   knows_sizes_ = true;
   OnPostedCount(receives_posted);
 }
 
-void Sender::OnPostedCount(uint32_t count) {
+void Sender::OnPostedCount(MsgSeq count) {
   // A receiver can post at most kRequestsPerComm ahead, until it learns that the sender has closed.
-  if (Precedes(posted_ + kRequestsPerComm, count) && !stopped()) return FailOnProtocolError();
-  if (Precedes(peer_posted_, count)) {
-    if (Precedes(peer_posted_, posted_)) {
+  if (posted_ + kRequestsPerComm < count && !stopped()) return FailOnProtocolError();
+  if (peer_posted_ < count) {
+    if (peer_posted_ < posted_) {
       peer_state_->credits.Replenish(std::min(count - peer_posted_, posted_ - peer_posted_));
     }
     peer_posted_ = count;
     // Keeps the two wrapping counters close enough to compare.
-    if (Precedes(rts_until_, peer_posted_)) rts_until_ = peer_posted_;
+    rts_until_ = std::max(rts_until_, peer_posted_);
   }
   if (!fast_path_enabled()) Schedule();
 }

@@ -24,7 +24,7 @@ class Sender final : public CommBase {
   void Stop(const absl::Status& reason) override;
   bool NeedsDeliveryAck() const override { return !receiver_closed_; }
   void OnRecord(const control::Record& record);
-  void OnPostedCount(uint32_t count);
+  void OnPostedCount(MsgSeq count);
   void CollectPending(control::PendingOps& pending, Instant now) override;
 
  private:
@@ -35,11 +35,9 @@ class Sender final : public CommBase {
   absl::StatusOr<RequestHandle> Enqueue(std::span<const UserBuffer> group) override;
   void Progress(Instant now) override;
   // The comm holds credits until the receives for all its messages have been reported.
-  bool NeededByPeer() const override {
-    return !peer().failure && control::Precedes(peer_posted_, posted_);
-  }
+  bool NeededByPeer() const override { return !peer().failure() && peer_posted_ < posted_; }
   telemetry::WaitReason WaitReasonOf(const TaggedRequest& tagged) const override;
-  bool needs_credit() const { return !control::Precedes(posted_, peer_posted_); }
+  bool needs_credit() const { return posted_ >= peer_posted_; }
   // For a small next message. Returns false if it needs a credit and none is left.
   bool TakeCreditIfNeeded() { return !needs_credit() || peer_state_->credits.TryConsume(); }
   // Undoes TakeCreditIfNeeded for a message that the provider did not accept.
@@ -48,23 +46,23 @@ class Sender final : public CommBase {
     return size <= max_inject_size_ && !mr_handle.gpu;
   }
   fabric::PostResult Inject(std::span<const std::byte> bytes);
-  void NoteSent() { shared_.resources.control_plane.OnDataSent(peer()); }
+  void NoteSent() { shared_.resources.control_plane.deliveries().OnDataSent(peer()); }
   SendResult TrySend(TaggedRequest& tagged);
   void SendQueued(Instant now);
   void SendRts();
   void ReportSendCount();
   bool IsSendStuck() const;
-  void OnRecvSizes(uint32_t receives_posted, std::span<const std::byte> sizes);
+  void OnRecvSizes(MsgSeq receives_posted, std::span<const std::byte> sizes);
 
   const uint32_t max_unexpected_size_;
   const size_t max_inject_size_;
   const fi_addr_t dest_addr_;
   // How many receives the peer has reported. Messages sent beyond this hold a credit each.
-  uint32_t peer_posted_ = 0;
+  MsgSeq peer_posted_;
   // The limit in the last RTS: the peer reports each receive at once, up to this count.
-  uint32_t rts_until_ = 0;
-  uint32_t posted_at_last_collect_ = 0;
-  uint32_t reported_sent_ = 0;
+  MsgSeq rts_until_;
+  MsgSeq posted_at_last_collect_;
+  MsgSeq reported_sent_;
   LossTimer loss_timer_;
   bool receiver_closed_ = false;
 

@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "absl/container/flat_hash_map.h"
-#include "protocols/base/comms.h"
+#include "protocols/base/comm_table.h"
 #include "protocols/sendrecv/receiver.h"
 #include "protocols/sendrecv/sender.h"
 
@@ -18,21 +18,22 @@ constexpr size_t kPostedCountsPerRecord =
 
 ConnParams LocalConnParams(const WorkerResources& resources) {
   const Settings& settings = resources.settings;
-  const fabric::ProviderProfile& profile = resources.rails.front()->nic().profile;
+  const fabric::ProviderProfile& profile = resources.rails.profile();
   const uint64_t count = std::min<uint64_t>(
       {settings.unexpected_max_count, profile.max_unexpected_count, control::kMaxCredits});
   const uint64_t size =
       std::min<uint64_t>({settings.unexpected_max_size, profile.max_unexpected_size,
-                          MaxMessageSizeOn(resources.rails.front()->nic())});
+                          resources.mr_table.max_message_size()});
   return {0, static_cast<uint32_t>(count), static_cast<uint32_t>(size)};
 }
 
 // Owns one worker's comms, dispatches records to them, and runs their deferred work.
-class SendrecvProtocol final : public Protocol {
+class SendrecvProtocol final : public MessageProtocol {
  public:
   SendrecvProtocol(const WorkerResources& resources, ConnParams conn_params,
                    Freelist<TaggedRequest> request_pool, std::shared_ptr<DiscardBuffer> discard)
-      : prefix_mask_((UINT64_MAX >> (64 - resources.rails.front()->nic().tag_bits)) &
+      : MessageProtocol(resources),
+        prefix_mask_((UINT64_MAX >> (64 - resources.rails.first().nic().tag_bits)) &
                      ~kSequenceMask),
         conn_params_(conn_params),
         shared_(resources, conn_params, std::move(request_pool), std::move(discard)) {}
@@ -46,7 +47,7 @@ class SendrecvProtocol final : public Protocol {
     }
     auto receiver =
         std::make_unique<Receiver>(shared_, PeerStateFor(peer), conn_id, conn_params_.tag_prefix);
-    return {&comms_.receivers.Add(std::move(receiver)), BytesOf(conn_params_)};
+    return {comms_.receivers.Add(std::move(receiver)), BytesOf(conn_params_)};
   }
 
   absl::StatusOr<Comm*> OpenSender(control::Peer& peer, control::ConnId conn_id, control::Features,
@@ -54,13 +55,14 @@ class SendrecvProtocol final : public Protocol {
     const std::optional<ConnParams> conn_params = ReadPod<ConnParams>(body);
     if (!conn_params || (conn_params->tag_prefix & ~prefix_mask_) != 0 ||
         conn_params->credits > control::kMaxCredits || comms_.senders.contains(conn_id)) {
-      return MalformedReplyError();
+      return handshake::MalformedReplyError();
     }
     return &comms_.senders.Add(
         std::make_unique<Sender>(shared_, PeerStateFor(peer), conn_id, *conn_params));
   }
 
   void OnRecord(control::Peer& peer, const control::Record& record) override {
+    if (handshake::IsHandshake(record.type)) return connections().OnRecord(peer, record);
     if (record.type == RecordType::kRecvPosted) {
       auto body = record.body;
       while (const auto posted_count = ReadPod<PostedCount>(body)) {
@@ -105,7 +107,7 @@ class SendrecvProtocol final : public Protocol {
   // Returns false while the channel is backlogged. A delayed report does not grow, as its counts
   // are cumulative.
   bool TryReport(PeerState& peer_state) {
-    if (!peer_state.peer->failure && peer_state.peer->channel.backlog_exceeds_packet())
+    if (!peer_state.peer->failure() && peer_state.peer->channel.backlog_exceeds_packet())
       return false;
     posted_counts_.clear();
     while (!peer_state.unreported.empty()) {
@@ -114,7 +116,7 @@ class SendrecvProtocol final : public Protocol {
     }
     for (std::span<const PostedCount> rest = posted_counts_; !rest.empty();) {
       const auto batch = rest.first(std::min(rest.size(), kPostedCountsPerRecord));
-      shared_.resources.control_plane.Send(
+      shared_.resources.control_plane.sender().Send(
           *peer_state.peer, {.type = RecordType::kRecvPosted, .body = std::as_bytes(batch)});
       rest = rest.subspan(batch.size());
     }
@@ -132,18 +134,18 @@ class SendrecvProtocol final : public Protocol {
   std::vector<PostedCount> posted_counts_;
 };
 
-absl::StatusOr<std::unique_ptr<Protocol>> Create(const WorkerResources& resources) {
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<MessageProtocol>> Create(const WorkerResources& resources) {
   WEFT_ASSIGN_OR_RETURN(auto request_pool,
                         Freelist<TaggedRequest>::Create({.initial = 256, .step = 256}));
   const ConnParams conn_params = LocalConnParams(resources);
   WEFT_ASSIGN_OR_RETURN(auto discard,
-                        DiscardBuffer::Create(resources.rails.front()->data().registrar(),
+                        DiscardBuffer::Create(resources.rails.first().data().registrar(),
                                               conn_params.max_unexpected_size));
   return std::make_unique<SendrecvProtocol>(resources, conn_params, std::move(request_pool),
                                             std::move(discard));
 }
-
-}  // namespace
 
 ProtocolSpec Spec() {
   return {.params = {control::ProtocolId::kSendrecv, 1},
@@ -151,8 +153,7 @@ ProtocolSpec Spec() {
           .endpoints = fabric::Rail::Endpoints::kOne,
           .packet_size = control::kMinPacketSize,
           .send_access = FI_SEND | FI_RECV,
-          .receive_access = FI_SEND | FI_RECV,
-          .create = Create};
+          .receive_access = FI_SEND | FI_RECV};
 }
 
 }  // namespace weft::sendrecv

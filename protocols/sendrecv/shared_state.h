@@ -18,7 +18,7 @@ class SharedState : NonMovable {
   SharedState(const WorkerResources& worker_resources, const ConnParams& local_params,
               Freelist<TaggedRequest> request_pool, std::shared_ptr<DiscardBuffer> overflow_buffer)
       : resources(worker_resources),
-        endpoint(worker_resources.rails.front()->data()),
+        endpoint(worker_resources.rails.first().data()),
         // Report early enough that the sender still has credits while the report is in flight.
         receives_per_report(static_cast<int32_t>(std::max(local_params.credits * 3 / 4, 1U))),
         min_direct_receive_size(endpoint.nic().profile.truncation_is_harmful
@@ -59,8 +59,8 @@ class SharedState : NonMovable {
   size_t queued_requests = 0;
   // The tag prefixes that receivers are using.
   absl::flat_hash_set<uint64_t> tag_prefixes;
-  DeferredQueue<Comm*> deferred_comms{resources.deferred_count};
-  DeferredQueue<std::shared_ptr<PeerState>> deferred_reports{resources.deferred_count};
+  DeferredQueue<Comm*> deferred_comms{resources.engine.deferred_count()};
+  DeferredQueue<std::shared_ptr<PeerState>> deferred_reports{resources.engine.deferred_count()};
 
  private:
   std::weak_ptr<DiscardBuffer> largest_discard_;

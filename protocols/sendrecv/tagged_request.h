@@ -1,6 +1,7 @@
 #pragma once
 
 #include "protocols/base/comm.h"
+#include "protocols/sendrecv/wire.h"
 
 namespace weft::sendrecv {
 
@@ -19,14 +20,15 @@ struct TaggedRequest : fabric::OpContext, Request {
     kReturned,
   };
 
-  TaggedRequest(Handler on_completion, Comm& owner, uint32_t number, std::span<std::byte> bytes,
+  TaggedRequest(Handler on_completion, Comm& owner, MsgSeq number, std::span<std::byte> bytes,
                 MrHandle& buffer_mr, OpState initial_state)
       : OpContext(on_completion),
         Request{owner, static_cast<uint32_t>(bytes.size())},
         state(initial_state),
         sequence(number),
         data(bytes.data()),
-        mr_handle(buffer_mr) {}
+        mr_handle(buffer_mr),
+        mr_in_use(buffer_mr.requests) {}
 
   bool is_posted() const { return state != OpState::kQueued && state != OpState::kReturned; }
   bool is_cancelling() const {
@@ -35,9 +37,11 @@ struct TaggedRequest : fabric::OpContext, Request {
   fabric::Buffer buffer() const { return {{data, size}, mr_handle.descriptor}; }
 
   OpState state;
-  const uint32_t sequence;
+  const MsgSeq sequence;
   std::byte* const data;
   MrHandle& mr_handle;
+  // Held until the state is kReturned.
+  UseCount::Guard mr_in_use;
 };
 
 }  // namespace weft::sendrecv

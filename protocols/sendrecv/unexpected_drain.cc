@@ -4,16 +4,16 @@
 
 namespace weft::sendrecv {
 
-void UnexpectedDrain::AddCancelled(uint32_t sequence, uint32_t size) {
-  cancelled_.insert(std::ranges::upper_bound(cancelled_, sequence, control::Precedes), sequence);
+void UnexpectedDrain::AddCancelled(MsgSeq sequence, uint32_t size) {
+  cancelled_.insert(std::ranges::upper_bound(cancelled_, sequence), sequence);
   may_exceed_credit_ = true;
   max_cancelled_size_ = std::max(max_cancelled_size_, size);
 }
 
-bool UnexpectedDrain::Progress(std::optional<uint32_t> final_count) {
-  const uint32_t next = cancelled_.empty() ? next_unposted_ : cancelled_.front();
-  const bool all_arrived = final_count && !control::Precedes(next, *final_count);
-  const bool lost = comm_.peer().failure.has_value();
+bool UnexpectedDrain::Progress(std::optional<MsgSeq> final_count) {
+  const MsgSeq next = cancelled_.empty() ? next_unposted_ : cancelled_.front();
+  const bool all_arrived = final_count && next >= *final_count;
+  const bool lost = comm_.peer().failure().has_value();
   if (state_ == State::kIdle) {
     if (all_arrived) return true;
     // Receives that were reported and then cancelled let the sender exceed its credits. Its close
@@ -29,7 +29,7 @@ bool UnexpectedDrain::Progress(std::optional<uint32_t> final_count) {
   return state_ == State::kStopped;
 }
 
-void UnexpectedDrain::Post(uint32_t sequence) {
+void UnexpectedDrain::Post(MsgSeq sequence) {
   if (discard_ == nullptr) {
     auto discard = shared_.GetDiscardBuffer(max_cancelled_size_);
     if (!discard.ok()) return comm_.Schedule();
@@ -49,7 +49,7 @@ void UnexpectedDrain::OnCompletion(fabric::OpContext& context, size_t,
     drain.RemoveCancelled(drain.posted_sequence_);
     if (drain.posted_sequence_ == drain.next_unposted_) ++drain.next_unposted_;
   }
-  const bool repost = drain.state_ == State::kCancelling && !drain.comm_.peer().failure;
+  const bool repost = drain.state_ == State::kCancelling && !drain.comm_.peer().failure();
   drain.state_ = error == nullptr || repost ? State::kIdle : State::kStopped;
   drain.comm_.Schedule();
 }

@@ -16,16 +16,16 @@ namespace weft::sendrecv {
 class UnexpectedDrain : fabric::OpContext, NonMovable {
  public:
   // No receive was posted for `first_unposted` or any later message.
-  UnexpectedDrain(SharedState& shared, CommBase& comm, uint32_t first_unposted)
+  UnexpectedDrain(SharedState& shared, CommBase& comm, MsgSeq first_unposted)
       : OpContext(&OnCompletion), shared_(shared), comm_(comm), next_unposted_(first_unposted) {}
 
   // Add a message whose receive was cancelled, and remove one that turns out not to be sent.
-  void AddCancelled(uint32_t sequence, uint32_t size);
-  void RemoveCancelled(uint32_t sequence) { std::erase(cancelled_, sequence); }
+  void AddCancelled(MsgSeq sequence, uint32_t size);
+  void RemoveCancelled(MsgSeq sequence) { std::erase(cancelled_, sequence); }
 
   // `final_count` is the total of messages, once the sender has closed. Returns true when no more
   // can arrive and the drain has no receive posted.
-  [[nodiscard]] bool Progress(std::optional<uint32_t> final_count);
+  [[nodiscard]] bool Progress(std::optional<MsgSeq> final_count);
   void CancelPosted() {
     if (state_ == State::kPosted) shared_.endpoint.Cancel(*this);
   }
@@ -34,18 +34,18 @@ class UnexpectedDrain : fabric::OpContext, NonMovable {
   enum class State { kIdle, kPosted, kCancelling, kStopped };
 
   static void OnCompletion(fabric::OpContext& context, size_t, const fabric::OpError* error);
-  void Post(uint32_t sequence);
+  void Post(MsgSeq sequence);
 
   SharedState& shared_;
   CommBase& comm_;
   // Sorted by sequence number.
-  std::vector<uint32_t> cancelled_;
+  std::vector<MsgSeq> cancelled_;
   uint32_t max_cancelled_size_ = 0;
   bool may_exceed_credit_ = false;
-  uint32_t next_unposted_;
+  MsgSeq next_unposted_;
 
   State state_ = State::kIdle;
-  uint32_t posted_sequence_ = 0;
+  MsgSeq posted_sequence_;
   std::shared_ptr<DiscardBuffer> discard_;
 };
 

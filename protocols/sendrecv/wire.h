@@ -9,6 +9,9 @@ namespace weft::sendrecv {
 // Requests that one comm may have outstanding. NCCL needs 32.
 inline constexpr uint32_t kRequestsPerComm = 128;
 
+// Numbers one connection's messages from 0.
+using MsgSeq = SerialNumber<struct MsgSeqTag>;
+
 // A message's tag is its connection's prefix above the low bits of its sequence number, so that it
 // can match only its own receive, in whatever order it arrives.
 inline constexpr int kSequenceBits = 12;
@@ -29,7 +32,7 @@ static_assert(sizeof(ConnParams) == 16);
 // One entry of a kRecvPosted record.
 struct PostedCount {
   control::ConnId conn_id;
-  uint32_t receives_posted;
+  MsgSeq receives_posted;
   uint32_t reserved = 0;
 };
 static_assert(sizeof(PostedCount) == 16);

@@ -1,5 +1,6 @@
 #include "cli/doctor/diagnosis.h"
 
+#include "absl/strings/str_join.h"
 #include "cli/doctor/locked_memory.h"
 #include "cli/doctor/nic_pairing.h"
 #include "cli/doctor/output.h"

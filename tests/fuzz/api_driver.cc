@@ -5,11 +5,13 @@
 #include <utility>
 
 #include "core/check.h"
+#include "protocols/base/data_path.h"
+#include "runtime/comm_teardown.h"
+#include "tests/fuzz/fuzz_worker.h"
 
 namespace weft::fuzz {
 
-ApiDriver::ApiDriver(Comm& comm)
-    : comm_(&comm), is_sender_(comm.direction() == Comm::Direction::kSend) {
+ApiDriver::ApiDriver(Comm& comm) : comm_(&comm), is_sender_(comm.direction() == Direction::kSend) {
   Register(on_host_);
 }
 
@@ -31,7 +33,7 @@ bool ApiDriver::Post(std::span<const Part> parts, uint8_t salt) {
   const auto post_one = is_sender_ ? &Comm::Send : &Comm::Receive;
   const ResultCode code =
       group.size() == 1 ? (comm_->*post_one)(bytes.data(), bytes.size(), tag, mr_handle, handle)
-                        : comm_->worker().PostGroup(*comm_, group, handle);
+                        : data_path::PostGroup(*comm_, group, handle);
   Check(code != ResultCode::kInvalidArgument,
         "nothing that a peer sends is blamed on the caller's arguments");
   if (handle == nullptr) {
@@ -48,7 +50,7 @@ ApiDriver::Outcome ApiDriver::Test(size_t index) {
   std::array<int, kMaxGroupSize> sizes{};
   const TestOutput output{done, sizes.data()};
   const ResultCode code = handle.done()       ? output.Done(handle.done_size())
-                          : handle.is_flush() ? comm_->worker().TestFlush(handle.flush(), output)
+                          : handle.is_flush() ? data_path::TestSlow(handle, output)
                                               : comm_->Test(output, handle.request());
   if (code == ResultCode::kSuccess && done == 0) return Outcome::kPending;
 
@@ -80,9 +82,8 @@ void ApiDriver::Reregister() {
 }
 
 void ApiDriver::Close() {
-  Worker& worker = comm_->worker();
-  if (is_sender_) worker.RequestDeliveryAcks();
-  std::ignore = worker.Close(*std::exchange(comm_, nullptr));
+  if (is_sender_) RequestDeliveryAcks(comm_->resources());
+  std::ignore = CloseComm(*std::exchange(comm_, nullptr));
   requests_.clear();
   on_host_.memory.SealAll();
   if (on_gpu_) on_gpu_->memory.SealAll();
@@ -107,17 +108,18 @@ GuardedMemory& ApiDriver::MemoryOf(const UserBuffer& buffer) {
 }
 
 void ApiDriver::Register(Region& region) {
-  Worker& worker = comm_->worker();
+  MrTable& table = comm_->resources().mr_table;
   const std::span<std::byte> bytes = region.memory.all();
-  const auto registered = &region == &on_host_ ? worker.Register(*comm_, bytes)
-                                               : worker.RegisterOnGpu(*comm_, bytes, std::nullopt);
+  const auto registered = &region == &on_host_
+                              ? table.Register(comm_->direction(), bytes)
+                              : table.RegisterOnGpu(comm_->direction(), bytes, std::nullopt);
   region.mr_handle = registered.value_or(nullptr);
-  Check(registered.ok() || worker.failed(), "memory can be registered");
+  Check(registered.ok() || comm_->engine().failed(), "memory can be registered");
 }
 
 void ApiDriver::ReregisterRegion(Region& region) {
   if (region.mr_handle == nullptr) return;
-  Check(comm_->worker().Deregister(*comm_, region.mr_handle).ok(), "memory can be deregistered");
+  Check(DeregisterMemory(*comm_, region.mr_handle).ok(), "memory can be deregistered");
   region.memory.SealAll();
   Register(region);
 }
@@ -128,7 +130,7 @@ void ApiDriver::Flush(std::span<UserBuffer> group) {
     buffer.mr_handle = RegionFor({.on_gpu = !on_host}).mr_handle;
   }
   void* handle = nullptr;
-  Check(comm_->worker().PostFlush(*comm_, group, handle) != ResultCode::kInvalidArgument,
+  Check(data_path::PostFlush(*comm_, group, handle) != ResultCode::kInvalidArgument,
         "what has been received can be flushed");
   if (handle != nullptr) requests_.push_back({RequestHandle::FromRaw(handle)});
 }

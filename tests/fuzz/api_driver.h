@@ -4,7 +4,7 @@
 #include <span>
 #include <vector>
 
-#include "protocols/base/worker.h"
+#include "protocols/base/comm.h"
 #include "tests/fuzz/guarded_memory.h"
 
 namespace weft::fuzz {

@@ -4,11 +4,12 @@
 
 #include "core/check.h"
 #include "core/hash.h"
+#include "runtime/teardown.h"
 
 namespace weft::fuzz {
 namespace {
 
-using Direction = Comm::Direction;
+using Direction = Direction;
 
 constexpr int kMaxRounds = 1000;
 constexpr size_t kMaxConnections = 12;
@@ -22,7 +23,7 @@ constexpr std::array<Duration, 4> kWaits = {std::chrono::milliseconds(600), std:
 
 FuzzCase::FuzzCase(Input& input)
     : input_(input), env_(input), honest_peer_(env_), worker_(env_.OpenWorker(env_.rails())) {
-  honest_peer_.ConnectWith(*worker_);
+  honest_peer_.ConnectWith(worker_);
   const control::ConnectHandle& tested = honest_peer_.tested_handle();
   const control::ConnectHandle& other = honest_peer_.own_handle();
   control_ = std::make_unique<RawControlPlane>(env_, tested, other.worker_id);
@@ -50,7 +51,7 @@ void FuzzCase::Run(std::span<const Step> steps) {
     CheckMemory();
   }
   RunRound();
-  Check(worker_->failed() == rails_closed_, "no message makes the worker close its rails");
+  Check(worker_.failed() == rails_closed_, "no message makes the worker close its rails");
   if (!rails_closed_) {
     for (const ExemptComm& exempt : exempt_) CheckExempt(exempt);
     honest_peer_.Exchange();
@@ -61,14 +62,15 @@ void FuzzCase::Run(std::span<const Step> steps) {
 
 fabric::RemoteBuffer FuzzCase::RegisterSink() {
   if (!env_.is_rdma()) return {};
-  const MrHandle& mr_handle = *worker_->Register(honest_peer_.tested_receiver(), sink_).value();
+  const MrHandle& mr_handle =
+      *worker_.resources().mr_table.Register(Direction::kReceive, sink_).value();
   const fabric::MemoryRegion& mr = mr_handle.mrs.front().region();
   return {mr.RemoteAddressOf(sink_.data()), mr.key()};
 }
 
 RawPeer::Connection& FuzzCase::Listen() {
   std::array<std::byte, control::kHandleSize> handle{};
-  listeners_.push_back(worker_->Listen(handle).value());
+  listeners_.push_back(worker_.connections.Listen(handle).value());
   ++conn_ids_made_;
   return peer_->Add(listeners_.back()->conn_id, Direction::kReceive);
 }
@@ -101,11 +103,11 @@ void FuzzCase::CollectComms() {
     return !comm.ok() || *comm != nullptr;
   };
   std::erase_if(pending_connects_, [&](const control::ConnectHandle& handle) {
-    return is_finished(worker_->Connect(handle));
+    return is_finished(worker_.connections.Connect(handle));
   });
   std::erase_if(listeners_, [&](Listener* listener) {
-    if (!is_finished(worker_->Accept(*listener))) return false;
-    worker_->Close(*listener);
+    if (!is_finished(worker_.connections.Accept(*listener))) return false;
+    worker_.connections.Close(*listener);
     return true;
   });
 }
@@ -113,7 +115,7 @@ void FuzzCase::CollectComms() {
 void FuzzCase::RunRound() {
   control_->SendPending();
   CollectComms();
-  worker_->TryProgress();
+  worker_.worker->TryProgress();
   peer_->Poll();
 }
 
@@ -170,11 +172,11 @@ void FuzzCase::RunRareStep() {
     case 1:
       return env_.Sleep(input_.Pick(kWaits));
     case 2:
-      return worker_->RequestDeliveryAcks();
+      return RequestDeliveryAcks(worker_.resources());
     case 3:
       if (listeners_.empty()) return;
-      worker_->TryProgress();
-      worker_->Close(*listeners_.back());
+      worker_.worker->TryProgress();
+      worker_.connections.Close(*listeners_.back());
       return listeners_.pop_back();
     default:
       if (driver != nullptr)
@@ -206,11 +208,11 @@ void FuzzCase::Post(Direction direction) {
 }
 
 void FuzzCase::EndComm(ApiDriver& driver, void (ApiDriver::*end)()) {
-  Check(worker_->failed() == rails_closed_, "no message makes the worker close its rails");
+  Check(worker_.failed() == rails_closed_, "no message makes the worker close its rails");
   const Instant start = Clock::now();
   (driver.*end)();
   Check(Clock::now() - start < kMaxCloseTime, "closing and deregistering end in bounded time");
-  rails_closed_ = worker_->failed();
+  rails_closed_ = worker_.failed();
 }
 
 void FuzzCase::CheckMemory() const {
@@ -224,7 +226,7 @@ void FuzzCase::CheckExempt(const ExemptComm& exempt) {
   const auto message = Pattern(1, kEagerLimit);
   peer_->SatisfyRequest(exempt.connection, message);
   const bool posted = !driver.is_sender() || driver.Post({kMaxSize});
-  const auto& failure = driver.comm().peer().failure;
+  const auto& failure = driver.comm().peer().failure();
   auto outcome = posted ? ApiDriver::Outcome::kPending : ApiDriver::Outcome::kFailed;
   for (int round = 0; round < kMaxRounds && !failure && outcome == ApiDriver::Outcome::kPending;
        ++round) {
@@ -238,13 +240,15 @@ void FuzzCase::CheckExempt(const ExemptComm& exempt) {
 
 // The exempt comms and the honest peer's stay open, as a rank's comms may at finalize.
 void FuzzCase::Shutdown() {
-  for (Listener* listener : listeners_) worker_->Close(*listener);
+  for (Listener* listener : listeners_) worker_.connections.Close(*listener);
   for (size_t i = exempt_.size(); i < drivers_.size(); ++i) {
     if (drivers_[i].is_open()) EndComm(drivers_[i], &ApiDriver::Close);
   }
   const Instant start = Clock::now();
-  worker_->AwaitAcksWithTimeout();
-  worker_->Disconnect();
+  // As an abort, since the raw peer may never ack, and no peer timeout would end that wait.
+  worker_.resources().close_budget.MarkAborted();
+  Teardown teardown(worker_.resources());
+  Teardown::Run({&teardown, 1}, Teardown::Stage::kClosed);
   Check(Clock::now() - start < kMaxCloseTime, "a disconnect ends in bounded time");
 }
 

@@ -57,8 +57,8 @@ class FuzzCase : NonMovable {
 
   void RunStep(Step step);
   void RunRareStep();
-  ApiDriver* Choose(Comm::Direction direction);
-  void Post(Comm::Direction direction);
+  ApiDriver* Choose(Direction direction);
+  void Post(Direction direction);
   void EndComm(ApiDriver& driver, void (ApiDriver::*end)());
 
   void CheckMemory() const;
@@ -71,7 +71,7 @@ class FuzzCase : NonMovable {
   std::array<std::byte, kMaxSize> sink_{};
   std::deque<ApiDriver> drivers_;
   HonestPeer honest_peer_;
-  const std::unique_ptr<Worker> worker_;
+  const FuzzWorker worker_;
   std::unique_ptr<RawControlPlane> control_;
   std::unique_ptr<RawPeer> peer_;
 

@@ -90,8 +90,7 @@ FuzzEnv::FuzzEnv(Input& input)
     : config_(Config::From(input)),
       host_(HostSetup::Get(config_.has_gpu)),
       nic_list_(host_.nic_lists[config_.protocol]),
-      spec_(SpecFor(nic_list_, host_.settings)),
-      progress_thread_([] { return ProgressThread::Activity::kNoWorkers; }) {
+      spec_(SpecFor(nic_list_, host_.settings)) {
   log_.SetSink([](Severity, const std::string&, Log::Location) {});
   cuda::Driver().Reset({});
   const uint8_t seed = input.Byte();
@@ -110,16 +109,24 @@ FuzzEnv::~FuzzEnv() {
   Check(sim::Simulator().OpenObjects() == 0, "every libfabric object has been closed");
 }
 
-std::unique_ptr<Worker> FuzzEnv::OpenWorker(size_t rails) {
+FuzzWorker FuzzEnv::OpenWorker(size_t rails) {
   Device device;
   for (size_t i = 0; i < rails; ++i) device.nics.push_back(&nic_list_.nics.at(i));
-  return Must(Worker::Open({.library = host_.library,
-                            .device = device,
-                            .settings = host_.settings,
-                            .log = log_,
-                            .progress_thread = progress_thread_,
-                            .protocol = spec_,
-                            .cuda = host_.cuda.get()}));
+  ConnectionManager* connections = nullptr;
+  const auto create =
+      [&](const WorkerResources& resources) -> absl::StatusOr<std::unique_ptr<Protocol>> {
+    auto protocol = Must(is_rdma() ? rdma::Create(resources) : sendrecv::Create(resources));
+    connections = &protocol->connections();
+    return protocol;
+  };
+  auto worker = Must(Worker::Open({.library = host_.library,
+                                   .device = device,
+                                   .settings = host_.settings,
+                                   .log = log_,
+                                   .protocol = spec_,
+                                   .create_protocol = create,
+                                   .cuda = host_.cuda.get()}));
+  return {std::move(worker), *connections};
 }
 
 std::unique_ptr<fabric::Rail> FuzzEnv::OpenRail() {

@@ -4,7 +4,7 @@
 #include <memory>
 
 #include "fabric/ofi/discovery.h"
-#include "protocols/base/worker.h"
+#include "tests/fuzz/fuzz_worker.h"
 #include "tests/fuzz/input.h"
 #include "tests/fuzz/virtual_clock.h"
 
@@ -29,7 +29,7 @@ class FuzzEnv : NonMovable {
   size_t rails() const { return std::min(config_.rails, spec_.max_rails); }
   std::string_view provider() const { return nic_list_.nics.front().profile.provider; }
 
-  std::unique_ptr<Worker> OpenWorker(size_t rails);
+  FuzzWorker OpenWorker(size_t rails);
   std::unique_ptr<fabric::Rail> OpenRail();
   void Sleep(Duration duration) { clock_.Sleep(duration); }
 
@@ -48,7 +48,6 @@ class FuzzEnv : NonMovable {
   const ProtocolSpec spec_;
   VirtualClock clock_;
   Log log_;
-  ProgressThread progress_thread_;
 };
 
 }  // namespace weft::fuzz

@@ -13,9 +13,9 @@ constexpr int kRoundsBeforeSleeping = 200;
 
 }  // namespace
 
-void HonestPeer::ConnectWith(Worker& tested) {
-  inbound_ = Connect(*worker_, tested);
-  outbound_ = Connect(tested, *worker_);
+void HonestPeer::ConnectWith(const FuzzWorker& tested) {
+  inbound_ = Connect(worker_, tested);
+  outbound_ = Connect(tested, worker_);
   for (Connection* connection : {&inbound_, &outbound_}) {
     Check(connection->receiver->Post({kMaxSize}), "the honest peer's comms take a receive");
   }
@@ -28,22 +28,23 @@ void HonestPeer::Exchange() {
 
 void HonestPeer::CheckMemory() const { inbound_.receiver->CheckMemory(); }
 
-HonestPeer::Connection HonestPeer::Connect(Worker& from, Worker& to) {
+HonestPeer::Connection HonestPeer::Connect(const FuzzWorker& from, const FuzzWorker& to) {
   std::array<std::byte, control::kHandleSize> bytes{};
-  Listener& listener = *to.Listen(bytes).value();
+  Listener& listener = *to.connections.Listen(bytes).value();
   Connection connection{control::DecodeHandle(bytes).value()};
   for (int round = 0; !connection.sender || !connection.receiver; ++round) {
     Check(round < kMaxHonestRounds, "the honest peer connects");
-    if (Comm* comm = connection.sender ? nullptr : from.Connect(connection.handle).value()) {
+    if (Comm* comm =
+            connection.sender ? nullptr : from.connections.Connect(connection.handle).value()) {
       connection.sender = std::make_unique<ApiDriver>(*comm);
     }
     if (connection.receiver) {
-      to.TryProgress();
-    } else if (Comm* comm = to.Accept(listener).value()) {
+      to.worker->TryProgress();
+    } else if (Comm* comm = to.connections.Accept(listener).value()) {
       connection.receiver = std::make_unique<ApiDriver>(*comm);
     }
   }
-  to.Close(listener);
+  to.connections.Close(listener);
   return connection;
 }
 
@@ -60,7 +61,7 @@ void HonestPeer::Transfer(Connection& connection) {
     if (round > kRoundsBeforeSleeping) std::this_thread::sleep_for(std::chrono::milliseconds(50));
     for (ApiDriver* driver : {connection.sender.get(), connection.receiver.get()}) {
       if (driver->outstanding() == 0) {
-        driver->comm().worker().TryProgress();
+        PollInBackground(driver->comm().resources());
       } else {
         Check(driver->Test() != ApiDriver::Outcome::kFailed, "the honest peer's comms do not fail");
       }

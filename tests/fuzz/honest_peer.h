@@ -13,7 +13,7 @@ class HonestPeer : NonMovable {
  public:
   explicit HonestPeer(FuzzEnv& env) : worker_(env.OpenWorker(1)) {}
 
-  void ConnectWith(Worker& tested);
+  void ConnectWith(const FuzzWorker& tested);
 
   // The connect handles of the two workers.
   const control::ConnectHandle& tested_handle() const { return inbound_.handle; }
@@ -31,14 +31,14 @@ class HonestPeer : NonMovable {
     std::unique_ptr<ApiDriver> receiver;
   };
 
-  static Connection Connect(Worker& from, Worker& to);
+  static Connection Connect(const FuzzWorker& from, const FuzzWorker& to);
   void Transfer(Connection& connection);
 
   Connection inbound_;
   Connection outbound_;
   uint8_t messages_ = 0;
   // Declared last, so that the worker releases the drivers' memory before that is freed.
-  const std::unique_ptr<Worker> worker_;
+  const FuzzWorker worker_;
 };
 
 }  // namespace weft::fuzz

@@ -6,8 +6,8 @@
 
 #include "core/check.h"
 #include "core/env_injector.h"
-#include "protocols/onesided/transport.h"
 #include "protocols/onesided/wire.h"
+#include "runtime/transport.h"
 #include "tests/fuzz/raw_control_plane.h"
 
 namespace weft::fuzz {

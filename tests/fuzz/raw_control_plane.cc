@@ -46,8 +46,9 @@ void RawControlPlane::SendPacket(Input& input) {
   const control::ReliableChannel::Packet content = channel_->NextPacket();
   const auto rail = static_cast<uint8_t>(input.OneIn(8) ? env_.rails() - 1 : 0);
   PacketHeader header = HeaderFor(PacketKind::kRecords, rail, input);
-  header.sequence = input.Near(content.sequence + (input.OneIn(4) ? input.Below(3) : 0));
-  header.acknowledged = input.Near(content.acknowledged);
+  header.sequence = control::PacketSeq(
+      input.Near(content.sequence.value() + (input.OneIn(4) ? input.Below(3) : 0)));
+  header.acknowledged = control::PacketSeq(input.Near(content.acknowledged.value()));
   Bytes packet;
   Append(packet, header);
   packet.insert(packet.end(), content.records.begin(), content.records.end());
@@ -98,7 +99,7 @@ void RawControlPlane::SendHelloPacket(PacketKind kind, uint8_t rail, Input& inpu
 PacketHeader RawControlPlane::HeaderFor(PacketKind kind, uint8_t rail, Input& input) const {
   const size_t from_rail = input.OneIn(4) ? input.Below(rails_ + 1) : rail % rails_;
   return {.magic = control::kMagic,
-          .version = control::kWireVersions.newest,
+          .version = control::kWireVersion,
           .kind = kind,
           .from_rail = static_cast<uint8_t>(from_rail),
           .from = input.OneIn(32) ? worker_handle_.worker_id : id_,

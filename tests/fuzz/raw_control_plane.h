@@ -49,7 +49,7 @@ class RawControlPlane : NonMovable {
   size_t rails_;
   bool answers_hellos_ = true;
   // The sequence number of the latest hello received.
-  uint32_t hello_round_ = 0;
+  control::PacketSeq hello_round_;
   std::string data_address_;
   control::BufferPool pool_;
   std::unique_ptr<control::ReliableChannel> channel_ =

@@ -12,7 +12,7 @@ namespace {
 
 using control::RecordType;
 using enum control::RecordType;
-using Direction = Comm::Direction;
+using Direction = Direction;
 
 constexpr size_t kMaxBodySize = control::MaxBodySize(control::kMinPacketSize);
 constexpr uint32_t kCredits = 4;
@@ -243,7 +243,10 @@ RawPeer::Draft RawPeer::DraftPathRecord(RecordType type, Input& input) {
   const control::RailEpoch epoch{rail(), control::Epoch{input.Near(input.Below(4))}};
   Draft draft{type};
   if (type == kPathDown) {
-    Append(draft.body, control::PathDown{{rail(), rail()}, {rail(), rail()}, input.Byte()});
+    const auto pair = [&] {
+      return control::RailPair{control::LocalRail{rail()}, control::RemoteRail{rail()}};
+    };
+    Append(draft.body, control::PathDown{pair(), pair(), input.Byte()});
   } else if (type == kEpochUpdate) {
     Append(draft.body,
            control::EpochUpdate{epoch, control::WireAddress::From(control_.ClaimedAddress(input))});
@@ -258,8 +261,8 @@ RawPeer::Draft RawPeer::DraftSendrecv(RecordType type, Connection& connection, I
   if (type == kRecvPosted) {
     connection.count += 1 + input.Below(3);
     do {
-      Append(draft.body,
-             sendrecv::PostedCount{ConnIdFor(connection, input), input.Near(connection.count)});
+      Append(draft.body, sendrecv::PostedCount{ConnIdFor(connection, input),
+                                               sendrecv::MsgSeq(input.Near(connection.count))});
     } while (draft.body.size() < kEagerLimit && input.OneIn(8));
   } else if (type == kRecvSizes) {
     for (uint32_t left = 1 + input.Below(3); left != 0; --left, ++draft.value, ++connection.count) {

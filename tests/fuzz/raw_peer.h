@@ -17,7 +17,7 @@ class RawPeer : NonMovable {
   struct Connection {
     control::ConnId conn_id;
     // The direction of the worker's comm.
-    Comm::Direction direction;
+    Direction direction;
     // If set, nothing is sent with this connection's id, except by a call that names it.
     bool exempt = false;
     // Whether the worker's Connect record has arrived.
@@ -41,7 +41,7 @@ class RawPeer : NonMovable {
   RawPeer(FuzzEnv& env, RawControlPlane& control, std::vector<control::ConnId> foreign_conn_ids,
           fabric::RemoteBuffer sink);
 
-  Connection& Add(control::ConnId conn_id, Comm::Direction direction);
+  Connection& Add(control::ConnId conn_id, Direction direction);
   // Whether this peer has sent something that may legitimately fail or stall all of its comms.
   bool may_break_all_comms() const { return may_break_all_comms_; }
   void Poll();
@@ -63,7 +63,7 @@ class RawPeer : NonMovable {
     Bytes body;
   };
 
-  Connection& Choose(Comm::Direction direction, Input& input);
+  Connection& Choose(Direction direction, Input& input);
   control::ConnId ConnIdFor(const Connection& connection, Input& input) const;
   void ForgeRecord(control::RecordType type, Input& input);
   Draft DraftHandshake(Connection& connection, Input& input) const;

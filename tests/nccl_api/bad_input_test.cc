@@ -36,10 +36,9 @@ TEST_F(BadInput, ARandomHandle) {
 TEST_F(BadInput, AHandleOfAnotherVersionOrWithADamagedAddress) {
   Handle newer = bob.Listen().handle;
   Handle damaged = newer;
-  newer[4] = std::byte{9};
   newer[6] = std::byte{7};
   EXPECT_EQ(ConnectOnce(newer), Result::kInvalidUsage);
-  EXPECT_THAT(TakeWarnings(), OneWarningWith("wire versions 7 to 9 and we speak version 2"));
+  EXPECT_THAT(TakeWarnings(), OneWarningWith("wire version 7 and we speak version 2"));
   damaged[46] ^= std::byte{1};
   EXPECT_EQ(ConnectOnce(damaged), Result::kInvalidArgument);
   EXPECT_THAT(TakeWarnings(), OneWarningWith("damaged"));

@@ -8,7 +8,7 @@
 
 #include "core/environment.h"
 #include "core/mapped_pages.h"
-#include "protocols/onesided/transport.h"
+#include "runtime/transport.h"
 #include "tests/support/must.h"
 #include "tests/support/process.h"
 

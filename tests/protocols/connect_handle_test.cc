@@ -61,13 +61,6 @@ TEST_F(ConnectHandleTest, CarriesAsManyAddressesAsFit) {
   EXPECT_THAT(ErrorOf(RoundTrip()), HasSubstr("no address"));
 }
 
-TEST_F(ConnectHandleTest, NeedsOneWireVersionInCommon) {
-  handle.versions = {.newest = 5, .oldest = 1};
-  EXPECT_TRUE(RoundTrip().ok());
-  handle.versions = {.newest = 5, .oldest = 3};
-  EXPECT_THAT(ErrorOf(RoundTrip()), HasSubstr("versions 3 to 5 and we speak version 2"));
-}
-
 TEST_F(ConnectHandleTest, AMismatchNamesBothSides) {
   const control::ProtocolParams sendrecv{control::ProtocolId::kSendrecv, 1};
   EXPECT_TRUE(control::CheckProvider(handle, handle.params, "tcp;ofi_rxm").ok());

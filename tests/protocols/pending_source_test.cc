@@ -32,7 +32,8 @@ class PendingSourcesTest : public testing::Test {
   PendingOps CollectPending() { return peer_->CollectPending(Instant()); }
 
   BufferPool pool_;
-  const std::shared_ptr<Peer> peer_ = std::make_shared<Peer>(WorkerId{1}, 1, pool_);
+  const std::shared_ptr<Peer> peer_ =
+      std::make_shared<Peer>(WorkerId{1}, Peer::Config{}, PerRail<LocalRail, Epoch>{}, pool_);
   std::list<FakeSource> sources_;
 };
 

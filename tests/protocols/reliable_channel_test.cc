@@ -14,7 +14,9 @@ using control::RecordType;
 using control::ReliableChannel;
 
 struct PacketInFlight {
-  ReliableChannel::Packet view() const { return {sequence, acknowledged, records}; }
+  ReliableChannel::Packet view() const {
+    return {control::PacketSeq(sequence), control::PacketSeq(acknowledged), records};
+  }
 
   uint32_t sequence;
   uint32_t acknowledged;
@@ -35,8 +37,9 @@ struct ChannelEnd {
     while (channel.packet_due()) {
       const ReliableChannel::Packet packet = channel.NextPacket();
       EXPECT_LE(sizeof(control::PacketHeader) + packet.records.size(), channel.packet_size());
-      wire.push_back(
-          {packet.sequence, packet.acknowledged, {packet.records.begin(), packet.records.end()}});
+      wire.push_back({packet.sequence.value(),
+                      packet.acknowledged.value(),
+                      {packet.records.begin(), packet.records.end()}});
       channel.MarkSent(packet);
     }
   }
@@ -143,10 +146,13 @@ TEST(ReliableChannel, DeliversOnceWhatIsLostOrRepeated) {
   EXPECT_EQ(to.received, kRecords);
 }
 
-TEST(Counts, CompareAcrossTheWrap) {
-  EXPECT_TRUE(control::Precedes(UINT32_MAX, 0));
-  EXPECT_FALSE(control::Precedes(0, UINT32_MAX));
-  EXPECT_FALSE(control::Precedes(5, 5));
+TEST(SerialNumber, ComparesAcrossTheWrap) {
+  const control::PacketSeq last(UINT32_MAX);
+  EXPECT_TRUE(last < last + 1);
+  EXPECT_FALSE(last + 1 < last);
+  EXPECT_FALSE(last < control::PacketSeq(UINT32_MAX));
+  EXPECT_EQ((last + 3).value(), 2U);
+  EXPECT_EQ(last + 3 - last, 3U);
 }
 
 TEST(PostBackoff, SlowsToTenTriesASecondAndResetsOnSuccess) {

@@ -2,7 +2,7 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
-#include "protocols/base/device_table.h"
+#include "runtime/device_table.h"
 #include "tests/support/must.h"
 
 namespace weft::test {

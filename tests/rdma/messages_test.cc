@@ -88,21 +88,6 @@ TEST(Eager, IsForMessagesUpToTheLimitAndCanBeTurnedOff) {
   EXPECT_THAT(written("off"), testing::ElementsAre(1, 500, 501));
 }
 
-TEST(Versions, AListenerThatAlsoSupportsNewerOnesUsesOurs) {
-  Simulate([] {
-    Ranks ranks;
-    ListenResult listening = ranks.bob.Listen();
-    control::ConnectHandle newer = Must(control::DecodeHandle(listening.handle));
-    newer.versions.newest += 5;
-    control::EncodeHandle(newer, listening.handle);
-    const auto sender = ranks.alice.Connect(listening.handle, kMiB);
-    const auto receiver = ranks.bob.Accept(listening, kMiB);
-    sender->Send(0, kMiB, 1);
-    EXPECT_EQ(receiver->Complete(receiver->Post(0, kMiB)), kMiB);
-    EXPECT_TRUE(receiver->HasPattern(0, kMiB, 1));
-  });
-}
-
 // The limit keeps peers from overrunning the CQ. On verbs the CQ is guarded against overrun, and
 // only an immediate shows that a write has landed.
 TEST(Immediates, FallBackToFinRecordsWhenTooManyAreOutstanding) {

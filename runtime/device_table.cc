@@ -1,4 +1,4 @@
-#include "protocols/base/device_table.h"
+#include "runtime/device_table.h"
 
 #include <algorithm>
 #include <utility>

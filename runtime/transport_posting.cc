@@ -3,7 +3,7 @@
 #include <utility>
 
 #include "protocols/onesided/onesided_protocol.h"
-#include "protocols/onesided/transport.h"
+#include "runtime/transport.h"
 
 namespace weft::onesided {
 namespace {
@@ -48,7 +48,7 @@ absl::StatusOr<Outcome> Transport::SendFragment(Peer& peer, Tag tag, const Fragm
   if (fragment.size() > kMaxAmSize) return AllocationError(fragment.size());
   const std::span<const std::byte> head = fragment.bytes();
   const std::span<const std::byte> tail = fragment.borrowed();
-  return worker_->RunLocked([&]() -> absl::StatusOr<Outcome> {
+  return engine_.RunLocked([&]() -> absl::StatusOr<Outcome> {
     absl::Status error;
     Connection* connection = protocol_.GetUsableConnection(peer, error);
     if (connection == nullptr) return error;
@@ -72,7 +72,7 @@ absl::StatusOr<Outcome> Transport::SendImmediate(Peer& peer, Tag tag,
   const size_t size = header.size() + payload.size();
   if (size > kMaxAmSize) return AllocationError(size);
   absl::Status error;
-  const bool sent = worker_->RunLocked([&] {
+  const bool sent = engine_.RunLocked([&] {
     Connection* connection = protocol_.GetUsableConnection(peer, error);
     if (connection == nullptr || size > kEagerLimit) return false;
     if (connection->active_messages().TrySend(tag, header, payload, UrgencyFor(flags))) return true;
@@ -184,7 +184,7 @@ absl::StatusOr<Outcome> Transport::PostAtomic(Peer& peer, Remote word, const Ato
 absl::StatusOr<Outcome> Transport::Submit(Peer& peer, OpParams& params) {
   WEFT_RETURN_IF_ERROR(CheckLocal(params));
   WEFT_ASSIGN_OR_RETURN(const bool allocated, AllocBounce(params));
-  return worker_->RunLocked([&]() -> absl::StatusOr<Outcome> {
+  return engine_.RunLocked([&]() -> absl::StatusOr<Outcome> {
     absl::Status error;
     Connection* connection = protocol_.GetUsableConnection(peer, error);
     if (connection == nullptr) return error;

@@ -46,8 +46,8 @@ struct Comms {
   void RunDeferred(DeferredQueue<Comm*>& deferred_queue, Instant now) {
     deferred_queue.RunAll([&](Comm* comm) {
       if (!comm->RunDeferred(now)) return;
-      comm->direction() == Comm::Direction::kSend ? senders.Destroy(comm->conn_id())
-                                                  : receivers.Destroy(comm->conn_id());
+      comm->direction() == Direction::kSend ? senders.Destroy(comm->conn_id())
+                                            : receivers.Destroy(comm->conn_id());
     });
   }
 

@@ -136,6 +136,7 @@ class Transport : NonMovable {
   const std::shared_ptr<Runtime> runtime_;
   const WorkerKey worker_key_;
   const std::shared_ptr<Worker> worker_;
+  ProgressEngine& engine_;
   OnesidedProtocol& protocol_;
   FragmentPool& fragments_;
   const size_t max_operations_;

@@ -1,4 +1,4 @@
-#include "protocols/onesided/transport.h"
+#include "runtime/transport.h"
 
 #include <thread>
 #include <utility>
@@ -6,7 +6,9 @@
 #include "absl/cleanup/cleanup.h"
 #include "absl/memory/memory.h"
 #include "core/random.h"
+#include "protocols/base/data_path.h"
 #include "protocols/onesided/onesided_protocol.h"
+#include "runtime/comm_teardown.h"
 
 namespace weft::onesided {
 namespace {
@@ -20,22 +22,22 @@ absl::StatusOr<std::unique_ptr<Transport>> Transport::Open(std::shared_ptr<Runti
   if (!runtime->supports_one_sided()) {
     return absl::FailedPreconditionError("this process opened its NICs for sendrecv only");
   }
-  // Odd, so that it cannot equal another worker's key, which is an address.
-  const WorkerKey worker_key{.id = RandomU64() | 1, .finalizes = true};
+  OnesidedProtocol* protocol = nullptr;
+  const auto create =
+      [&](const WorkerResources& resources) -> absl::StatusOr<std::unique_ptr<Protocol>> {
+    WEFT_ASSIGN_OR_RETURN(auto created,
+                          OnesidedProtocol::Create(resources, options.fragment_limit));
+    created->shared().monitors_peers = options.on_peer_lost.run != nullptr;
+    created->shared().on_peer_lost = options.on_peer_lost;
+    protocol = created.get();
+    return created;
+  };
+  const WorkerKey key{WorkerKey::Kind::kTransport, RandomU64()};
+  const ProtocolSpec spec = OnesidedProtocol::Spec(runtime->resources().nic_list.profile());
   WEFT_ASSIGN_OR_RETURN(
-      auto worker,
-      runtime->OpenWorker(
-          worker_key, {options.traffic_class}, options.device,
-          OnesidedProtocol::Spec(runtime->resources().nic_list.profile(), options.fragment_limit)));
-  auto& protocol = static_cast<OnesidedProtocol&>(worker->protocol());
-  auto transport =
-      absl::WrapUnique(new Transport(std::move(runtime), worker_key, worker, protocol, options));
-  worker->RunLocked([&] {
-    protocol.shared().monitors_peers = options.on_peer_lost.run != nullptr;
-    protocol.shared().on_peer_lost = options.on_peer_lost;
-    worker->connection_manager().ListenPersistent(transport->worker_address_);
-  });
-  return transport;
+      auto worker, runtime->OpenWorker(key, {options.traffic_class}, options.device, spec, create));
+  return absl::WrapUnique(
+      new Transport(std::move(runtime), key, std::move(worker), *protocol, options));
 }
 
 Transport::Transport(std::shared_ptr<Runtime> runtime, WorkerKey worker_key,
@@ -44,19 +46,18 @@ Transport::Transport(std::shared_ptr<Runtime> runtime, WorkerKey worker_key,
     : runtime_(std::move(runtime)),
       worker_key_(worker_key),
       worker_(std::move(worker)),
+      engine_(worker_->resources().engine),
       protocol_(protocol),
       fragments_(protocol.fragments()),
       max_operations_(options.max_operations),
-      needs_local_regions_(protocol.shared()
-                               .resources.rails.front()
-                               ->data()
-                               .registrar()
-                               .local_access_needs_registration()) {}
+      needs_local_regions_(worker_->resources().rails.local_access_needs_registration()) {
+  control::EncodeHandle(protocol.MakeHandle(), worker_address_);
+}
 
 Transport::~Transport() { Close(); }
 
 void Transport::Close() {
-  if (!closed_) worker_->WaitWhile([this] { return protocol_.busy(); });
+  if (!closed_) PollWhileBusy(worker_->resources(), [this] { return protocol_.busy(); });
   Shutdown();
 }
 
@@ -68,7 +69,7 @@ void Transport::Abort() {
 void Transport::Shutdown() {
   if (closed_.exchange(true)) return;
   runtime_->CloseWorkers(worker_key_);
-  if (auto batch = worker_->RunLocked([this] { return protocol_.TakeBatch(); }))
+  if (auto batch = engine_.RunLocked([this] { return protocol_.TakeBatch(); }))
     batch->DeliverCompletions();
 }
 
@@ -96,7 +97,7 @@ absl::StatusOr<std::vector<Peer*>> Transport::AddPeers(std::span<const WorkerAdd
   }
   std::vector<Peer*> peers;
   peers.reserve(handles.size());
-  worker_->RunLocked([&] {
+  engine_.RunLocked([&] {
     for (const control::ConnectHandle& handle : handles)
       peers.push_back(&protocol_.AddPeer(handle));
   });
@@ -104,7 +105,7 @@ absl::StatusOr<std::vector<Peer*>> Transport::AddPeers(std::span<const WorkerAdd
 }
 
 void Transport::RemovePeer(Peer* peer) {
-  worker_->RunLocked([&] { protocol_.RemovePeer(peer); });
+  engine_.RunLocked([&] { protocol_.RemovePeer(peer); });
 }
 
 absl::Status Transport::SetHandler(Tag tag, Handler handler) {
@@ -114,8 +115,10 @@ absl::Status Transport::SetHandler(Tag tag, Handler handler) {
 }
 
 size_t Transport::Progress() {
-  std::unique_ptr<CompletionBatch> batch =
-      worker_->PollAndRun([this] { return protocol_.TakeBatch(); });
+  std::unique_ptr<CompletionBatch> batch = engine_.RunLocked([this] {
+    engine_.Poll();
+    return protocol_.TakeBatch();
+  });
   return batch == nullptr ? 0 : Deliver(std::move(batch));
 }
 
@@ -123,12 +126,12 @@ size_t Transport::Progress() {
 [[gnu::noinline]] size_t Transport::Deliver(std::unique_ptr<CompletionBatch> batch) {
   size_t count = batch->DeliverMessages(handlers_, runtime_->log());
   count += batch->DeliverCompletions();
-  worker_->RunLocked([&] { protocol_.ReturnBatch(std::move(batch)); });
+  engine_.RunLocked([&] { protocol_.ReturnBatch(std::move(batch)); });
   return count;
 }
 
 void Transport::SendPending() {
-  worker_->RunLocked([this] { protocol_.SendPending(); });
+  engine_.RunLocked([this] { protocol_.SendPending(); });
 }
 
 absl::Status Transport::AllocationError(size_t size) const {
@@ -144,7 +147,7 @@ absl::StatusOr<Region*> Transport::Register(std::span<std::byte> bytes, unsigned
   }
   std::optional<fabric::GpuMemoryAttr> gpu;
   if (on_gpu && !bytes.empty()) {
-    WEFT_ASSIGN_OR_RETURN(const int ordinal, worker_->GpuOf(bytes.data()));
+    WEFT_ASSIGN_OR_RETURN(const int ordinal, worker_->resources().mr_table.GpuOf(bytes.data()));
     gpu = {ordinal, on_gpu->dma_buf};
     if ((access & kRemoteAtomic) != 0 && !gpu_atomics_status().ok()) {
       return absl::UnimplementedError(
@@ -155,12 +158,12 @@ absl::StatusOr<Region*> Transport::Register(std::span<std::byte> bytes, unsigned
   WEFT_ASSIGN_OR_RETURN(auto region,
                         regions.Register(bytes, static_cast<AccessFlags>(access & kAllAccess), gpu,
                                          runtime_->resources().gdrcopy.get()));
-  return worker_->RunLocked([&] { return &regions.Add(std::move(region)); });
+  return engine_.RunLocked([&] { return &regions.Add(std::move(region)); });
 }
 
 absl::Status Transport::Deregister(Region* region) {
   WEFT_ASSIGN_OR_RETURN(auto owned,
-                        worker_->RunLocked([&] { return protocol_.regions().Remove(region); }));
+                        engine_.RunLocked([&] { return protocol_.regions().Remove(region); }));
   return RegionTable::Deregister(std::move(owned));
 }
 
@@ -168,7 +171,7 @@ absl::Status Transport::Flush(Peer* peer) {
   SharedState& shared = protocol_.shared();
   PendingFlush flush;
   OpDispatcher* dispatcher = nullptr;
-  bool waiting = worker_->RunLocked([&] {
+  bool waiting = engine_.RunLocked([&] {
     if (peer != nullptr && peer->connection == nullptr) return false;
     if (peer != nullptr) dispatcher = &peer->connection->dispatcher();
     flush = {dispatcher, shared.next_serial,
@@ -177,14 +180,17 @@ absl::Status Transport::Flush(Peer* peer) {
     return flush.remaining != 0;
   });
   const absl::Cleanup unlist = [&] {
-    worker_->RunLocked([&] { std::erase(shared.flushes, &flush); });
+    engine_.RunLocked([&] { std::erase(shared.flushes, &flush); });
   };
   // Never sleeps, since a software provider moves data only while it is polled.
   for (Backoff backoff; waiting;) {
-    waiting = worker_->PollAndRun([&flush] { return flush.remaining != 0; });
+    waiting = engine_.RunLocked([&] {
+      engine_.Poll();
+      return flush.remaining != 0;
+    });
     if (waiting) backoff.sleeping() ? std::this_thread::yield() : backoff.Wait();
   }
-  return worker_->RunLocked([&] {
+  return engine_.RunLocked([&] {
     if (peer == nullptr) return protocol_.TakeFailure();
     return dispatcher != nullptr ? dispatcher->TakeFailure() : absl::OkStatus();
   });
@@ -195,7 +201,7 @@ absl::Status Transport::FlushToGpu(const Region& region) {
   if ((region.rkey.access & kRemoteRead) == 0) {
     return absl::PermissionDeniedError("a flush reads the region, which needs kRemoteRead");
   }
-  return worker_->FlushNow({region.bytes, 0, region.mr_handle.get()});
+  return data_path::FlushNow(worker_->resources(), {region.bytes, 0, region.mr_handle.get()});
 }
 
 }  // namespace weft::onesided

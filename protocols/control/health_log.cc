@@ -1,0 +1,109 @@
+#include "protocols/control/health_log.h"
+
+#include <chrono>
+
+#include "absl/strings/str_join.h"
+#include "core/units.h"
+
+namespace weft::control {
+
+void HealthLog::Report(Peer& peer, const PathSelector::ReportDown& report) {
+  using enum PathSelector::ReportDown::Cause;
+  const LocalRail rail = report.pair.local;
+  ++paths_down_[rail];
+  // ReportMissingRails follows with one line for all such rails.
+  if (report.cause == kNeverAnswered) {
+    return stats_.OnRailDown(peer, rail,
+                             absl::StrCat("rail ", rails_.name(rail), " has never answered"));
+  }
+  const auto name_of = [this](std::string* text, const Path* used) {
+    text->append(rails_.name(used->rails.local));
+    if (Index(used->rails.local) != Index(used->rails.remote)) {
+      absl::StrAppend(text, " (to the peer's rail ", Index(used->rails.remote), ")");
+    }
+  };
+  const char* why = report.cause == kSilent       ? "it does not answer"
+                    : report.cause == kWritesFail ? "it answers, but data does not get through"
+                                                  : "the peer has reported it";
+  std::string text = absl::StrCat("rail ", rails_.name(rail), " to ", peer.name(),
+                                  " is down: ", why, "; its traffic has moved to ",
+                                  absl::StrJoin(peer.active_paths(), ", ", name_of));
+  if (const PathHealth& path = *peer.selector.Find(report.pair); path.outages() > 1) {
+    absl::StrAppend(&text, "; this is outage ", path.outages(), ", so it is held down for ",
+                    FormatDuration(path.hold_down()));
+  }
+  stats_.OnRailDown(peer, rail, text);
+  paths_down_[rail] == 1 ? log_.WarnToStderr(text) : log_.Warn(text);
+}
+
+void HealthLog::Report(Peer& peer, const PathSelector::ReportUp& report) {
+  const std::string text = absl::StrCat(
+      "rail ", rails_.name(report.pair.local), " to ", peer.name(), " is back in use after ",
+      FormatDuration(std::chrono::round<std::chrono::milliseconds>(report.outage)));
+  stats_.RecordEvent("rail back", &peer, text);
+  --paths_down_[report.pair.local] == 0 ? log_.WarnToStderr(text) : log_.Warn(text);
+}
+
+void HealthLog::Report(Peer& peer, const PathSelector::ReportMissingRails& report) {
+  const auto name_of = [this](std::string* text, LocalRail rail) { *text += rails_.name(rail); };
+  log_.WarnToStderr(absl::StrCat(
+      "using only ",
+      report.used == 0 ? "a standby" : absl::StrCat(report.used, " of ", report.wanted, " rails"),
+      " to ", peer.name(), ": it gave no answer over ",
+      absl::StrJoin(report.silent, ", ", name_of)));
+}
+
+void HealthLog::ReportStall(const Peer& peer, PeerLiveness::Stall stall, Instant now) {
+  const PendingOps& theirs = peer.remote_pending();
+  const std::string text = absl::StrCat(
+      "for ", FormatDuration(config_.stall_warning),
+      " (WEFT_STALL_WARNING) we have been waiting for ", peer.liveness.pending().Describe(),
+      " with ", peer.name(), " over ", device_name_, "; ",
+      stall == PeerLiveness::Stall::kPeerSilent ? "it does not answer"
+      : theirs.any()
+          ? absl::StrCat("it is alive, and is waiting for ", theirs.Describe(), " with us")
+          : "it is alive, and has posted nothing for us: it is late, or waits for others");
+  stats_.OnStall(&peer, text);
+  // One late rank stalls many peers, so only one stall per warning period goes to stderr.
+  if (now < next_stall_alert_) return log_.Warn(text);
+  next_stall_alert_ = now + config_.stall_warning;
+  log_.WarnToStderr(text);
+}
+
+void HealthLog::ReportFailure(Peer& peer, const PeerFailure& failure) {
+  for (const LocalRail rail : peer.selector.RailsDown()) --paths_down_[rail];
+  if (failure.disconnected) {
+    stats_.RecordEvent("peer left", &peer);
+  } else {
+    stats_.OnError("peer lost", &peer, failure.status);
+  }
+}
+
+absl::Status HealthLog::ErrorFor(const Peer& peer, PeerLiveness::Verdict verdict) const {
+  std::string text =
+      absl::StrCat(Describe(verdict), "; we were waiting for ", peer.liveness.pending().Describe());
+  if (const absl::Status& error = peer.last_error(); !error.ok()) {
+    absl::StrAppend(&text, "; last error: ", error.message());
+  }
+  return absl::UnavailableError(text);
+}
+
+std::string HealthLog::Describe(PeerLiveness::Verdict verdict) const {
+  using enum PeerLiveness::Verdict;
+  switch (verdict) {
+    case kRefused:
+      return "its host refuses connections to it, so its process has ended";
+    case kWritesNeverEnd:
+      return "it answers, but writes to it never end";
+    case kRecordsStuck:
+      return "it answers, but larger packets never reach it; is the MTU set too high for the path?";
+    case kWritesBlocked:
+      return "it answers, but an endpoint for writes has not reopened, here or there";
+    case kSilent:
+      break;
+  }
+  return absl::StrCat("it did not answer within ", FormatDuration(config_.peer_timeout),
+                      " (WEFT_PEER_TIMEOUT); it has died or is stopped, or cannot be reached");
+}
+
+}  // namespace weft::control

@@ -1,0 +1,141 @@
+#include "protocols/control/health_monitor.h"
+
+#include <algorithm>
+#include <utility>
+#include <variant>
+
+namespace weft::control {
+
+bool HealthMonitor::Tick(Instant now) {
+  if (now < next_tick_) return false;
+  next_tick_ = now + tick_;
+  parts_.peers.VisitMonitored([&](Peer& peer) { return TickPeer(peer, now); });
+  return true;
+}
+
+void HealthMonitor::Apply(Peer& peer, const PathSelector::Actions& actions) {
+  for (const PathSelector::Action& action : actions) {
+    std::visit([&](const auto& each) { Run(peer, each); }, action);
+  }
+}
+
+void HealthMonitor::OnPathDown(Peer& peer, const PathDown& report) {
+  const Path* down = peer.FindPath(report.down.Reversed());
+  const Path* working = peer.FindPath(report.working.Reversed());
+  // A report that arrives over the reported path is stale: the peer has since gone back to it.
+  if (down == nullptr || down->rails == peer.channel.delivering_rails() || working == nullptr ||
+      !working->data) {
+    return;
+  }
+  Apply(peer, peer.selector.OnReportedDown(down->health, working->health, report.writes_fail != 0,
+                                           Clock::now()));
+  parts_.resets.AbandonStuckWrites(peer);
+}
+
+const PeerFailure& HealthMonitor::FailPeer(Peer& peer, const absl::Status& cause,
+                                           Instant silent_since) {
+  if (!peer.failure() && peer.control_path() != nullptr) {
+    parts_.prober.SendReply(peer, *peer.control_path(), {});
+  }
+  return MarkFailed(peer, {PeerLostError(cause), silent_since});
+}
+
+const PeerFailure& HealthMonitor::MarkFailed(Peer& peer, PeerFailure failure) {
+  if (const std::optional<PeerFailure>& earlier = peer.failure()) return *earlier;
+  parts_.log.ReportFailure(peer, failure);
+  const PeerFailure& stored = peer.MarkFailed(std::move(failure));
+  for (PendingSource* source : peer.pending_sources) source->OnPeerLost();
+  client_->OnPeerLost(peer);
+  return stored;
+}
+
+bool HealthMonitor::TickPeer(Peer& peer, Instant now) {
+  if (peer.failure()) return false;
+  peer.channel.AcknowledgeNow();
+  if (peer.channel.packet_due()) parts_.sender.ScheduleSend(peer);
+  return !peer.liveness.OnTick() || RunRound(peer, now);
+}
+
+bool HealthMonitor::RunRound(Peer& peer, Instant now) {
+  PeerLiveness& liveness = peer.liveness;
+  const ReliableChannel& channel = peer.channel;
+  const PendingOps pending = peer.CollectPending(now);
+  const Round round = liveness.BeginRound(
+      {pending, channel.sent().value() + channel.consumed().value(), channel.acknowledged(),
+       channel.all_acked(), peer.remote.hello_received()},
+      now);
+  if (round.heard && channel.all_acked() && pending.sends == 0) peer.set_last_error({});
+
+  Apply(peer, peer.selector.CheckWrites(round));
+  const auto [path_actions, paths] = peer.selector.RunRound(
+      round, liveness.needs_probe(),
+      [&](RailPair pair) { return pending.sends != 0 && !parts_.resets.AllowsWrites(peer, pair); });
+  Apply(peer, path_actions);
+  parts_.resets.AbandonStuckWrites(peer);
+
+  const bool host_refuses =
+      parts_.rails.profile().over_ip && PollTcpProbes(peer, liveness.SuspectsExit(paths));
+  const PeerLiveness::Actions actions = liveness.EndRound(round, paths, host_refuses);
+  if (actions.control_path_failing && parts_.rails.size() > 1) peer.selector.OnRecordsStuck();
+  if (actions.retransmit) Run(peer, PathSelector::ResendRecords{});
+  if (actions.fail_peer) {
+    FailPeer(peer, parts_.log.ErrorFor(peer, *actions.fail_peer), now - liveness.silence());
+    return false;
+  }
+  if (actions.report_stall) parts_.log.ReportStall(peer, *actions.report_stall, now);
+  parts_.deliveries.OnRound(peer, now);
+  return liveness.NeedsMonitoring(round, paths, channel.all_acked());
+}
+
+bool HealthMonitor::PollTcpProbes(const Peer& peer, bool suspects_exit) {
+  const std::span<Path* const> active = peer.active_paths();
+  bool refused = suspects_exit;
+  for (const auto& path : peer.paths()) {
+    if (!active.empty() && std::ranges::count(active, path.get()) == 0) continue;
+    refused &= path->tcp_probe != nullptr && path->tcp_probe->IsRefused();
+    path->tcp_probe.reset();
+    if (suspects_exit && path->backoff.active()) {
+      path->tcp_probe = std::make_unique<fabric::TcpConnectProbe>(
+          peer.remote.control_address(path->rails.remote));
+    }
+  }
+  return refused;
+}
+
+Path* HealthMonitor::PathFor(Peer& peer, RailPair pair) const {
+  const absl::StatusOr<Path*> path = peer.GetOrCreatePath(parts_.rails, pair);
+  if (!path.ok()) peer.set_last_error(path.status());
+  return path.value_or(nullptr);
+}
+
+void HealthMonitor::Run(Peer& peer, const PathSelector::SendProbe& action) const {
+  if (Path* path = PathFor(peer, action.pair)) parts_.prober.SendProbe(peer, *path);
+}
+
+void HealthMonitor::Run(Peer& peer, const PathSelector::Reconnect& action) {
+  Path* path = PathFor(peer, action.pair);
+  if (path == nullptr) return;
+  const absl::Status status = parts_.endpoints[action.pair.local]->Reconnect(
+      *path, peer.remote.control_address(action.pair.remote), Clock::now());
+  status.ok() ? Apply(peer, peer.selector.OnReconnected(action)) : peer.set_last_error(status);
+}
+
+void HealthMonitor::Run(Peer& peer, const PathSelector::ResendRecords&) const {
+  peer.channel.MarkAllLost();
+  parts_.sender.ScheduleSend(peer);
+}
+
+void HealthMonitor::Run(Peer& peer, const PathSelector::ResetEndpoints& action) const {
+  parts_.resets.AbandonWrites(peer, peer.selector.GetOrAddPath(action.pair));
+}
+
+void HealthMonitor::Run(Peer& peer, const PathSelector::ReportDown& action) const {
+  using enum PathSelector::ReportDown::Cause;
+  if (action.cause == kSilent || action.cause == kWritesFail) {
+    const PathDown report{action.pair, peer.control_path()->rails, action.cause == kWritesFail};
+    parts_.sender.Send(peer, {.type = RecordType::kPathDown, .body = BytesOf(report)});
+  }
+  parts_.log.Report(peer, action);
+}
+
+}  // namespace weft::control

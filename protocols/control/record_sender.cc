@@ -1,0 +1,72 @@
+#include "protocols/control/record_sender.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace weft::control {
+
+void RecordSender::SendNow(Peer& peer) {
+  if (!SendPendingTo(peer)) {
+    ScheduleSend(peer);
+  } else if (!send_list_.empty() && send_list_.back() == &peer) {
+    peer.in_send_list_ = false;
+    send_list_.pop_back();
+  }
+}
+
+void RecordSender::SendPending() {
+  // By index, since failing a peer may append to the list.
+  for (size_t i = 0; i < send_list_.size();) {
+    if (!SendPendingTo(*send_list_[i])) {
+      ++i;
+      continue;
+    }
+    send_list_[i]->in_send_list_ = false;
+    send_list_[i] = send_list_.back();
+    send_list_.pop_back();
+  }
+}
+
+void RecordSender::SendDisconnect(bool writes_ended) {
+  for (const auto& [id, peer] : peers_) {
+    // A peer that has sent only a hello must be told too, or its connect would keep waiting.
+    peer->UseAnyControlPath();
+    if (id == id_ || peer->control_path() == nullptr) continue;
+    Send(*peer, {.type = RecordType::kDisconnect, .value = writes_ended});
+  }
+  disconnected_ = true;
+}
+
+bool RecordSender::drained() const {
+  for (const auto& [id, peer] : peers_) {
+    if (peer->failure() || peer->control_path() == nullptr) continue;
+    if (peer->channel.backlogged() || peer->channel.packet_due()) return false;
+  }
+  return std::ranges::none_of(endpoints_, &ControlEndpoint::sending_records);
+}
+
+void RecordSender::AddToSendList(Peer& peer) {
+  if (peer.failure()) return;
+  peers_.Monitor(peer);
+  send_list_.push_back(&peer);
+  peer.in_send_list_ = true;
+}
+
+bool RecordSender::SendPendingTo(Peer& peer) {
+  // The peer is scheduled again once it has a path.
+  if (peer.control_path() == nullptr) return true;
+  if (std::exchange(peer.has_piggyback_, false)) client_->OnBeforeSend(peer);
+  Path& path = *peer.control_path();
+  while (!peer.failure() && peer.channel.packet_due()) {
+    const ReliableChannel::Packet packet = peer.channel.NextPacket();
+    ControlEndpoint& endpoint = *endpoints_[path.rails.local];
+    if (!endpoint.Send(peer, path, HeaderFor(peer, path, packet), packet.records)) return false;
+    if (packet.sequence != peer.channel.sent()) [[unlikely]] {
+      stats_.OnRetry(peer, path.rails.local, packet.records.size());
+    }
+    peer.channel.MarkSent(packet);
+  }
+  return true;
+}
+
+}  // namespace weft::control

@@ -1,0 +1,121 @@
+#pragma once
+
+#include <algorithm>
+#include <chrono>
+#include <cstdint>
+
+#include "core/clock.h"
+
+// Every timeout and threshold of peer liveness, path health and endpoint reset, with its reason.
+
+namespace weft::control::timeouts {
+
+using std::chrono::microseconds;
+using std::chrono::milliseconds;
+using std::chrono::seconds;
+
+// ---- Ticks and rounds. A round is the step in which all three machines judge a peer.
+
+// A tick is this long, or a twentieth of WEFT_PEER_TIMEOUT if that is shorter, so that the error
+// comes within that timeout.
+inline constexpr Duration kMaxTick = milliseconds(100);
+constexpr Duration TickFor(Duration peer_timeout) {
+  return peer_timeout == Duration::zero() ? kMaxTick : std::min(kMaxTick, peer_timeout / 20);
+}
+// A peer delays an acknowledgement until its next tick at most. With two ticks per round it usually
+// arrives before the packet looks stuck and triggers a probe.
+inline constexpr uint8_t kTicksPerRound = 2;
+// A late round counts for at most this much more than its nominal length, so that time in which
+// this process was stopped does not count against the peer.
+inline constexpr Duration kMaxRoundOverrun = 2 * kMaxTick;
+
+// ---- Peer liveness
+
+// A peer that operations wait on is probed after this much silence, even if nothing is stuck.
+inline constexpr int kSilentTicksBeforeProbe = 7;
+// Silence never fails a peer that no operation is waiting on. Probing just stops after this long,
+// or after WEFT_PEER_TIMEOUT if that is longer.
+inline constexpr Duration kIdleProbe = seconds(30);
+// A peer is lost once its host has refused connections for this long. A shorter spell may come from
+// a firewall that is being reloaded.
+inline constexpr Duration kConnRefused = seconds(5);
+// A control path that answers probes but delivers no record for this long counts as failing. A path
+// can pass probes and drop larger packets, as when its MTU is set too high.
+inline constexpr Duration kRecordsStuck = seconds(2);
+// A peer that answers probes but gets no records or writes is lost after WEFT_PEER_TIMEOUT, but no
+// sooner than this, which leaves time for a failover and an endpoint reset.
+inline constexpr Duration kMinStuckPeer = seconds(10);
+// A stall warning calls a peer alive if it has answered within this time: several probes' worth.
+inline constexpr Duration kRecentAnswer = seconds(5);
+// Packets whose send fails are retransmitted at once, up to this many per peer and round. The rest
+// wait until the path has answered a probe, so that a dead path is not flooded.
+inline constexpr uint32_t kMaxFastRetransmits = 32;
+
+// ---- Path health: probes
+
+// A path is marked down after missing this many rounds while a better one answered. That is long
+// enough for tcp to recover from two losses in a row.
+inline constexpr uint8_t kMaxMissedRounds = 4;
+// Probing widens while the active paths are silent: to paths in hold-down, then to all pairs.
+inline constexpr uint32_t kSilentRoundsToProbeHeldDown = 2;
+inline constexpr uint32_t kSilentRoundsToProbeAll = 3;
+// Between probes of a path that is not up. A healed path is then back within about a second.
+inline constexpr Duration kProbeInterval = milliseconds(900);
+// A hello that the provider refuses for this long is dropped. The next probe replaces it.
+inline constexpr Duration kPendingHello = seconds(1);
+// For this long after a connect, a local rail tries other remote rails if its preferred is silent.
+inline constexpr Duration kDiscovery = seconds(5);
+// An answer after this much silence ends an outage, from which the path's data connection may not
+// have recovered. The path is then suspect.
+inline constexpr Duration kSuspectAfterSilence = seconds(1);
+// A path whose probes go unanswered for this long gets a new tcp connection. That leaves the kernel
+// time to retry a connect.
+inline constexpr Duration kReconnect = milliseconds(2500);
+// Each reconnect may open an endpoint, so a peer cannot ask for them more often than this.
+inline constexpr Duration kMinReconnectInterval = seconds(1);
+// A path that is down is not probed during its hold-down. If it fails again within kFlapWindow of
+// coming back, the hold-down doubles, since each return and failure pauses the traffic.
+inline constexpr Duration kMinHoldDown = seconds(1);
+inline constexpr Duration kMaxHoldDown = seconds(64);
+inline constexpr Duration kFlapWindow = seconds(60);
+
+// ---- Path health: writes
+
+// After this many write errors in a row a path is failing, and counts as silent even if it answers
+// probes. Fewer may all come from one broken connection.
+inline constexpr uint8_t kFailuresToFail = 3;
+// After a write error, a path takes no writes for this long times 2^failures: 10 to 640 ms.
+inline constexpr Duration kWriteBackoffBase = milliseconds(5);
+inline constexpr uint8_t kMaxBackoffDoublings = 7;
+// Enough rounds to find a better path if there is one. A failing path that is still not replaced
+// then has its failures cleared, and is tried again.
+inline constexpr uint8_t kMaxRoundsFailing = 10;
+// How long a path may answer probes and complete no write before its endpoints are reset. A suspect
+// path gets 1 s, as its connection is probably dead. Any other may just be slow, and gets 10 s plus
+// 1 s per 100 KB of its largest stripe.
+inline constexpr Duration kSuspectWrite = seconds(1);
+inline constexpr Duration kWrite = seconds(10);
+inline constexpr Duration kWritePerByte = microseconds(10);
+// This many write timeouts in a row on an active path fail the peer: two resets have not helped.
+inline constexpr uint8_t kMaxWriteTimeouts = 3;
+// A path counts as failing once a reset has blocked its writes for this many rounds. A reset whose
+// endpoint reopens takes less, unless writes are very slow. On verbs the drain can take longer.
+constexpr uint8_t MaxRoundsBlocked(bool delivery_complete) { return delivery_complete ? 5 : 8; }
+
+// ---- Endpoint reset
+
+// How long a drain waits for peers. Longer than a progress thread's longest sleep, so a live peer
+// answers in time. A peer that misses it only has to repeat its writes.
+inline constexpr Duration kDrain = milliseconds(300);
+// The wait between the end of a drain and the close. On verbs a write completes at the initiator
+// before the target can see it.
+inline constexpr Duration kSettle = milliseconds(10);
+// On verbs, a peer that misses the deadline can therefore lose a completed write for good, so the
+// deadline is extended this many times for peers that have not paused.
+inline constexpr uint32_t kMaxDrainExtensions = 2;
+// The most deadlines that may pass without a write completing. It bounds a drain to about 5 s.
+inline constexpr uint32_t kMaxGracePeriods = 15;
+// Between attempts to reopen an endpoint that has failed to open, which takes milliseconds of CPU.
+inline constexpr Duration kReopenInterval = seconds(1);
+
+}  // namespace weft::control::timeouts

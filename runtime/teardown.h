@@ -1,0 +1,81 @@
+#pragma once
+
+#include <chrono>
+#include <optional>
+#include <span>
+#include <utility>
+
+#include "protocols/base/worker_resources.h"
+
+namespace weft {
+
+// How long an abort waits for a silent peer. A live peer answers within its progress thread's
+// longest sleep.
+inline constexpr Duration kAbortTimeout = std::chrono::seconds(2);
+// A disconnect is best effort, and waits only for the local provider to send it.
+inline constexpr Duration kDisconnectTimeout = std::chrono::milliseconds(200);
+// Granted even when the close budget is spent. Enough for work that needs no peer, such as
+// fi_cancel.
+inline constexpr Duration kMinLocalWait = std::chrono::milliseconds(10);
+
+// Ends one worker, in stages that are polled. No step waits, so the progress thread can run it too.
+//
+//   stage                on leaving it, or once                                 limited by
+//   kNew                 requests the final acks
+//   kAwaitingAcks        every peer has answered                                2 s, and the budget
+//   kAwaitingDeliveries  every peer has acked its sends or is lost, or at once  the peer timeout
+//                        in an abort; logs the sends that were not acked
+//   kDelivered           stops writing, and sends kDisconnect
+//   kDisconnecting       that has been sent; starts to close the rails          200 ms, and the
+//   budget kClosing             the provider has released every buffer kClosed
+class Teardown {
+ public:
+  enum class Stage {
+    kNew,
+    kAwaitingAcks,
+    kAwaitingDeliveries,
+    kDelivered,
+    kDisconnecting,
+    kClosing,
+    kClosed,
+  };
+
+  explicit Teardown(const WorkerResources& resources, Stage first = Stage::kNew)
+      : resources_(&resources), stage_(first) {}
+  // Skips the deliveries, and reports `reason` as the worker's failure.
+  static Teardown AfterFailure(const WorkerResources& resources, absl::Status reason) {
+    Teardown teardown(resources, Stage::kDelivered);
+    teardown.failure_ = std::move(reason);
+    return teardown;
+  }
+
+  // For the application's threads, which hold no worker's lock. Polls the teardowns side by side
+  // until all have reached `goal`. A request in flight on any of a rank's workers makes it an
+  // abort.
+  static void Run(std::span<Teardown> teardowns, Stage goal);
+  // For the progress thread, on a worker that has no comms. Returns true once it has closed.
+  bool TryStepInBackground();
+
+ private:
+  static void RunTo(std::span<Teardown> teardowns, Stage goal);
+  // These need the worker's lock. Step returns true if a poll has completed anything.
+  bool Step(Stage goal);
+  // Returns false if the current stage has to be polled again.
+  bool TryLeaveStage();
+  void StartWait(Duration limit);
+  // Returns true, and charges the wait to the budget, if `deadline` is absent or has passed.
+  bool EndWaitAt(std::optional<Instant> deadline);
+  void SendDisconnect();
+  absl::Status CloseReason() const;
+
+  const WorkerResources* resources_;
+  Stage stage_;
+  bool aborting_ = false;
+  bool completed_ = false;
+  absl::Status failure_;
+  // The current wait's start, and the end that the close budget sets for it.
+  Instant wait_start_;
+  Instant wait_limit_;
+};
+
+}  // namespace weft
