@@ -70,6 +70,13 @@ absl::StatusOr<MemoryFile> LoadAlias() {
     // NOLINTNEXTLINE(concurrency-mt-unsafe): glibc keeps the text per thread.
     return absl::UnknownError(absl::StrCat("dlopen: ", dlerror()));
   }
+  // The loader prefers a library of that name that it had loaded before.
+  void* const found = dlopen(alias.strings.name.data(), RTLD_NOW | RTLD_NOLOAD);
+  Dl_info owner{};
+  if (found != nullptr) dladdr(dlsym(found, "ncclNetPlugin_v11"), &owner);
+  if (owner.dli_fbase != plugin.dli_fbase) {
+    return absl::AlreadyExistsError("the process has loaded another libnccl-net.so");
+  }
   return file;
 }
 

@@ -160,6 +160,15 @@ const char* PluginState::Intern(const std::string& text) {
 
 absl::StatusOr<NetContext> PluginState::InitComm(Logger logger) {
   log_.SetSink(MakeLogSink(logger));
+  // First, so that a failure that WEFT_REQUIRE defers reaches later communicators too.
+  const std::optional<int> version = NcclVersionOf(reinterpret_cast<const void*>(logger));
+  if (version && ForgetsPluginName(*version)) {
+    if (const absl::Status aliased = AliasAsDefaultPlugin(); !aliased.ok()) {
+      log_.WarnOnce(
+          absl::StrCat("this NCCL will not find Weft again after its last communicator ",
+                       "has ended; set NCCL_NET_PLUGIN_REF_COUNT=1: ", aliased.message()));
+    }
+  }
   if (runtime_ == nullptr) {
     const Environment environment = EnvInjector::UserEnvironment();
     if (const absl::Status started = StartRuntime(environment); !started.ok()) {
@@ -175,14 +184,6 @@ absl::StatusOr<NetContext> PluginState::InitComm(Logger logger) {
       !requirements.ok()) {
     log_.ReportFailure(ToUsageError(requirements));
     return NetContext{ToUsageError(requirements)};
-  }
-  const std::optional<int> version = NcclVersionOf(reinterpret_cast<const void*>(logger));
-  if (version && ForgetsPluginName(*version)) {
-    if (const absl::Status aliased = AliasAsDefaultPlugin(); !aliased.ok()) {
-      log_.WarnOnce(
-          absl::StrCat("this NCCL will not find Weft again after its last communicator ",
-                       "has ended; set NCCL_NET_PLUGIN_REF_COUNT=1: ", aliased.message()));
-    }
   }
   if (const absl::Status applied = env_defaults_->Apply(env_injector_, log_, version);
       !applied.ok()) {

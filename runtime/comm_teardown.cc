@@ -19,14 +19,14 @@ std::optional<Instant> AbortDeadline(std::optional<Instant> since) {
 bool PollWhile(ProgressEngine& engine, CloseBudget& budget,
                absl::FunctionRef<std::optional<Instant>()> deadline, Duration min_wait = {})
     ABSL_EXCLUSIVE_LOCKS_REQUIRED(engine) {
-  const Instant start = Clock::now();
-  const Instant last = start + std::max(budget.remaining(), min_wait);
-  const absl::Cleanup charge_budget = [&] { budget.Spend(start, Clock::now()); };
+  Instant now = Clock::now();
+  const Instant last = now + std::max(budget.remaining(), min_wait);
   Backoff backoff;
   for (std::optional<Instant> wanted; engine.failure().ok() && (wanted = deadline());) {
     // Poll before checking the time, since the reply may already be in the CQ.
     const bool completed = engine.PollAll();
-    if (Clock::now() >= std::min(*wanted, last)) return !deadline();
+    budget.Spend(now, Clock::now());
+    if (now >= std::min(*wanted, last)) return !deadline();
     if (completed) {
       backoff = {};
       continue;

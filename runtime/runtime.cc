@@ -19,14 +19,10 @@ ProtocolSpec SpecFor(const fabric::NicList& nic_list, const Settings& settings) 
   return rdma::Spec(nic_list.profile(), settings);
 }
 
-const Worker& WorkerOf(const WorkerTable::Ref& ref) { return *ref->worker; }
-const Worker& WorkerOf(const std::shared_ptr<Worker>& worker) { return *worker; }
-
-template <typename Workers>
-void RunTeardown(const Workers& workers, Stage first, Stage goal) {
+void RunTeardown(const WorkerTable::Workers& workers, Stage first, Stage goal) {
   std::vector<Teardown> teardowns;
   teardowns.reserve(workers.size());
-  for (const auto& each : workers) teardowns.emplace_back(WorkerOf(each).resources(), first);
+  for (const auto& each : workers) teardowns.emplace_back(each->resources(), first);
   Teardown::Run(teardowns, goal);
 }
 
@@ -99,12 +95,12 @@ absl::StatusOr<Comm*> Runtime::Connect(WorkerKey key, CommConfig config, int ind
 void Runtime::Close(Comm& comm) {
   // Request delivery acks from all of the rank's peers now, so that the waits of its later closes
   // overlap with this one. A rank's workers share their close budget.
-  const std::vector<WorkerRef> siblings = workers_.Select([&comm](const auto& entry) {
+  const WorkerTable::Workers siblings = workers_.Select([&comm](const auto& entry) {
     return comm.direction() == Direction::kSend &&
            entry.worker->close_budget().get() == &comm.resources().close_budget;
   });
-  for (const WorkerRef& sibling : siblings) {
-    const WorkerResources& resources = sibling->worker->resources();
+  for (const auto& sibling : siblings) {
+    const WorkerResources& resources = sibling->resources();
     const LockGuard guard(resources.engine);
     resources.control_plane.deliveries().RequestAcks(Clock::now());
     if (resources.control_plane.has_pending_work()) resources.engine.PollAll();
@@ -137,8 +133,9 @@ void Runtime::PrepareForExit() {
     exiting_ = true;
   }
   // Before the progress thread stops, as it must answer for peers within this process.
-  RunTeardown(workers_.Select([](const auto& entry) { return entry.worker->IsResponsive(); }),
-              Stage::kNew, Stage::kDelivered);
+  WorkerTable::Workers workers = workers_.Select([](const auto&) { return true; });
+  std::erase_if(workers, [](const auto& worker) { return !worker->IsResponsive(); });
+  RunTeardown(std::exchange(workers, {}), Stage::kNew, Stage::kDelivered);
   {
     const LockGuard opening(opening_mutex_);
     background_.Stop();

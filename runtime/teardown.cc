@@ -102,17 +102,15 @@ bool Teardown::TryLeaveStage() {
 }
 
 void Teardown::StartWait(Duration limit) {
-  wait_start_ = Clock::now();
+  wait_start_ = last_poll_ = Clock::now();
   wait_limit_ = wait_start_ + limit;
 }
 
 bool Teardown::EndWaitAt(std::optional<Instant> deadline) {
   // Poll before checking the time, since the reply may already be in the CQ.
   if (deadline) completed_ = resources_->engine.PollAll();
-  const Instant now = Clock::now();
-  if (deadline && now < std::min(*deadline, wait_limit_)) return false;
-  resources_->close_budget.Spend(wait_start_, now);
-  return true;
+  resources_->close_budget.Spend(last_poll_, Clock::now());
+  return !deadline || last_poll_ >= std::min(*deadline, wait_limit_);
 }
 
 void Teardown::SendDisconnect() {

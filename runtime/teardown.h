@@ -20,14 +20,14 @@ inline constexpr Duration kMinLocalWait = std::chrono::milliseconds(10);
 
 // Ends one worker, in stages that are polled. No step waits, so the progress thread can run it too.
 //
-//   stage                on leaving it, or once                                 limited by
-//   kNew                 requests the final acks
-//   kAwaitingAcks        every peer has answered                                2 s, and the budget
-//   kAwaitingDeliveries  every peer has acked its sends or is lost, or at once  the peer timeout
-//                        in an abort; logs the sends that were not acked
-//   kDelivered           stops writing, and sends kDisconnect
-//   kDisconnecting       that has been sent; starts to close the rails          200 ms, and the
-//   budget kClosing             the provider has released every buffer kClosed
+//   stage                ends                                                   limited by
+//   kNew                 at once, by requesting the final acks
+//   kAwaitingAcks        when every peer has answered                           2 s, the budget
+//   kAwaitingDeliveries  when every peer has acked its sends or is lost, or at  the peer timeout
+//                        once in an abort; logs the sends that were not acked
+//   kDelivered           at once, by stopping writes and sending kDisconnect
+//   kDisconnecting       when that has been sent; starts to close the rails     200 ms, the budget
+//   kClosing             when the provider has released every buffer
 class Teardown {
  public:
   enum class Stage {
@@ -63,7 +63,7 @@ class Teardown {
   // Returns false if the current stage has to be polled again.
   bool TryLeaveStage();
   void StartWait(Duration limit);
-  // Returns true, and charges the wait to the budget, if `deadline` is absent or has passed.
+  // Charges the wait to the budget. Returns true if `deadline` is absent or has passed.
   bool EndWaitAt(std::optional<Instant> deadline);
   void SendDisconnect();
   absl::Status CloseReason() const;
@@ -76,6 +76,7 @@ class Teardown {
   // The current wait's start, and the end that the close budget sets for it.
   Instant wait_start_;
   Instant wait_limit_;
+  Instant last_poll_;
 };
 
 }  // namespace weft

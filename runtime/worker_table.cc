@@ -45,15 +45,13 @@ std::optional<WorkerTable::Ref> WorkerTable::After(uint64_t number) {
   return Ref(*this, next->first, next->second.entry, next->second.refs);
 }
 
-std::vector<WorkerTable::Ref> WorkerTable::Select(Filter matches) {
-  std::vector<Ref> refs;
+WorkerTable::Workers WorkerTable::Select(Filter matches) {
+  Workers selected;
   const LockGuard lock(mutex_);
-  // Now, since a Ref that an exception destroyed would take the mutex again.
-  refs.reserve(slots_.size());
-  for (auto& [number, slot] : slots_) {
-    if (matches(slot.entry)) refs.push_back(Ref(*this, number, slot.entry, slot.refs));
+  for (const auto& [number, slot] : slots_) {
+    if (matches(slot.entry)) selected.push_back(slot.entry.worker);
   }
-  return refs;
+  return selected;
 }
 
 WorkerTable::Workers WorkerTable::Remove(WorkerKey key) {

@@ -47,11 +47,12 @@ class WorkerTable : NonMovable {
     WorkerKey key;
     CommConfig config;
     std::vector<const fabric::Nic*> nics;
-    // Shared with a one-sided transport, whose regions may outlive the worker's close.
+    // Shared with teardowns, and with a one-sided transport, whose regions may outlive the close.
     std::shared_ptr<Worker> worker;
     // Null for a transport's worker.
     ConnectionManager* connections;
   };
+  // Runs under the table's mutex.
   using Filter = absl::FunctionRef<bool(const Entry&)>;
   using Workers = std::vector<std::shared_ptr<Worker>>;
 
@@ -84,11 +85,12 @@ class WorkerTable : NonMovable {
   std::optional<Ref> Find(Filter matches);
   // Returns the entry that follows `number`, if any.
   std::optional<Ref> After(uint64_t number);
-  std::vector<Ref> Select(Filter matches);
+  // Does not borrow the entries, so that a long wait on these workers holds up no Remove.
+  Workers Select(Filter matches);
 
   // Waits until no other thread has borrowed the entries.
   Workers Remove(WorkerKey key);
-  // Leaves the entries that are borrowed. `matches` runs under the table's mutex.
+  // Leaves the entries that are borrowed.
   Workers RemoveIf(Filter matches);
   // Removes the entry if `unused` has held for `timeout`, in which no call has looked it up.
   std::shared_ptr<Worker> RemoveIfExpired(Ref ref, bool unused, Instant now, Duration timeout);

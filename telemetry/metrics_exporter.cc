@@ -107,14 +107,21 @@ void MetricsExporter::Warn(std::string_view problem) {
 }
 
 void MetricsExporter::AddWorker(const void* worker, SampleFn sample_fn) {
+  auto source = std::make_shared<Source>();
+  source->sample_fn = std::move(sample_fn);
   LockGuard guard(sources_mutex_);
-  sources_.push_back({worker, std::move(sample_fn)});
+  sources_[worker] = std::move(source);
 }
 
 void MetricsExporter::RemoveWorker(const void* worker) {
   if (in_forked_child()) return;
-  LockGuard guard(sources_mutex_);
-  std::erase_if(sources_, [worker](const Source& source) { return source.worker == worker; });
+  const auto removed = [&] {
+    LockGuard guard(sources_mutex_);
+    return sources_.extract(worker);
+  }();
+  if (removed.empty()) return;
+  LockGuard guard(removed.mapped()->mutex);
+  removed.mapped()->sample_fn = nullptr;
 }
 
 void MetricsExporter::AddSample(const WorkerSample& sample) {
@@ -215,11 +222,16 @@ void MetricsExporter::Export(ExportTask task) {
 }
 
 MetricsSnapshot MetricsExporter::Collect() {
-  LockGuard sources_guard(sources_mutex_);
+  const auto sources = [this] {
+    LockGuard guard(sources_mutex_);
+    return sources_;
+  }();
   std::vector<WorkerSample> open_workers;
-  for (Source& source : sources_) {
-    if (std::optional<WorkerSample> fresh = source.sample_fn()) source.latest = std::move(fresh);
-    if (source.latest) open_workers.push_back(*source.latest);
+  for (const auto& [worker, source] : sources) {
+    LockGuard guard(source->mutex);
+    if (source->sample_fn == nullptr) continue;
+    if (std::optional<WorkerSample> fresh = source->sample_fn()) source->latest = std::move(fresh);
+    if (source->latest) open_workers.push_back(*source->latest);
   }
   LockGuard guard(aggregator_mutex_);
   return aggregator_.Snapshot(open_workers);

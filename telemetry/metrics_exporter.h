@@ -4,6 +4,7 @@
 #include <atomic>
 #include <functional>
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <thread>
@@ -68,7 +69,9 @@ class MetricsExporter : NonMovable {
     Instant not_before;
   };
   struct Source {
-    const void* worker;
+    // Held while the worker is sampled, and so acquired before the worker's lock.
+    Mutex mutex;
+    // Null once the worker is removed.
     SampleFn sample_fn;
     std::optional<WorkerSample> latest;
   };
@@ -107,9 +110,9 @@ class MetricsExporter : NonMovable {
   // The latest `requested_generation_` whose export has finished.
   std::atomic<uint64_t> completed_generation_ = 0;
 
-  // Held while the workers are sampled, and so acquired before any worker's lock.
+  // Not held while a worker is sampled, so that a busy worker delays the removal of no other.
   Mutex sources_mutex_;
-  std::vector<Source> sources_ ABSL_GUARDED_BY(sources_mutex_);
+  std::map<const void*, std::shared_ptr<Source>> sources_ ABSL_GUARDED_BY(sources_mutex_);
 
   Mutex aggregator_mutex_;
   MetricsAggregator aggregator_ ABSL_GUARDED_BY(aggregator_mutex_);

@@ -39,24 +39,24 @@ def runtime_environment(provider, library):
         "WEFT_LIBFABRIC": library,
     }
 
-def sim_environment(personality, nics = 8):
+def sim_environment(model, nics = 8):
     """The environment of a test on the simulated provider, which must depend on //tests/sim:control.
 
     Args:
-      personality: A key of SIM_MODELS.
+      model: A key of SIM_MODELS.
       nics: How many NICs the provider offers.
 
     Returns:
       The test's `env`.
     """
-    return runtime_environment(SIM_MODELS[personality], LIBFABRIC_2_6) | {
+    return runtime_environment(SIM_MODELS[model], LIBFABRIC_2_6) | {
         # Without these three, Weft warns on cxi.
         "FI_CXI_DISABLE_HOST_REGISTER": "1",
         "FI_CXI_RX_MATCH_MODE": "hybrid",
         "FI_MR_CACHE_MONITOR": "userfaultfd",
         "FI_PROVIDER_PATH": "tests/sim",
         "SIM_NICS": str(nics),
-        "SIM_PERSONALITY": personality,
+        "SIM_PERSONALITY": model,
     }
 
 def suite_test(name, suite, **kwargs):

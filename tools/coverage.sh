@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Usage: coverage.sh [--lines] [TARGET]...
-# Runs the tests, and prints the line coverage of core, fabric and protocols. With --lines it lists
+# Runs the tests, and prints the line coverage of each layer below the APIs. With --lines it lists
 # each line that no test has reached.
 set -euo pipefail
 

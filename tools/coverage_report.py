@@ -7,7 +7,7 @@ import re
 from collections import defaultdict
 from pathlib import Path
 
-LAYERS = ("core", "fabric", "protocols")
+LAYERS = ("core", "fabric", "telemetry", "protocols", "runtime")
 
 
 def origins(built: Path) -> list[tuple[str, int]]:

@@ -58,8 +58,8 @@ std::vector<NicPair> PairNics(std::span<const SelectedNic> client_nics,
   server_nics = server_nics.first(std::min<size_t>(server_nics.size(), UINT8_MAX));
   const std::vector<control::RailPair> ranked =
       control::RankPairs(client_nics.size(), server_nics.size(), [&](control::RailPair pair) {
-        const std::string& subnet = client_nics[pair.local].subnet;
-        return !subnet.empty() && subnet == server_nics[pair.remote].subnet;
+        const std::string& subnet = client_nics[Index(pair.local)].subnet;
+        return !subnet.empty() && subnet == server_nics[Index(pair.remote)].subnet;
       });
   std::vector<control::RailPair> chosen = control::ChoosePairs(ranked, client_nics.size());
   for (const control::RailPair pair : ranked) {
@@ -70,7 +70,8 @@ std::vector<NicPair> PairNics(std::span<const SelectedNic> client_nics,
   std::ranges::stable_sort(chosen, {}, &control::RailPair::local);
   std::vector<NicPair> pairs;
   pairs.reserve(chosen.size());
-  for (const control::RailPair pair : chosen) pairs.push_back({pair.local, pair.remote});
+  for (const control::RailPair pair : chosen)
+    pairs.push_back({Index(pair.local), Index(pair.remote)});
   return pairs;
 }
 

@@ -71,13 +71,13 @@ absl::Status RailConnection::Connect(std::string_view handle, Duration idle_time
           out_.comm, runtime_->Connect(worker_key_, {}, device_, std::as_bytes(std::span(theirs))));
     }
     if (in_.comm == nullptr) {
-      WEFT_ASSIGN_OR_RETURN(in_.comm, listener_->worker.Accept(*listener_));
+      WEFT_ASSIGN_OR_RETURN(in_.comm, listener_->manager.Accept(*listener_));
     }
     WEFT_RETURN_IF_ERROR(YieldOrTimeOut(out_.comm != nullptr && in_.comm != nullptr));
   }
   for (CommState* state : {&out_, &in_}) {
-    WEFT_ASSIGN_OR_RETURN(state->mhandle,
-                          state->comm->worker().Register(*state->comm, state->memory));
+    WEFT_ASSIGN_OR_RETURN(state->mhandle, state->comm->resources().mr_table.Register(
+                                              state->comm->direction(), state->memory));
   }
   return absl::OkStatus();
 }

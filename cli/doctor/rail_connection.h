@@ -54,7 +54,7 @@ class RailConnection : NonMovable {
   // Declared before the runtime, which may use this memory until it is destroyed.
   const MappedPages memory_;
   const std::unique_ptr<Runtime> runtime_;
-  const WorkerKey worker_key_{.id = 1, .finalizes = true};
+  const WorkerKey worker_key_{WorkerKey::Kind::kCommunicator, 1};
   int device_ = 0;
   Listener* listener_ = nullptr;
   CommState out_;

@@ -38,8 +38,8 @@ std::string DescribeDevices(const NodeReport& node) {
 
 Table OverviewTable(const NodeReport& node) {
   Table table({{}, {}});
-  const auto add = [&table](const char* name, const std::string& value) {
-    table.Add({{name}, {value}});
+  const auto add = [&table](const char* name, std::string_view value) {
+    table.Add({{name}, {std::string(value)}});
   };
   add("Weft", node.weft_version);
   add("libfabric", OneLine(node.libfabric));
@@ -49,7 +49,7 @@ Table OverviewTable(const NodeReport& node) {
     add("protocol", control::NameOf(control::ProtocolId{node.protocol}));
     add("devices", DescribeDevices(node));
     add("GPUDirect", node.gpu_direct_detail);
-    add("failover", std::string(absl::StripPrefix(node.failover_detail, "failover is ")));
+    add("failover", absl::StripPrefix(node.failover_detail, "failover is "));
     add("NCCL may use", control::NcclProtoFor(node.ll_protocols));
   }
   add("locked memory", node.lockable_bytes == NodeReport::kUnlimited

@@ -18,7 +18,8 @@ namespace {
 
 // Held while a domain opens or closes: efa before libfabric 2.2 keeps the process's domains
 // in a list without a lock, and a race there corrupts the heap. The lock word is the holder's
-// process id, so that a forked child does not wait for a thread of its parent.
+// process id, so that a forked child does not wait for a thread of its parent. It does not cover
+// other users of libfabric in the process.
 class DomainListLock : NonMovable {
  public:
   DomainListLock() {

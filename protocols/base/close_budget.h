@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <utility>
 
 #include "core/clock.h"
 #include "core/non_movable.h"
@@ -16,8 +17,10 @@ class CloseBudget : NonMovable {
   Duration remaining() const {
     return std::max(kTotal - Duration(spent_.load()), Duration::zero());
   }
-  // Waits that overlap are charged once.
-  void Spend(Instant from, Instant to) {
+  // Charges the time from `since` to `to`, and advances `since`. Waits that overlap are charged
+  // once, provided that each calls this after every poll.
+  void Spend(Instant& since, Instant to) {
+    const Instant from = std::exchange(since, to);
     Instant charged = charged_until_.load();
     while (charged < to && !charged_until_.compare_exchange_weak(charged, to)) {
     }

@@ -22,8 +22,9 @@ namespace weft::control {
 //   Closing   kCheckClosed              OnClosed                                       Closed
 //   Closed    kReopen, once a second    OnReopened                                     Open
 //
-// ResetCoordinator carries the steps out. timeouts.h has the numbers. Does no I/O and reads no
-// clock. Not thread-safe.
+// OnPeersDrained brings the deadline forward. On verbs it is extended twice for a peer that has not
+// paused. ResetCoordinator carries the steps out. timeouts.h has the numbers. Does no I/O and reads
+// no clock. Not thread-safe.
 class EndpointReset {
  public:
   enum class Action { kNone, kCountWrites, kClose, kCheckClosed, kReopen };

@@ -6,6 +6,26 @@
 #include "core/units.h"
 
 namespace weft::control {
+namespace {
+
+const char* Describe(PeerLiveness::Verdict verdict) {
+  using enum PeerLiveness::Verdict;
+  switch (verdict) {
+    case kRefused:
+      return "its host refuses connections to it, so its process has ended";
+    case kWritesNeverEnd:
+      return "it answers, but writes to it never end";
+    case kRecordsStuck:
+      return "it answers, but larger packets never reach it; is the MTU set too high for the path?";
+    case kWritesBlocked:
+      return "it answers, but an endpoint for writes has not reopened, here or there";
+    case kSilent:
+      break;
+  }
+  return "it has died or is stopped, or cannot be reached";
+}
+
+}  // namespace
 
 void HealthLog::Report(Peer& peer, const PathSelector::ReportDown& report) {
   using enum PathSelector::ReportDown::Cause;
@@ -81,29 +101,16 @@ void HealthLog::ReportFailure(Peer& peer, const PeerFailure& failure) {
 
 absl::Status HealthLog::ErrorFor(const Peer& peer, PeerLiveness::Verdict verdict) const {
   std::string text =
-      absl::StrCat(Describe(verdict), "; we were waiting for ", peer.liveness.pending().Describe());
+      verdict == PeerLiveness::Verdict::kSilent
+          ? absl::StrCat("it did not answer within ", FormatDuration(config_.peer_timeout),
+                         " (WEFT_PEER_TIMEOUT); ")
+          : "";
+  absl::StrAppend(&text, Describe(verdict), "; we were waiting for ",
+                  peer.liveness.pending().Describe());
   if (const absl::Status& error = peer.last_error(); !error.ok()) {
     absl::StrAppend(&text, "; last error: ", error.message());
   }
   return absl::UnavailableError(text);
-}
-
-std::string HealthLog::Describe(PeerLiveness::Verdict verdict) const {
-  using enum PeerLiveness::Verdict;
-  switch (verdict) {
-    case kRefused:
-      return "its host refuses connections to it, so its process has ended";
-    case kWritesNeverEnd:
-      return "it answers, but writes to it never end";
-    case kRecordsStuck:
-      return "it answers, but larger packets never reach it; is the MTU set too high for the path?";
-    case kWritesBlocked:
-      return "it answers, but an endpoint for writes has not reopened, here or there";
-    case kSilent:
-      break;
-  }
-  return absl::StrCat("it did not answer within ", FormatDuration(config_.peer_timeout),
-                      " (WEFT_PEER_TIMEOUT); it has died or is stopped, or cannot be reached");
 }
 
 }  // namespace weft::control

@@ -25,8 +25,6 @@ class HealthLog : NonMovable {
   absl::Status ErrorFor(const Peer& peer, PeerLiveness::Verdict verdict) const;
 
  private:
-  std::string Describe(PeerLiveness::Verdict verdict) const;
-
   const std::string& device_name_;
   const PeerLiveness::Config config_;
   const LocalRails& rails_;

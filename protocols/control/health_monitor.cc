@@ -104,8 +104,10 @@ bool HealthMonitor::PollTcpProbes(const Peer& peer, bool suspects_exit) {
 
 Path* HealthMonitor::PathFor(Peer& peer, RailPair pair) const {
   const absl::StatusOr<Path*> path = peer.GetOrCreatePath(parts_.rails, pair);
-  if (!path.ok()) peer.set_last_error(path.status());
-  return path.value_or(nullptr);
+  if (path.ok()) return *path;
+  peer.set_last_error(path.status());
+  peer.selector.OnUnresolved(pair);
+  return nullptr;
 }
 
 void HealthMonitor::Run(Peer& peer, const PathSelector::SendProbe& action) const {

@@ -31,7 +31,8 @@ struct Round {
 //   kUp              silent or failing for 4 rounds in which a better path answers       kDown
 //   kUp, kUnknown    the peer reports the path down                                      kDown
 //   kUnknown         a preferred path has not answered 5 s after the connect             kDown
-//   kUp              not active, no stripe assigned, and silent or failing for a round   kUnknown
+//   kUp              not active, no stripe assigned, and failing or unheard for a round  kUnknown
+//   any              the peer is lost                                                    kUnknown
 //
 // Silent means that a probe is unanswered. Failing means that data does not get through, whatever
 // the probes show: three write errors in a row, a post that fails, a write that times out, records

@@ -95,6 +95,10 @@ PathSelector::Actions PathSelector::OnReconnected(const Reconnect& reconnect) {
   return TakeActions();
 }
 
+void PathSelector::OnUnresolved(RailPair pair) {
+  std::erase_if(paths_, [pair](const auto& path) { return path->rails() == pair; });
+}
+
 void PathSelector::OnPeerLost() {
   for (const auto& path : paths_) path->OnPeerLost();
 }
@@ -121,12 +125,12 @@ PathSelector::RoundResult PathSelector::RunRound(const Round& round, bool needs_
   const bool discovering = connect_started_at_ && !discovery_done_ && !HasBestPaths();
   const bool probe_all_up =
       needs_probe || std::ranges::any_of(active_, &PathHealth::silent_or_failing);
-  if (probe_all_up || !HasBestPaths()) SendProbes(probe_all_up, round.now);
-  if (!discovering) {
-    discovery_done_ = connect_started();
-  } else if (!active_.empty() && round.now - *connect_started_at_ > timeouts::kDiscovery) {
+  // Before the probes, which may add a path whose address turns out not to resolve.
+  if (discovering && !active_.empty() && round.now - *connect_started_at_ > timeouts::kDiscovery) {
     EndDiscovery(round.now);
   }
+  if (probe_all_up || !HasBestPaths()) SendProbes(probe_all_up, round.now);
+  if (!discovering) discovery_done_ = connect_started();
 
   summary.silent = silent_rounds_ != 0;
   summary.needs_rounds = probe_all_up || discovering;

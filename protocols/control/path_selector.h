@@ -106,6 +106,8 @@ class PathSelector : NonMovable {
   Actions OnUsedByPeer(PathHealth& path, Instant now);
   Actions OnReportedDown(PathHealth& down, PathHealth& working, bool writes_fail, Instant now);
   Actions OnReconnected(const Reconnect& reconnect);
+  // A probe could not be sent, as the pair's address has never resolved. It counts as untried.
+  void OnUnresolved(RailPair pair);
   void OnRecordsStuck() { control_->OnRecordsStuck(); }
   void OnPeerLost();
 

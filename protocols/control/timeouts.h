@@ -113,7 +113,7 @@ inline constexpr Duration kSettle = milliseconds(10);
 // On verbs, a peer that misses the deadline can therefore lose a completed write for good, so the
 // deadline is extended this many times for peers that have not paused.
 inline constexpr uint32_t kMaxDrainExtensions = 2;
-// The most deadlines that may pass without a write completing. It bounds a drain to about 5 s.
+// The most deadlines in a row that may pass without a write completing: about 5 s.
 inline constexpr uint32_t kMaxGracePeriods = 15;
 // Between attempts to reopen an endpoint that has failed to open, which takes milliseconds of CPU.
 inline constexpr Duration kReopenInterval = seconds(1);

@@ -132,7 +132,7 @@ void OnesidedProtocol::StopWriting(const absl::Status& reason) {
 void OnesidedProtocol::OnEndpointsClosed(const absl::Status& reason) {
   failure_ = reason;
   for (Connection* connection : SortedById()) connection->Fail(reason);
-  for (const control::LocalRail rail : resources_.rails.indices()) OnEndpointReset(rail);
+  shared_->rma.engine.OnEndpointsClosed(reason);
 }
 
 Peer& OnesidedProtocol::GetOrCreatePeer(control::WorkerId id) {

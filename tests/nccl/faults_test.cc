@@ -63,9 +63,9 @@ void ExpectSurvivorsToRecover(Operation operation) {
   });
 }
 
-TEST(Faults, ARankIsKilledInAnAllReduce) { ExpectSurvivorsToCarryOn(&Communicator::AllReduce); }
+TEST(Faults, ARankIsKilledInAnAllReduce) { ExpectSurvivorsToRecover(&Communicator::AllReduce); }
 
-TEST(Faults, ARankIsKilledInAnAllToAll) { ExpectSurvivorsToCarryOn(&Communicator::AllToAll); }
+TEST(Faults, ARankIsKilledInAnAllToAll) { ExpectSurvivorsToRecover(&Communicator::AllToAll); }
 
 }  // namespace
 }  // namespace weft::nccl_rig

@@ -150,6 +150,8 @@ class SelectorRun {
 
   // For example "-0+0": rail 0 was reported down, and then back.
   std::string reports;
+  // The digits of the peer's rails whose addresses do not resolve.
+  std::string unresolved;
 
  private:
   static char Digit(LocalRail rail) { return static_cast<char>('0' + Index(rail)); }
@@ -162,6 +164,9 @@ class SelectorRun {
         reports += {'+', Digit(up->pair.local)};
       } else if (const auto* probe = std::get_if<PathSelector::SendProbe>(&action)) {
         const RailPair pair = probe->pair;
+        if (unresolved.find(Digit(pair.Reversed().local)) != std::string::npos) {
+          selector_.OnUnresolved(pair);
+        }
         if (pair != pair.Reversed() || working_.find(Digit(pair.local)) == std::string::npos)
           continue;
         Apply(selector_.OnProbeAnswered(selector_.GetOrAddPath(pair), selector_.round(), now_));
@@ -199,6 +204,13 @@ TEST(PathSelector, UsesTheRailsThatWork) {
     for (const Step& step : row.steps) EXPECT_EQ(run.Run(step.working, step.rounds), step.active);
     EXPECT_EQ(run.reports, row.reports);
   }
+}
+
+TEST(PathSelector, ARailWhoseAddressDoesNotResolveIsNotAnOutage) {
+  SelectorRun run(2, false);
+  run.unresolved = "1";
+  EXPECT_EQ(run.Run("0", 50), "0");
+  EXPECT_EQ(run.reports, "");
 }
 
 }  // namespace
