@@ -23,8 +23,10 @@ class UseCount {
 
     // Ends the use early.
     void Release() {
-      if (count_ != nullptr) --std::exchange(count_, nullptr)->guards_;
+      if (count_ != nullptr) ReleaseHeld();
     }
+    // The same for the data path, where the guard is known to hold an object.
+    void ReleaseHeld() { --std::exchange(count_, nullptr)->guards_; }
 
    private:
     UseCount* count_ = nullptr;

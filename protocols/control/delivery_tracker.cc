@@ -1,6 +1,7 @@
 #include "protocols/control/delivery_tracker.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace weft::control {
 
@@ -71,9 +72,9 @@ void DeliveryTracker::ReportUnacked(const Peer& peer) {
       absl::StrCat("aborting, though ", peer.name(), " has not confirmed the last sends"));
 }
 
-void DeliveryTracker::AddToAckList(Peer& peer) {
-  peer.in_ack_list_ = true;
-  ack_list_.push_back(peer.id);
+void DeliveryTracker::Track(Peer& peer) {
+  peers_.Monitor(peer);
+  if (!std::exchange(peer.in_ack_list_, true)) ack_list_.push_back(peer.id);
 }
 
 void DeliveryTracker::RequestAck(Peer& peer, Instant now) {

@@ -19,9 +19,8 @@ class DeliveryTracker : NonMovable {
   // The protocol calls this for each send that may complete before it has been delivered.
   void OnDataSent(Peer& peer) {
     peer.delivery_ack.OnSend();
-    peers_.Monitor(peer);
-    if (!peer.in_ack_list_) [[unlikely]] {
-      AddToAckList(peer);
+    if (!peer.monitored() || !peer.in_ack_list_) [[unlikely]] {
+      Track(peer);
     }
   }
   // Call it in each of the peer's rounds. Acks are requested as we go, so that a close need not
@@ -49,7 +48,7 @@ class DeliveryTracker : NonMovable {
   void ReportUnacked(const Peer& peer);
 
  private:
-  void AddToAckList(Peer& peer);
+  void Track(Peer& peer);
   void RequestAck(Peer& peer, Instant now);
 
   const std::string& device_name_;

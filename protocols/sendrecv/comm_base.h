@@ -99,7 +99,7 @@ class CommBase : public Comm {
   void ClearFailure(const TaggedRequest& tagged) { failures_.erase(&tagged); }
   void ReturnBuffer(TaggedRequest& tagged) {
     tagged.state = TaggedRequest::OpState::kReturned;
-    tagged.mr_in_use.Release();
+    tagged.mr_in_use.ReleaseHeld();
     --shared_.unfinished_requests;
   }
 
