@@ -37,7 +37,9 @@ ProgressThread::Activity BackgroundProgress::RunPass() {
   try {
     if (!KeepRunning()) return std::nullopt;
     const Instant now = Clock::now();
-    for (uint64_t number = 0; std::optional<WorkerTable::Ref> ref = workers_.After(number);) {
+    for (uint64_t number = 0;;) {
+      std::optional<WorkerTable::Ref> ref = workers_.After(number);
+      if (!ref) break;
       number = ref->number();
       const Worker::IdleStatus status = (*ref)->worker->TryProgressIfDue(now);
       activity = std::max(activity, status.activity);

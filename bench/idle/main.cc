@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <chrono>
 #include <cstdio>
 #include <cstdlib>
 #include <span>
@@ -14,6 +15,7 @@
 #include "bench/idle/idle_load.h"
 #include "cli/driver/rank.h"
 #include "cli/perf/message_ring.h"
+#include "core/clock.h"
 
 namespace weft::bench {
 namespace {

@@ -19,7 +19,8 @@ Duration RunReset(EndpointReset& reset, const std::vector<EndpointReset::Drain>&
   Instant now;
   reset.Begin(5, now);
   for (size_t deadlines = 0; reset.draining();) {
-    if (reset.Poll(now += 1ms) != Action::kCountWrites) continue;
+    now += 1ms;
+    if (reset.Poll(now) != Action::kCountWrites) continue;
     reset.OnDrainDeadline(drains[std::min(deadlines++, drains.size() - 1)], now);
   }
   reset.OnCloseStarted();
