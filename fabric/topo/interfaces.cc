@@ -21,17 +21,23 @@ namespace weft::fabric {
 namespace {
 
 // Best first.
-enum class InterfaceKind { kOrdinary, kBridge, kContainerNetwork, kLinkLocal, kLoopback };
+enum class InterfaceKind { kOrdinary, kBridge, kTunnel, kContainerNetwork, kLinkLocal, kLoopback };
 
 // Interfaces that Docker, libvirt and Kubernetes create for traffic within a host.
-constexpr std::array<std::string_view, 10> kContainerPrefixes = {
-    "docker", "br-", "virbr", "cni", "flannel", "cali", "kube-", "lxcbr", "lxdbr", "podman"};
+constexpr auto kContainerPrefixes = std::to_array<std::string_view>(
+    {"docker", "br-", "virbr", "cni", "flannel", "cali", "cilium_", "kube-", "lxc", "lxdbr",
+     "podman", "antrea-", "ovn-k8s-", "weave", "nodelocaldns"});
+// Tunnels are known by their usual names too, since not all show in a flag or a driver.
+constexpr auto kTunnelPrefixes =
+    std::to_array<std::string_view>({"vxlan", "tunl", "tailscale", "wg"});
+constexpr auto kTunnelDrivers = std::to_array<std::string_view>({"vxlan", "geneve", "tun"});
 
 InterfaceKind KindOf(const InterfaceAddress& address) {
   if (address.loopback) return InterfaceKind::kLoopback;
   if (address.link_local) return InterfaceKind::kLinkLocal;
   const auto begins = [&](std::string_view prefix) { return address.name.starts_with(prefix); };
   if (std::ranges::any_of(kContainerPrefixes, begins)) return InterfaceKind::kContainerNetwork;
+  if (address.tunnel || std::ranges::any_of(kTunnelPrefixes, begins)) return InterfaceKind::kTunnel;
   return address.bridge ? InterfaceKind::kBridge : InterfaceKind::kOrdinary;
 }
 
@@ -51,8 +57,9 @@ bool MatchesNcclList(std::string_view list, std::string_view name) {
 }
 
 std::string_view NameOf(InterfaceKind kind) {
-  constexpr auto kNames = std::to_array<std::string_view>(
-      {"ordinary", "a bridge", "a container network", "link-local", "loopback"});
+  constexpr auto kNames =
+      std::to_array<std::string_view>({"ordinary", "a bridge", "an overlay or a VPN",
+                                       "a container network", "link-local", "loopback"});
   return kNames[static_cast<size_t>(kind)];
 }
 
@@ -93,11 +100,15 @@ void InspectInterface(InterfaceAddress& address) {
   if (ioctl(probe.get(), SIOCGIFFLAGS, &request) == 0) {
     address.loopback = (request.ifr_flags & IFF_LOOPBACK) != 0;
     address.running = (request.ifr_flags & IFF_RUNNING) != 0;
+    // Such as WireGuard and GRE, which have no ethtool support.
+    address.tunnel = (request.ifr_flags & IFF_POINTOPOINT) != 0;
   }
   ethtool_drvinfo driver{.cmd = ETHTOOL_GDRVINFO};
   request.ifr_data = reinterpret_cast<char*>(&driver);
-  address.bridge =
-      ioctl(probe.get(), SIOCETHTOOL, &request) == 0 && std::string_view(driver.driver) == "bridge";
+  if (ioctl(probe.get(), SIOCETHTOOL, &request) != 0) return;
+  const std::string_view driver_name = driver.driver;
+  address.bridge = driver_name == "bridge";
+  address.tunnel |= std::ranges::count(kTunnelDrivers, driver_name) != 0;
 }
 
 absl::StatusOr<std::vector<size_t>> ChooseInterfaces(const std::vector<InterfaceAddress>& addresses,

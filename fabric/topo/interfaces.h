@@ -17,12 +17,14 @@ struct InterfaceAddress {
   bool loopback = false;
   bool running = true;
   bool bridge = false;
+  // Its packets leave by another interface, as those of an overlay or a VPN do.
+  bool tunnel = false;
 };
 
-// Queries the kernel for interface `address.name`, and sets `loopback`, `running` and `bridge`.
+// Queries the kernel for interface `address.name`, and sets the flags from `loopback` on.
 void InspectInterface(InterfaceAddress& address);
 
-// Neither loopback, link-local, a bridge, nor a container network.
+// Neither loopback, link-local, a bridge, a tunnel, nor a container network.
 bool IsOrdinary(const InterfaceAddress& address);
 bool HasExplicitInterfaces(const Settings& settings);
 // Returns why `address` cannot be used regardless of the other addresses, or empty if it can.

@@ -12,7 +12,8 @@ const char* Describe(PeerLiveness::Verdict verdict) {
   using enum PeerLiveness::Verdict;
   switch (verdict) {
     case kRefused:
-      return "its host refuses connections to it, so its process has ended";
+      return "its host refuses connections to it: either its process has ended, or a firewall "
+             "rejects them";
     case kWritesNeverEnd:
       return "it answers, but writes to it never end";
     case kRecordsStuck:

@@ -162,13 +162,19 @@ test_the_usable_interface_wins_in_a_real_network_namespace() {
     ip link add wire0 type veth peer name wire1
     ip link add port0 type veth peer name local0
     ip link add down0 type veth peer name down1
+    ip link add cilium_host type veth peer name tailscale0
     ip link add a-bridge type bridge
     ip link set port0 master a-bridge
-    for pair in wire0=10.9.0.1 wire0=10.9.3.1 wire1=10.9.1.1 a-bridge=10.9.2.1 local0=169.254.0.1 down0=10.9.4.1; do
+    for pair in wire0=10.9.0.1 wire0=10.9.3.1 wire1=10.9.1.1 a-bridge=10.9.2.1 local0=169.254.0.1 down0=10.9.4.1 \
+      cilium_host=10.9.5.1 tailscale0=10.9.6.1; do
       ip address add "${pair#*=}/24" dev "${pair%=*}"
     done
-    for link in lo wire0 wire1 port0 local0 a-bridge; do ip link set $link up; done
-    until [[ $(ip link | grep -c "state UP") == 5 ]]; do sleep 0.1; done
+    for link in lo wire0 wire1 port0 local0 a-bridge cilium_host tailscale0; do ip link set $link up; done
+    until [[ $(ip link | grep -c "state UP") == 7 ]]; do sleep 0.1; done
+    # Known only by its driver, where the kernel has that.
+    if ip link add an-overlay up type vxlan id 4 dstport 4789 2>/dev/null; then
+      ip address add 10.9.7.1/24 dev an-overlay
+    fi
     env -u FI_TCP_IFACE NCCL_SOCKET_IFNAME=^none NCCL_DEBUG=INFO "$@"' - \
     $WEFT demo --plugin $PLUGIN --ranks 2 --max-size 8
 }

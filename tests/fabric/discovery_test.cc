@@ -57,6 +57,18 @@ TEST(Interfaces, TheBestKindPresentWinsAndEachNicCountsOnce) {
   EXPECT_THAT(without("idrac"), ElementsAre("lo"));
 }
 
+TEST(Interfaces, AnOverlayOrAVpnIsUsedOnlyWithoutABetterInterfaceOrByName) {
+  std::vector<InterfaceAddress> host = {{.name = "cilium_host"},
+                                        {.name = "vxlan.calico"},
+                                        {.name = "office", .tunnel = true},
+                                        {.name = "tailscale0"},
+                                        {.name = "eth0"}};
+  EXPECT_THAT(Chosen(host, {}), ElementsAre("eth0"));
+  EXPECT_THAT(Chosen(host, {.nccl_socket_ifname = "tailscale"}), ElementsAre("tailscale0"));
+  host.pop_back();
+  EXPECT_THAT(Chosen(host, {}), ElementsAre("office", "tailscale0", "vxlan.calico"));
+}
+
 TEST(Interfaces, FollowsNcclSocketIfname) {
   const auto with = [](const char* list) {
     return Chosen(CrowdedHost(), {.nccl_socket_ifname = list});

@@ -100,7 +100,7 @@ TEST_P(Liveness, AConnectToAStoppedListenerFailsInTime) {
   EXPECT_THAT(job.Warnings(0), OneWarningWith("connect", "the peer is lost", "wire0"));
 }
 
-// The dead peer's host refuses connections, which is conclusive where silence is not.
+// The dead peer's host refuses connections, which says more than silence does.
 TEST_P(Liveness, AKilledSenderIsDetectedLongBeforeTheTimeout) {
   const Network network(2, 1);
   Job job(network, {{"WEFT_PROTOCOL", GetParam()}, {"WEFT_PEER_TIMEOUT", "60"}});
