@@ -329,10 +329,13 @@ void Job::HealIfDue() {
 // An accept has no deadline until a peer has contacted it, so it would wait forever.
 void Job::CloseOrphanedAccepts() {
   for (size_t i = 0; i < connections_.size(); ++i) {
-    const Connection& connection = connections_[i];
+    Connection& connection = connections_[i];
     if (connection.receiver->connected() || connection.receiver->closed()) continue;
-    if (connection.early_close_cause || ranks_[plan_.flows[i].from].dead)
-      connection.receiver->Close();
+    if (!connection.early_close_cause && ranks_[plan_.flows[i].from].dead) {
+      connection.early_close_cause = "its sender is dead";
+      connection.early_close_at = clock_.now();
+    }
+    if (connection.early_close_cause) connection.receiver->Close();
   }
 }
 

@@ -221,6 +221,7 @@ bool TryMakeLateWrite(Transfer& transfer) {
       !State().rng.Chance(State().faults.late_write)) {
     return false;
   }
+  if (!transfer.bounce) transfer.bounce = std::move(transfer.payload_at_drop);
   CopyToBounce(transfer);
   transfer.injected_result = Transfer::InjectedResult::kSucceeds;
   transfer.lands_late = true;
@@ -326,6 +327,9 @@ void DropPeer(Endpoint& endpoint, EndpointId peer) {
     ReleaseContext(std::exchange(transfer->context, nullptr));
     transfer->reports_success = false;
     transfer->dropped = true;
+    if (transfer->is_write() && transfer->stage == Stage::kInFlight && !transfer->bounce) {
+      Copy(transfer->buffer, BufferOver(transfer->payload_at_drop.emplace(transfer->buffer.size)));
+    }
   }
   std::erase_if(endpoint.matched, [peer](const auto& entry) {
     if (entry.second.only_from != peer) return false;

@@ -81,6 +81,9 @@ struct Transfer {
   LocalBuffer buffer;
   // A copy of the payload, used instead of `buffer` once the caller may reuse that.
   std::optional<Vector<std::byte>> bounce;
+  // The payload of a dropped write, as the NIC had read it by then. Only a late write uses it, as
+  // the NIC can read nothing more once the source's MR is closed.
+  std::optional<Vector<std::byte>> payload_at_drop;
   void* context = nullptr;
   uint64_t tag = 0;
   std::optional<uint64_t> immediate;
