@@ -95,7 +95,8 @@ bool CloseComm(Comm& comm) {
                : std::nullopt;
   });
   if (!acked && budget.aborted()) resources.control_plane.deliveries().ReportUnacked(comm.peer());
-  const bool delivered = acked && !comm.peer().failure();
+  // A peer that has disconnected needs no more messages.
+  const bool delivered = comm.peer().disconnected() || (acked && !comm.peer().failure());
   resources.flusher.ReleaseFlushesOf(comm);
   comm.Release();
   engine.PollAll();

@@ -140,6 +140,9 @@ absl::StatusOr<NodeResources> NodeResources::Discover(const Environment& environ
     resources.platform = PlatformOf(resources.host.product);
   }
   WEFT_RETURN_IF_ERROR(ProbeNics(resources, log));
+  if (one_sided && one_sided->host_memory_only) {
+    resources.gdr_status = absl::CancelledError("only host memory is used");
+  }
   for (fabric::Nic& nic : resources.nic_list.nics) {
     nic.megabits_per_second = std::max(nic.megabits_per_second, resources.platform.min_nic_mbps);
   }
