@@ -108,6 +108,17 @@ void Job::AwaitHealthy(std::string_view what, absl::FunctionRef<bool()> conditio
   if (std::ranges::any_of(flows(), failed)) Must(absl::AbortedError("a comm has failed"), where);
 }
 
+void Job::AwaitStuckReceive(const Flow& flow, Where where) {
+  const Flow::Side& receiver = flow.receiver;
+  const auto is_stuck = [&receiver] {
+    const uint64_t done = receiver.done;
+    if (receiver.posted == done) return receiver.failed();
+    std::this_thread::sleep_for(5 * kPollInterval);
+    return receiver.done == done;
+  };
+  Await("a receive that is stuck", is_stuck, kWaitTimeout, where);
+}
+
 void Job::AwaitTraffic(Where where) {
   std::vector<uint64_t> goals;
   for (const Flow& flow : flows()) {

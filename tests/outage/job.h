@@ -33,6 +33,9 @@ class Job : NonMovable {
                  Duration limit = kWaitTimeout, Where where = Where::current());
   // Waits until every flow has delivered messages posted after this call, large ones among them.
   void AwaitTraffic(Where where = Where::current());
+  // Waits until a posted receive of the flow makes no progress, or has failed. A rank that ends
+  // with no request unfinished has not aborted, and waits for its deliveries.
+  void AwaitStuckReceive(const Flow& flow, Where where = Where::current());
   // Waits until a rank has logged `count` warnings with these words. Returns the time of the last.
   Instant AwaitWarning(size_t rank, std::string_view words, size_t count = 1,
                        Where where = Where::current());

@@ -79,6 +79,7 @@ TEST_P(Abort, IsPromptAndThePeerIsTold) {
 
 TEST_P(Abort, IsPromptWithAllWiresCut) {
   const std::array cuts = {CutWire(0), CutWire(1)};
+  for (const Flow& flow : job.flows()) job.AwaitStuckReceive(flow);
   for (const size_t rank : {0U, 1U}) EXPECT_LT(Seconds(job.AbortAndExit(rank)), kMaxAbortSeconds);
 }
 

@@ -26,6 +26,7 @@ TEST_P(Closing, AnAbortOnASilentNicIsPrompt) {
   job.NicOf({1, 0}).Silence();
   job.Await("operations that are stuck",
             [&] { return job.NicOf({0, 0}).state().pending_operations != 0; });
+  job.AwaitStuckReceive(job.flows()[1]);
   EXPECT_LT(Seconds(job.AbortAndExit(0)), kMaxAbortSeconds);
 }
 

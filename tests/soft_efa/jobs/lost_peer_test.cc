@@ -65,11 +65,13 @@ TEST_P(Abort, IsPromptAndALivePeerIsTold) {
 
 TEST_P(Abort, IsNotBlockedByAKilledPeer) {
   job.Kill(1);
+  job.AwaitStuckReceive(job.flows()[1]);
   EXPECT_LT(Seconds(job.AbortAndExit(0)), kMaxAbortSeconds);
 }
 
 TEST_P(Abort, IsNotBlockedByAStoppedPeer) {
   job.Freeze(1);
+  job.AwaitStuckReceive(job.flows()[1]);
   EXPECT_LT(Seconds(job.AbortAndExit(0)), kMaxAbortSeconds);
 }
 
