@@ -195,6 +195,8 @@ void Receiver::OnCompletion(fabric::OpContext& context, size_t length,
 
 void Receiver::OnCompletionSlow(TaggedRequest& tagged, size_t length,
                                 const fabric::OpError* error) {
+  // A repeated report of a failure; see Sender::OnCompletion.
+  if (tagged.state == TaggedRequest::OpState::kReturned) return;
   Schedule();
   const bool cancelled = error != nullptr && error->code == FI_ECANCELED && tagged.is_cancelling();
   if (cancelled) {

@@ -107,6 +107,8 @@ void Sender::ReportSendCount() {
 
 void Sender::OnCompletion(fabric::OpContext& context, size_t, const fabric::OpError* error) {
   auto& tagged = static_cast<TaggedRequest&>(context);
+  // efa 1.22 may report a failed send again. A failed request lives as long as its comm.
+  if (tagged.state == TaggedRequest::OpState::kReturned) return;
   auto& sender = static_cast<Sender&>(tagged.comm);
   if (sender.stopped()) sender.Schedule();
   // Truncation is the receiver's error; only some providers also report it to the sender.
